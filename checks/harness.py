@@ -1,0 +1,77 @@
+"""What the comparisons with perf share. They need the `shared` folder beside the repository."""
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+SHARED = ROOT.parent / "shared"
+PERCACHE = os.environ.get("PERCACHE", str(ROOT / "target/release/percache"))
+
+# A check returns what is wrong, if anything.
+Check = Callable[[], list[str]]
+
+
+def tool(name: str) -> str:
+    return str(SHARED / "bin" / name)
+
+
+def run(*command: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL,
+                          env={**os.environ, "LC_ALL": "C"})
+
+
+def output(*command: str) -> str:
+    result = run(*command)
+    if result.returncode:
+        raise RuntimeError(f"{' '.join(command)[:200]} exited with {result.returncode}: {result.stderr[-600:]}")
+    return result.stdout
+
+
+@cache
+def perf() -> str:
+    return output(tool("reference"), "perf").strip()
+
+
+@cache
+def machines() -> list[str]:
+    return output(tool("pretend"), "--list").split()
+
+
+def pretend(machine: str, *command: str, options: Iterable[str] = ()) -> subprocess.CompletedProcess[str]:
+    return run(tool("pretend"), machine, *options, "--", *command)
+
+
+def opens(log: Iterable[str]) -> list[dict[str, str]]:
+    """The calls of perf_event_open in a log that `pretend` wrote."""
+    return [dict(field.split("=", 1) for field in line.split()) for line in log]
+
+
+def difference(expected: list[object], actual: list[object]) -> list[str]:
+    """Names the first place where two lists part."""
+    for position, (wanted, got) in enumerate(zip([*expected, None], [*actual, None])):
+        if wanted != got:
+            return [f"row {position} of {len(expected)}: expected {wanted}, got {got}"]
+    return []
+
+
+def main(checks: dict[str, Check]) -> None:
+    """Runs the checks whose names hold one of the arguments, or all of them."""
+    def attempt(name: str) -> list[str]:
+        try:
+            return checks[name]()
+        except (RuntimeError, ValueError, KeyError, IndexError) as error:
+            return [repr(error)]
+
+    names = [name for name in checks if any(word in name for word in sys.argv[1:] or [""])]
+    failed = 0
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for name, problems in zip(names, pool.map(attempt, names)):
+            failed += bool(problems)
+            for problem in problems[:5]:
+                print(f"FAIL {name}: {problem}", flush=True)
+    print(f"{Path(sys.argv[0]).stem}: {len(names) - failed} passed, {failed} failed")
+    sys.exit(1 if failed or not names else 0)

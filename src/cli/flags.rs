@@ -1,0 +1,52 @@
+//! What the flags of all commands have in common.
+
+use std::path::PathBuf;
+
+use clap::{Arg, ArgAction, Args, Command, ValueEnum};
+
+/// The command line is wrong, as opposed to the machine lacking something.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct UsageError(pub String);
+
+pub fn usage<T>(message: impl Into<String>) -> anyhow::Result<T> {
+    Err(UsageError(message.into()).into())
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Args, Debug)]
+#[command(about = None, long_about = None)]
+pub struct ReportFlags {
+    /// percache's own output
+    #[arg(long, value_enum, ignore_case = true)]
+    pub format: Option<Format>,
+    /// Write to this file
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+}
+
+/// As in perf: a long flag may be cut to a unique prefix, the last of a repeated flag wins, and
+/// every switch has an opposite with or without `no-`.
+pub fn perf_style<Flags: Args>(command: Command) -> Command {
+    let about = command.get_about().cloned();
+    let command =
+        Flags::augment_args(command).about(about.unwrap_or_default()).infer_long_args(true).args_override_self(true);
+    let switches =
+        command.get_arguments().filter(|flag| matches!(flag.get_action(), ArgAction::SetTrue) && !flag.is_hide_set());
+    let opposite = |flag: &Arg| {
+        let long = flag.get_long()?;
+        let name = long.strip_prefix("no-").map_or_else(|| format!("no-{long}"), str::to_owned);
+        let is_new = command.get_arguments().all(|other| other.get_long() != Some(&name));
+        is_new.then(|| {
+            Arg::new(format!("--{name}")).long(name).action(ArgAction::SetTrue).overrides_with(flag.get_id()).hide(true)
+        })
+    };
+    let opposites: Vec<Arg> = switches.filter_map(opposite).collect();
+    command.args(opposites)
+}

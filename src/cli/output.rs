@@ -1,0 +1,71 @@
+//! Where a report goes, and what to say when it cannot get there.
+
+use std::fs::OpenOptions;
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::path::Path;
+
+use anyhow::anyhow;
+
+use crate::sys::{self, describe_error};
+
+/// The other end of the output pipe has closed.
+#[derive(Debug, thiserror::Error)]
+#[error("the output pipe was closed")]
+pub struct ReaderLeft;
+
+pub struct Output {
+    writer: BufWriter<Box<dyn Write>>,
+    name: String,
+    pub is_terminal: bool,
+}
+
+impl Output {
+    fn new(writer: impl Write + IsTerminal + 'static, name: impl Into<String>) -> Self {
+        Self {
+            is_terminal: writer.is_terminal(),
+            writer: BufWriter::with_capacity(64 << 10, Box::new(writer)),
+            name: name.into(),
+        }
+    }
+
+    pub fn standard_error() -> Self {
+        Self::new(io::stderr(), "standard error")
+    }
+
+    /// Standard output without a path, or for `-`.
+    pub fn file_or_standard_output(path: Option<&Path>) -> anyhow::Result<Self> {
+        match path.filter(|path| *path != Path::new("-")) {
+            Some(path) => Self::file(path, false),
+            None => Ok(Self::new(io::stdout(), "standard output")),
+        }
+    }
+
+    pub fn file(path: &Path, append: bool) -> anyhow::Result<Self> {
+        let file = OpenOptions::new().write(true).create(true).append(append).truncate(!append).open(path);
+        let failure = |error| {
+            anyhow!("cannot write to {}: {}\nChoose another file with -o.", path.display(), describe_error(&error))
+        };
+        Ok(Self::new(file.map_err(failure)?, path.display().to_string()))
+    }
+
+    pub fn descriptor(fd: i32) -> anyhow::Result<Self> {
+        let failure = |_| {
+            anyhow!(
+                "descriptor {fd} is not open\nOpen it for percache, as in: percache stat --log-fd {fd} ... {fd}>results"
+            )
+        };
+        Ok(Self::new(sys::adopt_descriptor(fd).map_err(failure)?, format!("descriptor {fd}")))
+    }
+
+    /// Writes and flushes.
+    pub fn send(&mut self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
+        write(&mut self.writer).and_then(|()| self.writer.flush()).map_err(|error| match error.kind() {
+            io::ErrorKind::BrokenPipe => ReaderLeft.into(),
+            _ => anyhow!(
+                "cannot write to {}: {}\nMake room there, or send the output elsewhere.",
+                self.name,
+                describe_error(&error)
+            ),
+        })
+    }
+}

@@ -1,0 +1,144 @@
+//! Resolves `-e`, and the flags that refer to the events before them.
+
+use std::collections::BTreeSet;
+
+use clap::ArgMatches;
+
+use super::args::StatArgs;
+use crate::cli::flags::usage;
+use crate::event::{Event, Group, PmuFilter, Resolver};
+use crate::machine::cgroup::Hierarchy;
+use crate::machine::{Machine, pmu_name};
+
+pub fn pmu_filter(args: &StatArgs, machine: &Machine) -> anyhow::Result<Option<PmuFilter>> {
+    if let Some(kind) = &args.events.cputype {
+        let names: Vec<&str> = machine.core_pmus().iter().map(|pmu| pmu.name.as_str()).collect();
+        let kind = kind.to_lowercase();
+        return match names.iter().find(|name| **name == kind || name.ends_with(&format!("_{kind}"))) {
+            Some(name) => Ok(Some(PmuFilter::CoreType((*name).to_owned()))),
+            None if names.is_empty() => {
+                usage(format!("--cputype {kind} names no kind of core: this machine has no core PMU\nDrop the flag."))
+            }
+            None => usage(format!("--cputype {kind} names no kind of core\nThis machine has {}.", names.join(", "))),
+        };
+    }
+    match &args.events.pmu_filter {
+        Some(pattern) if !machine.pmu_names().iter().any(|name| pmu_name::matches(pattern, name)) => {
+            usage(format!("--pmu-filter {pattern} matches no PMU\n`percache doctor` shows the PMUs of this machine."))
+        }
+        pattern => Ok(pattern.clone().map(PmuFilter::Pattern)),
+    }
+}
+
+fn events_of(groups: &mut [Group]) -> impl Iterator<Item = &mut Event> {
+    groups.iter_mut().flat_map(|group| &mut group.events)
+}
+
+/// The events of `-e`, and the `-G` list that had no events before it.
+pub fn typed_events(
+    args: &StatArgs,
+    matches: &ArgMatches,
+    resolver: &Resolver,
+) -> anyhow::Result<(Vec<Group>, Vec<String>)> {
+    let flags = [("event", &args.events.event), ("filter", &args.events.filter), ("cgroup", &args.target.cgroup)];
+    let placed = |(flag, values): (&'static str, &'_ Vec<String>)| {
+        matches
+            .indices_of(flag)
+            .into_iter()
+            .flatten()
+            .zip(values.clone())
+            .map(move |(position, value)| (position, flag, value))
+    };
+    let mut in_order: Vec<_> = flags.into_iter().flat_map(placed).collect();
+    in_order.sort();
+
+    let (mut groups, mut leading_cgroups) = (Vec::new(), Vec::new());
+    // Where the events of the last -e start, and those that no -G has come after.
+    let (mut last_list, mut without_cgroup) = (0, 0);
+    for run in in_order.chunk_by(|left, right| left.1 == "cgroup" && right.1 == "cgroup") {
+        match &run[0] {
+            (_, "event", text) => {
+                last_list = groups.len();
+                groups.extend(resolver.resolve_list(text)?);
+            }
+            (_, "filter", filter) => add_filter(&mut groups[last_list..], filter)?,
+            _ => {
+                let names: Vec<String> =
+                    run.iter().flat_map(|(.., list)| list.split(',')).map(|name| name.trim().to_owned()).collect();
+                if groups.is_empty() {
+                    leading_cgroups = names;
+                } else {
+                    assign_cgroups(&mut groups[without_cgroup..], &names)?;
+                    without_cgroup = groups.len();
+                }
+            }
+        }
+    }
+    Ok((groups, leading_cgroups))
+}
+
+fn add_filter(groups: &mut [Group], filter: &str) -> anyhow::Result<()> {
+    let mut tracepoints = events_of(groups)
+        .filter(|event| matches!(event.pmu.name.as_str(), "tracepoint" | "kprobe" | "uprobe"))
+        .peekable();
+    if tracepoints.peek().is_none() {
+        return usage(
+            "--filter must follow an -e with a tracepoint; on other events it needs BPF, which is not supported",
+        );
+    }
+    for event in tracepoints {
+        event.filter =
+            Some(event.filter.take().map_or_else(|| filter.to_owned(), |earlier| format!("({earlier}) && ({filter})")));
+    }
+    Ok(())
+}
+
+/// One name serves every event. Several go with the typed events in order, and an empty one skips an event.
+pub fn assign_cgroups(groups: &mut [Group], names: &[String]) -> anyhow::Result<()> {
+    let origins: BTreeSet<usize> = events_of(groups).map(|event| event.origin).collect();
+    if names.len() > origins.len() {
+        return usage(
+            "-G names more cgroups than there are events before it\nTo count the same events in each, use --for-each-cgroup.",
+        );
+    }
+    for event in events_of(groups).filter(|event| event.encoding.tool().is_none() && event.cgroup.is_none()) {
+        let position = if names.len() == 1 { 0 } else { origins.range(..event.origin).count() };
+        event.cgroup = names.get(position).filter(|name| !name.is_empty()).cloned();
+    }
+    Ok(())
+}
+
+pub fn for_each_cgroup(groups: &[Group], patterns: &str) -> anyhow::Result<Vec<Group>> {
+    let hierarchy = Hierarchy::find()?;
+    let (mut copies, mut seen) = (Vec::new(), BTreeSet::new());
+    for pattern in patterns.split(',') {
+        for name in hierarchy.expand(pattern.trim())?.into_iter().filter(|name| seen.insert(name.clone())) {
+            let first = copies.len();
+            copies.extend_from_slice(groups);
+            events_of(&mut copies[first..]).for_each(|event| event.cgroup = Some(name.clone()));
+        }
+    }
+    Ok(copies)
+}
+
+pub fn restrict_privilege(groups: &mut [Group], args: &StatArgs) {
+    let (user, kernel) = (args.events.all_user, args.events.all_kernel);
+    for event in events_of(groups).filter(|_| user || kernel) {
+        (event.encoding.exclude_kernel, event.encoding.exclude_user) = (user, kernel);
+    }
+}
+
+/// What is counted without `-e`, at each level of `-d`.
+pub fn default_events(counts_cpus: bool, detail: u8) -> String {
+    let levels = [
+        "context-switches,cpu-migrations,page-faults,cpu-cycles,instructions,branches,branch-misses",
+        "L1-dcache-loads,L1-dcache-load-misses,LLC-loads,LLC-load-misses",
+        "L1-icache-loads,L1-icache-load-misses,dTLB-loads,dTLB-load-misses,iTLB-loads,iTLB-load-misses",
+        "L1-dcache-prefetches,L1-dcache-prefetch-misses",
+    ];
+    format!(
+        "{},{}",
+        if counts_cpus { "cpu-clock" } else { "task-clock" },
+        levels[..=usize::from(detail.min(3))].join(",")
+    )
+}

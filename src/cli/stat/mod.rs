@@ -1,0 +1,192 @@
+//! `percache stat`: turns its flags into a request, a schedule and a view, and runs them.
+
+mod args;
+mod events;
+mod notes;
+mod printer;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use clap::{ArgMatches, FromArgMatches};
+
+pub use self::args::StatArgs;
+use self::args::{CacheId, RowFlags};
+use self::printer::Printer;
+use super::flags::usage;
+use crate::event::{Group, Resolver, regroup};
+use crate::machine::{CacheLabel, Grouping, Machine};
+use crate::stat::{self, Request, Schedule, Start, Target, View};
+use crate::table::Tables;
+
+pub fn run(matches: &ArgMatches, machine: &Machine, tables: &Tables) -> anyhow::Result<u8> {
+    let args = StatArgs::from_arg_matches(matches)?;
+    if let Some(complaint) = args.refused.complaint() {
+        return usage(complaint);
+    }
+    if let Some(word @ ("record" | "report")) = args.command.first().and_then(|word| word.to_str()) {
+        return usage(format!(
+            "stat {word} is not supported yet\nUse -o FILE with -x, -j or --format json to keep the counts."
+        ));
+    }
+    let mut notes = Vec::new();
+    let (view, schedule) = (view(&args, &mut notes)?, schedule(&args)?);
+    let request = request(&args, matches, machine, tables, view.grouping, &mut notes)?;
+    if request.follows_exits() && (view.intervals || schedule.runs != Some(1)) {
+        return usage(
+            "--per-thread for a command learns each thread's counts as it ends, so it cannot go with -I or -r\nStart the command first, and attach with -p.",
+        );
+    }
+    let mut printer = Printer::new(&args.output, args.rows.summary, view, machine, notes)?;
+    let status = stat::run(machine, tables, &request, &schedule, &mut printer);
+    printer.finish(status)
+}
+
+/// Of several groupings the finest wins, as in perf.
+fn grouping(rows: &RowFlags, notes: &mut Vec<String>) -> Grouping {
+    let given = [
+        (rows.no_aggr || rows.no_merge).then_some(Grouping::Cpu),
+        rows.per_thread.then_some(Grouping::Thread),
+        rows.per_core.then_some(Grouping::Core),
+        rows.per_cache.map(Grouping::Cache),
+        rows.per_cluster.then_some(Grouping::Cluster),
+        rows.per_die.then_some(Grouping::Die),
+        rows.per_socket.then_some(Grouping::Socket),
+        rows.per_node.then_some(Grouping::Node),
+    ];
+    let mut given = given.into_iter().flatten();
+    let grouping = given.next().unwrap_or_default();
+    notes.extend(
+        given.map(|other| format!("--per-{} is overruled: there is a row for each {}.", other.noun(), grouping.noun())),
+    );
+    grouping
+}
+
+fn view(args: &StatArgs, notes: &mut Vec<String>) -> anyhow::Result<View> {
+    let rows = &args.rows;
+    if args.output.table && args.timing.repeat < 2 {
+        return usage("--table lists the runs of -r\nAdd -r with a count of 2 or more.");
+    }
+    Ok(View {
+        grouping: grouping(rows, notes),
+        cache_label: if rows.cache_id == Some(CacheId::Sysfs) { CacheLabel::InstanceId } else { CacheLabel::FirstCpu },
+        raw_counters: rows.no_merge,
+        hybrid_merge: rows.hybrid_merge,
+        percore_show_thread: rows.percore_show_thread,
+        scale: !rows.no_scale,
+        hide_zero: rows.hide_zero_events,
+        show_optional: args.output.verbose > 0,
+        intervals: args.timing.interval_print.is_some_and(|interval| interval > 0),
+        summary: rows.summary,
+        runs: args.timing.repeat.max(1),
+    })
+}
+
+fn schedule(args: &StatArgs) -> anyhow::Result<Schedule> {
+    let timing = &args.timing;
+    let milliseconds =
+        |value: Option<u32>| value.filter(|&value| value > 0).map(|value| Duration::from_millis(value.into()));
+    let start = match timing.delay {
+        Some(-1) if timing.control.is_none() => {
+            return usage(
+                "-D -1 waits for a command that nothing can send\nAdd --control, or give a delay in milliseconds.",
+            );
+        }
+        Some(-1) => Start::OnCommand,
+        delay => milliseconds(delay.map(i32::unsigned_abs)).map_or(Start::AtOnce, Start::After),
+    };
+    if timing.timeout.is_some_and(|timeout| (1..10).contains(&timeout)) {
+        return usage("--timeout must be at least 10 ms");
+    }
+    Ok(Schedule {
+        runs: Some(timing.repeat).filter(|&runs| runs > 0),
+        start,
+        interval: milliseconds(timing.interval_print),
+        interval_count: timing.interval_count,
+        timeout: milliseconds(timing.timeout),
+        control: timing.control.clone(),
+        pre: timing.pre.clone(),
+        post: timing.post.clone(),
+        sync: timing.sync,
+        visit_cpus: args.target.affinity,
+    })
+}
+
+fn target(args: &StatArgs, typed: &[Group], grouping: Grouping, notes: &mut Vec<String>) -> anyhow::Result<Target> {
+    let flags = &args.target;
+    let in_cgroups = !flags.cgroup.is_empty() || flags.for_each_cgroup.is_some();
+    let wants_cpus = flags.all_cpus || flags.cpu.is_some() || in_cgroups;
+    if !flags.pid.is_empty() || !flags.tid.is_empty() {
+        notes.extend(
+            wants_cpus.then(|| "-a and -C are overruled by -p and -t: only those tasks are counted.".to_owned()),
+        );
+        return Ok(if flags.pid.is_empty() {
+            Target::Threads(flags.tid.clone())
+        } else {
+            Target::Processes(flags.pid.clone())
+        });
+    }
+    if flags.cpu.as_ref().is_some_and(|cpus| cpus.is_empty()) {
+        return usage("-C names no CPU\nGive a list such as 0-3,8.");
+    }
+    let mut counted =
+        typed.iter().flat_map(|group| &group.events).filter(|event| event.encoding.tool().is_none()).peekable();
+    let only_uncore = counted.peek().is_some() && counted.all(|event| event.pmu.is_uncore());
+    if !wants_cpus && !args.command.is_empty() {
+        if !only_uncore {
+            return Ok(Target::Command);
+        }
+        notes.push(
+            "Counting system-wide: these are uncore events, which see every process and not just the command."
+                .to_owned(),
+        );
+    }
+    match grouping {
+        Grouping::Thread if flags.cpu.is_some() || in_cgroups || only_uncore => usage(
+            "--per-thread cannot go with -C, cgroups or uncore events, which do not tell threads apart\nUse it with a command, -p, -t or -a.",
+        ),
+        Grouping::Thread => Ok(Target::AllThreads),
+        _ => Ok(Target::Cpus(flags.cpu.clone())),
+    }
+}
+
+fn request(
+    args: &StatArgs,
+    matches: &ArgMatches,
+    machine: &Machine,
+    tables: &Tables,
+    grouping: Grouping,
+    notes: &mut Vec<String>,
+) -> anyhow::Result<Request> {
+    let resolver = Resolver::new(machine, tables, events::pmu_filter(args, machine)?);
+    let (mut groups, leading_cgroups) = events::typed_events(args, matches, &resolver)?;
+    let target = target(args, &groups, grouping, notes)?;
+    let mut optional = BTreeSet::new();
+    if groups.is_empty() && !args.events.null {
+        groups =
+            resolver.resolve_list(&events::default_events(matches!(target, Target::Cpus(_)), args.events.detailed))?;
+        // cpu-cycles stays, so that a machine without counters says so once.
+        let events = groups.iter().flat_map(|group| &group.events);
+        optional = events.filter(|event| event.name != "cpu-cycles").map(|event| event.origin).collect();
+    } else if args.events.detailed > 0 {
+        notes.push("-d only adds to the default events, which are not in use.".to_owned());
+    }
+    if !leading_cgroups.is_empty() {
+        events::assign_cgroups(&mut groups, &leading_cgroups)?;
+    }
+    events::restrict_privilege(&mut groups, args);
+    groups = regroup(groups, &resolver);
+    if let Some(patterns) = &args.target.for_each_cgroup {
+        groups = events::for_each_cgroup(&groups, patterns)?;
+    }
+    Ok(Request {
+        target,
+        command: args.command.clone(),
+        groups,
+        optional,
+        grouping,
+        for_any_grouping: false,
+        for_each_cgroup: args.target.for_each_cgroup.is_some(),
+        inherit: !args.target.no_inherit,
+    })
+}

@@ -1,0 +1,103 @@
+//! From the names that users type to what the kernel is asked to count.
+
+pub mod catalog;
+mod error;
+pub mod generic;
+mod grouping;
+pub mod meaning;
+mod modifiers;
+mod resolve;
+mod suggest;
+pub mod syntax;
+mod terms;
+
+use std::rc::Rc;
+
+pub use self::error::{EventError, driver_module, missing_pmu_advice, no_core_pmu_advice};
+pub use self::generic::Tool;
+pub use self::grouping::{Group, regroup};
+pub use self::modifiers::Modifiers;
+pub use self::resolve::{PmuFilter, Resolver};
+pub use self::suggest::nearest;
+use crate::machine::{CpuSet, Pmu, TOOL_TYPE};
+
+/// The part of a `perf_event_attr` that says what to count.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Encoding {
+    pub type_id: u32,
+    /// `config` to `config4`. A breakpoint has its address in the second and its length in the third.
+    pub config: [u64; 5],
+    pub breakpoint_access: u32,
+    pub exclude_user: bool,
+    pub exclude_kernel: bool,
+    pub exclude_hypervisor: bool,
+    pub exclude_idle: bool,
+    pub exclude_host: bool,
+    pub exclude_guest: bool,
+    pub pinned: bool,
+    pub exclusive: bool,
+    pub precise: u8,
+}
+
+impl Encoding {
+    pub fn new(type_id: u32, config: u64) -> Self {
+        Self { type_id, config: [config, 0, 0, 0, 0], ..Self::default() }
+    }
+
+    pub fn user_only(self) -> Self {
+        Self { exclude_user: false, exclude_kernel: true, exclude_hypervisor: true, ..self }
+    }
+
+    pub fn tool(&self) -> Option<Tool> {
+        Tool::from_config(self.config[0]).filter(|_| self.type_id == TOOL_TYPE)
+    }
+}
+
+/// One event on one PMU. A name that several PMUs know gives one for each.
+#[derive(Clone, Debug)]
+pub struct Event {
+    /// As typed, or the value of its `name=` term.
+    pub name: String,
+    pub named_by_user: bool,
+    pub pmu: Rc<Pmu>,
+    pub encoding: Encoding,
+    pub modifiers: Modifiers,
+    pub scale: f64,
+    pub unit: String,
+    /// Shared by the events that one typed name gave.
+    pub origin: usize,
+    /// Every CPU of a die reads the same counter.
+    pub per_package: bool,
+    /// A level rather than a running total.
+    pub snapshot: bool,
+    /// The `percore` term.
+    pub per_core: bool,
+    /// The `cpu=` terms.
+    pub only_cpus: Option<CpuSet>,
+    /// Whether it has a `period=` term or the `S` modifier, which mean nothing to a count.
+    pub asks_for_samples: bool,
+    pub filter: Option<String>,
+    pub cgroup: Option<String>,
+}
+
+impl Event {
+    fn new(name: &str, pmu: Rc<Pmu>) -> Self {
+        Self {
+            name: name.to_owned(),
+            named_by_user: false,
+            encoding: Encoding::new(pmu.type_id, 0),
+            pmu,
+            modifiers: Modifiers::default(),
+            scale: 1.0,
+            unit: String::new(),
+            origin: 0,
+            per_package: false,
+            snapshot: false,
+            per_core: false,
+            only_cpus: None,
+            asks_for_samples: false,
+            filter: None,
+            cgroup: None,
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! percache counts Linux performance events per cache instance.
+//!
+//! The supported interface is the `percache` command; see the README. This crate has no public
+//! items yet.
+//!
+//! Each module uses only those before it in this order: `machine`, `table`, `event`, `report`,
+//! `sys`, `stat`, `doctor`, `render`, `cli`.
+
+mod cli;
+mod doctor;
+mod event;
+mod machine;
+mod render;
+mod report;
+mod stat;
+mod sys;
+mod table;
+
+#[doc(hidden)]
+pub use cli::run_command_line;
+
+/// Property tests try the same cases on every run, and leave no files behind.
+#[cfg(test)]
+fn seeded_cases() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases: 512, rng_seed: RngSeed::Fixed(0x5eed), failure_persistence: None, ..Config::default() }
+}

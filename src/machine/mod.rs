@@ -1,0 +1,218 @@
+//! What the kernel says about this machine. Nothing else reads /sys or /proc.
+//!
+//! Each part is read on first use, because a short `stat` run needs almost none of them.
+
+mod cache;
+pub mod cgroup;
+mod cpuid;
+mod cpuset;
+mod pmu;
+pub mod pmu_name;
+pub mod policy;
+pub mod process;
+mod scope;
+mod sysfs;
+mod topology;
+mod tracefs;
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use perf_event_open_sys::bindings::PERF_TYPE_RAW;
+
+pub use self::cache::{Cache, CacheDetail};
+pub use self::cpuid::CpuId;
+use self::cpuid::CpuInfo;
+pub use self::cpuset::{CpuSet, MAX_CPU};
+pub use self::pmu::{Format, Pmu, PmuKind, TOOL_TYPE};
+pub use self::scope::{CacheLabel, CacheLevel, Grouping, GroupingError, Scope, Scopes, domain_of_mask};
+use self::sysfs::Folder;
+pub use self::topology::{CoreKind, Cpu, Parts, Topology};
+pub use self::tracefs::{Tracefs, TracefsError};
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read the list of CPUs in {}/devices/system/cpu\nMount sysfs there, or point SYSFS_PATH at it.", .0.display())]
+pub struct NoSysfs(PathBuf);
+
+pub struct Machine {
+    sysfs: Folder,
+    forced_cpu_id: Option<String>,
+    mount_tracefs: fn() -> Option<PathBuf>,
+    online: OnceCell<CpuSet>,
+    cpuinfo: OnceCell<CpuInfo>,
+    topology: RefCell<Option<(Parts, Rc<Topology>)>>,
+    pmu_names: OnceCell<Vec<String>>,
+    pmus: RefCell<HashMap<String, Option<Rc<Pmu>>>>,
+    core_pmus: OnceCell<Vec<Rc<Pmu>>>,
+    tracefs: OnceCell<Result<Tracefs, TracefsError>>,
+}
+
+impl Machine {
+    /// This machine. As in perf, SYSFS_PATH moves /sys, and PERF_CPUID names another CPU model.
+    ///
+    /// `mount_tracefs` is the last resort when tracepoints are needed and tracefs is not mounted.
+    pub fn local(mount_tracefs: fn() -> Option<PathBuf>) -> Self {
+        let set = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+        Self {
+            sysfs: Folder::new(set("SYSFS_PATH").unwrap_or("/sys".into())),
+            forced_cpu_id: set("PERF_CPUID").map(|id| id.to_string_lossy().into_owned()),
+            mount_tracefs,
+            online: OnceCell::new(),
+            cpuinfo: OnceCell::new(),
+            topology: RefCell::default(),
+            pmu_names: OnceCell::new(),
+            pmus: RefCell::default(),
+            core_pmus: OnceCell::new(),
+            tracefs: OnceCell::new(),
+        }
+    }
+
+    /// The CPUs that were online at the first call.
+    pub fn online(&self) -> Result<&CpuSet, NoSysfs> {
+        let online = self.online.get_or_init(|| self.online_now());
+        if online.is_empty() { Err(NoSysfs(self.sysfs.path().to_owned())) } else { Ok(online) }
+    }
+
+    /// The CPUs that are online, or could be brought online.
+    pub fn present(&self) -> Result<CpuSet, NoSysfs> {
+        self.sysfs.value("devices/system/cpu/present").map_or_else(|| self.online().cloned(), Ok)
+    }
+
+    pub fn smt_is_on(&self) -> Result<bool, NoSysfs> {
+        let cpus = self.sysfs.join("devices/system/cpu");
+        let has_sibling = |cpu| {
+            cpus.value::<CpuSet>(&format!("cpu{cpu}/topology/thread_siblings_list")).is_some_and(|core| core.len() > 1)
+        };
+        cpus.value::<u8>("smt/active")
+            .map_or_else(|| Ok(self.online()?.iter().any(has_sibling)), |active| Ok(active == 1))
+    }
+
+    pub fn online_now(&self) -> CpuSet {
+        self.sysfs.value("devices/system/cpu/online").unwrap_or_default()
+    }
+
+    /// The online CPUs that a thread's cpuset allows.
+    pub fn cpus_open_to(&self, thread: u32) -> Result<CpuSet, NoSysfs> {
+        let online = self.online()?;
+        let allowed = cgroup::cpuset_of(&self.sysfs, thread).map(|cpus| cpus.intersection(online));
+        Ok(allowed.filter(|cpus| !cpus.is_empty()).unwrap_or_else(|| online.clone()))
+    }
+
+    /// The topology, with at least these parts.
+    pub fn topology(&self, mut parts: Parts) -> Result<Rc<Topology>, NoSysfs> {
+        if let Some((known, topology)) = &*self.topology.borrow() {
+            parts = parts.union(*known);
+            if parts == *known {
+                return Ok(topology.clone());
+            }
+        }
+        let online = self.online()?;
+        let kind = |pmu: &Rc<Pmu>| match &pmu.kind {
+            PmuKind::Core(Some(cpus)) if self.is_hybrid() => {
+                Some(CoreKind { pmu: pmu.name.clone(), cpus: cpus.intersection(online) })
+            }
+            _ => None,
+        };
+        let core_kinds = self.core_pmus().iter().filter_map(kind).collect();
+        let topology = Rc::new(Topology::read(&self.sysfs, online, core_kinds, parts));
+        self.topology.replace(Some((parts, topology.clone())));
+        Ok(topology)
+    }
+
+    fn cpuinfo(&self) -> &CpuInfo {
+        self.cpuinfo.get_or_init(CpuInfo::read)
+    }
+
+    /// The model of a CPU, or of the first. Only Arm machines mix models.
+    pub fn cpu_id(&self, cpu: Option<u32>) -> Option<CpuId> {
+        if let Some(forced) = &self.forced_cpu_id {
+            return CpuId::parse(forced);
+        }
+        let cpu = cpu.or_else(|| self.online().ok()?.first()).unwrap_or(0);
+        match self.sysfs.text(&format!("devices/system/cpu/cpu{cpu}/regs/identification/midr_el1")) {
+            Some(midr) => CpuId::parse(&midr),
+            None => CpuId::from_cpuinfo(self.cpuinfo()),
+        }
+    }
+
+    pub fn model_name(&self) -> Option<&str> {
+        self.cpuinfo().get("model name").or(self.cpuinfo().get("cpu"))
+    }
+
+    /// In hertz, from a model name that ends in `@ 2.10GHz`.
+    pub fn nominal_frequency(&self) -> Option<u64> {
+        let gigahertz: f64 = self.model_name()?.rsplit_once("@ ")?.1.strip_suffix("GHz")?.parse().ok()?;
+        Some((gigahertz * 1e9).round() as u64)
+    }
+
+    pub fn is_virtual(&self) -> bool {
+        self.cpuinfo().get("flags").is_some_and(|flags| flags.split(' ').any(|flag| flag == "hypervisor"))
+    }
+
+    pub fn has_persistent_memory(&self) -> bool {
+        self.sysfs.has("firmware/acpi/tables/NFIT")
+    }
+
+    /// How many operations an Arm core issues in a cycle, where its driver says.
+    pub fn issue_slots(&self) -> Option<u64> {
+        let text = self.core_pmus().first()?.attribute("caps/slots")?;
+        u64::from_str_radix(text.trim_start_matches("0x"), 16).ok()
+    }
+
+    /// Sorted, with boxes in the order of their numbers.
+    pub fn pmu_names(&self) -> &[String] {
+        self.pmu_names.get_or_init(|| {
+            let mut names = self.sysfs.join("bus/event_source/devices").names();
+            names.sort_by(|left, right| pmu_name::compare(left, right));
+            names
+        })
+    }
+
+    pub fn pmu(&self, name: &str) -> Option<Rc<Pmu>> {
+        if let Some(known) = self.pmus.borrow().get(name) {
+            return known.clone();
+        }
+        let pmu = Pmu::read(name, self.sysfs.join("bus/event_source/devices").join(name)).map(Rc::new);
+        self.pmus.borrow_mut().insert(name.to_owned(), pmu.clone());
+        pmu
+    }
+
+    /// `software`, `tracepoint` or `breakpoint`.
+    pub fn kernel_pmu(&self, name: &'static str) -> Rc<Pmu> {
+        self.pmu(name).expect("the kernel's own PMUs need no sysfs folder")
+    }
+
+    /// The PMUs whose names pass the test, core PMUs first.
+    pub fn pmus_where(&self, test: impl Fn(&str) -> bool) -> Vec<Rc<Pmu>> {
+        let names = self.pmu_names().iter().filter(|name| test(name));
+        let mut pmus: Vec<_> = names.filter_map(|name| self.pmu(name)).collect();
+        pmus.sort_by_key(|pmu| !pmu.is_core());
+        pmus
+    }
+
+    /// Empty in most virtual machines.
+    pub fn core_pmus(&self) -> &[Rc<Pmu>] {
+        self.core_pmus.get_or_init(|| match self.pmu("cpu") {
+            Some(only) => vec![only],
+            None => {
+                self.pmus_where(|name| !name.starts_with("uncore_")).into_iter().filter(|pmu| pmu.is_core()).collect()
+            }
+        })
+    }
+
+    /// Stands in where there is no core PMU, so that the kernel gets to answer for generic events.
+    pub fn absent_core_pmu(&self) -> Rc<Pmu> {
+        let folder = self.sysfs.join("bus/event_source/devices/cpu");
+        Rc::new(Pmu::new("cpu", PERF_TYPE_RAW, PmuKind::Core(None), folder))
+    }
+
+    pub fn is_hybrid(&self) -> bool {
+        self.core_pmus().len() > 1
+    }
+
+    pub fn tracefs(&self) -> Result<&Tracefs, TracefsError> {
+        self.tracefs.get_or_init(|| Tracefs::find(&self.sysfs, self.mount_tracefs)).as_ref().map_err(Clone::clone)
+    }
+}

@@ -1,0 +1,102 @@
+//! Where each CPU sits, and which caches it uses.
+
+use super::CpuSet;
+use super::cache::{Cache, CacheDetail, CacheType, read_caches};
+use super::sysfs::Folder;
+
+/// An online CPU, with the raw sysfs numbers. What the kernel does not report is `None`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cpu {
+    pub number: u32,
+    pub socket: Option<i32>,
+    pub die: Option<i32>,
+    pub cluster: Option<i32>,
+    pub core: Option<i32>,
+    pub node: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Node {
+    pub id: u32,
+    pub cpus: CpuSet,
+}
+
+/// The CPUs of one core PMU, on a machine that has several.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CoreKind {
+    pub pmu: String,
+    pub cpus: CpuSet,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Topology {
+    /// Sorted by number.
+    pub cpus: Vec<Cpu>,
+    pub offline: CpuSet,
+    pub nodes: Vec<Node>,
+    pub caches: Vec<Cache>,
+    pub core_kinds: Vec<CoreKind>,
+}
+
+/// Which of the costly parts to read. Sockets, dies and nodes always come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Parts {
+    /// Cores and clusters.
+    pub cores: bool,
+    pub caches: CacheDetail,
+}
+
+impl Parts {
+    pub const SOCKETS: Self = Self { cores: false, caches: CacheDetail::None };
+    pub const CORES: Self = Self { cores: true, caches: CacheDetail::None };
+    pub const ALL: Self = Self { cores: true, caches: CacheDetail::All };
+
+    pub fn union(self, other: Self) -> Self {
+        Self { cores: self.cores || other.cores, caches: self.caches.max(other.caches) }
+    }
+}
+
+impl Topology {
+    pub(super) fn read(sysfs: &Folder, online: &CpuSet, core_kinds: Vec<CoreKind>, parts: Parts) -> Self {
+        let cpus_folder = sysfs.join("devices/system/cpu");
+        let nodes = read_nodes(&sysfs.join("devices/system/node"), online);
+        let read_cpu = |number| {
+            let folder = cpus_folder.join(format!("cpu{number}/topology"));
+            let known = |name| folder.value::<i32>(name).filter(|&id| id >= 0);
+            Cpu {
+                number,
+                socket: folder.value("physical_package_id"),
+                die: known("die_id"),
+                cluster: parts.cores.then(|| known("cluster_id")).flatten(),
+                core: parts.cores.then(|| known("core_id")).flatten(),
+                node: nodes.iter().find(|node| node.cpus.contains(number)).map(|node| node.id),
+            }
+        };
+        let present: CpuSet = cpus_folder.value("present").unwrap_or_default();
+        Self {
+            cpus: online.iter().map(read_cpu).collect(),
+            offline: present.difference(online),
+            caches: read_caches(&cpus_folder, online, parts.caches),
+            nodes,
+            core_kinds,
+        }
+    }
+
+    pub fn cpu(&self, number: u32) -> Option<&Cpu> {
+        let position = self.cpus.binary_search_by_key(&number, |cpu| cpu.number).ok()?;
+        Some(&self.cpus[position])
+    }
+
+    /// The caches that hold data, which are the ones that counts are grouped by.
+    pub fn data_caches(&self) -> impl Iterator<Item = &Cache> + Clone {
+        self.caches.iter().filter(|cache| cache.kind != Some(CacheType::Instruction))
+    }
+}
+
+fn read_nodes(folder: &Folder, online: &CpuSet) -> Vec<Node> {
+    let read_node = |id| {
+        let listed = folder.value::<CpuSet>(&format!("node{id}/cpulist"));
+        Node { id, cpus: listed.unwrap_or_default().intersection(online) }
+    };
+    folder.numbered("node").into_iter().map(read_node).collect()
+}

@@ -1,0 +1,88 @@
+//! What every text format needs: safe names, readable numbers, and lines that fit.
+
+use std::borrow::Cow;
+
+pub const WIDTH: usize = 100;
+
+/// Escapes what would act on a terminal, so that a name from outside stays text.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let acts = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(acts) {
+        return text.into();
+    }
+    text.chars().map(|c| if acts(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// Each line ends in a newline. What stands in backquotes is a command, and stays on one line.
+pub fn wrapped(text: &str, first_indent: &str, indent: &str) -> String {
+    const UNBREAKABLE: &str = "\u{a0}";
+    let mut lines = String::new();
+    for (number, line) in text.lines().enumerate() {
+        let (line, first_indent) = (printable(line), if number == 0 { first_indent } else { indent });
+        if first_indent.len() + line.len() <= WIDTH {
+            lines += &[first_indent, &line, "\n"].concat();
+            continue;
+        }
+        let spans = line
+            .split('`')
+            .enumerate()
+            .map(|(index, span)| span.replace(' ', if index % 2 == 1 { UNBREAKABLE } else { " " }));
+        let options = textwrap::Options::new(WIDTH).initial_indent(first_indent).subsequent_indent(indent);
+        let filled = textwrap::fill(
+            &spans.collect::<Vec<_>>().join("`"),
+            options.word_splitter(textwrap::WordSplitter::NoHyphenation),
+        );
+        lines += &(filled.replace(UNBREAKABLE, " ") + "\n");
+    }
+    lines
+}
+
+/// Puts commas between the thousands of a formatted number, whatever the locale.
+pub fn with_separators(number: &str) -> String {
+    let whole = number.find('.').unwrap_or(number.len());
+    let mut grouped = String::new();
+    for (position, digit) in number.char_indices() {
+        if position < whole && (whole - position).is_multiple_of(3) && grouped.ends_with(|c: char| c.is_ascii_digit()) {
+            grouped.push(',');
+        }
+        grouped.push(digit);
+    }
+    grouped
+}
+
+pub fn bytes(size: u64) -> String {
+    let (shift, unit) =
+        [(30, "GiB"), (20, "MiB"), (10, "KiB")].into_iter().find(|(shift, _)| size >> shift > 0).unwrap_or((0, "B"));
+    format!("{} {unit}", (size as f64 / (1u64 << shift) as f64 * 100.0).round() / 100.0)
+}
+
+/// Nanoseconds as seconds, with all nine decimals.
+pub fn seconds(nanoseconds: u64) -> String {
+    format!("{}.{:09}", nanoseconds / 1_000_000_000, nanoseconds % 1_000_000_000)
+}
+
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_shown_not_sent() {
+        assert_eq!(printable("a\x1b[2J\nb é"), "a\\u{1b}[2J\\nb é");
+    }
+
+    #[test]
+    fn numbers_read_well() {
+        assert_eq!(["999", "1000", "-123456.7891"].map(with_separators), ["999", "1,000", "-123,456.7891"]);
+        assert_eq!([512, 1280 << 10, 32 << 20].map(bytes), ["512 B", "1.25 MiB", "32 MiB"]);
+    }
+
+    #[test]
+    fn a_command_is_never_broken() {
+        let text = wrapped(&format!("{} `sudo modprobe amd_uncore`", "word ".repeat(17)), "", "  ");
+        assert_eq!(text.lines().last(), Some("  `sudo modprobe amd_uncore`"));
+    }
+}

@@ -1,0 +1,9 @@
+//! What each command has to say, before it has a format.
+
+pub mod doctor;
+pub mod list;
+pub mod stat;
+pub mod topology;
+
+/// The version of every `--format json` document. Keys are only ever added within one.
+pub const JSON_SCHEMA: u32 = 1;

@@ -1,0 +1,128 @@
+//! The machine as a tree in which each part lies inside its parent, and like parts are folded.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::machine::{Cache, CacheLabel, CpuSet, Grouping, Scope, Scopes, Topology};
+
+pub struct TopologyReport<'a> {
+    pub model: Option<&'a str>,
+    pub cpu_id: Option<String>,
+    pub topology: &'a Topology,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Part<'a> {
+    Scope(Scope),
+    Cache(&'a Cache),
+    /// With the PMU of its kind, on a hybrid.
+    Core(Option<&'a str>),
+}
+
+/// The parts that have exactly these CPUs.
+#[derive(Debug)]
+pub struct Branch<'a> {
+    pub parts: Vec<Part<'a>>,
+    pub cpus: CpuSet,
+    /// How many like siblings it stands for, and the CPUs of them all.
+    pub copies: (usize, CpuSet),
+    pub children: Vec<Branch<'a>>,
+}
+
+impl<'a> TopologyReport<'a> {
+    pub fn domains(&self, grouping: Grouping) -> BTreeMap<Scope, CpuSet> {
+        Scopes::new(self.topology, grouping, CacheLabel::FirstCpu).map(|scopes| scopes.members()).unwrap_or_default()
+    }
+
+    pub fn core_kind(&self, cpu: u32) -> Option<&'a str> {
+        self.topology.core_kinds.iter().find(|kind| kind.cpus.contains(cpu)).map(|kind| kind.pmu.as_str())
+    }
+
+    /// One of each design of cache, with how many there are.
+    pub fn cache_designs(&self) -> Vec<(&'a Cache, usize)> {
+        let mut designs = BTreeMap::new();
+        for cache in &self.topology.caches {
+            designs.entry((cache.level, cache.kind, cache.geometry)).or_insert((cache, 0)).1 += 1;
+        }
+        designs.into_values().collect()
+    }
+
+    /// Outermost first, among parts with the same CPUs. Divisions that divide nothing are left out.
+    fn parts(&self) -> Vec<(Part<'a>, CpuSet)> {
+        let [sockets, dies, nodes, clusters, cores] =
+            [Grouping::Socket, Grouping::Die, Grouping::Node, Grouping::Cluster, Grouping::Core]
+                .map(|grouping| self.domains(grouping));
+        let shown = [
+            true,
+            dies.len() > sockets.len(),
+            nodes.len() > 1,
+            clusters.len() > dies.len() && clusters.len() < cores.len(),
+        ];
+        let scopes = [sockets, dies, nodes, clusters]
+            .into_iter()
+            .zip(shown)
+            .filter(|(_, shown)| *shown)
+            .flat_map(|(scopes, _)| scopes);
+        let mut caches: Vec<&Cache> = self.topology.caches.iter().collect();
+        caches.sort_by_key(|cache| std::cmp::Reverse(cache.level));
+        let cores =
+            cores.into_values().map(|cpus| (Part::Core(cpus.first().and_then(|cpu| self.core_kind(cpu))), cpus));
+        let caches = caches.into_iter().map(|cache| (Part::Cache(cache), cache.cpus.clone()));
+        scopes.map(|(scope, cpus)| (Part::Scope(scope), cpus)).chain(caches).chain(cores).collect()
+    }
+
+    pub fn tree(&self) -> Vec<Branch<'a>> {
+        let mut by_cpus: HashMap<CpuSet, Vec<Part>> = HashMap::new();
+        self.parts().into_iter().for_each(|(part, cpus)| by_cpus.entry(cpus).or_default().push(part));
+        let mut widest_first: Vec<_> = by_cpus.into_iter().collect();
+        widest_first.sort_by(|(left, _), (right, _)| right.len().cmp(&left.len()).then(left.cmp(right)));
+        let mut roots = Vec::new();
+        for (cpus, parts) in widest_first {
+            insert(&mut roots, Branch { parts, copies: (1, cpus.clone()), cpus, children: Vec::new() });
+        }
+        let last_level = self.topology.caches.iter().map(|cache| cache.level).max().unwrap_or(0);
+        fold(roots, last_level.min(3))
+    }
+}
+
+fn insert<'a>(siblings: &mut Vec<Branch<'a>>, branch: Branch<'a>) {
+    match siblings.iter_mut().find(|sibling| branch.cpus.iter().all(|cpu| sibling.cpus.contains(cpu))) {
+        Some(parent) => insert(&mut parent.children, branch),
+        None => siblings.push(branch),
+    }
+}
+
+impl Branch<'_> {
+    /// Equal for branches that differ only in their numbers. `None` for one that keeps its own line.
+    fn shape(&self, named_level: u8) -> Option<String> {
+        let part_shape = |part: &Part| match part {
+            Part::Cache(cache) => {
+                (cache.level < named_level).then(|| format!("{} {:?}", cache.short_name(), cache.geometry.size))
+            }
+            Part::Scope(scope) => matches!(scope, Scope::Cluster { .. }).then(|| "cluster".to_owned()),
+            Part::Core(kind) => Some(format!("core {kind:?}")),
+        };
+        let parts: Vec<String> = self.parts.iter().map(part_shape).collect::<Option<_>>()?;
+        let children: Vec<_> = self
+            .children
+            .iter()
+            .map(|child| Some((child.copies.0, child.shape(named_level)?)))
+            .collect::<Option<_>>()?;
+        Some(format!("{} {parts:?} {children:?}", self.cpus.len()))
+    }
+}
+
+fn fold(mut siblings: Vec<Branch>, named_level: u8) -> Vec<Branch> {
+    siblings.sort_by_key(|branch| branch.cpus.first());
+    let mut folded: Vec<(Option<String>, Branch)> = Vec::new();
+    for mut branch in siblings {
+        branch.children = fold(branch.children, named_level);
+        let shape = branch.shape(named_level);
+        match folded.iter_mut().find(|(known, _)| shape.is_some() && *known == shape) {
+            Some((_, Branch { copies: (count, cpus), .. })) => {
+                (*count, *cpus) = (*count + 1, cpus.iter().chain(branch.cpus.iter()).collect())
+            }
+            None => folded.push((shape, branch)),
+        }
+    }
+    folded.into_iter().map(|(_, branch)| branch).collect()
+}

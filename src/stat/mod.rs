@@ -1,0 +1,31 @@
+//! Counting: a [`Request`] becomes a [`Plan`], a run gives [`Reading`]s, and a [`Reporter`] turns those into rows.
+
+mod constants;
+mod control;
+mod counters;
+mod error;
+mod exits;
+mod layout;
+mod naming;
+mod open;
+mod plan;
+mod planner;
+mod probe;
+mod reading;
+mod refusal;
+mod reporter;
+mod run;
+mod session;
+mod sum;
+mod watch;
+
+pub use self::control::ControlSpec;
+pub use self::error::StatError;
+pub use self::layout::View;
+pub use self::plan::Plan;
+pub use self::planner::{Request, Target};
+pub use self::probe::Prober;
+pub use self::reading::{Count, Reading};
+pub use self::refusal::Reach;
+pub use self::reporter::Reporter;
+pub use self::run::{Observer, Schedule, Start, run};

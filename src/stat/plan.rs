@@ -1,0 +1,79 @@
+//! What is counted, and where. With the topology, it is all that a report needs besides the readings.
+
+use crate::event::Encoding;
+use crate::machine::process::Thread;
+use crate::machine::{CpuSet, Grouping};
+
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    /// Completes "Performance counter stats for".
+    pub subject: String,
+    pub events: Vec<PlannedEvent>,
+    /// Empty when CPUs are counted rather than tasks.
+    pub threads: Vec<Thread>,
+    /// Every thread of the machine is counted, so those without a count are not worth a row.
+    pub all_threads: bool,
+    /// Each cgroup has its own copy of the events, and its rows stay together.
+    pub for_each_cgroup: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PmuRole {
+    /// The only core PMU.
+    Core,
+    /// One of several core PMUs.
+    HybridCore,
+    Uncore,
+    Other,
+}
+
+#[derive(Clone, Debug)]
+pub struct PlannedEvent {
+    pub name: String,
+    pub named_by_user: bool,
+    pub pmu: String,
+    pub role: PmuRole,
+    pub encoding: Encoding,
+    pub scale: f64,
+    pub unit: String,
+    /// Shared by the events that one typed name gave.
+    pub origin: usize,
+    pub cgroup: Option<String>,
+    /// `None` for a counter that follows its task to any CPU.
+    pub cpus: Option<CpuSet>,
+    /// What each of its CPUs counts for, where that is more than the CPU itself.
+    pub domain: Option<Grouping>,
+    pub per_core: bool,
+    pub snapshot: bool,
+    /// A default event, whose row is left out where it is not supported.
+    pub optional: bool,
+    /// What a generic event counts on this CPU.
+    pub meaning: Option<String>,
+    /// Why it cannot be counted.
+    pub refusal: Option<String>,
+}
+
+/// Where one counter of an event is. An event's cells are ordered by CPU, then by thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cell {
+    pub cpu: Option<u32>,
+    /// A position in [`Plan::threads`].
+    pub thread: Option<usize>,
+}
+
+impl Plan {
+    pub fn cells(&self, event: &PlannedEvent) -> Vec<Cell> {
+        // A tool event has one value for the whole run.
+        let threads = if event.encoding.tool().is_some() { self.threads.len().min(1) } else { self.threads.len() };
+        let on = |cpu| (0..threads.max(1)).map(move |thread| Cell { cpu, thread: (threads > 0).then_some(thread) });
+        match &event.cpus {
+            Some(cpus) => cpus.iter().flat_map(|cpu| on(Some(cpu))).collect(),
+            None => on(None).collect(),
+        }
+    }
+
+    /// Whether a counter that was never enabled is one whose task or cgroup never came to its CPU.
+    pub fn follows_visits(&self, event: &PlannedEvent) -> bool {
+        event.cpus.is_some() && (event.cgroup.is_some() || !self.threads.is_empty())
+    }
+}

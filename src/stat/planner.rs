@@ -1,0 +1,272 @@
+//! Decides on which CPUs and threads each event of a request is opened.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ffi::OsString;
+use std::ops::Range;
+
+use super::StatError;
+use super::plan::{Plan, PlannedEvent, PmuRole};
+use crate::event::{Event, Group, meaning};
+use crate::machine::process::{self, Thread};
+use crate::machine::{
+    CacheDetail, CacheLabel, CpuSet, Grouping, Machine, Parts, PmuKind, Scopes, domain_of_mask, pmu_name,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Target {
+    Command,
+    Processes(Vec<u32>),
+    Threads(Vec<u32>),
+    /// Everything that runs on these CPUs, or on all.
+    Cpus(Option<CpuSet>),
+    /// Each thread that exists at the start.
+    AllThreads,
+}
+
+pub struct Request {
+    pub target: Target,
+    /// With another target, it only sets how long the run lasts.
+    pub command: Vec<OsString>,
+    pub groups: Vec<Group>,
+    /// The origins of the default events, which may be missing without a word.
+    pub optional: BTreeSet<usize>,
+    pub grouping: Grouping,
+    /// Also find what only another grouping would need.
+    pub for_any_grouping: bool,
+    pub for_each_cgroup: bool,
+    pub inherit: bool,
+}
+
+impl Request {
+    /// Whether each thread that a command starts is to have its own counts.
+    pub fn follows_exits(&self) -> bool {
+        self.target == Target::Command && self.grouping == Grouping::Thread && self.inherit
+    }
+}
+
+/// A group of the plan's events, with what only opening them needs.
+#[derive(Clone, Debug)]
+pub struct PlannedGroup {
+    pub members: Vec<usize>,
+    pub weak: bool,
+}
+
+pub struct Planned {
+    pub plan: Plan,
+    pub groups: Vec<PlannedGroup>,
+    /// The source of each of the plan's events.
+    pub sources: Vec<Event>,
+    pub notes: Vec<String>,
+}
+
+struct Planner<'a> {
+    machine: &'a Machine,
+    request: &'a Request,
+    /// The CPUs to open on. `None` where counters follow their tasks.
+    cpus: Option<CpuSet>,
+    counts_tasks: bool,
+    domains: HashMap<String, Grouping>,
+}
+
+pub fn plan(machine: &Machine, request: &Request) -> Result<Planned, StatError> {
+    let mut notes = Vec::new();
+    let threads = find_threads(request)?;
+    let cpus = match &request.target {
+        Target::Cpus(wanted) => Some(usable_cpus(machine, wanted.as_ref(), &mut notes)?),
+        _ if request.grouping.splits_cpus() || request.follows_exits() => {
+            Some(cpus_open_to_target(machine, &request.target)?)
+        }
+        _ => None,
+    };
+    let mut planner = Planner { machine, request, cpus, counts_tasks: !threads.is_empty(), domains: HashMap::new() };
+    let all_threads = request.target == Target::AllThreads;
+    let mut plan = Plan {
+        subject: subject(request),
+        events: Vec::new(),
+        threads,
+        all_threads,
+        for_each_cgroup: request.for_each_cgroup,
+    };
+    let (mut groups, mut sources) = (Vec::new(), Vec::new());
+    for group in &request.groups {
+        let members = planner.add_group(group, &mut plan.events)?;
+        if !members.is_empty() {
+            groups.push(PlannedGroup { members: members.collect(), weak: group.weak });
+            sources.extend(group.events.iter().cloned());
+        }
+    }
+    let mut seen: BTreeSet<usize> =
+        plan.events.iter().map(|event| event.origin).chain(request.optional.clone()).collect();
+    for event in request.groups.iter().flat_map(|group| &group.events).filter(|event| seen.insert(event.origin)) {
+        notes
+            .push(format!("{} is left out: the {} PMU counts on none of the chosen CPUs.", event.name, event.pmu.name));
+    }
+    if plan.events.is_empty() && !request.groups.is_empty() {
+        return Err(StatError::NothingToCount(notes.join("\n")));
+    }
+    if let Some(event) = sources.iter().find(|event| event.asks_for_samples) {
+        notes.push(format!("{}: period= and :S set up sampling, and change nothing in a count.", event.name));
+    }
+    Ok(Planned { plan, groups, sources, notes })
+}
+
+fn subject(request: &Request) -> String {
+    let list = |ids: &[u32]| ids.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
+    match &request.target {
+        Target::Command => {
+            format!("'{}'", request.command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" "))
+        }
+        Target::Processes(ids) => format!("process id '{}'", list(ids)),
+        Target::Threads(ids) => format!("thread id '{}'", list(ids)),
+        Target::Cpus(Some(cpus)) => format!("'CPU(s) {cpus}'"),
+        Target::Cpus(None) | Target::AllThreads => "'system wide'".to_owned(),
+    }
+}
+
+fn find_threads(request: &Request) -> Result<Vec<Thread>, StatError> {
+    let of_each = |ids: &[u32], kind, find: fn(u32) -> Vec<Thread>| {
+        let mut found = BTreeMap::new();
+        for &id in ids {
+            let threads =
+                Some(find(id)).filter(|threads| !threads.is_empty()).ok_or(StatError::NoSuchTask { kind, id })?;
+            found.extend(threads.into_iter().map(|thread| (thread.id, thread)));
+        }
+        Ok(found.into_values().collect())
+    };
+    match &request.target {
+        // Its number is filled in at each fork.
+        Target::Command => {
+            let program = request.command.first().and_then(|path| std::path::Path::new(path).file_name());
+            Ok(vec![Thread { id: 0, name: program.unwrap_or_default().to_string_lossy().into_owned() }])
+        }
+        Target::Processes(ids) => of_each(ids, "process", process::threads_of),
+        Target::Threads(ids) => of_each(ids, "thread", |id| process::thread(id).into_iter().collect()),
+        Target::AllThreads => Ok(process::all_threads()),
+        Target::Cpus(_) => Ok(Vec::new()),
+    }
+}
+
+fn usable_cpus(machine: &Machine, wanted: Option<&CpuSet>, notes: &mut Vec<String>) -> Result<CpuSet, StatError> {
+    let online = machine.online()?;
+    let Some(wanted) = wanted else { return Ok(online.clone()) };
+    let (usable, missing) = (wanted.intersection(online), wanted.difference(online));
+    let problem = format!("CPU {missing} is offline or does not exist; the online CPUs are {online}.");
+    if usable.is_empty() {
+        return Err(StatError::NothingToCount(problem));
+    }
+    notes.extend((!missing.is_empty()).then_some(problem));
+    Ok(usable)
+}
+
+fn cpus_open_to_target(machine: &Machine, target: &Target) -> Result<CpuSet, StatError> {
+    let own = [std::process::id()];
+    let ids: &[u32] = match target {
+        Target::Processes(ids) | Target::Threads(ids) => ids,
+        _ => &own,
+    };
+    let sets = ids.iter().map(|&id| machine.cpus_open_to(id)).collect::<Result<Vec<_>, _>>()?;
+    Ok(sets.iter().flat_map(CpuSet::iter).collect())
+}
+
+impl Planner<'_> {
+    /// Adds nothing if the group's PMU is on none of the CPUs.
+    fn add_group(&mut self, group: &Group, events: &mut Vec<PlannedEvent>) -> Result<Range<usize>, StatError> {
+        if group.events.iter().any(|event| event.cgroup != group.events[0].cgroup) {
+            let names: Vec<&str> = group.events.iter().map(|event| event.name.as_str()).collect();
+            return Err(StatError::GroupAcrossCgroups(names.join(",")));
+        }
+        let mut members = group.events.iter().map(|event| self.place(event)).collect::<Result<Vec<_>, _>>()?;
+        let shared =
+            members.iter().filter_map(|member| member.cpus.clone()).reduce(|all, cpus| all.intersection(&cpus));
+        let first = events.len();
+        if !shared.as_ref().is_some_and(CpuSet::is_empty) {
+            members.iter_mut().for_each(|member| member.cpus.clone_from(&shared));
+            events.extend(members);
+        }
+        Ok(first..events.len())
+    }
+
+    fn place(&mut self, event: &Event) -> Result<PlannedEvent, StatError> {
+        let mut planned = PlannedEvent {
+            name: event.name.clone(),
+            named_by_user: event.named_by_user,
+            pmu: event.pmu.name.clone(),
+            role: match event.pmu.kind {
+                PmuKind::Core(_) if self.machine.is_hybrid() => PmuRole::HybridCore,
+                PmuKind::Core(_) => PmuRole::Core,
+                PmuKind::Uncore(_) => PmuRole::Uncore,
+                PmuKind::Software | PmuKind::Other => PmuRole::Other,
+            },
+            encoding: event.encoding,
+            scale: event.scale,
+            unit: event.unit.clone(),
+            origin: event.origin,
+            cgroup: event.cgroup.clone(),
+            cpus: match (&self.cpus, &event.only_cpus) {
+                (Some(cpus), Some(only)) => Some(cpus.intersection(only)),
+                (None, Some(only)) => Some(only.intersection(self.machine.online()?)),
+                (cpus, None) => cpus.clone(),
+            },
+            domain: None,
+            per_core: event.per_core,
+            snapshot: event.snapshot,
+            optional: self.request.optional.contains(&event.origin),
+            meaning: meaning::real_meaning(&event.encoding, self.machine).map(str::to_owned),
+            refusal: None,
+        };
+        match &event.pmu.kind {
+            _ if event.encoding.tool().is_some() => {
+                planned.cpus = planned.cpus.map(|cpus| cpus.first().into_iter().collect())
+            }
+            PmuKind::Core(Some(own)) => planned.cpus = planned.cpus.map(|cpus| cpus.intersection(own)),
+            PmuKind::Uncore(_) if self.counts_tasks || event.cgroup.is_some() => {
+                planned.cpus = None;
+                planned.refusal = Some(format!(
+                    "the {} PMU serves many cores and cannot tell one task's or cgroup's work from another's. Count it with -a.",
+                    pmu_name::base_name(&event.pmu.name)
+                ));
+            }
+            PmuKind::Uncore(mask) => self.place_uncore(mask, &mut planned)?,
+            _ => {}
+        }
+        if event.per_package && !self.counts_tasks {
+            self.keep_one_cpu_per_die(&mut planned)?;
+        }
+        Ok(planned)
+    }
+
+    /// Opens once in each domain that holds a chosen CPU. The kernel would move a counter on any
+    /// other CPU of the domain to the same place, and so count it twice.
+    fn place_uncore(&mut self, mask: &CpuSet, planned: &mut PlannedEvent) -> Result<(), StatError> {
+        let online = self.machine.online()?;
+        let chosen = planned.cpus.replace(mask.intersection(online)).unwrap_or_default();
+        if chosen == *online && !self.request.grouping.splits_cpus() && !self.request.for_any_grouping {
+            return Ok(());
+        }
+        let topology = self.machine.topology(Parts { cores: true, caches: CacheDetail::LastLevel })?;
+        let domain = *self.domains.entry(pmu_name::family(&planned.pmu)).or_insert_with_key(|family| {
+            // Each box may name only its own socket, so the masks of all its kin are needed.
+            let kin = self.machine.pmus_where(|name| pmu_name::family(name) == *family);
+            let masks =
+                kin.iter().filter_map(|pmu| if let PmuKind::Uncore(mask) = &pmu.kind { Some(mask) } else { None });
+            domain_of_mask(&topology, &masks.flat_map(CpuSet::iter).filter(|&cpu| online.contains(cpu)).collect())
+        });
+        let scopes = Scopes::new(&topology, domain, CacheLabel::FirstCpu)?;
+        let wanted: BTreeSet<_> = chosen.iter().map(|cpu| scopes.of(cpu)).collect();
+        planned.cpus = Some(mask.intersection(online).iter().filter(|&cpu| wanted.contains(&scopes.of(cpu))).collect());
+        planned.domain = Some(domain);
+        Ok(())
+    }
+
+    fn keep_one_cpu_per_die(&self, planned: &mut PlannedEvent) -> Result<(), StatError> {
+        let Some(cpus) = planned.cpus.as_ref().filter(|cpus| cpus.len() > 1) else { return Ok(()) };
+        let topology = self.machine.topology(Parts::SOCKETS)?;
+        let dies = Scopes::new(&topology, Grouping::Die, CacheLabel::FirstCpu)?;
+        let mut seen = BTreeSet::new();
+        let kept: CpuSet = cpus.iter().filter(|&cpu| seen.insert(dies.of(cpu))).collect();
+        if kept != *cpus {
+            (planned.cpus, planned.domain) = (Some(kept), Some(Grouping::Die));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,62 @@
+//! Every counter at one instant: unscaled and unsummed, so that any grouping can apply later.
+
+use super::Plan;
+use crate::machine::process::CpuTime;
+
+/// A total since the start of the run. Times are in nanoseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Count {
+    pub value: u64,
+    /// For how long it should have been counting.
+    pub enabled: u64,
+    /// For how long it had a counter.
+    pub running: u64,
+}
+
+impl Count {
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            value: self.value.saturating_sub(earlier.value),
+            enabled: self.enabled.saturating_sub(earlier.enabled),
+            running: self.running.saturating_sub(earlier.running),
+        }
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            value: self.value.saturating_add(other.value),
+            enabled: self.enabled.saturating_add(other.enabled),
+            running: self.running.saturating_add(other.running),
+        }
+    }
+
+    /// The value, extrapolated over the time that it spent waiting for a counter.
+    pub fn scaled(self) -> u64 {
+        match self.running {
+            0 => 0,
+            running if running >= self.enabled => self.value,
+            running => (self.value as f64 * self.enabled as f64 / running as f64) as u64,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Reading {
+    /// Nanoseconds since the start of the run.
+    pub time: u64,
+    /// The part of that for which counting was on.
+    pub counting_time: u64,
+    /// By event, then by [`Plan::cells`].
+    pub counts: Vec<Vec<Count>>,
+    /// Whether the run ends with it.
+    pub last: bool,
+    /// What a command used, once it has ended.
+    pub command_time: Option<CpuTime>,
+}
+
+impl Reading {
+    pub fn zero(plan: &Plan) -> Self {
+        let counts = plan.events.iter().map(|event| vec![Count::default(); plan.cells(event).len()]);
+        Self { counts: counts.collect(), ..Self::default() }
+    }
+}

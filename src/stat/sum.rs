@@ -1,0 +1,100 @@
+//! The arithmetic of a row: sums of counters, and their mean over runs.
+
+use std::collections::BTreeMap;
+
+use super::layout::Slot;
+use super::reading::Count;
+use super::{Plan, Reading};
+
+/// The counts between two readings. Without `earlier`, since the start.
+#[derive(Clone, Copy)]
+pub struct Span<'a> {
+    pub plan: &'a Plan,
+    pub reading: &'a Reading,
+    pub earlier: Option<&'a Reading>,
+    pub scale: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sum {
+    /// With each counter scaled for multiplexing, unless that is off.
+    pub count: u64,
+    pub raw: Count,
+}
+
+impl Span<'_> {
+    pub fn counting_time(&self) -> u64 {
+        self.reading.counting_time.saturating_sub(self.earlier.map_or(0, |earlier| earlier.counting_time))
+    }
+
+    fn count(&self, (event, cell): (usize, usize)) -> Count {
+        let now = self.reading.counts[event][cell];
+        let change = self.earlier.map_or(now, |earlier| now.since(earlier.counts[event][cell]));
+        if self.plan.events[event].snapshot { Count { value: now.value, ..change } } else { change }
+    }
+
+    fn add_up(&self, counts: impl Iterator<Item = Count>) -> Sum {
+        counts.fold(Sum::default(), |sum, count| Sum {
+            count: sum.count.saturating_add(if self.scale { count.scaled() } else { count.value }),
+            raw: sum.raw.plus(count),
+        })
+    }
+
+    pub fn sum(&self, slot: &Slot) -> Sum {
+        self.add_up(slot.cells.iter().map(|&cell| self.count(cell)))
+    }
+
+    /// Like [`Self::sum`], for one event on several kinds of core. A counter that follows a task
+    /// waits while the task is on another kind, which is not multiplexing and must not be scaled.
+    pub fn sum_across_kinds(&self, slot: &Slot) -> Sum {
+        if self.plan.events[slot.event].cpus.is_some() {
+            return self.sum(slot);
+        }
+        let mut of_thread: BTreeMap<usize, Count> = BTreeMap::new();
+        for &cell in &slot.cells {
+            let (count, total) = (self.count(cell), of_thread.entry(cell.1).or_default());
+            *total = Count { enabled: total.enabled.max(count.enabled), ..total.plus(count) };
+        }
+        self.add_up(of_thread.into_values())
+    }
+}
+
+/// The mean of some values and its standard error, by Welford's method.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Mean {
+    pub samples: u32,
+    pub mean: f64,
+    squares: f64,
+}
+
+impl Mean {
+    pub fn add(&mut self, value: f64) {
+        self.samples += 1;
+        let distance = value - self.mean;
+        self.mean += distance / f64::from(self.samples);
+        self.squares += distance * (value - self.mean);
+    }
+
+    pub fn standard_error(&self) -> f64 {
+        let samples = f64::from(self.samples);
+        if self.samples < 2 { 0.0 } else { (self.squares / (samples - 1.0) / samples).sqrt() }
+    }
+
+    /// The standard error as a percentage of the mean.
+    pub fn noise(&self) -> f64 {
+        if self.mean == 0.0 { 0.0 } else { 100.0 * self.standard_error() / self.mean }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_error_is_that_of_the_mean() {
+        let mut mean = Mean::default();
+        [8.0, 10.0, 12.0].into_iter().for_each(|value| mean.add(value));
+        assert_eq!(mean.mean, 10.0);
+        assert!((mean.noise() - 100.0 * (2.0 / 3f64.sqrt()) / 10.0).abs() < 1e-9);
+    }
+}

@@ -1,0 +1,97 @@
+//! A workload that is forked first and held before `exec`, so that counters can be opened on it.
+
+use std::ffi::{CString, OsString};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::{mem, ptr};
+
+use super::process::restore_descriptor_limit;
+use super::{Signals, checked};
+use crate::machine::process::CpuTime;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Exit {
+    pub status: ExitStatus,
+    pub time: CpuTime,
+}
+
+/// A child that is dropped while held never runs its command.
+pub struct Child {
+    pid: libc::pid_t,
+    /// A byte down the first pipe starts the command. The second brings back why `exec` failed.
+    held: Option<(PipeWriter, PipeReader)>,
+}
+
+impl Child {
+    /// `command` must not be empty.
+    pub fn hold(command: &[OsString], signals: &Signals) -> io::Result<Self> {
+        let words = command.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<Vec<_>, _>>()?;
+        let pointers: Vec<_> = words.iter().map(|word| word.as_ptr()).chain([ptr::null()]).collect();
+        let ((mut go_reader, go_writer), (failure_reader, mut failure_writer)) = (io::pipe()?, io::pipe()?);
+        // SAFETY: the child allocates nothing and takes no lock before it calls `exec` or `_exit`.
+        let pid = checked(unsafe { libc::fork() })?;
+        if pid > 0 {
+            return Ok(Self { pid, held: Some((go_writer, failure_reader)) });
+        }
+        drop(go_writer);
+        signals.restore_in_child();
+        restore_descriptor_limit();
+        if go_reader.read_exact(&mut [0]).is_ok() {
+            // SAFETY: `pointers` is a null-terminated list of C strings that are still alive.
+            unsafe { libc::execvp(pointers[0], pointers.as_ptr()) };
+            let code = io::Error::last_os_error().raw_os_error().unwrap_or(0);
+            let _ = failure_writer.write(&code.to_ne_bytes());
+        }
+        // SAFETY: `_exit` skips the parent's exit handlers, which must not run twice.
+        unsafe { libc::_exit(127) }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.pid as u32
+    }
+
+    /// Starts the command, and returns once it has replaced the child or failed to.
+    pub fn release(&mut self) -> io::Result<()> {
+        let Some((mut go, mut failure)) = self.held.take() else { return Ok(()) };
+        let mut code = [0; 4];
+        // If a signal has already killed the child, its status says so.
+        if go.write_all(&[1]).is_ok() && failure.read_exact(&mut code).is_ok() {
+            self.wait()?;
+            return Err(io::Error::from_raw_os_error(i32::from_ne_bytes(code)));
+        }
+        Ok(())
+    }
+
+    pub fn signal(&self, number: i32) {
+        // SAFETY: kill takes no pointer. A child that is not yet reaped keeps its pid.
+        unsafe { libc::kill(self.pid, number) };
+    }
+
+    pub fn wait(&mut self) -> io::Result<Exit> {
+        self.reap(0)?.ok_or_else(|| io::ErrorKind::WouldBlock.into())
+    }
+
+    pub fn try_wait(&mut self) -> io::Result<Option<Exit>> {
+        self.reap(libc::WNOHANG)
+    }
+
+    fn reap(&mut self, flags: i32) -> io::Result<Option<Exit>> {
+        // SAFETY: all zeros is a valid `rusage`.
+        let (mut status, mut usage) = (0, unsafe { mem::zeroed::<libc::rusage>() });
+        // SAFETY: both pointers are to live values of the right types.
+        let reaped = checked(unsafe { libc::wait4(self.pid, &mut status, flags, &mut usage) })?;
+        let nanoseconds = |time: libc::timeval| time.tv_sec as u64 * 1_000_000_000 + time.tv_usec as u64 * 1000;
+        let time = CpuTime { user: nanoseconds(usage.ru_utime), system: nanoseconds(usage.ru_stime) };
+        Ok((reaped > 0).then(|| Exit { status: ExitStatus::from_raw(status), time }))
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        if self.held.take().is_some() {
+            let _ = self.wait();
+        }
+    }
+}

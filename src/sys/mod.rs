@@ -1,0 +1,32 @@
+//! The calls into Linux that the standard library lacks. All `unsafe` is here.
+//!
+//! Everything goes through libc, so that a preloaded library can stand in for the kernel.
+#![allow(unsafe_code)]
+
+mod child;
+mod counter;
+mod process;
+mod ring;
+mod signals;
+
+use std::io;
+
+pub use self::child::{Child, Exit};
+pub use self::counter::{Counter, OpenOptions, Owner};
+pub use self::process::{
+    Affinity, adopt_descriptor, descriptor_limit, local_time, mount_private_tracefs, raise_descriptor_limit,
+    sync_filesystems, tsc_frequency,
+};
+pub use self::ring::Ring;
+pub use self::signals::{Signals, exit_notifier, wait_for_input};
+
+/// Turns the -1 of a failed call into its error.
+fn checked<T: PartialOrd + Default>(result: T) -> io::Result<T> {
+    if result < T::default() { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// The words for an error, without its number.
+pub fn describe_error(error: &io::Error) -> String {
+    let text = error.to_string();
+    text.split(" (os error").next().unwrap_or(&text).to_owned()
+}

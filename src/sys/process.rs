@@ -1,0 +1,126 @@
+//! This process's limits, descriptors, affinity and surroundings.
+
+use std::ffi::CStr;
+use std::fs::File;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::{io, ptr};
+
+use super::checked;
+use crate::machine::MAX_CPU;
+
+/// The limit that workloads get back, once percache has raised its own.
+static INHERITED_LIMIT: OnceLock<libc::rlimit> = OnceLock::new();
+
+fn current_limit() -> libc::rlimit {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the pointer is to a live `rlimit`.
+    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
+    limit
+}
+
+fn set_limit(limit: &libc::rlimit) -> bool {
+    // SAFETY: the pointer is to a live `rlimit`.
+    unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, limit) == 0 }
+}
+
+/// The hard limit on open files.
+pub fn descriptor_limit() -> u64 {
+    current_limit().rlim_max
+}
+
+/// Raises the soft limit on open files to the hard one. Says whether that made room.
+pub fn raise_descriptor_limit() -> bool {
+    let limit = current_limit();
+    INHERITED_LIMIT.get_or_init(|| limit);
+    limit.rlim_cur < limit.rlim_max && set_limit(&libc::rlimit { rlim_cur: limit.rlim_max, ..limit })
+}
+
+pub(super) fn restore_descriptor_limit() {
+    INHERITED_LIMIT.get().map(set_limit);
+}
+
+/// A copy of a descriptor that the caller of percache opened.
+pub fn adopt_descriptor(fd: i32) -> io::Result<File> {
+    // SAFETY: the request takes no pointer.
+    checked(unsafe { libc::fcntl(fd, libc::F_GETFD) })?;
+    // SAFETY: the descriptor is open, and nothing closes it during the copy.
+    unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned().map(File::from)
+}
+
+type CpuMask = [u64; MAX_CPU as usize / 64 + 1];
+
+/// Moves this thread from CPU to CPU, and gives its affinity back on drop.
+pub struct Affinity(CpuMask);
+
+impl Affinity {
+    pub fn save() -> io::Result<Self> {
+        let mut mask = [0; size_of::<CpuMask>() / 8];
+        // SAFETY: the buffer is as large as stated.
+        checked(unsafe {
+            libc::sched_getaffinity(0, size_of::<CpuMask>(), ptr::from_mut::<CpuMask>(&mut mask).cast())
+        })?;
+        Ok(Self(mask))
+    }
+
+    /// A CPU outside the cpuset cannot be reached, which costs only speed.
+    pub fn move_to(&self, cpu: u32) {
+        let mut mask = [0; size_of::<CpuMask>() / 8];
+        mask[cpu as usize / 64] = 1 << (cpu % 64);
+        Self::set(&mask);
+    }
+
+    fn set(mask: &CpuMask) {
+        // SAFETY: the buffer is as large as stated.
+        unsafe { libc::sched_setaffinity(0, size_of::<CpuMask>(), ptr::from_ref(mask).cast()) };
+    }
+}
+
+impl Drop for Affinity {
+    fn drop(&mut self) {
+        Self::set(&self.0);
+    }
+}
+
+/// Mounts tracefs where only this process sees it, and for as long as it lives. Needs root.
+pub fn mount_private_tracefs() -> Option<PathBuf> {
+    const CLOSE_ON_EXEC: usize = 1;
+    const FSCONFIG_CMD_CREATE: usize = 6;
+    // SAFETY: the only pointer is to a static C string, and the first descriptor is new.
+    let mount = unsafe {
+        let context = checked(libc::syscall(libc::SYS_fsopen, c"tracefs".as_ptr(), CLOSE_ON_EXEC)).ok()?;
+        let context = OwnedFd::from_raw_fd(context as i32);
+        checked(libc::syscall(libc::SYS_fsconfig, context.as_raw_fd(), FSCONFIG_CMD_CREATE, 0usize, 0usize, 0usize))
+            .ok()?;
+        checked(libc::syscall(libc::SYS_fsmount, context.as_raw_fd(), CLOSE_ON_EXEC, 0usize)).ok()?
+    };
+    Some(format!("/proc/self/fd/{mount}").into())
+}
+
+pub fn sync_filesystems() {
+    // SAFETY: the call takes no argument.
+    unsafe { libc::sync() }
+}
+
+/// As in `Fri Dec 25 14:20:33 2026`.
+pub fn local_time() -> String {
+    let mut text = [0u8; 64];
+    // SAFETY: `ctime_r` writes at most 26 bytes, and `time` accepts a null pointer.
+    unsafe { libc::ctime_r(&libc::time(ptr::null_mut()), text.as_mut_ptr().cast()) };
+    CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy().trim_end().to_owned()
+}
+
+/// In hertz, where an Intel CPU states it.
+pub fn tsc_frequency() -> Option<u64> {
+    #[cfg(target_arch = "x86_64")]
+    {
+        // SAFETY: every x86-64 CPU has the instruction. Newer compilers know that.
+        #[allow(unused_unsafe)]
+        let leaf = |number| unsafe { std::arch::x86_64::__cpuid(number) };
+        let clock = (leaf(0).eax >= 0x15).then(|| leaf(0x15))?;
+        (u64::from(clock.ecx) * u64::from(clock.ebx)).checked_div(clock.eax.into()).filter(|&hertz| hertz > 0)
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    None
+}

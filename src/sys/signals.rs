@@ -1,0 +1,96 @@
+//! Signals and exits as descriptors, so that one loop can wait for all of them.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::time::Duration;
+use std::{mem, ptr};
+
+use super::checked;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Signal {
+    pub number: i32,
+    /// The terminal signals the whole process group, so the workload has had it too.
+    pub from_terminal: bool,
+}
+
+/// Takes over SIGINT, SIGTERM, SIGHUP and SIGCHLD for the rest of the process's life.
+pub struct Signals {
+    queue: File,
+    earlier_mask: libc::sigset_t,
+}
+
+impl Signals {
+    pub fn take_over() -> io::Result<Self> {
+        // SAFETY: all zeros is valid for these C structs, every pointer is to a live one, no handler
+        // is installed, and the descriptor is new.
+        unsafe {
+            let (mut wanted, mut earlier_mask, mut hangup) =
+                mem::zeroed::<(libc::sigset_t, libc::sigset_t, libc::sigaction)>();
+            libc::sigaction(libc::SIGHUP, ptr::null(), &mut hangup);
+            // Under nohup a hangup stays ignored.
+            let hangup = (hangup.sa_sigaction != libc::SIG_IGN).then_some(libc::SIGHUP);
+            for number in [libc::SIGINT, libc::SIGTERM, libc::SIGCHLD].into_iter().chain(hangup) {
+                libc::sigaddset(&mut wanted, number);
+            }
+            checked(libc::sigprocmask(libc::SIG_BLOCK, &wanted, &mut earlier_mask))?;
+            // Where SIGCHLD is ignored, the kernel throws a child's status away.
+            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+            let fd = checked(libc::signalfd(-1, &wanted, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK))?;
+            Ok(Self { queue: File::from_raw_fd(fd), earlier_mask })
+        }
+    }
+
+    /// The next waiting signal that asks percache to stop. SIGCHLD only serves to end a wait.
+    pub fn next_stop(&self) -> Option<Signal> {
+        let mut info = [0; size_of::<libc::signalfd_siginfo>()];
+        while (&self.queue).read_exact(&mut info).is_ok() {
+            let field = |offset: usize| i32::from_ne_bytes(info.as_chunks().0[offset / 4]);
+            let number = field(mem::offset_of!(libc::signalfd_siginfo, ssi_signo));
+            if number != libc::SIGCHLD {
+                let code = field(mem::offset_of!(libc::signalfd_siginfo, ssi_code));
+                return Some(Signal { number, from_terminal: code == libc::SI_KERNEL && number == libc::SIGINT });
+            }
+        }
+        None
+    }
+
+    pub(super) fn restore_in_child(&self) {
+        // SAFETY: the mask is one that the kernel filled in, and no handler is installed.
+        unsafe {
+            // Rust ignores SIGPIPE, and a shell ignores SIGINT for a job in the background.
+            libc::signal(libc::SIGPIPE, libc::SIG_DFL);
+            libc::signal(libc::SIGINT, libc::SIG_DFL);
+            libc::sigprocmask(libc::SIG_SETMASK, &self.earlier_mask, ptr::null_mut());
+        }
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.queue.as_fd()
+    }
+}
+
+/// A descriptor that becomes readable when a process ends. Kernels before 5.3 have none.
+pub fn exit_notifier(process: u32) -> Option<OwnedFd> {
+    // SAFETY: the call takes no pointer.
+    let fd = checked(unsafe { libc::syscall(libc::SYS_pidfd_open, process, 0) }).ok()?;
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    Some(unsafe { OwnedFd::from_raw_fd(fd as i32) })
+}
+
+/// Waits until some descriptor is readable or closed, or the time is up. Says which are.
+pub fn wait_for_input(descriptors: &[BorrowedFd], timeout: Option<Duration>) -> io::Result<Vec<bool>> {
+    let watch = |fd: &BorrowedFd| libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+    let mut watched: Vec<_> = descriptors.iter().map(watch).collect();
+    let timeout =
+        timeout.map(|time| libc::timespec { tv_sec: time.as_secs() as _, tv_nsec: time.subsec_nanos().into() });
+    let timeout = timeout.as_ref().map_or(ptr::null(), ptr::from_ref);
+    // SAFETY: the list is as long as stated, and the timeout is null or alive.
+    match checked(unsafe { libc::ppoll(watched.as_mut_ptr(), watched.len() as _, timeout, ptr::null()) }) {
+        Err(error) if error.kind() != io::ErrorKind::Interrupted => Err(error),
+        _ => Ok(watched.iter().map(|fd| fd.revents != 0).collect()),
+    }
+}

@@ -1,0 +1,108 @@
+//! The rows of a table file: tab-separated, and sorted by name so that the text is its own index.
+
+/// The lines whose first field is `name`, found by binary search. Case is ignored.
+pub fn lines_named<'a>(text: &'a str, name: &str) -> impl Iterator<Item = &'a str> {
+    let compare = move |line: &str| {
+        let field = line.bytes().take_while(|&byte| byte != b'\t' && byte != b'\n');
+        field.map(|byte| byte.to_ascii_lowercase()).cmp(name.bytes().map(|byte| byte.to_ascii_lowercase()))
+    };
+    let bytes = text.as_bytes();
+    // Both bounds are always starts of lines.
+    let (mut low, mut high) = (0, text.len());
+    while low < high {
+        let middle = low.midpoint(high);
+        let start = bytes[low..middle].iter().rposition(|&byte| byte == b'\n').map_or(low, |end| low + end + 1);
+        if compare(&text[start..]).is_lt() {
+            low = text[start..].find('\n').map_or(text.len(), |end| start + end + 1);
+        } else {
+            high = start;
+        }
+    }
+    text[low..].lines().take_while(move |line| compare(line).is_eq())
+}
+
+/// Fields that are missing from the end of a line are empty.
+fn split<const N: usize>(line: &str) -> [&str; N] {
+    let mut fields = line.split('\t');
+    [(); N].map(|()| fields.next().unwrap_or(""))
+}
+
+fn join(fields: &[&str]) -> String {
+    fields.join("\t").trim_end_matches('\t').to_owned()
+}
+
+fn flag_value<'a>(flags: &'a str, name: &str) -> Option<&'a str> {
+    flags.split(',').find_map(|flag| {
+        let (key, value) = flag.split_once('=').unwrap_or((flag, ""));
+        (key == name).then_some(value)
+    })
+}
+
+pub const DEPRECATED: &str = "deprecated";
+pub const PER_PACKAGE: &str = "per-pkg";
+pub const RETIRE_LATENCY: &str = "retire-latency";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct EventRow<'a> {
+    /// In lower case.
+    pub name: &'a str,
+    /// A pattern for PMU names; empty for every core PMU.
+    pub pmu: &'a str,
+    pub terms: &'a str,
+    pub topic: &'a str,
+    pub flags: &'a str,
+    pub scale_unit: &'a str,
+    /// A regular expression for the PMU's `identifier` file.
+    pub compat: &'a str,
+    pub description: &'a str,
+    pub long_description: &'a str,
+}
+
+impl<'a> EventRow<'a> {
+    pub fn parse(line: &'a str) -> Self {
+        let [name, pmu, terms, topic, flags, scale_unit, compat, description, long_description] = split(line);
+        Self { name, pmu, terms, topic, flags, scale_unit, compat, description, long_description }
+    }
+
+    pub fn to_line(self) -> String {
+        let Self { name, pmu, terms, topic, flags, scale_unit, compat, description, long_description } = self;
+        join(&[name, pmu, terms, topic, flags, scale_unit, compat, description, long_description])
+    }
+
+    pub fn flag(&self, name: &str) -> Option<&'a str> {
+        flag_value(self.flags, name)
+    }
+}
+
+/// Splits `6.1e-5MiB` into its factor and its unit.
+pub fn split_scale_unit(text: &str) -> Option<(f64, &str)> {
+    let numeric = text.find(|c: char| !c.is_ascii_digit() && !".eE+-".contains(c)).unwrap_or(text.len());
+    (1..=numeric).rev().find_map(|end| Some((text[..end].parse().ok()?, &text[end..])))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn a_unit_may_start_like_an_exponent() {
+        assert_eq!(split_scale_unit("6.1e-5MiB"), Some((6.1e-5, "MiB")));
+        assert_eq!(split_scale_unit("1events"), Some((1.0, "events")));
+        assert_eq!(split_scale_unit("100%"), Some((100.0, "%")));
+        assert_eq!(split_scale_unit("MiB"), None);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn the_search_finds_what_a_scan_finds(mut names in prop::collection::vec("[a-c._]{1,3}", 0..30), wanted in "[a-cA.]{1,3}") {
+            names.sort();
+            let text: String = names.iter().map(|name| format!("{name}\té\n")).collect();
+            let expected = names.iter().filter(|name| name.eq_ignore_ascii_case(&wanted)).count();
+            prop_assert_eq!(lines_named(&text, &wanted).count(), expected);
+        }
+    }
+}
