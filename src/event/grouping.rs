@@ -78,7 +78,9 @@ fn put_top_down_under_slots(groups: &mut Vec<Group>, resolver: &Resolver) {
         match groups.iter().position(|group| has_slots(group) && group.events[0].cgroup == cgroup) {
             Some(home) => {
                 let moved: Vec<Event> = groups[stray].events.extract_if(.., |event| event.needs_slots()).collect();
-                groups[home].events.extend(moved);
+                let events = &mut groups[home].events;
+                let after_top_down = events.iter().take_while(|event| event.top_down_config().is_some()).count();
+                events.splice(after_top_down..after_top_down, moved);
             }
             None => {
                 let events = &mut groups[stray].events;
