@@ -6,7 +6,7 @@ from functools import partial
 from harness import PERCACHE, Check, machines, main, opens, output, pretend, tool
 
 # Few enough events that their counters fit the usual limit on open files.
-BATCH = 60
+BATCH = 40
 FIELDS = ("pmu", "type", "config", "config1", "config2")
 
 

@@ -110,7 +110,7 @@ impl Doctor<'_> {
 
     fn event_table(&self) -> Finding {
         match self.tables.models() {
-            [] => Err("No table matches this CPU. Generic, raw and sysfs events still count.".to_owned()),
+            [] => Err("No table matches this CPU. Generic, raw and sysfs events still count, and `percache tables import` adds a newer kernel's tables.".to_owned()),
             models => Ok(Some(models.join(", "))),
         }
     }
@@ -166,7 +166,9 @@ impl Doctor<'_> {
                 );
             }
             _ => {
-                return Err("There is no PMU that samples memory accesses. Virtual machines seldom have one.".to_owned());
+                return Err(
+                    "There is no PMU that samples memory accesses. Virtual machines seldom have one.".to_owned()
+                );
             }
         };
         self.prober.event(&event, Reach::OwnTask, SAMPLE_PERIOD).map(|()| Some(method.to_owned()))

@@ -3,16 +3,18 @@
 //! The supported interface is the `percache` command; see the README. This crate has no public
 //! items yet.
 //!
-//! Each module uses only those before it in this order: `machine`, `table`, `event`, `report`,
-//! `sys`, `stat`, `doctor`, `render`, `cli`.
+//! Each module uses only those before it in this order: `machine`, `metric`, `table`, `event`,
+//! `report`, `sys`, `stat`, `summary`, `doctor`, `render`, `cli`.
 
 mod cli;
 mod doctor;
 mod event;
 mod machine;
+mod metric;
 mod render;
 mod report;
 mod stat;
+mod summary;
 mod sys;
 mod table;
 

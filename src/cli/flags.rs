@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, Args, Command, ValueEnum};
 
+use crate::machine::CacheLabel;
+
 /// The command line is wrong, as opposed to the machine lacking something.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -29,6 +31,23 @@ pub struct ReportFlags {
     /// Write to this file
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum CacheId {
+    Cpu,
+    Sysfs,
+}
+
+impl CacheId {
+    pub fn label(flag: Option<Self>) -> CacheLabel {
+        if flag == Some(Self::Sysfs) { CacheLabel::InstanceId } else { CacheLabel::FirstCpu }
+    }
+}
+
+pub fn task_id(text: &str) -> Result<u32, &'static str> {
+    let id = text.trim().parse::<i32>().ok().filter(|&id| id > 0);
+    id.map(i32::unsigned_abs).ok_or("give positive numbers, separated by commas")
 }
 
 /// As in perf: a long flag may be cut to a unique prefix, the last of a repeated flag wins, and

@@ -1,26 +1,26 @@
 //! `percache list`
 
-use std::collections::HashMap;
-use std::io::Write;
+use std::collections::{BTreeMap, HashMap};
 
 use clap::Args;
 use glob::{MatchOptions, Pattern};
 
 use super::flags::{Format, ReportFlags, UsageError, usage};
+use super::notes::{NoteStyle, Notes};
 use super::output::Output;
 use crate::event::catalog::{Catalog, Category, Listed};
 use crate::event::{Resolver, nearest};
 use crate::machine::{Machine, pmu_name};
 use crate::render::list::{self as render, Detail};
-use crate::render::text::wrapped;
-use crate::report::list::ListedEvent;
+use crate::report::list::{ListedEvent, Listing};
 use crate::stat::Prober;
-use crate::table::{self, Tables};
+use crate::table::import::Kind;
+use crate::table::{self, CACHE_GROUP, MetricRow, Tables};
 
 #[derive(Args, Debug)]
 #[command(after_help = "Examples:\n  percache list cache\n  percache list --details 'l3_*'")]
 pub struct ListArgs {
-    /// hw, sw, cache, tracepoint, pmu, or a glob for names and topics
+    /// hw, sw, cache, tracepoint, pmu, metric, metricgroup, or a glob
     #[arg(value_name = "WHAT")]
     selectors: Vec<String>,
     /// Show descriptions (the default)
@@ -32,7 +32,7 @@ pub struct ListArgs {
     /// Show longer descriptions, and each box of an uncore PMU
     #[arg(short = 'v', long)]
     long_desc: bool,
-    /// Show how each event is encoded
+    /// Show each event's encoding and each metric's formula
     #[arg(long)]
     details: bool,
     /// Show the events that their vendor has withdrawn too
@@ -62,6 +62,9 @@ enum Selector {
     /// The generic cache events, and the vendor's topic of that name.
     Cache,
     Glob(Pattern),
+    Everything,
+    Metrics,
+    MetricGroups,
 }
 
 impl Selector {
@@ -80,9 +83,8 @@ impl Selector {
                     "list pfm is not supported: it needs libpfm\n`percache list` shows the vendor's own names.",
                 );
             }
-            "metric" | "metrics" | "metricgroup" | "metricgroups" => {
-                return usage(format!("list {word} is not supported: percache has no metrics yet"));
-            }
+            "metric" | "metrics" => Self::Metrics,
+            "metricgroup" | "metricgroups" => Self::MetricGroups,
             _ => {
                 // A tracepoint's glob stands as typed, and any other may match a part of a name.
                 let mut glob = if word.contains(':') { word.to_owned() } else { format!("*{word}*") };
@@ -101,17 +103,28 @@ impl Selector {
         match self {
             Self::Categories(categories) => categories,
             Self::Cache => &[Category::Cache, Category::Pmu],
-            Self::Glob(_) => &ALL,
+            Self::Glob(_) | Self::Everything => &ALL,
+            Self::Metrics | Self::MetricGroups => &[],
+        }
+    }
+
+    fn picks_metric(&self, group: &str, metric: &MetricRow) -> bool {
+        match self {
+            Self::Everything | Self::Metrics | Self::MetricGroups => true,
+            Self::Glob(glob) => fits(glob, metric.name) || fits(glob, group),
+            Self::Cache => group == CACHE_GROUP,
+            Self::Categories(_) => false,
         }
     }
 
     fn picks(&self, event: &Listed) -> bool {
         match self {
-            Self::Categories(categories) => categories.contains(&event.category),
+            Self::Categories(_) | Self::Everything | Self::Metrics | Self::MetricGroups => {
+                self.categories().contains(&event.category)
+            }
             Self::Cache => event.category == Category::Cache || event.topic.ends_with("cache"),
             Self::Glob(glob) => {
-                let fits =
-                    |text: &str| glob.matches_with(text, MatchOptions { case_sensitive: false, ..MatchOptions::new() });
+                let fits = |text: &str| fits(glob, text);
                 let of_sysfs = event.topic.is_empty() && event.category == Category::Pmu;
                 fits(&event.name) || fits(event.topic) || of_sysfs && fits(&format!("{}/{}/", event.unit, event.name))
             }
@@ -119,10 +132,37 @@ impl Selector {
     }
 }
 
+fn fits(glob: &Pattern, text: &str) -> bool {
+    glob.matches_with(text, MatchOptions { case_sensitive: false, ..MatchOptions::new() })
+}
+
+fn metrics<'a>(args: &ListArgs, selectors: &[Selector], tables: &'a Tables) -> BTreeMap<&'a str, Vec<MetricRow<'a>>> {
+    let mut by_group: BTreeMap<&str, Vec<MetricRow>> = BTreeMap::new();
+    // Among the names of events, those of metrics would be fed to -e.
+    let is_wanted =
+        |selector: &&Selector| !args.raw_dump || matches!(selector, Selector::Metrics | Selector::MetricGroups);
+    let selectors: Vec<&Selector> =
+        selectors.iter().filter(is_wanted).filter(|selector| !matches!(selector, Selector::Categories(_))).collect();
+    let all = (!selectors.is_empty())
+        .then(|| tables.metrics().into_iter().chain(tables.portable_metrics().filter(|row| row.groups == CACHE_GROUP)));
+    for metric in all
+        .into_iter()
+        .flatten()
+        .filter(|metric| args.unit.as_ref().is_none_or(|unit| pmu_name::matches(unit, metric.pmu)))
+    {
+        for group in metric.groups().chain(metric.groups().next().is_none().then_some("")) {
+            if selectors.iter().any(|selector| selector.picks_metric(group, &metric)) {
+                by_group.entry(group).or_default().push(metric);
+            }
+        }
+    }
+    by_group
+}
+
 pub fn run(args: &ListArgs, machine: &Machine, tables: &Tables) -> anyhow::Result<()> {
     let mut selectors = args.selectors.iter().map(|word| Selector::parse(word)).collect::<anyhow::Result<Vec<_>>>()?;
     if selectors.is_empty() {
-        selectors.push(Selector::Categories(&ALL));
+        selectors.push(Selector::Everything);
     }
     let catalog = Catalog { machine, tables, each_box: args.long_desc };
     let needed =
@@ -144,7 +184,10 @@ pub fn run(args: &ListArgs, machine: &Machine, tables: &Tables) -> anyhow::Resul
             }
         })
     });
-    explain(args, machine, tables, events.is_empty().then_some(&others));
+    let metrics = metrics(args, &selectors, tables);
+    let undescribed = events.iter().any(|event| event.description.is_empty() && !event.topic.is_empty())
+        || metrics.values().flatten().any(|metric| metric.description.is_empty());
+    let notes = notes(args, machine, tables, (events.is_empty() && metrics.is_empty()).then_some(&others), undescribed);
 
     let resolver = Resolver::new(machine, tables, None);
     let (prober, mut of_unit) = (Prober::new(&resolver), HashMap::new());
@@ -154,20 +197,31 @@ pub fn run(args: &ListArgs, machine: &Machine, tables: &Tables) -> anyhow::Resul
         _ => of_unit.entry(event.unit.clone()).or_insert_with(|| prober.obstacle(event)).clone(),
     };
     let events: Vec<_> = events.into_iter().map(|event| ListedEvent { obstacle: obstacle(&event), event }).collect();
+    let groups_only = selectors.iter().all(|selector| !matches!(selector, Selector::Metrics | Selector::Glob(_)))
+        && selectors.iter().any(|selector| matches!(selector, Selector::MetricGroups));
+    let listing = Listing { events, metrics, groups_only };
     let detail =
         Detail { descriptions: args.desc || !args.no_desc, long_descriptions: args.long_desc, encodings: args.details };
     Output::file_or_standard_output(args.report.output.as_deref())?.send(|out| {
         match args.report.format.unwrap_or_default() {
-            _ if args.raw_dump => render::names(out, &events),
-            _ if args.json => render::perf_json(out, &events),
-            Format::Json => render::json(out, &events),
-            Format::Text => render::text(out, &events, detail),
+            _ if args.raw_dump => render::names(out, &listing),
+            _ if args.json => render::perf_json(out, &listing),
+            Format::Json => render::json(out, &listing),
+            Format::Text => render::text(out, &listing, detail),
         }
-    })
+    })?;
+    Notes::new(if args.json { NoteStyle::Comment } else { NoteStyle::Prose }, notes).print_new();
+    Ok(())
 }
 
 /// `unmatched` holds the events that were passed over, if none was picked.
-fn explain(args: &ListArgs, machine: &Machine, tables: &Tables, unmatched: Option<&Vec<Listed>>) {
+fn notes(
+    args: &ListArgs,
+    machine: &Machine,
+    tables: &Tables,
+    unmatched: Option<&Vec<Listed>>,
+    undescribed: bool,
+) -> Vec<String> {
     let mut notes = Vec::new();
     if args.debug {
         let cpu = machine.cpu_id(None).map_or("unknown".to_owned(), |id| id.to_string());
@@ -189,7 +243,11 @@ fn explain(args: &ListArgs, machine: &Machine, tables: &Tables, unmatched: Optio
     if args.selectors.iter().any(|word| word == "tracepoint" || word.contains(':')) {
         notes.extend(machine.tracefs().err().map(|error| error.to_string()));
     }
-    let prefix = if args.json { "# " } else { "" };
-    let _ = std::io::stderr()
-        .write_all(notes.iter().map(|note| wrapped(note, prefix, prefix)).collect::<String>().as_bytes());
+    if undescribed
+        && (args.desc || args.long_desc)
+        && table::import::installed().iter().all(|import| import.manifest.kind != Kind::Kernel)
+    {
+        notes.push("The vendors' descriptions are not built in. To add them, from a Linux source tree or tarball: `percache tables import PATH`".to_owned());
+    }
+    notes
 }

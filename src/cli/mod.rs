@@ -3,8 +3,10 @@
 mod doctor;
 mod flags;
 mod list;
+mod notes;
 mod output;
 mod stat;
+mod summary;
 mod tables;
 mod topology;
 
@@ -19,6 +21,7 @@ use crate::event::EventError;
 use crate::machine::Machine;
 use crate::render::text::wrapped;
 use crate::stat::StatError;
+use crate::stat::metrics::MetricError;
 use crate::sys;
 use crate::table::Tables;
 
@@ -33,6 +36,9 @@ fn command() -> Command {
         .subcommand_required(true)
         .arg_required_else_help(true)
         .subcommands([
+            Command::new("summary")
+                .about("Show how well each cache serves a command, a process or the machine")
+                .defer(perf_style::<summary::SummaryArgs>),
             Command::new("stat")
                 .about("Count events, for the machine or for each cache")
                 .defer(perf_style::<stat::StatArgs>),
@@ -44,8 +50,7 @@ fn command() -> Command {
                 .about("Show what works here, and how to get the rest")
                 .defer(perf_style::<doctor::DoctorArgs>),
             Command::new("tables")
-                .about("Manage the tables of vendor events")
-                .hide(true)
+                .about("Import descriptions, newer CPUs, or your own events and metrics")
                 .defer(tables::TablesArgs::augment_args),
         ])
 }
@@ -56,10 +61,13 @@ fn dispatch(words: Vec<OsString>) -> anyhow::Result<u8> {
     let tables = Tables::of(&machine);
     match matches.subcommand() {
         Some(("stat", matches)) => return stat::run(matches, &machine, &tables),
+        Some(("summary", matches)) => {
+            return summary::run(&FromArgMatches::from_arg_matches(matches)?, &machine, &tables);
+        }
         Some(("list", matches)) => list::run(&FromArgMatches::from_arg_matches(matches)?, &machine, &tables)?,
         Some(("topology", matches)) => topology::run(&FromArgMatches::from_arg_matches(matches)?, &machine)?,
         Some(("doctor", matches)) => doctor::run(&FromArgMatches::from_arg_matches(matches)?, &machine, &tables)?,
-        Some(("tables", matches)) => tables::run(&FromArgMatches::from_arg_matches(matches)?)?,
+        Some(("tables", matches)) => tables::run(&FromArgMatches::from_arg_matches(matches)?, &tables)?,
         _ => unreachable!("clap requires one of the commands"),
     }
     Ok(0)
@@ -68,7 +76,9 @@ fn dispatch(words: Vec<OsString>) -> anyhow::Result<u8> {
 fn is_usage(error: &anyhow::Error) -> bool {
     let of_stat =
         error.downcast_ref().and_then(|error| if let StatError::Event(error) = error { Some(error) } else { None });
-    error.is::<UsageError>() || error.downcast_ref().or(of_stat).is_some_and(EventError::is_usage)
+    matches!(error.downcast_ref(), Some(MetricError::Unknown { .. }))
+        || error.is::<UsageError>()
+        || error.downcast_ref().or(of_stat).is_some_and(EventError::is_usage)
 }
 
 /// The whole of the `percache` program.

@@ -1,6 +1,6 @@
 //! Where a report goes, and what to say when it cannot get there.
 
-use std::fs::OpenOptions;
+use std::fs::{File, OpenOptions};
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::Path;
 
@@ -16,15 +16,19 @@ pub struct ReaderLeft;
 pub struct Output {
     writer: BufWriter<Box<dyn Write>>,
     name: String,
+    /// A file keeps its old contents until there is something to replace them.
+    to_empty: Option<File>,
     pub is_terminal: bool,
 }
 
 impl Output {
     fn new(writer: impl Write + IsTerminal + 'static, name: impl Into<String>) -> Self {
+        let is_terminal = writer.is_terminal();
         Self {
-            is_terminal: writer.is_terminal(),
             writer: BufWriter::with_capacity(64 << 10, Box::new(writer)),
             name: name.into(),
+            to_empty: None,
+            is_terminal,
         }
     }
 
@@ -41,11 +45,14 @@ impl Output {
     }
 
     pub fn file(path: &Path, append: bool) -> anyhow::Result<Self> {
-        let file = OpenOptions::new().write(true).create(true).append(append).truncate(!append).open(path);
-        let failure = |error| {
-            anyhow!("cannot write to {}: {}\nChoose another file with -o.", path.display(), describe_error(&error))
+        let open = || {
+            let file = OpenOptions::new().write(true).create(true).append(append).truncate(false).open(path)?;
+            let to_empty = (!append && file.metadata()?.is_file()).then(|| file.try_clone()).transpose()?;
+            Ok(Self { to_empty, ..Self::new(file, path.display().to_string()) })
         };
-        Ok(Self::new(file.map_err(failure)?, path.display().to_string()))
+        open().map_err(|error| {
+            anyhow!("cannot write to {}: {}\nChoose another file with -o.", path.display(), describe_error(&error))
+        })
     }
 
     pub fn descriptor(fd: i32) -> anyhow::Result<Self> {
@@ -57,15 +64,22 @@ impl Output {
         Ok(Self::new(sys::adopt_descriptor(fd).map_err(failure)?, format!("descriptor {fd}")))
     }
 
+    pub fn takes_colour(&self) -> bool {
+        self.is_terminal && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+    }
+
     /// Writes and flushes.
     pub fn send(&mut self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
-        write(&mut self.writer).and_then(|()| self.writer.flush()).map_err(|error| match error.kind() {
-            io::ErrorKind::BrokenPipe => ReaderLeft.into(),
-            _ => anyhow!(
-                "cannot write to {}: {}\nMake room there, or send the output elsewhere.",
-                self.name,
-                describe_error(&error)
-            ),
+        let emptied = self.to_empty.take().map_or(Ok(()), |file| file.set_len(0));
+        emptied.and_then(|()| write(&mut self.writer)).and_then(|()| self.writer.flush()).map_err(|error| {
+            match error.kind() {
+                io::ErrorKind::BrokenPipe => ReaderLeft.into(),
+                _ => anyhow!(
+                    "cannot write to {}: {}\nMake room there, or send the output elsewhere.",
+                    self.name,
+                    describe_error(&error)
+                ),
+            }
         })
     }
 }

@@ -8,7 +8,7 @@ use perf_event_open_sys::bindings::{PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE};
 
 use super::generic::{self, Generic, Tool};
 use super::terms::generic_terms;
-use crate::machine::{Machine, Pmu, pmu_name};
+use crate::machine::{CpuId, Machine, Pmu, pmu_name};
 use crate::table::{DEPRECATED, EventRow, Tables, own_description};
 
 /// perf's categories.
@@ -128,10 +128,12 @@ impl<'a> Catalog<'a> {
             Listed::new(name, Category::Software, &software, format!("config={}", event.config))
                 .described("software", event.description)
         });
-        let has_slots = self.machine.issue_slots().is_some();
-        for (kind, name, description) in
-            generic::TOOLS.into_iter().filter(|(kind, ..)| has_slots || *kind != Tool::Slots)
-        {
+        let exists = |tool| match tool {
+            Tool::Slots => self.machine.issue_slots().is_some(),
+            Tool::TscFrequency => matches!(self.tables.cpu(), Some(CpuId::X86 { .. })),
+            _ => true,
+        };
+        for (kind, name, description) in generic::TOOLS.into_iter().filter(|(kind, ..)| exists(*kind)) {
             events.push(
                 Listed::new(name, Category::Software, &tool, format!("config={}", kind as u64))
                     .described("tool", description),

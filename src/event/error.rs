@@ -13,7 +13,7 @@ pub enum EventError {
         suggestion(.nearest, "`percache list` shows the events of this machine."))]
     OtherCpu { name: String, models: String, here: String, nearest: Vec<String> },
     #[error(
-        "'{name}' is not a generic or sysfs event, and no event table matches this CPU ({cpu})\nUse a raw code, as in r01c2 or cpu/event=0xc2,umask=0x1/, or see `percache list`."
+        "'{name}' is not a generic or sysfs event, and no event table matches this CPU ({cpu})\nUse a raw code, as in r01c2 or cpu/event=0xc2,umask=0x1/, or add a newer kernel's tables with `percache tables import`."
     )]
     NoTable { name: String, cpu: String },
     #[error("'{event}' needs the {pmu} PMU, which this kernel does not offer\n{advice}")]

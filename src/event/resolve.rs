@@ -44,16 +44,18 @@ pub struct Resolver<'a> {
     pub machine: &'a Machine,
     pub tables: &'a Tables<'a>,
     pub filter: Option<PmuFilter>,
+    /// Whether an unknown name gets the nearest known ones, which takes milliseconds.
+    suggests: bool,
     next_origin: Cell<usize>,
 }
 
 impl<'a> Resolver<'a> {
     pub fn new(machine: &'a Machine, tables: &'a Tables<'a>, filter: Option<PmuFilter>) -> Self {
-        Self { machine, tables, filter, next_origin: Cell::new(0) }
+        Self { machine, tables, filter, suggests: true, next_origin: Cell::new(0) }
     }
 
     fn encoder(&self) -> Encoder<'a> {
-        Encoder { machine: self.machine, tables: self.tables }
+        Encoder { machine: self.machine, tables: self.tables, suggests: self.suggests }
     }
 
     /// Resolves the text of one `-e`. The groups are as typed; see [`super::regroup`].
@@ -92,6 +94,14 @@ impl<'a> Resolver<'a> {
             }
         }
         Ok(events)
+    }
+
+    /// For the events of a formula, which keep to one kind of core unless `core_pmu` is empty. Their
+    /// origins mean nothing, and unknown names get no suggestions.
+    pub fn for_formula(&self, core_pmu: &str) -> Self {
+        let filter =
+            if core_pmu.is_empty() { self.filter.clone() } else { Some(PmuFilter::CoreType(core_pmu.to_owned())) };
+        Self { suggests: false, ..Self::new(self.machine, self.tables, filter) }
     }
 
     pub fn new_origin(&self) -> usize {
@@ -256,6 +266,9 @@ impl<'a> Resolver<'a> {
         }
         if name.starts_with("sdt_") || name.ends_with(".c") || name.ends_with(".o") {
             return EventError::Refused { event, feature: "BPF or an SDT probe".into(), advice: "Count it with perf." };
+        }
+        if !self.suggests {
+            return EventError::Unknown { name, nearest: Vec::new() };
         }
         let known = self.known_names();
         let models = models_with_event(&name);

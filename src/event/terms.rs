@@ -51,6 +51,7 @@ pub fn raw_code(name: &str) -> Option<u64> {
 pub struct Encoder<'a> {
     pub machine: &'a Machine,
     pub tables: &'a Tables<'a>,
+    pub suggests: bool,
 }
 
 impl Encoder<'_> {
@@ -202,7 +203,8 @@ impl Encoder<'_> {
         terms.extend(["config", "config1", "config2", "name", "percore", "cpu"].map(String::from));
         let from_table = self.tables.events().filter(|found| found.fits(pmu)).map(|found| found.row.name);
         let generic = generic::HARDWARE.iter().filter(|_| pmu.is_core()).flat_map(|event| event.names.iter().copied());
-        let events = pmu.alias_names().chain(from_table).chain(generic).filter(|_| term.value.is_none());
+        let events =
+            pmu.alias_names().chain(from_table).chain(generic).take_while(|_| self.suggests && term.value.is_none());
         EventError::UnknownTerm {
             event: text.to_owned(),
             pmu: pmu.name.clone(),

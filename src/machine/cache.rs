@@ -68,6 +68,7 @@ impl Cache {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum CacheDetail {
     None,
+    /// Each CPU's highest level, and its L3 if that is an L4.
     LastLevel,
     All,
 }
@@ -89,11 +90,15 @@ pub fn read_caches(cpus_folder: &Folder, online: &CpuSet, detail: CacheDetail) -
     let mut descriptions: Vec<Description> = Vec::new();
     // A description read through one CPU serves the same index of every CPU that it lists.
     let mut described: HashMap<(u32, u32), usize> = HashMap::new();
+    let mut indexes_of_sharer: HashMap<u32, Vec<u32>> = HashMap::new();
     let mut instances: BTreeMap<_, (usize, Vec<u32>)> = BTreeMap::new();
 
     for cpu in online.iter() {
         let cpu_folder = cpus_folder.join(format!("cpu{cpu}"));
-        for index in cpu_folder.join("cache").numbered("index").into_iter().rev() {
+        // The CPUs that share a last-level cache have it at the same index, which saves a listing.
+        let known = indexes_of_sharer.remove(&cpu).filter(|_| detail == CacheDetail::LastLevel);
+        let indexes = known.unwrap_or_else(|| cpu_folder.join("cache").numbered("index"));
+        for &index in indexes.iter().rev() {
             let folder = cpu_folder.join(format!("cache/index{index}"));
             let position = match described.get(&(cpu, index)) {
                 Some(&position) => position,
@@ -101,6 +106,7 @@ pub fn read_caches(cpus_folder: &Folder, online: &CpuSet, detail: CacheDetail) -
                     let Some(description) = describe(&folder) else { continue };
                     for sharer in description.shared.iter().flat_map(CpuSet::iter) {
                         described.insert((sharer, index), descriptions.len());
+                        indexes_of_sharer.entry(sharer).or_insert_with(|| indexes.clone());
                     }
                     descriptions.push(description);
                     descriptions.len() - 1
@@ -116,7 +122,7 @@ pub fn read_caches(cpus_folder: &Folder, online: &CpuSet, detail: CacheDetail) -
             };
             let key = (*level, *kind, first_sharer, id);
             instances.entry(key).or_insert((position, Vec::new())).1.push(cpu);
-            if detail == CacheDetail::LastLevel {
+            if detail == CacheDetail::LastLevel && *level <= 3 {
                 break;
             }
         }

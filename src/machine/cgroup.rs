@@ -77,7 +77,13 @@ pub(super) fn cpuset_of(sysfs: &Folder, thread: u32) -> Option<CpuSet> {
     let (mount, version_1) = mount_point("cpuset")?;
     // CPU numbers only make sense in the sysfs tree that the topology comes from.
     let root = sysfs.join(mount.strip_prefix("/sys").unwrap_or(&mount));
-    let name = Folder::new(format!("/proc/{thread}")).text("cpuset")?;
+    let memberships = Folder::new(format!("/proc/{thread}")).text("cgroup")?;
+    let name = memberships.lines().find_map(|line| {
+        let (controllers, name) = line.split_once(':')?.1.split_once(':')?;
+        (if version_1 { controllers.split(',').any(|known| known == "cpuset") } else { controllers.is_empty() })
+            .then_some(name)
+    })?;
+    // A cgroup without the controller has the CPUs of the nearest one above it.
     let file = if version_1 { "cpuset.effective_cpus" } else { "cpuset.cpus.effective" };
-    root.join(name.trim_start_matches('/')).value(file)
+    std::path::Path::new(name.trim_start_matches('/')).ancestors().find_map(|ancestor| root.join(ancestor).value(file))
 }

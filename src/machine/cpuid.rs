@@ -37,6 +37,14 @@ impl CpuId {
         })
     }
 
+    /// A pattern for `mapfile.csv` that matches this model.
+    pub fn pattern(&self) -> String {
+        match self {
+            Self::X86 { vendor, family, model, .. } => format!("{vendor}-{family}-{model:X}"),
+            Self::Arm64(_) | Self::Power(_) => self.to_string(),
+        }
+    }
+
     /// The architecture's folder in the event tables.
     pub fn architecture(&self) -> &'static str {
         match self {

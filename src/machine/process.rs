@@ -57,10 +57,17 @@ pub fn is_running(thread: u32) -> bool {
     stat_fields(&folder(thread)).is_some_and(|fields| !matches!(fields[0].as_str(), "Z" | "X"))
 }
 
-/// Adds up the ticks in these pairs of (user, system) fields.
-fn sum_ticks(fields: &[impl AsRef<str>], pairs: &[(usize, usize)]) -> Option<CpuTime> {
-    let time = |index: usize| Some(fields.get(index)?.as_ref().parse::<u64>().ok()? * NANOSECONDS_PER_TICK);
-    pairs.iter().map(|&(user, system)| Some(CpuTime { user: time(user)?, system: time(system)? })).sum()
+/// A field of ticks, in nanoseconds.
+fn ticks(fields: &[String], index: usize) -> Option<u64> {
+    Some(fields.get(index)?.parse::<u64>().ok()? * NANOSECONDS_PER_TICK)
+}
+
+/// Adds up these pairs of (user, system) fields.
+fn sum_ticks(fields: &[String], pairs: &[(usize, usize)]) -> Option<CpuTime> {
+    pairs
+        .iter()
+        .map(|&(user, system)| Some(CpuTime { user: ticks(fields, user)?, system: ticks(fields, system)? }))
+        .sum()
 }
 
 /// Of all its threads, and of the children that it has waited for.
@@ -72,11 +79,22 @@ pub fn thread_time(thread: u32) -> Option<CpuTime> {
     sum_ticks(&stat_fields(&folder(thread).join(format!("task/{thread}")))?, &[(11, 12)])
 }
 
-pub fn time_on_cpus(cpus: &CpuSet) -> Option<CpuTime> {
+/// The numbers on each CPU's line of /proc/stat, after the CPU's own.
+fn cpu_lines() -> Vec<(u32, Vec<String>)> {
     let of_line = |line: &str| {
-        let fields: Vec<&str> = line.strip_prefix("cpu")?.split(' ').collect();
-        fields[0].parse().ok().filter(|&cpu| cpus.contains(cpu))?;
-        sum_ticks(&fields, &[(1, 3)])
+        let (cpu, fields) = line.strip_prefix("cpu")?.split_once(' ')?;
+        Some((cpu.parse().ok()?, fields.split(' ').map(str::to_owned).collect()))
     };
-    Some(Folder::new("/proc").text("stat")?.lines().filter_map(of_line).sum())
+    Folder::new("/proc").text("stat").unwrap_or_default().lines().filter_map(of_line).collect()
+}
+
+/// The nanoseconds that each CPU has spent on tasks and interrupts.
+pub fn busy_times() -> std::collections::HashMap<u32, u64> {
+    // user, nice, system, irq and softirq
+    let busy = |fields: &[String]| [0, 1, 2, 5, 6].into_iter().map(|index| ticks(fields, index)).sum::<Option<u64>>();
+    cpu_lines().into_iter().filter_map(|(cpu, fields)| Some((cpu, busy(&fields)?))).collect()
+}
+
+pub fn time_on_cpus(cpus: &CpuSet) -> Option<CpuTime> {
+    cpu_lines().iter().filter(|(cpu, _)| cpus.contains(*cpu)).map(|(_, fields)| sum_ticks(fields, &[(0, 2)])).sum()
 }

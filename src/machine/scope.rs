@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use super::cache::{Cache, CacheDetail};
 use super::{Cpu, CpuSet, Parts, Topology};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum CacheLevel {
     Level(u8),
     /// The highest level that each CPU has.
@@ -14,7 +16,7 @@ pub enum CacheLevel {
 }
 
 /// What the rows of a report stand for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Grouping {
     #[default]
     Global,
@@ -210,7 +212,10 @@ fn choose_caches(topology: &Topology, level: CacheLevel) -> Result<BTreeMap<u32,
 /// two of them meet and none is left out. Sysfs does not say.
 pub fn domain_of_mask(topology: &Topology, mask: &CpuSet) -> Grouping {
     use Grouping::{Cluster, Core, Die, Node, Socket};
-    let candidates = [Socket, Die, Node, Grouping::Cache(CacheLevel::Last), Cluster, Core, Grouping::Cpu];
+    let levels: BTreeSet<u8> = topology.data_caches().map(|cache| cache.level).filter(|&level| level > 2).collect();
+    let caches = levels.into_iter().rev().map(|level| Grouping::Cache(CacheLevel::Level(level)));
+    let candidates: Vec<_> =
+        [Socket, Die, Node].into_iter().chain(caches).chain([Cluster, Core, Grouping::Cpu]).collect();
     let fits = |grouping: &Grouping, complete: bool| {
         Scopes::new(topology, *grouping, CacheLabel::FirstCpu).is_ok_and(|scopes| {
             let occupied: BTreeSet<Scope> = mask.iter().map(|cpu| scopes.of(cpu)).collect();

@@ -7,7 +7,8 @@ use serde::Serialize;
 use super::json_document;
 use super::text::{printable, wrapped};
 use crate::event::catalog::{Category, Listed};
-use crate::report::list::{ListedEvent, Obstacle};
+use crate::report::list::{ListedEvent, Listing, Obstacle};
+use crate::table::MetricRow;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Detail {
@@ -18,6 +19,10 @@ pub struct Detail {
 
 fn is_from_sysfs(event: &Listed) -> bool {
     event.category == Category::Pmu && event.topic.is_empty()
+}
+
+fn is_of_core(event: &Listed) -> bool {
+    event.pmu.as_ref().is_some_and(|pmu| pmu.is_core())
 }
 
 /// The name with its PMU, and with the terms that the user has to supply.
@@ -34,17 +39,54 @@ fn event_type(event: &Listed) -> &'static str {
     if event.category == Category::Tracepoint { "Tracepoint event" } else { "Kernel PMU event" }
 }
 
-pub fn text(out: &mut dyn Write, events: &[ListedEvent], detail: Detail) -> io::Result<()> {
-    const BRACKETED: &str = "       ";
+fn bracketed(out: &mut dyn Write, text: &str) -> io::Result<()> {
+    if text.is_empty() { Ok(()) } else { write!(out, "{}", wrapped(&format!("[{text}]"), "       ", "        ")) }
+}
+
+impl Detail {
+    fn description<'a>(self, brief: &'a str, long: &'a str) -> &'a str {
+        match self.descriptions {
+            true if self.long_descriptions && !long.is_empty() => long,
+            true => brief,
+            false => "",
+        }
+    }
+}
+
+fn metrics_text(out: &mut dyn Write, listing: &Listing, detail: Detail) -> io::Result<()> {
+    if !listing.metrics.is_empty() {
+        writeln!(out, "\nMetric Groups:{}", if listing.groups_only { "\n" } else { "" })?;
+    }
+    if listing.groups_only {
+        return listing.group_names().try_for_each(|group| writeln!(out, "{}", printable(group)));
+    }
+    for (group, metrics) in &listing.metrics {
+        writeln!(out, "\n{}:", printable(filled(group).unwrap_or("No_group")))?;
+        for metric in metrics {
+            match filled(metric.pmu) {
+                Some(pmu) => writeln!(out, "  {:50} [{pmu}]", printable(metric.name))?,
+                None => writeln!(out, "  {}", printable(metric.name))?,
+            }
+            bracketed(out, detail.description(metric.description, metric.long_description))?;
+            [metric.formula, metric.threshold]
+                .iter()
+                .filter(|_| detail.encodings)
+                .try_for_each(|formula| bracketed(out, formula))?;
+        }
+    }
+    Ok(())
+}
+
+pub fn text(out: &mut dyn Write, listing: &Listing, detail: Detail) -> io::Result<()> {
     let mut obstacles: Vec<&Obstacle> = Vec::new();
     let mut topic = "";
-    for ListedEvent { event, obstacle } in events {
+    for ListedEvent { event, obstacle } in &listing.events {
         if event.topic != topic {
             topic = event.topic;
             writeln!(out, "\n{}:", printable(topic))?;
         }
         let (name, tag) = match event.category {
-            _ if is_from_sysfs(event) && event.pmu.as_ref().is_some_and(|pmu| pmu.is_core()) => {
+            _ if is_from_sysfs(event) && is_of_core(event) => {
                 (format!("{} OR {}", event.name, qualified_name(event)).into(), event_type(event))
             }
             _ if is_from_sysfs(event) => (qualified_name(event).into(), event_type(event)),
@@ -56,18 +98,12 @@ pub fn text(out: &mut dyn Write, events: &[ListedEvent], detail: Detail) -> io::
             None => writeln!(out, "  {name:50} [{tag}]")?,
         }
         obstacles.extend(obstacle.as_ref().filter(|obstacle| !obstacles.contains(obstacle)));
-        let description = if detail.long_descriptions && !event.long_description.is_empty() {
-            event.long_description
-        } else {
-            &event.description
-        };
-        if detail.descriptions && !description.is_empty() {
-            write!(out, "{}", wrapped(&format!("[{description}]"), BRACKETED, "        "))?;
-        }
+        bracketed(out, detail.description(&event.description, event.long_description))?;
         if let Some(encoding) = detail.encodings.then(|| encoding(event)).flatten() {
-            writeln!(out, "{BRACKETED}{}", printable(&encoding))?;
+            writeln!(out, "       {}", printable(&encoding))?;
         }
     }
+    metrics_text(out, listing, detail)?;
     if !obstacles.is_empty() {
         writeln!(out, "\nWhy some events are unavailable here")?;
     }
@@ -77,10 +113,16 @@ pub fn text(out: &mut dyn Write, events: &[ListedEvent], detail: Detail) -> io::
 }
 
 /// Only what `-e` would accept here, since scripts feed these names back.
-pub fn names(out: &mut dyn Write, events: &[ListedEvent]) -> io::Result<()> {
-    for ListedEvent { event, .. } in events.iter().filter(|listed| listed.event.pmu.is_some()) {
+pub fn names(out: &mut dyn Write, listing: &Listing) -> io::Result<()> {
+    for ListedEvent { event, .. } in listing.events.iter().filter(|listed| listed.event.pmu.is_some()) {
         write!(out, "{} ", if is_from_sysfs(event) { qualified_name(event).into() } else { printable(&event.name) })?;
     }
+    let mut metrics: Vec<&str> = listing.distinct_metrics().iter().map(|metric| metric.name).collect();
+    metrics.dedup();
+    metrics
+        .into_iter()
+        .chain(listing.group_names().filter(|_| listing.groups_only))
+        .try_for_each(|name| write!(out, "{} ", printable(name)))?;
     writeln!(out)
 }
 
@@ -88,16 +130,20 @@ fn filled(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
 }
 
-pub fn perf_json(out: &mut dyn Write, events: &[ListedEvent]) -> io::Result<()> {
+pub fn perf_json(out: &mut dyn Write, listing: &Listing) -> io::Result<()> {
     let mut objects = 0;
     write!(out, "[")?;
-    for ListedEvent { event, obstacle } in events {
-        let (alias, encoding) = (is_from_sysfs(event).then(|| qualified_name(event)), encoding(event));
+    for ListedEvent { event, obstacle } in &listing.events {
+        let (qualified, encoding) = (is_from_sysfs(event).then(|| qualified_name(event)), encoding(event));
+        let (name, alias) = match qualified.as_deref() {
+            Some(qualified) if !is_of_core(event) => (qualified, None),
+            alias => (&*event.name, alias),
+        };
         let fields = [
             ("Unit", Some(&*event.unit)),
             ("Topic", filled(event.topic)),
-            ("EventName", Some(&*event.name)),
-            ("EventAlias", alias.as_deref()),
+            ("EventName", Some(name)),
+            ("EventAlias", alias),
             ("ScaleUnit", filled(&event.scale_unit)),
             ("EventType", Some(event_type(event))),
             ("Deprecated", event.deprecated.then_some("1")),
@@ -107,6 +153,26 @@ pub fn perf_json(out: &mut dyn Write, events: &[ListedEvent]) -> io::Result<()> 
             ("Unavailable", obstacle.as_ref().map(|obstacle| &*obstacle.reason)),
         ];
         perf_json_object(out, &fields, &mut objects)?;
+    }
+    for (group, metrics) in &listing.metrics {
+        if listing.groups_only {
+            filled(group)
+                .map_or(Ok(()), |group| perf_json_object(out, &[("MetricGroup", Some(group))], &mut objects))?;
+            continue;
+        }
+        for metric in metrics {
+            let fields = [
+                ("MetricGroup", *group),
+                ("MetricName", metric.name),
+                ("MetricExpr", metric.formula),
+                ("MetricThreshold", metric.threshold),
+                ("ScaleUnit", metric.scale_unit),
+                ("BriefDescription", metric.description),
+                ("PublicDescription", metric.long_description),
+                ("Unit", metric.pmu),
+            ];
+            perf_json_object(out, &fields.map(|(key, value)| (key, filled(value))), &mut objects)?;
+        }
     }
     writeln!(out, "\n]")
 }
@@ -135,12 +201,26 @@ struct EventJson<'a> {
     reason: Option<&'a str>,
 }
 
-pub fn json(out: &mut dyn Write, events: &[ListedEvent]) -> io::Result<()> {
+fn metric_json(metric: &MetricRow) -> serde_json::Value {
+    serde_json::json!({
+        "name": metric.name,
+        "groups": metric.groups().collect::<Vec<_>>(),
+        "pmu": filled(metric.pmu),
+        "formula": metric.formula,
+        "threshold": filled(metric.threshold),
+        "scale_unit": filled(metric.scale_unit),
+        "description": filled(metric.description),
+    })
+}
+
+pub fn json(out: &mut dyn Write, listing: &Listing) -> io::Result<()> {
     #[derive(Serialize)]
     struct Body<'a> {
         events: Vec<EventJson<'a>>,
+        metrics: Vec<serde_json::Value>,
+        metric_groups: Vec<&'a str>,
     }
-    let events = events.iter().map(|ListedEvent { event, obstacle }| EventJson {
+    let events = listing.events.iter().map(|ListedEvent { event, obstacle }| EventJson {
         name: &event.name,
         pmu: &event.unit,
         topic: filled(event.topic),
@@ -151,5 +231,12 @@ pub fn json(out: &mut dyn Write, events: &[ListedEvent]) -> io::Result<()> {
         available: obstacle.is_none(),
         reason: obstacle.as_ref().map(|obstacle| &*obstacle.reason),
     });
-    json_document(out, &Body { events: events.collect() })
+    json_document(
+        out,
+        &Body {
+            events: events.collect(),
+            metrics: listing.distinct_metrics().iter().map(metric_json).collect(),
+            metric_groups: listing.group_names().collect(),
+        },
+    )
 }

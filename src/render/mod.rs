@@ -3,6 +3,7 @@
 pub mod doctor;
 pub mod list;
 pub mod stat;
+pub mod summary;
 pub mod text;
 pub mod topology;
 

@@ -1,8 +1,31 @@
 //! The entries of `list`.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use crate::event::catalog::Listed;
+use crate::table::MetricRow;
+
+#[derive(Default)]
+pub struct Listing<'a> {
+    pub events: Vec<ListedEvent<'a>>,
+    /// By group, in which `""` holds the metrics that have none. `pmu` is a metric's kind of core.
+    pub metrics: BTreeMap<&'a str, Vec<MetricRow<'a>>>,
+    /// Whether only the groups' names are wanted.
+    pub groups_only: bool,
+}
+
+impl<'a> Listing<'a> {
+    /// Each once, by name.
+    pub fn distinct_metrics(&self) -> Vec<MetricRow<'a>> {
+        let all = self.metrics.values().flatten().filter(|_| !self.groups_only);
+        all.map(|row| ((row.name, row.pmu), *row)).collect::<BTreeMap<_, _>>().into_values().collect()
+    }
+
+    pub fn group_names(&self) -> impl Iterator<Item = &'a str> + '_ {
+        self.metrics.keys().copied().filter(|group| !group.is_empty())
+    }
+}
 
 pub struct ListedEvent<'a> {
     pub event: Listed<'a>,

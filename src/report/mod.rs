@@ -2,7 +2,9 @@
 
 pub mod doctor;
 pub mod list;
+pub mod metric;
 pub mod stat;
+pub mod summary;
 pub mod topology;
 
 /// The version of every `--format json` document. Keys are only ever added within one.

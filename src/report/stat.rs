@@ -1,8 +1,10 @@
 //! The rows of `stat`. Times are in nanoseconds.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::rc::Rc;
 
+use super::metric::{MetricValue, remarks};
 use crate::machine::process::{CpuTime, Thread};
 use crate::machine::{CpuSet, Grouping, Scope};
 
@@ -17,6 +19,61 @@ pub struct StatReport {
     pub rows: Vec<Row>,
     /// On a hybrid CPU, each typed event summed over the kinds of core.
     pub totals: Vec<Row>,
+    /// By cgroup and place.
+    pub metrics: Vec<MetricValue>,
+}
+
+/// One line of a layout in which metrics stand beside rows.
+#[derive(Clone, Copy)]
+pub enum Line<'a> {
+    Row(&'a Row, Option<&'a MetricValue>),
+    /// A metric without a row, or one more for the row above.
+    Metric(&'a MetricValue),
+    /// Comes before a run of default metrics, of which this is the first.
+    Heading(&'a MetricValue),
+}
+
+impl StatReport {
+    /// See [`remarks`]. An event that is not supported has a note of its own.
+    pub fn remarks(&self) -> Vec<String> {
+        let unexplained =
+            |metric: &&MetricValue| metric.row.is_none_or(|row| self.rows[row].count != Err(Missing::NotSupported));
+        remarks(&self.metrics.iter().filter(unexplained).cloned().collect::<Vec<_>>())
+    }
+
+    pub fn lines(&self) -> Vec<Line<'_>> {
+        let mut beside: Vec<Vec<&MetricValue>> = vec![Vec::new(); self.rows.len() + 1];
+        let mut below = beside.clone();
+        let by_place = self.grouping.splits_cpus()
+            && self.grouping != Grouping::Cpu
+            && self.metrics.iter().any(|metric| metric.row.is_none());
+        let rows = self.rows.iter().enumerate().filter(|_| by_place);
+        let last_row: HashMap<_, _> =
+            rows.map(|(position, row)| ((Rc::as_ptr(&row.place), &row.series.cgroup), position)).collect();
+        for metric in &self.metrics {
+            match metric.row {
+                Some(row) => beside[row].push(metric),
+                None => below
+                    [*last_row.get(&(Rc::as_ptr(&metric.place), &metric.info.cgroup)).unwrap_or(&self.rows.len())]
+                .push(metric),
+            }
+        }
+        let mut lines = Vec::with_capacity(self.rows.len());
+        for (position, (beside, below)) in beside.iter().zip(&below).enumerate() {
+            lines.extend(self.rows.get(position).map(|row| Line::Row(row, beside.first().copied())));
+            lines.extend(beside.iter().skip(1).map(|metric| Line::Metric(metric)));
+            for run in below.chunk_by(|left, right| {
+                (&left.info.heading, &left.info.core_pmu, &left.place)
+                    == (&right.info.heading, &right.info.core_pmu, &right.place)
+            }) {
+                lines.extend(
+                    run[0].info.heading.as_ref().filter(|heading| !heading.is_empty()).map(|_| Line::Heading(run[0])),
+                );
+                lines.extend(run.iter().map(|metric| Line::Metric(metric)));
+            }
+        }
+        lines
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -103,6 +160,10 @@ pub struct Row {
     pub noise: Option<f64>,
 }
 
+pub fn coverage(running: u64, enabled: u64) -> f64 {
+    if running >= enabled { 1.0 } else { running as f64 / enabled as f64 }
+}
+
 impl Row {
     /// In the series' unit.
     pub fn value(&self) -> Result<f64, Missing> {
@@ -111,7 +172,7 @@ impl Row {
 
     /// The share of its time that was really counted, from 0 to 1. Below 1, the count is an estimate.
     pub fn coverage(&self) -> f64 {
-        if self.running >= self.enabled { 1.0 } else { self.running as f64 / self.enabled as f64 }
+        coverage(self.running, self.enabled)
     }
 
     /// The coverage in whole percent, rounded down as in perf's machine formats.
@@ -124,13 +185,19 @@ impl Row {
     }
 
     pub fn why_missing(&self) -> Option<&str> {
-        Some(match self.count.err()? {
-            Missing::NotSupported => self.series.refusal.as_deref().unwrap_or("the kernel refused it."),
-            Missing::NoCounter => "it never got a counter. Count fewer events, or run for longer.",
-            Missing::OtherKindOfCore => "the target did not run on that kind of core while it had a counter.",
-            Missing::SwitchedOff => "counting was switched off.",
-            Missing::Offline => "its CPU was offline.",
-            Missing::Idle => "the target did not run.",
-        })
+        self.count.err().map(|missing| missing.reason(self.series.refusal.as_deref()))
+    }
+}
+
+impl Missing {
+    pub fn reason(self, refusal: Option<&str>) -> &str {
+        match self {
+            Self::NotSupported => refusal.unwrap_or("the kernel refused it."),
+            Self::NoCounter => "it never got a counter. Count fewer events, or run for longer.",
+            Self::OtherKindOfCore => "the target did not run on that kind of core while it had a counter.",
+            Self::SwitchedOff => "counting was switched off.",
+            Self::Offline => "its CPU was offline.",
+            Self::Idle => "the target did not run.",
+        }
     }
 }

@@ -46,9 +46,7 @@ impl FromStr for ControlSpec {
 impl Endpoint {
     fn open(&self) -> Result<File, StatError> {
         match self {
-            Self::Descriptor(fd) => {
-                sys::adopt_descriptor(*fd).map_err(cannot(format!("use descriptor {fd} for --control")))
-            }
+            Self::Descriptor(fd) => sys::adopt_descriptor(*fd).map_err(|_| StatError::ClosedControl(*fd)),
             // Holding both ends means that opening never waits, and that writers may come and go.
             Self::Fifo(path) => OpenOptions::new()
                 .read(true)

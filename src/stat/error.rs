@@ -17,10 +17,16 @@ pub enum StatError {
     Cgroup(#[from] CgroupError),
     #[error(transparent)]
     Event(#[from] EventError),
+    #[error(transparent)]
+    Metric(#[from] super::metrics::MetricError),
     #[error("No supported events found.\n{0}")]
     NothingToCount(String),
     #[error("nothing was counted: no event ever got a counter\n{0}")]
     NeverScheduled(&'static str),
+    #[error("nothing was counted: the run ended before the delay did\nGive -D a shorter one.")]
+    EndedDuringDelay,
+    #[error("descriptor {0} is not open\nOpen it for percache, as in: percache stat --control fd:{0} ... {0}<>fifo")]
+    ClosedControl(i32),
     #[error("there is no {kind} {id}\nCheck the number with `ps -eLf`.")]
     NoSuchTask { kind: &'static str, id: u32 },
     #[error(

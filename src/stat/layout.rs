@@ -1,13 +1,13 @@
 //! Which counters go into which row. It is worked out once, so an interval costs only its sums.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
+use super::locate::{Location, Locator};
+use super::metric_layout::MetricLayout;
 use super::naming::{Merged, merge_events};
 use super::plan::{Cell, Plan, PlannedEvent, PmuRole};
-use crate::machine::{
-    CacheDetail, CacheLabel, CpuSet, Grouping, GroupingError, Parts, Scope, Scopes, Topology, pmu_name,
-};
+use crate::machine::{CacheDetail, CacheLabel, Grouping, GroupingError, Parts, Scope, Topology, pmu_name};
 use crate::report::stat::{Place, Series};
 
 /// How readings are shown. None of it changes what is counted.
@@ -45,131 +45,25 @@ impl View {
     }
 }
 
-/// One row, before it has a value.
+/// The counters that one number is the sum of.
 pub struct Slot {
-    pub place: Rc<Place>,
-    pub series: Rc<Series>,
-    /// The first event of the series.
+    pub location: Location,
+    /// The first of its events.
     pub event: usize,
-    /// Positions in a reading: the event, then its cell.
+    /// Positions in a reading: the event, then its cell. Empty if nothing could be opened.
     pub cells: Vec<(usize, usize)>,
     /// How many CPUs or boxes those are.
     pub counters: u32,
 }
 
 pub struct Layout {
-    pub slots: Vec<Slot>,
+    pub rows: Vec<Slot>,
     /// For each name that several kinds of core count, all of its cells.
     pub hybrid_totals: Vec<Slot>,
+    /// For `rows`, then for `hybrid_totals`.
+    pub labels: Vec<(Rc<Place>, Rc<Series>)>,
+    pub metrics: MetricLayout,
     pub notes: Vec<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Location {
-    Scope(Scope),
-    /// Wider than the grouping. These rows come last.
-    Wider(Scope),
-    Thread(usize),
-}
-
-/// The topology divided in one way.
-struct Division<'a> {
-    scopes: Scopes<'a>,
-    members: BTreeMap<Scope, CpuSet>,
-}
-
-struct Locator<'a> {
-    view: &'a View,
-    divisions: BTreeMap<Grouping, Division<'a>>,
-    /// Whether a domain lies within one scope of the grouping.
-    fits: HashMap<Scope, bool>,
-    wide_pmus: BTreeSet<(String, Grouping)>,
-}
-
-impl<'a> Locator<'a> {
-    fn new(plan: &Plan, topology: &'a Topology, view: &'a View) -> Result<Self, GroupingError> {
-        let domains = plan.events.iter().filter_map(|event| event.domain).filter(|_| view.grouping.splits_cpus());
-        let cores = plan.events.iter().any(|event| event.per_core).then_some(Grouping::Core);
-        let mut divisions = BTreeMap::new();
-        for grouping in domains.chain(cores).chain([view.grouping]).collect::<BTreeSet<_>>() {
-            let scopes = Scopes::new(topology, grouping, view.cache_label)?;
-            divisions.insert(grouping, Division { members: scopes.members(), scopes });
-        }
-        Ok(Self { view, divisions, fits: HashMap::new(), wide_pmus: BTreeSet::new() })
-    }
-
-    fn locate(&mut self, event: &PlannedEvent, cell: Cell) -> Vec<Location> {
-        let grouping = self.view.grouping;
-        let cpu = match (grouping, cell) {
-            (Grouping::Thread, Cell { thread: Some(thread), .. }) => return vec![Location::Thread(thread)],
-            (_, Cell { cpu: Some(cpu), .. }) if grouping.splits_cpus() => cpu,
-            _ if grouping.splits_cpus() => return vec![Location::Wider(Scope::Machine)],
-            _ => return vec![Location::Scope(Scope::Machine)],
-        };
-        let scopes = &self.divisions[&grouping].scopes;
-        if event.per_core && grouping == Grouping::Cpu {
-            let cores = &self.divisions[&Grouping::Core];
-            let core = cores.scopes.of(cpu);
-            let counted = cores
-                .members
-                .get(&core)
-                .zip(event.cpus.as_ref())
-                .map(|(threads, counted)| threads.intersection(counted));
-            return match counted.filter(|_| self.view.percore_show_thread) {
-                Some(threads) => threads.iter().map(|thread| Location::Scope(Scope::Cpu(thread))).collect(),
-                None => vec![Location::Scope(core)],
-            };
-        }
-        let (scope, Some(domain)) = (scopes.of(cpu), event.domain.filter(|_| !self.view.raw_counters)) else {
-            return vec![Location::Scope(scopes.of(cpu))];
-        };
-        let domains = &self.divisions[&domain];
-        let own = domains.scopes.of(cpu);
-        let within = || domains.members.get(&own).is_none_or(|cpus| cpus.iter().all(|cpu| scopes.of(cpu) == scope));
-        if *self.fits.entry(own).or_insert_with(within) {
-            return vec![Location::Scope(scope)];
-        }
-        self.wide_pmus.insert((pmu_name::family(&event.pmu), own.grouping()));
-        vec![Location::Wider(own)]
-    }
-
-    fn place(&self, location: Location, plan: &Plan) -> Place {
-        match location {
-            Location::Thread(thread) => Place::Thread(plan.threads[thread].clone()),
-            Location::Scope(scope) | Location::Wider(scope) => {
-                let cpus = self.divisions.values().find_map(|division| division.members.get(&scope));
-                Place::Scope { scope, cpus: cpus.cloned().unwrap_or_default() }
-            }
-        }
-    }
-
-    fn notes(&self) -> Vec<String> {
-        let mut notes = Vec::new();
-        for (pmu, domain) in &self.wide_pmus {
-            let whole = match domain {
-                Grouping::Cache(crate::machine::CacheLevel::Level(level)) => format!("a whole L{level} cache"),
-                Grouping::Global => "the whole machine".to_owned(),
-                _ => format!("a whole {}", domain.noun()),
-            };
-            notes.push(format!(
-                "The {pmu} PMU counts for {whole}, which is wider than this grouping, so its rows use that scope."
-            ));
-        }
-        let mut caches = self
-            .divisions
-            .iter()
-            .filter(|(grouping, _)| matches!(grouping, Grouping::Cache(_)))
-            .map(|(_, division)| &division.scopes);
-        if caches.clone().any(|scopes| scopes.cache_label() != self.view.cache_label) {
-            notes.push("The kernel reports no cache IDs, so caches are labelled by their first CPU.".to_owned());
-        }
-        if caches.any(Scopes::sharing_is_assumed) {
-            notes.push(
-                "The kernel does not say which CPUs share a cache, so one cache for each core is assumed.".to_owned(),
-            );
-        }
-        notes
-    }
 }
 
 fn series(plan: &Plan, merged: &Merged) -> Series {
@@ -194,15 +88,20 @@ fn series(plan: &Plan, merged: &Merged) -> Series {
 }
 
 impl Slot {
-    fn new(place: Rc<Place>, series: Rc<Series>, event: usize) -> Self {
-        Self { place, series, event, cells: Vec::new(), counters: 0 }
+    pub fn new(location: Location, event: usize) -> Self {
+        Self { location, event, cells: Vec::new(), counters: 0 }
     }
 
-    fn add(&mut self, plan: &Plan, event: usize, index: usize, cell: Cell) {
+    pub fn add(&mut self, plan: &Plan, event: usize, index: usize, cell: Cell) {
         if plan.events[event].refusal.is_none() {
             self.cells.push((event, index));
-            self.counters += u32::from(matches!(*self.place, Place::Thread(_)) || cell.thread.unwrap_or(0) == 0);
+            self.counters += u32::from(matches!(self.location, Location::Thread(_)) || cell.thread.unwrap_or(0) == 0);
         }
+    }
+
+    /// How many PMUs its counters are on.
+    pub fn boxes(&self) -> usize {
+        self.cells.chunk_by(|left, right| left.0 == right.0).count()
     }
 }
 
@@ -210,43 +109,54 @@ impl Layout {
     pub fn new(plan: &Plan, topology: &Topology, view: &View) -> Result<Self, GroupingError> {
         let mut locator = Locator::new(plan, topology, view)?;
         let by_event = matches!(view.grouping, Grouping::Global | Grouping::Thread | Grouping::Cpu);
-        let (mut places, mut slots, mut cgroup_order) = (BTreeMap::new(), BTreeMap::new(), HashMap::new());
+        let (mut slots, mut cgroup_order) = (BTreeMap::new(), HashMap::new());
         for (position, merged) in merge_events(plan, view).iter().enumerate() {
             let series = Rc::new(series(plan, merged));
             let next = cgroup_order.len();
             let cgroup = *cgroup_order.entry(series.cgroup.clone().filter(|_| plan.for_each_cgroup)).or_insert(next);
             for &event in &merged.events {
                 for (index, cell) in plan.cells(&plan.events[event]).into_iter().enumerate() {
-                    for location in locator.locate(&plan.events[event], cell) {
+                    for location in locator.rows_of(&plan.events[event], cell) {
                         let key = (cgroup, if by_event { position } else { 0 }, location, position);
-                        let slot = slots.entry(key).or_insert_with(|| {
-                            let place =
-                                places.entry(location).or_insert_with(|| Rc::new(locator.place(location, plan)));
-                            Slot::new(place.clone(), series.clone(), merged.events[0])
-                        });
+                        let (slot, _) =
+                            slots.entry(key).or_insert_with(|| (Slot::new(location, merged.events[0]), series.clone()));
                         slot.add(plan, event, index, cell);
                     }
                 }
             }
         }
-        Ok(Self { slots: slots.into_values().collect(), hybrid_totals: hybrid_totals(plan), notes: locator.notes() })
+        let row_count = slots.len();
+        let labelled = slots.into_values().chain(hybrid_totals(plan));
+        let (mut rows, labels): (Vec<Slot>, _) = labelled
+            .map(|(slot, series)| {
+                let place = locator.place(slot.location);
+                (slot, (place, series))
+            })
+            .unzip();
+        let hybrid_totals = rows.split_off(row_count);
+        Ok(Self {
+            metrics: MetricLayout::new(plan, &mut locator, &rows),
+            rows,
+            hybrid_totals,
+            labels,
+            notes: locator.notes(),
+        })
     }
 }
 
-fn hybrid_totals(plan: &Plan) -> Vec<Slot> {
-    let whole = Rc::new(Place::Scope { scope: Scope::Machine, cpus: CpuSet::default() });
+fn hybrid_totals(plan: &Plan) -> Vec<(Slot, Rc<Series>)> {
     let merged = merge_events(plan, &View { hybrid_merge: true, ..View::default() });
     let on_several =
         |merged: &&Merged| merged.events.len() > 1 && plan.events[merged.events[0]].role == PmuRole::HybridCore;
     let total = |merged: &Merged| {
-        let mut slot = Slot::new(whole.clone(), Rc::new(series(plan, merged)), merged.events[0]);
+        let mut slot = Slot::new(Location::Scope(Scope::Machine), merged.events[0]);
         for &event in &merged.events {
             plan.cells(&plan.events[event])
                 .into_iter()
                 .enumerate()
                 .for_each(|(index, cell)| slot.add(plan, event, index, cell));
         }
-        slot
+        (slot, Rc::new(series(plan, merged)))
     };
     merged.iter().filter(on_several).map(total).collect()
 }

@@ -3,12 +3,14 @@
 use crate::event::Encoding;
 use crate::machine::process::Thread;
 use crate::machine::{CpuSet, Grouping};
+use crate::metric::{AggregationMode, Formula};
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
     /// Completes "Performance counter stats for".
     pub subject: String,
     pub events: Vec<PlannedEvent>,
+    pub metrics: Vec<PlannedMetric>,
     /// Empty when CPUs are counted rather than tasks.
     pub threads: Vec<Thread>,
     /// Every thread of the machine is counted, so those without a count are not worth a row.
@@ -47,10 +49,35 @@ pub struct PlannedEvent {
     pub snapshot: bool,
     /// A default event, whose row is left out where it is not supported.
     pub optional: bool,
+    /// It only feeds a default metric, and has no row.
+    pub hidden: bool,
     /// What a generic event counts on this CPU.
     pub meaning: Option<String>,
     /// Why it cannot be counted.
     pub refusal: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct PlannedMetric {
+    pub name: String,
+    pub unit: Option<String>,
+    pub scale: f64,
+    pub core_pmu: Option<String>,
+    pub instance: Option<(AggregationMode, u32)>,
+    pub basis: Option<String>,
+    /// Whether it is of the `cache` group.
+    pub portable: bool,
+    /// A default metric, which is left out where its events are not supported.
+    pub optional: bool,
+    /// For a default metric that is shown without its events.
+    pub heading: Option<String>,
+    /// The origin of the event that it must stand beside.
+    pub anchor: Option<usize>,
+    /// Its terms are the origins of events.
+    pub formula: Formula,
+    pub threshold: Option<Formula>,
+    /// Why it cannot be computed.
+    pub lack: Option<String>,
 }
 
 /// Where one counter of an event is. An event's cells are ordered by CPU, then by thread.

@@ -5,7 +5,8 @@ use std::ffi::OsString;
 use std::ops::Range;
 
 use super::StatError;
-use super::plan::{Plan, PlannedEvent, PmuRole};
+use super::metrics::Packed;
+use super::plan::{Plan, PlannedEvent, PlannedMetric, PmuRole};
 use crate::event::{Event, Group, meaning};
 use crate::machine::process::{self, Thread};
 use crate::machine::{
@@ -30,7 +31,11 @@ pub struct Request {
     pub groups: Vec<Group>,
     /// The origins of the default events, which may be missing without a word.
     pub optional: BTreeSet<usize>,
+    pub hidden: BTreeSet<usize>,
+    pub metrics: Vec<PlannedMetric>,
     pub grouping: Grouping,
+    /// Count a task on each CPU apart, whatever the grouping.
+    pub split_cpus: bool,
     /// Also find what only another grouping would need.
     pub for_any_grouping: bool,
     pub for_each_cgroup: bool,
@@ -38,6 +43,31 @@ pub struct Request {
 }
 
 impl Request {
+    /// Counts `groups`, and what `packed` needs.
+    pub fn new(
+        target: Target,
+        command: Vec<OsString>,
+        mut groups: Vec<Group>,
+        packed: Packed,
+        machine: &Machine,
+    ) -> Self {
+        let split_cpus = packed.mixes_core_kinds(machine);
+        groups.extend(packed.groups);
+        Self {
+            target,
+            command,
+            groups,
+            optional: BTreeSet::new(),
+            hidden: packed.hidden,
+            metrics: packed.metrics,
+            grouping: Grouping::Global,
+            split_cpus,
+            for_any_grouping: false,
+            for_each_cgroup: false,
+            inherit: true,
+        }
+    }
+
     /// Whether each thread that a command starts is to have its own counts.
     pub fn follows_exits(&self) -> bool {
         self.target == Target::Command && self.grouping == Grouping::Thread && self.inherit
@@ -73,7 +103,7 @@ pub fn plan(machine: &Machine, request: &Request) -> Result<Planned, StatError> 
     let threads = find_threads(request)?;
     let cpus = match &request.target {
         Target::Cpus(wanted) => Some(usable_cpus(machine, wanted.as_ref(), &mut notes)?),
-        _ if request.grouping.splits_cpus() || request.follows_exits() => {
+        _ if request.grouping.splits_cpus() || request.split_cpus || request.follows_exits() => {
             Some(cpus_open_to_target(machine, &request.target)?)
         }
         _ => None,
@@ -83,6 +113,7 @@ pub fn plan(machine: &Machine, request: &Request) -> Result<Planned, StatError> 
     let mut plan = Plan {
         subject: subject(request),
         events: Vec::new(),
+        metrics: request.metrics.clone(),
         threads,
         all_threads,
         for_each_cgroup: request.for_each_cgroup,
@@ -211,6 +242,7 @@ impl Planner<'_> {
             per_core: event.per_core,
             snapshot: event.snapshot,
             optional: self.request.optional.contains(&event.origin),
+            hidden: self.request.hidden.contains(&event.origin),
             meaning: meaning::real_meaning(&event.encoding, self.machine).map(str::to_owned),
             refusal: None,
         };
@@ -253,7 +285,12 @@ impl Planner<'_> {
         });
         let scopes = Scopes::new(&topology, domain, CacheLabel::FirstCpu)?;
         let wanted: BTreeSet<_> = chosen.iter().map(|cpu| scopes.of(cpu)).collect();
-        planned.cpus = Some(mask.intersection(online).iter().filter(|&cpu| wanted.contains(&scopes.of(cpu))).collect());
+        // Without the caches, an L3's CPUs cannot be told, so every counter is opened, once.
+        let unknown = topology.caches.is_empty()
+            && matches!(domain, Grouping::Core | Grouping::Cluster)
+            && scopes.members().len() > mask.len();
+        planned.cpus =
+            Some(mask.intersection(online).iter().filter(|&cpu| unknown || wanted.contains(&scopes.of(cpu))).collect());
         planned.domain = Some(domain);
         Ok(())
     }

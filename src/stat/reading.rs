@@ -30,6 +30,10 @@ impl Count {
         }
     }
 
+    pub fn coverage(self) -> f64 {
+        crate::report::stat::coverage(self.running, self.enabled)
+    }
+
     /// The value, extrapolated over the time that it spent waiting for a counter.
     pub fn scaled(self) -> u64 {
         match self.running {

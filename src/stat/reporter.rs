@@ -1,24 +1,24 @@
-//! Turns readings into reports. It never looks at the machine that it runs on.
+//! Turns readings into reports. They depend only on the plan, the topology and the view.
 
 use std::rc::Rc;
 
 use super::layout::{Layout, Slot};
-use super::plan::PmuRole;
-use super::reading::Count;
-use super::sum::{Mean, Span, Sum};
-use super::{Plan, Reading, View};
+use super::metric_layout::MetricSlot;
+use super::sum::{Mean, Span, Tally};
+use super::{Plan, Reading, StatError, View};
 use crate::machine::process::CpuTime;
-use crate::machine::{Grouping, GroupingError, Topology};
+use crate::machine::{Grouping, GroupingError, Machine, Topology};
+use crate::metric::{Input, NoValue};
+use crate::report::metric::MetricValue;
 use crate::report::stat::{Missing, Period, Row, StatReport, Timing};
 
-/// One row over the runs so far.
-#[derive(Clone, Copy, Default)]
-struct Tally {
-    /// Of the runs in which it has a value.
-    counts: Mean,
-    last: Sum,
-    raw: Count,
-    missing: Option<Missing>,
+/// The sums of one period, over the runs so far.
+#[derive(Default)]
+struct Tallies {
+    /// For the layout's rows, then its hybrid totals.
+    rows: Vec<Tally>,
+    terms: Vec<Tally>,
+    counting_time: Mean,
 }
 
 pub struct Reporter {
@@ -27,8 +27,7 @@ pub struct Reporter {
     view: View,
     layout: Layout,
     earlier: Option<Reading>,
-    /// For the layout's slots, then its hybrid totals.
-    tallies: Vec<Tally>,
+    whole_runs: Tallies,
     run_times: Vec<u64>,
     command_time: Option<CpuTime>,
 }
@@ -42,10 +41,16 @@ impl Reporter {
             view,
             layout,
             earlier: None,
-            tallies: Vec::new(),
+            whole_runs: Tallies::default(),
             run_times: Vec::new(),
             command_time: None,
         })
+    }
+
+    /// For a live run, which reads only as much of the topology as the view needs.
+    pub fn on_machine(plan: &Plan, machine: &Machine, view: View) -> Result<Self, StatError> {
+        let topology = view.parts(plan).map(|parts| machine.topology(parts)).transpose()?.unwrap_or_default();
+        Ok(Self::new(plan, topology, view)?)
     }
 
     pub fn notes(&self) -> &[String] {
@@ -55,14 +60,16 @@ impl Reporter {
     /// The reports that this reading completes.
     pub fn take(&mut self, plan: &Plan, reading: &Reading) -> Result<Vec<StatReport>, GroupingError> {
         // A command's threads are only known once they have ended.
-        if self.view.grouping == Grouping::Thread && plan.threads != self.plan.threads {
+        if (self.view.grouping == Grouping::Thread || plan.threads.len() != self.plan.threads.len())
+            && plan.threads != self.plan.threads
+        {
             (self.layout, self.plan) = (Layout::new(plan, &self.topology, &self.view)?, plan.clone());
         }
         let mut reports = Vec::new();
-        let whole_run = Span { plan, reading, earlier: None, scale: self.view.scale };
+        let whole_run = Span { plan, reading, earlier: None, view: &self.view };
         if self.view.intervals {
-            let mut tallies = Vec::new();
-            self.tally(Span { earlier: self.earlier.as_ref(), ..whole_run }, &mut tallies);
+            let mut tallies = Tallies::default();
+            tallies.add(Span { earlier: self.earlier.as_ref(), ..whole_run }, &self.layout);
             reports.push(self.report(&tallies, Period::Interval { end: reading.time }));
             match &mut self.earlier {
                 Some(earlier) if !reading.last => {
@@ -73,9 +80,7 @@ impl Reporter {
             }
         }
         if reading.last && (!self.view.intervals || self.view.summary) {
-            let mut tallies = std::mem::take(&mut self.tallies);
-            self.tally(whole_run, &mut tallies);
-            self.tallies = tallies;
+            self.whole_runs.add(whole_run, &self.layout);
             self.run_times.push(reading.time);
             self.command_time = reading.command_time;
             if self.run_times.len() >= self.view.runs as usize {
@@ -87,7 +92,7 @@ impl Reporter {
 
     /// The report on runs that have not had one, as when a signal cuts `-r` short.
     pub fn finish(&mut self) -> Option<StatReport> {
-        let (runs, tallies) = (std::mem::take(&mut self.run_times), std::mem::take(&mut self.tallies));
+        let (runs, tallies) = (std::mem::take(&mut self.run_times), std::mem::take(&mut self.whole_runs));
         let mut elapsed = Mean::default();
         runs.iter().for_each(|&time| elapsed.add(time as f64));
         let repeated = self.view.runs > 1;
@@ -100,70 +105,132 @@ impl Reporter {
         (elapsed.samples > 0).then(|| self.report(&tallies, Period::Whole(timing)))
     }
 
-    fn tally(&self, span: Span, tallies: &mut Vec<Tally>) {
-        let rows = self.layout.slots.iter().map(|slot| (slot, span.sum(slot)));
-        let totals = self.layout.hybrid_totals.iter().map(|slot| (slot, span.sum_across_kinds(slot)));
-        tallies.resize(self.layout.slots.len() + self.layout.hybrid_totals.len(), Tally::default());
-        for ((slot, sum), tally) in rows.chain(totals).zip(tallies) {
-            (tally.last, tally.raw, tally.missing) = (sum, tally.raw.plus(sum.raw), self.why_missing(&span, slot, sum));
-            if tally.missing.is_none() {
-                tally.counts.add(sum.count as f64);
-            }
-        }
-    }
-
-    fn why_missing(&self, span: &Span, slot: &Slot, sum: Sum) -> Option<Missing> {
-        let event = &span.plan.events[slot.event];
-        match sum.raw {
-            _ if slot.series.refusal.is_some() => Some(Missing::NotSupported),
-            Count { running: 1.., .. } => None,
-            Count { enabled: 1.., .. } if event.role == PmuRole::HybridCore && event.cpus.is_none() => {
-                Some(Missing::OtherKindOfCore)
-            }
-            Count { enabled: 1.., .. } => Some(Missing::NoCounter),
-            _ if span.counting_time() == 0 => Some(Missing::SwitchedOff),
-            _ if span.plan.follows_visits(event) && self.view.grouping != Grouping::Thread => None,
-            _ if span.plan.threads.is_empty() => Some(Missing::Offline),
-            _ => Some(Missing::Idle),
-        }
-    }
-
-    fn report(&self, tallies: &[Tally], period: Period) -> StatReport {
-        let plan = &self.plan;
-        let runs = match &period {
-            Period::Whole(timing) => timing.runs.len() as u64,
-            Period::Interval { .. } => 1,
-        };
+    fn report(&self, tallies: &Tallies, period: Period) -> StatReport {
+        let (plan, layout) = (&self.plan, &self.layout);
         let averaged = matches!(&period, Period::Whole(timing) if timing.spread.is_some());
-        let row = |(slot, tally): (&Slot, &Tally)| Row {
-            place: slot.place.clone(),
-            series: slot.series.clone(),
-            count: match tally.missing {
-                Some(missing) if tally.counts.samples == 0 => Err(missing),
-                _ if runs == 1 => Ok(tally.last.count),
-                _ => Ok(tally.counts.mean as u64),
-            },
-            counters: slot.counters,
-            unscaled: tally.raw.value / runs,
-            enabled: tally.raw.enabled / runs,
-            running: tally.raw.running / runs,
-            noise: averaged.then(|| tally.counts.noise()),
-        };
-        let is_shown = |(slot, row): &(&Slot, Row)| match row.count {
-            Err(Missing::NotSupported) => self.view.show_optional || !plan.events[slot.event].optional,
-            Ok(0) | Err(_) => !self.view.hide_zero && !plan.all_threads,
-            Ok(_) => true,
-        };
-        let (of_rows, of_totals) = tallies.split_at(self.layout.slots.len());
-        let rows = self.layout.slots.iter().zip(of_rows).map(|pair| (pair.0, row(pair)));
+        let (mut rows, mut totals, mut positions) = (Vec::with_capacity(layout.rows.len()), Vec::new(), Vec::new());
+        for (index, slot) in layout.rows.iter().chain(&layout.hybrid_totals).enumerate() {
+            let (tally, (place, series)) = (&tallies.rows[index], layout.labels[index].clone());
+            let raw = tally.mean_raw();
+            let noise = averaged.then(|| tally.noise());
+            let row = Row {
+                place,
+                series,
+                count: tally.count(),
+                counters: slot.counters,
+                unscaled: raw.value,
+                enabled: raw.enabled,
+                running: raw.running,
+                noise,
+            };
+            let shown = self.is_shown(slot, &row);
+            positions.push(shown.then_some(rows.len()));
+            if shown {
+                if index < layout.rows.len() { rows.push(row) } else { totals.push(row) }
+            }
+        }
+        let metrics = layout
+            .metrics
+            .slots
+            .iter()
+            .filter_map(|slot| self.metric(slot, tallies, slot.row.and_then(|row| positions[row])));
         StatReport {
             subject: plan.subject.clone(),
             grouping: self.view.grouping,
             follows_intervals: self.view.intervals,
             has_cgroups: plan.events.iter().any(|event| event.cgroup.is_some()),
-            rows: rows.filter(is_shown).map(|(_, row)| row).collect(),
-            totals: self.layout.hybrid_totals.iter().zip(of_totals).map(row).collect(),
+            rows,
+            totals,
+            metrics: metrics.collect(),
             period,
         }
+    }
+
+    fn is_shown(&self, slot: &Slot, row: &Row) -> bool {
+        let event = &self.plan.events[slot.event];
+        match row.count {
+            _ if event.hidden => false,
+            Err(Missing::NotSupported) => self.view.show_optional || !event.optional,
+            Ok(0) | Err(_) => !self.view.hide_zero && !self.plan.all_threads,
+            Ok(_) => true,
+        }
+    }
+
+    /// `None` for one that is not worth showing.
+    fn metric(&self, slot: &MetricSlot, tallies: &Tallies, row: Option<usize>) -> Option<MetricValue> {
+        let (metric, terms) = (&self.plan.metrics[slot.metric], &self.layout.metrics.terms);
+        let read = |input| match input {
+            Input::Seconds => Ok(tallies.counting_time.mean / 1e9),
+            Input::Count(origin) | Input::Boxes(origin) | Input::Counters(origin) => {
+                match (slot.terms.get(&origin), input) {
+                    // This place has no cores of the kind that the term is for.
+                    (None, _) if metric.portable && !slot.terms.is_empty() => Ok(0.0),
+                    (None, _) => Err(NoValue::Uncounted(origin)),
+                    (Some(&term), Input::Boxes(_)) => Ok(terms[term].boxes() as f64),
+                    (Some(&term), Input::Counters(_)) => Ok(terms[term].counters.into()),
+                    (Some(&term), _) => {
+                        tallies.terms[term].count().map(|count| count as f64).map_err(|_| NoValue::Uncounted(origin))
+                    }
+                }
+            }
+        };
+        let own_terms = || metric.formula.terms().filter_map(|origin| slot.terms.get(&origin).copied());
+        let refused = own_terms().find(|&term| terms[term].cells.is_empty());
+        let unplaced = slot.terms.is_empty() && metric.formula.terms().next().is_some();
+        let is_idle = || own_terms().all(|term| tallies.terms[term].count().unwrap_or(0) == 0);
+        if row.is_none()
+            && (metric.optional && (refused.is_some() || unplaced || slot.row.is_some())
+                || self.plan.all_threads && is_idle())
+        {
+            return None;
+        }
+        let why_uncounted = |term: usize| {
+            let (event, missing) =
+                (&self.plan.events[terms[term].event], tallies.terms[term].count().err().unwrap_or(Missing::NoCounter));
+            match missing {
+                Missing::NoCounter => {
+                    format!("{} never got a counter. Count fewer events, or run for longer.", event.name)
+                }
+                _ => missing.reason(event.refusal.as_deref()).to_owned(),
+            }
+        };
+        let value = match (&metric.lack, metric.formula.evaluate(read)) {
+            (Some(lack), _) => Err(lack.clone()),
+            (None, Ok(value)) => Ok(value * metric.scale),
+            (None, Err(NoValue::Undefined)) => Err("what it divides by was 0.".to_owned()),
+            (None, Err(NoValue::Uncounted(origin))) => Err(refused
+                .or(slot.terms.get(&origin).copied())
+                .map_or("its events are not counted in one place.".to_owned(), why_uncounted)),
+        };
+        let first = own_terms().next();
+        Some(MetricValue {
+            info: slot.info.clone(),
+            place: slot.place.clone(),
+            alarming: metric
+                .threshold
+                .as_ref()
+                .filter(|_| value.is_ok())
+                .and_then(|threshold| threshold.evaluate(read).ok())
+                .map(|past| past != 0.0),
+            value,
+            coverage: own_terms().map(|term| tallies.terms[term].mean_raw().coverage()).fold(1.0, f64::min),
+            counters: first.map_or(0, |term| terms[term].counters),
+            running: first.map_or(0, |term| tallies.terms[term].mean_raw().running),
+            row,
+        })
+    }
+}
+
+impl Tallies {
+    fn add(&mut self, span: Span, layout: &Layout) {
+        self.rows.resize(layout.labels.len(), Tally::default());
+        self.terms.resize(layout.metrics.terms.len(), Tally::default());
+        let rows = layout.rows.iter().map(|slot| (slot, span.sum(slot)));
+        let totals = layout.hybrid_totals.iter().map(|slot| (slot, span.sum_across_kinds(slot)));
+        let terms = layout.metrics.terms.iter().map(|slot| (slot, span.sum(slot)));
+        for ((slot, sum), tally) in rows.chain(totals).chain(terms).zip(self.rows.iter_mut().chain(&mut self.terms)) {
+            tally.add(sum, span.why_missing(slot, sum));
+        }
+        self.counting_time.add(span.counting_time() as f64);
     }
 }

@@ -1,5 +1,6 @@
 //! Runs a request: starts the workload, waits for whatever comes next, and hands over each reading.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
@@ -10,6 +11,7 @@ use super::control::{Control, ControlSpec};
 use super::error::cannot;
 use super::exits::Exits;
 use super::open::Opener;
+use super::plan::{PlannedEvent, PmuRole};
 use super::planner::{Planned, plan};
 use super::session::Session;
 use super::watch::Watch;
@@ -112,6 +114,9 @@ pub fn run<O: Observer>(
     let mut status = 0;
     for number in 0..schedule.runs.unwrap_or(u32::MAX) {
         runner.hook("--pre", schedule.pre.as_ref())?;
+        if let Some(signal) = runner.stopped_by {
+            return Ok(killed(signal));
+        }
         if schedule.sync {
             sys::sync_filesystems();
         }
@@ -122,6 +127,10 @@ pub fn run<O: Observer>(
         }
     }
     Ok(status)
+}
+
+fn killed(signal: i32) -> u8 {
+    128 + signal as u8
 }
 
 fn exec_error(command: &[OsString]) -> impl FnOnce(std::io::Error) -> StatError {
@@ -187,7 +196,6 @@ impl<'a, O: Observer> Runner<'a, O> {
             (exit, _) => exit,
         };
         measured?;
-        let killed = |number: i32| 128 + number as u8;
         Ok(match (exit.map(|exit| exit.status), self.stopped_by) {
             (Some(status), _) => status.signal().map_or(status.code().unwrap_or(0) as u8, killed),
             // Ctrl-C is the usual way to end a run that has no command.
@@ -359,6 +367,9 @@ impl<'a, O: Observer> Runner<'a, O> {
         }
         let reading = &live.session.counters.reading;
         self.observer.reading(plan, reading)?;
+        if last && live.enable_at.is_some() && reading.counting_time == 0 {
+            return Err(StatError::EndedDuringDelay.into());
+        }
         if last { Ok(require_a_counter(plan, reading)?) } else { Ok(()) }
     }
 }
@@ -366,9 +377,13 @@ impl<'a, O: Observer> Runner<'a, O> {
 fn require_a_counter(plan: &Plan, reading: &Reading) -> Result<(), StatError> {
     let counted = plan.events.iter().zip(&reading.counts).filter(|(event, _)| event.encoding.tool().is_none());
     let counts = counted.flat_map(|(_, counts)| counts);
-    // On a hybrid, a task that stays on the other kind of core has simply nothing to count.
-    let one_kind = plan.events.iter().all(|event| event.role != super::plan::PmuRole::HybridCore);
-    if one_kind && counts.clone().all(|count| count.running == 0) && counts.clone().any(|count| count.enabled > 0) {
+    // A task that stays on one kind of core has nothing to count on another.
+    let follows_task = |event: &&PlannedEvent| event.role == PmuRole::HybridCore && event.cpus.is_none();
+    let kinds: BTreeSet<&str> = plan.events.iter().filter(follows_task).map(|event| event.pmu.as_str()).collect();
+    if kinds.len() != 1
+        && counts.clone().all(|count| count.running == 0)
+        && counts.clone().any(|count| count.enabled > 0)
+    {
         return Err(StatError::NeverScheduled(match policy::nmi_watchdog_is_on() {
             true => {
                 "The NMI watchdog holds one counter. Make groups smaller, or free it:\nsudo sysctl kernel.nmi_watchdog=0"

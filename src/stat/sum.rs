@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::layout::Slot;
+use super::plan::PmuRole;
 use super::reading::Count;
-use super::{Plan, Reading};
+use super::{Plan, Reading, View};
+use crate::machine::Grouping;
+use crate::report::stat::Missing;
 
 /// The counts between two readings. Without `earlier`, since the start.
 #[derive(Clone, Copy)]
@@ -12,7 +15,7 @@ pub struct Span<'a> {
     pub plan: &'a Plan,
     pub reading: &'a Reading,
     pub earlier: Option<&'a Reading>,
-    pub scale: bool,
+    pub view: &'a View,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -35,7 +38,7 @@ impl Span<'_> {
 
     fn add_up(&self, counts: impl Iterator<Item = Count>) -> Sum {
         counts.fold(Sum::default(), |sum, count| Sum {
-            count: sum.count.saturating_add(if self.scale { count.scaled() } else { count.value }),
+            count: sum.count.saturating_add(if self.view.scale { count.scaled() } else { count.value }),
             raw: sum.raw.plus(count),
         })
     }
@@ -56,6 +59,61 @@ impl Span<'_> {
             *total = Count { enabled: total.enabled.max(count.enabled), ..total.plus(count) };
         }
         self.add_up(of_thread.into_values())
+    }
+
+    pub fn why_missing(&self, slot: &Slot, sum: Sum) -> Option<Missing> {
+        let event = &self.plan.events[slot.event];
+        match sum.raw {
+            _ if slot.cells.is_empty() => Some(Missing::NotSupported),
+            Count { running: 1.., .. } => None,
+            Count { enabled: 1.., .. } if event.role == PmuRole::HybridCore && event.cpus.is_none() => {
+                Some(Missing::OtherKindOfCore)
+            }
+            Count { enabled: 1.., .. } => Some(Missing::NoCounter),
+            _ if self.counting_time() == 0 => Some(Missing::SwitchedOff),
+            _ if self.plan.follows_visits(event) && self.view.grouping != Grouping::Thread => None,
+            _ if self.plan.threads.is_empty() => Some(Missing::Offline),
+            _ => Some(Missing::Idle),
+        }
+    }
+}
+
+/// One slot over the runs so far.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    runs: u64,
+    /// Of the runs in which it has a count.
+    counts: Mean,
+    last_count: u64,
+    raw: Count,
+    missing: Option<Missing>,
+}
+
+impl Tally {
+    pub fn add(&mut self, sum: Sum, missing: Option<Missing>) {
+        (self.runs, self.raw, self.missing) = (self.runs + 1, self.raw.plus(sum.raw), missing);
+        if missing.is_none() {
+            self.counts.add(sum.count as f64);
+            self.last_count = sum.count;
+        }
+    }
+
+    /// A single count stays exact, which a mean above 2^53 would not.
+    pub fn count(&self) -> Result<u64, Missing> {
+        match (self.counts.samples, self.missing) {
+            (0, Some(missing)) => Err(missing),
+            (1, _) => Ok(self.last_count),
+            _ => Ok(self.counts.mean as u64),
+        }
+    }
+
+    pub fn mean_raw(&self) -> Count {
+        let runs = self.runs.max(1);
+        Count { value: self.raw.value / runs, enabled: self.raw.enabled / runs, running: self.raw.running / runs }
+    }
+
+    pub fn noise(&self) -> f64 {
+        self.counts.noise()
     }
 }
 

@@ -1,6 +1,7 @@
-//! Converts the JSON tree of the kernel's `pmu-events/arch` folder into table files.
+//! Converts event and metric JSON, laid out as in the kernel's `pmu-events/arch`, into table files.
 
 use std::collections::{BTreeMap, HashMap};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -8,18 +9,38 @@ use serde_json::Value;
 
 use super::entry::Entry;
 pub use super::entry::Prose;
-use super::{CPU_MAP_FILE, EVENTS_SUFFIX, SYSTEM_MODEL, VERSION_FILE};
+use super::references::check_references;
+use super::store::{COMMON_TABLE, CPU_MAP_FILE, EVENTS_SUFFIX, METRICS_SUFFIX, SYSTEM_MODEL, VERSION_FILE};
+use crate::machine::CpuId;
 
-const ARCHITECTURES: [&str; 3] = ["arm64", "powerpc", "x86"];
+pub const ARCHITECTURES: [&str; 3] = ["arm64", "powerpc", "x86"];
+pub const MAP_FILE: &str = "mapfile.csv";
+/// The largest file of any vendor is under 2 MiB.
+const MAX_FILE_BYTES: u64 = 64 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConvertError {
-    #[error("cannot read {}: {source}", .path.display())]
+    #[error("cannot read {}: {}", .path.display(), .source.kind())]
     Read { path: PathBuf, source: io::Error },
     #[error("{}: {problem}", .path.display())]
     File { path: PathBuf, problem: String },
-    #[error("{}: entry {number}{}: {problem}", .path.display(), .name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default())]
-    Entry { path: PathBuf, number: usize, name: Option<String>, problem: String },
+    #[error("{place}: {problem}")]
+    Entry { place: Place, problem: String },
+}
+
+/// Where an entry is.
+#[derive(Clone, Debug)]
+pub struct Place {
+    path: PathBuf,
+    number: usize,
+    name: Option<String>,
+}
+
+impl std::fmt::Display for Place {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "{}: entry {}", self.path.display(), self.number)?;
+        self.name.as_ref().map_or(Ok(()), |name| write!(formatter, " ({name})"))
+    }
 }
 
 /// The text of each table file, by its relative path.
@@ -29,9 +50,19 @@ fn read_error(path: &Path) -> impl FnOnce(io::Error) -> ConvertError {
     move |source| ConvertError::Read { path: path.to_owned(), source }
 }
 
+fn file_error(path: &Path, problem: impl Into<String>) -> ConvertError {
+    ConvertError::File { path: path.to_owned(), problem: problem.into() }
+}
+
 fn read_text(path: &Path) -> Result<String, ConvertError> {
-    let text = fs::read_to_string(path).map_err(read_error(path))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    let metadata = fs::metadata(path).map_err(read_error(path))?;
+    if !metadata.is_file() || metadata.len() > MAX_FILE_BYTES {
+        return Err(file_error(path, format!("it is not a regular file of at most {} MiB", MAX_FILE_BYTES >> 20)));
+    }
+    let mut bytes = Vec::new();
+    fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)).map_err(read_error(path))?;
+    // This follows a byte-order mark, and drops it.
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
 fn sorted_entries(folder: &Path) -> Result<Vec<PathBuf>, ConvertError> {
@@ -41,60 +72,144 @@ fn sorted_entries(folder: &Path) -> Result<Vec<PathBuf>, ConvertError> {
     Ok(paths)
 }
 
-/// Calls `visit` with each entry of each JSON file in the folder, and the file's topic.
-fn for_each_entry(folder: &Path, mut visit: impl FnMut(Entry, &str) -> Result<(), String>) -> Result<(), ConvertError> {
-    for path in sorted_entries(folder)? {
+/// Calls `visit` with each entry of a JSON file, or of those in a folder, and the file's topic.
+fn for_each_entry(
+    source: &Path,
+    mut visit: impl FnMut(Entry, &str, &Place) -> Result<(), String>,
+) -> Result<(), ConvertError> {
+    for path in if source.is_file() { vec![source.to_owned()] } else { sorted_entries(source)? } {
         let file_name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        // metricgroups.json holds only descriptions of groups.
-        let Some(stem) = file_name.strip_suffix(".json").filter(|stem| *stem != "metricgroups") else { continue };
-        let topic = stem.replace(|c: char| c == '-' || c.is_control(), " ");
-        let entries: Vec<Value> = serde_json::from_str(&read_text(&path)?)
-            .map_err(|problem| ConvertError::File { path: path.clone(), problem: problem.to_string() })?;
+        // metricgroups.json holds only descriptions of groups, and a hidden file is an editor's or a Mac's.
+        let stem = file_name.strip_suffix(".json").filter(|stem| *stem != "metricgroups" && !stem.starts_with('.'));
+        let Some(topic) = stem.map(|stem| stem.replace(|c: char| c == '-' || c.is_control(), " ")) else { continue };
+        let entries =
+            match serde_json::from_str(&read_text(&path)?).map_err(|problem| file_error(&path, problem.to_string()))? {
+                Value::Array(entries) => entries,
+                _ => return Err(file_error(&path, "it must be a list of entries, in square brackets")),
+            };
         for (index, json) in entries.iter().enumerate() {
-            let mut name = None;
-            let visited = Entry::from_json(json).and_then(|entry| {
-                name = entry.name().or(entry.get("ArchStdEvent")).map(str::to_owned);
-                visit(entry, &topic)
-            });
-            visited.map_err(|problem| ConvertError::Entry { path: path.clone(), number: index + 1, name, problem })?;
+            let name = ["EventName", "MetricName", "ArchStdEvent"].iter().find_map(|key| json[key].as_str());
+            let place = Place { path: path.clone(), number: index + 1, name: name.map(str::to_owned) };
+            let visited = Entry::from_json(json).and_then(|entry| visit(entry, &topic, &place));
+            visited.map_err(|problem| ConvertError::Entry { place, problem })?;
         }
     }
     Ok(())
 }
 
-/// Converts the models of one architecture.
-struct Converter {
+pub struct Converter {
     prose: Prose,
     /// What `ArchStdEvent` refers to, by lower-case name.
     standard: HashMap<String, Entry>,
+    pub files: Files,
 }
 
 impl Converter {
-    fn new(architecture_folder: &Path, prose: Prose) -> Result<Self, ConvertError> {
-        let mut standard = HashMap::new();
-        for_each_entry(architecture_folder, |entry, _| {
-            standard.extend(entry.name().map(str::to_lowercase).map(|name| (name, entry)));
-            Ok(())
-        })?;
-        Ok(Self { prose, standard })
+    /// `version` names the release that the JSON comes from.
+    pub fn new(version: &str, prose: Prose) -> Self {
+        Self {
+            prose,
+            standard: HashMap::new(),
+            files: Files::from([(VERSION_FILE.to_owned(), format!("{version}\n"))]),
+        }
     }
 
-    fn add_table(&self, folders: &[PathBuf], name: &str, files: &mut Files) -> Result<(), ConvertError> {
-        let mut events = Vec::new();
-        for folder in folders {
-            for_each_entry(folder, |mut entry, topic| {
+    /// A folder like `pmu-events/arch`.
+    pub fn add_tree(&mut self, tree: &Path) -> Result<(), ConvertError> {
+        for architecture in ARCHITECTURES.into_iter().filter(|name| tree.join(name).join(MAP_FILE).exists()) {
+            self.add_architecture(&tree.join(architecture))?;
+        }
+        // The common events are built into the code.
+        let common = tree.join("common/common/metrics.json");
+        if common.exists() { self.add_table(&[common], COMMON_TABLE) } else { Ok(()) }
+    }
+
+    /// A folder with a `mapfile.csv`.
+    pub fn add_architecture(&mut self, folder: &Path) -> Result<(), ConvertError> {
+        self.standard.clear();
+        for_each_entry(folder, |entry, _, _| {
+            self.standard.extend(entry.name().map(str::to_lowercase).map(|name| (name, entry)));
+            Ok(())
+        })?;
+        let (path, mut tables) = (folder.join(MAP_FILE), BTreeMap::new());
+        for (index, line) in read_text(&path)?.lines().enumerate() {
+            let fields: Vec<&str> = line.split(',').map(|field| field.trim().trim_matches('"')).collect();
+            if fields.iter().all(|field| field.is_empty())
+                || fields[0].starts_with('#')
+                || fields[0].eq_ignore_ascii_case("family-model")
+            {
+                continue;
+            }
+            let bad_line = |problem: &str| file_error(&path, format!("line {}: {problem}", index + 1));
+            let [pattern, _, model_path, ..] = fields[..] else {
+                return Err(bad_line("it must read PATTERN,VERSION,FOLDER,TYPE"));
+            };
+            let architecture = architecture_of(pattern)
+                .ok_or_else(|| bad_line("the pattern must match a CPU model, as GenuineIntel-6-8F or 0x410fd0c0 do"))?;
+            let model = Path::new(model_path)
+                .file_name()
+                .and_then(|name| name.to_str())
+                .ok_or_else(|| bad_line("it names no folder"))?;
+            self.map(architecture, pattern, model);
+            tables.insert(format!("{architecture}/{model}"), vec![folder.join(model_path)]);
+            if let std::collections::btree_map::Entry::Vacant(system) =
+                tables.entry(format!("{architecture}/{SYSTEM_MODEL}"))
+            {
+                find_system_folders(folder, system.insert(Vec::new()))?;
+            }
+        }
+        tables.iter().try_for_each(|(name, sources)| self.add_table(sources, name))
+    }
+
+    /// A JSON file, or a folder of them, for one model of CPU.
+    pub fn add_for_cpu(&mut self, source: &Path, cpu: &CpuId) -> Result<(), ConvertError> {
+        self.map(cpu.architecture(), &cpu.pattern(), "own");
+        self.add_table(&[source.to_owned()], &format!("{}/own", cpu.architecture()))
+    }
+
+    fn map(&mut self, architecture: &str, pattern: &str, model: &str) {
+        *self.files.entry(CPU_MAP_FILE.to_owned()).or_default() += &format!("{architecture}\t{pattern}\t{model}\n");
+    }
+
+    fn add_table(&mut self, sources: &[PathBuf], name: &str) -> Result<(), ConvertError> {
+        let (mut events, mut metrics, mut places) = (Vec::new(), Vec::new(), Vec::new());
+        for source in sources {
+            for_each_entry(source, |mut entry, topic, place| {
                 if let Some(name) = entry.get("ArchStdEvent") {
-                    let missing = || format!("ArchStdEvent '{name}' is in no JSON file beside mapfile.csv");
+                    let missing = || format!("ArchStdEvent '{name}' is in no JSON file beside {MAP_FILE}");
                     entry.inherit(self.standard.get(&name.to_lowercase()).ok_or_else(missing)?);
                 }
+                // The kernel's counter.json files describe PMUs, and have neither name.
+                if entry.name().is_none()
+                    && entry.get("MetricExpr").is_none()
+                    && entry.get("CountersNumGeneric").is_none()
+                {
+                    return Err("it has neither an EventName nor a MetricName".to_owned());
+                }
                 events.extend(entry.event_line(topic, self.prose)?);
+                metrics.extend(entry.metric_line(self.prose)?);
+                places.resize(metrics.len(), place.clone());
                 Ok(())
             })?;
         }
-        if !events.is_empty() {
-            files.insert(format!("{name}{EVENTS_SUFFIX}"), sorted_text(events));
+        check_references(&metrics)
+            .map_err(|(index, problem)| ConvertError::Entry { place: places.swap_remove(index), problem })?;
+        for (suffix, lines) in
+            [(EVENTS_SUFFIX, events), (METRICS_SUFFIX, metrics)].into_iter().filter(|(_, lines)| !lines.is_empty())
+        {
+            self.files.insert(format!("{name}{suffix}"), sorted_text(lines));
         }
         Ok(())
+    }
+}
+
+/// A PVR starts with a zero byte, and a MIDR has one only as padding to 64 bits.
+fn architecture_of(pattern: &str) -> Option<&'static str> {
+    regex_lite::Regex::new(pattern).ok().filter(|_| !pattern.contains('\t'))?;
+    match CpuId::parse(pattern) {
+        Some(cpu) => Some(cpu.architecture()),
+        None if pattern.starts_with("0x00") => Some("powerpc"),
+        None => pattern.contains('-').then_some("x86"),
     }
 }
 
@@ -109,37 +224,6 @@ fn find_system_folders(folder: &Path, found: &mut Vec<PathBuf>) -> Result<(), Co
         if path.ends_with(SYSTEM_MODEL) { found.push(path) } else { find_system_folders(&path, found)? }
     }
     Ok(())
-}
-
-fn add_architecture(folder: &Path, architecture: &str, prose: Prose, files: &mut Files) -> Result<(), ConvertError> {
-    let converter = Converter::new(folder, prose)?;
-    let path = folder.join("mapfile.csv");
-    let mut models = BTreeMap::new();
-    for (index, line) in read_text(&path)?.lines().map(str::trim).enumerate() {
-        if line.is_empty() || line.starts_with('#') || line.to_lowercase().starts_with("family-model") {
-            continue;
-        }
-        let [pattern, _, model_path, ..] = line.split(',').map(str::trim).collect::<Vec<_>>()[..] else {
-            let problem = format!("line {} must read PATTERN,VERSION,FOLDER,TYPE", index + 1);
-            return Err(ConvertError::File { path, problem });
-        };
-        let model = model_path.rsplit('/').next().unwrap_or(model_path);
-        *files.entry(CPU_MAP_FILE.to_owned()).or_default() += &format!("{architecture}\t{pattern}\t{model}\n");
-        models.insert(model.to_owned(), vec![folder.join(model_path)]);
-    }
-    find_system_folders(folder, models.entry(SYSTEM_MODEL.to_owned()).or_default())?;
-    models
-        .iter()
-        .try_for_each(|(model, folders)| converter.add_table(folders, &format!("{architecture}/{model}"), files))
-}
-
-/// `version` names the kernel release that the tree comes from.
-pub fn convert_tree(tree: &Path, version: &str, prose: Prose) -> Result<Files, ConvertError> {
-    let mut files = Files::from([(VERSION_FILE.to_owned(), format!("{version}\n"))]);
-    for architecture in ARCHITECTURES {
-        add_architecture(&tree.join(architecture), architecture, prose, &mut files)?;
-    }
-    Ok(files)
 }
 
 pub fn write_files(files: &Files, folder: &Path) -> io::Result<()> {

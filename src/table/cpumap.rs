@@ -20,9 +20,7 @@ pub fn matches(pattern: &str, cpu: &CpuId) -> bool {
     match cpu {
         CpuId::Arm64(midr) => matches!(CpuId::parse(pattern), Some(CpuId::Arm64(earliest))
             if earliest & !ARM_REVISION == midr & !ARM_REVISION && earliest <= *midr),
-        CpuId::X86 { vendor, family, model, .. } if !names_stepping(pattern) => {
-            matches_whole(pattern, &format!("{vendor}-{family}-{model:X}"))
-        }
+        CpuId::X86 { .. } if !names_stepping(pattern) => matches_whole(pattern, &cpu.pattern()),
         CpuId::X86 { .. } | CpuId::Power(_) => matches_whole(pattern, &cpu.to_string()),
     }
 }

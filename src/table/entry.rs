@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::row::{DEPRECATED, EventRow, PER_PACKAGE, RETIRE_LATENCY, split_scale_unit};
+use super::row::{self, DEPRECATED, EventRow, MetricRow, PER_PACKAGE, RETIRE_LATENCY, split_scale_unit};
+use crate::metric::{AggregationMode, Constraint, Expression};
 
 /// Keys whose value becomes a term, unless it is zero.
 const FIELD_TERMS: [(&str, &str); 13] = [
@@ -156,7 +157,12 @@ impl Entry {
         for (key, term) in FIELD_TERMS {
             terms.extend(self.number(key)?.filter(|&value| value != 0).map(|value| format!("{term}={value:#x}")));
         }
-        terms.extend(self.get("Filter").map(str::to_ascii_lowercase));
+        if let Some(filter) = self.get("Filter") {
+            if !filter.chars().all(|c| c.is_ascii_alphanumeric() || "_=,? ".contains(c)) {
+                return Err(format!("Filter is '{filter}', which is not a list of terms such as a=1,b=0x2"));
+            }
+            terms.push(filter.to_ascii_lowercase());
+        }
         let register = match self.number("MSRIndex")?.unwrap_or(0) {
             0 => None,
             0x3f6 => Some("ldlat"),
@@ -187,6 +193,53 @@ impl Entry {
             flags: &flags.into_iter().flatten().collect::<Vec<_>>().join(","),
             scale_unit: self.scale_unit()?,
             compat: self.text("Compat"),
+            description,
+            long_description,
+        };
+        Ok(Some(row.to_line()))
+    }
+
+    /// Checks a value that must be one of a few words.
+    fn choice<Choice: std::str::FromStr<Err = String>>(&self, key: &str) -> Result<Option<&str>, String> {
+        self.get(key)
+            .map(|text| text.parse::<Choice>().map(|_| text).map_err(|problem| format!("{key}: {problem}")))
+            .transpose()
+    }
+
+    fn formula(&self, key: &str) -> Result<&str, String> {
+        self.get(key)
+            .map_or(Ok(""), |text| Expression::parse(text).map(|_| text).map_err(|problem| format!("{key}: {problem}")))
+    }
+
+    pub fn metric_line(&self, prose: Prose) -> Result<Option<String>, String> {
+        let mode = self.choice::<AggregationMode>("AggregationMode")?;
+        let name = match (self.get("MetricName"), self.formula("MetricExpr")?) {
+            (None, "") => return Ok(None),
+            (None, _) => return Err("it has a MetricExpr and no MetricName".to_owned()),
+            (Some(_), "") => return Err("it has a MetricName and no MetricExpr".to_owned()),
+            (Some(name), _) => name,
+        };
+        let flags = [
+            (row::AGGREGATION_MODE, mode),
+            (row::CONSTRAINT, self.choice::<Constraint>("MetricConstraint")?),
+            (row::COUNTER_GROUP, self.get("CounterGroup")),
+            (row::DEFAULT_HEADING, self.get("DefaultMetricgroupName")),
+            (row::SHOW_EVENTS, self.is_set("DefaultShowEvents")?.then_some("1")),
+            (row::UNGROUPED_IN, self.get("MetricgroupNoGroup")),
+        ];
+        let flags: Vec<String> =
+            flags.iter().filter_map(|(flag, value)| Some(format!("{flag}={}", (*value)?.replace(',', ";")))).collect();
+        let (description, long_description) = self.descriptions(prose);
+        let row = MetricRow {
+            name,
+            pmu: &self.pmu(),
+            groups: self.text("MetricGroup"),
+            formula: self.text("MetricExpr"),
+            scale_unit: self.scale_unit()?,
+            threshold: self.formula("MetricThreshold")?,
+            flags: &flags.join(","),
+            compat: self.text("Compat"),
+            basis: self.text("Basis"),
             description,
             long_description,
         };

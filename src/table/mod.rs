@@ -1,32 +1,24 @@
-//! The vendors' tables of named events: which apply to this machine, and what is in them.
+//! Tables of named events and metrics: which apply to a machine, and what is in them.
 
 pub mod convert;
 mod cpumap;
 mod entry;
-mod row;
+pub mod import;
+mod portable;
+mod references;
+pub mod row;
+mod store;
+#[cfg(test)]
+mod tests;
 
-use std::borrow::Cow;
 use std::cell::OnceCell;
 
-pub use self::row::{DEPRECATED, EventRow, PER_PACKAGE, split_scale_unit};
-use crate::machine::{Machine, Pmu, PmuKind, pmu_name};
-
-const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/vendor_tables.rs"));
-
-const CPU_MAP_FILE: &str = "cpus.tsv";
-const VERSION_FILE: &str = "VERSION";
-const EVENTS_SUFFIX: &str = ".events.tsv";
-/// Stands for a model, and holds what is matched by `Compat` rather than by CPU.
-const SYSTEM_MODEL: &str = "sys";
-
-fn built_in(name: &str) -> Option<&'static str> {
-    BUILT_IN.iter().find(|(known, _)| *known == name).map(|(_, text)| *text)
-}
-
-/// The kernel release that the built-in tables come from.
-pub fn built_in_version() -> Option<&'static str> {
-    built_in(VERSION_FILE).map(str::trim)
-}
+pub use self::cpumap::matches as cpu_matches;
+pub use self::portable::CACHE_GROUP;
+pub use self::row::{DEPRECATED, EventRow, MetricRow, PER_PACKAGE, split_scale_unit};
+use self::store::{Store, Table};
+pub use self::store::{built_in_version, models_with_event};
+use crate::machine::{CpuId, Machine, Pmu, PmuKind, pmu_name};
 
 /// The project's own words for the events that matter to caches.
 pub fn own_description(event: &str) -> Option<&'static str> {
@@ -34,33 +26,11 @@ pub fn own_description(event: &str) -> Option<&'static str> {
     line.split_once('\t').map(|(_, description)| description)
 }
 
-/// The built-in models that have an event of this name.
-pub fn models_with_event(name: &str) -> Vec<&'static str> {
-    let has_event = |(file, text): &(&'static str, &str)| {
-        let model = file.strip_suffix(EVENTS_SUFFIX)?.rsplit('/').next()?;
-        row::lines_named(text, name).next().map(|_| model)
-    };
-    BUILT_IN.iter().filter_map(has_event).collect()
-}
-
-struct Table {
-    /// The core PMU that it describes, where a machine mixes models.
-    only_core_pmu: Option<String>,
-    events: Cow<'static, str>,
-}
-
-#[derive(Default)]
-struct Selection {
-    models: Vec<String>,
-    /// The first row of a name and PMU wins.
-    tables: Vec<Table>,
-}
-
-/// A row, and the table that it came from.
+/// A row, and the core PMU that its table describes where a machine mixes models.
 #[derive(Clone, Copy)]
 pub struct Found<'a, Row> {
     pub row: Row,
-    only_core_pmu: Option<&'a str>,
+    pub only_core_pmu: Option<&'a str>,
 }
 
 impl<'a> Found<'a, EventRow<'a>> {
@@ -86,45 +56,64 @@ fn is_compatible(compat: &str, pmu: &Pmu) -> bool {
     compat.is_empty() || pmu.attribute("identifier").is_some_and(|id| cpumap::matches_whole(compat, &id))
 }
 
+#[derive(Default)]
+struct Selection {
+    models: Vec<String>,
+    /// The first row of a name and PMU wins.
+    tables: Vec<(Option<String>, Table)>,
+}
+
 /// The tables of one machine, chosen on first use.
 pub struct Tables<'a> {
-    machine: &'a Machine,
+    /// `None` for a recorded machine, of which only the CPU model is known.
+    machine: Option<&'a Machine>,
+    cpu: OnceCell<Option<CpuId>>,
     selection: OnceCell<Selection>,
+    portable: OnceCell<Vec<String>>,
 }
 
 impl<'a> Tables<'a> {
     pub fn of(machine: &'a Machine) -> Self {
-        Self { machine, selection: OnceCell::new() }
+        Self { machine: Some(machine), cpu: OnceCell::new(), selection: OnceCell::new(), portable: OnceCell::new() }
+    }
+
+    pub fn cpu(&self) -> Option<&CpuId> {
+        self.cpu.get_or_init(|| self.machine?.cpu_id(None)).as_ref()
+    }
+
+    /// Each model of CPU, with its core PMU if there are several.
+    fn cpus(&self) -> Vec<(Option<String>, CpuId)> {
+        let mixed = self.machine.filter(|machine| matches!(self.cpu(), Some(CpuId::Arm64(_))) && machine.is_hybrid());
+        let Some(machine) = mixed else { return self.cpu().map(|cpu| (None, cpu.clone())).into_iter().collect() };
+        let cpu_of = |pmu: &Pmu| match &pmu.kind {
+            PmuKind::Core(Some(cpus)) => Some((Some(pmu.name.clone()), machine.cpu_id(cpus.first())?)),
+            _ => None,
+        };
+        machine.core_pmus().iter().filter_map(|pmu| cpu_of(pmu)).collect()
     }
 
     fn selection(&self) -> &Selection {
-        self.selection.get_or_init(|| self.select().unwrap_or_default())
-    }
-
-    fn select(&self) -> Option<Selection> {
-        let first = self.machine.cpu_id(None)?;
-        let architecture = first.architecture();
-        let mut cpus = vec![(None, first)];
-        if architecture == "arm64" && self.machine.is_hybrid() {
-            let cpu_of = |pmu: &Pmu| match &pmu.kind {
-                PmuKind::Core(Some(cpus)) => Some((Some(pmu.name.clone()), self.machine.cpu_id(cpus.first())?)),
-                _ => None,
-            };
-            cpus = self.machine.core_pmus().iter().filter_map(|pmu| cpu_of(pmu)).collect();
-        }
-        let load = |model: &str, only_core_pmu| {
-            let events = built_in(&format!("{architecture}/{model}{EVENTS_SUFFIX}"))?.into();
-            Some(Table { only_core_pmu, events })
-        };
-        let mut selection = Selection::default();
-        for (only_core_pmu, cpu) in cpus {
-            if let Some(model) = cpumap::model_of(built_in(CPU_MAP_FILE)?, &cpu) {
-                selection.models.push(model.to_owned());
-                selection.tables.extend(load(model, only_core_pmu));
+        self.selection.get_or_init(|| {
+            let (stores, mut selection) = (Store::all(), Selection::default());
+            for (pmu, cpu) in self.cpus() {
+                let mut vendor_model = None;
+                for (store, model) in stores.iter().filter_map(|store| Some((store, store.model_of(&cpu)?))) {
+                    // An imported kernel may know a CPU that the built-in map takes for another.
+                    if store.is_from_kernel() && *vendor_model.get_or_insert_with(|| model.clone()) != model {
+                        continue;
+                    }
+                    selection.tables.push((pmu.clone(), store.model_table(cpu.architecture(), &model)));
+                    selection
+                        .models
+                        .extend(Some(store.title(&model)).filter(|title| !selection.models.contains(title)));
+                }
             }
-        }
-        selection.tables.extend(load(SYSTEM_MODEL, None));
-        Some(selection)
+            let architecture = self.cpu().map(CpuId::architecture);
+            selection
+                .tables
+                .extend(stores.iter().flat_map(|store| store.shared_tables(architecture)).map(|table| (None, table)));
+            selection
+        })
     }
 
     /// Empty if no table matches this CPU.
@@ -132,23 +121,58 @@ impl<'a> Tables<'a> {
         &self.selection().models
     }
 
-    pub fn events_named(&self, name: &str) -> Vec<Found<'_, EventRow<'_>>> {
+    fn rows<'s, Row, Lines: Iterator<Item = &'s str>>(
+        &'s self,
+        lines: impl Fn(&'s Table) -> Lines,
+        parse: fn(&'s str) -> Row,
+    ) -> impl Iterator<Item = Found<'s, Row>> {
         let tables = self.selection().tables.iter();
-        tables.flat_map(|table| row::lines_named(&table.events, name).map(|line| table.event(line))).collect()
+        tables.flat_map(move |(pmu, table)| {
+            lines(table).map(move |line| Found { row: parse(line), only_core_pmu: pmu.as_deref() })
+        })
+    }
+
+    pub fn events_named(&self, name: &str) -> Vec<Found<'_, EventRow<'_>>> {
+        self.rows(|table| row::lines_named(table.events(), name), EventRow::parse).collect()
     }
 
     pub fn events(&self) -> impl Iterator<Item = Found<'_, EventRow<'_>>> {
-        self.selection().tables.iter().flat_map(|table| table.events.lines().map(|line| table.event(line)))
+        self.rows(|table| table.events().lines(), EventRow::parse)
     }
-}
 
-impl Table {
-    fn event<'a>(&'a self, line: &'a str) -> Found<'a, EventRow<'a>> {
-        Found { row: EventRow::parse(line), only_core_pmu: self.only_core_pmu.as_deref() }
+    /// The core PMU that a metric is for, or `""` for any. `None` if this machine lacks its PMU.
+    fn core_pmu_of<'s>(&self, found: &Found<'s, MetricRow<'s>>) -> Option<&'s str> {
+        let MetricRow { pmu, compat, .. } = found.row;
+        let present = |machine: &Machine| {
+            machine.pmus_where(|name| pmu_name::matches(pmu, name)).iter().any(|pmu| is_compatible(compat, pmu))
+        };
+        match pmu {
+            "" => Some(found.only_core_pmu.unwrap_or("")),
+            _ if pmu.starts_with("cpu_") => {
+                self.machine.is_none_or(|machine| machine.pmu(pmu).is_some()).then_some(pmu)
+            }
+            _ => self.machine.map_or(compat.is_empty(), present).then_some(""),
+        }
     }
-}
 
-#[cfg(test)]
-pub fn built_in_event_files() -> impl Iterator<Item = (&'static str, &'static str)> {
-    BUILT_IN.iter().copied().filter(|(file, _)| file.ends_with(EVENTS_SUFFIX))
+    /// Keeps the metrics that apply here, each with `pmu` set to its core PMU, and drops those overridden.
+    fn applicable<'s>(&self, rows: impl Iterator<Item = Found<'s, MetricRow<'s>>>) -> Vec<MetricRow<'s>> {
+        let mut seen = std::collections::HashSet::new();
+        let here = rows.filter_map(|found| Some(MetricRow { pmu: self.core_pmu_of(&found)?, ..found.row }));
+        here.filter(|row| seen.insert((row.name.to_lowercase(), row.pmu))).collect()
+    }
+
+    /// One for each kind of core that has the metric.
+    pub fn metrics_named(&self, name: &str) -> Vec<MetricRow<'_>> {
+        self.applicable(self.rows(|table| row::lines_named(table.metrics(), name), MetricRow::parse))
+    }
+
+    pub fn metrics(&self) -> Vec<MetricRow<'_>> {
+        self.applicable(self.rows(|table| table.metrics().lines(), MetricRow::parse))
+    }
+
+    /// The definitions behind the `cache` group, best first. Those in the group are the metrics themselves.
+    pub fn portable_metrics(&self) -> impl Iterator<Item = MetricRow<'_>> {
+        self.portable.get_or_init(|| portable::lines(self.cpu())).iter().map(|line| MetricRow::parse(line))
+    }
 }

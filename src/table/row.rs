@@ -74,6 +74,66 @@ impl<'a> EventRow<'a> {
     }
 }
 
+pub const AGGREGATION_MODE: &str = "mode";
+pub const CONSTRAINT: &str = "constraint";
+/// Metrics with the same value share one group of counters.
+pub const COUNTER_GROUP: &str = "counter-group";
+/// The heading under which plain `stat` shows it.
+pub const DEFAULT_HEADING: &str = "heading";
+/// Plain `stat` shows it beside one of its events.
+pub const SHOW_EVENTS: &str = "show-events";
+/// The groups through which it is chosen with its events ungrouped.
+pub const UNGROUPED_IN: &str = "ungrouped-in";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct MetricRow<'a> {
+    pub name: &'a str,
+    pub pmu: &'a str,
+    /// Separated by semicolons.
+    pub groups: &'a str,
+    pub formula: &'a str,
+    pub scale_unit: &'a str,
+    pub threshold: &'a str,
+    pub flags: &'a str,
+    pub compat: &'a str,
+    pub basis: &'a str,
+    pub description: &'a str,
+    pub long_description: &'a str,
+}
+
+impl<'a> MetricRow<'a> {
+    pub fn parse(line: &'a str) -> Self {
+        let [name, pmu, groups, formula, scale_unit, threshold, flags, compat, basis, description, long_description] =
+            split(line);
+        Self { name, pmu, groups, formula, scale_unit, threshold, flags, compat, basis, description, long_description }
+    }
+
+    pub fn to_line(self) -> String {
+        let Self {
+            name,
+            pmu,
+            groups,
+            formula,
+            scale_unit,
+            threshold,
+            flags,
+            compat,
+            basis,
+            description,
+            long_description,
+        } = self;
+        join(&[name, pmu, groups, formula, scale_unit, threshold, flags, compat, basis, description, long_description])
+    }
+
+    pub fn flag(&self, name: &str) -> Option<&'a str> {
+        flag_value(self.flags, name)
+    }
+
+    pub fn groups(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.groups.split(';').map(str::trim).filter(|group| !group.is_empty())
+    }
+}
+
 /// Splits `6.1e-5MiB` into its factor and its unit.
 pub fn split_scale_unit(text: &str) -> Option<(f64, &str)> {
     let numeric = text.find(|c: char| !c.is_ascii_digit() && !".eE+-".contains(c)).unwrap_or(text.len());

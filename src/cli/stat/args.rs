@@ -2,9 +2,9 @@
 
 use std::ffi::OsString;
 
-use clap::{ArgAction, Args, ValueEnum};
+use clap::{ArgAction, Args};
 
-use crate::cli::flags::ReportFlags;
+use crate::cli::flags::{CacheId, ReportFlags, task_id};
 use crate::machine::{CacheLevel, CpuSet};
 use crate::stat::ControlSpec;
 
@@ -15,6 +15,8 @@ use crate::stat::ControlSpec;
 pub struct StatArgs {
     #[command(flatten, next_help_heading = "Events")]
     pub events: EventFlags,
+    #[command(flatten, next_help_heading = "Metrics")]
+    pub metrics: MetricFlags,
     #[command(flatten, next_help_heading = "Target")]
     pub target: TargetFlags,
     #[command(flatten, next_help_heading = "Timing")]
@@ -38,7 +40,7 @@ pub struct EventFlags {
     /// Count only the hits of the preceding tracepoints that pass this test
     #[arg(long, allow_hyphen_values = true)]
     pub filter: Vec<String>,
-    /// Add cache and TLB events to the defaults; up to three times
+    /// Add cache and TLB metrics to the defaults; up to three times
     #[arg(short, long, action = ArgAction::Count)]
     pub detailed: u8,
     /// Count no default events: only measure time
@@ -56,6 +58,36 @@ pub struct EventFlags {
     /// Count named hardware events on this PMU only
     #[arg(long, value_name = "PMU")]
     pub pmu_filter: Option<String>,
+}
+
+#[derive(Args, Debug)]
+pub struct MetricFlags {
+    /// Metrics or groups of them, separated by commas; `cache` works on every CPU
+    #[arg(short = 'M', long, value_name = "METRICS")]
+    pub metrics: Vec<String>,
+    /// Print the metrics as a table, without the counts
+    #[arg(long, overrides_with = "no_metric_only")]
+    pub metric_only: bool,
+    #[arg(long, hide = true)]
+    pub no_metric_only: bool,
+    /// Do not put a metric's events in a group
+    #[arg(long)]
+    pub metric_no_group: bool,
+    /// Do not share events between metrics
+    #[arg(long)]
+    pub metric_no_merge: bool,
+    /// Count no events for the sake of thresholds alone
+    #[arg(long)]
+    pub metric_no_threshold: bool,
+    /// The top-down metrics, as a table
+    #[arg(long)]
+    pub topdown: bool,
+    /// The level of the top-down metrics, from 1
+    #[arg(long, value_name = "LEVEL")]
+    pub td_level: Option<u8>,
+    /// The metrics of Intel's transactional memory
+    #[arg(short = 'T', long)]
+    pub transaction: bool,
 }
 
 #[derive(Args, Debug)]
@@ -84,6 +116,12 @@ pub struct TargetFlags {
     /// Move to each CPU to switch and read its counters, rather than interrupt it
     #[arg(long)]
     pub affinity: bool,
+}
+
+impl TargetFlags {
+    pub fn in_cgroups(&self) -> bool {
+        !self.cgroup.is_empty() || self.for_each_cgroup.is_some()
+    }
 }
 
 #[derive(Args, Debug)]
@@ -115,12 +153,6 @@ pub struct TimingFlags {
     /// Flush the file systems before each run
     #[arg(short = 'S', long)]
     pub sync: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum CacheId {
-    Cpu,
-    Sysfs,
 }
 
 #[derive(Args, Debug)]
@@ -230,22 +262,6 @@ pub struct RefusedFlags {
     iostat: Option<String>,
     #[arg(long, hide = true)]
     smi_cost: bool,
-    #[arg(short = 'M', long, hide = true)]
-    metrics: Option<String>,
-    #[arg(long, hide = true)]
-    metric_only: bool,
-    #[arg(long, hide = true)]
-    metric_no_group: bool,
-    #[arg(long, hide = true)]
-    metric_no_merge: bool,
-    #[arg(long, hide = true)]
-    metric_no_threshold: bool,
-    #[arg(long, hide = true)]
-    topdown: bool,
-    #[arg(long, hide = true)]
-    td_level: Option<String>,
-    #[arg(short = 'T', long, hide = true)]
-    transaction: bool,
 }
 
 impl RefusedFlags {
@@ -253,7 +269,6 @@ impl RefusedFlags {
     pub fn complaint(&self) -> Option<String> {
         const BPF: &str = "it needs BPF\nDrop it: the same events count without. To count a BPF program, use perf.";
         const TPEBS: &str = "it needs TPEBS\nDrop it, or use perf.";
-        const METRICS: &str = "percache has no metrics yet\nCount the events with -e.";
         let flags = [
             (self.bpf_prog.is_some(), "--bpf-prog", BPF),
             (self.bpf_counters, "--bpf-counters", BPF),
@@ -271,22 +286,9 @@ impl RefusedFlags {
                 "--smi-cost",
                 "it changes a setting of the whole machine\nCount msr/smi/ with -e, or use perf.",
             ),
-            (self.metrics.is_some(), "--metrics", METRICS),
-            (self.metric_only, "--metric-only", METRICS),
-            (self.metric_no_group, "--metric-no-group", METRICS),
-            (self.metric_no_merge, "--metric-no-merge", METRICS),
-            (self.metric_no_threshold, "--metric-no-threshold", METRICS),
-            (self.topdown, "--topdown", METRICS),
-            (self.td_level.is_some(), "--td-level", METRICS),
-            (self.transaction, "--transaction", METRICS),
         ];
         flags.iter().find(|(given, ..)| *given).map(|(_, flag, why)| format!("{flag} is not supported: {why}"))
     }
-}
-
-fn task_id(text: &str) -> Result<u32, &'static str> {
-    let id = text.trim().parse::<i32>().ok().filter(|&id| id > 0);
-    id.map(i32::unsigned_abs).ok_or("give positive numbers, separated by commas")
 }
 
 fn cache_level(text: &str) -> Result<CacheLevel, &'static str> {

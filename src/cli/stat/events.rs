@@ -128,17 +128,5 @@ pub fn restrict_privilege(groups: &mut [Group], args: &StatArgs) {
     }
 }
 
-/// What is counted without `-e`, at each level of `-d`.
-pub fn default_events(counts_cpus: bool, detail: u8) -> String {
-    let levels = [
-        "context-switches,cpu-migrations,page-faults,cpu-cycles,instructions,branches,branch-misses",
-        "L1-dcache-loads,L1-dcache-load-misses,LLC-loads,LLC-load-misses",
-        "L1-icache-loads,L1-icache-load-misses,dTLB-loads,dTLB-load-misses,iTLB-loads,iTLB-load-misses",
-        "L1-dcache-prefetches,L1-dcache-prefetch-misses",
-    ];
-    format!(
-        "{},{}",
-        if counts_cpus { "cpu-clock" } else { "task-clock" },
-        levels[..=usize::from(detail.min(3))].join(",")
-    )
-}
+/// The defaults of a build without tables, which has no default metrics.
+pub const PLAIN_EVENTS: &str = "task-clock,context-switches,cpu-migrations,page-faults,cpu-cycles,instructions";

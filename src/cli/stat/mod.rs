@@ -2,20 +2,20 @@
 
 mod args;
 mod events;
-mod notes;
+mod metrics;
 mod printer;
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use clap::{ArgMatches, FromArgMatches};
 
+use self::args::RowFlags;
 pub use self::args::StatArgs;
-use self::args::{CacheId, RowFlags};
 use self::printer::Printer;
-use super::flags::usage;
+use super::flags::{CacheId, usage};
 use crate::event::{Group, Resolver, regroup};
-use crate::machine::{CacheLabel, Grouping, Machine};
+use crate::machine::{Grouping, Machine};
+use crate::stat::metrics::Packed;
 use crate::stat::{self, Request, Schedule, Start, Target, View};
 use crate::table::Tables;
 
@@ -37,7 +37,7 @@ pub fn run(matches: &ArgMatches, machine: &Machine, tables: &Tables) -> anyhow::
             "--per-thread for a command learns each thread's counts as it ends, so it cannot go with -I or -r\nStart the command first, and attach with -p.",
         );
     }
-    let mut printer = Printer::new(&args.output, args.rows.summary, view, machine, notes)?;
+    let mut printer = Printer::new(&args.output, args.metrics.metric_only(), view, machine, notes)?;
     let status = stat::run(machine, tables, &request, &schedule, &mut printer);
     printer.finish(status)
 }
@@ -69,7 +69,7 @@ fn view(args: &StatArgs, notes: &mut Vec<String>) -> anyhow::Result<View> {
     }
     Ok(View {
         grouping: grouping(rows, notes),
-        cache_label: if rows.cache_id == Some(CacheId::Sysfs) { CacheLabel::InstanceId } else { CacheLabel::FirstCpu },
+        cache_label: CacheId::label(rows.cache_id),
         raw_counters: rows.no_merge,
         hybrid_merge: rows.hybrid_merge,
         percore_show_thread: rows.percore_show_thread,
@@ -112,9 +112,14 @@ fn schedule(args: &StatArgs) -> anyhow::Result<Schedule> {
     })
 }
 
-fn target(args: &StatArgs, typed: &[Group], grouping: Grouping, notes: &mut Vec<String>) -> anyhow::Result<Target> {
+fn target<'a>(
+    args: &StatArgs,
+    groups: impl Iterator<Item = &'a Group>,
+    grouping: Grouping,
+    notes: &mut Vec<String>,
+) -> anyhow::Result<Target> {
     let flags = &args.target;
-    let in_cgroups = !flags.cgroup.is_empty() || flags.for_each_cgroup.is_some();
+    let in_cgroups = flags.in_cgroups();
     let wants_cpus = flags.all_cpus || flags.cpu.is_some() || in_cgroups;
     if !flags.pid.is_empty() || !flags.tid.is_empty() {
         notes.extend(
@@ -129,8 +134,7 @@ fn target(args: &StatArgs, typed: &[Group], grouping: Grouping, notes: &mut Vec<
     if flags.cpu.as_ref().is_some_and(|cpus| cpus.is_empty()) {
         return usage("-C names no CPU\nGive a list such as 0-3,8.");
     }
-    let mut counted =
-        typed.iter().flat_map(|group| &group.events).filter(|event| event.encoding.tool().is_none()).peekable();
+    let mut counted = groups.flat_map(|group| &group.events).filter(|event| event.encoding.tool().is_none()).peekable();
     let only_uncore = counted.peek().is_some() && counted.all(|event| event.pmu.is_uncore());
     if !wants_cpus && !args.command.is_empty() {
         if !only_uncore {
@@ -159,34 +163,50 @@ fn request(
     notes: &mut Vec<String>,
 ) -> anyhow::Result<Request> {
     let resolver = Resolver::new(machine, tables, events::pmu_filter(args, machine)?);
-    let (mut groups, leading_cgroups) = events::typed_events(args, matches, &resolver)?;
-    let target = target(args, &groups, grouping, notes)?;
-    let mut optional = BTreeSet::new();
-    if groups.is_empty() && !args.events.null {
-        groups =
-            resolver.resolve_list(&events::default_events(matches!(target, Target::Cpus(_)), args.events.detailed))?;
-        // cpu-cycles stays, so that a machine without counters says so once.
-        let events = groups.iter().flat_map(|group| &group.events);
-        optional = events.filter(|event| event.name != "cpu-cycles").map(|event| event.origin).collect();
-    } else if args.events.detailed > 0 {
+    let (mut typed, leading_cgroups) = events::typed_events(args, matches, &resolver)?;
+    let uses_defaults = typed.is_empty() && !args.metrics.any_named() && !args.events.null;
+    let plan_metrics = |target: &Target| match uses_defaults || args.metrics.any_named() {
+        true => metrics::packed(args, &resolver, target),
+        false => Ok(Packed::default()),
+    };
+    // A metric's events depend on the target, and uncore events make the target the whole machine.
+    let stated = target(args, [].iter(), grouping, &mut Vec::new())?;
+    let mut packed = plan_metrics(&stated)?;
+    let target = target(args, typed.iter().chain(&packed.groups), grouping, notes)?;
+    if target != stated {
+        packed = plan_metrics(&target)?;
+    }
+    if uses_defaults && packed.metrics.is_empty() {
+        typed = resolver.resolve_list(events::PLAIN_EVENTS)?;
+    } else if !uses_defaults && args.events.detailed > 0 {
         notes.push("-d only adds to the default events, which are not in use.".to_owned());
     }
-    if !leading_cgroups.is_empty() {
-        events::assign_cgroups(&mut groups, &leading_cgroups)?;
+    if args.metrics.metric_only() && packed.metrics.is_empty() {
+        return usage("--metric-only has no metrics to show\nName some with -M.");
     }
-    events::restrict_privilege(&mut groups, args);
-    groups = regroup(groups, &resolver);
+    events::restrict_privilege(&mut typed, args);
+    events::restrict_privilege(&mut packed.groups, args);
+    let mut request = Request::new(target, args.command.clone(), regroup(typed, &resolver), packed, machine);
+    if uses_defaults {
+        // One row of cpu-cycles stays, so that a machine without counters says so once.
+        let events = request.groups.iter().flat_map(|group| &group.events);
+        request.optional = events
+            .filter(|event| event.name != "cpu-cycles" || request.hidden.contains(&event.origin))
+            .map(|event| event.origin)
+            .collect();
+    }
+    if !leading_cgroups.is_empty() {
+        events::assign_cgroups(&mut request.groups, &leading_cgroups)?;
+    } else if args.metrics.any_named() && !args.target.cgroup.is_empty() {
+        notes.push("-G follows -e, so the metrics count every cgroup. To confine them too, put -G first.".to_owned());
+    }
     if let Some(patterns) = &args.target.for_each_cgroup {
-        groups = events::for_each_cgroup(&groups, patterns)?;
+        request.groups = events::for_each_cgroup(&request.groups, patterns)?;
     }
     Ok(Request {
-        target,
-        command: args.command.clone(),
-        groups,
-        optional,
         grouping,
-        for_any_grouping: false,
         for_each_cgroup: args.target.for_each_cgroup.is_some(),
         inherit: !args.target.no_inherit,
+        ..request
     })
 }

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use super::args::OutputFlags;
-use super::notes::{NoteStyle, Notes};
 use crate::cli::flags::{Format, usage};
+use crate::cli::notes::{NoteStyle, Notes};
 use crate::cli::output::Output;
 use crate::machine::Machine;
 use crate::render::stat::{Csv, StatFormat, Table};
@@ -20,24 +20,33 @@ pub struct Printer<'a> {
     notes: Notes,
     /// Opened once the counters are, so that a run that cannot start spoils no file.
     output: Option<Output>,
+    /// What a file starts with, until it is written.
+    date_line: Option<String>,
     reporter: Option<Reporter>,
+    remarked: bool,
 }
 
-fn format(flags: &OutputFlags, summary: bool) -> StatFormat {
+fn format(flags: &OutputFlags, summary: bool, metric_only: bool) -> StatFormat {
     match (flags.field_separator.as_deref(), flags.report.format.unwrap_or_default()) {
         (Some(typed), _) => {
             // The flag parser takes the sign of `-x=` for its own.
             let separator =
                 [("\\t", "\t"), ("", "=")].iter().find(|(known, _)| *known == typed).map_or(typed, |(_, meant)| meant);
-            StatFormat::Csv(Csv { separator: separator.to_owned(), mark_summary: summary && !flags.no_csv_summary })
+            StatFormat::Csv(Csv {
+                separator: separator.to_owned(),
+                mark_summary: summary && !flags.no_csv_summary,
+                metric_only,
+                header_written: false,
+            })
         }
-        _ if flags.json_output => StatFormat::PerfJson,
+        _ if flags.json_output => StatFormat::PerfJson { metric_only },
         (None, Format::Json) => StatFormat::Json,
         (None, Format::Text) => StatFormat::Text(Table {
             separate_thousands: flags.big_num || !flags.no_big_num,
             list_runs: flags.table,
             clear_screen: flags.interval_clear,
-            intervals_written: 0,
+            metric_only,
+            ..Table::default()
         }),
     }
 }
@@ -52,17 +61,17 @@ impl OutputFlags {
 impl<'a> Printer<'a> {
     pub fn new(
         flags: &'a OutputFlags,
-        summary: bool,
+        metric_only: bool,
         view: View,
         machine: &'a Machine,
         notes: Vec<String>,
     ) -> anyhow::Result<Self> {
-        let format = format(flags, summary);
+        let format = format(flags, view.summary, metric_only);
         let shares_stream = flags.file().is_none() && matches!(flags.log_fd, None | Some(0 | 2));
         let style = match format {
             _ if flags.quiet => NoteStyle::Silent,
             StatFormat::Json if shares_stream => NoteStyle::Silent,
-            StatFormat::Csv(_) | StatFormat::PerfJson => NoteStyle::Comment,
+            StatFormat::Csv(_) | StatFormat::PerfJson { .. } => NoteStyle::Comment,
             StatFormat::Text(_) | StatFormat::Json => NoteStyle::Prose,
         };
         // Taken now, before percache's own descriptors can stand in for one that is not open.
@@ -70,27 +79,44 @@ impl<'a> Printer<'a> {
         if flags.interval_clear && !(view.intervals && matches!(format, StatFormat::Text(_))) {
             return usage("--interval-clear redraws the text of -I\nAdd -I, and drop -x, -j and --format json.");
         }
-        Ok(Self { flags, machine, view, format, notes: Notes::new(style, notes), output, reporter: None })
+        Ok(Self {
+            flags,
+            machine,
+            view,
+            format,
+            notes: Notes::new(style, notes),
+            output,
+            date_line: None,
+            reporter: None,
+            remarked: false,
+        })
     }
 
     fn open_output(&mut self) -> anyhow::Result<Output> {
         let Some(path) = self.flags.file() else {
             return Ok(self.output.take().unwrap_or_else(Output::standard_error));
         };
-        let mut output = Output::file(path, self.flags.append)?;
-        if matches!(self.format, StatFormat::Text(_) | StatFormat::Csv(_)) {
-            output.send(|out| writeln!(out, "# started on {}\n", sys::local_time()))?;
-        }
-        Ok(output)
+        let is_dated = matches!(self.format, StatFormat::Text(_) | StatFormat::Csv(_));
+        self.date_line = is_dated.then(|| format!("# started on {}\n\n", sys::local_time()));
+        Output::file(path, self.flags.append)
     }
 
     fn print(&mut self, report: &StatReport) -> anyhow::Result<()> {
+        // The other formats say this themselves.
+        if matches!(self.format, StatFormat::Csv(_) | StatFormat::PerfJson { .. })
+            && !std::mem::replace(&mut self.remarked, true)
+        {
+            report.remarks().into_iter().for_each(|remark| self.notes.add(remark));
+        }
         // After a final table, notes are the last thing on the screen.
         if !matches!((&self.format, &report.period), (StatFormat::Text(_), Period::Whole(_))) {
             self.notes.print_new();
         }
         if let Some(output) = &mut self.output {
-            output.send(|out| self.format.write(out, report, self.notes.all()))?;
+            let date_line = self.date_line.take().unwrap_or_default();
+            output.send(|out| {
+                out.write_all(date_line.as_bytes()).and_then(|()| self.format.write(out, report, self.notes.all()))
+            })?;
         }
         self.notes.print_new();
         Ok(())
@@ -121,8 +147,7 @@ impl Observer for Printer<'_> {
     type Error = anyhow::Error;
 
     fn begin(&mut self, plan: &Plan) -> anyhow::Result<()> {
-        let topology = self.view.parts(plan).map(|parts| self.machine.topology(parts)).transpose()?.unwrap_or_default();
-        let reporter = self.reporter.insert(Reporter::new(plan, topology, self.view.clone())?);
+        let reporter = self.reporter.insert(Reporter::on_machine(plan, self.machine, self.view.clone())?);
         reporter.notes().iter().for_each(|note| self.notes.add(note.clone()));
         for event in plan.events.iter().filter(|_| self.flags.verbose > 0) {
             let [config, config1, config2, ..] = event.encoding.config;
@@ -132,6 +157,9 @@ impl Observer for Printer<'_> {
             event.refusal.iter().for_each(|reason| self.notes.print("  ", reason));
         }
         self.output = if self.flags.quiet { None } else { Some(self.open_output()?) };
+        if let (StatFormat::Text(table), Some(output)) = (&mut self.format, &self.output) {
+            table.colour = output.takes_colour();
+        }
         if self.flags.interval_clear && self.output.as_ref().is_some_and(|output| !output.is_terminal) {
             return usage("--interval-clear needs a terminal\nDrop it when the output goes to a file or a pipe.");
         }

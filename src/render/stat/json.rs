@@ -1,5 +1,6 @@
 //! percache's own JSON: one document for each report.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde::Serialize;
@@ -7,6 +8,7 @@ use serde_json::Number;
 
 use crate::machine::{CpuSet, Scope};
 use crate::render::json_document;
+use crate::report::metric::{MetricSource, MetricValue};
 use crate::report::stat::{Missing, Period, Place, Row, StatReport};
 
 #[derive(Serialize)]
@@ -21,11 +23,12 @@ struct Document<'a> {
     system: Option<f64>,
     rows: Vec<RowJson<'a>>,
     totals: Vec<RowJson<'a>>,
+    metrics: Vec<PlacedMetric<'a>>,
     notes: &'a [String],
 }
 
 #[derive(Serialize)]
-struct PlaceJson<'a> {
+pub struct PlaceJson<'a> {
     scope: String,
     scope_kind: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -64,7 +67,49 @@ struct RowJson<'a> {
     noise: Option<f64>,
 }
 
-fn place_json(place: &Place) -> PlaceJson<'_> {
+#[derive(Serialize)]
+struct PlacedMetric<'a> {
+    #[serde(flatten)]
+    place: PlaceJson<'a>,
+    #[serde(flatten)]
+    metric: MetricJson<'a>,
+}
+
+#[derive(Serialize)]
+pub struct MetricJson<'a> {
+    name: &'a str,
+    value: Option<f64>,
+    unit: &'a str,
+    reason: Option<&'a str>,
+    pmu: Option<&'a str>,
+    cgroup: Option<&'a str>,
+    /// Its `chip` or `core`.
+    #[serde(flatten)]
+    instance: BTreeMap<&'static str, u32>,
+    source: Option<MetricSource>,
+    basis: Option<&'a str>,
+    threshold: Option<&'static str>,
+    coverage: Option<f64>,
+}
+
+pub fn metric_json(metric: &MetricValue) -> MetricJson<'_> {
+    let info = &metric.info;
+    MetricJson {
+        name: &info.name,
+        value: metric.value.as_ref().ok().copied(),
+        unit: info.unit.as_deref().unwrap_or(""),
+        reason: metric.value.as_ref().err().map(String::as_str),
+        pmu: info.core_pmu.as_deref(),
+        cgroup: info.cgroup.as_deref(),
+        instance: info.instance.map(|(mode, number)| (mode.noun(), number)).into_iter().collect(),
+        source: info.source,
+        basis: info.basis.as_deref(),
+        threshold: metric.threshold_word(),
+        coverage: metric.value.is_ok().then_some(metric.coverage),
+    }
+}
+
+pub fn place_json(place: &Place) -> PlaceJson<'_> {
     let plain =
         PlaceJson { scope: place.to_string(), scope_kind: place.grouping().noun(), cpus: None, cache: None, tid: None };
     match place {
@@ -127,6 +172,11 @@ pub fn write(out: &mut dyn Write, report: &StatReport, notes: &[String]) -> io::
         system: command.map(|time| seconds(time.system)),
         rows: report.rows.iter().map(row_json).collect(),
         totals: report.totals.iter().map(row_json).collect(),
+        metrics: report
+            .metrics
+            .iter()
+            .map(|metric| PlacedMetric { place: place_json(&metric.place), metric: metric_json(metric) })
+            .collect(),
         notes,
     };
     json_document(out, &document)

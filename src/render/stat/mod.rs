@@ -2,13 +2,17 @@
 
 mod csv;
 mod json;
+mod metric_columns;
 mod perf_json;
 mod table;
 
 use std::io::{self, Write};
 
 pub use self::csv::Csv;
+pub use self::json::{metric_json, place_json};
+pub use self::metric_columns::{Column, write_columns};
 pub use self::table::Table;
+use crate::report::metric::MetricValue;
 use crate::report::stat::{Missing, Row, StatReport};
 
 pub enum StatFormat {
@@ -16,7 +20,9 @@ pub enum StatFormat {
     /// `-x`
     Csv(Csv),
     /// `-j`
-    PerfJson,
+    PerfJson {
+        metric_only: bool,
+    },
     /// `--format json`
     Json,
 }
@@ -27,7 +33,8 @@ impl StatFormat {
         match self {
             Self::Text(table) => table.write(out, report),
             Self::Csv(csv) => csv.write(out, report),
-            Self::PerfJson => perf_json::write(out, report),
+            Self::PerfJson { metric_only: true } => perf_json::write_metrics(out, report),
+            Self::PerfJson { metric_only: false } => perf_json::write(out, report),
             Self::Json => json::write(out, report, notes),
         }
     }
@@ -43,6 +50,16 @@ fn count_text(row: &Row) -> Result<String, &'static str> {
         (count, 1.0) => Ok(count.to_string()),
         (_, scale) => Ok(format!("{:.*}", if scale.fract() == 0.0 { 0 } else { 2 }, row.value().map_err(placeholder)?)),
     }
+}
+
+/// With perf's decimals. The portable metrics get more, since ratios from 0 to 1 are among them.
+fn metric_text(metric: &MetricValue) -> Option<String> {
+    let decimals = match metric.info.unit {
+        Some(_) => 1,
+        None if metric.info.portable => 4,
+        None => 2,
+    };
+    metric.value.as_ref().ok().map(|value| format!("{value:.decimals$}"))
 }
 
 /// Whether rows say how many counters they sum.

@@ -2,9 +2,11 @@
 
 use std::io::{self, Write};
 
-use super::{count_text, shows_counters, shows_place};
-use crate::render::text::{printable, seconds, with_separators, wrapped};
-use crate::report::stat::{Missing, Period, Row, StatReport, Timing};
+use super::metric_columns::metric_only;
+use super::{count_text, metric_text, shows_counters, shows_place};
+use crate::render::text::{WIDTH, printable, seconds, with_separators, wrapped};
+use crate::report::metric::MetricValue;
+use crate::report::stat::{Line, Missing, Period, Place, Row, StatReport, Timing};
 
 const COUNT_WIDTH: usize = 18;
 const TIME_WIDTH: usize = 16;
@@ -17,6 +19,9 @@ pub struct Table {
     pub list_runs: bool,
     /// `--interval-clear`
     pub clear_screen: bool,
+    pub metric_only: bool,
+    /// Show a metric that is past its threshold in red.
+    pub colour: bool,
     pub intervals_written: usize,
 }
 
@@ -56,19 +61,19 @@ impl Table {
                         meanings(report).iter().map(|line| wrapped(line, "# ", "#   ")).collect::<String>()
                     )?;
                 }
-                if self.intervals_written.is_multiple_of(INTERVALS_PER_HEADER) || self.clear_screen {
+                let with_header = self.intervals_written.is_multiple_of(INTERVALS_PER_HEADER) || self.clear_screen;
+                if with_header && !self.metric_only {
                     interval_header(out, report, &widths)?;
                 }
                 self.intervals_written += 1;
-                let time = format!("{:>TIME_WIDTH$} ", seconds(*end));
-                report.rows.iter().try_for_each(|row| self.row(out, &time, row, report, &widths))
+                self.body(out, &format!("{:>TIME_WIDTH$} ", seconds(*end)), with_header, report, &widths)
             }
             Period::Whole(timing) => {
                 let runs =
                     if timing.spread.is_some() { format!(" ({} runs)", timing.runs.len()) } else { String::new() };
                 writeln!(out, "\n Performance counter stats for {}{runs}:\n", printable(&report.subject))?;
-                report.rows.iter().try_for_each(|row| self.row(out, "", row, report, &widths))?;
-                write!(out, "{}", if report.rows.is_empty() { "" } else { "\n" })?;
+                self.body(out, "", true, report, &widths)?;
+                write!(out, "{}", if report.rows.is_empty() && report.metrics.is_empty() { "" } else { "\n" })?;
                 self.timing(out, timing)?;
                 self.legend(out, report)
             }
@@ -80,26 +85,79 @@ impl Table {
         count_text(row).map_or_else(str::to_owned, grouped)
     }
 
-    fn row(&self, out: &mut dyn Write, time: &str, row: &Row, report: &StatReport, widths: &Widths) -> io::Result<()> {
-        let mut line = time.to_owned();
-        if shows_place(report) {
-            line += &format!("{:1$} ", printable(&row.place.to_string()), widths.place);
+    fn body(
+        &self,
+        out: &mut dyn Write,
+        time: &str,
+        with_header: bool,
+        report: &StatReport,
+        widths: &Widths,
+    ) -> io::Result<()> {
+        if self.metric_only {
+            return metric_only(out, report, time, with_header);
         }
-        if shows_counters(report) {
-            line += &format!("{:4} ", row.counters);
+        let start = |place: &Place, counters: u32| {
+            let place = if shows_place(report) {
+                format!("{:1$} ", printable(&place.to_string()), widths.place)
+            } else {
+                String::new()
+            };
+            format!("{time}{place}{}", if shows_counters(report) { format!("{counters:4} ") } else { String::new() })
+        };
+        let cgroup = |name: &Option<String>| {
+            if report.has_cgroups {
+                format!("  {:1$}", printable(name.as_deref().unwrap_or("")), widths.cgroup)
+            } else {
+                String::new()
+            }
+        };
+        let columns = |count: &str, unit: &str, name: &str| {
+            format!("{count:>COUNT_WIDTH$} {:2$} {:3$}", printable(unit), printable(name), widths.unit, widths.name)
+        };
+        // A metric that would not fit under the others moves left.
+        let alone = |metric: &MetricValue| {
+            let (left, (text, length)) = (start(&metric.place, metric.counters), self.metric(metric));
+            let room = WIDTH.saturating_sub(left.chars().count() + cgroup(&metric.info.cgroup).len() + length);
+            format!("{left}{:.room$}{}{text}", columns("", "", ""), cgroup(&metric.info.cgroup))
+        };
+        for line in report.lines() {
+            let text = match line {
+                Line::Heading(metric) => {
+                    start(&metric.place, metric.counters) + &columns("", "", &metric.info.full_heading())
+                }
+                Line::Metric(metric) => alone(metric),
+                Line::Row(row, metric) => {
+                    let left = start(&row.place, row.counters)
+                        + &columns(&self.count(row), &row.series.unit, &row.series.name)
+                        + &cgroup(&row.series.cgroup);
+                    let right = uncertainty(row);
+                    match metric.map(|metric| (metric, self.metric(metric))) {
+                        Some((_, (text, length))) if left.chars().count() + length + right.len() <= WIDTH => {
+                            left + &text + &right
+                        }
+                        Some((metric, _)) => format!("{}\n{}", (left + &right).trim_end(), alone(metric)),
+                        None => left + &right,
+                    }
+                }
+            };
+            writeln!(out, "{}", text.trim_end())?;
         }
-        let (unit, name) = (printable(&row.series.unit), printable(&row.series.name));
-        line += &format!("{:>COUNT_WIDTH$} {unit:1$} {name:2$}", self.count(row), widths.unit, widths.name);
-        if report.has_cgroups {
-            line += &format!("  {:1$}", printable(row.series.cgroup.as_deref().unwrap_or("")), widths.cgroup);
-        }
-        if let Some(noise) = row.noise.filter(|_| row.count.is_ok_and(|count| count > 0)) {
-            line += &format!("  ( +-{noise:6.2}% )");
-        }
-        if row.coverage() < 1.0 {
-            line += &format!("  ({:.2}%)", 100.0 * row.coverage());
-        }
-        writeln!(out, "{}", line.trim_end())
+        Ok(())
+    }
+
+    /// With its width on the screen.
+    fn metric(&self, metric: &MetricValue) -> (String, usize) {
+        let value = format!("{:>8}", metric_text(metric).as_deref().unwrap_or("n/a"));
+        let kind = if metric.info.heading.is_none() && metric.row.is_none() {
+            metric.info.kind_of_core()
+        } else {
+            String::new()
+        };
+        let title = printable(&metric.info.title()).into_owned() + &kind;
+        let length = "  # ".len() + value.len() + 1 + title.chars().count();
+        let (red, plain) =
+            if self.colour && metric.alarming == Some(true) { ("\x1b[31m", "\x1b[0m") } else { ("", "") };
+        (format!("  # {red}{value}{plain} {title}"), length)
     }
 
     fn timing(&self, out: &mut dyn Write, timing: &Timing) -> io::Result<()> {
@@ -134,12 +192,14 @@ impl Table {
 
     fn legend(&self, out: &mut dyn Write, report: &StatReport) -> io::Result<()> {
         let mut lines = meanings(report);
-        if report.rows.iter().any(|row| row.count.is_ok() && row.coverage() < 1.0) {
+        if self.metric_only && report.metrics.iter().any(|metric| metric.coverage < 1.0) {
+            lines.push("The events took turns on the counters, so these are estimates.".to_owned());
+        } else if report.rows.iter().any(|row| row.count.is_ok() && row.coverage() < 1.0) {
             lines.push(
-                "A row that ends in (N%) had a counter for that share of the time, so it is no exact count.".to_owned(),
+                "A row that ends in (N%) was counted for only that share of the time, so it is an estimate.".to_owned(),
             );
         }
-        for total in report.totals.iter().filter(|total| total.count.is_ok()) {
+        for total in report.totals.iter().filter(|total| total.count.is_ok() && !self.metric_only) {
             let cgroup = total.series.cgroup.as_ref().map(|name| format!(" in {name}")).unwrap_or_default();
             lines.push(format!(
                 "On all kinds of core together, {}{cgroup} is {}.",
@@ -154,6 +214,13 @@ impl Table {
         let text: String = lines.iter().map(|line| wrapped(line, " ", "   ")).collect();
         write!(out, "{text}{}", if text.is_empty() { "" } else { "\n" })
     }
+}
+
+fn uncertainty(row: &Row) -> String {
+    let noise =
+        row.noise.filter(|_| row.count.is_ok_and(|count| count > 0)).map(|noise| format!("  ( +-{noise:6.2}% )"));
+    let coverage = (row.coverage() < 1.0).then(|| format!("  ({:.2}%)", 100.0 * row.coverage()));
+    noise.into_iter().chain(coverage).collect()
 }
 
 fn interval_header(out: &mut dyn Write, report: &StatReport, widths: &Widths) -> io::Result<()> {
@@ -177,5 +244,6 @@ fn meanings(report: &StatReport) -> Vec<String> {
         let line = series.meaning.as_ref().map(|meaning| format!("{} counts {meaning}.", series.name));
         lines.extend(line.filter(|line| !lines.contains(line)));
     }
+    lines.extend(report.remarks());
     lines
 }

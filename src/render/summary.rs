@@ -1,0 +1,140 @@
+//! `summary` as text and as JSON.
+
+use std::io::{self, Write};
+
+use serde_json::{Map, Value, json};
+
+use super::json_document;
+use super::stat::{Column, metric_json, place_json, write_columns};
+use super::text::{printable, with_separators, wrapped};
+use crate::machine::{CacheLevel, Grouping};
+use crate::report::metric::{MetricValue, remarks};
+use crate::report::stat::Place;
+use crate::report::summary::{SummaryReport, SummaryRow, TimeBasis};
+
+/// A metric, its title, and its decimals. `None` shows a ratio as a percentage.
+const COLUMNS: [(&str, &str, Option<usize>); 11] = [
+    ("l1d_mpki", "L1d MPKI", Some(1)),
+    ("l2_mpki", "L2 MPKI", Some(1)),
+    ("l3_mpki", "L3 MPKI", Some(1)),
+    ("l3_miss_ratio", "L3 miss", None),
+    ("cross_cache_pki", "other cache PKI", Some(1)),
+    ("l1d_miss_ratio", "L1d miss", None),
+    ("l2_miss_ratio", "L2 miss", None),
+    ("l3_miss_latency", "L3 miss ns", Some(0)),
+    ("memory_read_bandwidth", "read MB/s", Some(0)),
+    ("memory_write_bandwidth", "write MB/s", Some(0)),
+    ("memory_bandwidth", "total MB/s", Some(0)),
+];
+const MAX_CPU_LIST: usize = 22;
+const ABSENT: &str = "n/a";
+
+fn percent(ratio: f64) -> String {
+    format!("{:.1}%", 100.0 * ratio)
+}
+
+/// A column for each metric that has a value on some line.
+fn metric_columns(lines: &[&[MetricValue]]) -> Vec<Column> {
+    let column = |&(name, title, decimals): &(&str, &str, Option<usize>)| {
+        let value =
+            |line: &&[MetricValue]| line.iter().find(|metric| metric.info.name == name)?.value.as_ref().ok().copied();
+        let text = |value: f64| {
+            decimals.map_or_else(|| percent(value), |decimals| with_separators(&format!("{value:.decimals$}")))
+        };
+        let cells = lines.iter().map(|line| value(line).map_or(ABSENT.to_owned(), text));
+        lines
+            .iter()
+            .any(|line| value(line).is_some())
+            .then(|| Column { title: title.to_owned(), cells: cells.collect() })
+    };
+    COLUMNS.iter().filter_map(column).collect()
+}
+
+fn label_column<'a>(places: impl Iterator<Item = &'a Place> + Clone) -> Column {
+    let title = places.clone().next().map_or("", |place| place.grouping().noun());
+    Column { title: title.to_owned(), cells: places.map(Place::to_string).collect() }
+}
+
+fn cpu_list(row: &SummaryRow) -> String {
+    let list = row.cpus.to_string();
+    match list.get(..MAX_CPU_LIST).and_then(|start| start.rsplit_once(',')) {
+        Some((start, _)) if list.len() > MAX_CPU_LIST => format!("{start},..."),
+        _ => list,
+    }
+}
+
+pub fn text(out: &mut dyn Write, report: &SummaryReport) -> io::Result<()> {
+    writeln!(out, "\nCaches of {}, over {:.3} s:\n", printable(&report.subject), report.elapsed as f64 / 1e9)?;
+    let column = |title: &str, cell: &dyn Fn(&SummaryRow) -> Option<String>| Column {
+        title: title.to_owned(),
+        cells: report.rows.iter().map(|row| cell(row).unwrap_or_else(|| ABSENT.to_owned())).collect(),
+    };
+    let count = |count: Option<u64>| count.map(|count| with_separators(&count.to_string()));
+    let share_title = if report.time_basis == TimeBasis::Cycles { "cycles" } else { "time" };
+    let mut figures =
+        vec![column("CPUs", &|row| Some(cpu_list(row))), column(share_title, &|row| row.share.map(percent))];
+    figures.extend(metric_columns(&report.rows.iter().map(|row| &row.metrics[..]).collect::<Vec<_>>()));
+    figures.extend([column("migrations", &|row| count(row.migrations)), column("faults", &|row| count(row.faults))]);
+    write_columns(out, &[label_column(report.rows.iter().map(|row| &*row.place))], &figures, true)?;
+
+    if let Some(first) = report.idle.first() {
+        let what = match first.grouping() {
+            Grouping::Cache(CacheLevel::Level(level)) => format!("L{level} cache"),
+            other => other.noun().to_owned(),
+        };
+        let state = if report.time_basis == TimeBasis::Running { "not used" } else { "idle" };
+        let (plural, verb) = if report.idle.len() == 1 { ("", "was") } else { ("s", "were") };
+        writeln!(out, "{} other {what}{plural} {verb} {state}.", report.idle.len())?;
+    }
+    let has_value = |line: &&[MetricValue]| line.iter().any(|metric| metric.value.is_ok());
+    let wider: Vec<&[MetricValue]> =
+        report.wider.chunk_by(|left, right| left.place == right.place).filter(has_value).collect();
+    if !wider.is_empty() {
+        writeln!(out)?;
+        write_columns(out, &[label_column(wider.iter().map(|line| &*line[0].place))], &metric_columns(&wider), true)?;
+    }
+    let metrics = report.all_metrics();
+    let estimated = metrics.iter().any(|metric| metric.value.is_ok() && metric.coverage < 1.0);
+    let estimates =
+        estimated.then(|| "The events took turns on the counters, so the figures are estimates.".to_owned());
+    writeln!(out)?;
+    remarks(&metrics).iter().chain(&estimates).try_for_each(|line| write!(out, "{}", wrapped(line, "", "  ")))
+}
+
+/// Each metric's value under its name, then each with its details.
+fn with_metrics(place: &Place, mut keys: Map<String, Value>, metrics: &[MetricValue]) -> Value {
+    let Value::Object(mut object) = json!(place_json(place)) else { return Value::Null };
+    object.append(&mut keys);
+    object.extend(metrics.iter().map(|metric| (metric.info.name.clone(), json!(metric.value.as_ref().ok()))));
+    object.insert("metrics".to_owned(), metrics.iter().map(|metric| json!(metric_json(metric))).collect());
+    object.into()
+}
+
+pub fn json(out: &mut dyn Write, report: &SummaryReport) -> io::Result<()> {
+    let (wider, absent): (Vec<_>, Vec<_>) = report.wider.iter().cloned().partition(|metric| metric.counters > 0);
+    let row = |row: &SummaryRow| {
+        let seconds = row.time.filter(|_| report.time_basis != TimeBasis::Cycles).map(|time| time as f64 / 1e9);
+        let keys = [
+            ("cpus", json!(row.cpus)),
+            ("time", json!(seconds)),
+            ("time_share", json!(row.share)),
+            ("migrations", json!(row.migrations)),
+            ("faults", json!(row.faults)),
+        ];
+        with_metrics(&row.place, keys.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(), &row.metrics)
+    };
+    let wider = wider
+        .chunk_by(|left, right| left.place == right.place)
+        .map(|line| with_metrics(&line[0].place, Map::new(), line));
+    let body = json!({
+        "target": report.subject,
+        "elapsed": report.elapsed as f64 / 1e9,
+        "time_basis": report.time_basis,
+        "rows": report.rows.iter().map(row).collect::<Vec<_>>(),
+        "idle": {"count": report.idle.len(), "scopes": report.idle.iter().map(ToString::to_string).collect::<Vec<_>>(), "cpus": report.idle_cpus},
+        "wider": wider.collect::<Vec<_>>(),
+        "absent": absent.iter().map(metric_json).collect::<Vec<_>>(),
+        "notes": report.notes,
+    });
+    json_document(out, &body)
+}

@@ -1,0 +1,51 @@
+//! The rows of `summary`.
+
+use std::rc::Rc;
+
+use serde::Serialize;
+
+use super::metric::MetricValue;
+use super::stat::Place;
+use crate::machine::CpuSet;
+
+/// What a row's time is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TimeBasis {
+    /// Nanoseconds that the target ran there.
+    Running,
+    /// Nanoseconds that its CPUs were not idle, to the nearest scheduler tick.
+    Busy,
+    /// Core cycles, where busy time is not to be had.
+    Cycles,
+}
+
+pub struct SummaryReport {
+    pub subject: String,
+    pub elapsed: u64,
+    pub time_basis: TimeBasis,
+    pub rows: Vec<SummaryRow>,
+    /// The caches that have no row because nothing ran there.
+    pub idle: Vec<Rc<Place>>,
+    pub idle_cpus: CpuSet,
+    /// The metrics that are wider than a cache, and those that cannot be had at all.
+    pub wider: Vec<MetricValue>,
+    pub notes: Vec<String>,
+}
+
+pub struct SummaryRow {
+    pub place: Rc<Place>,
+    pub cpus: CpuSet,
+    pub time: Option<u64>,
+    /// Of the time of all rows, from 0 to 1.
+    pub share: Option<f64>,
+    pub migrations: Option<u64>,
+    pub faults: Option<u64>,
+    pub metrics: Vec<MetricValue>,
+}
+
+impl SummaryReport {
+    pub fn all_metrics(&self) -> Vec<MetricValue> {
+        self.rows.iter().flat_map(|row| &row.metrics).chain(&self.wider).cloned().collect()
+    }
+}

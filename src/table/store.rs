@@ -1,0 +1,106 @@
+//! Where table files are: in the binary, or in the folder of an import.
+
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::fs;
+use std::path::PathBuf;
+
+use super::import::{self, Import, Kind};
+use super::{cpumap, row};
+use crate::machine::CpuId;
+
+pub const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/vendor_tables.rs"));
+
+pub const CPU_MAP_FILE: &str = "cpus.tsv";
+pub const VERSION_FILE: &str = "VERSION";
+pub const EVENTS_SUFFIX: &str = ".events.tsv";
+pub const METRICS_SUFFIX: &str = ".metrics.tsv";
+/// Stands for a model, and holds what is matched by `Compat` rather than by CPU.
+pub const SYSTEM_MODEL: &str = "sys";
+/// The table of every CPU.
+pub const COMMON_TABLE: &str = "common";
+
+fn built_in(name: &str) -> Option<&'static str> {
+    BUILT_IN.iter().find(|(known, _)| *known == name).map(|(_, text)| *text)
+}
+
+/// The kernel release that the built-in tables come from.
+pub fn built_in_version() -> Option<&'static str> {
+    built_in(VERSION_FILE).map(str::trim)
+}
+
+/// The built-in models that have an event of this name.
+pub fn models_with_event(name: &str) -> Vec<&'static str> {
+    let has_event = |(file, text): &(&'static str, &str)| {
+        let model = file.strip_suffix(EVENTS_SUFFIX)?.rsplit('/').next()?;
+        row::lines_named(text, name).next().map(|_| model)
+    };
+    BUILT_IN.iter().filter_map(has_event).collect()
+}
+
+/// Empty if there is no such file. Without a folder, it is a built-in one.
+fn read(folder: Option<&PathBuf>, name: &str) -> Cow<'static, str> {
+    match folder {
+        Some(folder) => fs::read_to_string(folder.join(name)).unwrap_or_default().into(),
+        None => built_in(name).unwrap_or("").into(),
+    }
+}
+
+/// `None` is the built-in tables.
+pub struct Store(pub(super) Option<Import>);
+
+impl Store {
+    /// In order of precedence.
+    pub fn all() -> Vec<Self> {
+        import::installed().into_iter().filter(Import::is_readable).map(Some).chain([None]).map(Self).collect()
+    }
+
+    fn folder(&self) -> Option<&PathBuf> {
+        self.0.as_ref().map(|import| &import.folder)
+    }
+
+    pub fn is_from_kernel(&self) -> bool {
+        self.0.as_ref().is_none_or(|import| import.manifest.kind == Kind::Kernel)
+    }
+
+    /// What to call the table of this model.
+    pub fn title(&self, model: &str) -> String {
+        self.0.as_ref().filter(|_| !self.is_from_kernel()).map_or(model, |import| &import.name).to_owned()
+    }
+
+    pub fn model_of(&self, cpu: &CpuId) -> Option<String> {
+        cpumap::model_of(&read(self.folder(), CPU_MAP_FILE), cpu).map(str::to_owned)
+    }
+
+    fn table(&self, name: String) -> Table {
+        Table { folder: self.folder().cloned(), name, events: OnceCell::new(), metrics: OnceCell::new() }
+    }
+
+    pub fn model_table(&self, architecture: &str, model: &str) -> Table {
+        self.table(format!("{architecture}/{model}"))
+    }
+
+    /// The tables that do not depend on the model.
+    pub fn shared_tables(&self, architecture: Option<&str>) -> impl Iterator<Item = Table> + use<> {
+        let system = architecture.map(|architecture| self.model_table(architecture, SYSTEM_MODEL));
+        system.into_iter().chain([self.table(COMMON_TABLE.to_owned())])
+    }
+}
+
+/// Its two files are read on first use.
+pub struct Table {
+    folder: Option<PathBuf>,
+    name: String,
+    events: OnceCell<Cow<'static, str>>,
+    metrics: OnceCell<Cow<'static, str>>,
+}
+
+impl Table {
+    pub fn events(&self) -> &str {
+        self.events.get_or_init(|| read(self.folder.as_ref(), &format!("{}{EVENTS_SUFFIX}", self.name)))
+    }
+
+    pub fn metrics(&self) -> &str {
+        self.metrics.get_or_init(|| read(self.folder.as_ref(), &format!("{}{METRICS_SUFFIX}", self.name)))
+    }
+}
