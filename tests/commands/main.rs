@@ -1,0 +1,16 @@
+//! Runs the `percache` program as a user would: on fake machines, and on this kernel where it allows.
+
+mod bad_input;
+mod doctor;
+mod events;
+mod groupings;
+mod hybrid;
+mod kernel;
+mod list;
+mod one_command;
+mod output;
+mod support;
+mod timing;
+mod topology;
+mod uncore;
+mod workload;

@@ -1,0 +1,48 @@
+//! Fake machines, a fake PMU, and ways to run percache and read what it printed.
+
+mod machine;
+mod output;
+mod programs;
+mod run;
+
+use std::io::Write;
+
+pub use self::machine::{AMD_DF, AMD_L3, CPU_ATOM, HV_24X7, IMC, Machine, ZEN_L3_IDS, zen_l3_cpus};
+pub use self::output::{Output, Row};
+pub use self::programs::threads_program;
+pub use self::run::percache;
+
+/// An event's type and config.
+pub type Code = (u32, u64);
+
+pub const RAW: u32 = 4;
+pub const CYCLES: Code = (0, 0);
+pub const INSTRUCTIONS: Code = (0, 1);
+pub const SECOND: u64 = 1_000_000_000;
+
+/// What the fake PMU counts in a second on these CPUs together.
+pub fn rate((kind, config): Code, cpus: impl IntoIterator<Item = u32>) -> f64 {
+    let on_cpu = |cpu| 12_000 * (config % 1009 * 1000 + u64::from(kind) * 50 + u64::from(cpu) + 1);
+    cpus.into_iter().map(on_cpu).sum::<u64>() as f64
+}
+
+/// Unlike `eprintln!`, this gets past the harness's capture.
+pub fn skip(reason: &str) {
+    let line = format!("SKIPPED {}: {reason}\n", std::thread::current().name().unwrap_or("a test"));
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
+}
+
+/// Whether a check of `doctor` passes on the real kernel. If not, says that the test is skipped.
+pub fn kernel_allows(check: &str) -> bool {
+    let (works, detail) = percache("doctor --format json").ok().check(check);
+    if !works {
+        skip(&detail);
+    }
+    works
+}
+
+/// A field of this process's `/proc/self/status`.
+pub fn own_status(field: &str) -> Option<String> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    status.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim().to_owned()))
+}

@@ -1,0 +1,135 @@
+//! What a run printed, and what it asked of the fake PMU.
+
+use std::{fmt, fs};
+
+use serde::Deserialize;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::Code;
+
+pub struct Output {
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+    pub(super) line: String,
+    pub(super) folder: TempDir,
+}
+
+/// A row of `stat --format json`.
+#[derive(Debug, Deserialize)]
+pub struct Row {
+    pub scope: String,
+    pub event: String,
+    pub value: Option<f64>,
+    pub unit: String,
+    pub status: String,
+    pub counters: u32,
+    pub coverage: Option<f64>,
+}
+
+/// A `perf_event_open` that succeeded.
+#[derive(Debug, Deserialize)]
+pub struct Open {
+    pub kind: u32,
+    pub config: u64,
+    pub config1: u64,
+    pub config2: u64,
+    pub pid: i32,
+    pub cpu: i32,
+    /// Whether it joined a group.
+    pub member: bool,
+    pub flags: Vec<String>,
+}
+
+impl Open {
+    pub fn code(&self) -> Code {
+        (self.kind, self.config)
+    }
+
+    pub fn has(&self, flag: &str) -> bool {
+        self.flags.iter().any(|own| own == flag)
+    }
+}
+
+impl fmt::Display for Output {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let Self { line, status, stdout, stderr, .. } = self;
+        write!(formatter, "`percache {line}` exited {status}\n-- stdout\n{stdout:.4000}\n-- stderr\n{stderr:.4000}")
+    }
+}
+
+impl Output {
+    fn mentions(&self, phrase: &str) -> bool {
+        let words: Vec<&str> = self.stdout.split_whitespace().chain(self.stderr.split_whitespace()).collect();
+        words.join(" ").contains(phrase)
+    }
+
+    /// Requires the phrase on either stream, however it is wrapped or padded.
+    #[track_caller]
+    pub fn says(&self, phrase: &str) -> &Self {
+        assert!(self.mentions(phrase), "missing {phrase:?}: {self}");
+        self
+    }
+
+    #[track_caller]
+    pub fn never_says(&self, phrase: &str) -> &Self {
+        assert!(!self.mentions(phrase), "unwanted {phrase:?}: {self}");
+        self
+    }
+
+    /// A file in the run's folder.
+    pub fn file(&self, name: &str) -> Option<String> {
+        fs::read_to_string(self.folder.path().join(name)).ok()
+    }
+
+    /// The one JSON document on standard output, or else on standard error.
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        let text = if self.stdout.is_empty() { &self.stderr } else { &self.stdout };
+        serde_json::from_str(text).unwrap_or_else(|error| panic!("{error}: {self}"))
+    }
+
+    /// The lines of standard error that are not notes.
+    pub fn lines(&self) -> Vec<&str> {
+        self.stderr.lines().filter(|line| !line.starts_with("# ")).collect()
+    }
+
+    /// Of `-j`, or of `--format json` under `-I`.
+    pub fn json_lines(&self) -> Vec<Value> {
+        let parse = |line| serde_json::from_str(line).unwrap_or_else(|error| panic!("{error}: {self}"));
+        self.lines().into_iter().map(parse).collect()
+    }
+
+    /// One field of each row of `-x,`.
+    pub fn column(&self, index: usize) -> Vec<&str> {
+        self.lines().iter().map(|line| line.split(',').nth(index).unwrap_or_else(|| panic!("{self}"))).collect()
+    }
+
+    #[track_caller]
+    pub fn rows(&self) -> Vec<Row> {
+        serde_json::from_value(self.json()["rows"].take()).unwrap()
+    }
+
+    /// The value of each row, all of which must have one.
+    #[track_caller]
+    pub fn values(&self) -> Vec<f64> {
+        self.rows().iter().map(|row| row.value.unwrap_or_else(|| panic!("{self}"))).collect()
+    }
+
+    #[track_caller]
+    pub fn scopes(&self) -> Vec<String> {
+        self.rows().into_iter().map(|row| row.scope).collect()
+    }
+
+    /// Whether a check of `doctor --format json` works, and its detail.
+    pub fn check(&self, name: &str) -> (bool, String) {
+        let json = self.json();
+        let check = json["checks"].as_array().unwrap().iter().find(|check| check["name"] == name).expect(name);
+        (check["works"] == true, check["detail"].as_str().unwrap_or("").to_owned())
+    }
+
+    pub fn opens(&self) -> Vec<Open> {
+        self.file(".opens").unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+}

@@ -1,0 +1,144 @@
+//! Starts percache, each time in an empty folder of its own.
+
+use std::fs::{self, File};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+
+use super::output::Output;
+
+/// Only a run that hangs comes near this.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[must_use]
+pub struct Run {
+    words: Vec<String>,
+    environment: Vec<(String, String)>,
+    prelude: Option<String>,
+}
+
+/// percache on the real machine. `line` is split at spaces.
+pub fn percache(line: &str) -> Run {
+    Run { words: line.split_whitespace().map(str::to_owned).collect(), environment: Vec::new(), prelude: None }
+}
+
+impl Run {
+    pub fn args(mut self, words: &[&str]) -> Self {
+        self.words.extend(words.iter().map(|word| word.to_string()));
+        self
+    }
+
+    /// Makes a shell script the workload.
+    pub fn script(self, script: &str) -> Self {
+        self.args(&["--", "sh", "-c", script])
+    }
+
+    pub fn env(mut self, name: &str, value: impl ToString) -> Self {
+        self.environment.push((name.to_owned(), value.to_string()));
+        self
+    }
+
+    /// Runs this in the shell that then becomes percache: for limits, descriptors and input files.
+    pub fn after_shell(self, script: &str) -> Self {
+        Self { prelude: Some(script.to_owned()), ..self }
+    }
+
+    /// Sets `FAKE_PMU_{name}`; see `tests/programs/fake_pmu.rs`.
+    pub fn pmu(self, name: &str, value: impl ToString) -> Self {
+        self.env(&format!("FAKE_PMU_{name}"), value)
+    }
+
+    /// Has the fake PMU treat percache as an ordinary user's.
+    pub fn unprivileged(self) -> Self {
+        self.pmu("USER", 1)
+    }
+
+    pub fn start(self) -> Running {
+        let folder = tempfile::tempdir().unwrap();
+        let program = env!("CARGO_BIN_EXE_percache");
+        let mut command = Command::new(if self.prelude.is_some() { "sh" } else { program });
+        if let Some(prelude) = &self.prelude {
+            command.args(["-ec", &format!("{prelude}\nexec \"$@\""), "sh", program]);
+        }
+        let create = |name| File::create(folder.path().join(name)).unwrap();
+        create(".opens");
+        command.args(&self.words).current_dir(&folder).process_group(0);
+        command.stdin(Stdio::null()).stdout(create(".stdout")).stderr(create(".stderr"));
+        command.env_remove("SYSFS_PATH").env_remove("PERF_CPUID").env("XDG_DATA_HOME", folder.path().join(".data"));
+        command.env("FAKE_PMU_LOG", folder.path().join(".opens")).envs(self.environment);
+        Running { child: Reaped(command.spawn().unwrap()), line: self.words.join(" "), folder }
+    }
+
+    pub fn run(self) -> Output {
+        self.start().finish()
+    }
+
+    /// Runs it, and requires status 0.
+    #[track_caller]
+    pub fn ok(self) -> Output {
+        self.exits(0)
+    }
+
+    #[track_caller]
+    pub fn exits(self, status: i32) -> Output {
+        let output = self.run();
+        assert_eq!(output.status, status, "{output}");
+        output
+    }
+}
+
+/// Leaves no process behind when a test fails.
+struct Reaped(Child);
+
+impl Drop for Reaped {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+pub struct Running {
+    child: Reaped,
+    line: String,
+    folder: TempDir,
+}
+
+impl Running {
+    fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.folder.path().join(name)).unwrap()).into_owned()
+    }
+
+    fn wait<T>(&mut self, what: &str, mut poll: impl FnMut(&mut Self) -> Option<T>) -> T {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            if let Some(result) = poll(self) {
+                return result;
+            }
+            assert!(Instant::now() < deadline, "`percache {}` never {what}:\n{}", self.line, self.read(".stderr"));
+            std::thread::sleep(Duration::from_millis(2));
+        }
+    }
+
+    /// Waits for this text on standard error.
+    pub fn wait_for(&mut self, text: &str) {
+        self.wait(&format!("printed {text}"), |running| running.read(".stderr").contains(text).then_some(()));
+    }
+
+    /// Takes a name such as `INT`.
+    pub fn signal(&self, name: &str) {
+        let script = format!("kill -{name} {}", self.child.0.id());
+        assert!(Command::new("sh").args(["-c", &script]).status().unwrap().success());
+    }
+
+    /// Requires that percache neither panics nor dies of a signal.
+    pub fn finish(mut self) -> Output {
+        let status = self.wait("ended", |running| running.child.0.try_wait().unwrap());
+        let (stdout, stderr) = (self.read(".stdout"), self.read(".stderr"));
+        let output =
+            Output { status: status.code().unwrap_or(-1), stdout, stderr, line: self.line, folder: self.folder };
+        assert!(status.signal().is_none() && !output.stderr.contains("panicked at"), "{status}: {output}");
+        output
+    }
+}

@@ -1,0 +1,387 @@
+//! Stands in for the kernel's perf events when preloaded. The PMUs are those under `SYSFS_PATH`.
+//!
+//! Each read of an event that was on since the last read adds one period. A period is a second of
+//! each CPU, or one round of a task's visits. A count is [`rate`] for each second with a counter.
+//!
+//! | Variable | Meaning |
+//! |---|---|
+//! | `FAKE_PMU_COUNTERS` | counters in each PMU (6); N events on C counters each run C/N of the time |
+//! | `FAKE_PMU_USER` | refuse what `perf_event_paranoid=2` refuses |
+//! | `FAKE_PMU_ERRNO` | fail every open with this number |
+//! | `FAKE_PMU_SECCOMP` | leave opens to the kernel, behind a seccomp filter that refuses them |
+//! | `FAKE_PMU_VISITS` | where a task runs, as `CPU:MS,...` (`0:1000`); `CPU:MS:starved` gets no counter |
+//! | `FAKE_PMU_LOG` | a file that gets a line of JSON for each open that succeeds |
+
+#![allow(unsafe_code)]
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, c_char, c_int, c_long, c_ulong, c_void};
+use std::io::Write;
+use std::sync::{LazyLock, Mutex};
+use std::{env, fs, mem, ptr};
+
+const SYS_PERF_EVENT_OPEN: c_long = if cfg!(target_arch = "x86_64") {
+    298
+} else if cfg!(target_arch = "powerpc64") {
+    319
+} else {
+    241
+};
+const EPERM: c_int = 1;
+const ENOENT: c_int = 2;
+const EBADF: c_int = 9;
+const EACCES: c_int = 13;
+const ENODEV: c_int = 19;
+const EINVAL: c_int = 22;
+const ENOSPC: c_int = 28;
+
+const HARDWARE: u32 = 0;
+const SOFTWARE: u32 = 1;
+const TRACEPOINT: u32 = 2;
+const HARDWARE_CACHE: u32 = 3;
+const RAW: u32 = 4;
+const BREAKPOINT: u32 = 5;
+const SLOTS: u64 = 0x400;
+const SECOND: u64 = 1_000_000_000;
+
+/// The first bit fields of `perf_event_attr`, in order.
+const FLAGS: &str = "disabled inherit pinned exclusive exclude_user exclude_kernel exclude_hv exclude_idle mmap comm \
+    freq inherit_stat enable_on_exec task watermark precise_1 precise_2 mmap_data sample_id_all exclude_host \
+    exclude_guest";
+
+unsafe extern "C" {
+    fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void;
+    fn eventfd(initial: u32, flags: c_int) -> c_int;
+    fn prctl(option: c_int, ...) -> c_int;
+    safe fn __errno_location() -> *mut c_int;
+}
+
+/// The start of `perf_event_attr`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Attributes {
+    kind: u32,
+    _size: u32,
+    config: u64,
+    _sampling: [u64; 2],
+    read_format: u64,
+    flags: u64,
+    _wakeup_and_access: [u32; 2],
+    config1: u64,
+    config2: u64,
+}
+
+impl Attributes {
+    fn flags(&self) -> impl Iterator<Item = &'static str> {
+        FLAGS.split(' ').enumerate().filter(|(bit, _)| self.flags >> bit & 1 == 1).map(|(_, name)| name)
+    }
+
+    fn has(&self, flag: &str) -> bool {
+        self.flags().any(|name| name == flag)
+    }
+}
+
+struct Pmu {
+    kind: u32,
+    cpus: Option<Vec<i32>>,
+    uncore: bool,
+    has_slots: bool,
+}
+
+struct Visit {
+    cpu: i32,
+    time: u64,
+    starved: bool,
+}
+
+struct World {
+    pmus: Vec<Pmu>,
+    online: Vec<i32>,
+    counters: u64,
+    visits: Vec<Visit>,
+}
+
+#[derive(Clone)]
+struct Event {
+    attributes: Attributes,
+    /// `None` for the kernel's own events, which need no counter.
+    pmu: Option<&'static Pmu>,
+    /// `None` for a whole CPU or a cgroup.
+    task: Option<i32>,
+    cpu: i32,
+    leader: c_int,
+    on: bool,
+    was_on: bool,
+    /// The value, the time enabled and the time running.
+    totals: [u64; 3],
+}
+
+/// Never held across a call that could come back into this library.
+static EVENTS: Mutex<Vec<(c_int, Event)>> = Mutex::new(Vec::new());
+static WORLD: LazyLock<World> = LazyLock::new(World::read);
+
+/// The factor keeps counts whole when they are shared out and scaled back.
+fn rate(kind: u32, config: u64, cpu: i32) -> u64 {
+    12_000 * (config % 1009 * 1000 + u64::from(kind) * 50 + cpu as u64 + 1)
+}
+
+fn setting(name: &str) -> Option<String> {
+    env::var(format!("FAKE_PMU_{name}")).ok()
+}
+
+fn cpu_list(text: String) -> Vec<i32> {
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        first.parse().unwrap()..=last.parse().unwrap()
+    };
+    text.trim().split_terminator(',').flat_map(range).collect()
+}
+
+impl World {
+    fn read() -> Self {
+        let sysfs = env::var("SYSFS_PATH").unwrap();
+        let pmu = |entry: fs::DirEntry| {
+            let text = |name| fs::read_to_string(entry.path().join(name)).ok();
+            Pmu {
+                kind: text("type").unwrap().trim().parse().unwrap(),
+                cpus: text("cpus").map(cpu_list),
+                uncore: text("cpumask").is_some(),
+                has_slots: text("events/slots").is_some(),
+            }
+        };
+        let visit = |text: &str| {
+            let parts: Vec<&str> = text.split(':').collect();
+            let time = parts[1].parse::<u64>().unwrap() * 1_000_000;
+            Visit { cpu: parts[0].parse().unwrap(), time, starved: parts.len() > 2 }
+        };
+        Self {
+            pmus: fs::read_dir(format!("{sysfs}/bus/event_source/devices")).unwrap().flatten().map(pmu).collect(),
+            online: fs::read_to_string(format!("{sysfs}/devices/system/cpu/online")).map(cpu_list).unwrap_or_default(),
+            counters: setting("COUNTERS").map_or(6, |text| text.parse().unwrap()),
+            visits: setting("VISITS").as_deref().unwrap_or("0:1000").split(',').map(visit).collect(),
+        }
+    }
+
+    fn pmu_of(&self, attributes: &Attributes) -> Result<Option<&Pmu>, c_int> {
+        let kind = match (attributes.kind, (attributes.config >> 32) as u32) {
+            (SOFTWARE | TRACEPOINT | BREAKPOINT, _) => return Ok(None),
+            (HARDWARE | HARDWARE_CACHE, 0) => RAW,
+            (HARDWARE | HARDWARE_CACHE, named) => named,
+            (kind, _) => kind,
+        };
+        self.pmus.iter().find(|pmu| pmu.kind == kind).map(Some).ok_or(ENOENT)
+    }
+}
+
+impl Event {
+    fn is_topdown(&self) -> bool {
+        self.pmu.is_some_and(|pmu| pmu.has_slots) && self.attributes.config & !0x700 == 0x8000
+    }
+
+    fn takes_counter(&self) -> bool {
+        self.pmu.is_some() && !self.is_topdown()
+    }
+
+    fn runs_on(&self, cpu: i32) -> bool {
+        self.pmu.and_then(|pmu| pmu.cpus.as_ref()).is_none_or(|cpus| cpus.contains(&cpu))
+    }
+
+    fn pmu_kind(&self) -> Option<u32> {
+        self.pmu.map(|pmu| pmu.kind)
+    }
+
+    /// As in the kernel, a task's counter on one CPU is "enabled" while the task runs elsewhere too.
+    fn add_period(&mut self, rivals: u64) {
+        let whole_cpu = [Visit { cpu: self.cpu, time: SECOND, starved: false }];
+        let Attributes { kind, config, .. } = self.attributes;
+        for visit in if self.task.is_some() { &WORLD.visits[..] } else { &whole_cpu } {
+            let running = match self.pmu {
+                _ if !(self.cpu == -1 || self.cpu == visit.cpu) || !self.runs_on(visit.cpu) => 0,
+                None => visit.time,
+                Some(_) if visit.starved => 0,
+                Some(_) => visit.time * WORLD.counters / rivals.max(WORLD.counters),
+            };
+            let count = u128::from(rate(kind, config, visit.cpu)) * u128::from(running) / u128::from(SECOND);
+            self.totals[0] += if kind == SOFTWARE && config <= 1 { running } else { count as u64 };
+            self.totals[1] += visit.time;
+            self.totals[2] += running;
+        }
+    }
+}
+
+fn check(event: &Event, group: &[Event]) -> Result<(), c_int> {
+    let Attributes { kind, config, .. } = event.attributes;
+    let filtered = event.attributes.flags().any(|flag| flag.starts_with("exclude_"));
+    let on_amd = env::var("PERF_CPUID").is_ok_and(|id| id.starts_with("AuthenticAMD"));
+    let mixed = group.iter().any(|other| other.pmu_kind().zip(event.pmu_kind()).is_some_and(|(a, b)| a != b));
+    let faults = [
+        (event.task.is_none() && event.cpu == -1, EINVAL),
+        (event.cpu != -1 && !WORLD.online.contains(&event.cpu), ENODEV),
+        (event.cpu != -1 && !event.runs_on(event.cpu), ENOENT),
+        (event.pmu.is_some_and(|pmu| pmu.uncore) && (filtered || event.task.is_some()), EINVAL),
+        (setting("USER").is_some() && event.task.is_none(), EACCES),
+        (on_amd && kind == HARDWARE_CACHE && config & 0xff == 2, ENOENT),
+        (event.is_topdown() && group.first().is_none_or(|leader| leader.attributes.config != SLOTS), EINVAL),
+        (mixed || group.iter().any(|other| (other.cpu, other.task) != (event.cpu, event.task)), EINVAL),
+        (group.iter().chain([event]).filter(|member| member.takes_counter()).count() as u64 > WORLD.counters, EINVAL),
+    ];
+    faults.iter().find(|(applies, _)| *applies).map_or(Ok(()), |(_, errno)| Err(*errno))
+}
+
+fn open(attributes: Attributes, pid: i32, cpu: i32, leader: c_int, flags: c_long) -> Result<c_int, c_int> {
+    const PID_IS_CGROUP: c_long = 4;
+    const CLOSE_ON_EXEC: c_long = 8;
+    if let Some(errno) = setting("ERRNO") {
+        return Err(errno.parse().unwrap());
+    } else if setting("USER").is_some() && !attributes.has("exclude_kernel") {
+        return Err(EACCES);
+    }
+    let on = !attributes.has("disabled") || attributes.has("enable_on_exec");
+    let task = (pid != -1 && flags & PID_IS_CGROUP == 0).then_some(pid);
+    let pmu = WORLD.pmu_of(&attributes)?;
+    let event = Event { attributes, pmu, task, cpu, leader, on, was_on: on, totals: [0; 3] };
+    let group: Vec<Event> =
+        EVENTS.lock().unwrap().iter().filter(|(_, other)| other.leader == leader).map(|(_, e)| e.clone()).collect();
+    if leader != -1 && group.is_empty() {
+        return Err(EBADF);
+    }
+    check(&event, &group)?;
+
+    let Attributes { kind, config, config1, config2, .. } = attributes;
+    // The log comes first, since it needs a descriptor and the event may take the last.
+    if let Some(mut log) = setting("LOG").and_then(|path| fs::OpenOptions::new().append(true).open(path).ok()) {
+        let (flags, member): (Vec<_>, _) = (attributes.flags().collect(), leader != -1);
+        let encoding = format!(r#""kind":{kind},"config":{config},"config1":{config1},"config2":{config2}"#);
+        let line = format!("{{{encoding},\"pid\":{pid},\"cpu\":{cpu},\"member\":{member},\"flags\":{flags:?}}}\n");
+        log.write_all(line.as_bytes()).unwrap();
+    }
+    // SAFETY: the call takes no pointer.
+    let fd = unsafe { eventfd(0, if flags & CLOSE_ON_EXEC == 0 { 0 } else { 0o2000000 }) };
+    if fd < 0 {
+        return Err(std::io::Error::last_os_error().raw_os_error().unwrap());
+    }
+    EVENTS.lock().unwrap().push((fd, Event { leader: if leader == -1 { fd } else { leader }, ..event }));
+    Ok(fd)
+}
+
+/// The words that a read gives, or `None` if the descriptor is no event.
+fn read_event(fd: c_int) -> Option<Vec<u64>> {
+    let mut events = EVENTS.lock().unwrap();
+    let event = events.iter().find(|(own, _)| *own == fd)?.1.clone();
+    let format = |bit: u32| event.attributes.read_format >> bit & 1 == 1;
+    let (with_id, whole_group) = (format(2), format(3));
+    let counting = events.iter().any(|(own, leader)| *own == event.leader && leader.was_on);
+    let mut demand = BTreeMap::new();
+    for (_, other) in events.iter().filter(|(_, other)| (other.cpu, other.task) == (event.cpu, event.task)) {
+        *demand.entry(other.pmu_kind()).or_insert(0) += u64::from(other.takes_counter());
+    }
+    let mut read = Vec::new();
+    for (own, member) in events.iter_mut().filter(|(own, e)| *own == fd || whole_group && e.leader == event.leader) {
+        if counting {
+            member.add_period(demand[&member.pmu_kind()]);
+        }
+        member.was_on = member.on;
+        read.push((*own as u64, member.totals));
+    }
+    let (id, [value, enabled, running]) = read[0];
+    let times = [format(0).then_some(enabled), format(1).then_some(running)].into_iter().flatten();
+    Some(if whole_group {
+        let values = read.iter().flat_map(|(id, totals)| [totals[0]].into_iter().chain(with_id.then_some(*id)));
+        [read.len() as u64].into_iter().chain(times).chain(values).collect()
+    } else {
+        [value].into_iter().chain(times).chain(with_id.then_some(id)).collect()
+    })
+}
+
+/// Makes the kernel answer `perf_event_open` with EPERM, as a container's default profile does.
+fn install_seccomp_filter() {
+    #[repr(C)]
+    struct Instruction(u16, u8, u8, u32);
+    #[repr(C)]
+    struct Program(u16, *const Instruction);
+    let (load_number, jump_if_equal, finish) = (0x20, 0x15, 0x06);
+    let instructions = [
+        Instruction(load_number, 0, 0, 0),
+        Instruction(jump_if_equal, 0, 1, SYS_PERF_EVENT_OPEN as u32),
+        Instruction(finish, 0, 0, 0x5_0000 | EPERM as u32),
+        Instruction(finish, 0, 0, 0x7fff_0000),
+    ];
+    let (no_new_privileges, set_seccomp) = (38, 22);
+    // SAFETY: the only pointer is to a program that outlives the call, and is as long as it says.
+    unsafe {
+        prctl(no_new_privileges, 1usize, 0usize, 0usize, 0usize);
+        prctl(set_seccomp, 2usize, &Program(4, instructions.as_ptr()));
+    }
+}
+
+fn fail(errno: c_int) -> c_int {
+    // SAFETY: libc gives each thread a valid errno.
+    unsafe { *__errno_location() = errno };
+    -1
+}
+
+/// libc's own function of that name, whose type must be `F`.
+unsafe fn original<F>(name: &CStr) -> F {
+    let next_library = ptr::without_provenance_mut(usize::MAX);
+    // SAFETY: the name is a C string, and the caller vouches for the type.
+    unsafe { mem::transmute_copy(&dlsym(next_library, name.as_ptr())) }
+}
+
+/// Variadic in C. On Linux, integer arguments are passed alike either way.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn syscall(
+    number: c_long,
+    a: c_long,
+    b: c_long,
+    c: c_long,
+    d: c_long,
+    e: c_long,
+    f: c_long,
+) -> c_long {
+    if number == SYS_PERF_EVENT_OPEN && setting("SECCOMP").is_some() {
+        install_seccomp_filter();
+    } else if number == SYS_PERF_EVENT_OPEN {
+        // SAFETY: the first argument of this call points at a `perf_event_attr`.
+        let attributes = unsafe { *(a as *const Attributes) };
+        return open(attributes, b as i32, c as i32, d as i32, e).unwrap_or_else(fail).into();
+    }
+    // SAFETY: that is its type, and the arguments are the caller's.
+    unsafe { original::<unsafe extern "C" fn(c_long, ...) -> c_long>(c"syscall")(number, a, b, c, d, e, f) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn read(fd: c_int, buffer: *mut u8, length: usize) -> isize {
+    match read_event(fd) {
+        // SAFETY: that is its type, and the arguments are the caller's.
+        None => unsafe {
+            original::<unsafe extern "C" fn(c_int, *mut u8, usize) -> isize>(c"read")(fd, buffer, length)
+        },
+        Some(words) if words.len() * 8 > length => fail(ENOSPC) as isize,
+        Some(words) => {
+            // SAFETY: the caller's buffer holds `length` bytes, which is enough.
+            unsafe { ptr::copy_nonoverlapping(words.as_ptr().cast(), buffer, words.len() * 8) };
+            words.len() as isize * 8
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -> c_int {
+    if let Some((_, event)) = EVENTS.lock().unwrap().iter_mut().find(|(own, _)| *own == fd) {
+        match request & 0xffff {
+            0x2400 => (event.on, event.was_on) = (true, true),
+            0x2401 => event.on = false,
+            _ => return fail(EINVAL),
+        }
+        return 0;
+    }
+    // SAFETY: that is its type, and the arguments are the caller's.
+    unsafe { original::<unsafe extern "C" fn(c_int, c_ulong, ...) -> c_int>(c"ioctl")(fd, request, argument) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn close(fd: c_int) -> c_int {
+    EVENTS.lock().unwrap().retain(|(own, _)| *own != fd);
+    // SAFETY: that is its type, and the argument is the caller's.
+    unsafe { original::<unsafe extern "C" fn(c_int) -> c_int>(c"close")(fd) }
+}
