@@ -152,3 +152,9 @@ fn a_process_that_does_not_exist_is_named() {
     // Above the largest pid_max.
     Machine::zen().percache("stat -e cycles -p 99999999").exits(1).says("no process 99999999");
 }
+
+#[test]
+fn a_control_descriptor_that_is_not_open_is_called_that() {
+    let zen = Machine::zen();
+    zen.percache("stat --control fd:7 -e cycles true").after_shell("exec 7>&-").exits(1).says("7 is not open");
+}

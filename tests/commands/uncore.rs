@@ -108,3 +108,9 @@ fn a_hypervisor_count_is_not_filed_under_the_first_socket() {
     assert_eq!(output.values(), [rate((HV_24X7, 0x20_0001_0001), [0])]);
     power9.percache("stat -a -e hv_24x7/PM_PB_CYC/ true").exits(2).says("needs a value for 'chip'");
 }
+
+#[test]
+fn an_l3_pmu_keeps_its_scope_under_an_l4() {
+    let output = Machine::zen().with_l4().stat(&format!("-C 1,3 --per-cache=L3 -e {BY_NAME}"));
+    assert_eq!(output.values(), [0, 2].map(|cpu| rate(L3_ACCESSES, [cpu])));
+}

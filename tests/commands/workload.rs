@@ -97,3 +97,11 @@ fn the_soft_limit_on_descriptors_is_raised_for_percache_alone() {
     let json: serde_json::Value = serde_json::from_str(&output.file("out").unwrap()).unwrap();
     assert_eq!(json["rows"][2]["value"].as_f64(), Some(rate((RAW, 3), 0..32)));
 }
+
+#[test]
+fn a_signal_during_the_pre_hook_keeps_the_command_from_starting() {
+    let zen = Machine::zen();
+    let run = zen.percache("stat -e cycles --pre").args(&["trap '' TERM; kill -TERM $PPID; sleep 0.1"]);
+    let output = run.script("echo started").run();
+    assert!(output.stdout.is_empty() && output.status != 0, "{output}");
+}
