@@ -3,7 +3,7 @@
 import tempfile
 from functools import partial
 
-from harness import PERCACHE, Check, machines, main, opens, output, pretend, tool
+from harness import PERCACHE, Check, expected_encodings, machines, main, opens, pretend
 
 # Few enough events that their counters fit the usual limit on open files.
 BATCH = 40
@@ -11,7 +11,7 @@ FIELDS = ("pmu", "type", "config", "config1", "config2")
 
 
 def encodings(machine: str) -> list[str]:
-    expected = {tuple(line.split("\t")) for line in output(tool("expected-encodings"), machine).splitlines()}
+    expected = set(map(tuple, expected_encodings(machine)))
     names = sorted({row[0] for row in expected})
     actual: set[tuple[str, ...]] = set()
     for start in range(0, len(names), BATCH):

@@ -17,14 +17,6 @@ REFUSED = {
         "--record-tpebs": "",
         "--smi-cost": "",
         "--tpebs-mode": "mean",
-        "--metrics": "ipc",
-        "--metric-only": "",
-        "--metric-no-group": "",
-        "--metric-no-merge": "",
-        "--metric-no-threshold": "",
-        "--td-level": "1",
-        "--topdown": "",
-        "--transaction": "",
     },
     "list": {},
 }
@@ -95,6 +87,14 @@ MULTIPLEXED = "r1,r2,r3,r4,r5,r6,r7,r8,r9,ra"
 CONTROLLED = "timeout 1 sh -c 'echo enable >ctl; head -c3 ack >answer'; true"
 
 STAT = {
+    "--metrics": Case("$P [@ l2_miss_ratio] -e cs true", says(r"# +[\d.]+ l2_miss_ratio")),
+    "--metric-only": Case("$P -x, [@] -M insn_per_cycle true", says(r"^instructions  insn_per_cycle,\n[\d.]+,$")),
+    "--metric-no-group": Case("$P [@] -M insn_per_cycle true", lambda o: o.each("leader") == {"0"}),
+    "--metric-no-merge": Case("$P -x, [@] -M l1d_mpki,l2_mpki true", says(r",instructions,(?s:.*),instructions,")),
+    "--metric-no-threshold": Case("$P -j [@] -M tma_retiring true", lambda o: "heavy" not in o.err, "sapphire-rapids"),
+    "--topdown": Case("$P [@] true", says(r"^ +%  tma_backend_bound"), "skylake-sp"),
+    "--td-level": Case("$P --topdown [@ 2] true", says("tma_memory_bound"), "skylake-sp"),
+    "--transaction": Case("$P [@] true", says("tsx_transactional_cycles"), "skylake-sp"),
     "--all-cpus": Case("$P [@] -e cycles true", lambda o: o.each("pid") == {"-1"} and len(o.each("cpu")) == 96),
     "--cpu": Case("$P [@ 1,4-5] -e cycles true", lambda o: o.each("cpu") == {"1", "4", "5"}),
     "--pid": Case(ATTACH, attached),

@@ -2,6 +2,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -41,6 +42,17 @@ def machines() -> list[str]:
     return output(tool("pretend"), "--list").split()
 
 
+def expected_encodings(machine: str) -> list[list[str]]:
+    """perf takes seconds to give them, so they are kept beside the build for the other checks."""
+    kept = ROOT / "target/checks" / f"{machine}-{output(perf(), '--version').split()[-1]}.tsv"
+    if not kept.exists():
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile("w", dir=kept.parent, delete=False) as fresh:
+            fresh.write(output(tool("expected-encodings"), machine))
+        os.replace(fresh.name, kept)
+    return [line.split("\t") for line in kept.read_text().splitlines()]
+
+
 def pretend(machine: str, *command: str, options: Iterable[str] = ()) -> subprocess.CompletedProcess[str]:
     return run(tool("pretend"), machine, *options, "--", *command)
 
@@ -63,7 +75,7 @@ def main(checks: dict[str, Check]) -> None:
     def attempt(name: str) -> list[str]:
         try:
             return checks[name]()
-        except (RuntimeError, ValueError, KeyError, IndexError) as error:
+        except (RuntimeError, ValueError, KeyError, IndexError, ZeroDivisionError) as error:
             return [repr(error)]
 
     names = [name for name in checks if any(word in name for word in sys.argv[1:] or [""])]

@@ -27,24 +27,26 @@ fn every_event_can_be_found_and_its_terms_parse() {
     }
 }
 
-/// Whether a name in a formula is a metric or an event of the model, or one that needs no table.
-fn is_known(model: &str, name: &str, sysfs: &BTreeSet<&str>) -> bool {
-    let in_table = |name: &str, suffix| lines_named(file(model, suffix), name).next().is_some();
-    let is_event = |name: &str| {
-        let is_generic = generic::core_event(name).is_some()
-            || generic::find(&generic::SOFTWARE, name).is_some()
-            || Tool::named(name).is_some();
-        is_generic || in_table(name, EVENTS_SUFFIX) || sysfs.contains(name.to_lowercase().as_str())
-    };
-    let Ok(groups) = parse_events(&name.replace('@', "/").replace('?', "0")) else { return false };
-    let event = &groups[0].events[0];
-    match (&event.head, &event.terms) {
-        (Head::Name(bare), None) => in_table(bare, METRICS_SUFFIX) || is_event(bare),
-        // POWER's nest events are named by firmware, in sysfs.
-        (Head::Name(pmu), Some(_)) if pmu == "hv_24x7" || pmu.starts_with("nest_") => true,
-        (Head::Name(head), Some(terms)) => is_event(head) || terms[0].value.is_some() || is_event(&terms[0].name),
-        _ => false,
+/// The event or metric that a name in a formula depends on, unless it is spelt out in terms.
+fn dependency(name: &str) -> Option<String> {
+    let event = parse_events(&name.replace('@', "/").replace('?', "0")).unwrap().remove(0).events.remove(0);
+    let Head::Name(head) = event.head else { return Some(name.to_owned()) };
+    match event.terms.as_deref() {
+        // POWER's nest events are named by firmware.
+        Some(_) if head == "hv_24x7" || head.starts_with("nest_") => None,
+        // A PMU's name has no dot, and no capitals.
+        Some([first, ..]) if !head.contains(|c: char| c == '.' || c.is_uppercase()) => {
+            first.value.is_none().then(|| first.name.clone())
+        }
+        _ => Some(head),
     }
+    .map(|name| name.to_lowercase())
+}
+
+fn needs_no_table(event: &str) -> bool {
+    generic::core_event(event).is_some()
+        || generic::find(&generic::SOFTWARE, event).is_some()
+        || Tool::named(event).is_some()
 }
 
 #[test]
@@ -56,13 +58,20 @@ fn every_metric_parses_and_names_only_what_exists() {
         let rows = text.lines().map(MetricRow::parse);
         for formula in rows.flat_map(|row| [row.formula, row.threshold]).filter(|formula| !formula.is_empty()) {
             let expression = Expression::parse(formula).unwrap_or_else(|error| panic!("{model}: {error}"));
+            let in_table = |name: &str| {
+                [EVENTS_SUFFIX, METRICS_SUFFIX]
+                    .iter()
+                    .any(|suffix| lines_named(file(model, suffix), name).next().is_some())
+            };
+            let names = expression.names().filter_map(dependency);
             unknown.extend(
-                expression.names().filter(|name| !is_known(model, name, &sysfs)).map(|name| format!("{model}\t{name}")),
+                names
+                    .filter(|name| !in_table(name) && !needs_no_table(name) && !sysfs.contains(&**name))
+                    .map(|name| format!("{model}\t{name}")),
             );
         }
     }
-    let listed = words(include_str!("../../tables/upstream-errors.tsv")).filter(|_| !BUILT_IN.is_empty());
-    assert_eq!(unknown, listed.map(str::to_owned).collect());
+    assert_eq!(unknown, BTreeSet::new());
 }
 
 #[test]
@@ -73,13 +82,8 @@ fn the_portable_metrics_use_only_events_that_some_table_has_and_the_project_desc
         for row in rows.iter().filter(|_| !BUILT_IN.is_empty()) {
             for name in Expression::parse(row.formula).unwrap().names() {
                 let event = name.trim_end_matches('@').rsplit('@').next().unwrap();
-                let needs_no_table = event.contains('=')
-                    || name.starts_with("msr@")
-                    || event.starts_with("Memory_")
-                    || event == "duration_time";
-                let is_generic =
-                    generic::core_event(event).is_some() || generic::find(&generic::SOFTWARE, event).is_some();
-                if !needs_no_table && !is_generic && rows.iter().all(|other| other.name != name) {
+                let is_spelt_out = event.contains('=') || name.starts_with("msr@") || event.starts_with("Memory_");
+                if !is_spelt_out && !needs_no_table(event) && rows.iter().all(|other| other.name != name) {
                     assert!(
                         !models_with_event(event).is_empty() && own_description(event).is_some(),
                         "{}: {event}",

@@ -28,13 +28,15 @@ fn time_on_the_other_kind_of_core_is_not_multiplexing() {
 }
 
 #[test]
-fn the_rows_of_a_command_sum_to_its_total() {
-    let machine = Machine::hybrid();
-    for flags in ["", "--per-cache=L2", "--hybrid-merge"] {
-        let output = machine.percache(&format!("stat --format json {flags} -e cycles true"));
-        let output = output.pmu("VISITS", "1:750,6:250").ok();
-        let expected = rate(BIG, [1]) * 0.75 + rate(SMALL, [6]) * 0.25;
-        assert_eq!(output.values().iter().sum::<f64>(), expected, "{output}");
+fn time_on_the_other_kind_of_core_does_not_inflate_a_command() {
+    let (machine, expected) = (Machine::hybrid(), rate(BIG, [1]) * 0.75 + rate(SMALL, [6]) * 0.25);
+    let run = |flags| {
+        machine.percache(&format!("stat --format json {flags} -e cycles true")).pmu("VISITS", "1:750,6:250").ok()
+    };
+    assert_eq!(run("--per-cache=L2").values().iter().sum::<f64>(), expected);
+    // Without a grouping the rows are scaled as perf scales them, and only the total is exact.
+    for flags in ["", "--hybrid-merge"] {
+        assert_eq!(run(flags).json()["totals"][0]["value"], expected);
     }
 }
 

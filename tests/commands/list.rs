@@ -42,7 +42,7 @@ fn json_gives_the_unit_the_encoding_and_the_scale() {
     let lookups = entry(&Machine::zen().percache("list -j l3_lookup*").ok(), "l3_lookup_state.all_l3_req_typs");
     assert_eq!([&lookups["Unit"], &lookups["Encoding"]], ["amd_l3", "amd_l3/event=0x4,umask=0xff/"]);
     assert!(lookups["Unavailable"].is_null());
-    let reads = entry(&Machine::hybrid().percache("list -j cas_count_read").ok(), "cas_count_read");
+    let reads = entry(&Machine::hybrid().percache("list -j cas_count_read").ok(), "uncore_imc/cas_count_read/");
     assert!(reads["ScaleUnit"].as_str().unwrap().ends_with("MiB"), "{reads}");
 }
 

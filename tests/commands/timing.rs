@@ -52,8 +52,8 @@ fn a_failing_pre_hook_stops_the_run() {
 #[test]
 fn a_delay_holds_counting_back() {
     let zen = Machine::zen();
-    let output = zen.percache("stat -x, -D 600000 -e cycles true").run();
-    assert_eq!(output.never_says("Events enabled").column(0), ["<not counted>"]);
+    let output = zen.percache("stat -x, -D 600000 -e cycles true").exits(1);
+    output.never_says("Events enabled").says("<not counted>,,cycles").says("shorter");
     let output =
         zen.percache("stat -x, -D 10 -e cycles").script("until grep -q enabled .stderr; do sleep 0.01; done").ok();
     assert_eq!(output.column(0), [periods(1)]);

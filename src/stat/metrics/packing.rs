@@ -25,6 +25,8 @@ pub struct Packed {
 /// Terms that are counted together, or, if it is not grouped, each on its own.
 struct Pool {
     grouped: bool,
+    /// A group counts only on the CPUs of its kind of core, so it cannot serve another kind's metric.
+    core_pmu: Option<String>,
     /// With the origin of each.
     terms: Vec<(usize, usize)>,
 }
@@ -63,10 +65,12 @@ fn fill_pools(bound: &[Bound], options: MetricOptions, resolver: &Resolver) -> (
         let serves = |pool: &Pool| {
             !options.no_merge
                 && pool.grouped == grouped
-                && (!grouped || terms.iter().all(|&term| pool.origin(term).is_some()))
+                && (!grouped
+                    || pool.core_pmu == bound[index].metric.core_pmu
+                        && terms.iter().all(|&term| pool.origin(term).is_some()))
         };
         pool_of[index] = pools.iter().position(serves).unwrap_or_else(|| {
-            pools.push(Pool { grouped, terms: Vec::new() });
+            pools.push(Pool { grouped, core_pmu: bound[index].metric.core_pmu.clone(), terms: Vec::new() });
             pools.len() - 1
         });
         let pool = &mut pools[pool_of[index]];
