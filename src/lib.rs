@@ -4,13 +4,14 @@
 //! items yet.
 //!
 //! Each module uses only those before it in this order: `machine`, `metric`, `table`, `event`,
-//! `report`, `sys`, `stat`, `summary`, `doctor`, `render`, `cli`.
+//! `perfdata`, `report`, `sys`, `stat`, `summary`, `doctor`, `render`, `cli`.
 
 mod cli;
 mod doctor;
 mod event;
 mod machine;
 mod metric;
+mod perfdata;
 mod render;
 mod report;
 mod stat;

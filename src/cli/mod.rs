@@ -2,6 +2,7 @@
 
 mod doctor;
 mod flags;
+mod input;
 mod list;
 mod notes;
 mod output;
@@ -55,12 +56,53 @@ fn command() -> Command {
         ])
 }
 
-fn dispatch(words: Vec<OsString>) -> anyhow::Result<u8> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum StatAction {
+    Record,
+    Report,
+}
+
+/// perf's `record` and `report` stand where the command would, with flags on either side, and may be
+/// cut to three letters. This takes the word out. After `--` it is a program's name.
+fn take_stat_action(words: &mut Vec<OsString>) -> Option<StatAction> {
+    let action = |word: &OsString| {
+        let names = [("record", StatAction::Record), ("report", StatAction::Report)];
+        names
+            .into_iter()
+            .find(|(name, _)| word.len() > 2 && name.as_bytes().starts_with(word.as_encoded_bytes()))
+            .map(|(_, action)| action)
+    };
+    let starts_command = |position: usize| {
+        let lenient = command().ignore_errors(true).try_get_matches_from(&words[..=position]).ok();
+        lenient.is_some_and(|matches| {
+            matches
+                .subcommand_matches("stat")
+                .and_then(|stat| stat.get_raw("command"))
+                .is_some_and(|command| command.len() == 1)
+        })
+    };
+    let candidates = words.iter().enumerate().skip(2).take_while(|(_, word)| *word != "--" && words[1] == "stat");
+    let (position, found) = candidates
+        .filter_map(|(position, word)| Some((position, action(word)?)))
+        .find(|(position, _)| starts_command(*position))?;
+    words.remove(position);
+    Some(found)
+}
+
+fn dispatch(mut words: Vec<OsString>) -> anyhow::Result<u8> {
+    let action = take_stat_action(&mut words);
+    if action == Some(StatAction::Report) {
+        let report = Command::new("percache stat report")
+            .about("Print a recording as its run printed it, or regroup it")
+            .no_binary_name(true);
+        return stat::report::run(&perf_style::<stat::report::ReportArgs>(report).try_get_matches_from(&words[2..])?)
+            .map(|()| 0);
+    }
     let matches = command().try_get_matches_from(words)?;
     let machine = Machine::local(sys::mount_private_tracefs);
     let tables = Tables::of(&machine);
     match matches.subcommand() {
-        Some(("stat", matches)) => return stat::run(matches, &machine, &tables),
+        Some(("stat", matches)) => return stat::run(matches, action.is_some(), &machine, &tables),
         Some(("summary", matches)) => {
             return summary::run(&FromArgMatches::from_arg_matches(matches)?, &machine, &tables);
         }

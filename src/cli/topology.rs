@@ -3,25 +3,36 @@
 use clap::Args;
 
 use super::flags::{Format, ReportFlags};
+use super::input::Input;
 use super::output::Output;
 use crate::machine::{Machine, Parts};
 use crate::render;
 use crate::report::topology::TopologyReport;
+use crate::stat::recording::recorded_machine;
 
 #[derive(Args, Debug)]
 #[command(after_help = "Example:\n  percache topology --format json | jq '.caches[] | select(.level == 3)'")]
 pub struct TopologyArgs {
+    /// Show the machine of this recording
+    #[arg(short, long, value_name = "FILE")]
+    input: Option<std::path::PathBuf>,
     #[command(flatten)]
     report: ReportFlags,
 }
 
 pub fn run(args: &TopologyArgs, machine: &Machine) -> anyhow::Result<()> {
-    let topology = machine.topology(Parts::ALL)?;
-    let report = TopologyReport {
-        model: machine.model_name(),
-        cpu_id: machine.cpu_id(None).map(|id| id.to_string()),
-        topology: &topology,
+    let (model, cpu_id, topology) = match args.input.as_deref().map(|path| Input::choose(Some(path))) {
+        Some(input) => {
+            let recorded = recorded_machine(input.open()?).map_err(|error| input.complaint(error))?;
+            (recorded.model, recorded.cpu_id, recorded.topology.into())
+        }
+        None => (
+            machine.model_name().map(str::to_owned),
+            machine.cpu_id(None).map(|id| id.to_string()),
+            machine.topology(Parts::ALL)?,
+        ),
     };
+    let report = TopologyReport { model: model.as_deref(), cpu_id, topology: &topology };
     Output::file_or_standard_output(args.report.output.as_deref())?.send(|out| {
         match args.report.format.unwrap_or_default() {
             Format::Text => render::topology::text(out, &report),

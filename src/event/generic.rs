@@ -85,6 +85,10 @@ impl Tool {
         TOOLS.iter().find(|(_, known, _)| known.eq_ignore_ascii_case(name)).map(|(tool, ..)| *tool)
     }
 
+    pub fn name(self) -> &'static str {
+        TOOLS[self as usize - 1].1
+    }
+
     pub fn from_config(config: u64) -> Option<Self> {
         TOOLS.iter().map(|(tool, ..)| *tool).find(|&tool| tool as u64 == config)
     }

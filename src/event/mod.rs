@@ -13,6 +13,8 @@ mod terms;
 
 use std::rc::Rc;
 
+use serde::{Deserialize, Serialize};
+
 pub use self::error::{EventError, driver_module, missing_pmu_advice, no_core_pmu_advice};
 pub use self::generic::Tool;
 pub use self::grouping::{Group, regroup};
@@ -22,7 +24,7 @@ pub use self::suggest::nearest;
 use crate::machine::{CpuSet, Pmu, TOOL_TYPE};
 
 /// The part of a `perf_event_attr` that says what to count.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Encoding {
     pub type_id: u32,
     /// `config` to `config4`. A breakpoint has its address in the second and its length in the third.

@@ -15,18 +15,22 @@ pub enum CacheType {
 }
 
 impl CacheType {
-    pub fn from_name(name: &str) -> Option<Self> {
-        match name {
-            "Data" => Some(Self::Data),
-            "Instruction" => Some(Self::Instruction),
-            "Unified" => Some(Self::Unified),
-            _ => None,
+    /// As sysfs spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Data => "Data",
+            Self::Instruction => "Instruction",
+            Self::Unified => "Unified",
         }
+    }
+
+    pub fn from_name(name: &str) -> Option<Self> {
+        [Self::Data, Self::Instruction, Self::Unified].into_iter().find(|kind| kind.name() == name)
     }
 }
 
 /// One instance. What the kernel does not report is `None`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cache {
     pub level: u8,
     pub kind: Option<CacheType>,
@@ -39,7 +43,7 @@ pub struct Cache {
     pub geometry: Geometry,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Geometry {
     /// In bytes.
     pub size: Option<u64>,

@@ -28,7 +28,7 @@ impl CpuId {
             let register = hex(digits)?;
             return Some(if register >> 24 == 0 { Self::Power(register) } else { Self::Arm64(register) });
         }
-        let mut parts = text.split(['-', ',']);
+        let mut parts = text.split('-');
         Some(Self::X86 {
             vendor: parts.next()?.to_owned(),
             family: parts.next()?.parse().ok()?,

@@ -10,8 +10,15 @@ pub const MAX_CPU: u32 = 32_767;
 
 /// A sorted set of CPU numbers.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(from = "Vec<u32>")]
-pub struct CpuSet(Vec<u32>);
+pub struct CpuSet(#[serde(deserialize_with = "sorted_cpus")] Vec<u32>);
+
+fn sorted_cpus<'de, Source: serde::Deserializer<'de>>(source: Source) -> Result<Vec<u32>, Source::Error> {
+    let cpus = CpuSet::from(Vec::deserialize(source)?).0;
+    match cpus.last() {
+        Some(&last) if last > MAX_CPU => Err(serde::de::Error::custom(CpuListError::TooHigh(last))),
+        _ => Ok(cpus),
+    }
+}
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CpuListError {
@@ -52,7 +59,11 @@ impl CpuSet {
     }
 
     pub fn contains(&self, cpu: u32) -> bool {
-        self.0.binary_search(&cpu).is_ok()
+        self.position(cpu).is_some()
+    }
+
+    pub fn position(&self, cpu: u32) -> Option<usize> {
+        self.0.binary_search(&cpu).ok()
     }
 
     pub fn intersection(&self, other: &Self) -> Self {

@@ -22,14 +22,14 @@ use std::rc::Rc;
 
 use perf_event_open_sys::bindings::PERF_TYPE_RAW;
 
-pub use self::cache::{Cache, CacheDetail};
+pub use self::cache::{Cache, CacheDetail, CacheType, Geometry, parse_size};
 pub use self::cpuid::CpuId;
 use self::cpuid::CpuInfo;
 pub use self::cpuset::{CpuSet, MAX_CPU};
 pub use self::pmu::{Format, Pmu, PmuKind, TOOL_TYPE};
 pub use self::scope::{CacheLabel, CacheLevel, Grouping, GroupingError, Scope, Scopes, domain_of_mask};
 use self::sysfs::Folder;
-pub use self::topology::{CoreKind, Cpu, Parts, Topology};
+pub use self::topology::{CoreKind, Cpu, Node, Parts, Topology};
 pub use self::tracefs::{Tracefs, TracefsError};
 
 #[derive(Debug, thiserror::Error)]

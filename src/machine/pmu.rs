@@ -153,7 +153,7 @@ impl Pmu {
         };
         Some(Alias {
             terms: attribute("")?,
-            scale: attribute(".scale").and_then(|text| text.parse().ok()),
+            scale: attribute(".scale").and_then(|text| text.parse().ok()).filter(|scale: &f64| scale.is_finite()),
             unit: attribute(".unit"),
             per_package: attribute(".per-pkg").is_some(),
             snapshot: attribute(".snapshot").is_some(),

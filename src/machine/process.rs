@@ -1,19 +1,21 @@
 //! Processes and threads, as /proc shows them.
 
+use serde::{Deserialize, Serialize};
+
 use super::CpuSet;
 use super::sysfs::Folder;
 
 /// The unit of times in /proc, which is 1/100 s on every architecture that percache supports.
 const NANOSECONDS_PER_TICK: u64 = 10_000_000;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Thread {
     pub id: u32,
     pub name: String,
 }
 
 /// In nanoseconds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CpuTime {
     pub user: u64,
     pub system: u64,

@@ -13,6 +13,8 @@ pub enum CacheLevel {
     Level(u8),
     /// The highest level that each CPU has.
     Last,
+    /// A level that the machine lacks, by which perf nevertheless records. It has a row for each die.
+    Absent(u8),
 }
 
 /// What the rows of a report stand for.
@@ -40,7 +42,7 @@ impl Grouping {
     pub fn parts(self) -> Option<Parts> {
         match self {
             Self::Global | Self::Thread | Self::Cpu => None,
-            Self::Node | Self::Socket | Self::Die => Some(Parts::SOCKETS),
+            Self::Node | Self::Socket | Self::Die | Self::Cache(CacheLevel::Absent(_)) => Some(Parts::SOCKETS),
             Self::Cluster | Self::Core => Some(Parts::CORES),
             Self::Cache(CacheLevel::Last) => Some(Parts { cores: false, caches: CacheDetail::LastLevel }),
             Self::Cache(CacheLevel::Level(_)) => Some(Parts { cores: false, caches: CacheDetail::All }),
@@ -79,6 +81,7 @@ pub enum Scope {
     Die { socket: i32, die: i32 },
     Cluster { socket: i32, die: i32, cluster: i32 },
     Cache { socket: i32, die: i32, level: u8, label: u32, first_cpu: u32, id: Option<u32> },
+    AbsentCache { socket: i32, die: i32, level: u8 },
     Core { socket: i32, die: i32, cluster: i32, core: i32 },
     Cpu(u32),
 }
@@ -92,6 +95,7 @@ impl Scope {
             Self::Die { .. } => Grouping::Die,
             Self::Cluster { .. } => Grouping::Cluster,
             Self::Cache { level, .. } => Grouping::Cache(CacheLevel::Level(level)),
+            Self::AbsentCache { level, .. } => Grouping::Cache(CacheLevel::Absent(level)),
             Self::Core { .. } => Grouping::Core,
             Self::Cpu(_) => Grouping::Cpu,
         }
@@ -107,6 +111,7 @@ impl fmt::Display for Scope {
             Self::Die { socket, die } => write!(formatter, "S{socket}-D{die}"),
             Self::Cluster { socket, die, cluster } => write!(formatter, "S{socket}-D{die}-CLS{cluster}"),
             Self::Cache { socket, die, level, label, .. } => write!(formatter, "S{socket}-D{die}-L{level}-ID{label}"),
+            Self::AbsentCache { socket, die, level } => write!(formatter, "S{socket}-D{die}-L{level}-ID-1"),
             Self::Core { socket, die, core, .. } => write!(formatter, "S{socket}-D{die}-C{core}"),
             Self::Cpu(cpu) => write!(formatter, "CPU{cpu}"),
         }
@@ -162,6 +167,7 @@ impl<'a> Scopes<'a> {
             (Grouping::Global | Grouping::Thread, _) => Scope::Machine,
             (Grouping::Node, _) => Scope::Node(cpu.node.unwrap_or(0)),
             (Grouping::Socket, _) => Scope::Socket(socket),
+            (Grouping::Cache(CacheLevel::Absent(level)), _) => Scope::AbsentCache { socket, die, level },
             (Grouping::Die, _) | (Grouping::Cache(_), None) => Scope::Die { socket, die },
             (Grouping::Cluster, _) => Scope::Cluster { socket, die, cluster },
             (Grouping::Cache(_), Some(cache)) => {
@@ -188,6 +194,7 @@ impl<'a> Scopes<'a> {
 fn choose_caches(topology: &Topology, level: CacheLevel) -> Result<BTreeMap<u32, &Cache>, GroupingError> {
     let present: BTreeSet<u8> = topology.data_caches().map(|cache| cache.level).collect();
     let highest = match level {
+        CacheLevel::Absent(_) => return Ok(BTreeMap::new()),
         _ if present.is_empty() => return Err(GroupingError::NoCaches),
         CacheLevel::Last => u8::MAX,
         CacheLevel::Level(wanted) if present.contains(&wanted) => wanted,

@@ -1,11 +1,13 @@
 //! Where each CPU sits, and which caches it uses.
 
+use serde::{Deserialize, Serialize};
+
 use super::CpuSet;
 use super::cache::{Cache, CacheDetail, CacheType, read_caches};
 use super::sysfs::Folder;
 
 /// An online CPU, with the raw sysfs numbers. What the kernel does not report is `None`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cpu {
     pub number: u32,
     pub socket: Option<i32>,
@@ -15,20 +17,20 @@ pub struct Cpu {
     pub node: Option<u32>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Node {
     pub id: u32,
     pub cpus: CpuSet,
 }
 
 /// The CPUs of one core PMU, on a machine that has several.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CoreKind {
     pub pmu: String,
     pub cpus: CpuSet,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Topology {
     /// Sorted by number.
     pub cpus: Vec<Cpu>,

@@ -1,5 +1,6 @@
 //! The kernel's tracepoints.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
@@ -41,6 +42,25 @@ impl Tracefs {
 
     pub fn id(&self, system: &str, name: &str) -> Option<u64> {
         self.0.value(&format!("{system}/{name}/id"))
+    }
+
+    /// `header_page` and `header_event`.
+    pub fn headers(&self) -> [String; 2] {
+        ["header_page", "header_event"].map(|name| format!("\t{}\n", self.0.text(name).unwrap_or_default()))
+    }
+
+    /// The `format` files of the tracepoints with these IDs, by system.
+    pub fn formats(&self, ids: &BTreeSet<u64>) -> BTreeMap<String, Vec<String>> {
+        let mut formats: BTreeMap<String, Vec<String>> = BTreeMap::new();
+        let wanted = self
+            .tracepoints(|_| true)
+            .into_iter()
+            .filter(|(system, name)| self.id(system, name).is_some_and(|id| ids.contains(&id)));
+        for (system, name) in wanted.take(ids.len()) {
+            let format = self.0.text(&format!("{system}/{name}/format"));
+            formats.entry(system).or_default().extend(format.map(|text| text + "\n"));
+        }
+        formats
     }
 
     /// The sorted (system, name) pairs of the systems that pass the test.

@@ -41,10 +41,7 @@ pub fn text(out: &mut dyn Write, report: &TopologyReport) -> io::Result<()> {
         (!topology.offline.is_empty(), format!("Offline CPUs: {}", topology.offline)),
         (!empty_nodes.is_empty(), format!("Nodes without CPUs: {}", empty_nodes.join(", "))),
         (topology.caches.is_empty(), "The kernel describes no caches.".to_owned()),
-        (
-            topology.caches.iter().any(|cache| cache.id.is_none()),
-            "Cache IDs are not reported by this kernel.".to_owned(),
-        ),
+        (topology.caches.iter().any(|cache| cache.id.is_none()), "Cache IDs are not reported.".to_owned()),
         (
             topology.caches.iter().any(|cache| !cache.cpus_reported),
             "The kernel does not say which CPUs share a cache, so one cache for each core is assumed.".to_owned(),

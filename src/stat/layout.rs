@@ -7,6 +7,7 @@ use super::locate::{Location, Locator};
 use super::metric_layout::MetricLayout;
 use super::naming::{Merged, merge_events};
 use super::plan::{Cell, Plan, PlannedEvent, PmuRole};
+use super::recording::Presentation;
 use crate::machine::{CacheDetail, CacheLabel, Grouping, GroupingError, Parts, Scope, Topology, pmu_name};
 use crate::report::stat::{Place, Series};
 
@@ -31,6 +32,34 @@ pub struct View {
 }
 
 impl View {
+    pub fn new(shown: Presentation, grouping: Grouping, intervals: bool, scale: bool) -> Self {
+        let Presentation {
+            instance_ids,
+            raw_counters,
+            hybrid_merge,
+            percore_show_thread,
+            hide_zero,
+            show_optional,
+            summary,
+            runs,
+            ..
+        } = shown;
+        let cache_label = if instance_ids { CacheLabel::InstanceId } else { CacheLabel::FirstCpu };
+        Self {
+            grouping,
+            cache_label,
+            raw_counters,
+            hybrid_merge,
+            percore_show_thread,
+            scale,
+            hide_zero,
+            show_optional,
+            intervals,
+            summary,
+            runs: runs.max(1),
+        }
+    }
+
     /// What the layout of this plan needs to know of the machine.
     pub fn parts(&self, plan: &Plan) -> Option<Parts> {
         let domain_parts = |event: &PlannedEvent| match event.domain {

@@ -15,6 +15,7 @@ mod plan;
 mod planner;
 mod probe;
 mod reading;
+pub mod recording;
 mod refusal;
 mod reporter;
 mod run;

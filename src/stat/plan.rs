@@ -1,11 +1,13 @@
 //! What is counted, and where. With the topology, it is all that a report needs besides the readings.
 
+use serde::{Deserialize, Serialize};
+
 use crate::event::Encoding;
 use crate::machine::process::Thread;
 use crate::machine::{CpuSet, Grouping};
 use crate::metric::{AggregationMode, Formula};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Plan {
     /// Completes "Performance counter stats for".
     pub subject: String,
@@ -13,13 +15,15 @@ pub struct Plan {
     pub metrics: Vec<PlannedMetric>,
     /// Empty when CPUs are counted rather than tasks.
     pub threads: Vec<Thread>,
+    /// False where one entry of `threads` stands for a command with all that it starts.
+    pub separate_threads: bool,
     /// Every thread of the machine is counted, so those without a count are not worth a row.
     pub all_threads: bool,
     /// Each cgroup has its own copy of the events, and its rows stay together.
     pub for_each_cgroup: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum PmuRole {
     /// The only core PMU.
     Core,
@@ -29,7 +33,7 @@ pub enum PmuRole {
     Other,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PlannedEvent {
     pub name: String,
     pub named_by_user: bool,
@@ -57,7 +61,7 @@ pub struct PlannedEvent {
     pub refusal: Option<String>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PlannedMetric {
     pub name: String,
     pub unit: Option<String>,

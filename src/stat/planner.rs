@@ -114,6 +114,8 @@ pub fn plan(machine: &Machine, request: &Request) -> Result<Planned, StatError> 
         subject: subject(request),
         events: Vec::new(),
         metrics: request.metrics.clone(),
+        separate_threads: !threads.is_empty()
+            && (request.target != Target::Command || request.follows_exits() || !request.inherit),
         threads,
         all_threads,
         for_each_cgroup: request.for_each_cgroup,

@@ -74,7 +74,7 @@ impl Reporter {
             match &mut self.earlier {
                 Some(earlier) if !reading.last => {
                     earlier.counts.clone_from(&reading.counts);
-                    earlier.counting_time = reading.counting_time;
+                    (earlier.time, earlier.counting_time) = (reading.time, reading.counting_time);
                 }
                 earlier => *earlier = (!reading.last).then(|| reading.clone()),
             }
@@ -92,6 +92,12 @@ impl Reporter {
 
     /// The report on runs that have not had one, as when a signal cuts `-r` short.
     pub fn finish(&mut self) -> Option<StatReport> {
+        // The intervals of a run that was cut short still have a sum.
+        if let Some(reading) = self.earlier.take().filter(|_| self.view.summary) {
+            self.whole_runs
+                .add(Span { plan: &self.plan, reading: &reading, earlier: None, view: &self.view }, &self.layout);
+            self.run_times.push(reading.time);
+        }
         let (runs, tallies) = (std::mem::take(&mut self.run_times), std::mem::take(&mut self.whole_runs));
         let mut elapsed = Mean::default();
         runs.iter().for_each(|&time| elapsed.add(time as f64));

@@ -51,6 +51,8 @@ pub struct Schedule {
     pub post: Option<OsString>,
     pub sync: bool,
     pub visit_cpus: bool,
+    /// Standard output carries a recording, so commands must keep off it.
+    pub divert_output: bool,
 }
 
 /// Takes what a run produces. An error from it ends the run, and the workload.
@@ -141,7 +143,8 @@ impl<'a, O: Observer> Runner<'a, O> {
     fn hook(&mut self, option: &'static str, script: Option<&OsString>) -> Result<(), StatError> {
         let Some(script) = script else { return Ok(()) };
         let command = ["/bin/sh".into(), "-c".into(), script.clone()];
-        let mut child = Child::hold(&command, &self.signals).map_err(exec_error(&command))?;
+        let mut child =
+            Child::hold(&command, &self.signals, self.schedule.divert_output).map_err(exec_error(&command))?;
         child.release().map_err(exec_error(&command))?;
         let status = self.wait_for(&mut child)?.status;
         if status.success() {
@@ -207,7 +210,7 @@ impl<'a, O: Observer> Runner<'a, O> {
     fn prepare(&mut self, planned: &mut Planned, first: bool) -> Result<Live<'a>, O::Error> {
         let Request { target, command, inherit, .. } = self.request;
         let child = (!command.is_empty())
-            .then(|| Child::hold(command, &self.signals))
+            .then(|| Child::hold(command, &self.signals, self.schedule.divert_output))
             .transpose()
             .map_err(exec_error(command))?;
         let own = child.as_ref().filter(|_| *target == Target::Command).map(Child::id);

@@ -25,8 +25,8 @@ pub struct Child {
 }
 
 impl Child {
-    /// `command` must not be empty.
-    pub fn hold(command: &[OsString], signals: &Signals) -> io::Result<Self> {
+    /// `command` must not be empty. With `divert_output` it prints to standard error only.
+    pub fn hold(command: &[OsString], signals: &Signals, divert_output: bool) -> io::Result<Self> {
         let words = command.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<Vec<_>, _>>()?;
         let pointers: Vec<_> = words.iter().map(|word| word.as_ptr()).chain([ptr::null()]).collect();
         let ((mut go_reader, go_writer), (failure_reader, mut failure_writer)) = (io::pipe()?, io::pipe()?);
@@ -38,6 +38,10 @@ impl Child {
         drop(go_writer);
         signals.restore_in_child();
         restore_descriptor_limit();
+        if divert_output {
+            // SAFETY: dup2 takes no pointer, and the child has no use for the descriptor that it replaces.
+            unsafe { libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO) };
+        }
         if go_reader.read_exact(&mut [0]).is_ok() {
             // SAFETY: `pointers` is a null-terminated list of C strings that are still alive.
             unsafe { libc::execvp(pointers[0], pointers.as_ptr()) };

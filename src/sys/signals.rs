@@ -34,7 +34,10 @@ impl Signals {
             for number in [libc::SIGINT, libc::SIGTERM, libc::SIGCHLD].into_iter().chain(hangup) {
                 libc::sigaddset(&mut wanted, number);
             }
-            checked(libc::sigprocmask(libc::SIG_BLOCK, &wanted, &mut earlier_mask))?;
+            // With SIGXFSZ blocked, a file that grows too large is an error like a full disk.
+            let mut blocked = wanted;
+            libc::sigaddset(&mut blocked, libc::SIGXFSZ);
+            checked(libc::sigprocmask(libc::SIG_BLOCK, &blocked, &mut earlier_mask))?;
             // Where SIGCHLD is ignored, the kernel throws a child's status away.
             libc::signal(libc::SIGCHLD, libc::SIG_DFL);
             let fd = checked(libc::signalfd(-1, &wanted, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK))?;

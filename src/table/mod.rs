@@ -77,6 +77,11 @@ impl<'a> Tables<'a> {
         Self { machine: Some(machine), cpu: OnceCell::new(), selection: OnceCell::new(), portable: OnceCell::new() }
     }
 
+    /// For a recorded machine.
+    pub fn for_cpu(cpu: Option<CpuId>) -> Self {
+        Self { machine: None, cpu: cpu.into(), selection: OnceCell::new(), portable: OnceCell::new() }
+    }
+
     pub fn cpu(&self) -> Option<&CpuId> {
         self.cpu.get_or_init(|| self.machine?.cpu_id(None)).as_ref()
     }

@@ -137,7 +137,9 @@ impl<'a> MetricRow<'a> {
 /// Splits `6.1e-5MiB` into its factor and its unit.
 pub fn split_scale_unit(text: &str) -> Option<(f64, &str)> {
     let numeric = text.find(|c: char| !c.is_ascii_digit() && !".eE+-".contains(c)).unwrap_or(text.len());
-    (1..=numeric).rev().find_map(|end| Some((text[..end].parse().ok()?, &text[end..])))
+    (1..=numeric)
+        .rev()
+        .find_map(|end| Some((text[..end].parse().ok().filter(|factor: &f64| factor.is_finite())?, &text[end..])))
 }
 
 #[cfg(test)]

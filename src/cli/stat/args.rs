@@ -5,12 +5,14 @@ use std::ffi::OsString;
 use clap::{ArgAction, Args};
 
 use crate::cli::flags::{CacheId, ReportFlags, task_id};
-use crate::machine::{CacheLevel, CpuSet};
+use crate::machine::{CacheLevel, CpuSet, Grouping};
 use crate::stat::ControlSpec;
 
 #[derive(Args, Debug)]
 #[command(
-    after_help = "Examples:\n  percache stat --per-cache -e task-clock,page-faults -- make\n  percache stat -a --per-cache -I 1000 -e l3_misses"
+    after_help = "Examples:\n  percache stat --per-cache -e task-clock,page-faults -- make\n  percache stat -a --per-cache -I 1000 -e l3_misses\n\n\
+    `percache stat record` takes the same flags, and also saves the run: to perf.data, or where -o says.\n\
+    `percache stat report` prints a saved run; see its --help."
 )]
 pub struct StatArgs {
     #[command(flatten, next_help_heading = "Events")]
@@ -163,6 +165,9 @@ pub struct RowFlags {
     /// Label a cache by its first CPU, as perf does, or by its instance ID
     #[arg(long, value_enum, ignore_case = true, value_name = "SOURCE")]
     pub cache_id: Option<CacheId>,
+    /// One row for everything (the default)
+    #[arg(long)]
+    pub global: bool,
     /// A row for each thread
     #[arg(long)]
     pub per_thread: bool,
@@ -204,6 +209,24 @@ pub struct RowFlags {
     pub summary: bool,
 }
 
+impl RowFlags {
+    /// Those that were given, finest first.
+    pub fn groupings(&self) -> Vec<Grouping> {
+        let given = [
+            (self.no_aggr || self.no_merge).then_some(Grouping::Cpu),
+            self.per_thread.then_some(Grouping::Thread),
+            self.per_core.then_some(Grouping::Core),
+            self.per_cache.map(Grouping::Cache),
+            self.per_cluster.then_some(Grouping::Cluster),
+            self.per_die.then_some(Grouping::Die),
+            self.per_socket.then_some(Grouping::Socket),
+            self.per_node.then_some(Grouping::Node),
+            self.global.then_some(Grouping::Global),
+        ];
+        given.into_iter().flatten().collect()
+    }
+}
+
 #[derive(Args, Debug)]
 pub struct OutputFlags {
     /// perf's rows for programs, with this separator
@@ -218,7 +241,7 @@ pub struct OutputFlags {
     #[arg(long)]
     pub append: bool,
     /// Write to this open descriptor
-    #[arg(long, value_name = "FD", conflicts_with = "output", value_parser = clap::value_parser!(i32).range(0..))]
+    #[arg(long, value_name = "FD", value_parser = clap::value_parser!(i32).range(0..))]
     pub log_fd: Option<i32>,
     /// Put commas between thousands (the default)
     #[arg(short = 'B', long, overrides_with = "no_big_num")]

@@ -53,10 +53,8 @@ impl MetricFlags {
 
 /// The metrics that were named, or else the default ones.
 pub fn packed(args: &StatArgs, resolver: &Resolver, target: &Target) -> anyhow::Result<Packed> {
-    let (flags, output) = (&args.metrics, &args.output);
-    // These layouts have no place for a threshold.
-    let unshown = output.field_separator.is_some() || output.json_output && flags.metric_only();
-    let no_threshold = flags.metric_no_threshold || unshown || !flags.any_named();
+    let flags = &args.metrics;
+    let no_threshold = flags.metric_no_threshold || !flags.any_named();
     let options = MetricOptions { no_group: flags.metric_no_group, no_merge: flags.metric_no_merge, no_threshold };
     let mut source = LiveSource::new(resolver, target, args.target.in_cgroups());
     let only_core_pmu = if let Some(PmuFilter::CoreType(pmu)) = &resolver.filter { Some(pmu.as_str()) } else { None };

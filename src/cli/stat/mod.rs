@@ -2,83 +2,115 @@
 
 mod args;
 mod events;
+mod live;
 mod metrics;
 mod printer;
+pub mod report;
 
+use std::io::IsTerminal;
+use std::path::Path;
 use std::time::Duration;
 
 use clap::{ArgMatches, FromArgMatches};
 
 use self::args::RowFlags;
 pub use self::args::StatArgs;
-use self::printer::Printer;
+use self::live::Live;
+use self::printer::{Printer, Sink};
 use super::flags::{CacheId, usage};
+use super::input::DEFAULT_RECORDING;
 use crate::event::{Group, Resolver, regroup};
 use crate::machine::{Grouping, Machine};
+use crate::perfdata::Destination;
 use crate::stat::metrics::Packed;
-use crate::stat::{self, Request, Schedule, Start, Target, View};
+use crate::stat::recording::{Presentation, Recorder};
+use crate::stat::{self, Observer, Request, Schedule, Start, Target, View};
 use crate::table::Tables;
 
-pub fn run(matches: &ArgMatches, machine: &Machine, tables: &Tables) -> anyhow::Result<u8> {
+const TWO_OUTPUTS: &str = "--log-fd and -o both say where the counts go\nGive one of them.";
+
+/// With `records`, this is `stat record`.
+pub fn run(matches: &ArgMatches, records: bool, machine: &Machine, tables: &Tables) -> anyhow::Result<u8> {
     let args = StatArgs::from_arg_matches(matches)?;
     if let Some(complaint) = args.refused.complaint() {
         return usage(complaint);
     }
-    if let Some(word @ ("record" | "report")) = args.command.first().and_then(|word| word.to_str()) {
-        return usage(format!(
-            "stat {word} is not supported yet\nUse -o FILE with -x, -j or --format json to keep the counts."
-        ));
+    let destination = records.then(|| destination(&args)).transpose()?;
+    if !records && args.output.log_fd.is_some() && args.output.report.output.is_some() {
+        return usage(TWO_OUTPUTS);
     }
-    let mut notes = Vec::new();
-    let (view, schedule) = (view(&args, &mut notes)?, schedule(&args)?);
-    let request = request(&args, matches, machine, tables, view.grouping, &mut notes)?;
+    let to_pipe = destination == Some(Destination::StandardOutput);
+    let (mut notes, shown) = (Vec::new(), presentation(&args)?);
+    let schedule = Schedule { divert_output: to_pipe, ..schedule(&args)? };
+    let grouping = grouping(&args.rows, &mut notes).unwrap_or_default();
+    let view = View::new(shown, grouping, schedule.interval.is_some(), !args.rows.no_scale);
+    let request =
+        Request { for_any_grouping: records, ..request(&args, matches, machine, tables, grouping, &mut notes)? };
     if request.follows_exits() && (view.intervals || schedule.runs != Some(1)) {
         return usage(
             "--per-thread for a command learns each thread's counts as it ends, so it cannot go with -I or -r\nStart the command first, and attach with -p.",
         );
     }
-    let mut printer = Printer::new(&args.output, args.metrics.metric_only(), view, machine, notes)?;
-    let status = stat::run(machine, tables, &request, &schedule, &mut printer);
-    printer.finish(status)
+    let recorder = destination
+        .map(|to| Recorder::new(machine, to, &request.target, &view, schedule.interval, shown))
+        .transpose()?;
+    let sink = match Sink::of(&args.output) {
+        // The reader of the pipe prints the counts.
+        _ if to_pipe && args.output.log_fd.is_none() => Sink::Nowhere,
+        Sink::File(_) if records => Sink::Stream,
+        sink => sink,
+    };
+    let printer = Printer::new(&args.output, sink, shown, view.intervals, Vec::new())?;
+    let mut live = Live { machine, view, printer, recorder, plan_comes_late: request.follows_exits() };
+    notes.into_iter().for_each(|note| live.note(note));
+    let status = stat::run(machine, tables, &request, &schedule, &mut live);
+    live.finish(status)
+}
+
+fn destination(args: &StatArgs) -> anyhow::Result<Destination> {
+    match args.output.report.output.as_deref().unwrap_or(Path::new(DEFAULT_RECORDING)) {
+        _ if args.output.append && args.output.log_fd.is_none() => {
+            usage("--append cannot add to a recording\nGive each run its own file with -o.")
+        }
+        path if path != Path::new("-") => Ok(Destination::File(path.to_owned())),
+        _ if std::io::stdout().is_terminal() => usage(
+            "-o - would write the recording to the terminal\nPipe it, as in: percache stat record -o - ls | percache stat report",
+        ),
+        _ => Ok(Destination::StandardOutput),
+    }
 }
 
 /// Of several groupings the finest wins, as in perf.
-fn grouping(rows: &RowFlags, notes: &mut Vec<String>) -> Grouping {
-    let given = [
-        (rows.no_aggr || rows.no_merge).then_some(Grouping::Cpu),
-        rows.per_thread.then_some(Grouping::Thread),
-        rows.per_core.then_some(Grouping::Core),
-        rows.per_cache.map(Grouping::Cache),
-        rows.per_cluster.then_some(Grouping::Cluster),
-        rows.per_die.then_some(Grouping::Die),
-        rows.per_socket.then_some(Grouping::Socket),
-        rows.per_node.then_some(Grouping::Node),
-    ];
-    let mut given = given.into_iter().flatten();
-    let grouping = given.next().unwrap_or_default();
+fn grouping(rows: &RowFlags, notes: &mut Vec<String>) -> Option<Grouping> {
+    let given = rows.groupings();
+    let (finest, others) = given.split_first()?;
+    let flag = |other: &Grouping| {
+        if *other == Grouping::Global { "--global".to_owned() } else { format!("--per-{}", other.noun()) }
+    };
     notes.extend(
-        given.map(|other| format!("--per-{} is overruled: there is a row for each {}.", other.noun(), grouping.noun())),
+        others.iter().map(|other| format!("{} is overruled: there is a row for each {}.", flag(other), finest.noun())),
     );
-    grouping
+    Some(*finest)
 }
 
-fn view(args: &StatArgs, notes: &mut Vec<String>) -> anyhow::Result<View> {
-    let rows = &args.rows;
-    if args.output.table && args.timing.repeat < 2 {
+fn presentation(args: &StatArgs) -> anyhow::Result<Presentation> {
+    let (rows, output) = (&args.rows, &args.output);
+    if output.table && args.timing.repeat < 2 {
         return usage("--table lists the runs of -r\nAdd -r with a count of 2 or more.");
     }
-    Ok(View {
-        grouping: grouping(rows, notes),
-        cache_label: CacheId::label(rows.cache_id),
+    Ok(Presentation {
+        instance_ids: rows.cache_id == Some(CacheId::Sysfs),
         raw_counters: rows.no_merge,
         hybrid_merge: rows.hybrid_merge,
         percore_show_thread: rows.percore_show_thread,
-        scale: !rows.no_scale,
         hide_zero: rows.hide_zero_events,
-        show_optional: args.output.verbose > 0,
-        intervals: args.timing.interval_print.is_some_and(|interval| interval > 0),
+        show_optional: output.verbose > 0,
         summary: rows.summary,
-        runs: args.timing.repeat.max(1),
+        runs: args.timing.repeat,
+        metric_only: args.metrics.metric_only(),
+        list_runs: output.table,
+        no_big_num: output.no_big_num && !output.big_num,
+        no_csv_summary: output.no_csv_summary,
     })
 }
 
@@ -109,6 +141,7 @@ fn schedule(args: &StatArgs) -> anyhow::Result<Schedule> {
         post: timing.post.clone(),
         sync: timing.sync,
         visit_cpus: args.target.affinity,
+        divert_output: false,
     })
 }
 

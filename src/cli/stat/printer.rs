@@ -6,27 +6,50 @@ use super::args::OutputFlags;
 use crate::cli::flags::{Format, usage};
 use crate::cli::notes::{NoteStyle, Notes};
 use crate::cli::output::Output;
-use crate::machine::Machine;
+use crate::render::json_document;
 use crate::render::stat::{Csv, StatFormat, Table};
 use crate::report::stat::{Period, StatReport};
-use crate::stat::{Count, Observer, Plan, Reading, Reporter, View};
+use crate::stat::recording::Presentation;
+use crate::stat::{Count, Plan, Reading, Reporter};
 use crate::sys;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sink<'a> {
+    File(&'a Path),
+    /// Standard error, or `--log-fd`.
+    Stream,
+    Nowhere,
+}
+
+impl<'a> Sink<'a> {
+    /// As in perf, `-o -` is the usual stream.
+    pub fn of(flags: &'a OutputFlags) -> Self {
+        match flags.report.output.as_deref().filter(|path| *path != Path::new("-")) {
+            _ if flags.quiet => Self::Nowhere,
+            path => path.map_or(Self::Stream, Self::File),
+        }
+    }
+}
 
 pub struct Printer<'a> {
     flags: &'a OutputFlags,
-    machine: &'a Machine,
-    view: View,
+    sink: Sink<'a>,
     format: StatFormat,
-    notes: Notes,
+    pub notes: Notes,
+    /// How many notes the last document held, where they have no other way out.
+    notes_in_documents: Option<usize>,
     /// Opened once the counters are, so that a run that cannot start spoils no file.
     output: Option<Output>,
     /// What a file starts with, until it is written.
     date_line: Option<String>,
     reporter: Option<Reporter>,
     remarked: bool,
+    /// A replay keeps each whole run back until it knows what else there is to say.
+    held: Option<Option<StatReport>>,
 }
 
-fn format(flags: &OutputFlags, summary: bool, metric_only: bool) -> StatFormat {
+fn format(flags: &OutputFlags, shown: Presentation) -> StatFormat {
+    let Presentation { metric_only, summary, no_csv_summary, list_runs, no_big_num, .. } = shown;
     match (flags.field_separator.as_deref(), flags.report.format.unwrap_or_default()) {
         (Some(typed), _) => {
             // The flag parser takes the sign of `-x=` for its own.
@@ -34,7 +57,7 @@ fn format(flags: &OutputFlags, summary: bool, metric_only: bool) -> StatFormat {
                 [("\\t", "\t"), ("", "=")].iter().find(|(known, _)| *known == typed).map_or(typed, |(_, meant)| meant);
             StatFormat::Csv(Csv {
                 separator: separator.to_owned(),
-                mark_summary: summary && !flags.no_csv_summary,
+                mark_summary: summary && !no_csv_summary,
                 metric_only,
                 header_written: false,
             })
@@ -42,8 +65,8 @@ fn format(flags: &OutputFlags, summary: bool, metric_only: bool) -> StatFormat {
         _ if flags.json_output => StatFormat::PerfJson { metric_only },
         (None, Format::Json) => StatFormat::Json,
         (None, Format::Text) => StatFormat::Text(Table {
-            separate_thousands: flags.big_num || !flags.no_big_num,
-            list_runs: flags.table,
+            separate_thousands: !no_big_num,
+            list_runs,
             clear_screen: flags.interval_clear,
             metric_only,
             ..Table::default()
@@ -51,54 +74,60 @@ fn format(flags: &OutputFlags, summary: bool, metric_only: bool) -> StatFormat {
     }
 }
 
-impl OutputFlags {
-    /// As in perf, `-o -` is the usual stream.
-    fn file(&self) -> Option<&Path> {
-        self.report.output.as_deref().filter(|path| *path != Path::new("-"))
-    }
-}
-
 impl<'a> Printer<'a> {
     pub fn new(
         flags: &'a OutputFlags,
-        metric_only: bool,
-        view: View,
-        machine: &'a Machine,
+        sink: Sink<'a>,
+        shown: Presentation,
+        intervals: bool,
         notes: Vec<String>,
     ) -> anyhow::Result<Self> {
-        let format = format(flags, view.summary, metric_only);
-        let shares_stream = flags.file().is_none() && matches!(flags.log_fd, None | Some(0 | 2));
+        let format = format(flags, shown);
+        let only_in_documents =
+            matches!(format, StatFormat::Json) && sink == Sink::Stream && matches!(flags.log_fd, None | Some(0 | 2));
         let style = match format {
-            _ if flags.quiet => NoteStyle::Silent,
-            StatFormat::Json if shares_stream => NoteStyle::Silent,
+            _ if sink == Sink::Nowhere || only_in_documents => NoteStyle::Silent,
             StatFormat::Csv(_) | StatFormat::PerfJson { .. } => NoteStyle::Comment,
             StatFormat::Text(_) | StatFormat::Json => NoteStyle::Prose,
         };
         // Taken now, before percache's own descriptors can stand in for one that is not open.
         let output = flags.log_fd.filter(|&fd| fd > 0).map(Output::descriptor).transpose()?;
-        if flags.interval_clear && !(view.intervals && matches!(format, StatFormat::Text(_))) {
+        if flags.interval_clear && !(intervals && matches!(format, StatFormat::Text(_))) {
             return usage("--interval-clear redraws the text of -I\nAdd -I, and drop -x, -j and --format json.");
         }
+        let (notes, notes_in_documents) =
+            (Notes::new(style, notes), (only_in_documents && intervals).then_some(usize::MAX));
         Ok(Self {
             flags,
-            machine,
-            view,
+            sink,
             format,
-            notes: Notes::new(style, notes),
+            notes,
+            notes_in_documents,
             output,
             date_line: None,
             reporter: None,
             remarked: false,
+            held: None,
         })
     }
 
-    fn open_output(&mut self) -> anyhow::Result<Output> {
-        let Some(path) = self.flags.file() else {
-            return Ok(self.output.take().unwrap_or_else(Output::standard_error));
-        };
-        let is_dated = matches!(self.format, StatFormat::Text(_) | StatFormat::Csv(_));
-        self.date_line = is_dated.then(|| format!("# started on {}\n\n", sys::local_time()));
-        Output::file(path, self.flags.append)
+    pub fn for_replay(&mut self, from_pipe: bool) {
+        self.held = Some(None);
+        if let StatFormat::Text(table) = &mut self.format {
+            table.from_pipe = from_pipe;
+        }
+    }
+
+    fn open_output(&mut self) -> anyhow::Result<Option<Output>> {
+        match self.sink {
+            Sink::Nowhere => Ok(None),
+            Sink::Stream => Ok(Some(self.output.take().unwrap_or_else(Output::standard_error))),
+            Sink::File(path) => {
+                let is_dated = matches!(self.format, StatFormat::Text(_) | StatFormat::Csv(_));
+                self.date_line = is_dated.then(|| format!("# started on {}\n\n", sys::local_time()));
+                Output::file(path, self.flags.append).map(Some)
+            }
+        }
     }
 
     fn print(&mut self, report: &StatReport) -> anyhow::Result<()> {
@@ -118,15 +147,23 @@ impl<'a> Printer<'a> {
                 out.write_all(date_line.as_bytes()).and_then(|()| self.format.write(out, report, self.notes.all()))
             })?;
         }
+        self.notes_in_documents = self.notes_in_documents.and(Some(self.notes.all().len()));
         self.notes.print_new();
         Ok(())
     }
 
     /// Prints the runs that were made, even if a later one failed.
-    pub fn finish(mut self, status: anyhow::Result<u8>) -> anyhow::Result<u8> {
-        let printed = self.reporter.as_mut().and_then(Reporter::finish).map_or(Ok(()), |report| self.print(&report));
+    pub fn finish(mut self) -> anyhow::Result<()> {
+        let unfinished = self.reporter.as_mut().and_then(Reporter::finish);
+        let printed = self.held.take().flatten().iter().chain(&unfinished).try_for_each(|report| self.print(report));
         self.notes.print_new();
-        status.and_then(|status| printed.map(|()| status))
+        let notes = self.notes.all();
+        match self.output.as_mut().filter(|_| self.notes_in_documents.is_some_and(|shown| shown < notes.len())) {
+            Some(output) => printed.and(
+                output.send(|out| json_document(out, &serde_json::json!({"rows": [], "metrics": [], "notes": notes}))),
+            ),
+            None => printed,
+        }
     }
 
     fn show_raw_counts(&self, plan: &Plan, reading: &Reading) {
@@ -141,13 +178,9 @@ impl<'a> Printer<'a> {
             line(String::new(), &counts.iter().fold(Default::default(), |sum: Count, count| sum.plus(*count)));
         }
     }
-}
 
-impl Observer for Printer<'_> {
-    type Error = anyhow::Error;
-
-    fn begin(&mut self, plan: &Plan) -> anyhow::Result<()> {
-        let reporter = self.reporter.insert(Reporter::on_machine(plan, self.machine, self.view.clone())?);
+    pub fn start(&mut self, plan: &Plan, reporter: Reporter) -> anyhow::Result<()> {
+        let reporter = self.reporter.insert(reporter);
         reporter.notes().iter().for_each(|note| self.notes.add(note.clone()));
         for event in plan.events.iter().filter(|_| self.flags.verbose > 0) {
             let [config, config1, config2, ..] = event.encoding.config;
@@ -156,7 +189,7 @@ impl Observer for Printer<'_> {
             self.notes.print("", &format!("{name} -> {pmu} type={type_id} config={config:#x} config1={config1:#x} config2={config2:#x} cpus={cpus}"));
             event.refusal.iter().for_each(|reason| self.notes.print("  ", reason));
         }
-        self.output = if self.flags.quiet { None } else { Some(self.open_output()?) };
+        self.output = self.open_output()?;
         if let (StatFormat::Text(table), Some(output)) = (&mut self.format, &self.output) {
             table.colour = output.takes_colour();
         }
@@ -166,19 +199,17 @@ impl Observer for Printer<'_> {
         Ok(())
     }
 
-    fn reading(&mut self, plan: &Plan, reading: &Reading) -> anyhow::Result<()> {
+    pub fn reading(&mut self, plan: &Plan, reading: &Reading) -> anyhow::Result<()> {
         if self.flags.verbose > 0 {
             self.show_raw_counts(plan, reading);
         }
         let reports = self.reporter.as_mut().map(|reporter| reporter.take(plan, reading)).transpose()?;
-        reports.iter().flatten().try_for_each(|report| self.print(report))
-    }
-
-    fn note(&mut self, text: String) {
-        self.notes.add(text);
-    }
-
-    fn progress(&mut self, text: &str) {
-        self.notes.print("", text);
+        for report in reports.into_iter().flatten() {
+            let holds = self.held.is_some() && matches!(report.period, Period::Whole(_));
+            let (earlier, now) = (self.held.as_mut().and_then(Option::take), Some(report));
+            let now = if holds { self.held.replace(now).flatten() } else { now };
+            earlier.iter().chain(&now).try_for_each(|report| self.print(report))?;
+        }
+        Ok(())
     }
 }

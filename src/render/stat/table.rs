@@ -9,6 +9,7 @@ use crate::report::metric::MetricValue;
 use crate::report::stat::{Line, Missing, Period, Place, Row, StatReport, Timing};
 
 const COUNT_WIDTH: usize = 18;
+const PIPE: &str = "'pipe'";
 const TIME_WIDTH: usize = 16;
 const INTERVALS_PER_HEADER: usize = 25;
 
@@ -19,6 +20,8 @@ pub struct Table {
     pub list_runs: bool,
     /// `--interval-clear`
     pub clear_screen: bool,
+    /// perf heads what comes down a pipe with that word.
+    pub from_pipe: bool,
     pub metric_only: bool,
     /// Show a metric that is past its threshold in red.
     pub colour: bool,
@@ -71,7 +74,11 @@ impl Table {
             Period::Whole(timing) => {
                 let runs =
                     if timing.spread.is_some() { format!(" ({} runs)", timing.runs.len()) } else { String::new() };
-                writeln!(out, "\n Performance counter stats for {}{runs}:\n", printable(&report.subject))?;
+                let subject = printable(&report.subject);
+                match self.from_pipe && subject != PIPE {
+                    true => writeln!(out, "\n Performance counter stats for {PIPE}: {subject}{runs}\n")?,
+                    false => writeln!(out, "\n Performance counter stats for {subject}{runs}:\n")?,
+                }
                 self.body(out, "", true, report, &widths)?;
                 write!(out, "{}", if report.rows.is_empty() && report.metrics.is_empty() { "" } else { "\n" })?;
                 self.timing(out, timing)?;

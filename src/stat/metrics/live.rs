@@ -11,7 +11,7 @@ use crate::stat::Target;
 use crate::stat::constants::constant;
 
 /// More chips or cores than any POWER machine has.
-const MAX_INSTANCES: u32 = 4096;
+pub const MAX_INSTANCES: u32 = 4096;
 
 pub struct LiveSource<'a> {
     resolver: &'a Resolver<'a>,

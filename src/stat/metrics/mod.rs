@@ -4,6 +4,6 @@ mod live;
 mod packing;
 mod select;
 
-pub use self::live::LiveSource;
+pub use self::live::{LiveSource, MAX_INSTANCES, count_instances};
 pub use self::packing::{Packed, pack};
 pub use self::select::{MetricError, MetricOptions, Selector, Source};

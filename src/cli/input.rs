@@ -1,0 +1,48 @@
+//! Where a recording is read from.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileTypeExt;
+use std::path::Path;
+
+use anyhow::anyhow;
+
+use crate::sys::describe_error;
+
+pub const DEFAULT_RECORDING: &str = "perf.data";
+
+/// `None` is standard input.
+pub struct Input<'a>(Option<&'a Path>);
+
+fn standard_input() -> io::Result<File> {
+    io::stdin().as_fd().try_clone_to_owned().map(File::from)
+}
+
+impl<'a> Input<'a> {
+    /// As in perf, a pipe on standard input goes before the default file.
+    pub fn choose(path: Option<&'a Path>) -> Self {
+        let piped =
+            || standard_input().and_then(|file| file.metadata()).is_ok_and(|metadata| metadata.file_type().is_fifo());
+        Self(path.or_else(|| (!piped()).then_some(Path::new(DEFAULT_RECORDING))).filter(|path| *path != Path::new("-")))
+    }
+
+    pub fn is_standard_input(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// `problem` completes a sentence that starts with the file's name.
+    pub fn complaint(&self, problem: impl Display) -> anyhow::Error {
+        anyhow!("{} {problem}", self.0.map_or("standard input".into(), Path::to_string_lossy))
+    }
+
+    pub fn open(&self) -> anyhow::Result<File> {
+        const ADVICE: &str = "Name a recording with -i, or make one with `percache stat record`.";
+        match self.0.map_or_else(standard_input, File::open) {
+            Ok(file) if file.is_terminal() => Err(self.complaint(format!("is a terminal\n{ADVICE}"))),
+            opened => opened
+                .map_err(|error| self.complaint(format!("cannot be opened: {}\n{ADVICE}", describe_error(&error)))),
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Sends a live run's readings to the screen and, under `stat record`, to a recording.
+
+use std::io;
+
+use anyhow::anyhow;
+
+use super::printer::Printer;
+use crate::cli::output::ReaderLeft;
+use crate::machine::Machine;
+use crate::perfdata::Destination;
+use crate::stat::recording::Recorder;
+use crate::stat::{Observer, Plan, Reading, Reporter, View};
+use crate::sys::describe_error;
+
+pub struct Live<'a> {
+    pub machine: &'a Machine,
+    pub view: View,
+    pub printer: Printer<'a>,
+    pub recorder: Option<Recorder<'a>>,
+    /// Whether the plan is only complete at the first reading, as for the threads of a command.
+    pub plan_comes_late: bool,
+}
+
+fn recording_error(destination: &Destination, error: &io::Error) -> anyhow::Error {
+    let name = match destination {
+        _ if error.kind() == io::ErrorKind::BrokenPipe => return ReaderLeft.into(),
+        Destination::File(path) => path.display().to_string(),
+        Destination::StandardOutput => "standard output".to_owned(),
+    };
+    anyhow!(
+        "cannot write the recording to {name}: {}\nMake room there, or choose another file with -o. Rounds that were written can be read.",
+        describe_error(error)
+    )
+}
+
+impl Live<'_> {
+    fn record(&mut self, act: impl FnOnce(&mut Recorder) -> io::Result<()>) -> anyhow::Result<()> {
+        self.recorder
+            .as_mut()
+            .map_or(Ok(()), |recorder| act(recorder).map_err(|error| recording_error(recorder.destination(), &error)))
+    }
+
+    /// However the run ended, the recording is finished and the runs that were made are printed.
+    pub fn finish(self, status: anyhow::Result<u8>) -> anyhow::Result<u8> {
+        let recorded = self.recorder.map_or(Ok(()), |recorder| {
+            let destination = recorder.destination().clone();
+            recorder.finish().map_err(|error| recording_error(&destination, &error))
+        });
+        let printed = self.printer.finish();
+        match status {
+            Err(error) if error.is::<ReaderLeft>() => recorded.and(Err(error)),
+            status => status.and_then(|status| recorded.and(printed).map(|()| status)),
+        }
+    }
+}
+
+impl Observer for Live<'_> {
+    type Error = anyhow::Error;
+
+    fn begin(&mut self, plan: &Plan) -> anyhow::Result<()> {
+        self.printer.start(plan, Reporter::on_machine(plan, self.machine, self.view.clone())?)?;
+        if self.plan_comes_late { Ok(()) } else { self.record(|recorder| recorder.start(plan)) }
+    }
+
+    /// Neither failure costs the other its copy of this reading.
+    fn reading(&mut self, plan: &Plan, reading: &Reading) -> anyhow::Result<()> {
+        let recorded = self.record(|recorder| recorder.reading(plan, reading));
+        recorded.and(self.printer.reading(plan, reading))
+    }
+
+    fn note(&mut self, text: String) {
+        self.recorder.iter_mut().for_each(|recorder| recorder.notes.push(text.clone()));
+        self.printer.notes.add(text);
+    }
+
+    fn progress(&mut self, text: &str) {
+        self.printer.notes.print("", text);
+    }
+}

@@ -1,0 +1,39 @@
+//! percache's private block. It comes before the records, so that a killed recorder has written it.
+
+use super::PerfDataError;
+use super::bytes::{Cursor, Put, built};
+
+const MAGIC: &[u8; 8] = b"PERCACHE";
+/// Of what is inside. A later percache must go on reading every earlier one.
+const VERSION: u32 = 1;
+/// In a pipe the block is split over FEATURE records with this number, which perf skips.
+pub const PIPE_FEATURE: u64 = 200;
+
+pub fn wrap(contents: &[u8]) -> Vec<u8> {
+    let mut block = built(|out| {
+        out.bytes(MAGIC).u32(VERSION).u32(crc32fast::hash(contents)).u64(contents.len() as u64).bytes(contents)
+    });
+    block.resize(block.len().next_multiple_of(8), 0);
+    block
+}
+
+pub enum Block {
+    /// As in a file of perf's.
+    Absent,
+    Damaged,
+    Whole(Vec<u8>),
+}
+
+pub fn unwrap(bytes: &[u8]) -> Result<Block, PerfDataError> {
+    let Some(mut cursor) = bytes.strip_prefix(MAGIC).map(Cursor) else {
+        return Ok(if bytes.iter().all(|&byte| byte == 0) { Block::Absent } else { Block::Damaged });
+    };
+    if let Some(newer) = cursor.u32().filter(|&version| version > VERSION) {
+        return Err(PerfDataError::Newer(newer));
+    }
+    let (checksum, length) = (cursor.u32(), cursor.u64());
+    let contents = length
+        .and_then(|length| cursor.take(length as usize))
+        .filter(|contents| Some(crc32fast::hash(contents)) == checksum);
+    Ok(contents.map_or(Block::Damaged, |contents| Block::Whole(contents.to_vec())))
+}

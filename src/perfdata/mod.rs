@@ -1,0 +1,53 @@
+//! The perf.data format, as a file and as a pipe. Each part's reader sits beside its writer.
+//!
+//! No size or count in a file is trusted for an allocation: what is kept has been read first.
+
+mod attr;
+mod block;
+mod bytes;
+pub mod features;
+mod reader;
+pub mod records;
+mod writer;
+
+use std::io;
+
+pub use self::attr::Attr;
+pub use self::reader::{Ending, Reader};
+pub use self::writer::{Destination, Preamble, Writer};
+
+const MAGIC: u64 = u64::from_le_bytes(*b"PERFILE2");
+const FILE_HEADER_BYTES: usize = 104;
+const PIPE_HEADER_BYTES: usize = 16;
+const RECORD_HEADER_BYTES: usize = 8;
+/// What fits in a record, whose size is 16 bits and a multiple of 8.
+const MAX_BODY_BYTES: usize = 0xfff8 - RECORD_HEADER_BYTES;
+
+/// Of the attributes, the private block or one feature. 8,192 CPUs take under 4 MiB.
+const MAX_SECTION_BYTES: u64 = 64 << 20;
+const MAX_EVENTS: usize = 65_536;
+
+/// Completes "FILE ...".
+#[derive(Debug, thiserror::Error)]
+pub enum PerfDataError {
+    #[error("is empty\nThe recorder wrote nothing: look at what it printed.")]
+    Empty,
+    #[error("is not a perf.data file\nGive a file that `percache stat record` or perf wrote.")]
+    NotPerfData,
+    #[error("was written on a machine of the other byte order\nRead it on such a machine.")]
+    OtherByteOrder,
+    #[error("was written by a newer percache, in format {0}\nUpgrade percache to read it.")]
+    Newer(u32),
+    #[error("is cut short, inside {0}\nCopy it again in full, or record again.")]
+    Cut(&'static str),
+    #[error("is damaged: {0}\nCopy it again, or record again.")]
+    Damaged(String),
+    #[error("cannot be read: {}", .0.kind())]
+    Io(#[from] io::Error),
+}
+
+impl PerfDataError {
+    pub fn damaged(problem: impl Into<String>) -> Self {
+        Self::Damaged(problem.into())
+    }
+}
