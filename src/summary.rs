@@ -134,7 +134,11 @@ pub fn summarize(
         };
         (counted.grouping, collector.notes) = (grouping, vec![why]);
     };
-    Ok((collector.report.take().map(|report| build(&report, basis, collector)), status))
+    let mut summary = collector.report.take().map(|report| build(&report, basis, collector));
+    if let Some((summary, cgroup)) = summary.as_mut().zip(request.cgroup.as_ref()) {
+        summary.subject = format!("cgroup '{cgroup}'");
+    }
+    Ok((summary, status))
 }
 
 fn build(report: &StatReport, basis: TimeBasis, collector: Collector) -> SummaryReport {

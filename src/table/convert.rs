@@ -28,6 +28,18 @@ pub enum ConvertError {
     Entry { place: Place, problem: String },
 }
 
+impl ConvertError {
+    /// Names a file by its place in the archive, since the folder that it was unpacked into does not last.
+    pub fn in_archive(mut self, archive: &Path, unpacked: &Path) -> Self {
+        let (Self::Read { path, .. } | Self::File { path, .. } | Self::Entry { place: Place { path, .. }, .. }) =
+            &mut self;
+        if let Ok(member) = path.strip_prefix(unpacked) {
+            *path = archive.join(member);
+        }
+        self
+    }
+}
+
 /// Where an entry is.
 #[derive(Clone, Debug)]
 pub struct Place {
@@ -134,10 +146,10 @@ impl Converter {
         let (path, mut tables) = (folder.join(MAP_FILE), BTreeMap::new());
         for (index, line) in read_text(&path)?.lines().enumerate() {
             let fields: Vec<&str> = line.split(',').map(|field| field.trim().trim_matches('"')).collect();
-            if fields.iter().all(|field| field.is_empty())
-                || fields[0].starts_with('#')
-                || fields[0].eq_ignore_ascii_case("family-model")
-            {
+            // perf takes a header in any words, and no CPU model is only words.
+            let is_words = fields[0].chars().all(|c| c.is_alphabetic() || " -_".contains(c));
+            let is_header = tables.is_empty() && !fields[0].is_empty() && is_words;
+            if fields.iter().all(|field| field.is_empty()) || fields[0].starts_with('#') || is_header {
                 continue;
             }
             let bad_line = |problem: &str| file_error(&path, format!("line {}: {problem}", index + 1));
@@ -150,6 +162,9 @@ impl Converter {
                 .file_name()
                 .and_then(|name| name.to_str())
                 .ok_or_else(|| bad_line("it names no folder"))?;
+            if !folder.join(model_path).exists() {
+                return Err(bad_line(&format!("there is no folder '{model_path}' beside it")));
+            }
             self.map(architecture, pattern, model);
             tables.insert(format!("{architecture}/{model}"), vec![folder.join(model_path)]);
             if let std::collections::btree_map::Entry::Vacant(system) =

@@ -148,18 +148,23 @@ pub fn import(source: &Path, cpu: Option<&CpuId>) -> Result<Import, ImportError>
         source.canonicalize().map_err(|error| ConvertError::Read { path: source.to_owned(), source: error })?;
     let workshop = Workshop::open()?;
     let is_json = source.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
-    let root = if source.is_dir() || is_json { source.clone() } else { unpack(&source, workshop.new_folder()?)? };
+    let unpacked = (!source.is_dir() && !is_json).then(|| workshop.new_folder()).transpose()?;
+    let root = unpacked.clone().map_or_else(|| Ok(source.clone()), |folder| unpack(&source, folder))?;
 
     let trees = ["tools/perf/pmu-events/arch", "perf/pmu-events/arch", "pmu-events/arch", "arch", ""]
         .map(|path| root.join(path));
     let tree = trees.iter().find(|tree| ARCHITECTURES.iter().any(|name| tree.join(name).join(MAP_FILE).exists()));
     let release = tree.and_then(|_| kernel_release(&root));
     let mut converter = Converter::new("", Prose::Keep);
-    match tree {
-        Some(tree) => converter.add_tree(tree)?,
-        None if root.join(MAP_FILE).exists() => converter.add_architecture(&root)?,
-        None => converter.add_for_cpu(&root, cpu.ok_or_else(|| ImportError::UnknownCpu(source.clone()))?)?,
-    }
+    let converted = match tree {
+        Some(tree) => converter.add_tree(tree),
+        None if root.join(MAP_FILE).exists() => converter.add_architecture(&root),
+        None => converter.add_for_cpu(&root, cpu.ok_or_else(|| ImportError::UnknownCpu(source.clone()))?),
+    };
+    converted.map_err(|error| match &unpacked {
+        Some(folder) => error.in_archive(&source, folder),
+        None => error,
+    })?;
     let mut files = converter.files;
     files.remove(VERSION_FILE);
     let rows =

@@ -64,15 +64,14 @@ pub fn metric_only(out: &mut dyn Write, report: &StatReport, time: &str, with_ti
             firsts.iter().map(|first| first.info.cgroup.clone().unwrap_or_default()).collect(),
         ),
     ];
-    let figures = table.columns.iter().enumerate().map(|(position, info)| Column {
-        title: info.title() + &info.kind_of_core(),
-        cells: table
-            .lines
-            .iter()
-            .map(|line| {
-                line[position].map_or(String::new(), |metric| metric_text(metric).unwrap_or_else(|| "n/a".to_owned()))
-            })
-            .collect(),
+    let figures = table.columns.iter().enumerate().map(|(position, info)| {
+        // A blank says that the metric is on another line.
+        let blank = if table.lines.iter().any(|line| line[position].is_some()) { "" } else { "n/a" };
+        let cell = |metric| metric_text(metric).unwrap_or_else(|| "n/a".to_owned());
+        Column {
+            title: info.title() + &info.kind_of_core(),
+            cells: table.lines.iter().map(|line| line[position].map_or(blank.to_owned(), cell)).collect(),
+        }
     });
     write_columns(out, &labels.into_iter().flatten().collect::<Vec<_>>(), &figures.collect::<Vec<_>>(), with_titles)
 }

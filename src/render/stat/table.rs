@@ -134,16 +134,17 @@ impl Table {
                 }
                 Line::Metric(metric) => alone(metric),
                 Line::Row(row, metric) => {
-                    let left = start(&row.place, row.counters)
-                        + &columns(&self.count(row), &row.series.unit, &row.series.name)
-                        + &cgroup(&row.series.cgroup);
-                    let right = uncertainty(row);
+                    let (first, count) = (start(&row.place, row.counters), self.count(row));
+                    let padded = columns(&count, &row.series.unit, &row.series.name);
+                    let (group, right) = (cgroup(&row.series.cgroup), uncertainty(row));
+                    let room = WIDTH.saturating_sub(first.chars().count() + group.chars().count() + right.len());
+                    let bare = |figures: &str| format!("{first}{figures}{group}{right}").trim_end().to_owned();
                     match metric.map(|metric| (metric, self.metric(metric))) {
-                        Some((_, (text, length))) if left.chars().count() + length + right.len() <= WIDTH => {
-                            left + &text + &right
+                        Some((_, (text, length))) if padded.trim_end().chars().count() + length <= room => {
+                            format!("{first}{}{group}{text}{right}", squeezed(&padded, room - length))
                         }
-                        Some((metric, _)) => format!("{}\n{}", (left + &right).trim_end(), alone(metric)),
-                        None => left + &right,
+                        Some((metric, _)) => format!("{}\n{}", bare(squeezed(&padded, room)), alone(metric)),
+                        None => bare(squeezed(&padded, room)),
                     }
                 }
             };
@@ -221,6 +222,14 @@ impl Table {
         let text: String = lines.iter().map(|line| wrapped(line, " ", "   ")).collect();
         write!(out, "{text}{}", if text.is_empty() { "" } else { "\n" })
     }
+}
+
+/// Gives up as much padding as it takes to fit: first after the name, then before the count.
+fn squeezed(mut text: &str, room: usize) -> &str {
+    for _ in room..text.chars().count() {
+        text = text.strip_suffix(' ').or(text.strip_prefix(' ')).unwrap_or(text);
+    }
+    text
 }
 
 fn uncertainty(row: &Row) -> String {
