@@ -1,5 +1,6 @@
 //! Fake machines, a fake PMU, and ways to run percache and read what it printed.
 
+mod home;
 mod machine;
 mod output;
 mod programs;
@@ -7,6 +8,7 @@ mod run;
 
 use std::io::Write;
 
+pub use self::home::Home;
 pub use self::machine::{AMD_DF, AMD_L3, CPU_ATOM, HV_24X7, IMC, Machine, ZEN_L3_IDS, zen_l3_cpus};
 pub use self::output::{Output, Row};
 pub use self::programs::threads_program;
@@ -24,6 +26,23 @@ pub const SECOND: u64 = 1_000_000_000;
 pub fn rate((kind, config): Code, cpus: impl IntoIterator<Item = u32>) -> f64 {
     let on_cpu = |cpu| 12_000 * (config % 1009 * 1000 + u64::from(kind) * 50 + u64::from(cpu) + 1);
     cpus.into_iter().map(on_cpu).sum::<u64>() as f64
+}
+
+/// Equal but for rounding.
+#[track_caller]
+pub fn assert_close(got: &[f64], expected: &[f64]) {
+    let close = |(got, expected): (&f64, &f64)| (got - expected).abs() <= 1e-6 * expected.abs();
+    assert!(got.len() == expected.len() && got.iter().zip(expected).all(close), "got {got:?}, expected {expected:?}");
+}
+
+/// Whether `-G /` has a hierarchy to open. If not, says that the test is skipped.
+pub fn has_cgroups() -> bool {
+    let mounts = std::fs::read_to_string("/proc/self/mounts").unwrap_or_default();
+    let mounted = mounts.contains(" cgroup2 ") || mounts.contains("perf_event");
+    if !mounted {
+        skip("no cgroup hierarchy is mounted");
+    }
+    mounted
 }
 
 /// Unlike `eprintln!`, this gets past the harness's capture.

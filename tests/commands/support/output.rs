@@ -122,6 +122,28 @@ impl Output {
         self.rows().into_iter().map(|row| row.scope).collect()
     }
 
+    /// The entries of this name in the `metrics` of `stat --format json`.
+    #[track_caller]
+    pub fn metrics(&self, name: &str) -> Vec<Value> {
+        let mut metrics: Vec<Value> = serde_json::from_value(self.json()["metrics"].take()).unwrap();
+        metrics.retain(|metric| metric["name"] == name);
+        assert!(!metrics.is_empty(), "no metric {name}: {self}");
+        metrics
+    }
+
+    /// The metric's value in each place, all of which must have one.
+    #[track_caller]
+    pub fn metric_values(&self, name: &str) -> Vec<f64> {
+        self.metrics(name).iter().map(|metric| metric["value"].as_f64().unwrap_or_else(|| panic!("{metric}"))).collect()
+    }
+
+    #[track_caller]
+    pub fn fits_the_screen(&self) -> &Self {
+        let wide = self.stdout.lines().chain(self.stderr.lines()).find(|line| line.chars().count() > 100);
+        assert_eq!(wide, None, "{self}");
+        self
+    }
+
     /// Whether a check of `doctor --format json` works, and its detail.
     pub fn check(&self, name: &str) -> (bool, String) {
         let json = self.json();
