@@ -351,3 +351,20 @@ fn long_names_give_up_their_padding_to_fit_the_screen() {
     hybrid.percache("stat -a -d true").ok().fits_the_screen();
     zen4.percache("stat -a --per-cache -M cache -I 10 --interval-count 1").pmu("COUNTERS", 64).ok().fits_the_screen();
 }
+
+#[test]
+#[ignore = "known fault: the layout is not rebuilt when the command starts no thread"]
+fn per_thread_takes_a_command_that_starts_no_thread() {
+    if kernel_allows("count-user") {
+        let output = percache("stat --format json --per-thread -M page_faults_per_second:u true").ok();
+        assert_eq!(output.metric_values("page_faults_per_second:u").len(), 1);
+    }
+}
+
+#[test]
+#[ignore = "known fault: only a metric's own formula is searched for a ?"]
+fn a_metric_that_uses_a_per_core_metric_has_its_instances() {
+    let entries = json!([{"MetricName": "twice", "MetricExpr": "2 * CPM_CS_32MHZ_CYC", "AggregationMode": "PerCore"}]);
+    let output = Home::on(power9_with_six_chips()).with_entries(entries).stat("-a -M twice");
+    assert_close(&output.metric_values("twice_11"), &[2.0 * rate((HV_24X7, 0x30_000b_0003), [0])]);
+}
