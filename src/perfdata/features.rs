@@ -61,10 +61,6 @@ impl Features {
         self.set(feature, |out| out.string(text));
     }
 
-    pub fn command_line(&self) -> Option<Vec<String>> {
-        self.section(COMMAND_LINE)?.list(Cursor::string)
-    }
-
     pub fn set_command_line(&mut self, words: &[String]) {
         self.set(COMMAND_LINE, |out| out.list(words, |out, word| _ = out.string(word)));
     }
