@@ -71,12 +71,23 @@ class Case:
 
 SIX_EVENTS = "cycles,instructions,branches,branch-misses,cache-references,cache-misses"
 
+
+def recording(intervals: int) -> str:
+    """Both read percache's file, since perf 7.3 cannot read its own."""
+    return f'"$PERCACHE" stat record --quiet -o data -a --per-cache -I 1 --interval-count {intervals} -e {SIX_EVENTS}'
+
+
 CASES = [
     Case("start-time", "stat -e task-clock true", WALL, 5, runs=101),
     Case("start-memory", "stat -e task-clock true", MEMORY, 3),
     Case("list", "list", WALL, 5),
     Case("list-sapphire-rapids", "list", WALL, 5, "sapphire-rapids"),
     Case("intervals-zen4", f"stat -a --per-cache -I 100 --interval-count 10 -e {SIX_EVENTS}", CPU, 5, "zen4", runs=7),
+    Case("top-down-sapphire-rapids", "stat -M TopdownL1,TopdownL2 true", WALL, 5, "sapphire-rapids"),
+    Case("report-1000", "stat report -i data", WALL, 10, "zen4", setup=recording(1000), runs=7),
+    Case("report-1000-csv", "stat -x, report -i data", WALL, 10, "zen4", setup=recording(1000), runs=7),
+    Case("report-1000-memory", "stat report -i data", MEMORY, 1, "zen4", setup=recording(1000), runs=1),
+    Case("report-10000-memory", "stat report -i data", MEMORY, 1, "zen4", setup=recording(10000), runs=1),
 ]
 
 

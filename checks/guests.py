@@ -124,6 +124,15 @@ IN_CGROUPS = script(inside("web1", writes(0, 100), writes(3, 20), writes(6, 7)),
 FILL = "dd if=/dev/zero of=/dev/null bs=1M count=1 status=none"
 GROW = "awk 'BEGIN { for (i = 0; i < 20000; i++) a[i] = i }'"
 
+RECORDED = [f"-a {grouping} -e cpu-clock,cs" for grouping in
+            ("--per-cache", "--per-cache=L1", "--per-cache=L2", "--per-cache=L3", "--per-core", "--per-node")]
+RECORDED.append("-a --per-cache -e sched:sched_switch,cs")
+
+
+def recorded(flags: str) -> str:
+    return f"percache stat record -x, -o /tmp/data {flags} sleep 0.1 && echo perf: && perf stat -x, report -i /tmp/data"
+
+
 CHIPLET = Guest("chiplet", lambda _: PERCACHE, f"""
     mkdir {CGROUPS}/web1 {CGROUPS}/web2 {CGROUPS}/db {CGROUPS}/confined
     echo 2,3,6 >{CGROUPS}/confined/cpuset.cpus""", {
@@ -143,6 +152,7 @@ CHIPLET = Guest("chiplet", lambda _: PERCACHE, f"""
     "cgroup": f"{STAT} -a --per-socket {WRITES} -G web1 {IN_CGROUPS}",
     "cgroup names": f"{STAT} -a {WRITES} --for-each-cgroup db,web1 {IN_CGROUPS}",
     "cgroup regex": f"{STAT} -a {WRITES} --for-each-cgroup '^web[0-9]$' {IN_CGROUPS}",
+    **{f"recorded {number}": recorded(flags) for number, flags in enumerate(RECORDED)},
     **{name: hotplug(*how) for name, how in HOTPLUGS.items()},
 })
 
@@ -191,6 +201,11 @@ def confined_by_cpuset() -> list[str]:
     opened = {int(cpu, 16) & any_cpu for cpu in traced} - {any_cpu}
     counted = [(row["scope"], row["value"]) for row in CHIPLET.rows("cpuset") if row["value"] != 0]
     return difference([2, 3, 6], [*sorted(opened)]) + difference([("CPU2", 11), ("CPU6", 22)], [*counted])
+
+
+def perf_reads(step: str) -> list[str]:
+    ours, theirs = (text.split() for text in CHIPLET.text(step).split("perf:"))
+    return expect(len(ours) >= 4, f"too few rows: {ours}") + difference([*ours], [*theirs])
 
 
 def filtered_tracepoint() -> list[str]:
@@ -288,6 +303,7 @@ CHECKS: dict[str, Check] = {
     "chiplet cgroups by name": partial(chiplet_rows, "cgroup names", "cgroup", {"db": 55, "web1": 127}),
     "chiplet cgroups by regex": partial(chiplet_rows, "cgroup regex", "cgroup", {"web1": 127, "web2": 31}),
     **{f"chiplet CPU {step}": partial(survives_hotplug, step) for step in HOTPLUGS},
+    **{f"chiplet perf reads {flags}": partial(perf_reads, f"recorded {number}") for number, flags in enumerate(RECORDED)},
     "arm multiplexing": multiplexed_sums,
     "arm caches without sizes": caches_without_sizes,
     "arm group too large": group_too_large,

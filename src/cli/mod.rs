@@ -98,7 +98,12 @@ fn dispatch(mut words: Vec<OsString>) -> anyhow::Result<u8> {
         return stat::report::run(&perf_style::<stat::report::ReportArgs>(report).try_get_matches_from(&words[2..])?)
             .map(|()| 0);
     }
-    let matches = command().try_get_matches_from(words)?;
+    let as_record = |stat: Command| {
+        stat.about("Count events, and save the run as perf.data")
+            .override_usage("percache stat record [OPTIONS] [COMMAND]...")
+    };
+    let command = if action.is_some() { command().mut_subcommand("stat", as_record) } else { command() };
+    let matches = command.try_get_matches_from(words)?;
     let machine = Machine::local(sys::mount_private_tracefs);
     let tables = Tables::of(&machine);
     match matches.subcommand() {

@@ -16,11 +16,12 @@ pub struct Notes {
     style: NoteStyle,
     all: Vec<String>,
     printed: usize,
+    withheld: Vec<String>,
 }
 
 impl Notes {
     pub fn new(style: NoteStyle, all: Vec<String>) -> Self {
-        Self { style, all, printed: 0 }
+        Self { style, all, printed: 0, withheld: Vec::new() }
     }
 
     pub fn add(&mut self, note: String) {
@@ -29,12 +30,19 @@ impl Notes {
         }
     }
 
+    pub fn withhold(&mut self, notes: &[String]) {
+        self.withheld.extend_from_slice(notes);
+    }
+
     pub fn all(&self) -> &[String] {
         &self.all
     }
 
     pub fn print_new(&mut self) {
-        self.all[self.printed..].iter().for_each(|note| self.print("note: ", note));
+        self.all[self.printed..]
+            .iter()
+            .filter(|note| !self.withheld.contains(note))
+            .for_each(|note| self.print("note: ", note));
         self.printed = self.all.len();
     }
 

@@ -56,12 +56,20 @@ impl Attr {
 
     /// Without its IDs.
     pub(super) fn write<'a>(&self, out: &'a mut Vec<u8>) -> &'a mut Vec<u8> {
+        self.write_with(PERF_SAMPLE_IDENTIFIER.into(), out)
+    }
+
+    /// perf wants a sample type in a file, and in a pipe `perf script` takes one for a promise of samples.
+    pub(super) fn write_for_pipe<'a>(&self, out: &'a mut Vec<u8>) -> &'a mut Vec<u8> {
+        self.write_with(0, out)
+    }
+
+    fn write_with<'a>(&self, sample_type: u64, out: &'a mut Vec<u8>) -> &'a mut Vec<u8> {
         let (mut encoding, end) = (self.encoding, out.len() + WRITTEN_BYTES);
         let bits: u64 = flags(&mut encoding).into_iter().map(|(bit, flag)| u64::from(*flag) << bit).sum();
         let [config, config1, config2, ..] = encoding.config;
         out.u32(encoding.type_id).u32(WRITTEN_BYTES as u32).u64(config).u64(self.sample_period);
-        out.u64(PERF_SAMPLE_IDENTIFIER.into())
-            .u64((PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING).into());
+        out.u64(sample_type).u64((PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING).into());
         out.u64(bits | u64::from(encoding.precise) << PRECISE_SHIFT)
             .u32(0)
             .u32(encoding.breakpoint_access)

@@ -81,7 +81,7 @@ impl Writer {
         let mut bytes = Vec::new();
         let layout = if *destination == Destination::StandardOutput || file.stream_position().is_err() {
             bytes.u64(MAGIC).u64(PIPE_HEADER_BYTES as u64);
-            attrs.iter().for_each(|attr| put_record(&mut bytes, ATTR, |out| attr.write_ids(attr.write(out))));
+            attrs.iter().for_each(|attr| put_record(&mut bytes, ATTR, |out| attr.write_ids(attr.write_for_pipe(out))));
             private
                 .chunks(MAX_BODY_BYTES - 8)
                 .for_each(|chunk| put_record(&mut bytes, FEATURE, |out| out.u64(block::PIPE_FEATURE).bytes(chunk)));

@@ -30,7 +30,7 @@ pub fn wrapped(text: &str, first_indent: &str, indent: &str) -> String {
         let options = textwrap::Options::new(WIDTH).initial_indent(first_indent).subsequent_indent(indent);
         let filled = textwrap::fill(
             &spans.collect::<Vec<_>>().join("`"),
-            options.word_splitter(textwrap::WordSplitter::NoHyphenation),
+            options.word_splitter(textwrap::WordSplitter::NoHyphenation).break_words(false),
         );
         lines += &(filled.replace(UNBREAKABLE, " ") + "\n");
     }

@@ -33,7 +33,9 @@ pub enum StatError {
         "the group {{{group}}} is too large for the counters of the {pmu} PMU: only its first {fitting} events fit together\nSplit it, or make it weak with {{...}}:W so that its events can take turns."
     )]
     GroupTooLarge { group: String, pmu: String, fitting: usize },
-    #[error("the events of the group {{{0}}} are in different cgroups\nGive a group one cgroup, or split it.")]
+    #[error(
+        "the events of the group {{{0}}} are in different cgroups\nGive a group one cgroup, or count it in each with --for-each-cgroup."
+    )]
     GroupAcrossCgroups(String),
     #[error("too few file descriptors: these counters need about {needed}, and the hard limit on open files (ulimit -Hn) is {limit}\nRaise it, as with `sudo prlimit --nofile={} --pid $$`, or count fewer events, CPUs or threads.", .needed.next_power_of_two())]
     TooFewDescriptors { needed: usize, limit: u64 },

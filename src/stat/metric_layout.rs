@@ -31,13 +31,14 @@ pub struct MetricLayout {
 }
 
 type Cgroup<'a> = Option<&'a str>;
+type TermsByLocation = Rc<BTreeMap<Location, usize>>;
 
 struct Builder<'a, 'l> {
     plan: &'a Plan,
     locator: &'l mut Locator<'a>,
     events_of_origin: HashMap<usize, Vec<usize>>,
     terms: Vec<Slot>,
-    located: HashMap<(usize, Cgroup<'a>, Option<Grouping>), Rc<BTreeMap<Location, usize>>>,
+    located: HashMap<(usize, Cgroup<'a>, Option<Grouping>), TermsByLocation>,
 }
 
 impl MetricLayout {

@@ -26,7 +26,7 @@ mod watch;
 pub use self::control::ControlSpec;
 pub use self::error::StatError;
 pub use self::layout::View;
-pub use self::plan::Plan;
+pub use self::plan::{Plan, refusal_notes};
 pub use self::planner::{Request, Target};
 pub use self::probe::Prober;
 pub use self::reading::{Count, Reading};

@@ -10,7 +10,7 @@ use perf_event_open_sys::bindings::PERF_TYPE_SOFTWARE;
 use super::StatError;
 use super::counters::{Counters, OpenGroup};
 use super::error::cannot;
-use super::plan::{Cell, PlannedEvent};
+use super::plan::{Cell, PlannedEvent, refusal_notes};
 use super::planner::{Planned, PlannedGroup};
 use super::refusal::{Attempt, Reach, explain, is_denial};
 use crate::event::Encoding;
@@ -305,22 +305,4 @@ pub fn with_room<T>(open: impl Fn() -> io::Result<T>) -> io::Result<T> {
         Err(error) if error.raw_os_error() == Some(libc::EMFILE) && sys::raise_descriptor_limit() => open(),
         result => result,
     }
-}
-
-/// One line for each reason, with the events that it stops.
-fn refusal_notes<'a>(events: impl Iterator<Item = &'a PlannedEvent>) -> Vec<String> {
-    const MAX_NAMES: usize = 4;
-    let mut by_reason: Vec<(&str, Vec<&str>)> = Vec::new();
-    for (event, reason) in events.filter_map(|event| Some((event, event.refusal.as_deref()?))) {
-        match by_reason.iter_mut().find(|(known, _)| *known == reason) {
-            Some((_, names)) if names.contains(&event.name.as_str()) => {}
-            Some((_, names)) => names.push(&event.name),
-            None => by_reason.push((reason, vec![&event.name])),
-        }
-    }
-    let note = |(reason, names): (&str, Vec<&str>)| match names.len().saturating_sub(MAX_NAMES) {
-        0 => format!("Cannot count {}: {reason}", names.join(", ")),
-        more => format!("Cannot count {} and {more} more: {reason}", names[..MAX_NAMES].join(", ")),
-    };
-    by_reason.into_iter().map(note).collect()
 }

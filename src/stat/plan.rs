@@ -108,3 +108,21 @@ impl Plan {
         event.cpus.is_some() && (event.cgroup.is_some() || !self.threads.is_empty())
     }
 }
+
+/// One line for each reason, with the events that it stops.
+pub fn refusal_notes<'a>(events: impl Iterator<Item = &'a PlannedEvent>) -> Vec<String> {
+    const MAX_NAMES: usize = 4;
+    let mut by_reason: Vec<(&str, Vec<&str>)> = Vec::new();
+    for (event, reason) in events.filter_map(|event| Some((event, event.refusal.as_deref()?))) {
+        match by_reason.iter_mut().find(|(known, _)| *known == reason) {
+            Some((_, names)) if names.contains(&event.name.as_str()) => {}
+            Some((_, names)) => names.push(&event.name),
+            None => by_reason.push((reason, vec![&event.name])),
+        }
+    }
+    let note = |(reason, names): (&str, Vec<&str>)| match names.len().saturating_sub(MAX_NAMES) {
+        0 => format!("Cannot count {}: {reason}", names.join(", ")),
+        more => format!("Cannot count {} and {more} more: {reason}", names[..MAX_NAMES].join(", ")),
+    };
+    by_reason.into_iter().map(note).collect()
+}

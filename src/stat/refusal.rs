@@ -6,7 +6,7 @@ use perf_event_open_sys::bindings::{PERF_TYPE_BREAKPOINT, PERF_TYPE_HARDWARE, PE
 
 use crate::event::{Encoding, meaning, no_core_pmu_advice};
 use crate::machine::policy::Policy;
-use crate::machine::{Machine, Pmu};
+use crate::machine::{Machine, Pmu, pmu_name};
 use crate::sys::describe_error;
 use crate::table::Tables;
 
@@ -39,7 +39,8 @@ pub fn explain(error: &io::Error, attempt: &Attempt, machine: &Machine, tables: 
     }
     let filters_privilege = encoding.exclude_user || encoding.exclude_kernel || encoding.exclude_hypervisor;
     let generic = matches!(encoding.type_id, PERF_TYPE_HARDWARE | PERF_TYPE_HW_CACHE);
-    let name = &pmu.name;
+    // The boxes of one PMU share a reason, which is then given once.
+    let name = if pmu.is_uncore() { pmu_name::family(&pmu.name) } else { pmu.name.clone() };
     match error.raw_os_error().unwrap_or(0) {
         libc::ENOSPC if encoding.type_id == PERF_TYPE_BREAKPOINT => "the CPU's breakpoint registers are all in use. Watch fewer addresses.".into(),
         _ if encoding.type_id == PERF_TYPE_BREAKPOINT => {

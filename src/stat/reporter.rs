@@ -60,9 +60,7 @@ impl Reporter {
     /// The reports that this reading completes.
     pub fn take(&mut self, plan: &Plan, reading: &Reading) -> Result<Vec<StatReport>, GroupingError> {
         // A command's threads are only known once they have ended.
-        if (self.view.grouping == Grouping::Thread || plan.threads.len() != self.plan.threads.len())
-            && plan.threads != self.plan.threads
-        {
+        if (self.view.grouping == Grouping::Thread && reading.last) || plan.threads.len() != self.plan.threads.len() {
             (self.layout, self.plan) = (Layout::new(plan, &self.topology, &self.view)?, plan.clone());
         }
         let mut reports = Vec::new();

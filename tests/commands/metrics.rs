@@ -316,6 +316,18 @@ fn the_cache_group_of_the_machine_uses_the_l3_pmu_if_there_is_one() {
 }
 
 #[test]
+fn a_cache_metric_of_user_space_comes_from_core_events() {
+    let output = Machine::zen4().stat("-a -M l3_mpki:u");
+    assert_eq!(field(&output.metrics("l3_mpki:u"), "source"), ["core"]);
+}
+
+#[test]
+fn the_boxes_of_a_pmu_share_one_refusal() {
+    let output = Machine::hybrid().percache("stat -a -e cycles,uncore_imc/event=1/u true").ok();
+    assert_eq!(output.stderr.matches("Cannot count").count(), 1, "{}", output.stderr);
+}
+
+#[test]
 fn on_a_hybrid_each_term_is_summed_over_both_kinds_of_core() {
     let hybrid = Machine::hybrid();
     let misses =
@@ -353,7 +365,6 @@ fn long_names_give_up_their_padding_to_fit_the_screen() {
 }
 
 #[test]
-#[ignore = "known fault: the layout is not rebuilt when the command starts no thread"]
 fn per_thread_takes_a_command_that_starts_no_thread() {
     if kernel_allows("count-user") {
         let output = percache("stat --format json --per-thread -M page_faults_per_second:u true").ok();
@@ -362,7 +373,6 @@ fn per_thread_takes_a_command_that_starts_no_thread() {
 }
 
 #[test]
-#[ignore = "known fault: only a metric's own formula is searched for a ?"]
 fn a_metric_that_uses_a_per_core_metric_has_its_instances() {
     let entries = json!([{"MetricName": "twice", "MetricExpr": "2 * CPM_CS_32MHZ_CYC", "AggregationMode": "PerCore"}]);
     let output = Home::on(power9_with_six_chips()).with_entries(entries).stat("-a -M twice");

@@ -122,3 +122,16 @@ fn long_flags_may_be_cut_and_the_last_value_wins() {
     let output = Machine::zen().percache("stat -x; --field-sep , -C 5 -C 0 --ev cycles true").ok();
     assert_eq!(output.stderr, cycles_row());
 }
+
+#[test]
+fn a_redirected_stream_of_json_rows_holds_nothing_else() {
+    let machine = Machine::hybrid();
+    let rows = machine.percache("stat -j -a -e cycles,uncore_imc/event=1/u true").ok();
+    assert!(rows.stderr.lines().all(|line| line.starts_with('{')), "{}", rows.stderr);
+    machine.percache("stat -j -v -a -e cycles,uncore_imc/event=1/u true").ok().says("Cannot count");
+}
+
+#[test]
+fn metric_only_without_metrics_runs_and_says_so() {
+    Machine::zen().percache("stat --metric-only -e cycles true").ok().says("no metrics to show");
+}

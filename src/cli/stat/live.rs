@@ -19,6 +19,7 @@ pub struct Live<'a> {
     pub recorder: Option<Recorder<'a>>,
     /// Whether the plan is only complete at the first reading, as for the threads of a command.
     pub plan_comes_late: bool,
+    pub has_read: bool,
 }
 
 fn recording_error(destination: &Destination, error: &io::Error) -> anyhow::Error {
@@ -46,7 +47,8 @@ impl Live<'_> {
             let destination = recorder.destination().clone();
             recorder.finish().map_err(|error| recording_error(&destination, &error))
         });
-        let printed = self.printer.finish();
+        // Notes on counts that never came would only hide the error.
+        let printed = if status.is_ok() || self.has_read { self.printer.finish() } else { Ok(()) };
         match status {
             Err(error) if error.is::<ReaderLeft>() => recorded.and(Err(error)),
             status => status.and_then(|status| recorded.and(printed).map(|()| status)),
@@ -64,6 +66,7 @@ impl Observer for Live<'_> {
 
     /// Neither failure costs the other its copy of this reading.
     fn reading(&mut self, plan: &Plan, reading: &Reading) -> anyhow::Result<()> {
+        self.has_read = true;
         let recorded = self.record(|recorder| recorder.reading(plan, reading));
         recorded.and(self.printer.reading(plan, reading))
     }

@@ -61,7 +61,7 @@ pub fn run(matches: &ArgMatches, records: bool, machine: &Machine, tables: &Tabl
         sink => sink,
     };
     let printer = Printer::new(&args.output, sink, shown, view.intervals, Vec::new())?;
-    let mut live = Live { machine, view, printer, recorder, plan_comes_late: request.follows_exits() };
+    let mut live = Live { machine, view, printer, recorder, plan_comes_late: request.follows_exits(), has_read: false };
     notes.into_iter().for_each(|note| live.note(note));
     let status = stat::run(machine, tables, &request, &schedule, &mut live);
     live.finish(status)
@@ -215,7 +215,7 @@ fn request(
         notes.push("-d only adds to the default events, which are not in use.".to_owned());
     }
     if args.metrics.metric_only() && packed.metrics.is_empty() {
-        return usage("--metric-only has no metrics to show\nName some with -M.");
+        notes.push("--metric-only has no metrics to show. Name some with -M.".to_owned());
     }
     events::restrict_privilege(&mut typed, args);
     events::restrict_privilege(&mut packed.groups, args);

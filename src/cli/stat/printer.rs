@@ -1,5 +1,6 @@
 //! Prints the reports of a run as its readings arrive.
 
+use std::io::IsTerminal;
 use std::path::Path;
 
 use super::args::OutputFlags;
@@ -10,7 +11,7 @@ use crate::render::json_document;
 use crate::render::stat::{Csv, StatFormat, Table};
 use crate::report::stat::{Period, StatReport};
 use crate::stat::recording::Presentation;
-use crate::stat::{Count, Plan, Reading, Reporter};
+use crate::stat::{Count, Plan, Reading, Reporter, refusal_notes};
 use crate::sys;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,6 +45,8 @@ pub struct Printer<'a> {
     date_line: Option<String>,
     reporter: Option<Reporter>,
     remarked: bool,
+    /// A parser of `-j` reads standard error and knows no comments, so only warnings may interrupt its rows.
+    only_warnings: bool,
     /// A replay keeps each whole run back until it knows what else there is to say.
     held: Option<Option<StatReport>>,
 }
@@ -83,8 +86,10 @@ impl<'a> Printer<'a> {
         notes: Vec<String>,
     ) -> anyhow::Result<Self> {
         let format = format(flags, shown);
-        let only_in_documents =
-            matches!(format, StatFormat::Json) && sink == Sink::Stream && matches!(flags.log_fd, None | Some(0 | 2));
+        let shares_stream = sink == Sink::Stream && matches!(flags.log_fd, None | Some(0 | 2));
+        let only_in_documents = shares_stream && matches!(format, StatFormat::Json);
+        let only_warnings =
+            shares_stream && flags.json_output && flags.verbose == 0 && !std::io::stderr().is_terminal();
         let style = match format {
             _ if sink == Sink::Nowhere || only_in_documents => NoteStyle::Silent,
             StatFormat::Csv(_) | StatFormat::PerfJson { .. } => NoteStyle::Comment,
@@ -106,7 +111,8 @@ impl<'a> Printer<'a> {
             output,
             date_line: None,
             reporter: None,
-            remarked: false,
+            remarked: only_warnings,
+            only_warnings,
             held: None,
         })
     }
@@ -181,6 +187,9 @@ impl<'a> Printer<'a> {
 
     pub fn start(&mut self, plan: &Plan, reporter: Reporter) -> anyhow::Result<()> {
         let reporter = self.reporter.insert(reporter);
+        if self.only_warnings {
+            self.notes.withhold(&refusal_notes(plan.events.iter().filter(|event| !event.optional)));
+        }
         reporter.notes().iter().for_each(|note| self.notes.add(note.clone()));
         for event in plan.events.iter().filter(|_| self.flags.verbose > 0) {
             let [config, config1, config2, ..] = event.encoding.config;

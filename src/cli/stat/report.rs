@@ -75,7 +75,7 @@ pub fn run(matches: &ArgMatches) -> anyhow::Result<()> {
         replace_metrics(&mut replay, &args.metrics)?;
     }
     let shown = presentation(&args, matches, replay.presentation);
-    if shown.metric_only && replay.plan.metrics.is_empty() {
+    if args.metric_only && replay.plan.metrics.is_empty() {
         return usage("--metric-only has no metrics to show\nName some with -M.");
     } else if shown.list_runs && shown.runs < 2 {
         return usage("--table lists the runs of -r, and this recording has one");

@@ -103,12 +103,15 @@ impl Source for LiveSource<'_> {
             self.known.insert(key, term.clone());
             term
         })?;
-        if portable && !self.sees_everything && self.terms[term].iter().any(|event| event.pmu.is_uncore()) {
-            return Err(Lack::fixable(
+        match self.terms[term].iter().find(|event| portable && event.pmu.is_uncore()) {
+            Some(_) if !self.sees_everything => Err(Lack::fixable(
                 "only an uncore PMU gives it, and that sees every process. Count the whole machine, with -a.",
-            ));
+            )),
+            Some(event) if event.encoding.exclude_user || event.encoding.exclude_kernel => Err(Lack::fixable(
+                "only an uncore PMU gives it, and that cannot tell user space from the kernel. Leave out :u and :k.",
+            )),
+            _ => Ok(term),
         }
-        Ok(term)
     }
 
     fn core_pmus(&self, term: usize) -> Vec<String> {

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use crate::event::{Modifiers, Tool, nearest};
-use crate::metric::{AggregationMode, BindError, Binder, Constraint, Definition, Environment, Formula, Lack, Operand};
+use crate::metric::{
+    AggregationMode, BindError, Binder, Constraint, Definition, Environment, Expression, Formula, Lack, Operand,
+};
 use crate::stat::plan::PlannedMetric;
 use crate::table::row::{
     AGGREGATION_MODE, CONSTRAINT, COUNTER_GROUP, DEFAULT_HEADING, RETIRE_LATENCY, SHOW_EVENTS, UNGROUPED_IN,
@@ -231,11 +233,9 @@ impl<'a> Selector<'a, '_> {
             .filter(|choice| seen.insert((choice.row.name, choice.row.pmu, choice.modifiers, choice.portable)))
         {
             let row = choice.row;
-            let mode =
-                row.flag(AGGREGATION_MODE).and_then(|mode| mode.parse().ok()).unwrap_or(AggregationMode::PerCore);
-            let instances: Vec<_> = match row.formula.contains('?') {
-                true => (0..self.source.instances(mode)).rev().map(|number| Some((mode, number))).collect(),
-                false => vec![None],
+            let instances: Vec<_> = match (!choice.portable).then(|| self.instance_mode(row)).flatten() {
+                Some(mode) => (0..self.source.instances(mode)).rev().map(|number| Some((mode, number))).collect(),
+                None => vec![None],
             };
             for instance in instances {
                 let bound = self.bind(choice, row.pmu, instance)?;
@@ -259,6 +259,23 @@ impl<'a> Selector<'a, '_> {
             bound.metric.core_pmu.as_deref().zip(self.only_core_pmu).is_none_or(|(own, only)| own == only)
         });
         Ok(all)
+    }
+
+    /// What the `?` stands for, if the metric or one that it refers to has any. Only POWER's do.
+    fn instance_mode(&self, row: MetricRow) -> Option<AggregationMode> {
+        let declared = |row: &MetricRow| row.flag(AGGREGATION_MODE).and_then(|mode| mode.parse().ok());
+        let follows_references = self.source.instances(AggregationMode::PerCore) > 1;
+        let (mut pending, mut seen) = (vec![row], BTreeSet::new());
+        while let Some(next) = pending.pop() {
+            if next.formula.contains('?') {
+                return declared(&next).or(declared(&row)).or(Some(AggregationMode::PerCore));
+            }
+            if let Some(expression) = follows_references.then(|| Expression::parse(next.formula).ok()).flatten() {
+                let unseen = expression.names().filter(|name| seen.insert(name.to_string()));
+                pending.extend(unseen.flat_map(|name| self.tables.metrics_named(name)));
+            }
+        }
+        None
     }
 
     fn bind(

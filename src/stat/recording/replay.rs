@@ -236,7 +236,10 @@ impl Replay {
 
     fn note_faults(&mut self) {
         let faults = &self.faults;
-        let ends_early = faults.stats_this_round > 0 || self.is_own && !self.reading.last;
+        // After its last interval, perf writes one more set of counts and no round.
+        let is_perfs_tail =
+            !self.is_own && self.config.interval > 0 && faults.stats_per_round == Some(faults.stats_this_round);
+        let ends_early = faults.stats_this_round > 0 && !is_perfs_tail || self.is_own && !self.reading.last;
         self.notes.extend(match self.reader.ending {
             Ending::Whole if !ends_early => None,
             Ending::Whole if !self.reader.is_pipe && faults.stats_this_round == 0 => {
