@@ -7,6 +7,9 @@ use crate::render::text::{WIDTH, printable};
 use crate::report::metric::MetricTable;
 use crate::report::stat::StatReport;
 
+/// A longer name pushes the rest of its own line along, rather than pad every line to its length.
+pub(super) const WIDEST_COLUMN: usize = 4 * WIDTH;
+
 pub struct Column {
     pub title: String,
     pub cells: Vec<String>,
@@ -14,7 +17,8 @@ pub struct Column {
 
 impl Column {
     fn width(&self) -> usize {
-        self.cells.iter().chain([&self.title]).map(|text| printable(text).chars().count()).max().unwrap_or(0)
+        let widths = self.cells.iter().chain([&self.title]).map(|text| printable(text).chars().count());
+        widths.max().unwrap_or(0).min(WIDEST_COLUMN)
     }
 }
 
@@ -38,7 +42,8 @@ pub fn write_columns(out: &mut dyn Write, labels: &[Column], figures: &[Column],
         for line in titles.into_iter().chain((0..block[0].0.cells.len()).map(Some)) {
             let cell = |column: &Column| printable(line.map_or(&column.title, |line| &column.cells[line])).into_owned();
             let left: Vec<String> = labels.iter().map(|(label, width)| format!("{:width$}", cell(label))).collect();
-            let right: String = block.iter().map(|(figure, width)| format!("{:>width$}", cell(figure))).collect();
+            let right: String =
+                block.iter().map(|(figure, width)| format!("{:GAP$}{:>2$}", "", cell(figure), width - GAP)).collect();
             writeln!(out, "{}", (left.join("  ") + &right).trim_end())?;
         }
     }

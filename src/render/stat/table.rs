@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::metric_columns::metric_only;
+use super::metric_columns::{WIDEST_COLUMN, metric_only};
 use super::{count_text, metric_text, shows_counters, shows_place};
 use crate::render::text::{WIDTH, printable, seconds, with_separators, wrapped};
 use crate::report::metric::MetricValue;
@@ -38,7 +38,7 @@ struct Widths {
 impl Widths {
     fn of(report: &StatReport) -> Self {
         let widest = |text: fn(&Row) -> String| {
-            report.rows.iter().map(|row| printable(&text(row)).chars().count()).max().unwrap_or(0)
+            report.rows.iter().map(|row| printable(&text(row)).chars().count()).max().unwrap_or(0).min(WIDEST_COLUMN)
         };
         Self {
             place: widest(|row| row.place.to_string()).max(report.grouping.noun().len()),
