@@ -1,10 +1,10 @@
 //! Where a recording is read from.
 
 use std::fmt::Display;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
 use anyhow::anyhow;
@@ -30,6 +30,13 @@ impl<'a> Input<'a> {
 
     pub fn is_standard_input(&self) -> bool {
         self.0.is_none()
+    }
+
+    /// Under any of its names.
+    pub fn is_file_at(&self, path: &Path) -> bool {
+        let own = self.0.map_or_else(|| standard_input()?.metadata(), fs::metadata);
+        let identity = |file: fs::Metadata| file.is_file().then(|| (file.dev(), file.ino()));
+        own.ok().and_then(identity).is_some_and(|own| fs::metadata(path).ok().and_then(identity) == Some(own))
     }
 
     /// `problem` completes a sentence that starts with the file's name.

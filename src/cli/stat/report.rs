@@ -67,6 +67,11 @@ pub fn run(matches: &ArgMatches) -> anyhow::Result<()> {
         return usage(super::TWO_OUTPUTS);
     }
     let (input, mut notes) = (Input::choose(args.input.as_deref()), Vec::new());
+    if args.output.report.output.as_deref().is_some_and(|path| input.is_file_at(path)) {
+        return usage(
+            "-o would write the report over its recording\nName the recording with -i, and another file with -o.",
+        );
+    }
     let about_file = |error: ReplayError| input.complaint(error);
     let mut replay = Replay::open(input.open()?).map_err(about_file)?;
     let asked = super::grouping(&args.rows, &mut notes).or(matches.get_flag("--aggr").then(Default::default));
