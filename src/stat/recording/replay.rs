@@ -6,13 +6,19 @@ use std::fs::File;
 use super::config::{Config, NUMBERING_VERSION};
 use super::foreign::{self, Prelude};
 use super::saved::{Presentation, RoundTrailer, Saved, SavedMachine};
-use crate::machine::{Cache, CacheLabel, CacheLevel, CacheType, Grouping, GroupingError, Scopes, Topology};
+use crate::machine::{Cache, CacheLabel, CacheLevel, CacheType, Grouping, GroupingError, MAX_CPU, Scopes, Topology};
 use crate::perfdata::records::{self, CpuMap, Round, Stat, StatConfig, ThreadMap, Update};
 use crate::perfdata::{Ending, PerfDataError, Reader, features};
+use crate::stat::plan::PlannedEvent;
 use crate::stat::{Count, Plan, Reading};
 
 /// Counters in one round: 512 events on each of 8,192 CPUs.
 pub const MAX_CELLS: usize = 1 << 22;
+/// Rows and metric values that no count in the file stands behind: 512 refused events on each of 512 CPUs.
+const MAX_UNBACKED: usize = 1 << 18;
+const MAX_METRICS_PER_COUNT: usize = 32;
+const MAX_CACHES_PER_CPU: u32 = 10;
+const MAX_NOTES: usize = 1000;
 
 /// Completes "FILE ...".
 #[derive(Debug, thiserror::Error)]
@@ -40,6 +46,9 @@ pub struct Replay {
     is_own: bool,
     /// The run's own notes, and warnings about the file, that have not been taken.
     pub notes: Vec<String>,
+    /// How many the run had, including those past [`MAX_NOTES`].
+    run_notes: usize,
+    whole_runs: u32,
     event_of_id: HashMap<u64, usize>,
     reading: Reading,
     /// The record that ends the first round, until that round is handed out.
@@ -60,10 +69,49 @@ struct Faults {
     stats_per_round: Option<usize>,
 }
 
+fn has_sound_caches(topology: &Topology) -> bool {
+    let mut caches_of: HashMap<u32, u32> = HashMap::new();
+    topology.caches.iter().flat_map(|cache| cache.cpus.iter()).for_each(|cpu| *caches_of.entry(cpu).or_default() += 1);
+    caches_of.values().all(|&count| count <= MAX_CACHES_PER_CPU)
+        && topology.caches.iter().all(|cache| !cache.cpus.is_empty())
+}
+
+/// What holds of every topology from sysfs, and so is taken for granted elsewhere.
+fn is_sound(topology: &Topology) -> bool {
+    topology.cpus.is_sorted_by(|left, right| left.number < right.number)
+        && topology.cpus.last().is_none_or(|cpu| cpu.number <= MAX_CPU)
+        && has_sound_caches(topology)
+}
+
+fn foreign_machine(reader: &Reader) -> SavedMachine {
+    let mut machine = foreign::machine(&reader.features);
+    if !has_sound_caches(&machine.topology) {
+        machine.topology.caches.clear();
+    }
+    machine
+}
+
+/// A few bytes of a plan can stand for millions of rows, so it must be in proportion to a round's `counts`.
+fn check_size(plan: &Plan, counts: usize) -> Result<(), PerfDataError> {
+    let cpus = |event: &PlannedEvent| event.cpus.as_ref().map_or(1, |cpus| cpus.len());
+    let threads = |event: &PlannedEvent| if event.encoding.tool().is_some() { 1 } else { plan.threads.len().max(1) };
+    let cells = plan.events.iter().map(|event| cpus(event) * threads(event)).fold(0, usize::saturating_add);
+    let places = plan.events.iter().map(cpus).fold(plan.threads.len(), usize::max);
+    if cells > MAX_CELLS {
+        Err(too_many_cells())
+    } else if cells > counts + MAX_UNBACKED {
+        Err(PerfDataError::damaged(format!("it claims {cells} counters, and has counts for {counts}")))
+    } else if plan.metrics.len() * places > counts * MAX_METRICS_PER_COUNT + MAX_UNBACKED {
+        Err(PerfDataError::damaged("it claims far more metric values than it has counts"))
+    } else {
+        Ok(())
+    }
+}
+
 fn saved_block(reader: &mut Reader) -> Option<Saved> {
     let saved = serde_json::from_slice::<Saved>(&reader.private.take()?)
         .ok()
-        .filter(|saved| saved.plan.events.len() == reader.attrs.len());
+        .filter(|saved| saved.plan.events.len() == reader.attrs.len() && is_sound(&saved.machine.topology));
     reader.private_is_damaged = saved.is_none();
     saved
 }
@@ -71,7 +119,7 @@ fn saved_block(reader: &mut Reader) -> Option<Saved> {
 /// The machine of any perf.data file.
 pub fn recorded_machine(file: File) -> Result<SavedMachine, ReplayError> {
     let mut reader = Reader::open(file)?;
-    let machine = saved_block(&mut reader).map_or_else(|| foreign::machine(&reader.features), |saved| saved.machine);
+    let machine = saved_block(&mut reader).map_or_else(|| foreign_machine(&reader), |saved| saved.machine);
     if machine.topology.cpus.is_empty() { Err(ReplayError::NoMachine) } else { Ok(machine) }
 }
 
@@ -95,7 +143,7 @@ impl Replay {
         let (mut prelude, mut config, mut faults) = (Prelude::default(), None, Faults::default());
         let first_round = loop {
             let Some((kind, body)) = reader.next_record()? else {
-                return Err(ReplayError::NoCounts(why_empty(reader.ending)));
+                return Err(ReplayError::NoCounts(why_empty(&reader, saved.is_some() || config.is_some())));
             };
             let parsed = match kind {
                 _ if prelude.stats.len() + prelude.updates.len() > MAX_CELLS => return Err(too_many_cells().into()),
@@ -122,7 +170,7 @@ impl Replay {
 
         let is_own = saved.is_some();
         let Saved { machine, plan, presentation, mut notes } = saved.unwrap_or_else(|| {
-            let machine = foreign::machine(&reader.features);
+            let machine = foreign_machine(&reader);
             Saved {
                 plan: foreign::plan(&reader, &prelude, &machine.topology),
                 machine,
@@ -130,12 +178,9 @@ impl Replay {
                 notes: Vec::new(),
             }
         });
-        let cells = |event: &crate::stat::plan::PlannedEvent| {
-            event.cpus.as_ref().map_or(1, |cpus| cpus.len()).saturating_mul(plan.threads.len().max(1))
-        };
-        if plan.events.iter().map(cells).fold(0, usize::saturating_add) > MAX_CELLS {
-            return Err(too_many_cells().into());
-        }
+        check_size(&plan, prelude.stats.len())?;
+        let run_notes = notes.len();
+        notes.truncate(MAX_NOTES);
         notes.extend(reader.private_is_damaged.then(|| {
             "percache's own part of the recording is damaged, so only what perf would record is used.".to_owned()
         }));
@@ -154,6 +199,8 @@ impl Replay {
             presentation,
             is_own,
             notes,
+            run_notes,
+            whole_runs: 0,
             event_of_id,
             reading,
             first_round: Some(first_round),
@@ -206,7 +253,10 @@ impl Replay {
         (self.reading.time, self.reading.counting_time) = (round.time, trailer.counting_time);
         (self.reading.last, self.reading.command_time) =
             (trailer.last || self.config.interval == 0, trailer.command_time);
-        self.notes.extend(trailer.notes);
+        self.whole_runs = self.whole_runs.saturating_add(self.reading.last.into());
+        let room = MAX_NOTES.saturating_sub(self.run_notes);
+        self.run_notes += trailer.notes.len();
+        self.notes.extend(trailer.notes.into_iter().take(room));
         true
     }
 
@@ -240,7 +290,13 @@ impl Replay {
         let is_perfs_tail =
             !self.is_own && self.config.interval > 0 && faults.stats_per_round == Some(faults.stats_this_round);
         let ends_early = faults.stats_this_round > 0 && !is_perfs_tail || self.is_own && !self.reading.last;
+        // A signal also ends `-r` early, but then a file has its features, and is as the run was seen.
+        let (runs, planned) = (self.whole_runs, self.presentation.runs);
+        let lacks_runs = runs < planned && self.reader.features.0.is_empty();
         self.notes.extend(match self.reader.ending {
+            Ending::Whole if !ends_early && lacks_runs => {
+                Some(format!("The recording ends after {runs} of its {planned} runs."))
+            }
             Ending::Whole if !ends_early => None,
             Ending::Whole if !self.reader.is_pipe && faults.stats_this_round == 0 => {
                 Some("The recording ends early: its recorder could not go on.".to_owned())
@@ -254,6 +310,8 @@ impl Replay {
             }
             Ending::Whole | Ending::Cut => Some("The recording is cut short. These are its whole rounds.".to_owned()),
         });
+        let left_out = self.run_notes.saturating_sub(MAX_NOTES);
+        self.notes.extend((left_out > 0).then(|| format!("The recording has {left_out} more notes.")));
         let ids: Vec<String> = faults.unknown_ids.iter().map(u64::to_string).collect();
         let problems = [
             (ids.len(), format!("counts with an unknown counter id ({}) were left out", ids.join(", "))),
@@ -354,8 +412,15 @@ fn too_many_cells() -> PerfDataError {
     PerfDataError::damaged(format!("it claims more than {MAX_CELLS} counters"))
 }
 
-fn why_empty(ending: Ending) -> &'static str {
-    match ending {
+fn why_empty(reader: &Reader, is_of_stat: bool) -> &'static str {
+    match reader.ending {
+        // Nothing marks the end of a pipe.
+        Ending::Whole if reader.is_pipe && is_of_stat => {
+            ": it is cut short, or its run could not start\nLook at what the recorder printed."
+        }
+        Ending::Whole if is_of_stat => {
+            ": its run could not start, or there was no room for them\nLook at what the recorder printed."
+        }
         Ending::Whole => {
             "\nIt is not a stat recording, or its run could not start. Record with `percache stat record`."
         }
