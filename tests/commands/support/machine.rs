@@ -276,6 +276,12 @@ impl Machine {
             .env("LD_PRELOAD", library.file_name().unwrap().display())
     }
 
+    /// `stat record LINE`, which must succeed.
+    #[track_caller]
+    pub fn record(&self, line: &str) -> Output {
+        self.percache(&format!("stat record {line}")).ok()
+    }
+
     /// `stat --format json FLAGS -- true`, which must succeed.
     #[track_caller]
     pub fn stat(&self, flags: &str) -> Output {

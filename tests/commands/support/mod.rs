@@ -4,6 +4,7 @@ mod home;
 mod machine;
 mod output;
 mod programs;
+pub mod recording;
 mod run;
 
 use std::io::Write;
@@ -12,6 +13,7 @@ pub use self::home::Home;
 pub use self::machine::{AMD_DF, AMD_L3, CPU_ATOM, HV_24X7, IMC, Machine, ZEN_L3_IDS, zen_l3_cpus};
 pub use self::output::{Output, Row};
 pub use self::programs::threads_program;
+pub use self::recording::Recording;
 pub use self::run::percache;
 
 /// An event's type and config.

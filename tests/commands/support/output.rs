@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::Code;
+use super::{Code, Recording};
 
 pub struct Output {
     pub status: i32,
@@ -81,6 +81,17 @@ impl Output {
     /// A file in the run's folder.
     pub fn file(&self, name: &str) -> Option<String> {
         fs::read_to_string(self.folder.path().join(name)).ok()
+    }
+
+    #[track_caller]
+    pub fn bytes(&self, name: &str) -> Vec<u8> {
+        fs::read(self.folder.path().join(name)).unwrap_or_else(|error| panic!("{name}: {error}: {self}"))
+    }
+
+    /// What `stat record` wrote: to standard output, or else to the default file.
+    #[track_caller]
+    pub fn recording(&self) -> Recording {
+        Recording(self.bytes(if self.stdout.starts_with("PERFILE2") { ".stdout" } else { "perf.data" }))
     }
 
     /// The one JSON document on standard output, or else on standard error.

@@ -17,11 +17,13 @@ pub struct Run {
     words: Vec<String>,
     environment: Vec<(String, String)>,
     prelude: Option<String>,
+    files: Vec<(String, Vec<u8>)>,
 }
 
 /// percache on the real machine. `line` is split at spaces.
 pub fn percache(line: &str) -> Run {
-    Run { words: line.split_whitespace().map(str::to_owned).collect(), environment: Vec::new(), prelude: None }
+    let words = line.split_whitespace().map(str::to_owned).collect();
+    Run { words, environment: Vec::new(), prelude: None, files: Vec::new() }
 }
 
 impl Run {
@@ -45,6 +47,12 @@ impl Run {
         Self { prelude: Some(script.to_owned()), ..self }
     }
 
+    /// Puts a file in the run's folder.
+    pub fn with_file(mut self, name: &str, bytes: &[u8]) -> Self {
+        self.files.push((name.to_owned(), bytes.to_vec()));
+        self
+    }
+
     /// Sets `FAKE_PMU_{name}`; see `tests/programs/fake_pmu.rs`.
     pub fn pmu(self, name: &str, value: impl ToString) -> Self {
         self.env(&format!("FAKE_PMU_{name}"), value)
@@ -57,6 +65,7 @@ impl Run {
 
     pub fn start(self) -> Running {
         let folder = tempfile::tempdir().unwrap();
+        self.files.iter().for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
         let program = env!("CARGO_BIN_EXE_percache");
         let mut command = Command::new(if self.prelude.is_some() { "sh" } else { program });
         if let Some(prelude) = &self.prelude {
@@ -124,6 +133,19 @@ impl Running {
     /// Waits for this text on standard error.
     pub fn wait_for(&mut self, text: &str) {
         self.wait(&format!("printed {text}"), |running| running.read(".stderr").contains(text).then_some(()));
+    }
+
+    /// Waits for this many whole lines on standard error.
+    pub fn wait_for_lines(&mut self, count: usize) {
+        self.wait("printed enough", |running| (running.read(".stderr").matches('\n').count() >= count).then_some(()));
+    }
+
+    /// As `kill -9` does.
+    pub fn kill(mut self) -> Output {
+        self.child.0.kill().unwrap();
+        assert_eq!(self.child.0.wait().unwrap().signal(), Some(9));
+        let (stdout, stderr) = (self.read(".stdout"), self.read(".stderr"));
+        Output { status: -1, stdout, stderr, line: self.line, folder: self.folder }
     }
 
     /// Takes a name such as `INT`.
