@@ -108,7 +108,8 @@ fn caches_need_only_a_level_and_a_cpu_list() {
 
 #[test]
 fn a_cpu_that_goes_offline_is_named_in_the_report_too() {
-    let script = "echo 0-30 > \"$SYSFS_PATH/devices/system/cpu/online\"";
+    // Renamed into place, so that an interval never finds the list empty.
+    let script = "cd \"$SYSFS_PATH/devices/system/cpu\"; echo 0-30 > new; mv new online";
     for flags in ["--per-cache", "-A", "--per-cache -I 5"] {
         let live = Machine::zen().percache(&format!("stat record -x, -C 30,31 {flags} -e cycles")).script(script).ok();
         replayed(&live).says("CPU 31 went offline").never_says("not counted");
