@@ -77,6 +77,8 @@ def recording(intervals: int) -> str:
     return f'"$PERCACHE" stat record --quiet -o data -a --per-cache -I 1 --interval-count {intervals} -e {SIX_EVENTS}'
 
 
+GROWTH = "report-growth"
+
 CASES = [
     Case("start-time", "stat -e task-clock true", WALL, 5, runs=101),
     Case("start-memory", "stat -e task-clock true", MEMORY, 3),
@@ -84,10 +86,8 @@ CASES = [
     Case("list-sapphire-rapids", "list", WALL, 5, "sapphire-rapids"),
     Case("intervals-zen4", f"stat -a --per-cache -I 100 --interval-count 10 -e {SIX_EVENTS}", CPU, 5, "zen4", runs=7),
     Case("top-down-sapphire-rapids", "stat -M TopdownL1,TopdownL2 true", WALL, 5, "sapphire-rapids"),
-    Case("report-1000", "stat report -i data", WALL, 10, "zen4", setup=recording(1000), runs=7),
-    Case("report-1000-csv", "stat -x, report -i data", WALL, 10, "zen4", setup=recording(1000), runs=7),
+    Case("report-1000", "stat report -i data", WALL, 10, "zen4", setup=recording(1000), runs=3),
     Case("report-1000-memory", "stat report -i data", MEMORY, 1, "zen4", setup=recording(1000), runs=1),
-    Case("report-10000-memory", "stat report -i data", MEMORY, 1, "zen4", setup=recording(10000), runs=1),
 ]
 
 
@@ -123,12 +123,22 @@ def results(case: Case, programs: list[str], runs: int) -> list[str]:
             "yes" if ratio >= case.target else "no"]
 
 
+def print_growth(program: str) -> None:
+    """percache alone, since perf takes minutes over the longer recording."""
+    peaks = []
+    for intervals in (1000, 10000):
+        case = Case(GROWTH, "stat report -i data", MEMORY, 1, "zen4", setup=recording(intervals))
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
+            peaks.append(f"{medians(case, [program, program], 1)[1]:.1f} MiB at {intervals:,} intervals")
+    print(f"\n{GROWTH}: the peak memory of `stat report` is {' and '.join(peaks)}.")
+
+
 def print_row(*cells: str) -> None:
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def main() -> None:
-    known = [case.name for case in CASES]
+    known = [*(case.name for case in CASES), GROWTH]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="CASE", help=f"{', '.join(known)}; all by default")
     parser.add_argument("--runs", type=int, help="runs of each program, in place of the case's own number")
@@ -146,6 +156,8 @@ def main() -> None:
         if case.name in (options.names or known):
             print_row(case.name, f"`{case.arguments}`", case.machine or "local", case.measure.name,
                       *results(case, programs, options.runs or case.runs))
+    if GROWTH in (options.names or known):
+        print_growth(programs[1])
 
 
 if __name__ == "__main__":

@@ -175,9 +175,12 @@ impl<'a> Resolver<'a> {
             return self.machine.pmu("tool").into_iter().collect();
         }
         let rows = self.tables.events_named(name);
+        // Intel's uncore drivers share no name with its cores, and a server has a hundred boxes to read.
+        let on_cores = || self.machine.core_pmus().iter().any(|pmu| self.encoder().definition(pmu, name).is_some());
         let mut pmus = match (name.contains('.'), rows.iter().all(|found| found.row.pmu.is_empty())) {
             (true, true) => self.machine.core_pmus().to_vec(),
             (true, false) => self.machine.pmus_where(|pmu| rows.iter().any(|found| found.may_fit(pmu))),
+            (false, true) if on_cores() => self.machine.pmus_where(|pmu| !pmu.starts_with("uncore_")),
             (false, _) => self.machine.pmus_where(|_| true),
         };
         pmus.retain(|pmu| self.encoder().definition(pmu, name).is_some());

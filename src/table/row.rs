@@ -1,5 +1,7 @@
 //! The rows of a table file: tab-separated, and sorted by name so that the text is its own index.
 
+use memchr::{memchr, memchr_iter, memrchr};
+
 /// The lines whose first field is `name`, found by binary search. Case is ignored.
 pub fn lines_named<'a>(text: &'a str, name: &str) -> impl Iterator<Item = &'a str> {
     let compare = move |line: &str| {
@@ -11,9 +13,9 @@ pub fn lines_named<'a>(text: &'a str, name: &str) -> impl Iterator<Item = &'a st
     let (mut low, mut high) = (0, text.len());
     while low < high {
         let middle = low.midpoint(high);
-        let start = bytes[low..middle].iter().rposition(|&byte| byte == b'\n').map_or(low, |end| low + end + 1);
+        let start = memrchr(b'\n', &bytes[low..middle]).map_or(low, |end| low + end + 1);
         if compare(&text[start..]).is_lt() {
-            low = text[start..].find('\n').map_or(text.len(), |end| start + end + 1);
+            low = memchr(b'\n', &bytes[start..]).map_or(text.len(), |end| start + end + 1);
         } else {
             high = start;
         }
@@ -23,8 +25,11 @@ pub fn lines_named<'a>(text: &'a str, name: &str) -> impl Iterator<Item = &'a st
 
 /// Fields that are missing from the end of a line are empty.
 fn split<const N: usize>(line: &str) -> [&str; N] {
-    let mut fields = line.split('\t');
-    [(); N].map(|()| fields.next().unwrap_or(""))
+    let (mut tabs, mut start) = (memchr_iter(b'\t', line.as_bytes()), 0);
+    [(); N].map(|()| {
+        let end = tabs.next().unwrap_or(line.len());
+        line.get(std::mem::replace(&mut start, end + 1)..end).unwrap_or("")
+    })
 }
 
 fn join(fields: &[&str]) -> String {
