@@ -4,7 +4,7 @@ use std::fs::{self, File, OpenOptions};
 use std::io::{self, Seek, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::attr::{self, Attr};
 use super::bytes::{Put, built};
@@ -19,6 +19,17 @@ pub enum Destination {
 }
 
 impl Destination {
+    /// Whether a file can be made there, for a run that only writes at its end. Nothing is changed.
+    pub fn probe(&self) -> io::Result<()> {
+        match self {
+            Self::File(path) if path.is_dir() => Err(io::Error::from_raw_os_error(libc::EISDIR)),
+            Self::File(path) if path.is_file() || !path.exists() => {
+                tempfile::tempfile_in(Path::new(".").join(path).with_file_name("")).map(drop)
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// A recording shows what a machine was doing, so only its owner may read it.
     fn create(&self) -> io::Result<File> {
         let Self::File(path) = self else { return io::stdout().as_fd().try_clone_to_owned().map(File::from) };

@@ -312,3 +312,13 @@ fn a_separator_is_honoured_on_either_side_of_the_subcommand() {
         assert_eq!([&live.stderr, &live.recording().percache(report).ok().stderr], [&row, &row]);
     }
 }
+
+#[test]
+fn a_path_that_cannot_be_written_is_refused_before_the_command_runs() {
+    if kernel_allows("count-user") {
+        for flags in ["", "--per-thread"] {
+            let line = format!("stat record {flags} -o /no/such/folder/data -e page-faults:u echo started");
+            assert_eq!(percache(&line).exits(1).says("cannot write the recording").stdout, "");
+        }
+    }
+}

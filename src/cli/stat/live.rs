@@ -61,7 +61,8 @@ impl Observer for Live<'_> {
 
     fn begin(&mut self, plan: &Plan) -> anyhow::Result<()> {
         self.printer.start(plan, Reporter::on_machine(plan, self.machine, self.view.clone())?)?;
-        if self.plan_comes_late { Ok(()) } else { self.record(|recorder| recorder.start(plan)) }
+        let comes_late = self.plan_comes_late;
+        self.record(|recorder| if comes_late { recorder.destination().probe() } else { recorder.start(plan) })
     }
 
     /// Neither failure costs the other its copy of this reading.
