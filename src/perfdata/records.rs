@@ -148,11 +148,11 @@ impl CpuMap {
             Self::LIST => (0..count).map(|_| cursor.u16().map(u32::from)).collect::<Option<_>>()?,
             Self::RANGE => (cursor.u16()?.into()..=cursor.u16()?.into()).collect(),
             Self::MASK => {
-                let words: Vec<u64> = match cursor.u16()? {
-                    4 => (0..count).map(|_| cursor.u32().map(u64::from)).collect::<Option<_>>()?,
+                let width = if cursor.u16()? == 4 { 32 } else { 64 };
+                let words: Vec<u64> = match width {
+                    32 => (0..count).map(|_| cursor.u32().map(u64::from)).collect::<Option<_>>()?,
                     _ => cursor.take(4).and_then(|_| (0..count).map(|_| cursor.u64()).collect())?,
                 };
-                let width = if body.get(4..6) == Some(&4u16.to_ne_bytes()) { 32 } else { 64 };
                 (0..words.len() as u32 * width)
                     .filter(|cpu| words[(cpu / width) as usize] >> (cpu % width) & 1 == 1)
                     .collect()

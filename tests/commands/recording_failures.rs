@@ -1,7 +1,5 @@
 //! The cases in which perf loses counts or reports wrong ones, and percache must not.
 
-use std::process::{Command, Stdio};
-
 use serde_json::json;
 
 use crate::support::recording::{STAT, STAT_CONFIG, STAT_ROUND, VERSION, set_word, string, word, words};
@@ -263,12 +261,7 @@ fn a_hard_limit_on_descriptors_is_named_and_nothing_is_recorded() {
 fn a_recording_ends_with_its_target() {
     let zen = Machine::zen();
     for flag in ["-p", "-t"] {
-        let mut target = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
-        let mut running = zen.percache(&format!("stat record -x, -D 1 {flag} {} -e cycles", target.id())).start();
-        running.wait_for("Events enabled");
-        drop(target.stdin.take());
-        let live = running.finish();
-        target.wait().unwrap();
+        let (live, _) = attach_until_exit(&zen, "stat record", flag);
         assert_eq!((live.status, replayed(&live).column(0)), (0, vec!["12000"]));
     }
 }

@@ -1,7 +1,5 @@
 //! Exit statuses, signals, and what the command inherits.
 
-use std::process::{Command, Stdio};
-
 use crate::support::*;
 
 #[test]
@@ -52,15 +50,9 @@ fn an_interrupt_ends_a_run_without_a_command() {
 fn an_attached_run_ends_with_its_target() {
     let zen = Machine::zen();
     for flag in ["-p", "-t"] {
-        let mut target = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
-        let mut running = zen.percache(&format!("stat -x, -D 1 {flag} {} -e cycles", target.id())).start();
-        running.wait_for("Events enabled");
-        // It is left a zombie, as it would be by a parent that is busy.
-        drop(target.stdin.take());
-        let output = running.finish();
-        target.wait().unwrap();
+        let (output, target) = attach_until_exit(&zen, "stat", flag);
         assert_eq!((output.status, output.column(0)), (0, vec!["12000"]));
-        assert_eq!(output.opens()[0].pid, target.id() as i32);
+        assert_eq!(output.opens()[0].pid, target as i32);
     }
 }
 

@@ -13,8 +13,8 @@ use std::time::Duration;
 
 use clap::{ArgMatches, FromArgMatches};
 
-use self::args::RowFlags;
 pub use self::args::StatArgs;
+use self::args::{OutputFlags, RowFlags};
 use self::live::Live;
 use self::printer::{Printer, Sink};
 use super::flags::{CacheId, usage};
@@ -27,7 +27,12 @@ use crate::stat::recording::{Presentation, Recorder};
 use crate::stat::{self, Observer, Request, Schedule, Start, Target, View};
 use crate::table::Tables;
 
-const TWO_OUTPUTS: &str = "--log-fd and -o both say where the counts go\nGive one of them.";
+fn check_one_output(flags: &OutputFlags) -> anyhow::Result<()> {
+    if flags.log_fd.is_some() && flags.report.output.is_some() {
+        return usage("--log-fd and -o both say where the counts go\nGive one of them.");
+    }
+    Ok(())
+}
 
 /// With `records`, this is `stat record`.
 pub fn run(matches: &ArgMatches, records: bool, machine: &Machine, tables: &Tables) -> anyhow::Result<u8> {
@@ -36,8 +41,8 @@ pub fn run(matches: &ArgMatches, records: bool, machine: &Machine, tables: &Tabl
         return usage(complaint);
     }
     let destination = records.then(|| destination(&args)).transpose()?;
-    if !records && args.output.log_fd.is_some() && args.output.report.output.is_some() {
-        return usage(TWO_OUTPUTS);
+    if !records {
+        check_one_output(&args.output)?;
     }
     let to_pipe = destination == Some(Destination::StandardOutput);
     let (mut notes, shown) = (Vec::new(), presentation(&args)?);

@@ -63,9 +63,7 @@ fn replace_metrics(replay: &mut Replay, words: &[String]) -> anyhow::Result<()> 
 
 pub fn run(matches: &ArgMatches) -> anyhow::Result<()> {
     let args = ReportArgs::from_arg_matches(matches)?;
-    if args.output.log_fd.is_some() && args.output.report.output.is_some() {
-        return usage(super::TWO_OUTPUTS);
-    }
+    super::check_one_output(&args.output)?;
     let (input, mut notes) = (Input::choose(args.input.as_deref()), Vec::new());
     if args.output.report.output.as_deref().is_some_and(|path| input.is_file_at(path)) {
         return usage(

@@ -172,7 +172,10 @@ fn join_boxes(events: &mut [PlannedEvent], topology: &Topology) {
     for event in events.iter_mut() {
         let kin = typed.entry(event.name.clone()).or_default();
         match kin.last_mut().filter(|(_, pmus)| !pmus.contains(&event.pmu)) {
-            Some((origin, pmus)) => event.origin = (*origin, pmus.insert(event.pmu.clone())).0,
+            Some((origin, pmus)) => {
+                event.origin = *origin;
+                pmus.insert(event.pmu.clone());
+            }
             None => kin.push((event.origin, [event.pmu.clone()].into())),
         }
         if event.role == PmuRole::Uncore && !topology.cpus.is_empty() {

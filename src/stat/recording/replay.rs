@@ -340,12 +340,11 @@ impl Replay {
     /// Why the recording cannot give rows for this grouping, if it cannot.
     fn obstacle(&self, grouping: Grouping) -> Option<String> {
         let (plan, topology) = (&self.plan, &self.machine.topology);
-        let on_any_cpu = plan.events.iter().any(|event| event.cpus.is_none() && event.refusal.is_none());
         let reason = match grouping {
             Grouping::Global => return None,
             Grouping::Thread if plan.separate_threads => return None,
             Grouping::Thread => "its threads were not counted apart\nRecord with --per-thread, -p or -t.",
-            _ if on_any_cpu => {
+            _ if counts_on_any_cpu(plan) => {
                 "its counters followed their tasks from CPU to CPU\nRecord with -a, or with a grouping such as --per-cache."
             }
             Grouping::Cpu => return None,
@@ -367,12 +366,12 @@ impl Replay {
     pub fn grouping(&mut self, asked: Option<Grouping>) -> Result<Grouping, ReplayError> {
         let grouping = asked.unwrap_or(self.config.grouping);
         let Some(reason) = self.obstacle(grouping) else { return Ok(grouping) };
+        if asked.is_some() {
+            return Err(ReplayError::Ungroupable { grouping, reason });
+        }
         let topology = &mut self.machine.topology;
         let (nearest, rows) = match (grouping, Scopes::new(topology, grouping, CacheLabel::FirstCpu).err()) {
-            _ if asked.is_some() => return Err(ReplayError::Ungroupable { grouping, reason }),
-            _ if self.plan.events.iter().any(|event| event.cpus.is_none() && event.refusal.is_none())
-                || grouping == Grouping::Thread =>
-            {
+            _ if counts_on_any_cpu(&self.plan) || grouping == Grouping::Thread => {
                 (Grouping::Global, "These are totals.")
             }
             _ if topology.cpus.is_empty() => (Grouping::Cpu, "There is a row for each CPU instead."),
@@ -391,6 +390,10 @@ impl Replay {
             .push(format!("The recording was made per {}, but {cause}. {rows}", grouping.noun()).trim_end().to_owned());
         Ok(nearest)
     }
+}
+
+fn counts_on_any_cpu(plan: &Plan) -> bool {
+    plan.events.iter().any(|event| event.cpus.is_none() && event.refusal.is_none())
 }
 
 /// An L1 for each core, which is so on every CPU that perf runs on.

@@ -8,6 +8,7 @@ pub mod recording;
 mod run;
 
 use std::io::Write;
+use std::process::{Command, Stdio};
 
 pub use self::home::Home;
 pub use self::machine::{AMD_DF, AMD_L3, CPU_ATOM, HV_24X7, IMC, Machine, ZEN_L3_IDS, zen_l3_cpus};
@@ -66,4 +67,16 @@ pub fn kernel_allows(check: &str) -> bool {
 pub fn own_status(field: &str) -> Option<String> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     status.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim().to_owned()))
+}
+
+/// Attaches with `-p` or `-t` to a process that then exits. Gives the output and the process's ID.
+pub fn attach_until_exit(machine: &Machine, command: &str, flag: &str) -> (Output, u32) {
+    let mut target = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+    let mut running = machine.percache(&format!("{command} -x, -D 1 {flag} {} -e cycles", target.id())).start();
+    running.wait_for("Events enabled");
+    // It is left a zombie, as it would be by a parent that is busy.
+    drop(target.stdin.take());
+    let output = running.finish();
+    target.wait().unwrap();
+    (output, target.id())
 }
