@@ -4,9 +4,12 @@
 //! items yet.
 //!
 //! Each module uses only those before it in this order: `machine`, `metric`, `table`, `event`,
-//! `perfdata`, `report`, `sys`, `stat`, `summary`, `doctor`, `render`, `cli`.
+//! `perfdata`, `report`, `sys`, `stat`, `code`, `symbols`, `access`, `sharing`, `sampling`, `summary`,
+//! `doctor`, `render`, `cli`.
 
+mod access;
 mod cli;
+mod code;
 mod doctor;
 mod event;
 mod machine;
@@ -14,8 +17,11 @@ mod metric;
 mod perfdata;
 mod render;
 mod report;
+mod sampling;
+mod sharing;
 mod stat;
 mod summary;
+mod symbols;
 mod sys;
 mod table;
 

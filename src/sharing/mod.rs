@@ -1,0 +1,1 @@
+//! Folds and ranks accesses for `mem` and `c2c`.
