@@ -1,1 +1,3 @@
 //! From the records of a recording to memory accesses, and the address spaces that they happened in.
+
+mod spe;
