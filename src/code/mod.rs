@@ -1,1 +1,54 @@
 //! Machine code: what an instruction reads and writes, and at which address. It knows no file format.
+//!
+//! Each decoder turns its architecture into the one model in `instruction`, whatever the host is.
+
+mod arm64;
+mod function;
+mod instruction;
+#[cfg(test)]
+mod tests;
+mod x86;
+
+use serde::{Deserialize, Serialize};
+
+pub use function::Function;
+pub use instruction::{Address, Effect, Flow, Instruction, MemoryOperand, Register, Scaled};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Arch {
+    #[serde(rename = "x86_64")]
+    X86_64,
+    #[serde(rename = "arm64")]
+    Arm64,
+}
+
+impl Arch {
+    /// Reads a machine's name as `uname -m` prints it.
+    pub fn from_name(name: &str) -> Option<Self> {
+        match name {
+            "x86_64" | "amd64" => Some(Self::X86_64),
+            "aarch64" | "arm64" => Some(Self::Arm64),
+            _ => None,
+        }
+    }
+
+    pub fn stack_pointer(self) -> Register {
+        match self {
+            Self::X86_64 => x86::STACK_POINTER,
+            Self::Arm64 => arm64::STACK_POINTER,
+        }
+    }
+
+    /// Decodes up to `most` instructions. On x86-64, the first that is invalid ends the list.
+    fn decode(self, start: u64, bytes: &[u8], most: usize) -> Vec<Instruction> {
+        match self {
+            Self::X86_64 => x86::decode(start, bytes).take(most).collect(),
+            Self::Arm64 => arm64::decode(start, bytes).take(most).collect(),
+        }
+    }
+}
+
+/// The access of the instruction at the start of `bytes`. Of two, it is the one that the instruction spells out.
+pub fn access_at(arch: Arch, address: u64, bytes: &[u8]) -> Option<MemoryOperand> {
+    arch.decode(address, bytes, 1).first()?.memory().next().copied()
+}

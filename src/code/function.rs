@@ -1,0 +1,89 @@
+//! A function's instructions, and the ways from one to another.
+
+use super::{Arch, Effect, Flow, Instruction};
+
+/// Instructions past this many are left out, so that one function takes at most some 50 MB.
+const MAX_INSTRUCTIONS: usize = 1 << 18;
+
+#[derive(Clone, Debug)]
+pub struct Function {
+    arch: Arch,
+    instructions: Vec<Instruction>,
+    links: Vec<Links>,
+    /// The sources of all direct branches, in the order of their targets.
+    branches: Vec<u32>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Links {
+    target: Option<u32>,
+    /// The part of `branches` that leads here.
+    sources: std::ops::Range<u32>,
+    follows_previous: bool,
+}
+
+impl Function {
+    /// `start` is the address of the first byte. Code that would pass the end of the address space is left out.
+    pub fn decode(arch: Arch, start: u64, bytes: &[u8]) -> Self {
+        let room = usize::try_from(u64::MAX - start).unwrap_or(usize::MAX);
+        let instructions = arch.decode(start, &bytes[..bytes.len().min(room)], MAX_INSTRUCTIONS);
+        let links = vec![Links::default(); instructions.len()];
+        let mut function = Self { arch, instructions, links, branches: Vec::new() };
+        function.link_branches();
+        function.link_neighbours();
+        function
+    }
+
+    fn link_branches(&mut self) {
+        for source in 0..self.instructions.len() {
+            if let Flow::Jump(target) | Flow::Conditional { target, .. } = self.instructions[source].flow
+                && let Some(target) = self.index_of(target)
+            {
+                self.links[source].target = Some(target as u32);
+                self.branches.push(source as u32);
+            }
+        }
+        self.branches.sort_by_key(|&source| self.links[source as usize].target);
+        for (position, &source) in (0..).zip(&self.branches) {
+            let Some(target) = self.target(source as usize) else { continue };
+            let sources = &mut self.links[target].sources;
+            *sources = if sources.start == sources.end { position } else { sources.start }..position + 1;
+        }
+    }
+
+    fn link_neighbours(&mut self) {
+        for index in 1..self.instructions.len() {
+            let previous = &self.instructions[index - 1];
+            let continues = matches!(previous.flow, Flow::Next | Flow::Conditional { .. } | Flow::Call(_));
+            let is_padding =
+                previous.effect == Effect::Filler && index > 1 && self.predecessors(index - 1).next().is_none();
+            self.links[index].follows_previous = continues && !is_padding;
+        }
+    }
+
+    pub fn arch(&self) -> Arch {
+        self.arch
+    }
+
+    pub fn instructions(&self) -> &[Instruction] {
+        &self.instructions
+    }
+
+    /// `None` unless an instruction starts at the address.
+    pub fn index_of(&self, address: u64) -> Option<usize> {
+        self.instructions.binary_search_by_key(&address, |instruction| instruction.address).ok()
+    }
+
+    /// Where a direct branch leads, if that is in this function.
+    pub fn target(&self, index: usize) -> Option<usize> {
+        self.links[index].target.map(|target| target as usize)
+    }
+
+    /// The instructions that can run just before this one: its neighbour, which may be a call, and then the direct
+    /// branches to it by address. Jump tables, and jumps from outside the function, are not seen.
+    pub fn predecessors(&self, index: usize) -> impl Iterator<Item = usize> + '_ {
+        let Links { sources, follows_previous, .. } = &self.links[index];
+        let branches = &self.branches[sources.start as usize..sources.end as usize];
+        follows_previous.then(|| index - 1).into_iter().chain(branches.iter().map(|&source| source as usize))
+    }
+}

@@ -1,0 +1,277 @@
+//! What an instruction does, in terms that fit every architecture.
+
+/// A general register, by its DWARF number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Register(pub u8);
+
+impl Register {
+    /// Stands for a register whose value is never known, such as the vector of indexes in a gather.
+    pub const UNTRACKED: Self = Self(u8::MAX);
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RegisterSet(pub(super) u32);
+
+impl RegisterSet {
+    pub(super) const ALL: Self = Self(u32::MAX);
+
+    pub fn contains(self, register: Register) -> bool {
+        self.0 & Self::bit(register) != 0
+    }
+
+    pub(super) fn insert(&mut self, register: Register) {
+        self.0 |= Self::bit(register);
+    }
+
+    fn bit(register: Register) -> u32 {
+        1u32.checked_shl(register.0.into()).unwrap_or(0)
+    }
+}
+
+/// The low `bits` of a register, extended to 64 and then shifted left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Scaled {
+    pub register: Register,
+    pub bits: u8,
+    pub signed: bool,
+    pub shift: u8,
+}
+
+impl Scaled {
+    pub(super) fn whole(register: Register) -> Self {
+        Self { register, bits: 64, signed: false, shift: 0 }
+    }
+
+    fn is_whole(self) -> bool {
+        self.bits == 64 && self.shift == 0
+    }
+}
+
+/// `base + index + displacement`, with the registers as they are before the instruction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Address {
+    pub base: Option<Register>,
+    pub index: Option<Scaled>,
+    pub displacement: i64,
+    /// The displacement includes the instruction's own address, so it moves with the code.
+    pub pc_relative: bool,
+}
+
+impl Address {
+    pub(super) fn based(base: Register, displacement: i64) -> Self {
+        Self { base: Some(base), displacement, ..Self::default() }
+    }
+
+    pub(super) fn in_code(address: u64) -> Self {
+        Self { displacement: address as i64, pc_relative: true, ..Self::default() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MemoryOperand {
+    pub address: Address,
+    /// In bytes, and at least 1. For a string instruction, one element.
+    pub size: u16,
+    pub reads: bool,
+    pub writes: bool,
+    /// A read-modify-write that cannot be divided, or half of an exclusive pair.
+    pub atomic: bool,
+    /// The address counts from the base of `fs` or `gs`.
+    pub thread_local: bool,
+}
+
+/// Where control goes next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    Next,
+    Jump(u64),
+    Conditional {
+        target: u64,
+        condition: Condition,
+    },
+    IndirectJump,
+    /// The target is unknown if the call is indirect, or a system call.
+    Call(Option<u64>),
+    Return,
+    Trap,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Condition {
+    /// The branch is taken if the test gives `holds`.
+    Flags {
+        test: FlagTest,
+        holds: bool,
+    },
+    /// The branch is taken if "the register has a bit of the mask set" gives `holds`.
+    AnyBit {
+        register: Register,
+        mask: u64,
+        holds: bool,
+    },
+    Unknown,
+}
+
+/// How the left side of the last comparison stood to the right. `Below` is unsigned and `Less` is signed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FlagTest {
+    Equal,
+    Below,
+    BelowOrEqual,
+    Less,
+    LessOrEqual,
+    Negative,
+    Overflow,
+}
+
+/// The main result of an instruction, where it is simple.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// Nothing is known of the registers that it writes.
+    Opaque,
+    /// A no-op, such as those that fill the gap before an aligned label.
+    Filler,
+    Constant {
+        to: Register,
+        value: u64,
+    },
+    /// All 64 bits.
+    Copy {
+        to: Register,
+        from: Register,
+    },
+    /// `lea`, `adr`, `adrp`, and 64-bit sums. The result is cut to `bits`.
+    Address {
+        to: Register,
+        address: Address,
+        bits: u8,
+    },
+    /// The register gets the first memory operand, extended if that is smaller. Of a pair, it gets the first half.
+    Load {
+        to: Register,
+        second: Option<Register>,
+    },
+    /// The first memory operand gets the register, or as much of it as fits.
+    Store {
+        from: Register,
+    },
+    Compute {
+        to: Register,
+        computation: Computation,
+    },
+}
+
+impl Effect {
+    /// The simplest way to say that `to` gets the result of a computation.
+    pub(super) fn of(to: Register, computation: Computation) -> Self {
+        use Operation::{Add, Or, Subtract, Xor};
+        use Value::Constant;
+        let Computation { operation, left, right, bits } = computation;
+        let sum = |address| Self::Address { to, address, bits };
+        match (operation, left, right) {
+            (Xor | Subtract, Value::Register(left), Value::Register(right)) if left == right => {
+                Self::Constant { to, value: 0 }
+            }
+            (Add | Or, Constant(0), Constant(value)) => Self::Constant { to, value: low_bits(value, bits) },
+            _ if bits != 64 => Self::Compute { to, computation },
+            (Add | Or, Constant(0), Value::Register(from)) | (Add | Or, Value::Register(from), Constant(0))
+                if from.is_whole() =>
+            {
+                Self::Copy { to, from: from.register }
+            }
+            (Add, Value::Register(base), Constant(step)) if base.is_whole() => {
+                sum(Address::based(base.register, step as i64))
+            }
+            (Subtract, Value::Register(base), Constant(step)) if base.is_whole() => {
+                sum(Address::based(base.register, step.wrapping_neg() as i64))
+            }
+            (Add, Value::Register(base), Value::Register(index)) if base.is_whole() => {
+                sum(Address { index: Some(index), ..Address::based(base.register, 0) })
+            }
+            _ => Self::Compute { to, computation },
+        }
+    }
+}
+
+/// An operation on the low `bits` of two values. The result's upper bits are zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Computation {
+    pub operation: Operation,
+    pub left: Value,
+    pub right: Value,
+    pub bits: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Add,
+    Subtract,
+    Multiply,
+    And,
+    Or,
+    Xor,
+    ShiftLeft,
+    ShiftRight,
+    ShiftRightSigned,
+    /// The `width` bits of the left value that start at the bit which the right value names.
+    Extract {
+        width: u8,
+        signed: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Value {
+    Constant(u64),
+    Register(Scaled),
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FlagEffect {
+    Kept,
+    Unknown,
+    From(Computation),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Instruction {
+    pub address: u64,
+    pub length: u8,
+    pub flow: Flow,
+    /// Every general register that it may change. For a call, those that the callee need not preserve.
+    pub written: RegisterSet,
+    pub effect: Effect,
+    /// A register that moves by a constant besides the effect: `push`, `pop`, pre-index and post-index.
+    pub step: Option<(Register, i32)>,
+    pub flags: FlagEffect,
+    /// A string instruction with `rep`, which can be interrupted part-way.
+    pub repeats: bool,
+    pub(super) operands: [Option<MemoryOperand>; 2],
+}
+
+impl Instruction {
+    /// An instruction that does nothing yet.
+    pub(super) fn new(address: u64, length: u8) -> Self {
+        Self {
+            address,
+            length,
+            flow: Flow::Next,
+            written: RegisterSet::default(),
+            effect: Effect::Opaque,
+            step: None,
+            flags: FlagEffect::Kept,
+            repeats: false,
+            operands: [None; 2],
+        }
+    }
+
+    /// Its accesses. `lea`, `nop` and prefetches have none.
+    pub fn memory(&self) -> impl Iterator<Item = &MemoryOperand> {
+        self.operands.iter().flatten()
+    }
+}
+
+pub(super) fn low_bits(value: u64, bits: u8) -> u64 {
+    value & u64::MAX >> (64 - bits)
+}
