@@ -1,10 +1,14 @@
 //! Where each CPU sits, and which caches it uses.
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 
-use super::CpuSet;
 use super::cache::{Cache, CacheDetail, CacheType, read_caches};
 use super::sysfs::Folder;
+use super::{CpuSet, MAX_CPU};
+
+const MAX_CACHES_PER_CPU: u32 = 10;
 
 /// An online CPU, with the raw sysfs numbers. What the kernel does not report is `None`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,6 +86,20 @@ impl Topology {
             nodes,
             core_kinds,
         }
+    }
+
+    pub fn has_sound_caches(&self) -> bool {
+        let mut caches_of: HashMap<u32, u32> = HashMap::new();
+        self.caches.iter().flat_map(|cache| cache.cpus.iter()).for_each(|cpu| *caches_of.entry(cpu).or_default() += 1);
+        caches_of.values().all(|&count| count <= MAX_CACHES_PER_CPU)
+            && self.caches.iter().all(|cache| !cache.cpus.is_empty())
+    }
+
+    /// What holds of every topology from sysfs, and so is taken for granted elsewhere.
+    pub fn is_sound(&self) -> bool {
+        self.cpus.is_sorted_by(|left, right| left.number < right.number)
+            && self.cpus.last().is_none_or(|cpu| cpu.number <= MAX_CPU)
+            && self.has_sound_caches()
     }
 
     pub fn cpu(&self, number: u32) -> Option<&Cpu> {

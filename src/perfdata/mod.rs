@@ -5,6 +5,7 @@
 mod attr;
 mod block;
 mod bytes;
+mod described;
 pub mod features;
 mod reader;
 pub mod records;
@@ -13,6 +14,7 @@ mod writer;
 use std::io;
 
 pub use self::attr::Attr;
+pub use self::described::{Described, Sampler};
 pub use self::reader::{Ending, Reader};
 pub use self::writer::{Destination, Preamble, Writer};
 

@@ -6,7 +6,7 @@ use std::fs::File;
 use super::config::{Config, NUMBERING_VERSION};
 use super::foreign::{self, Prelude};
 use super::saved::{Presentation, RoundTrailer, Saved, SavedMachine};
-use crate::machine::{Cache, CacheLabel, CacheLevel, CacheType, Grouping, GroupingError, MAX_CPU, Scopes, Topology};
+use crate::machine::{Cache, CacheLabel, CacheLevel, CacheType, Grouping, GroupingError, Scopes, Topology};
 use crate::perfdata::records::{self, CpuMap, Round, Stat, StatConfig, ThreadMap, Update};
 use crate::perfdata::{Ending, PerfDataError, Reader, features};
 use crate::stat::plan::PlannedEvent;
@@ -17,7 +17,6 @@ pub const MAX_CELLS: usize = 1 << 22;
 /// Rows and metric values that no count in the file stands behind: 512 refused events on each of 512 CPUs.
 const MAX_UNBACKED: usize = 1 << 18;
 const MAX_METRICS_PER_COUNT: usize = 32;
-const MAX_CACHES_PER_CPU: u32 = 10;
 const MAX_NOTES: usize = 1000;
 
 /// Completes "FILE ...".
@@ -69,23 +68,9 @@ struct Faults {
     stats_per_round: Option<usize>,
 }
 
-fn has_sound_caches(topology: &Topology) -> bool {
-    let mut caches_of: HashMap<u32, u32> = HashMap::new();
-    topology.caches.iter().flat_map(|cache| cache.cpus.iter()).for_each(|cpu| *caches_of.entry(cpu).or_default() += 1);
-    caches_of.values().all(|&count| count <= MAX_CACHES_PER_CPU)
-        && topology.caches.iter().all(|cache| !cache.cpus.is_empty())
-}
-
-/// What holds of every topology from sysfs, and so is taken for granted elsewhere.
-fn is_sound(topology: &Topology) -> bool {
-    topology.cpus.is_sorted_by(|left, right| left.number < right.number)
-        && topology.cpus.last().is_none_or(|cpu| cpu.number <= MAX_CPU)
-        && has_sound_caches(topology)
-}
-
 fn foreign_machine(reader: &Reader) -> SavedMachine {
     let mut machine = foreign::machine(&reader.features);
-    if !has_sound_caches(&machine.topology) {
+    if !machine.topology.has_sound_caches() {
         machine.topology.caches.clear();
     }
     machine
@@ -111,7 +96,7 @@ fn check_size(plan: &Plan, counts: usize) -> Result<(), PerfDataError> {
 fn saved_block(reader: &mut Reader) -> Option<Saved> {
     let saved = serde_json::from_slice::<Saved>(&reader.private.take()?)
         .ok()
-        .filter(|saved| saved.plan.events.len() == reader.attrs.len() && is_sound(&saved.machine.topology));
+        .filter(|saved| saved.plan.events.len() == reader.attrs.len() && saved.machine.topology.is_sound());
     reader.private_is_damaged = saved.is_none();
     saved
 }
