@@ -6,6 +6,7 @@ mod output;
 mod programs;
 pub mod recording;
 mod run;
+pub mod samples;
 
 use std::io::Write;
 use std::process::{Command, Stdio};

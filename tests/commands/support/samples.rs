@@ -1,0 +1,395 @@
+//! Builds recordings of memory samples, as perf would write them, without percache's own writer.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::Command;
+
+use object::{Object, ObjectSegment, ObjectSymbol};
+use tempfile::TempDir;
+
+use super::recording::{ATTR, SAMPLE, string, words};
+use super::{Recording, skip};
+
+/// Parts of a data source, to be joined with `|`.
+pub mod source {
+    const fn hit(flag: u64, number: u64) -> u64 {
+        (flag | 0x2) << 5 | number << 33
+    }
+
+    pub const L1: u64 = hit(0x8, 1);
+    pub const FILL_BUFFER: u64 = hit(0x10, 0xc);
+    pub const L2: u64 = hit(0x20, 2);
+    pub const L3: u64 = hit(0x40, 3);
+    pub const RAM: u64 = hit(0x80, 0xd);
+    /// These two as from Skylake on, with no flag of their own.
+    pub const REMOTE_RAM: u64 = hit(0, 0xd) | 1 << 37;
+    pub const REMOTE_CACHE: u64 = hit(0, 0xb) | 1 << 37;
+    pub const L1_MISS: u64 = 0xc << 5 | 0xf << 33;
+    pub const NO_LEVEL: u64 = 1 << 5 | 0xf << 33;
+    pub const HITM: u64 = 0x10 << 19;
+    pub const LOCKED: u64 = 2 << 24;
+
+    /// In place of the above on SPE: the codes of a Neoverse core.
+    pub const SPE_L1: u64 = 0;
+    pub const SPE_PEER_CORE: u64 = 9;
+    pub const SPE_REMOTE: u64 = 13;
+    pub const SPE_RAM: u64 = 14;
+}
+
+/// The process of a sample that names no other.
+pub const PID: u32 = 100;
+
+const LOAD: u64 = 2;
+const STORE: u64 = 4;
+const NEOVERSE_N1: u64 = 0x413f_d0c1;
+const KERNEL: u16 = 1;
+const USER: u16 = 2;
+/// IDENTIFIER, IP, TID, TIME, CPU and PERIOD.
+const PLAIN_FIELDS: u64 = 1 << 16 | 0x187;
+/// ADDR, DATA_SRC, PHYS_ADDR and WEIGHT_STRUCT.
+const MEMORY_FIELDS: u64 = 1 << 3 | 1 << 15 | 1 << 19 | 1 << 24;
+const ATTR_SIZE: u64 = 136;
+
+#[derive(Clone, Copy)]
+pub struct Sample {
+    operation: u64,
+    address: u64,
+    physical: u64,
+    ip: u64,
+    pid: u32,
+    tid: u32,
+    cpu: u32,
+    source: Option<u64>,
+    weight: u32,
+}
+
+/// Unless told otherwise, an L1 hit with no weight, by the first thread of [`PID`] on CPU 0.
+pub fn load(address: u64) -> Sample {
+    Sample { operation: LOAD, address, physical: 0, ip: 0x1000, pid: PID, tid: PID, cpu: 0, source: None, weight: 0 }
+}
+
+pub fn store(address: u64) -> Sample {
+    Sample { operation: STORE, ..load(address) }
+}
+
+/// What IBS gives for an operation that touches no memory.
+pub fn other_operation() -> Sample {
+    Sample { operation: 1, ..load(0).from(source::NO_LEVEL) }
+}
+
+impl Sample {
+    /// An address with its top bit set is the kernel's.
+    pub fn ip(self, ip: u64) -> Self {
+        Self { ip, ..self }
+    }
+
+    pub fn by(self, pid: u32, tid: u32) -> Self {
+        Self { pid, tid, ..self }
+    }
+
+    pub fn cpu(self, cpu: u32) -> Self {
+        Self { cpu, ..self }
+    }
+
+    /// See [`source`].
+    pub fn from(self, source: u64) -> Self {
+        Self { source: Some(source), ..self }
+    }
+
+    pub fn weight(self, weight: u32) -> Self {
+        Self { weight, ..self }
+    }
+
+    pub fn physical(self, physical: u64) -> Self {
+        Self { physical, ..self }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Memory,
+    Spe,
+    Plain,
+}
+
+/// Each record is a microsecond later than the one before, unless [`Samples::at`] moves the clock.
+#[derive(Clone)]
+pub struct Samples {
+    kind: Kind,
+    /// Name, type and config. An event's ID is its position, counted from 1.
+    events: Vec<(&'static str, u32, u64)>,
+    records: Vec<u8>,
+    features: BTreeMap<u8, Vec<u8>>,
+    time: u64,
+}
+
+fn halves(values: &[u32]) -> Vec<u8> {
+    values.iter().flat_map(|value| value.to_ne_bytes()).collect()
+}
+
+fn padded(text: &str) -> Vec<u8> {
+    let mut bytes = text.as_bytes().to_vec();
+    bytes.resize((text.len() + 1).next_multiple_of(8), 0);
+    bytes
+}
+
+fn record(kind: u32, misc: u16, body: &[u8]) -> Vec<u8> {
+    [&kind.to_ne_bytes()[..], &misc.to_ne_bytes(), &u16::try_from(body.len() + 8).unwrap().to_ne_bytes(), body].concat()
+}
+
+impl Samples {
+    /// Four CPUs, of which 0 and 1 are node 0, and 2 and 3 are node 1.
+    fn new(kind: Kind, arch: &str, cpuid: &str, events: &[(&'static str, u32, u64)]) -> Self {
+        let node = |number, cpus| [halves(&[number]), words(&[1 << 20, 1 << 19]), string(cpus)].concat();
+        let nodes = [halves(&[2]), node(0, "0-1"), node(1, "2-3")].concat();
+        let features = [(6, string(arch)), (7, halves(&[4, 4])), (9, string(cpuid)), (14, nodes)].into();
+        Self { kind, events: events.to_vec(), records: Vec::new(), features, time: 1_000_000_000 }
+    }
+
+    pub fn intel() -> Self {
+        let events = [("cpu/mem-loads,ldlat=30/P", 4, 0x1cd), ("cpu/mem-stores/P", 4, 0x82d0)];
+        Self::new(Kind::Memory, "x86_64", "GenuineIntel,6,106,6", &events)
+    }
+
+    pub fn amd() -> Self {
+        Self::new(Kind::Memory, "x86_64", "AuthenticAMD,25,17,1", &[("ibs_op//", 11, 0)])
+            .feature(16, &[halves(&[1, 11]), string("ibs_op")].concat())
+    }
+
+    /// Each sample is an AUXTRACE record of its own.
+    pub fn spe() -> Self {
+        let cpus = (0..4).flat_map(|cpu| [0x1010_1010_1010_1010, cpu, 4, NEOVERSE_N1, 9, 1024, 0]);
+        let info: Vec<u64> = [2, 4, 9, 4].into_iter().chain(cpus).collect();
+        Self::new(Kind::Spe, "aarch64", "0x00000000413fd0c1", &[("arm_spe_0//", 9, 0x6_0000_0003)])
+            .record(79, 0, &words(&[0, 1, 0]))
+            .record(70, 0, &[halves(&[4, 0]), words(&info)].concat())
+    }
+
+    /// Samples of `cycles`, with no address, weight or data source.
+    pub fn cycles() -> Self {
+        Self::new(Kind::Plain, "x86_64", "GenuineIntel,6,106,6", &[("cycles", 0, 0)])
+    }
+
+    pub fn feature(mut self, number: u8, body: &[u8]) -> Self {
+        self.features.insert(number, body.to_vec());
+        self
+    }
+
+    pub fn without_feature(mut self, number: u8) -> Self {
+        self.features.remove(&number);
+        self
+    }
+
+    /// Sets the clock, in nanoseconds. It starts at one second.
+    pub fn at(self, time: u64) -> Self {
+        Self { time, ..self }
+    }
+
+    /// Any record, exactly as given.
+    pub fn record(mut self, kind: u32, misc: u16, body: &[u8]) -> Self {
+        self.records.extend(record(kind, misc, body));
+        self
+    }
+
+    /// A record of the kernel's, which ends with its thread, time, CPU and event.
+    pub fn sideband(mut self, kind: u32, misc: u16, (pid, tid): (u32, u32), body: &[u8]) -> Self {
+        self.time += 1000;
+        let trailer = [halves(&[pid, tid]), words(&[self.time]), halves(&[0, 0]), words(&[1])].concat();
+        self.record(kind, misc, &[body, &trailer].concat())
+    }
+
+    pub fn comm(self, pid: u32, tid: u32, name: &str) -> Self {
+        self.sideband(3, 0, (pid, tid), &[halves(&[pid, tid]), padded(name)].concat())
+    }
+
+    pub fn exec(self, pid: u32, name: &str) -> Self {
+        self.sideband(3, 1 << 13, (pid, pid), &[halves(&[pid, pid]), padded(name)].concat())
+    }
+
+    /// A new thread if `pid` is `parent`, or else a new process.
+    pub fn fork(self, parent: u32, pid: u32, tid: u32) -> Self {
+        let body = [halves(&[pid, parent, tid, parent]), words(&[self.time + 1000])].concat();
+        self.sideband(7, 0, (parent, parent), &body)
+    }
+
+    /// `access` is as in /proc/PID/maps, such as `rw-p`. `//anon`, `[heap]` and the like get no inode.
+    pub fn map(self, pid: u32, range: std::ops::Range<u64>, offset: u64, access: &str, path: &str) -> Self {
+        let has = |letter| u32::from(access.contains(letter));
+        let is_file = path.starts_with('/') && !path.starts_with("//");
+        let body = [
+            halves(&[pid, pid]),
+            words(&[range.start, range.end - range.start, offset]),
+            halves(&[8 * u32::from(is_file), 0]),
+            words(&[if is_file { crc32fast::hash(path.as_bytes()).into() } else { 0 }, 0]),
+            halves(&[has('r') | has('w') << 1 | has('x') << 2, 2 - has('s')]),
+            padded(path),
+        ];
+        self.sideband(10, USER | u16::from(has('x') == 0) << 13, (pid, pid), &body.concat())
+    }
+
+    pub fn anonymous(self, pid: u32, range: std::ops::Range<u64>) -> Self {
+        self.map(pid, range.clone(), range.start, "rw-p", "//anon")
+    }
+
+    /// The process execs the program and maps all of it, and the recording holds its build id.
+    pub fn program(self, pid: u32, program: &Program) -> Self {
+        let (path, elf) = (program.path.to_str().unwrap(), object::File::parse(&*program.bytes).unwrap());
+        let mut samples = self.exec(pid, "program");
+        for segment in elf.segments() {
+            let (start, slack) = (segment.address(), segment.address() % 4096);
+            let range = start - slack..(start + segment.size()).next_multiple_of(4096);
+            let has_code = range.contains(&elf.entry());
+            samples =
+                samples.map(pid, range, segment.file_range().0 - slack, ["rw-p", "r-xp"][has_code as usize], path);
+        }
+        samples.build_id(path, elf.build_id().unwrap().unwrap())
+    }
+
+    pub fn build_id(mut self, path: &str, id: &[u8]) -> Self {
+        let mut field = [0; 24];
+        field[..id.len()].copy_from_slice(id);
+        field[20] = id.len() as u8;
+        let body = [&halves(&[u32::MAX]), &field[..], &padded(path)].concat();
+        self.features.entry(2).or_default().extend(record(0, USER | 1 << 15, &body));
+        self
+    }
+
+    pub fn lost(self, count: u64) -> Self {
+        self.sideband(13, 0, (PID, PID), &words(&[count]))
+    }
+
+    pub fn round(self) -> Self {
+        self.record(68, 0, &[])
+    }
+
+    pub fn add(mut self, sample: Sample) -> Self {
+        self.time += 1000;
+        if self.kind == Kind::Spe {
+            return self.trace(sample);
+        }
+        let Sample { operation, address, physical, ip, pid, tid, cpu, source, weight } = sample;
+        let id = if operation == STORE { self.events.len() as u64 } else { 1 };
+        let of_memory = |values: &[u64]| if self.kind == Kind::Memory { words(values) } else { Vec::new() };
+        let body = [
+            words(&[id, ip]),
+            halves(&[pid, tid]),
+            words(&[self.time]),
+            of_memory(&[address]),
+            halves(&[cpu, 0]),
+            words(&[4000]),
+            of_memory(&[weight.into(), operation | source.unwrap_or(source::L1), physical]),
+        ];
+        self.record(SAMPLE, 1 << 14 | if ip >> 63 == 1 { KERNEL } else { USER }, &body.concat())
+    }
+
+    pub fn repeat(self, times: usize, sample: Sample) -> Self {
+        (0..times).fold(self, |samples, _| samples.add(sample))
+    }
+
+    fn trace(self, sample: Sample) -> Self {
+        let state = if sample.ip >> 63 == 1 { 0xc0 } else { 0x80 };
+        let packets = [
+            (0xb0, sample.ip << 8 >> 8 | state << 56),
+            (0x65, sample.tid.into()),
+            (if sample.operation & (LOAD | STORE) == 0 { 0x4a } else { 0x49 }, u64::from(sample.operation == STORE)),
+            (0x52, 0x16),
+            (0x98, sample.weight.into()),
+            (0xb2, sample.address),
+            (0xb3, sample.physical),
+            (0x43, sample.source.unwrap_or(source::SPE_L1)),
+            (0x71, self.time),
+        ];
+        let packet = |(header, value): (u8, u64)| [&[header], &value.to_le_bytes()[..1 << (header >> 4 & 3)]].concat();
+        self.aux(sample.cpu, &packets.map(packet).concat())
+    }
+
+    /// An AUXTRACE record with these bytes of trace, padded to a multiple of eight.
+    pub fn aux(mut self, cpu: u32, trace: &[u8]) -> Self {
+        let (size, offset) = (trace.len().next_multiple_of(8), self.records.len() as u64);
+        let body = [words(&[size as u64, offset, self.time]), halves(&[cpu, u32::MAX, cpu, 0])].concat();
+        self.records.extend([&record(71, 0, &body), trace, &vec![0; size - trace.len()]].concat());
+        self
+    }
+
+    fn attrs(&self) -> Vec<Vec<u8>> {
+        let fields = PLAIN_FIELDS | if self.kind == Kind::Plain { 0 } else { MEMORY_FIELDS };
+        let (precise, sample_id_all) = (2 << 15, 1 << 18);
+        let attr = |&(_, kind, config): &(&str, u32, u64)| {
+            let head = [halves(&[kind, ATTR_SIZE as u32]), words(&[config, 4000, fields, 0, precise | sample_id_all])];
+            let mut attr = head.concat();
+            attr.resize(ATTR_SIZE as usize, 0);
+            attr
+        };
+        self.events.iter().map(attr).collect()
+    }
+
+    fn all_features(&self) -> BTreeMap<u8, Vec<u8>> {
+        let mut described = halves(&[self.events.len() as u32, ATTR_SIZE as u32]);
+        for (id, (attr, (name, ..))) in (1..).zip(self.attrs().into_iter().zip(&self.events)) {
+            described.extend([attr, halves(&[1]), string(name), words(&[id])].concat());
+        }
+        self.clone().feature(12, &described).features
+    }
+
+    pub fn file(&self) -> Recording {
+        let (count, features) = (self.events.len() as u64, self.all_features());
+        let (attrs_at, each) = (104 + 8 * count, ATTR_SIZE + 16);
+        let (data_at, data_size) = (attrs_at + count * each, self.records.len() as u64);
+        let present = features.keys().map(|number| 1 << number).sum();
+        let mut bytes = b"PERFILE2".to_vec();
+        bytes.extend(words(&[104, each, attrs_at, count * each, data_at, data_size, 0, 0, present, 0, 0, 0]));
+        bytes.extend(words(&(1..=count).collect::<Vec<_>>()));
+        for (index, attr) in (0..).zip(self.attrs()) {
+            bytes.extend([attr, words(&[104 + 8 * index, 8])].concat());
+        }
+        bytes.extend(&self.records);
+        let mut at = (bytes.len() + 16 * features.len()) as u64;
+        for body in features.values() {
+            bytes.extend(words(&[at, body.len() as u64]));
+            at += body.len() as u64;
+        }
+        bytes.extend(features.into_values().flatten());
+        Recording(bytes)
+    }
+
+    pub fn pipe(&self) -> Recording {
+        let mut bytes = [b"PERFILE2".to_vec(), words(&[16])].concat();
+        for (id, attr) in (1..).zip(self.attrs()) {
+            bytes.extend(record(ATTR, 0, &[attr, words(&[id])].concat()));
+        }
+        for (number, mut body) in self.all_features() {
+            body.resize(body.len().next_multiple_of(8), 0);
+            bytes.extend(record(80, 0, &[words(&[number.into()]), body].concat()));
+        }
+        Recording([&bytes[..], &self.records].concat())
+    }
+}
+
+/// A C program at a fixed address, for samples to point into.
+pub struct Program {
+    pub path: PathBuf,
+    bytes: Vec<u8>,
+    _folder: TempDir,
+}
+
+impl Program {
+    /// From `program.c`. Without a C compiler, says that the test is skipped.
+    pub fn compile(source: &str, flags: &str) -> Option<Self> {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("program.c"), source).unwrap();
+        let mut cc = Command::new("cc");
+        cc.args(["-fno-pie", "-no-pie", "-Wl,--build-id", "-o", "program", "program.c"]).args(flags.split_whitespace());
+        let Ok(output) = cc.current_dir(&folder).output() else {
+            skip("there is no cc");
+            return None;
+        };
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let path = folder.path().join("program");
+        Some(Self { bytes: std::fs::read(&path).unwrap(), path, _folder: folder })
+    }
+
+    #[track_caller]
+    pub fn address(&self, symbol: &str) -> u64 {
+        object::File::parse(&*self.bytes).unwrap().symbol_by_name(symbol).expect(symbol).address()
+    }
+}
