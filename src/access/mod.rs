@@ -1,3 +1,23 @@
 //! From the records of a recording to memory accesses, and the address spaces that they happened in.
+//!
+//! A first pass notes where the samples are and builds the address spaces, versioned by time. Each
+//! later pass folds the blocks of samples in parallel, in no order and without keeping any.
 
+mod index;
+mod locator;
+mod recording;
+mod setting;
+mod source;
+mod space;
 mod spe;
+mod tasks;
+mod trace;
+
+pub use self::index::{Losses, Switch};
+pub use self::locator::{Locator, Owner, Place, is_kernel_address};
+pub use self::recording::{Progress, Recording};
+pub use self::setting::Setting;
+pub use self::source::DataSource;
+pub use self::space::{FileId, Mapping};
+pub use self::tasks::{KERNEL_NAME, ProcessId, Tasks};
+pub use crate::perfdata::sample::{Mode, Sample};

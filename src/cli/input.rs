@@ -45,7 +45,7 @@ impl<'a> Input<'a> {
     }
 
     pub fn open(&self) -> anyhow::Result<File> {
-        const ADVICE: &str = "Name a recording with -i, or make one with `percache stat record`.";
+        const ADVICE: &str = "Name a recording with -i, or make one with `percache stat record`, `percache mem record` or `percache c2c record`.";
         match self.0.map_or_else(standard_input, File::open) {
             Ok(file) if file.is_terminal() => Err(self.complaint(format!("is a terminal\n{ADVICE}"))),
             opened => opened

@@ -13,6 +13,7 @@ mod terms;
 
 use std::rc::Rc;
 
+use perf_event_open_sys::bindings::{PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE, PERF_TYPE_RAW, PERF_TYPE_SOFTWARE};
 use serde::{Deserialize, Serialize};
 
 pub use self::error::{EventError, driver_module, missing_pmu_advice, no_core_pmu_advice};
@@ -48,6 +49,27 @@ impl Encoding {
 
     pub fn user_only(self) -> Self {
         Self { exclude_user: false, exclude_kernel: true, exclude_hypervisor: true, ..self }
+    }
+
+    /// For a recorded event whose own name is lost.
+    pub fn name(&self) -> String {
+        let config = self.config[0];
+        let of = |events: &[generic::Generic], config| {
+            events.iter().find(|event| event.config == config).map(|event| event.names[0].to_owned())
+        };
+        let known = match self.type_id {
+            PERF_TYPE_HARDWARE => of(&generic::HARDWARE, config & 0xffff_ffff),
+            PERF_TYPE_SOFTWARE => of(&generic::SOFTWARE, config),
+            PERF_TYPE_HW_CACHE => generic::cache_events()
+                .into_iter()
+                .find(|(_, known, _)| *known == config & 0xffff_ffff)
+                .map(|(name, ..)| name),
+            PERF_TYPE_RAW => Some(format!("r{config:x}")),
+            _ => self.tool().map(|tool| tool.name().to_owned()),
+        };
+        let privilege =
+            [(self.exclude_kernel, ":u"), (self.exclude_user, ":k")].into_iter().find(|(excluded, _)| *excluded);
+        known.unwrap_or_else(|| format!("{}:{config:#x}", self.type_id)) + privilege.map_or("", |(_, suffix)| suffix)
     }
 
     pub fn tool(&self) -> Option<Tool> {

@@ -12,13 +12,37 @@ pub const WRITTEN_BYTES: usize = 128;
 /// The size of the first version.
 pub const LEAST_BYTES: usize = 64;
 const PRECISE_SHIFT: u32 = 15;
+const SAMPLE_ID_ALL: u32 = 18;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Attr {
     pub encoding: Encoding,
     /// Or the frequency. 0 for an event that was counted.
     pub sample_period: u64,
+    /// `None` for an event that was counted.
+    pub sampling: Option<Sampling>,
     pub ids: Vec<u64>,
+}
+
+/// What an event's samples hold, and which other records it asked for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sampling {
+    pub sample_type: u64,
+    pub read_format: u64,
+    /// The attribute's word of flags, without those of the encoding.
+    pub flags: u64,
+    pub branch_sample_type: u64,
+    pub user_registers: u64,
+    pub user_stack_bytes: u32,
+    pub clock: i32,
+    pub interrupt_registers: u64,
+}
+
+impl Sampling {
+    /// Whether records other than samples end in a thread, a time and so on.
+    pub fn identifies_all(&self) -> bool {
+        self.flags >> SAMPLE_ID_ALL & 1 == 1
+    }
 }
 
 /// Each flag of an encoding, with its bit.
@@ -40,7 +64,7 @@ impl Attr {
     pub(super) fn read(bytes: &[u8]) -> Option<Self> {
         let mut cursor = Cursor(bytes);
         let (type_id, _size, config, sample_period) = (cursor.u32()?, cursor.u32()?, cursor.u64()?, cursor.u64()?);
-        let (_sample_type, _read_format, bits, _wakeup) = (cursor.u64()?, cursor.u64()?, cursor.u64()?, cursor.u32()?);
+        let (sample_type, read_format, bits, _wakeup) = (cursor.u64()?, cursor.u64()?, cursor.u64()?, cursor.u32()?);
         let (breakpoint_access, config1, config2) = (cursor.u32()?, cursor.u64()?, cursor.u64().unwrap_or(0));
         let precise = (bits >> PRECISE_SHIFT & 3) as u8;
         let mut encoding = Encoding {
@@ -50,8 +74,29 @@ impl Attr {
             precise,
             ..Encoding::default()
         };
-        flags(&mut encoding).into_iter().for_each(|(bit, flag)| *flag = bits >> bit & 1 == 1);
-        Some(Self { encoding, sample_period, ids: Vec::new() })
+        let mut other_flags = bits & !(3 << PRECISE_SHIFT);
+        for (bit, flag) in flags(&mut encoding) {
+            *flag = bits >> bit & 1 == 1;
+            other_flags &= !(1 << bit);
+        }
+        let sampling = (sample_period > 0 || sample_type & !u64::from(PERF_SAMPLE_IDENTIFIER) != 0).then(|| Sampling {
+            sample_type,
+            read_format,
+            flags: other_flags,
+            branch_sample_type: cursor.u64().unwrap_or(0),
+            user_registers: cursor.u64().unwrap_or(0),
+            user_stack_bytes: cursor.u32().unwrap_or(0),
+            clock: cursor.u32().unwrap_or(0) as i32,
+            interrupt_registers: cursor.u64().unwrap_or(0),
+        });
+        Some(Self { encoding, sample_period, sampling, ids: Vec::new() })
+    }
+
+    /// From an ATTR record, in which the IDs follow.
+    pub(super) fn read_record(body: &[u8]) -> Option<Self> {
+        let (size, mut cursor) = (Cursor(body.get(4..)?).u32()? as usize, Cursor(body));
+        let attr = Self::read(cursor.take(size.max(LEAST_BYTES))?)?;
+        Some(Self { ids: cursor.rest_as_u64s().collect(), ..attr })
     }
 
     /// Without its IDs.
@@ -64,17 +109,24 @@ impl Attr {
         self.write_with(0, out)
     }
 
-    fn write_with<'a>(&self, sample_type: u64, out: &'a mut Vec<u8>) -> &'a mut Vec<u8> {
+    fn write_with<'a>(&self, counted_type: u64, out: &'a mut Vec<u8>) -> &'a mut Vec<u8> {
         let (mut encoding, end) = (self.encoding, out.len() + WRITTEN_BYTES);
+        let sampling = self.sampling.unwrap_or(Sampling {
+            sample_type: counted_type,
+            read_format: (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING).into(),
+            ..Sampling::default()
+        });
         let bits: u64 = flags(&mut encoding).into_iter().map(|(bit, flag)| u64::from(*flag) << bit).sum();
         let [config, config1, config2, ..] = encoding.config;
         out.u32(encoding.type_id).u32(WRITTEN_BYTES as u32).u64(config).u64(self.sample_period);
-        out.u64(sample_type).u64((PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING).into());
-        out.u64(bits | u64::from(encoding.precise) << PRECISE_SHIFT)
+        out.u64(sampling.sample_type).u64(sampling.read_format);
+        out.u64(sampling.flags | bits | u64::from(encoding.precise) << PRECISE_SHIFT)
             .u32(0)
             .u32(encoding.breakpoint_access)
             .u64(config1)
             .u64(config2);
+        out.u64(sampling.branch_sample_type).u64(sampling.user_registers).u32(sampling.user_stack_bytes);
+        out.u32(sampling.clock as u32).u64(sampling.interrupt_registers);
         out.resize(end, 0);
         out
     }
@@ -98,6 +150,9 @@ mod tests {
             ..Encoding::new(5, 0).user_only()
         };
         let attr = Attr { encoding, ..Attr::default() };
+        assert_eq!(Attr::read(attr.write(&mut Vec::new())), Some(attr.clone()));
+        let sampling = Sampling { sample_type: 7, flags: 1 << 18, user_registers: 9, clock: 1, ..Sampling::default() };
+        let attr = Attr { sample_period: 100, sampling: Some(sampling), ..attr };
         assert_eq!(Attr::read(attr.write(&mut Vec::new())), Some(attr));
     }
 }

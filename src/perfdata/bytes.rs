@@ -1,5 +1,9 @@
 //! The numbers and strings that the format is made of, in this machine's byte order.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
 /// perf pads its strings to this.
 const STRING_ALIGNMENT: usize = 64;
 
@@ -8,22 +12,27 @@ const STRING_ALIGNMENT: usize = 64;
 pub struct Cursor<'a>(pub &'a [u8]);
 
 impl<'a> Cursor<'a> {
+    #[inline]
     pub fn take(&mut self, length: usize) -> Option<&'a [u8]> {
         self.0.split_off(..length)
     }
 
+    #[inline]
     fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
         self.take(N)?.try_into().ok()
     }
 
+    #[inline]
     pub fn u16(&mut self) -> Option<u16> {
         self.array().map(u16::from_ne_bytes)
     }
 
+    #[inline]
     pub fn u32(&mut self) -> Option<u32> {
         self.array().map(u32::from_ne_bytes)
     }
 
+    #[inline]
     pub fn u64(&mut self) -> Option<u64> {
         self.array().map(u64::from_ne_bytes)
     }
@@ -31,6 +40,11 @@ impl<'a> Cursor<'a> {
     /// The text before the first NUL of the next `length` bytes.
     pub fn text(&mut self, length: usize) -> Option<String> {
         Some(String::from_utf8_lossy(self.take(length)?.split(|&byte| byte == 0).next()?).into_owned())
+    }
+
+    /// What stands before the next NUL. A file's name need not be text.
+    pub fn path(&self) -> PathBuf {
+        OsStr::from_bytes(self.0.split(|&byte| byte == 0).next().unwrap_or_default()).into()
     }
 
     /// Text with its length before it.

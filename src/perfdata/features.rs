@@ -1,16 +1,22 @@
 //! The feature sections: what perf records about the machine and the events.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 
 use super::attr::{Attr, WRITTEN_BYTES};
+use super::block::PIPE_FEATURE;
 use super::bytes::{Cursor, Put, built};
+use super::sideband::BuildId;
+use super::walk::Records;
 use crate::machine::{
     Cache, CacheLabel, CacheType, Cpu, CpuId, CpuSet, Geometry, Grouping, MAX_CPU, Node, Scopes, Topology, parse_size,
 };
 
 pub const TRACING_DATA: u8 = 1;
+pub const BUILD_IDS: u8 = 2;
 pub const OS_RELEASE: u8 = 4;
 pub const VERSION: u8 = 5;
+pub const ARCH: u8 = 6;
 pub const CPU_COUNT: u8 = 7;
 pub const CPU_NAME: u8 = 8;
 pub const CPU_ID: u8 = 9;
@@ -19,15 +25,39 @@ pub const EVENT_NAMES: u8 = 12;
 pub const CPU_TOPOLOGY: u8 = 13;
 pub const NODES: u8 = 14;
 pub const PMUS: u8 = 16;
+pub const GROUPS: u8 = 17;
 pub const STAT: u8 = 19;
 pub const CACHES: u8 = 20;
+pub const MEMORY_NODES: u8 = 22;
+pub const LINE_SIZE: u8 = 34;
+/// percache's own: the names of a recording's findings.
+pub const NAMES: u8 = 200;
 
 /// The features that anything here reads.
-pub(super) const KNOWN: [u8; 11] =
-    [VERSION, CPU_COUNT, CPU_NAME, CPU_ID, COMMAND_LINE, EVENT_NAMES, CPU_TOPOLOGY, NODES, PMUS, STAT, CACHES];
+pub(super) const KNOWN: [u8; 18] = [
+    BUILD_IDS,
+    OS_RELEASE,
+    VERSION,
+    ARCH,
+    CPU_COUNT,
+    CPU_NAME,
+    CPU_ID,
+    COMMAND_LINE,
+    EVENT_NAMES,
+    CPU_TOPOLOGY,
+    NODES,
+    PMUS,
+    GROUPS,
+    STAT,
+    CACHES,
+    MEMORY_NODES,
+    LINE_SIZE,
+    NAMES,
+];
 
 /// Of all the CPU lists in one feature, since a short list can stand for thousands of CPUs.
 const MAX_LISTED_CPUS: usize = 1 << 20;
+const MAX_MEMORY_RANGES: usize = 1 << 20;
 
 /// Sections by number. One that is absent or malformed reads as `None`.
 #[derive(Clone, Debug, Default)]
@@ -174,7 +204,44 @@ impl Features {
         })
     }
 
-    fn nodes(&self) -> Option<Vec<Node>> {
+    /// From a FEATURE record of a pipe.
+    pub fn add_record(&mut self, body: &[u8]) {
+        let mut cursor = Cursor(body);
+        let feature = cursor.u64().filter(|&feature| feature != PIPE_FEATURE).and_then(|it| u8::try_from(it).ok());
+        self.0.extend(feature.map(|feature| (feature, cursor.0.to_vec())));
+    }
+
+    pub fn build_ids(&self) -> Vec<BuildId> {
+        let entries = Records(self.section(BUILD_IDS).map_or(&[], |cursor| cursor.0));
+        entries.filter_map(|entry| BuildId::read(entry.misc, entry.body)).collect()
+    }
+
+    pub fn line_size(&self) -> Option<u32> {
+        self.section(LINE_SIZE)?.u32()
+    }
+
+    /// Ranges of physical addresses with their nodes, sorted.
+    pub fn memory_nodes(&self) -> Option<Vec<(Range<u64>, u32)>> {
+        let mut cursor = self.section(MEMORY_NODES)?;
+        cursor.u64().filter(|&version| version == 1)?;
+        let (block_bytes, mut ranges) = (cursor.u64()?, Vec::<(Range<u64>, u32)>::new());
+        for _ in 0..cursor.u64()? {
+            let (node, _, blocks) = (cursor.u64()? as u32, cursor.u64()?, cursor.u64()?);
+            let bitmap = cursor.take(usize::try_from(blocks.div_ceil(64) * 8).ok()?)?;
+            for block in (0..blocks).filter(|block| bitmap[*block as usize / 8] >> (block % 8) & 1 == 1) {
+                let (start, end) = (block.checked_mul(block_bytes)?, (block + 1).checked_mul(block_bytes)?);
+                match ranges.last_mut() {
+                    Some((last, of)) if last.end == start && *of == node => last.end = end,
+                    _ => ranges.push((start..end, node)),
+                }
+                (ranges.len() <= MAX_MEMORY_RANGES).then_some(())?;
+            }
+        }
+        ranges.sort_by_key(|(range, _)| range.start);
+        Some(ranges)
+    }
+
+    pub fn nodes(&self) -> Option<Vec<Node>> {
         let mut lists = Lists(0);
         self.section(NODES)?.list(|cursor| {
             let (id, _memory) = (cursor.u32()?, cursor.take(16)?);

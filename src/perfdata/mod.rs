@@ -9,11 +9,14 @@ mod described;
 pub mod features;
 mod reader;
 pub mod records;
+pub mod sample;
+pub mod sideband;
+pub mod walk;
 mod writer;
 
 use std::io;
 
-pub use self::attr::Attr;
+pub use self::attr::{Attr, Sampling};
 pub use self::described::{Described, Sampler};
 pub use self::reader::{Ending, Reader};
 pub use self::writer::{Destination, Preamble, Writer};
@@ -34,7 +37,7 @@ const MAX_EVENTS: usize = 65_536;
 pub enum PerfDataError {
     #[error("is empty\nThe recorder wrote nothing: look at what it printed.")]
     Empty,
-    #[error("is not a perf.data file\nGive a file that `percache stat record` or perf wrote.")]
+    #[error("is not a perf.data file\nGive a file that percache or perf recorded.")]
     NotPerfData,
     #[error("was written on a machine of the other byte order\nRead it on such a machine.")]
     OtherByteOrder,
@@ -44,6 +47,8 @@ pub enum PerfDataError {
     Cut(&'static str),
     #[error("is damaged: {0}\nCopy it again, or record again.")]
     Damaged(String),
+    #[error("cannot be unpacked into a temporary file: {}\nMake room, or point TMPDIR elsewhere.", .0.kind())]
+    NoRoom(io::Error),
     #[error("cannot be read: {}", .0.kind())]
     Io(#[from] io::Error),
 }

@@ -13,7 +13,7 @@ use super::attr::{self, Attr};
 use super::block::{self, Block};
 use super::bytes::Cursor;
 use super::features::{self, Features};
-use super::records::{ATTR, AUXTRACE, FEATURE, TRACING_DATA};
+use super::records::{ATTR, FEATURE, trailing_bytes};
 use super::{
     FILE_HEADER_BYTES, MAGIC, MAX_EVENTS, MAX_SECTION_BYTES, PIPE_HEADER_BYTES, PerfDataError, RECORD_HEADER_BYTES,
 };
@@ -43,6 +43,8 @@ pub struct Reader {
     /// Final once [`Self::next_record`] has given `None`.
     pub ending: Ending,
     offset: u64,
+    /// Of the record in `body`.
+    record_offset: u64,
     /// Where the header says that the records end.
     end: Option<u64>,
     body: Vec<u8>,
@@ -122,6 +124,7 @@ impl Reader {
             private_is_damaged: false,
             ending: Ending::Whole,
             offset,
+            record_offset: offset,
             end: None,
             body: Vec::new(),
             held: None,
@@ -175,21 +178,13 @@ impl Reader {
                 _ if total > MAX_SECTION_BYTES || self.attrs.len() > MAX_EVENTS => {
                     return Err(PerfDataError::damaged("its list of events has no end"));
                 }
-                ATTR => {
-                    let size = Cursor(self.body.get(4..).unwrap_or_default()).u32().unwrap_or(0) as usize;
-                    let attr = cursor
-                        .take(size.max(attr::LEAST_BYTES))
-                        .and_then(Attr::read)
-                        .ok_or_else(|| PerfDataError::damaged("an event's attributes are too short"))?;
-                    self.attrs.push(Attr { ids: cursor.rest_as_u64s().collect(), ..attr });
-                }
+                ATTR => self.attrs.push(
+                    Attr::read_record(&self.body)
+                        .ok_or_else(|| PerfDataError::damaged("an event's attributes are too short"))?,
+                ),
                 FEATURE => match cursor.u64() {
                     Some(block::PIPE_FEATURE) => private.extend_from_slice(cursor.0),
-                    feature => self.features.0.extend(
-                        feature
-                            .and_then(|feature| u8::try_from(feature).ok())
-                            .map(|feature| (feature, cursor.0.to_vec())),
-                    ),
+                    _ => self.features.add_record(&self.body),
                 },
                 _ => {
                     self.held = Some(kind);
@@ -201,6 +196,12 @@ impl Reader {
             return Err(PerfDataError::Cut("its description of the run"));
         }
         self.set_private(&private).map(|()| self)
+    }
+
+    /// The file, and where its records start and end, for a reader that goes over them more than once.
+    pub(super) fn into_records(self) -> (File, u64, Option<u64>) {
+        let start = if self.held.is_some() { self.record_offset } else { self.offset };
+        (self.input.into_inner(), start, self.end)
     }
 
     /// The kind and body of the next whole record.
@@ -238,15 +239,11 @@ impl Reader {
         if fill(&mut self.input, &mut self.body)? < length {
             return self.stop(Ending::Cut);
         }
-        // These two are followed by data that their size leaves out.
-        let trailing = match kind {
-            TRACING_DATA => Cursor(&self.body).u32().map_or(0, u64::from),
-            AUXTRACE => Cursor(&self.body).u64().unwrap_or(0),
-            _ => 0,
-        };
+        let trailing = trailing_bytes(kind, &self.body);
         if trailing > 0 && io::copy(&mut (&mut self.input).take(trailing), &mut io::sink())? < trailing {
             return self.stop(Ending::Cut);
         }
+        self.record_offset = self.offset;
         self.offset += u64::from(size) + trailing;
         Ok(Some(kind))
     }

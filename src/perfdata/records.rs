@@ -16,6 +16,15 @@ pub const STAT_ROUND: u32 = 77;
 pub const EVENT_UPDATE: u32 = 78;
 pub const FEATURE: u32 = 80;
 
+/// Two kinds of record are followed by data that their size leaves out.
+pub(super) fn trailing_bytes(kind: u32, body: &[u8]) -> u64 {
+    match kind {
+        TRACING_DATA => Cursor(body).u32().map_or(0, u64::from),
+        AUXTRACE => Cursor(body).u64().unwrap_or(0),
+        _ => 0,
+    }
+}
+
 /// Adds a record, padded to 8 bytes. A body that is too long is cut.
 pub fn put_record(out: &mut Vec<u8>, kind: u32, body: impl FnOnce(&mut Vec<u8>) -> &mut Vec<u8>) {
     let start = out.len();

@@ -2,12 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use perf_event_open_sys::bindings::{
-    PERF_PMU_TYPE_SHIFT, PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE, PERF_TYPE_RAW, PERF_TYPE_SOFTWARE,
-};
+use perf_event_open_sys::bindings::{PERF_PMU_TYPE_SHIFT, PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE, PERF_TYPE_RAW};
 
 use super::saved::SavedMachine;
-use crate::event::{Encoding, Tool, driver_module, generic};
+use crate::event::{Encoding, Tool, driver_module};
 use crate::machine::process::Thread;
 use crate::machine::{CacheLabel, CpuSet, Grouping, Scopes, Topology, domain_of_mask, pmu_name};
 use crate::perfdata::Reader;
@@ -49,27 +47,6 @@ pub fn machine(features: &Features) -> SavedMachine {
             .collect(),
         topology,
     }
-}
-
-/// For an event whose name was lost with the end of the file.
-fn name_from_encoding(encoding: &Encoding) -> String {
-    let config = encoding.config[0];
-    let of = |events: &[generic::Generic], config| {
-        events.iter().find(|event| event.config == config).map(|event| event.names[0].to_owned())
-    };
-    let known = match encoding.type_id {
-        PERF_TYPE_HARDWARE => of(&generic::HARDWARE, config & 0xffff_ffff),
-        PERF_TYPE_SOFTWARE => of(&generic::SOFTWARE, config),
-        PERF_TYPE_HW_CACHE => generic::cache_events()
-            .into_iter()
-            .find(|(_, known, _)| *known == config & 0xffff_ffff)
-            .map(|(name, ..)| name),
-        PERF_TYPE_RAW => Some(format!("r{config:x}")),
-        _ => encoding.tool().map(|tool| tool.name().to_owned()),
-    };
-    let privilege =
-        [(encoding.exclude_kernel, ":u"), (encoding.exclude_user, ":k")].into_iter().find(|(excluded, _)| *excluded);
-    known.unwrap_or_else(|| format!("{}:{config:#x}", encoding.type_id)) + privilege.map_or("", |(_, suffix)| suffix)
 }
 
 fn pmu_of(encoding: &Encoding, pmus: &HashMap<u32, String>) -> (String, PmuRole) {
@@ -119,7 +96,7 @@ pub fn plan(reader: &Reader, prelude: &Prelude, topology: &Topology) -> Plan {
                 .get(index)
                 .filter(|_| names.len() == reader.attrs.len())
                 .cloned()
-                .unwrap_or_else(|| name_from_encoding(&attr.encoding)),
+                .unwrap_or_else(|| attr.encoding.name()),
             named_by_user: false,
             pmu,
             role,

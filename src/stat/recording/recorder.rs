@@ -91,7 +91,7 @@ impl<'a> Recorder<'a> {
             .events
             .iter()
             .enumerate()
-            .map(|(index, event)| Attr { encoding: event.encoding, sample_period: 0, ids: vec![id_of(index)] })
+            .map(|(index, event)| Attr { encoding: event.encoding, ids: vec![id_of(index)], ..Attr::default() })
             .collect();
         let features = self.features(plan, &attrs);
         let saved = Saved {

@@ -1,0 +1,243 @@
+//! The first pass over a recording: where its samples are, and everything that is not a sample.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::ops::Range;
+
+use perf_event_open_sys::bindings::{PERF_SAMPLE_DATA_SRC, PERF_SAMPLE_REGS_USER, PERF_TYPE_SOFTWARE};
+
+use super::DataSource;
+use super::spe::SpeInfo;
+use super::tasks::Change;
+use crate::perfdata::features::Features;
+use crate::perfdata::records::{self, SAMPLE, Update};
+use crate::perfdata::sample::{Layouts, Mode};
+use crate::perfdata::sideband::{self as kind, BuildId, Comm, MISC_FLAG, Mmap, Task, TimeConversion, TraceOwner};
+use crate::perfdata::walk::{Record, Visitor};
+use crate::perfdata::{Attr, PerfDataError};
+
+/// Compressed records may grow to this many times their size, or to [`ALWAYS_INFLATED_BYTES`].
+const MAX_INFLATION: u64 = 200;
+const ALWAYS_INFLATED_BYTES: u64 = 256 << 20;
+
+/// A span of the recording that can be read by itself.
+#[derive(Clone, Debug)]
+pub(super) struct Block {
+    pub span: Range<u64>,
+    pub contents: Contents,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Contents {
+    Records,
+    InflatedRecords,
+    Trace(TraceOwner),
+}
+
+/// A thread starts or stops running on a CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Switch {
+    pub cpu: u32,
+    pub time: u64,
+    pub pid: u32,
+    pub tid: u32,
+    pub is_out: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Losses {
+    /// By LOST records, and by LOST_SAMPLES, with which a recorder may sum the same losses up at its end.
+    pub samples: [u64; 2],
+    pub trace_gaps: u64,
+    pub throttles: u64,
+    /// How many records of each unknown kind.
+    pub unknown: BTreeMap<u32, u64>,
+    pub malformed: u64,
+    pub compression_is_damaged: bool,
+}
+
+/// All compressed records form one zstd stream, which the writer need not have finished.
+struct Inflater {
+    decoder: zstd::stream::write::Decoder<'static, BufWriter<File>>,
+    compressed_bytes: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Index<'a> {
+    pub attrs: Vec<Attr>,
+    pub features: Features,
+    pub layouts: Layouts,
+    pub blocks: Vec<Block>,
+    pub changes: Vec<(u64, Change)>,
+    pub switches: Vec<Switch>,
+    pub build_ids: Vec<BuildId>,
+    pub renamed: Vec<(u64, String)>,
+    pub spe: Option<SpeInfo>,
+    pub has_other_trace: bool,
+    pub clock: Option<TimeConversion>,
+    pub losses: Losses,
+    pub has_memory_samples: bool,
+    /// By event, up to the first memory sample.
+    pub other_samples: BTreeMap<u32, u64>,
+    on_progress: Option<&'a dyn Fn(u64)>,
+    inflater: Option<Inflater>,
+    in_inflated: bool,
+    block_has_samples: bool,
+}
+
+/// Whether an event takes registers on a timer, from which addresses can be worked out.
+pub(super) fn is_timer(attr: &Attr) -> bool {
+    attr.encoding.type_id == PERF_TYPE_SOFTWARE
+        && attr.encoding.config[0] <= crate::event::generic::TASK_CLOCK
+        && attr.sampling.is_some_and(|sampling| sampling.has(PERF_SAMPLE_REGS_USER))
+}
+
+impl<'a> Index<'a> {
+    pub fn new(attrs: Vec<Attr>, features: Features, on_progress: &'a dyn Fn(u64)) -> Self {
+        let (layouts, build_ids) = (Layouts::new(&attrs), features.build_ids());
+        Self { layouts, build_ids, attrs, features, on_progress: Some(on_progress), ..Self::default() }
+    }
+
+    /// The file of the records that were compressed. What is visited from here on lies in it.
+    pub fn take_inflated(&mut self) -> Result<Option<File>, PerfDataError> {
+        self.in_inflated = true;
+        let Some(Inflater { mut decoder, .. }) = self.inflater.take() else { return Ok(None) };
+        self.losses.compression_is_damaged |= decoder.flush().is_err();
+        Ok(Some(decoder.into_inner().into_inner().map_err(|error| error.into_error())?))
+    }
+
+    fn inflate(&mut self, bytes: &[u8]) -> Result<(), PerfDataError> {
+        let inflater = match &mut self.inflater {
+            Some(inflater) => inflater,
+            none => {
+                let decoder = zstd::stream::write::Decoder::new(BufWriter::new(tempfile::tempfile()?))?;
+                none.insert(Inflater { decoder, compressed_bytes: 0 })
+            }
+        };
+        inflater.compressed_bytes += bytes.len() as u64;
+        let limit = ALWAYS_INFLATED_BYTES.max(inflater.compressed_bytes * MAX_INFLATION);
+        // In small steps, so that the limit is never passed by much.
+        for piece in bytes.chunks(4 << 10) {
+            match inflater.decoder.write_all(piece) {
+                Err(error) if error.raw_os_error().is_some() => return Err(PerfDataError::NoRoom(error)),
+                Err(_) => self.losses.compression_is_damaged = true,
+                Ok(()) if inflater.decoder.get_ref().get_ref().metadata()?.len() > limit => {
+                    return Err(PerfDataError::damaged(format!("it inflates to over {MAX_INFLATION} times its size")));
+                }
+                Ok(()) => continue,
+            }
+            break;
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn classify_sample(&mut self, record: Record) {
+        let Some(sample) = self.layouts.sample(record.misc, record.body) else { return };
+        let source = DataSource(sample.source);
+        // Tracepoints and breakpoints have an address too, but no data source field.
+        let has_source =
+            self.attrs[sample.event as usize].sampling.is_some_and(|sampling| sampling.has(PERF_SAMPLE_DATA_SRC));
+        self.has_memory_samples = has_source && (sample.address != 0 || source.is_load() || source.is_store());
+        *self.other_samples.entry(sample.event).or_default() += 1;
+    }
+
+    /// `None` for a record that is too short.
+    fn note(&mut self, record: Record, trailing: Range<u64>) -> Option<()> {
+        let Record { kind, misc, body } = record;
+        let origin = || self.layouts.origin(body).unwrap_or_default();
+        match kind {
+            kind::MMAP | kind::MMAP2 => {
+                let mmap = Box::new(Mmap::read(kind, misc, body)?);
+                match Mode::of(misc) {
+                    Mode::Kernel => self.changes.push((0, Change::MapKernel(mmap))),
+                    Mode::GuestKernel | Mode::GuestUser => {}
+                    _ => self.changes.push((origin().time, Change::Map(mmap))),
+                }
+            }
+            kind::COMM => self.changes.push((origin().time, Change::Name(Comm::read(misc, body)?))),
+            kind::FORK => {
+                let fork = Change::Fork { task: Task::read(body)?, copies_mappings: misc & MISC_FLAG == 0 };
+                self.changes.push((origin().time, fork));
+            }
+            kind::SWITCH | kind::SWITCH_CPU_WIDE | kind::ITRACE_START => {
+                let (origin, is_out) = (origin(), kind != kind::ITRACE_START && misc & MISC_FLAG != 0);
+                let switch = |cpu| Switch { cpu, time: origin.time, pid: origin.pid, tid: origin.tid, is_out };
+                // Nothing else needs them, and a busy machine makes many.
+                let is_needed = self.spe.is_some() || self.attrs.iter().any(is_timer);
+                self.switches.extend(origin.cpu.filter(|_| is_needed).map(switch));
+            }
+            kind::LOST | kind::LOST_SAMPLES => {
+                let total = &mut self.losses.samples[usize::from(kind == kind::LOST_SAMPLES)];
+                *total = total.saturating_add(kind::lost_count(kind, body)?);
+            }
+            kind::AUX => self.losses.trace_gaps += u64::from(kind::aux_has_gap(body)?),
+            kind::THROTTLE => self.losses.throttles += 1,
+            kind::BUILD_ID => self.build_ids.push(BuildId::read(misc, body)?),
+            kind::TIME_CONV => self.clock = Some(TimeConversion::read(body)?),
+            kind::AUXTRACE_INFO => {
+                self.spe = SpeInfo::read(body);
+                self.has_other_trace = self.spe.is_none();
+            }
+            records::AUXTRACE if self.spe.is_some() && !self.in_inflated && !trailing.is_empty() => {
+                self.blocks.push(Block { span: trailing, contents: Contents::Trace(TraceOwner::read(body)?) });
+                self.has_memory_samples = true;
+            }
+            records::ATTR if self.attrs.len() < MAX_LATE_EVENTS => {
+                self.attrs.push(record.attr()?);
+                self.layouts = Layouts::new(&self.attrs);
+            }
+            records::FEATURE => self.features.add_record(body),
+            records::EVENT_UPDATE => {
+                if let Some((id, Update::Name(name))) = Update::read(body) {
+                    self.renamed.push((id, name));
+                }
+            }
+            _ if kind::is_known(kind) => {}
+            _ if self.losses.unknown.len() < MAX_UNKNOWN_KINDS || self.losses.unknown.contains_key(&kind) => {
+                *self.losses.unknown.entry(kind).or_default() += 1;
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+}
+
+/// Of events that a pipe announces after other records, each of which rebuilds the table of IDs.
+const MAX_LATE_EVENTS: usize = 256;
+/// Records of further kinds count as malformed.
+const MAX_UNKNOWN_KINDS: usize = 8;
+
+impl Visitor for Index<'_> {
+    #[inline]
+    fn record(&mut self, record: Record, trailing: Range<u64>) -> Result<(), PerfDataError> {
+        match record.kind {
+            SAMPLE => {
+                self.block_has_samples = true;
+                if !self.has_memory_samples {
+                    self.classify_sample(record);
+                }
+            }
+            kind::COMPRESSED | kind::COMPRESSED2 if !self.in_inflated => {
+                match kind::compressed_bytes(record.kind, record.body) {
+                    _ if self.losses.compression_is_damaged => {}
+                    Some(bytes) => self.inflate(bytes)?,
+                    None => self.losses.compression_is_damaged = true,
+                }
+            }
+            _ => self.losses.malformed += u64::from(self.note(record, trailing).is_none()),
+        }
+        Ok(())
+    }
+
+    fn block(&mut self, span: Range<u64>) {
+        if let Some(report) = self.on_progress.filter(|_| !self.in_inflated) {
+            report(span.end);
+        }
+        if std::mem::take(&mut self.block_has_samples) {
+            let contents = if self.in_inflated { Contents::InflatedRecords } else { Contents::Records };
+            self.blocks.push(Block { span, contents });
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! The mappings of one address space over time.
+//!
+//! The kernel reports new mappings and never their end, so the mapping of an address at some time is the
+//! latest one until then that covers it.
+
+use std::ops::Range;
+
+/// A position in the recording's list of mapped files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct FileId(pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Mapping {
+    pub start: u64,
+    pub end: u64,
+    /// In the file, of `start`.
+    pub offset: u64,
+    pub time: u64,
+    pub file: FileId,
+    /// The same for all mappings of the same memory. `None` for a private mapping.
+    pub shared_memory: Option<u32>,
+    pub is_writable: bool,
+    pub is_executable: bool,
+    /// Whether it has a file on disk, as opposed to a name such as `//anon` or `[heap]`.
+    pub has_file: bool,
+}
+
+impl Mapping {
+    #[inline]
+    pub fn file_offset(&self, address: u64) -> u64 {
+        address.wrapping_sub(self.start).wrapping_add(self.offset)
+    }
+}
+
+/// The addresses and times for which an answer holds.
+#[derive(Clone, Debug)]
+pub(super) struct Validity {
+    pub addresses: Range<u64>,
+    pub times: Range<u64>,
+}
+
+impl Validity {
+    pub const ALWAYS: Self = Self { addresses: 0..u64::MAX, times: 0..u64::MAX };
+}
+
+/// A segment tree over the edges of the mappings, so that a lookup stays quick however often a
+/// program maps the same range again.
+#[derive(Debug, Default)]
+pub(super) struct Space {
+    /// By time.
+    pub mappings: Vec<Mapping>,
+    edges: Vec<u64>,
+    /// Each lists, by time, the mappings that cover all of its range and not all of its parent's.
+    nodes: Vec<Vec<u32>>,
+}
+
+impl Space {
+    pub fn new(mappings: Vec<Mapping>) -> Self {
+        let mut edges: Vec<u64> = mappings.iter().flat_map(|mapping| [mapping.start, mapping.end]).collect();
+        edges.sort_unstable();
+        edges.dedup();
+        let mut nodes = vec![Vec::new(); 2 * edges.len()];
+        for (index, mapping) in (0..).zip(&mappings) {
+            let leaf = |address| edges.len() + edges.partition_point(|&edge| edge < address);
+            let (mut low, mut high) = (leaf(mapping.start), leaf(mapping.end));
+            while low < high {
+                if low % 2 == 1 {
+                    nodes[low].push(index);
+                }
+                if high % 2 == 1 {
+                    nodes[high - 1].push(index);
+                }
+                (low, high) = (low.div_ceil(2), high / 2);
+            }
+        }
+        Self { mappings, edges, nodes }
+    }
+
+    /// Narrows `validity` to where the answer is the same.
+    pub fn find(&self, address: u64, time: u64, validity: &mut Validity) -> Option<&Mapping> {
+        let Validity { addresses, times } = validity;
+        let above = self.edges.partition_point(|&edge| edge <= address);
+        addresses.end = addresses.end.min(self.edges.get(above).copied().unwrap_or(u64::MAX));
+        let below = above.checked_sub(1)?;
+        addresses.start = addresses.start.max(self.edges[below]);
+        let (mut node, mut latest) = (self.edges.len() + below, None);
+        while node > 0 {
+            let covering = &self.nodes[node];
+            let later = covering.partition_point(|&index| self.mappings[index as usize].time <= time);
+            if let Some(&next) = covering.get(later) {
+                times.end = times.end.min(self.mappings[next as usize].time);
+            }
+            latest = latest.max(covering[..later].last().copied());
+            node /= 2;
+        }
+        let found = &self.mappings[latest? as usize];
+        times.start = times.start.max(found.time);
+        Some(found)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+        #[test]
+        fn the_latest_covering_mapping_is_found_wherever_the_answer_is_said_to_hold(
+            spans in prop::collection::vec((0..24u64, 0..12u64), 0..12),
+            (address, time) in (0..40u64, 0..8u64),
+        ) {
+            let mapping = |(index, &(start, length)): (u32, &(u64, u64))| Mapping {
+                start,
+                end: start + length,
+                offset: 0,
+                time: 1 + u64::from(index) / 2,
+                file: FileId(index),
+                shared_memory: None,
+                is_writable: false,
+                is_executable: false,
+                has_file: false,
+            };
+            let (space, mut validity) = (Space::new((0..).zip(&spans).map(mapping).collect()), Validity::ALWAYS);
+            let found = space.find(address, time, &mut validity);
+            prop_assert!(validity.addresses.contains(&address) && validity.times.contains(&time));
+            for address in validity.addresses.take(40) {
+                for time in validity.times.clone().take(8) {
+                    let covers = |it: &&Mapping| (it.start..it.end).contains(&address) && it.time <= time;
+                    prop_assert_eq!(found, space.mappings.iter().rfind(covers));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Makes samples of the records in an SPE trace.
+
+use std::ops::Range;
+
+use super::index::Switch;
+use super::spe::{self, SpeInfo, SpeRecord};
+use super::tasks::Tasks;
+use crate::perfdata::Attr;
+use crate::perfdata::sample::{Mode, Sample};
+use crate::perfdata::sideband::{TimeConversion, TraceOwner};
+use crate::perfdata::walk::{BLOCK_BYTES, Data};
+
+pub(super) struct Trace {
+    info: SpeInfo,
+    clock: Option<TimeConversion>,
+    cpu_id: Option<String>,
+    pub event: u32,
+    period: u64,
+}
+
+impl Trace {
+    pub fn new(info: SpeInfo, clock: Option<TimeConversion>, cpu_id: Option<String>, attrs: &[Attr]) -> Self {
+        let event = attrs.iter().position(|attr| attr.encoding.type_id == info.pmu_type).unwrap_or(0);
+        let period = attrs.get(event).map_or(1, |attr| attr.sample_period);
+        Self { info, clock, cpu_id, event: event as u32, period }
+    }
+
+    /// Gives the number of places at which the packets made no sense.
+    #[inline]
+    pub fn read(
+        &self,
+        (data, mut span, owner): (&Data, Range<u64>, TraceOwner),
+        (tasks, switches): (&Tasks, &[Switch]),
+        buffer: &mut Vec<u8>,
+        mut visit: impl FnMut(&Sample),
+    ) -> std::io::Result<u64> {
+        let core = self.info.core(owner.cpu.unwrap_or(u32::MAX), self.cpu_id.as_deref());
+        let (mut bad_packets, mut last_thread) = (0, None);
+        loop {
+            let end = span.end.min(span.start + BLOCK_BYTES as u64);
+            let mut records = spe::records(data.read(span.start..end, buffer)?);
+            for record in records.by_ref().filter(SpeRecord::is_memory) {
+                // Without a time, the last mapping of an address is the best guess.
+                let time = self.clock.zip(record.timestamp).map_or(u64::MAX - 1, |(clock, ticks)| clock.time(ticks));
+                let tid =
+                    record.context.or_else(|| running(switches, owner.cpu?, time)).or(owner.tid).unwrap_or(u32::MAX);
+                let (_, pid) = *last_thread.insert(
+                    last_thread
+                        .filter(|&(last, _)| last == tid)
+                        .unwrap_or_else(|| (tid, tasks.pid_of(tid, time).unwrap_or(tid))),
+                );
+                visit(&Sample {
+                    event: self.event,
+                    mode: if record.is_kernel { Mode::Kernel } else { Mode::User },
+                    pid,
+                    tid,
+                    cpu: owner.cpu,
+                    time,
+                    period: self.period,
+                    ip: record.pc,
+                    address: record.address,
+                    physical: record.physical,
+                    source: record.data_source(core),
+                    weight: record.latency.into(),
+                    ..Sample::default()
+                });
+            }
+            bad_packets += records.bad_packets();
+            if end == span.end {
+                return Ok(bad_packets + u64::from(records.left_over() > 0));
+            }
+            span.start = end - records.left_over().min(BLOCK_BYTES / 2) as u64;
+        }
+    }
+}
+
+/// The thread that last came onto a CPU. `switches` is sorted by CPU and time.
+fn running(switches: &[Switch], cpu: u32, time: u64) -> Option<u32> {
+    let until = switches.partition_point(|switch| (switch.cpu, switch.time) <= (cpu, time));
+    switches[..until].last().filter(|switch| switch.cpu == cpu).map(|switch| switch.tid)
+}

@@ -1,0 +1,76 @@
+//! What the reports of `mem` and `c2c` have in common: opening a recording of samples.
+
+use std::fs::File;
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+
+use super::flags::usage;
+use super::input::Input;
+use crate::access::{Progress, Recording};
+use crate::symbols::Search;
+use crate::sys::describe_error;
+
+/// A quicker report shows no bar.
+const PATIENCE: Duration = Duration::from_millis(300);
+
+#[derive(Args, Debug, Default)]
+#[command(about = None, long_about = None)]
+pub struct SymbolFlags {
+    /// Look for binaries and debug files under this folder first
+    #[arg(long, value_name = "DIR")]
+    pub symfs: Option<PathBuf>,
+    /// The recorded kernel's ELF file
+    #[arg(long, value_name = "FILE")]
+    pub vmlinux: Option<PathBuf>,
+}
+
+impl SymbolFlags {
+    pub fn search(&self) -> anyhow::Result<Search> {
+        let exists = |flag: &str, path: Option<&Path>| match path.map(|path| (path, path.metadata())) {
+            Some((path, Err(error))) => {
+                usage(format!("{flag} {}: {}\nCheck the path.", path.display(), describe_error(&error)))
+            }
+            _ => Ok(()),
+        };
+        exists("--symfs", self.symfs.as_deref()).and(exists("--vmlinux", self.vmlinux.as_deref()))?;
+        Ok(Search { symfs: self.symfs.clone(), vmlinux: self.vmlinux.clone() })
+    }
+}
+
+/// One bar for each pass, which clears itself at the end of the pass.
+fn progress() -> Option<Progress> {
+    let start = std::io::stderr().is_terminal().then(Instant::now)?;
+    let style = ProgressStyle::with_template("Reading samples {bar:40} {percent}%").ok()?;
+    let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr());
+    let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
+    Some(Box::new(move |done, total| match done < total {
+        _ if start.elapsed() < PATIENCE => {}
+        true => {
+            if bar.is_finished() {
+                bar.reset();
+            }
+            bar.update(|state| {
+                state.set_len(total);
+                state.set_pos(done);
+            });
+        }
+        false => bar.finish_and_clear(),
+    }))
+}
+
+/// `output` is where the report will go.
+pub fn open_input(input: &Input, output: Option<&Path>) -> anyhow::Result<File> {
+    if let Some(path) = output.filter(|path| input.is_file_at(path)) {
+        return usage(format!("-o {} would overwrite the recording\nChoose another file.", path.display()));
+    }
+    input.open()
+}
+
+/// An error completes a sentence that starts with the file's name.
+pub fn open_recording(file: File) -> Result<Recording, crate::perfdata::PerfDataError> {
+    Recording::open(file, progress())
+}

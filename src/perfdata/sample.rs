@@ -1,0 +1,311 @@
+//! SAMPLE records, and the identity that other records carry at their end.
+
+use foldhash::HashMap;
+use perf_event_open_sys::bindings as abi;
+
+use super::bytes::Cursor;
+use super::{Attr, Sampling};
+
+/// One sample. A field that its event did not ask for is 0 or empty.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sample<'a> {
+    /// A position in the list of attributes.
+    pub event: u32,
+    pub mode: Mode,
+    pub pid: u32,
+    pub tid: u32,
+    pub cpu: Option<u32>,
+    pub time: u64,
+    pub period: u64,
+    pub ip: u64,
+    pub address: u64,
+    pub physical: u64,
+    pub data_page_size: u64,
+    /// A `perf_mem_data_src`.
+    pub source: u64,
+    /// The latency of a load, in cycles.
+    pub weight: u64,
+    pub instruction_latency: u16,
+    /// A retirement or pipeline stage latency, by CPU.
+    pub third_latency: u16,
+    /// Innermost first, with the kernel's context markers.
+    pub callchain: Words<'a>,
+    /// In the order of the bits of `Sampling::user_registers`. Empty unless the task had 64-bit registers.
+    pub registers: Words<'a>,
+    /// From the stack pointer upwards.
+    pub stack: &'a [u8],
+}
+
+/// Where the sampled instruction ran.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Mode {
+    #[default]
+    Unknown,
+    Kernel,
+    User,
+    Hypervisor,
+    GuestKernel,
+    GuestUser,
+}
+
+impl Mode {
+    #[inline]
+    pub fn of(misc: u16) -> Self {
+        use Mode::*;
+        [Unknown, Kernel, User, Hypervisor, GuestKernel, GuestUser, Unknown, Unknown][usize::from(misc & 7)]
+    }
+}
+
+/// Words in a record, which need not be aligned.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Words<'a>(pub &'a [[u8; 8]]);
+
+impl<'a> Words<'a> {
+    #[inline]
+    fn take(cursor: &mut Cursor<'a>, count: u64) -> Option<Self> {
+        Some(Self(cursor.take(usize::try_from(count).ok()?.checked_mul(8)?)?.as_chunks().0))
+    }
+
+    pub fn iter(self) -> impl DoubleEndedIterator<Item = u64> + Clone + use<'a> {
+        self.0.iter().map(|word| u64::from_ne_bytes(*word))
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+/// Who wrote a record other than a sample, and when.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Origin {
+    pub pid: u32,
+    pub tid: u32,
+    pub time: u64,
+    pub cpu: Option<u32>,
+}
+
+/// The field of an event that has no data source: every part says "not available".
+pub const NO_SOURCE: u64 = 0x1e_0508_0021;
+
+const VARIABLE_PARTS: u32 = abi::PERF_SAMPLE_READ
+    | abi::PERF_SAMPLE_CALLCHAIN
+    | abi::PERF_SAMPLE_RAW
+    | abi::PERF_SAMPLE_BRANCH_STACK
+    | abi::PERF_SAMPLE_REGS_USER
+    | abi::PERF_SAMPLE_STACK_USER;
+
+impl Sampling {
+    #[inline]
+    pub fn has(&self, part: u32) -> bool {
+        self.sample_type & u64::from(part) != 0
+    }
+
+    fn count(&self, parts: u32) -> usize {
+        (self.sample_type & u64::from(parts)).count_ones() as usize
+    }
+
+    #[inline]
+    fn word(&self, part: u32, cursor: &mut Cursor) -> Option<u64> {
+        if self.has(part) { cursor.u64() } else { Some(0) }
+    }
+
+    #[inline]
+    fn pair(&self, part: u32, cursor: &mut Cursor) -> Option<Option<(u32, u32)>> {
+        if self.has(part) { Some(Some((cursor.u32()?, cursor.u32()?))) } else { Some(None) }
+    }
+
+    fn skip_counts(&self, cursor: &mut Cursor) -> Option<()> {
+        let count = |parts: u32| u64::from((self.read_format & u64::from(parts)).count_ones());
+        let members = if count(abi::PERF_FORMAT_GROUP) == 1 { cursor.u64()? } else { 1 };
+        Words::take(cursor, count(abi::PERF_FORMAT_TOTAL_TIME_ENABLED | abi::PERF_FORMAT_TOTAL_TIME_RUNNING))?;
+        Words::take(cursor, members.checked_mul(1 + count(abi::PERF_FORMAT_ID | abi::PERF_FORMAT_LOST))?).map(drop)
+    }
+
+    fn skip_branches(&self, cursor: &mut Cursor) -> Option<()> {
+        let has = |part: u32| u64::from(self.branch_sample_type & u64::from(part) != 0);
+        let words = cursor.u64()?.checked_mul(3 + has(abi::PERF_SAMPLE_BRANCH_COUNTERS))?;
+        Words::take(cursor, words.checked_add(has(abi::PERF_SAMPLE_BRANCH_HW_INDEX))?).map(drop)
+    }
+
+    fn registers<'a>(mask: u64, cursor: &mut Cursor<'a>) -> Option<Words<'a>> {
+        let form = cursor.u64()?;
+        let words = Words::take(cursor, if form == 0 { 0 } else { mask.count_ones().into() })?;
+        Some(if form == u64::from(abi::PERF_SAMPLE_REGS_ABI_64) { words } else { Words::default() })
+    }
+
+    fn read_variable_parts<'a>(&self, cursor: &mut Cursor<'a>, sample: &mut Sample<'a>) -> Option<()> {
+        if self.has(abi::PERF_SAMPLE_READ) {
+            self.skip_counts(cursor)?;
+        }
+        let depth = self.word(abi::PERF_SAMPLE_CALLCHAIN, cursor)?;
+        sample.callchain = Words::take(cursor, depth)?;
+        if self.has(abi::PERF_SAMPLE_RAW) {
+            let length = cursor.u32()?;
+            cursor.take(length as usize)?;
+        }
+        if self.has(abi::PERF_SAMPLE_BRANCH_STACK) {
+            self.skip_branches(cursor)?;
+        }
+        if self.has(abi::PERF_SAMPLE_REGS_USER) {
+            sample.registers = Self::registers(self.user_registers, cursor)?;
+        }
+        let room = self.word(abi::PERF_SAMPLE_STACK_USER, cursor)?;
+        if room > 0 {
+            sample.stack = cursor.take(usize::try_from(room).ok()?)?.get(..usize::try_from(cursor.u64()?).ok()?)?;
+        }
+        Some(())
+    }
+
+    #[inline]
+    fn read_sample<'a>(&self, body: &'a [u8], sample: &mut Sample<'a>) -> Option<()> {
+        let cursor = &mut Cursor(body);
+        self.word(abi::PERF_SAMPLE_IDENTIFIER, cursor)?;
+        sample.ip = self.word(abi::PERF_SAMPLE_IP, cursor)?;
+        (sample.pid, sample.tid) = self.pair(abi::PERF_SAMPLE_TID, cursor)?.unwrap_or((u32::MAX, u32::MAX));
+        sample.time = self.word(abi::PERF_SAMPLE_TIME, cursor)?;
+        sample.address = self.word(abi::PERF_SAMPLE_ADDR, cursor)?;
+        self.word(abi::PERF_SAMPLE_ID, cursor)?;
+        self.word(abi::PERF_SAMPLE_STREAM_ID, cursor)?;
+        sample.cpu = self.pair(abi::PERF_SAMPLE_CPU, cursor)?.map(|(cpu, _)| cpu);
+        if self.has(abi::PERF_SAMPLE_PERIOD) {
+            sample.period = cursor.u64()?;
+        }
+        if self.has(VARIABLE_PARTS) {
+            self.read_variable_parts(cursor, sample)?;
+        }
+        sample.weight = self.word(abi::PERF_SAMPLE_WEIGHT | abi::PERF_SAMPLE_WEIGHT_STRUCT, cursor)?;
+        if self.has(abi::PERF_SAMPLE_WEIGHT_STRUCT) {
+            (sample.instruction_latency, sample.third_latency) =
+                ((sample.weight >> 32) as u16, (sample.weight >> 48) as u16);
+            sample.weight &= u64::from(u32::MAX);
+        }
+        sample.source = if self.has(abi::PERF_SAMPLE_DATA_SRC) { cursor.u64()? } else { NO_SOURCE };
+        self.word(abi::PERF_SAMPLE_TRANSACTION, cursor)?;
+        if self.has(abi::PERF_SAMPLE_REGS_INTR) {
+            Self::registers(self.interrupt_registers, cursor)?;
+        }
+        sample.physical = self.word(abi::PERF_SAMPLE_PHYS_ADDR, cursor)?;
+        self.word(abi::PERF_SAMPLE_CGROUP, cursor)?;
+        sample.data_page_size = self.word(abi::PERF_SAMPLE_DATA_PAGE_SIZE, cursor)?;
+        Some(())
+    }
+}
+
+/// Knows which event a record belongs to, and so how to read it.
+#[derive(Clone, Debug, Default)]
+pub struct Layouts {
+    /// Each with its period, for samples that carry none.
+    events: Vec<(Sampling, u64)>,
+    event_of: HashMap<u64, u32>,
+    /// In words, from the start of a sample and from the end of another record. `None` if IDs do not matter.
+    id_positions: Option<(usize, usize)>,
+}
+
+impl Layouts {
+    pub fn new(attrs: &[Attr]) -> Self {
+        let events: Vec<_> = attrs.iter().map(|attr| (attr.sampling.unwrap_or_default(), attr.sample_period)).collect();
+        let before_id = abi::PERF_SAMPLE_IP | abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME | abi::PERF_SAMPLE_ADDR;
+        // Every event of a file has its ID at the same place.
+        let id_positions = match &events[..] {
+            [(first, _), _, ..] if first.has(abi::PERF_SAMPLE_IDENTIFIER) => Some((0, 1)),
+            [(first, _), _, ..] if first.has(abi::PERF_SAMPLE_ID) => {
+                Some((first.count(before_id), 1 + first.count(abi::PERF_SAMPLE_STREAM_ID | abi::PERF_SAMPLE_CPU)))
+            }
+            _ => None,
+        };
+        let event_of = (0..).zip(attrs).flat_map(|(event, attr)| attr.ids.iter().map(move |&id| (id, event))).collect();
+        Self { events, event_of, id_positions }
+    }
+
+    pub fn event_with_id(&self, id: u64) -> Option<u32> {
+        // The records that a recorder makes up itself have no ID.
+        self.event_of.get(&id).copied().or((id == 0).then_some(0))
+    }
+
+    /// `None` for a sample that is too short, or of an unknown event.
+    #[inline]
+    pub fn sample<'a>(&self, misc: u16, body: &'a [u8]) -> Option<Sample<'a>> {
+        let event = match self.id_positions {
+            Some((position, _)) => self.event_with_id(Cursor(body.get(8 * position..)?).u64()?)?,
+            None => 0,
+        };
+        let (sampling, period) = self.events.get(event as usize)?;
+        let mut sample = Sample { event, mode: Mode::of(misc), period: *period, ..Sample::default() };
+        sampling.read_sample(body, &mut sample).map(|()| sample)
+    }
+
+    /// Of one of the kernel's records other than a sample. Old kernels give none.
+    pub fn origin(&self, body: &[u8]) -> Option<Origin> {
+        let last_words = |count: usize| Some(Cursor(&body[body.len().checked_sub(8 * count)?..]));
+        let event = match self.id_positions {
+            Some((_, position)) => self.event_with_id(last_words(position)?.u64()?)?,
+            None => 0,
+        };
+        let (sampling, _) = self.events.get(event as usize).filter(|(sampling, _)| sampling.identifies_all())?;
+        let ids = abi::PERF_SAMPLE_ID | abi::PERF_SAMPLE_STREAM_ID;
+        let rest = abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME | abi::PERF_SAMPLE_CPU | abi::PERF_SAMPLE_IDENTIFIER;
+        let cursor = &mut last_words(sampling.count(ids | rest))?;
+        let (pid, tid) = sampling.pair(abi::PERF_SAMPLE_TID, cursor)?.unwrap_or_default();
+        let time = sampling.word(abi::PERF_SAMPLE_TIME, cursor)?;
+        cursor.take(8 * sampling.count(ids))?;
+        Some(Origin { pid, tid, time, cpu: sampling.pair(abi::PERF_SAMPLE_CPU, cursor)?.map(|(cpu, _)| cpu) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::super::bytes::{Put, built};
+    use super::*;
+
+    fn layouts(sampling: Sampling) -> Layouts {
+        Layouts::new(&[Attr { sample_period: 7, sampling: Some(sampling), ..Attr::default() }])
+    }
+
+    #[test]
+    fn the_fields_behind_parts_of_any_length_are_found() {
+        let sample_type =
+            abi::PERF_SAMPLE_IP | VARIABLE_PARTS | abi::PERF_SAMPLE_WEIGHT_STRUCT | abi::PERF_SAMPLE_DATA_SRC;
+        let sampling = Sampling {
+            sample_type: sample_type.into(),
+            read_format: (abi::PERF_FORMAT_GROUP | abi::PERF_FORMAT_ID).into(),
+            branch_sample_type: abi::PERF_SAMPLE_BRANCH_HW_INDEX.into(),
+            user_registers: 0b101,
+            ..Sampling::default()
+        };
+        let (counts, chain, raw, branches) = ([2, 9, 9, 9, 9], [1, 0xc0de], [4], [1, 9, 9, 9, 9]);
+        let (registers, stack, tail) = ([2, 11, 12], [16, 13, 9, 8], [3 << 48 | 2 << 32 | 1, 0x142]);
+        let words = [&[0x400][..], &counts, &chain, &raw, &branches, &registers, &stack, &tail].concat();
+        let body = built(|out| words.into_iter().fold(out, Put::u64));
+        let sample = layouts(sampling).sample(2, &body).unwrap();
+        assert_eq!((sample.mode, sample.ip, sample.period, sample.source), (Mode::User, 0x400, 7, 0x142));
+        assert_eq!((sample.weight, sample.instruction_latency, sample.third_latency), (1, 2, 3));
+        assert!(sample.callchain.iter().eq([0xc0de]) && sample.registers.iter().eq([11, 12]));
+        assert_eq!(sample.stack, 13u64.to_ne_bytes());
+        assert_eq!(layouts(sampling).sample(2, &body[..body.len() - 1]), None);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+        #[test]
+        fn a_sample_that_is_read_reads_the_same_with_more_behind_it(
+            (sample_type, read_format, mask) in any::<(u32, u8, u8)>(),
+            words in prop::collection::vec(prop_oneof![4 => 0..3u64, 1 => any::<u64>()], 0..60),
+        ) {
+            let layouts = layouts(Sampling {
+                sample_type: sample_type.into(),
+                read_format: read_format.into(),
+                user_registers: mask.into(),
+                flags: u64::MAX,
+                ..Sampling::default()
+            });
+            let body = built(|out| words.into_iter().fold(out, Put::u64));
+            let longer = [&body[..], &[0xff; 8]].concat();
+            prop_assert!(layouts.origin(&body).is_some() || body.len() < 48);
+            if let Some(sample) = layouts.sample(0, &body) {
+                prop_assert_eq!(Some(sample), layouts.sample(0, &longer));
+            }
+        }
+    }
+}

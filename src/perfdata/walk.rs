@@ -1,0 +1,151 @@
+//! Records as spans of a file, for readers that go over them more than once and in parallel.
+
+use std::fs::File;
+use std::io::{self, Seek};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use super::features::Features;
+use super::records::trailing_bytes;
+use super::{Attr, Ending, PerfDataError, RECORD_HEADER_BYTES, Reader};
+
+/// Small enough to stay in a core's own cache, and four times the largest record.
+pub const BLOCK_BYTES: usize = 256 << 10;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Record<'a> {
+    pub kind: u32,
+    pub misc: u16,
+    pub body: &'a [u8],
+}
+
+impl<'a> Record<'a> {
+    /// From an ATTR record of a pipe.
+    pub fn attr(&self) -> Option<Attr> {
+        Attr::read_record(self.body)
+    }
+}
+
+/// The whole records at the front of some bytes.
+pub struct Records<'a>(pub &'a [u8]);
+
+impl<'a> Iterator for Records<'a> {
+    type Item = Record<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Record<'a>> {
+        let &[k0, k1, k2, k3, m0, m1, s0, s1] = self.0.first_chunk()?;
+        let size = usize::from(u16::from_ne_bytes([s0, s1]));
+        let body = self.0.get(RECORD_HEADER_BYTES..size)?;
+        self.0 = &self.0[size..];
+        Some(Record { kind: u32::from_ne_bytes([k0, k1, k2, k3]), misc: u16::from_ne_bytes([m0, m1]), body })
+    }
+}
+
+impl Records<'_> {
+    /// Whether what is left starts with a size that no record has.
+    pub fn is_at_damage(&self) -> bool {
+        self.0
+            .first_chunk::<RECORD_HEADER_BYTES>()
+            .is_some_and(|&[.., s0, s1]| usize::from(u16::from_ne_bytes([s0, s1])) < RECORD_HEADER_BYTES)
+    }
+}
+
+/// What a walk comes across, in the order of the file.
+pub trait Visitor {
+    /// `trailing` is where the data behind the record lies. It is empty for nearly all kinds.
+    fn record(&mut self, record: Record, trailing: Range<u64>) -> Result<(), PerfDataError>;
+    /// The records since the last call fill this span, which is at most [`BLOCK_BYTES`] long.
+    fn block(&mut self, span: Range<u64>);
+}
+
+/// A recording whose header has been read.
+pub struct Opened {
+    pub attrs: Vec<Attr>,
+    pub features: Features,
+    pub private: Option<Vec<u8>>,
+    pub private_is_damaged: bool,
+    pub data: Data,
+}
+
+pub struct Data {
+    pub file: File,
+    /// As far as the file holds them.
+    pub span: Range<u64>,
+    ending: Ending,
+    has_stated_end: bool,
+}
+
+impl Opened {
+    /// What comes down a pipe is stored in a temporary file first.
+    pub fn new(mut file: File) -> Result<Self, PerfDataError> {
+        if !file.metadata()?.is_file() {
+            file = stored(file)?;
+        }
+        file.rewind()?;
+        let mut reader = Reader::open(file)?;
+        let (attrs, features) = (std::mem::take(&mut reader.attrs), std::mem::take(&mut reader.features));
+        let (private, private_is_damaged, ending) = (reader.private.take(), reader.private_is_damaged, reader.ending);
+        let (file, start, end) = reader.into_records();
+        let length = file.metadata()?.len();
+        let span = start..end.unwrap_or(length).min(length);
+        let data = Data { file, span, ending, has_stated_end: end.is_some_and(|end| end <= length) };
+        Ok(Self { attrs, features, private, private_is_damaged, data })
+    }
+}
+
+/// Only the start is kept of what is no recording, so that `/dev/zero` is refused at once.
+fn stored(mut input: File) -> io::Result<File> {
+    use io::{Read, Write};
+    let (mut copy, mut start) = (tempfile::tempfile()?, Vec::new());
+    (&mut input).take(8).read_to_end(&mut start)?;
+    copy.write_all(&start)?;
+    if start == super::MAGIC.to_ne_bytes() {
+        io::copy(&mut input, &mut copy)?;
+    }
+    Ok(copy)
+}
+
+impl Data {
+    /// A file of nothing but records.
+    pub fn bare(file: File) -> io::Result<Self> {
+        Ok(Self { span: 0..file.metadata()?.len(), file, ending: Ending::Whole, has_stated_end: false })
+    }
+
+    /// `buffer` only ever grows, so that it is not cleared for each read.
+    pub fn read<'a>(&self, span: Range<u64>, buffer: &'a mut Vec<u8>) -> io::Result<&'a [u8]> {
+        let length = (span.end - span.start) as usize;
+        buffer.resize(buffer.len().max(length), 0);
+        self.file.read_exact_at(&mut buffer[..length], span.start)?;
+        Ok(&buffer[..length])
+    }
+
+    pub fn walk(&self, visitor: &mut impl Visitor) -> Result<Ending, PerfDataError> {
+        // A killed recorder may well have been in the middle of a record.
+        let cut = if self.ending == Ending::Unfinished { Ending::Unfinished } else { Ending::Cut };
+        let (mut buffer, mut offset, end) = (Vec::new(), self.span.start, self.span.end);
+        // A short read suits files whose records are mostly followed by trace data.
+        let mut wanted = BLOCK_BYTES;
+        while offset < end {
+            let bytes = self.read(offset..end.min(offset + wanted as u64), &mut buffer)?;
+            let (mut records, mut skipped) = (Records(bytes), 0);
+            while skipped == 0 {
+                let Some(record) = records.next() else { break };
+                let after = offset + (bytes.len() - records.0.len()) as u64;
+                skipped = trailing_bytes(record.kind, record.body);
+                visitor.record(record, after..end.min(after.saturating_add(skipped)))?;
+            }
+            let after = offset + (bytes.len() - records.0.len()) as u64;
+            visitor.block(offset..after);
+            if skipped > end - after {
+                return Ok(cut);
+            } else if skipped == 0 && records.is_at_damage() {
+                return Ok(Ending::Damaged(after));
+            } else if after == offset && wanted == BLOCK_BYTES {
+                return Ok(if self.has_stated_end { Ending::Damaged(offset) } else { cut });
+            }
+            (offset, wanted) = (after + skipped, if skipped > 0 { 4 << 10 } else { BLOCK_BYTES });
+        }
+        Ok(self.ending)
+    }
+}
