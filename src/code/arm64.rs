@@ -11,6 +11,7 @@ use super::instruction::{
 };
 
 pub const STACK_POINTER: Register = Register(31);
+pub const FRAME_POINTER: Register = Register(29);
 pub const LINK_REGISTER: Register = Register(30);
 
 /// x0 to x18, and the link register.

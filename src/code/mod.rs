@@ -3,8 +3,11 @@
 //! Each decoder turns its architecture into the one model in `instruction`, whatever the host is.
 
 mod arm64;
+mod emulate;
 mod function;
 mod instruction;
+mod recover;
+mod registers;
 #[cfg(test)]
 mod tests;
 mod x86;
@@ -13,6 +16,8 @@ use serde::{Deserialize, Serialize};
 
 pub use function::Function;
 pub use instruction::{Address, Effect, Flow, Instruction, MemoryOperand, Register, Scaled};
+pub use recover::{Access, Recovery, atomic_helper_call};
+pub use registers::Registers;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Arch {
@@ -36,6 +41,23 @@ impl Arch {
         match self {
             Self::X86_64 => x86::STACK_POINTER,
             Self::Arm64 => arm64::STACK_POINTER,
+        }
+    }
+
+    /// Whether the register is the stack pointer, or the one that serves as frame pointer.
+    fn holds_frame(self, register: Register) -> bool {
+        let frame_pointer = match self {
+            Self::X86_64 => x86::FRAME_POINTER,
+            Self::Arm64 => arm64::FRAME_POINTER,
+        };
+        register == frame_pointer || register == self.stack_pointer()
+    }
+
+    /// arm64 ignores the top byte of an address, and allocators keep tags there.
+    fn untagged(self, address: u64) -> u64 {
+        match self {
+            Self::X86_64 => address,
+            Self::Arm64 => instruction::low_bits(address, 56),
         }
     }
 

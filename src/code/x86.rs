@@ -10,6 +10,7 @@ use super::instruction::{
     Register, RegisterSet, Scaled, Value,
 };
 
+pub const FRAME_POINTER: Register = Register(6);
 pub const STACK_POINTER: Register = Register(7);
 
 /// rax, rdx, rcx, rsi, rdi and r8 to r11.
