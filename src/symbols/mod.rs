@@ -1,1 +1,83 @@
 //! From a place in a binary to its function, source line, variable and field.
+//!
+//! Every file here comes from outside. One that is corrupt costs its names and nothing else.
+
+mod binary;
+mod demangle;
+mod dwarf;
+mod elf;
+mod library;
+mod locate;
+mod plt;
+mod segments;
+mod table;
+mod unwind;
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::binary::Binary;
+
+/// A position in an ELF file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct FileOffset(pub u64);
+
+/// An address as the ELF file states it, before the loader moves it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ElfAddress(pub u64);
+
+/// Where the user says that files are.
+#[derive(Clone, Debug, Default)]
+pub struct Search {
+    /// A folder that stands for the recorded machine's root.
+    pub symfs: Option<PathBuf>,
+    pub vmlinux: Option<PathBuf>,
+}
+
+/// Why a file gives no names. The text completes a sentence that starts with the file's path.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Unusable {
+    #[error("was not found")]
+    Missing,
+    #[error("is not a regular file")]
+    NotRegular,
+    #[error("cannot be read: {0}")]
+    Unreadable(String),
+    #[error("is not an ELF file")]
+    NotElf,
+    #[error("is corrupt: {0}")]
+    Corrupt(String),
+    /// The build ids are in hexadecimal.
+    #[error("is another build: its build id is {}, not {recorded}", found.as_deref().unwrap_or("missing"))]
+    OtherBuild { recorded: String, found: Option<String> },
+    #[error("is another build: its checksum is not the one that the binary gives")]
+    OtherChecksum,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Symbol {
+    /// Demangled: C++ without parameters, Rust without the hash.
+    pub name: String,
+    pub start: ElfAddress,
+    pub size: u64,
+}
+
+/// A function, or one inlined into it, and the place in its source.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Frame {
+    pub function: Option<String>,
+    /// The full path.
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    /// The code belongs to the language's own library, or to a system header.
+    pub is_library: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Language {
+    C,
+    Cpp,
+    Rust,
+    Go,
+}

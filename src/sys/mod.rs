@@ -5,6 +5,7 @@
 
 mod child;
 mod counter;
+mod mapped;
 mod process;
 mod ring;
 mod signals;
@@ -13,6 +14,7 @@ use std::io;
 
 pub use self::child::{Child, Exit};
 pub use self::counter::{Counter, OpenOptions, Owner};
+pub use self::mapped::SharedBytes;
 pub use self::process::{
     Affinity, adopt_descriptor, descriptor_limit, local_time, mount_private_tracefs, raise_descriptor_limit,
     sync_filesystems, tsc_frequency,

@@ -1,0 +1,165 @@
+//! A program or library, and the questions that it answers. Each part is read on first need.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::OnceLock;
+
+use object::{Architecture, Object};
+
+use super::dwarf::DebugInfo;
+use super::elf::Elf;
+use super::locate::Locator;
+use super::segments::Segments;
+use super::table::{Kind, SymbolTable, read_symbols};
+use super::unwind::FunctionBounds;
+use super::{ElfAddress, FileOffset, Frame, Language, Search, Symbol, Unusable, demangle, library};
+use crate::code::Arch;
+
+pub struct Binary {
+    elf: Elf,
+    locator: Locator,
+    segments: Segments,
+    is_library: bool,
+    debug_file: OnceLock<Option<Elf>>,
+    symbols: OnceLock<SymbolTable>,
+    bounds: OnceLock<FunctionBounds>,
+    debug_info: OnceLock<Option<DebugInfo>>,
+}
+
+impl Binary {
+    /// Finds the file that was at `path` for the processes `pids`. One of another build is never used.
+    pub fn open(search: &Search, path: &Path, build_id: Option<&[u8]>, pids: &[u32]) -> Result<Self, Unusable> {
+        let locator = Locator::new(search, path, pids);
+        let elf = locator.binary(search, build_id)?;
+        Ok(Self { is_library: library::is_library_binary(path), ..Self::new(elf, locator) })
+    }
+
+    pub(super) fn new(elf: Elf, locator: Locator) -> Self {
+        Self {
+            segments: Segments::read(&elf),
+            elf,
+            locator,
+            is_library: false,
+            debug_file: OnceLock::new(),
+            symbols: OnceLock::new(),
+            bounds: OnceLock::new(),
+            debug_info: OnceLock::new(),
+        }
+    }
+
+    pub fn build_id_of(path: &Path) -> Option<Vec<u8>> {
+        Elf::open(path).ok()?.build_id
+    }
+
+    /// `None` if its instructions cannot be decoded.
+    pub fn arch(&self) -> Option<Arch> {
+        match self.elf.headers()?.architecture() {
+            Architecture::X86_64 => Some(Arch::X86_64),
+            Architecture::Aarch64 => Some(Arch::Arm64),
+            _ => None,
+        }
+    }
+
+    /// An offset past the end of the writable segment's bytes gives an address in `.bss`.
+    pub fn address_of(&self, offset: FileOffset) -> Option<ElfAddress> {
+        self.segments.address_of(offset)
+    }
+
+    /// Runtime address minus ELF address, wrapping, given one mapping of the file. It is `None` if the mapping could
+    /// be of either of two segments that share a page of the file, as data mappings often could.
+    pub fn load_bias(&self, mapping_start: u64, offset: FileOffset, executable: bool) -> Option<u64> {
+        self.segments.load_bias(mapping_start, offset, executable)
+    }
+
+    pub fn holds(&self, address: ElfAddress) -> bool {
+        self.segments.holds(address)
+    }
+
+    pub fn symbol_at(&self, address: ElfAddress) -> Option<Symbol> {
+        Some(self.symbols().at(address.0)?.symbol())
+    }
+
+    /// Innermost first. Without debug information there is one frame, from the symbol, or none.
+    pub fn frames(&self, address: ElfAddress) -> Vec<Frame> {
+        let mut frames = self.debug_info().map(|info| info.frames(address.0)).unwrap_or_default();
+        if frames.last().is_none_or(|frame| frame.function.is_none())
+            && let Some(symbol) = self.symbol_at(address)
+        {
+            let outermost = frames.pop().unwrap_or_default();
+            frames.push(Frame { function: Some(symbol.name), ..outermost });
+        }
+        let language = self.language(address);
+        for frame in &mut frames {
+            let by_name = || frame.function.as_ref().is_some_and(|name| library::is_library_function(name, language));
+            frame.is_library = self.is_library
+                || match &frame.file {
+                    Some(file) if language != Some(Language::Go) => library::is_library_file(file),
+                    _ => by_name(),
+                };
+        }
+        frames
+    }
+
+    pub fn language(&self, address: ElfAddress) -> Option<Language> {
+        let stated = self.debug_info().and_then(|info| info.language(address.0));
+        stated
+            .or_else(|| demangle::language_of(&self.symbols().at(address.0)?.linker_name))
+            .or_else(|| self.main_language())
+    }
+
+    /// By the marks that compilers and their libraries leave, which outlive stripping.
+    fn main_language(&self) -> Option<Language> {
+        let mentions = |section: &str, word: &str| {
+            self.elf.section(section).is_ok_and(|bytes| memchr::memmem::find(&bytes, word.as_bytes()).is_some())
+        };
+        if self.elf.has_section(".go.buildinfo") {
+            Some(Language::Go)
+        } else if mentions(".comment", "rustc") {
+            Some(Language::Rust)
+        } else if mentions(".dynstr", "libstdc++.so") || mentions(".dynstr", "libc++.so") {
+            Some(Language::Cpp)
+        } else {
+            (mentions(".comment", "GCC") || mentions(".comment", "clang")).then_some(Language::C)
+        }
+    }
+
+    pub fn has_debug_info(&self) -> bool {
+        self.debug_info().is_some()
+    }
+
+    /// What has cost names so far. Ask after the look-ups, since files are read on need.
+    pub fn problems(&self) -> Vec<String> {
+        self.locator.problems.list()
+    }
+
+    /// The start and the code of the function around an address.
+    pub fn function_at(&self, address: ElfAddress) -> Option<(ElfAddress, &[u8])> {
+        let bounds = self.function_bounds(address.0)?;
+        let (offset, available) = self.segments.file_range_from(bounds.start)?;
+        let size = (bounds.end - bounds.start).min(available);
+        let code = self.elf.bytes().get(usize::try_from(offset).ok()?..)?.get(..usize::try_from(size).ok()?)?;
+        self.segments.has_code.then_some((ElfAddress(bounds.start), code))
+    }
+
+    fn function_bounds(&self, address: u64) -> Option<Range<u64>> {
+        self.bounds.get_or_init(|| FunctionBounds::read(&self.elf)).around(address).or_else(|| {
+            let symbols = self.symbols();
+            let entry = symbols.sized_at(address).or_else(|| symbols.at(address))?;
+            (entry.kind == Kind::Function).then(|| entry.start..entry.start.saturating_add(entry.size))
+        })
+    }
+
+    fn debug_file(&self) -> Option<&Elf> {
+        let find = || if self.elf.has_section(".debug_info") { None } else { self.locator.debug_file(&self.elf) };
+        self.debug_file.get_or_init(find).as_ref()
+    }
+
+    fn symbols(&self) -> &SymbolTable {
+        self.symbols.get_or_init(|| SymbolTable::new(read_symbols(&self.elf, self.debug_file())))
+    }
+
+    fn debug_info(&self) -> Option<&DebugInfo> {
+        let load = || DebugInfo::load(self.debug_file().unwrap_or(&self.elf), &self.elf.path, &self.locator);
+        self.debug_info.get_or_init(load).as_ref()
+    }
+}

@@ -1,0 +1,55 @@
+//! Linker names as their authors wrote them.
+
+use std::fmt::{self, Write};
+
+use cpp_demangle::{DemangleOptions, DemangleWrite};
+
+use super::Language;
+
+/// Back-references let a short mangled name stand for an enormous one.
+const MAX_NAME_BYTES: usize = 16 << 10;
+
+struct Bounded(String);
+
+impl Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        if self.0.len() + text.len() > MAX_NAME_BYTES {
+            return Err(fmt::Error);
+        }
+        self.0.push_str(text);
+        Ok(())
+    }
+}
+
+/// The language whose mangling a name has.
+pub fn language_of(name: &str) -> Option<Language> {
+    // Rust's older mangling is that of C++, with a hash as the last part.
+    let has_hash = || {
+        name.rsplit_once("17h").and_then(|(_, rest)| rest.split_at_checked(16)).is_some_and(|(hash, rest)| {
+            hash.bytes().all(|digit| digit.is_ascii_hexdigit()) && (rest == "E" || rest.starts_with("E."))
+        })
+    };
+    if (name.starts_with("_R") || name.starts_with("_ZN") && has_hash()) && rustc_demangle::try_demangle(name).is_ok() {
+        Some(Language::Rust)
+    } else {
+        name.starts_with("_Z").then_some(Language::Cpp)
+    }
+}
+
+/// A name that is not mangled, or not validly, stays as it is. So does a suffix such as `@plt`.
+pub fn demangle(name: &str) -> String {
+    let (mangled, suffix) = name.split_at(name.find('@').unwrap_or(name.len()));
+    let mut text = Bounded(String::new());
+    let written = match language_of(mangled) {
+        Some(Language::Rust) => write!(text, "{:#}", rustc_demangle::demangle(mangled)).ok(),
+        Some(_) => write_cpp(mangled, &mut text),
+        None => None,
+    };
+    written.map_or_else(|| name.to_owned(), |()| text.0 + suffix)
+}
+
+fn write_cpp(mangled: &str, text: &mut impl DemangleWrite) -> Option<()> {
+    // The compiler's copies of a function (`.cold`, `.isra.0`) go by the function's name.
+    let symbol = cpp_demangle::Symbol::new(mangled.split('.').next()?).ok()?;
+    symbol.structured_demangle(text, &DemangleOptions::new().no_params().no_return_type()).ok()
+}

@@ -1,0 +1,94 @@
+//! What one pass over a unit's entries finds.
+
+use std::ops::Range;
+
+use gimli::{UnitOffset, constants as dw};
+
+use super::die::Die;
+use super::units::UnitRef;
+
+/// Values by address ranges, which may overlap.
+pub struct RangeMap<T> {
+    /// By start, each with the highest end so far.
+    entries: Vec<(Range<u64>, u64, T)>,
+}
+
+impl<T: Copy> RangeMap<T> {
+    pub fn new(ranges: impl IntoIterator<Item = (Range<u64>, T)>) -> Self {
+        // Linkers move the code that they discard to address 0 or 1.
+        let kept = ranges.into_iter().filter(|(range, _)| range.start > 1 && !range.is_empty());
+        let mut entries: Vec<_> = kept.map(|(range, value)| (range, 0, value)).collect();
+        // Look-ups go backwards, and of equal ranges the linker kept the first.
+        entries.reverse();
+        entries.sort_by_key(|(range, ..)| range.start);
+        let mut highest = 0;
+        for (range, reach, _) in &mut entries {
+            highest = range.end.max(highest);
+            *reach = highest;
+        }
+        Self { entries }
+    }
+
+    /// The latest start first.
+    pub fn at(&self, address: u64) -> impl Iterator<Item = T> {
+        let before = &self.entries[..self.entries.partition_point(|(range, ..)| range.start <= address)];
+        let reaching = before.iter().rev().take_while(move |(_, reach, _)| *reach > address);
+        reaching.filter(move |(range, ..)| range.end > address).map(|&(.., value)| value)
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = T> {
+        self.entries.iter().map(|&(.., value)| value)
+    }
+}
+
+/// An entry that has children. DWARF has no links upwards.
+struct Parent {
+    entries: Range<usize>,
+    parent: Option<usize>,
+}
+
+pub struct Index {
+    pub functions: RangeMap<UnitOffset>,
+    /// In order.
+    parents: Vec<Parent>,
+}
+
+impl Index {
+    pub fn read(unit: UnitRef<'_>) -> Self {
+        let (mut functions, mut parents) = (Vec::new(), Vec::<Parent>::new());
+        let mut scan = || {
+            let mut entries = unit.unit.header.entries_raw(None)?;
+            let mut open: Option<usize> = None;
+            while !entries.is_empty() {
+                let offset = entries.next_offset();
+                let Some(abbreviation) = entries.read_abbreviation()? else {
+                    if let Some(closed) = open {
+                        parents[closed].entries.end = offset.0;
+                        open = parents[closed].parent;
+                    }
+                    continue;
+                };
+                entries.skip_attributes(abbreviation.attributes())?;
+                let has = |name| abbreviation.attributes().iter().any(|attribute| attribute.name() == name);
+                if abbreviation.tag() == dw::DW_TAG_subprogram && (has(dw::DW_AT_low_pc) || has(dw::DW_AT_ranges)) {
+                    let ranges = unit.die(offset).as_ref().map(Die::ranges).unwrap_or_default();
+                    functions.extend(ranges.into_iter().map(|range| (range, offset)));
+                }
+                if abbreviation.has_children() {
+                    parents.push(Parent { entries: offset.0..usize::MAX, parent: open });
+                    open = Some(parents.len() - 1);
+                }
+            }
+            Ok(())
+        };
+        unit.units.check(scan());
+        Self { functions: RangeMap::new(functions), parents }
+    }
+
+    pub fn parent_of(&self, UnitOffset(offset): UnitOffset) -> Option<UnitOffset> {
+        let nearest = self.parents.partition_point(|parent| parent.entries.start < offset).checked_sub(1);
+        let outwards = std::iter::successors(nearest, |&number| self.parents[number].parent);
+        let around = outwards.map(|number| &self.parents[number].entries).find(|entries| entries.contains(&offset))?;
+        Some(UnitOffset(around.start))
+    }
+}

@@ -1,0 +1,131 @@
+//! A binary's DWARF, wherever it is kept. A unit is read only when something in it is asked for.
+
+mod die;
+mod index;
+mod lines;
+mod units;
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use gimli::{DwarfPackage, constants as dw};
+
+pub use self::die::Die;
+use self::index::RangeMap;
+use self::units::{Source, Unit, UnitRef, Units};
+use super::elf::{Elf, Reader};
+use super::locate::Locator;
+use super::{Frame, Language};
+
+/// The deepest nesting of blocks and inlined calls that is followed.
+const MAX_SCOPES: usize = 256;
+
+pub struct DebugInfo {
+    main: Units,
+    binary: PathBuf,
+    locator: Locator,
+    /// The units that `.debug_aranges` lists, by their code.
+    listed: RangeMap<usize>,
+    /// The rest, which have to be opened to learn what they cover.
+    unlisted: OnceLock<RangeMap<usize>>,
+    package: OnceLock<Option<DwarfPackage<Reader>>>,
+}
+
+impl DebugInfo {
+    pub fn load(elf: &Elf, binary: &Path, locator: &Locator) -> Option<Self> {
+        if !elf.has_section(".debug_info") {
+            return None;
+        }
+        let shared = locator.shared_debug_file(elf);
+        let shared = shared.map(|elf| Arc::new(Units::load(&elf, Source::Shared, None, &locator.problems)));
+        let main = Units::load(elf, Source::Main, shared, &locator.problems);
+        let listed = RangeMap::new(main.listed_ranges());
+        let (binary, locator) = (binary.to_owned(), locator.clone());
+        Some(Self { main, binary, locator, listed, unlisted: OnceLock::new(), package: OnceLock::new() })
+    }
+
+    /// The units of the main file that claim an address. Several do where the linker merged their functions.
+    fn units_at(&self, address: u64) -> Vec<usize> {
+        let listed: Vec<usize> = self.listed.at(address).collect();
+        if !listed.is_empty() {
+            return listed;
+        }
+        let unlisted = self.unlisted.get_or_init(|| {
+            let listed: HashSet<usize> = self.listed.values().collect();
+            let units = (0..self.main.len()).filter(|number| !listed.contains(number));
+            let roots = units.filter_map(|number| Some((number, self.main.unit(number)?.root()?)));
+            RangeMap::new(roots.flat_map(|(number, root)| root.ranges().into_iter().map(move |range| (range, number))))
+        });
+        unlisted.at(address).collect()
+    }
+
+    /// The unit with the entries of a main unit: itself, or the one that it is the skeleton of.
+    fn full_unit(&self, number: usize) -> Option<UnitRef<'_>> {
+        let unit = self.main.unit(number)?;
+        Some(self.split_units(unit).and_then(Units::split_unit).unwrap_or(unit))
+    }
+
+    fn split_units<'a>(&'a self, skeleton: UnitRef<'a>) -> Option<&'a Units> {
+        let Unit { header, split, .. } = skeleton.unit;
+        let id = header.dwo_id?;
+        let find = || {
+            let package = self.package.get_or_init(|| self.locator.packages(&self.binary).find_map(units::package));
+            let packed = package.as_ref().and_then(|package| package.find_cu(id, &self.main.dwarf).ok()?);
+            if let Some(units) = packed.and_then(|dwarf| Units::split(dwarf, &self.binary, skeleton)) {
+                return Some(Box::new(units));
+            }
+            let name = skeleton.text(header.dwo_name().ok()??)?;
+            let path = Path::new(&skeleton.folder()).join(name);
+            let units = self.locator.split_files(&self.binary, &path).find_map(|elf| Units::load_split(&elf, skeleton));
+            if units.is_none() {
+                self.locator.problems.note(format!("the debug file {} is missing, or another build", path.display()));
+            }
+            units.map(Box::new)
+        };
+        split.get_or_init(find).as_deref()
+    }
+
+    /// The function whose code is at an address.
+    pub fn function_at(&self, address: u64) -> Option<Die<'_>> {
+        self.units_at(address).into_iter().find_map(|number| {
+            let unit = self.full_unit(number)?;
+            unit.die(unit.index().functions.at(address).next()?)
+        })
+    }
+
+    pub fn language(&self, address: u64) -> Option<Language> {
+        match self.function_at(address) {
+            Some(function) => function.language(),
+            None => self.full_unit(*self.units_at(address).first()?)?.root()?.language(),
+        }
+    }
+
+    /// Innermost first.
+    pub fn frames(&self, address: u64) -> Vec<Frame> {
+        let mut units = self.units_at(address).into_iter().filter_map(|number| self.main.unit(number));
+        let (mut file, mut line) = units.find_map(|unit| unit.source_at(address)).unwrap_or_default();
+        let Some(function) = self.function_at(address) else {
+            return file.map(|file| Frame { file: Some(file), line, ..Frame::default() }).into_iter().collect();
+        };
+        let scopes = std::iter::successors(Some(function), |scope| inner_scope(scope, address)).take(MAX_SCOPES);
+        let calls: Vec<Die> = scopes.filter(|scope| scope.tag() != dw::DW_TAG_lexical_block).collect();
+        let frame = |call: &Die| {
+            let frame = Frame { function: call.function_name(), file: file.take(), line, is_library: false };
+            file = call.file(dw::DW_AT_call_file).map(str::to_owned);
+            line = call.number(dw::DW_AT_call_line).and_then(|line| line.try_into().ok()).filter(|&line| line != 0);
+            frame
+        };
+        calls.iter().rev().map(frame).collect()
+    }
+}
+
+/// The block or inlined call directly inside `scope` that holds an address.
+fn inner_scope<'a>(scope: &Die<'a>, address: u64) -> Option<Die<'a>> {
+    let holds = |scope: &Die| scope.is_inner_scope() && scope.ranges().iter().any(|range| range.contains(&address));
+    // A block with no addresses of its own can still have calls in it.
+    let is_bare = |block: &Die| block.tag() == dw::DW_TAG_lexical_block && block.ranges().is_empty();
+    scope
+        .children()
+        .find_map(|child| if is_bare(&child) { child.children().find(holds) } else { Some(child).filter(holds) })
+}

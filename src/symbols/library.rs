@@ -1,0 +1,43 @@
+//! Tells a language's own library from the user's code.
+
+use std::path::Path;
+
+use super::Language;
+
+/// The crates that make up Rust's standard library.
+pub const RUST_CRATES: [&str; 4] = ["core", "std", "alloc", "hashbrown"];
+
+pub fn is_library_file(path: &str) -> bool {
+    const ROOTS: [&str; 4] = ["/rustc/", "/rust/deps/", "library/core/", "library/std/"];
+    const FOLDERS: [&str; 10] = [
+        "/usr/include/",
+        "/include/c++/",
+        "-linux-gnu/include/",
+        "/lib/gcc/",
+        "/lib/gcc-cross/",
+        "/lib/clang/",
+        "/libstdc++-v3/",
+        "/libgcc/",
+        "/rustlib/src/",
+        "/usr/src/rustc-",
+    ];
+    ROOTS.iter().any(|root| path.starts_with(root)) || FOLDERS.iter().any(|folder| path.contains(folder))
+}
+
+/// For Go, whose library has no fixed path, and for code without source lines.
+pub fn is_library_function(name: &str, language: Option<Language>) -> bool {
+    let name = name.trim_start_matches('<');
+    let prefixes: &[&str] = match language {
+        Some(Language::Go) => &["runtime.", "runtime/", "sync.", "sync/", "internal/"],
+        Some(Language::Rust) => &["core::", "std::", "alloc::", "hashbrown::", "__rust", "__aarch64_"],
+        _ => &["std::", "__", "pthread_", "_int_malloc", "_int_free"],
+    };
+    prefixes.iter().any(|prefix| name.starts_with(prefix))
+}
+
+pub fn is_library_binary(path: &Path) -> bool {
+    const NAMES: [&str; 10] =
+        ["libc", "libm", "libpthread", "libstdc++", "libc++", "libgcc_s", "libatomic", "libgomp", "libstd", "ld"];
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.contains(".so") && name.split(['.', '-']).next().is_some_and(|stem| NAMES.contains(&stem))
+}

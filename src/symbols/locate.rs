@@ -1,0 +1,215 @@
+//! Finds a recorded binary, and the files that hold its debug information.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use object::Object;
+
+use super::elf::Elf;
+use super::{Search, Unusable};
+
+const DEBUG_FOLDER: &str = "usr/lib/debug";
+/// How many processes' roots are tried for one file.
+const MAX_PROCESS_ROOTS: usize = 16;
+const MAX_PROBLEMS: usize = 8;
+
+/// What went wrong with a binary's debug information, each as a sentence without its full stop.
+#[derive(Clone, Default)]
+pub struct Problems(Arc<Mutex<Vec<String>>>);
+
+impl Problems {
+    pub fn note(&self, problem: String) {
+        let mut problems = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if problems.len() < MAX_PROBLEMS && !problems.contains(&problem) {
+            problems.push(problem);
+        }
+    }
+
+    pub fn list(&self) -> Vec<String> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Old perf files pad an id with zeros to 20 bytes, and all cut a longer one there.
+pub fn check_build(recorded: &[u8], found: Option<&[u8]>) -> Result<(), Unusable> {
+    let same = found.is_some_and(|found| match recorded.strip_prefix(found) {
+        Some(padding) => padding.iter().all(|&byte| byte == 0),
+        None => recorded.len() == 20 && found.starts_with(recorded),
+    });
+    if same { Ok(()) } else { Err(Unusable::OtherBuild { recorded: hex(recorded), found: found.map(hex) }) }
+}
+
+/// An id of zeros stands for none.
+pub fn known_id(build_id: Option<&[u8]>) -> Option<&[u8]> {
+    build_id.filter(|id| id.iter().any(|&byte| byte != 0))
+}
+
+pub fn under(root: &Path, path: &Path) -> PathBuf {
+    root.join(path.strip_prefix("/").unwrap_or(path))
+}
+
+pub fn process_root(pid: u32) -> PathBuf {
+    format!("/proc/{pid}/root").into()
+}
+
+/// `.build-id/ab/cdef`, for the id as it is and for each usual length that it may be padded from.
+fn build_id_names(id: &[u8]) -> impl Iterator<Item = String> {
+    let unpadded = [16, 8].into_iter().filter_map(|length| id.split_at_checked(length));
+    let unpadded = unpadded.filter(|(_, rest)| !rest.is_empty() && rest.iter().all(|&byte| byte == 0));
+    let ids = [id].into_iter().chain(unpadded.map(|(id, _)| id));
+    ids.filter_map(<[u8]>::split_first).map(|(first, rest)| format!(".build-id/{first:02x}/{}", hex(rest)))
+}
+
+/// Returns the first candidate that opens and passes, or else the first reason that says more than "missing".
+fn first_usable(
+    candidates: impl IntoIterator<Item = PathBuf>,
+    check: impl Fn(&Elf) -> Result<(), Unusable>,
+) -> Result<Elf, Option<(PathBuf, Unusable)>> {
+    let mut failure = None;
+    for path in candidates {
+        match Elf::open(&path).and_then(|elf| check(&elf).map(|()| elf)) {
+            Ok(elf) => return Ok(elf),
+            Err(Unusable::Missing) => {}
+            // Another user's process, which may have nothing to do with the recording.
+            Err(Unusable::Unreadable(_)) if path.starts_with("/proc") => {}
+            Err(reason) => failure = failure.or(Some((path, reason))),
+        }
+    }
+    Err(failure)
+}
+
+/// Knows where the files of one recorded binary may be.
+#[derive(Clone)]
+pub struct Locator {
+    /// As recorded.
+    path: PathBuf,
+    /// Each stands for the recorded machine's root, the likeliest first.
+    roots: Vec<PathBuf>,
+    pub problems: Problems,
+}
+
+impl Locator {
+    pub fn new(search: &Search, path: &Path, pids: &[u32]) -> Self {
+        let path = path.as_os_str().as_bytes();
+        let path = OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).into();
+        let processes = pids.iter().take(MAX_PROCESS_ROOTS).map(|&pid| process_root(pid));
+        let roots = search.symfs.iter().cloned().chain(["/".into()]).chain(processes).collect();
+        Self { path, roots, problems: Problems::default() }
+    }
+
+    fn in_each_root(&self, path: &Path) -> Vec<PathBuf> {
+        let as_typed = path.is_relative().then(|| path.to_owned());
+        self.roots.iter().map(|root| under(root, path)).chain(as_typed).collect()
+    }
+
+    /// In perf's cache, whose entries are folders with these names in them, or in old versions the file itself.
+    fn cached(id: &[u8], names: &[&str]) -> Vec<PathBuf> {
+        let home = || Some(std::env::home_dir()?.join(".debug"));
+        let Some(cache) = std::env::var_os("PERF_BUILDID_DIR").map(PathBuf::from).or_else(home) else {
+            return Vec::new();
+        };
+        let entries = build_id_names(id).map(|name| cache.join(name));
+        let files = |entry: PathBuf| match entry.is_dir() {
+            true => names.iter().map(|name| entry.join(name)).collect(),
+            false => vec![entry],
+        };
+        entries.flat_map(files).collect()
+    }
+
+    fn installed(&self, id: &[u8], suffix: &str) -> Vec<PathBuf> {
+        let paths = build_id_names(id).map(|name| Path::new("/").join(DEBUG_FOLDER).join(name + suffix));
+        paths.flat_map(|path| self.in_each_root(&path)).collect()
+    }
+
+    pub fn binary(&self, search: &Search, build_id: Option<&[u8]>) -> Result<Elf, Unusable> {
+        let mut candidates = self.in_each_root(&self.path);
+        let found = match (known_id(build_id), &search.symfs) {
+            (Some(id), symfs) => {
+                candidates.extend(symfs.iter().zip(self.path.file_name()).map(|(symfs, name)| symfs.join(name)));
+                candidates.extend(Self::cached(id, &["elf", "vdso", "debug"]));
+                candidates.extend(["", ".debug"].iter().flat_map(|suffix| self.installed(id, suffix)));
+                first_usable(candidates, |elf| check_build(id, elf.build_id.as_deref()))
+            }
+            // Nothing could tell this machine's file of the same name from the recorded one.
+            (None, Some(symfs)) => first_usable([under(symfs, &self.path)], |_| Ok(())),
+            (None, None) => {
+                // For the same reason, a process's own view comes before ours.
+                candidates[..self.roots.len()].rotate_left(1);
+                first_usable(candidates, |_| Ok(()))
+            }
+        };
+        found.map_err(|failure| failure.map_or(Unusable::Missing, |(_, reason)| reason))
+    }
+
+    /// The separate debug file of a stripped binary.
+    pub fn debug_file(&self, binary: &Elf) -> Option<Elf> {
+        let headers = binary.headers()?;
+        let link = headers.gnu_debuglink().ok().flatten();
+        let mut candidates = Vec::new();
+        if let Some(id) = &binary.build_id {
+            candidates.extend(self.installed(id, ".debug"));
+            candidates.extend(Self::cached(id, &["debug"]));
+        }
+        if let Some((name, _)) = link {
+            let name = Path::new(OsStr::from_bytes(name));
+            let real = binary.path.canonicalize().unwrap_or_else(|_| binary.path.clone());
+            for folder in [&binary.path, &real].into_iter().filter_map(|path| path.parent()) {
+                candidates.extend([folder.join(name), folder.join(".debug").join(name)]);
+            }
+            for folder in [&self.path, &real].into_iter().filter_map(|path| path.parent()) {
+                candidates.extend(self.in_each_root(&under(&Path::new("/").join(DEBUG_FOLDER), folder).join(name)));
+            }
+        }
+        candidates.retain(|path| *path != binary.path);
+        let found = first_usable(candidates, |elf| match (&binary.build_id, &elf.build_id) {
+            (Some(id), Some(found)) => check_build(id, Some(found)),
+            _ if link.is_some_and(|(_, checksum)| checksum == crc32fast::hash(elf.bytes())) => Ok(()),
+            _ => Err(Unusable::OtherChecksum),
+        });
+        self.noting_failure(found, None)
+    }
+
+    /// The file in which `dwz` put what several debug files share.
+    pub fn shared_debug_file(&self, debug: &Elf) -> Option<Elf> {
+        let headers = debug.headers()?;
+        let (name, id) = headers.gnu_debugaltlink().ok()??;
+        let name = Path::new(OsStr::from_bytes(name));
+        let mut candidates = if name.is_absolute() { self.in_each_root(name) } else { Vec::new() };
+        let real = debug.path.canonicalize().ok();
+        candidates.extend([&debug.path].into_iter().chain(&real).map(|path| path.with_file_name("").join(name)));
+        candidates.extend(self.installed(id, ".debug"));
+        self.noting_failure(first_usable(candidates, |elf| check_build(id, elf.build_id.as_deref())), Some(name))
+    }
+
+    /// The `.dwp` files that may hold a binary's split units.
+    pub fn packages(&self, binary: &Path) -> impl Iterator<Item = Elf> {
+        let paths = [binary.to_owned()].into_iter().chain(self.in_each_root(&self.path));
+        paths.filter_map(|path| {
+            let mut name = path.into_os_string();
+            name.push(".dwp");
+            Elf::open(Path::new(&name)).ok()
+        })
+    }
+
+    /// The `.dwo` files that may be the one that the compiler wrote at `path`.
+    pub fn split_files(&self, binary: &Path, path: &Path) -> impl Iterator<Item = Elf> {
+        let beside = path.file_name().map(|name| binary.with_file_name(name));
+        self.in_each_root(path).into_iter().chain(beside).filter_map(|path| Elf::open(&path).ok())
+    }
+
+    fn noting_failure(&self, found: Result<Elf, Option<(PathBuf, Unusable)>>, needed: Option<&Path>) -> Option<Elf> {
+        let failure = match found {
+            Ok(elf) => return Some(elf),
+            Err(failure) => failure,
+        };
+        let (path, reason) = failure.or_else(|| Some((needed?.to_owned(), Unusable::Missing)))?;
+        self.problems.note(format!("the debug file {} {reason}", path.display()));
+        None
+    }
+}
