@@ -6,7 +6,7 @@ use perf_event_open_sys::bindings::{PERF_SAMPLE_DATA_SRC, PERF_TYPE_RAW};
 
 use super::index::is_timer;
 use crate::code::Arch;
-use crate::machine::Topology;
+use crate::machine::{CpuId, Topology};
 use crate::perfdata::features::{self, Features};
 use crate::perfdata::{Attr, Described, Sampler};
 
@@ -17,7 +17,7 @@ pub struct Setting {
     pub fallback: Option<String>,
     /// `None` for one whose code percache cannot decode.
     pub arch: Option<Arch>,
-    pub model: Option<String>,
+    pub cpu: Option<CpuId>,
     /// Empty if the recording has none.
     pub topology: Topology,
     pub line_size: u64,
@@ -34,20 +34,20 @@ impl Setting {
             Described {
                 sampler: if has_spe { Sampler::Spe } else { sampler_of(attrs, features, &arch) },
                 arch,
-                model: features.string(features::CPU_NAME),
+                cpu_id: features.cpu_id().map(|cpu| cpu.to_string()),
                 topology: features.topology().unwrap_or_else(nodes),
                 kernel_release: features.string(features::OS_RELEASE),
                 ..Described::default()
             }
         });
-        let Described { sampler, fallback, arch, model, topology, kernel_release, kernel_build_id, .. } = described;
+        let Described { sampler, fallback, arch, cpu_id, topology, kernel_release, kernel_build_id, .. } = described;
         let usual = if arch.starts_with("ppc") { 128 } else { 64 };
         let stated = topology.data_caches().find_map(|cache| cache.geometry.line_size).or(features.line_size());
         Self {
             sampler,
             fallback,
             arch: Arch::from_name(&arch).or(has_spe.then_some(Arch::Arm64)),
-            model,
+            cpu: cpu_id.as_deref().and_then(CpuId::parse),
             line_size: stated.filter(|size| matches!(size, 32 | 64 | 128 | 256)).unwrap_or(usual).into(),
             topology,
             kernel_release,

@@ -3,9 +3,9 @@
 use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::space::{FileId, Mapping, Space, Validity};
 use crate::perfdata::sideband::{BuildId, Comm, MappedFile, Mmap, Task};
@@ -49,6 +49,8 @@ struct ThreadState {
 #[derive(Debug, Default)]
 pub struct Tasks {
     files: Vec<MappedFile>,
+    /// The paths that were mapped as code.
+    programs: HashSet<PathBuf>,
     kernel: Space,
     processes: HashMap<u32, Vec<Process>>,
     threads: HashMap<u32, Vec<ThreadState>>,
@@ -128,6 +130,8 @@ impl Tasks {
             }
         }
         for space in tasks.processes.values_mut().flatten().map(|life| &mut life.space).chain([&mut tasks.kernel]) {
+            let code = space.mappings.iter().filter(|mapping| mapping.is_executable && mapping.has_file);
+            tasks.programs.extend(code.map(|mapping| files[mapping.file.0 as usize].path.clone()));
             *space = Space::new(std::mem::take(&mut space.mappings));
         }
         Self { files, names, ..tasks }
@@ -149,6 +153,11 @@ impl Tasks {
     /// A [`FileId`] is a position in this list.
     pub fn files(&self) -> &[MappedFile] {
         &self.files
+    }
+
+    /// Whether a file is a program or a library, as far as the mappings tell.
+    pub fn is_program(&self, file: &MappedFile) -> bool {
+        self.programs.contains(&file.path)
     }
 
     /// With the times at which the pid has that address space.
@@ -180,10 +189,14 @@ impl Tasks {
         self.name_number(tid, time).map(|number| self.name(number))
     }
 
-    /// The name of the main thread when the address space ended.
-    pub fn program_name(&self, process: ProcessId) -> Option<&str> {
+    /// The last name that a thread had in an address space. Threads often name themselves once they run.
+    pub fn name_within(&self, tid: u32, process: ProcessId) -> Option<&str> {
         let next = self.processes.get(&process.pid).and_then(|lives| lives.get(process.generation as usize + 1));
-        self.thread_name(process.pid, next.map_or(u64::MAX, |life| life.start.saturating_sub(1)))
+        self.thread_name(tid, next.map_or(u64::MAX, |life| life.start.saturating_sub(1)))
+    }
+
+    pub fn program_name(&self, process: ProcessId) -> Option<&str> {
+        self.name_within(process.pid, process)
     }
 
     /// The space of a process, then those that it was forked from, each with the last time that counts in it.

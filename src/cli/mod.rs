@@ -1,11 +1,13 @@
 //! The command line: a file for each command. Nothing else prints.
 
+mod c2c;
 mod doctor;
 mod flags;
 mod input;
 mod list;
 mod notes;
 mod output;
+mod samples;
 mod stat;
 mod summary;
 mod tables;
@@ -43,6 +45,7 @@ fn command() -> Command {
             Command::new("stat")
                 .about("Count events, for the machine or for each cache")
                 .defer(perf_style::<stat::StatArgs>),
+            Command::new("c2c").about("Find the cache lines that threads fight over").defer(c2c::command),
             Command::new("list").about("Show the events that can be counted here").defer(perf_style::<list::ListArgs>),
             Command::new("topology")
                 .about("Show which CPUs share which cache")
@@ -111,6 +114,7 @@ fn dispatch(mut words: Vec<OsString>) -> anyhow::Result<u8> {
         Some(("summary", matches)) => {
             return summary::run(&FromArgMatches::from_arg_matches(matches)?, &machine, &tables);
         }
+        Some(("c2c", matches)) => return c2c::run(matches),
         Some(("list", matches)) => list::run(&FromArgMatches::from_arg_matches(matches)?, &machine, &tables)?,
         Some(("topology", matches)) => topology::run(&FromArgMatches::from_arg_matches(matches)?, &machine)?,
         Some(("doctor", matches)) => doctor::run(&FromArgMatches::from_arg_matches(matches)?, &machine, &tables)?,

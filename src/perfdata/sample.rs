@@ -36,6 +36,13 @@ pub struct Sample<'a> {
     pub stack: &'a [u8],
 }
 
+impl Sample<'_> {
+    /// The call chain without the markers that say whose addresses follow.
+    pub fn frames(&self) -> impl Iterator<Item = u64> {
+        self.callchain.iter().filter(|&address| address < abi::PERF_CONTEXT_MAX)
+    }
+}
+
 /// Where the sampled instruction ran.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Mode {

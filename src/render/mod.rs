@@ -1,5 +1,6 @@
 //! A file for each report in each format. Nothing here computes a figure.
 
+pub mod c2c;
 pub mod doctor;
 pub mod list;
 pub mod stat;

@@ -1,6 +1,8 @@
 //! What each command has to say, before it has a format.
 
+pub mod c2c;
 pub mod doctor;
+pub mod findings;
 pub mod list;
 pub mod metric;
 pub mod stat;

@@ -58,11 +58,15 @@ pub fn recording_notes(recording: &Recording) -> Vec<String> {
     let lost = losses.samples[0].max(losses.samples[1]);
     [
         ending,
-        losses.compression_is_damaged.then(|| "Its compressed records are damaged or cut short, and the rest of them is left out.".into()),
+        losses
+            .compression_is_damaged
+            .then(|| "Its compressed records are damaged or cut short, and the rest of them is left out.".into()),
         recording.description_is_damaged.then(|| "The recording's description of its machine is damaged.".into()),
         counted(lost, "Samples lost while recording").map(|note| note + " Record with a larger -m or a lower -F."),
-        counted(losses.trace_gaps, "Gaps in the trace, from a full buffer").map(|note| note + " Record with a larger -m."),
-        counted(losses.throttles, "Times that the kernel paused sampling").map(|note| note + " Record with a lower -F."),
+        counted(losses.trace_gaps, "Gaps in the trace, from a full buffer")
+            .map(|note| note + " Record with a larger -m."),
+        counted(losses.throttles, "Times that the kernel paused sampling")
+            .map(|note| note + " Record with a lower -F."),
         counted(losses.unknown.values().sum(), &format!("Skipped records of unknown type ({})", kinds.join(", "))),
         counted(losses.malformed, "Skipped malformed records"),
     ]

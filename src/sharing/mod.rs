@@ -1,5 +1,14 @@
 //! Folds and ranks accesses for `mem` and `c2c`.
 
+mod binaries;
+pub mod c2c;
+mod contended;
+mod findings;
 mod health;
+mod memo;
+mod names;
 
+pub use self::binaries::Spot;
+pub use self::findings::{findings, source_line};
 pub use self::health::{recording_notes, require_memory_samples};
+pub use self::names::Names;

@@ -1,0 +1,186 @@
+//! `percache c2c report`
+
+use std::fs::File;
+use std::path::PathBuf;
+
+use clap::builder::TypedValueParser;
+use clap::{ArgAction, Args};
+
+use crate::cli::flags::{Format, ReportFlags, usage};
+use crate::cli::input::Input;
+use crate::cli::notes::{NoteStyle, Notes};
+use crate::cli::output::Output;
+use crate::cli::samples::{SymbolFlags, open_input, open_recording};
+use crate::code::Arch;
+use crate::render::c2c::tables::Style;
+use crate::render::{self, json_document};
+use crate::report::c2c::{CallGraphShape, Key, Metric};
+use crate::sharing::c2c::{CallGraphRequest, TableRequest, tables};
+use crate::sharing::{Names, findings, require_memory_samples};
+
+/// The flags that the one-step form has too. They leave the short letters to the recorder.
+#[derive(Args, Debug, Default)]
+#[command(about = None, long_about = None)]
+pub struct ViewFlags {
+    #[command(flatten)]
+    pub report: ReportFlags,
+    /// Print perf's statistics and tables instead of findings
+    #[arg(long)]
+    stdio: bool,
+    /// Print only perf's statistics
+    #[arg(long)]
+    stats: bool,
+    /// Treat each pair of lines as one, as the adjacent-line prefetcher does
+    #[arg(long)]
+    double_cl: bool,
+    #[command(flatten)]
+    symbols: SymbolFlags,
+}
+
+/// Each of these implies --stdio.
+#[derive(Args, Debug, Default, PartialEq)]
+#[command(about = None, long_about = None, next_help_heading = "perf's tables (each implies --stdio)")]
+pub struct TableFlags {
+    /// Rank lines by all, local or remote HITMs, or by peer hits (the default on Arm)
+    #[arg(short, long, value_name = "METRIC", ignore_case = true, value_parser = one_of(&METRICS))]
+    display: Option<Metric>,
+    /// Split a line's rows by these, besides the offset [default: iaddr]
+    #[arg(short, long, value_name = "KEYS", value_delimiter = ',', action = ArgAction::Set, ignore_case = true, value_parser = one_of(&Key::NAMES))]
+    coalesce: Vec<Key>,
+    /// Show each node's share of a row; twice, its CPUs
+    #[arg(short = 'N', long, action = ArgAction::Count)]
+    node_info: u8,
+    /// How to show call chains: graph|fractal|flat|folded|none, percent, limit, caller|callee, function|srcline, percent|period|count
+    #[arg(short = 'g', long, value_name = "STYLE", num_args = 0..=1, default_missing_value = "caller")]
+    call_graph: Option<CallGraphRequest>,
+    /// Show every line, contended or not
+    #[arg(long)]
+    show_all: bool,
+    /// Do not cut symbols and source lines to 30 characters
+    #[arg(long)]
+    full_symbols: bool,
+    /// Leave out the source lines
+    #[arg(long)]
+    no_source: bool,
+}
+
+const METRICS: [(&str, Metric); 4] =
+    [("tot", Metric::AllHitms), ("lcl", Metric::LocalHitms), ("rmt", Metric::RemoteHitms), ("peer", Metric::PeerHits)];
+
+fn one_of<T: Copy + Send + Sync>(choices: &'static [(&'static str, T)]) -> impl TypedValueParser<Value = T> {
+    let chosen =
+        |word: String| choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&word)).map(|(_, value)| *value);
+    clap::builder::PossibleValuesParser::new(choices.iter().map(|(name, _)| name))
+        .try_map(move |word| chosen(word).ok_or("unknown"))
+}
+
+#[derive(Args, Debug)]
+#[command(
+    after_help = "Examples:\n  percache c2c report\n  percache c2c report -i server.data --stdio -c tid,iaddr",
+    mut_arg("vmlinux", |flag| flag.short('k'))
+)]
+pub struct ReportArgs {
+    /// The recording, or - for standard input [default: perf.data]
+    #[arg(short, long, value_name = "FILE")]
+    input: Option<PathBuf>,
+    /// Also say what was read
+    #[arg(short, long, action = ArgAction::Count)]
+    verbose: u8,
+    /// Read a recording whoever owns it, as percache always does
+    #[arg(short, long)]
+    force: bool,
+    #[command(flatten)]
+    view: ViewFlags,
+    #[arg(long, hide = true)]
+    stitch_lbr: bool,
+    #[arg(short = 'M', long, hide = true)]
+    disassembler_style: Option<String>,
+    #[arg(long, hide = true)]
+    objdump: Option<String>,
+    #[command(flatten)]
+    tables: TableFlags,
+}
+
+pub fn run(args: &ReportArgs) -> anyhow::Result<u8> {
+    let refused = [
+        (args.stitch_lbr, "--stitch-lbr", "percache reads no branch stacks\nRecord call chains with -g."),
+        (args.disassembler_style.is_some(), "-M/--disassembler-style", "percache shows no disassembly\nLeave it out."),
+        (args.objdump.is_some(), "--objdump", "percache shows no disassembly\nLeave it out."),
+    ];
+    if let Some((_, flag, why)) = refused.into_iter().find(|(is_given, ..)| *is_given) {
+        return usage(format!("{flag} is not supported: {why}"));
+    }
+    let input = Input::choose(args.input.as_deref());
+    let request = Request { view: &args.view, tables: &args.tables, is_verbose: args.verbose > 0 };
+    request.check()?;
+    request.show(open_input(&input, args.view.report.output.as_deref())?, &|problem| input.complaint(problem))
+}
+
+pub struct Request<'a> {
+    pub view: &'a ViewFlags,
+    pub tables: &'a TableFlags,
+    pub is_verbose: bool,
+}
+
+impl Request<'_> {
+    fn wants_tables(&self) -> bool {
+        self.view.stdio || self.view.stats || *self.tables != TableFlags::default()
+    }
+
+    /// What can be refused before anything is recorded or read.
+    pub fn check(&self) -> anyhow::Result<()> {
+        if self.wants_tables() && self.view.report.format.is_some() {
+            return usage(
+                "--format is for findings, and --stdio or a flag that implies it for perf's tables\nGive one or the other.",
+            );
+        }
+        self.view.symbols.search().map(drop)
+    }
+
+    /// `complaint` puts the file's name before a problem. Gives the exit status.
+    pub fn show(&self, file: File, complaint: &dyn Fn(String) -> anyhow::Error) -> anyhow::Result<u8> {
+        let Self { view, tables: flags, .. } = *self;
+        let recording = open_recording(file).map_err(|error| complaint(error.to_string()))?;
+        require_memory_samples(&recording).map_err(|error| complaint(error.to_string()))?;
+        let mut output = Output::file_or_standard_output(view.report.output.as_deref())?;
+        let names = Names::new(&recording, view.symbols.search()?);
+        let line_size = recording.setting.line_size << u8::from(view.double_cl);
+        let mut notes = if self.wants_tables() {
+            let call_graph = flags.call_graph.clone().unwrap_or_default();
+            let style = Style {
+                node_detail: flags.node_info,
+                full_symbols: flags.full_symbols,
+                shows_source: !flags.no_source,
+                call_graph: call_graph.shape,
+            };
+            let is_arm = recording.setting.arch == Some(Arch::Arm64);
+            let request = TableRequest {
+                metric: flags.display.unwrap_or(if is_arm { Metric::PeerHits } else { Metric::AllHitms }),
+                keys: if flags.coalesce.is_empty() { vec![Key::Instruction] } else { flags.coalesce.clone() },
+                line_size,
+                shows_all: flags.show_all,
+                stats_only: view.stats,
+                shows_source: style.shows_source,
+                call_graph: Some(call_graph).filter(|graph| graph.shape != CallGraphShape::Hidden),
+            };
+            let report = tables(&names, &request).map_err(|error| complaint(error.to_string()))?;
+            output.send(|out| {
+                render::c2c::statistics::write(out, &report)?;
+                if view.stats { Ok(()) } else { render::c2c::tables::write(out, &report, style) }
+            })?;
+            report.notes
+        } else {
+            let report = findings(&names, line_size, &[]).map_err(|error| complaint(error.to_string()))?;
+            output.send(|out| match view.report.format.unwrap_or_default() {
+                Format::Text => render::c2c::findings::write(out, &report),
+                Format::Json => json_document(out, &report),
+            })?;
+            report.notes
+        };
+        if self.is_verbose {
+            notes.push(format!("Events: {}. Lines have {line_size} bytes.", recording.event_names.join(", ")));
+        }
+        Notes::new(NoteStyle::Prose, notes).print_new();
+        Ok(0)
+    }
+}

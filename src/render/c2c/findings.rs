@@ -1,0 +1,190 @@
+//! What to change, as text.
+
+use std::io::{self, Write};
+
+use crate::machine::CpuSet;
+use crate::perfdata::Sampler;
+use crate::render::text::{WIDTH, counted, printable, with_separators, wrapped};
+use crate::report::findings::{Finding, Findings, LineAccess, Region, Verdict};
+
+const INDENT: &str = "   ";
+/// Of one line. JSON has them all.
+const MOST_ACCESSES: usize = 12;
+const MOST_FINDINGS: usize = 20;
+
+fn many(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", with_separators(&count.to_string()), if count == 1 { "" } else { "s" })
+}
+
+fn percentage(percent: f64) -> String {
+    if percent < 9.5 { format!("{percent:.1}%") } else { format!("{percent:.0}%") }
+}
+
+fn opening(report: &Findings) -> String {
+    let sampler = match report.sampler {
+        Sampler::Pebs => "Intel PEBS",
+        Sampler::Ibs => "AMD IBS",
+        Sampler::Spe => "Arm SPE",
+        Sampler::Power => "the POWER PMU",
+        Sampler::Timer => "timer",
+        Sampler::Ptrace => "ptrace",
+        Sampler::Other => "an event of your choice",
+    };
+    let why = report.fallback.as_ref().map(|why| format!(" ({why})")).unwrap_or_default();
+    let mut figures = vec![many(report.samples, "sample"), counted(report.threads, "thread")];
+    figures.extend(report.transfers.map(|count| many(count, "load") + " from another core"));
+    if let Some(coverage) = report.coverage {
+        figures.insert(1, format!("{} with an address", with_separators(&coverage.with_address.to_string())));
+        figures.push(format!("{:.0}% of the run in parallel", coverage.parallel_percent));
+    }
+    format!("Sampled by {sampler}{why}: {}.", figures.join(", "))
+}
+
+fn list(noun: &str, ids: &[u32]) -> String {
+    format!("{noun}{} {}", if ids.len() == 1 { "" } else { "s" }, ranges(ids))
+}
+
+fn ranges(ids: &[u32]) -> String {
+    let range = |run: &[u32]| match run {
+        [only] => only.to_string(),
+        _ => format!("{}-{}", run[0], run[run.len() - 1]),
+    };
+    ids.chunk_by(|id, next| id.checked_add(1) == Some(*next)).map(range).collect::<Vec<_>>().join(",")
+}
+
+fn heading(finding: &Finding) -> String {
+    let verdict = match finding.verdict {
+        Verdict::FalseSharing => "FALSE SHARING",
+        Verdict::TrueSharing => "TRUE SHARING",
+        Verdict::Unknown => "UNKNOWN",
+    };
+    let within = finding.object.as_ref().or(finding.program.as_ref());
+    let place = match (finding.region, within) {
+        (Region::Kernel, _) => "kernel memory".to_owned(),
+        (Region::Global, Some(object)) => format!("global in {object}"),
+        (Region::Mapping, Some(object)) => format!("mapping of {object}"),
+        (Region::Heap, Some(program)) => format!("heap of {program}"),
+        (Region::Stack, Some(program)) => format!("stack of {program}"),
+        (Region::Heap, None) => "heap".to_owned(),
+        (Region::Stack, None) => "stack".to_owned(),
+        _ => "unmapped memory".to_owned(),
+    };
+    let what = finding
+        .symbol
+        .as_ref()
+        .or(finding.type_name.as_ref())
+        .map_or(place.clone(), |name| format!("`{name}` ({place})"));
+    let line = match finding.line_count {
+        1 => format!("line {:#x}", finding.address),
+        count => format!("a shared array of {count} lines, worst at {:#x}", finding.address),
+    };
+    format!("{verdict}, {} of samples: {what}, {line}", percentage(finding.percent))
+}
+
+fn access_cells(access: &LineAccess) -> [String; 6] {
+    let bytes = match access.size {
+        Some(size @ 2..) => format!("{}-{}", access.offset, access.offset + size - 1),
+        _ => access.offset.to_string(),
+    };
+    let kind = if access.atomic {
+        "atomic"
+    } else if access.writes {
+        "write"
+    } else {
+        "read"
+    };
+    let threads = match (&access.tids[..], &access.thread_names[..]) {
+        ([tid], [Some(name)]) => format!("{tid} {name}"),
+        (tids, _) => {
+            Some(ranges(tids)).filter(|text| text.len() <= 20).unwrap_or_else(|| counted(tids.len(), "thread"))
+        }
+    };
+    let function = access.function.clone().or(access.code.clone()).unwrap_or_else(|| format!("{:#x}", access.ip));
+    let (field, source) = (access.field.clone().unwrap_or_default(), access.source.clone().unwrap_or_default());
+    [bytes, field, kind.to_owned(), threads, function, source].map(|cell| printable(&cell).into_owned())
+}
+
+/// The end of a name says the most.
+fn shortened(text: &str, width: usize) -> String {
+    match text.chars().count().checked_sub(width) {
+        Some(excess @ 1..) => "..".chars().chain(text.chars().skip(excess + 2)).collect(),
+        _ => text.to_owned(),
+    }
+}
+
+fn accesses(out: &mut dyn Write, finding: &Finding) -> io::Result<()> {
+    let mut shown: Vec<(usize, &LineAccess)> = finding.accesses.iter().enumerate().collect();
+    shown.sort_by_key(|(_, access)| (access.is_repeat, std::cmp::Reverse(access.samples)));
+    shown.truncate(MOST_ACCESSES);
+    shown.sort_by_key(|(position, _)| *position);
+    let mut rows = vec![["bytes", "field", "access", "thread", "where", ""].map(str::to_owned)];
+    rows.extend(shown.iter().map(|(_, access)| access_cells(access)));
+    let is_used = |column: usize| rows[1..].iter().any(|row| !row[column].is_empty());
+    let widest = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let mut widths: Vec<(usize, usize)> =
+        (0..6).filter(|&column| is_used(column)).map(|column| (column, widest(column))).collect();
+    while widths.iter().map(|(_, width)| width + 2).sum::<usize>() > WIDTH + 2 - INDENT.len() {
+        // The field is what the reader came for, so it gives way last.
+        let slack = |&&mut (column, width): &&mut (usize, usize)| if column == 1 { width * 2 / 3 } else { width };
+        widths.iter_mut().max_by_key(slack).into_iter().for_each(|(_, width)| *width -= 1);
+    }
+    for row in &rows {
+        let cells: Vec<String> =
+            widths.iter().map(|&(column, width)| format!("{:width$}", shortened(&row[column], width))).collect();
+        writeln!(out, "{INDENT}{}", cells.join("  ").trim_end())?;
+    }
+    match finding.accesses.len() - shown.len() {
+        0 => Ok(()),
+        rest => writeln!(out, "{INDENT}and {rest} more with fewer samples; --format json has them all"),
+    }
+}
+
+fn circumstances(finding: &Finding) -> String {
+    let mut places = vec![list("CPU", &finding.cpus)];
+    places.extend(finding.l3_caches.as_ref().map(|caches| match &caches[..] {
+        [only] => format!("the L3 of CPU {only}"),
+        _ => format!("{} L3 caches (those of CPUs {})", caches.len(), caches.iter().copied().collect::<CpuSet>()),
+    }));
+    places.extend(finding.nodes.as_ref().map(|nodes| list("node", nodes)));
+    let mut text = format!("Process{} {}", if finding.pids.len() == 1 { "" } else { "es" }, ranges(&finding.pids));
+    if !finding.cpus.is_empty() {
+        text += &format!(", on {}", places.join("; "));
+    }
+    if let Some(transfers) = finding.transfers {
+        text += &format!(". {} from another core", many(transfers.count, "load"));
+        if transfers.remote > 0 {
+            text += &format!(" ({} remote)", with_separators(&transfers.remote.to_string()));
+        }
+        text += &transfers.mean_latency.map(|cycles| format!(", {cycles} cycles on average")).unwrap_or_default();
+    }
+    let (other, same) = (finding.evidence.other_bytes, finding.evidence.same_bytes);
+    if other > 0 && same > 0 {
+        let [other, same] = [other, same].map(|count| with_separators(&count.to_string()));
+        text += &format!(". Conflicts: {other} over different bytes, {same} over the same bytes");
+    }
+    text + "."
+}
+
+pub fn write(out: &mut dyn Write, report: &Findings) -> io::Result<()> {
+    let mut paragraph = |text: &str| out.write_all(wrapped(text, "", "").as_bytes());
+    paragraph(&opening(report))?;
+    match (&report.cannot_judge, report.lines.is_empty()) {
+        (Some(why), true) => paragraph(&format!("This run cannot be judged. {why}"))?,
+        (Some(why), false) => paragraph(&format!("Other lines cannot be judged. {why}"))?,
+        (None, true) => paragraph("No contended cache line was found.")?,
+        (None, false) => {}
+    }
+    for (number, finding) in (1..).zip(&report.lines).take(MOST_FINDINGS) {
+        write!(out, "\n{}", wrapped(&heading(finding), &format!("{number}. "), INDENT))?;
+        accesses(out, finding)?;
+        let reason = finding.reason.as_ref().map(|reason| format!("Why: {reason}."));
+        let label = if finding.verdict == Verdict::FalseSharing { "Fix: " } else { "" };
+        for text in [Some(circumstances(finding)), reason, finding.fix.as_ref().map(|fix| format!("{label}{fix}"))] {
+            text.map_or(Ok(()), |text| out.write_all(wrapped(&text, INDENT, INDENT).as_bytes()))?;
+        }
+    }
+    match report.lines.len().saturating_sub(MOST_FINDINGS) {
+        0 => Ok(()),
+        rest => writeln!(out, "\nand {rest} lesser; --format json has them all."),
+    }
+}

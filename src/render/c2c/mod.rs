@@ -1,0 +1,6 @@
+//! `c2c`: findings as text and JSON, and perf's layout.
+
+mod call_graph;
+pub mod findings;
+pub mod statistics;
+pub mod tables;

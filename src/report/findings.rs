@@ -1,0 +1,139 @@
+//! The contended lines of a recording, each with its verdict, its fields and a fix.
+
+use serde::{Serialize, Serializer};
+
+use crate::perfdata::Sampler;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Findings {
+    pub sampler: Sampler,
+    /// Why the timer stood in for the hardware.
+    pub fallback: Option<String>,
+    pub samples: u64,
+    pub threads: usize,
+    pub line_size: u64,
+    /// Loads that another core's cache answered. Only hardware counts them.
+    pub transfers: Option<u64>,
+    /// Only for samples whose addresses were worked out from registers.
+    pub coverage: Option<Coverage>,
+    /// Why finding nothing would mean nothing.
+    pub cannot_judge: Option<String>,
+    /// Worst first.
+    pub lines: Vec<Finding>,
+    pub notes: Vec<String>,
+}
+
+/// How much a timer saw.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Coverage {
+    /// Samples that gave an address.
+    pub with_address: u64,
+    /// Samples taken while another thread ran.
+    pub in_parallel: u64,
+    /// Those, as a percentage of the run.
+    pub parallel_percent: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    FalseSharing,
+    TrueSharing,
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Region {
+    Global,
+    Heap,
+    Stack,
+    Mapping,
+    Kernel,
+    Unknown,
+}
+
+/// What the verdict rests on: contended samples, by how they relate to the other threads' bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Evidence {
+    pub other_bytes: u64,
+    pub same_bytes: u64,
+    /// Less than a word apart, with sizes unknown.
+    pub undecided: u64,
+}
+
+/// The loads of a line that another core's cache answered.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Transfers {
+    pub count: u64,
+    /// From another socket or chiplet, as the hardware tells them.
+    pub remote: u64,
+    /// In cycles, over those that were timed.
+    pub mean_latency: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    pub verdict: Verdict,
+    /// Why the verdict is unknown.
+    pub reason: Option<String>,
+    #[serde(serialize_with = "hexadecimal")]
+    pub address: u64,
+    pub pids: Vec<u32>,
+    pub program: Option<String>,
+    pub region: Region,
+    /// The variable, for a global.
+    pub symbol: Option<String>,
+    /// The type, for other memory.
+    #[serde(rename = "type")]
+    pub type_name: Option<String>,
+    /// The file that holds the variable, or that is mapped.
+    pub object: Option<String>,
+    /// Over 1 for a finding by instruction, which shows the worst of its lines.
+    pub line_count: usize,
+    pub samples: u64,
+    /// Of its program's samples.
+    pub percent: f64,
+    pub evidence: Evidence,
+    pub transfers: Option<Transfers>,
+    pub cpus: Vec<u32>,
+    /// The L3 caches of those CPUs, each by its first CPU. `None` if the recording has no caches.
+    pub l3_caches: Option<Vec<u32>>,
+    pub nodes: Option<Vec<u32>>,
+    pub accesses: Vec<LineAccess>,
+    pub fix: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct LineAccess {
+    /// From the start of the line.
+    pub offset: u64,
+    pub size: Option<u64>,
+    pub writes: bool,
+    pub atomic: bool,
+    pub tids: Vec<u32>,
+    /// The name of each of `tids`.
+    pub thread_names: Vec<Option<String>>,
+    pub field: Option<String>,
+    /// The user's own, where the access is inside a library.
+    pub function: Option<String>,
+    /// `file:line`.
+    pub source: Option<String>,
+    /// With the whole path.
+    pub source_path: Option<String>,
+    /// The library function that made the access.
+    pub via: Option<String>,
+    /// Of the instruction with the most samples.
+    #[serde(serialize_with = "hexadecimal")]
+    pub ip: u64,
+    /// That instruction, as `app+0x1234`.
+    pub code: Option<String>,
+    pub samples: u64,
+    /// A busier access reads or writes the same bytes, so a short listing can do without this one.
+    #[serde(skip)]
+    pub is_repeat: bool,
+}
+
+fn hexadecimal<S: Serializer>(address: &u64, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&format_args!("{address:#x}"))
+}

@@ -1,0 +1,104 @@
+//! The files behind a recording's mappings, each opened when it is first needed.
+
+use std::cell::{OnceCell, RefCell};
+use std::path::Path;
+
+use foldhash::HashMap;
+
+use crate::access::{FileId, Mapping, ProcessId, Recording, is_kernel_address};
+use crate::symbols::{Binary, ElfAddress, FileOffset, Search, Unusable};
+
+/// An address in one address space, at a time that tells its mapping.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Spot {
+    pub process: ProcessId,
+    pub address: u64,
+    pub time: u64,
+}
+
+pub struct Binaries<'a> {
+    pub recording: &'a Recording,
+    search: Search,
+    /// By [`FileId`].
+    opened: Vec<OnceCell<Result<Binary, Unusable>>>,
+    /// For each mapping without a file, the code mapping whose `.bss` it may be.
+    neighbours: RefCell<HashMap<(ProcessId, Mapping), Option<&'a Mapping>>>,
+}
+
+impl<'a> Binaries<'a> {
+    pub fn new(recording: &'a Recording, search: Search) -> Self {
+        let opened = recording.tasks.files().iter().map(|_| OnceCell::new()).collect();
+        Self { recording, search, opened, neighbours: RefCell::default() }
+    }
+
+    pub fn mapping(&self, spot: Spot) -> Option<&'a Mapping> {
+        self.recording.tasks.mapping(spot.process, spot.address, spot.time)
+    }
+
+    pub fn path(&self, file: FileId) -> &'a Path {
+        &self.recording.tasks.file(file).path
+    }
+
+    /// `pid` leads into the process's container, if it is still running.
+    pub fn of(&self, mapping: &Mapping, pid: u32) -> Option<&Binary> {
+        if !mapping.has_file || is_kernel_address(mapping.start) {
+            return None;
+        }
+        let file = self.recording.tasks.file(mapping.file);
+        let open = || Binary::open(&self.search, &file.path, file.build_id.as_deref(), &[pid]);
+        self.opened[mapping.file.0 as usize].get_or_init(open).as_ref().ok()
+    }
+
+    /// The binary that holds an address of code or of a global variable, `.bss` included.
+    pub fn locate(&self, spot: Spot) -> Option<(&Binary, ElfAddress)> {
+        let (mapping, pid) = (self.mapping(spot), spot.process.pid);
+        if let Some(mapping) = mapping.filter(|mapping| mapping.has_file) {
+            let binary = self.of(mapping, pid)?;
+            return Some((binary, binary.address_of(FileOffset(mapping.file_offset(spot.address)))?));
+        }
+        let code = self.code_before(spot, mapping)?;
+        let binary = self.of(code, pid)?;
+        let bias = binary.load_bias(code.start, FileOffset(code.offset), true)?;
+        Some((binary, ElfAddress(spot.address.wrapping_sub(bias)))).filter(|(_, address)| binary.holds(*address))
+    }
+
+    /// The code mapping of the file that owns a spot, if any file does.
+    pub fn owner(&self, spot: Spot) -> Option<&'a Mapping> {
+        let mapping = self.mapping(spot);
+        mapping.filter(|mapping| mapping.has_file).or_else(|| self.locate(spot).and(self.code_before(spot, mapping)))
+    }
+
+    fn code_before(&self, spot: Spot, mapping: Option<&Mapping>) -> Option<&'a Mapping> {
+        /// No file's `.bss` starts further than this from its code.
+        const REACH: u64 = 4 << 30;
+        let find = |address| {
+            let below = self.recording.tasks.code_below(spot.process, address, spot.time);
+            below.filter(|code| address - code.start < REACH)
+        };
+        match mapping {
+            _ if is_kernel_address(spot.address) => None,
+            Some(mapping) if mapping.shared_memory.is_some() => None,
+            Some(mapping) => {
+                *self.neighbours.borrow_mut().entry((spot.process, *mapping)).or_insert_with(|| find(mapping.start))
+            }
+            None => find(spot.address),
+        }
+    }
+
+    /// Why the files that were asked for gave no names, or fewer.
+    pub fn notes(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        for (file, opened) in self.recording.tasks.files().iter().zip(&self.opened) {
+            let path = file.path.display();
+            match opened.get() {
+                None | Some(Err(Unusable::NotElf | Unusable::NotRegular)) => {}
+                Some(Err(Unusable::Missing)) if !self.recording.tasks.is_program(file) => {}
+                Some(Err(problem)) => {
+                    notes.push(format!("{path} {problem}. For its names, give the recorded build with --symfs."));
+                }
+                Some(Ok(binary)) => notes.extend(binary.problems().iter().map(|problem| format!("{path}: {problem}"))),
+            }
+        }
+        notes
+    }
+}

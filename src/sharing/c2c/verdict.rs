@@ -1,0 +1,152 @@
+//! False or true sharing, from the hardware samples of one line.
+//!
+//! A load that another core answered follows a write by some other thread. Which one is unknown, so the
+//! load is split between the other threads in proportion to their writes. A part is true sharing if that
+//! thread writes the bytes of the load.
+
+use std::collections::BTreeMap;
+
+use crate::report::findings::{Evidence, Verdict};
+
+/// A thread writes some bytes if one in this many of its writes to the line does.
+const LEAST_OVERLAP: u64 = 10;
+/// With fewer samples, the one that would show an overlap is easily missing.
+const LEAST_SAMPLES: u64 = 16;
+/// An access of unknown size is taken to end within this many bytes.
+const WORD: u64 = 8;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Use {
+    pub tid: u32,
+    pub position: u64,
+    pub size: Option<u64>,
+    pub writes: bool,
+    pub samples: u64,
+    pub transfers: u64,
+}
+
+type Bytes = (u64, Option<u64>);
+
+/// `None` where it depends on a size that is unknown.
+fn overlap(one: Bytes, other: Bytes) -> Option<bool> {
+    let ((start, size), (later, _)) = if one.0 <= other.0 { (one, other) } else { (other, one) };
+    match (later - start, size) {
+        (0, _) => Some(true),
+        (gap, Some(size)) => Some(gap < size),
+        (gap, None) => (gap >= WORD).then_some(false),
+    }
+}
+
+fn weigh(uses: &[Use]) -> Evidence {
+    let (mut written, mut loaded) =
+        (BTreeMap::<u32, BTreeMap<Bytes, u64>>::new(), BTreeMap::<Bytes, BTreeMap<u32, u64>>::new());
+    for &Use { tid, position, size, writes, samples, transfers } in uses {
+        if writes {
+            *written.entry(tid).or_default().entry((position, size)).or_default() += samples;
+        }
+        if transfers > 0 {
+            *loaded.entry((position, size)).or_default().entry(tid).or_default() += transfers;
+        }
+    }
+    // Other bytes, the same bytes, undecided.
+    let mut weights = [0.0; 3];
+    for (bytes, loaders) in loaded {
+        let relation = |writes: &BTreeMap<Bytes, u64>| {
+            let count = |answer| {
+                writes
+                    .iter()
+                    .filter(|(other, _)| overlap(bytes, **other) == answer)
+                    .map(|(_, count)| count)
+                    .sum::<u64>()
+            };
+            let (total, same, undecided) = (writes.values().sum::<u64>(), count(Some(true)), count(None));
+            let kind = [same, same + undecided].into_iter().position(|count| count * LEAST_OVERLAP >= total);
+            (kind.map_or(0, |kind| kind + 1), total)
+        };
+        let relations: BTreeMap<u32, (usize, u64)> =
+            written.iter().map(|(&tid, writes)| (tid, relation(writes))).collect();
+        let mut of_all = [0; 3];
+        relations.values().for_each(|&(kind, writes)| of_all[kind] += writes);
+        for (tid, transfers) in loaders {
+            let mut of_others = of_all;
+            relations.get(&tid).inspect(|&&(kind, writes)| of_others[kind] -= writes);
+            let total = of_others.iter().sum::<u64>().max(1) as f64;
+            weights
+                .iter_mut()
+                .zip(of_others)
+                .for_each(|(weight, writes)| *weight += transfers as f64 * writes as f64 / total);
+        }
+    }
+    let [other_bytes, same_bytes, undecided] = weights.map(|weight| weight.round() as u64);
+    Evidence { other_bytes, same_bytes, undecided }
+}
+
+/// With the reason for an unknown verdict. `None` if nothing shows that the line was written to by one
+/// thread while another used it: `was_dirty` says that the hardware saw so.
+pub fn judge(uses: &[Use], was_dirty: bool) -> Option<(Verdict, Option<&'static str>, Evidence)> {
+    let evidence = weigh(uses);
+    let Evidence { other_bytes, same_bytes, undecided } = evidence;
+    let unknown = |reason| Some((Verdict::Unknown, Some(reason), evidence));
+    if evidence == Evidence::default() {
+        unknown("the line was written to on another core, but no sample shows by whom or which bytes. Record stores too, or for longer")
+            .filter(|_| was_dirty)
+    } else if uses.iter().map(|it| it.samples).sum::<u64>() < LEAST_SAMPLES {
+        unknown(
+            "too few samples fell on the line to tell whose bytes are whose. Record for longer, or at a higher rate",
+        )
+    } else if same_bytes >= other_bytes + undecided {
+        Some((Verdict::TrueSharing, None, evidence))
+    } else if other_bytes > same_bytes + undecided {
+        Some((Verdict::FalseSharing, None, evidence))
+    } else {
+        unknown(
+            "the accesses are under 8 bytes apart and their sizes are unknown. Give the recorded binary with --symfs",
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn update(tid: u32, position: u64, size: Option<u64>) -> Use {
+        Use { tid, position, size, writes: true, samples: 100, transfers: 40 }
+    }
+
+    fn verdict(uses: &[Use]) -> Option<Verdict> {
+        judge(uses, false).map(|(verdict, ..)| verdict)
+    }
+
+    #[test]
+    fn sizes_decide_between_neighbours_in_one_word() {
+        let pair = |size| verdict(&[update(1, 0, size), update(2, 4, size)]);
+        assert_eq!(
+            [Some(4), Some(8), None].map(pair),
+            [Verdict::FalseSharing, Verdict::TrueSharing, Verdict::Unknown].map(Some)
+        );
+        assert_eq!(verdict(&[update(1, 0, None), update(2, 8, None)]), Some(Verdict::FalseSharing));
+    }
+
+    #[test]
+    fn counters_that_every_thread_updates_are_truly_shared_however_many_fit() {
+        let uses: Vec<Use> = (1..=2).flat_map(|tid| (0..8).map(move |word| update(tid, 8 * word, None))).collect();
+        assert_eq!(verdict(&uses), Some(Verdict::TrueSharing));
+    }
+
+    #[test]
+    fn one_pair_on_the_same_word_does_not_outweigh_the_rest() {
+        let uses: Vec<Use> = (0..9).map(|tid| update(tid, 8 * u64::from(tid % 8), None)).collect();
+        assert_eq!(
+            judge(&uses, true),
+            Some((Verdict::FalseSharing, None, Evidence { other_bytes: 350, same_bytes: 10, undecided: 0 }))
+        );
+    }
+
+    #[test]
+    fn a_line_without_a_writer_counts_only_if_it_was_dirty() {
+        let readers = [1, 2].map(|tid| Use { writes: false, ..update(tid, 0, None) });
+        assert_eq!(verdict(&readers), None);
+        assert_eq!(judge(&readers, true).unwrap().0, Verdict::Unknown);
+        assert_eq!(verdict(&[update(1, 0, None)]), None);
+    }
+}

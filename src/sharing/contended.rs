@@ -1,0 +1,59 @@
+//! What every sampler's analysis hands over to be named.
+
+use super::binaries::Spot;
+use crate::report::findings::{Coverage, Evidence, Transfers, Verdict};
+
+/// How many callers of an access are kept, to get from a lock's code to the user's.
+pub const CALLERS: usize = 4;
+
+#[derive(Clone, Debug, Default)]
+pub struct Analysis {
+    pub samples: u64,
+    pub threads: usize,
+    pub transfers: Option<u64>,
+    pub coverage: Option<Coverage>,
+    pub cannot_judge: Option<String>,
+    /// Worst first.
+    pub lines: Vec<Contended>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Contended {
+    pub verdict: Verdict,
+    /// Why the verdict is unknown.
+    pub reason: Option<String>,
+    pub evidence: Evidence,
+    pub samples: u64,
+    /// Of the processes that touched it.
+    pub program_samples: u64,
+    /// Over 1 for a finding by instruction. The touches are then those of its worst line.
+    pub line_count: usize,
+    pub transfers: Option<Transfers>,
+    /// Never empty, and in an order that does not change from run to run.
+    pub touches: Vec<Touch>,
+}
+
+/// One thread's accesses to the same bytes from one instruction.
+#[derive(Clone, Debug)]
+pub struct Touch {
+    /// Its first byte, at the time of its first sample.
+    pub data: Spot,
+    pub size: Option<u64>,
+    pub writes: bool,
+    pub is_atomic: bool,
+    /// Known to be on a stack, which for most threads is a mapping like any other.
+    pub is_on_stack: bool,
+    pub tid: u32,
+    pub ip: u64,
+    /// Return addresses, innermost first, filled up with 0.
+    pub callers: [u64; CALLERS],
+    pub cpus: Vec<u32>,
+    pub samples: u64,
+}
+
+impl Touch {
+    pub fn code(&self) -> Spot {
+        Spot { address: self.ip, ..self.data }
+    }
+}

@@ -1,0 +1,189 @@
+//! Names the contended lines that any sampler's analysis has found.
+
+mod fields;
+mod fix;
+mod site;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use self::fields::Fields;
+use self::site::Site;
+pub use self::site::source_line;
+use super::contended::{Analysis, Contended, Touch};
+use super::{Names, Spot, c2c, recording_notes};
+use crate::access::{ProcessId, Recording, is_kernel_address};
+use crate::perfdata::PerfDataError;
+use crate::report::c2c::percent;
+use crate::report::findings::{Finding, Findings, LineAccess, Region};
+use crate::symbols::Language;
+
+/// `programs` picks processes by name. Empty, it picks all.
+pub fn findings(names: &Names, line_size: u64, programs: &[String]) -> Result<Findings, PerfDataError> {
+    let recording = names.binaries.recording;
+    let is_selected = |process: ProcessId| programs.is_empty() || is_named(recording, process, programs);
+    let Analysis { samples, threads, transfers, coverage, cannot_judge, lines, notes } =
+        c2c::analyse(names, line_size, is_selected)?;
+    let mut without_debug_info = BTreeMap::new();
+    for touch in lines.iter().flat_map(|line| &line.touches) {
+        let code = touch.code();
+        if let Some(mapping) = names.binaries.mapping(code).filter(|_| names.has_debug_info(code) == Some(false)) {
+            if !names.frames(code).first().is_some_and(|frame| frame.is_library) {
+                without_debug_info.entry(names.object_name(mapping)).or_insert_with(|| names.language(code));
+            }
+        }
+    }
+    let lines = lines.iter().map(|line| finding(line, line_size, names)).collect();
+    let advice =
+        without_debug_info.into_iter().map(|(object, language)| debug_info_advice(&object, language)).collect();
+    Ok(Findings {
+        sampler: recording.setting.sampler,
+        fallback: recording.setting.fallback.clone(),
+        samples,
+        threads,
+        line_size,
+        transfers,
+        coverage,
+        cannot_judge: cannot_judge.filter(|_| samples > 0).or_else(|| (samples == 0).then(|| no_samples(programs))),
+        lines,
+        notes: [recording_notes(recording), notes, names.notes(), advice].concat(),
+    })
+}
+
+fn no_samples(programs: &[String]) -> String {
+    match programs {
+        [] => "There are no samples. Run for longer.".to_owned(),
+        _ => format!("No sampled program is named {}. Check --comm.", programs.join(" or ")),
+    }
+}
+
+/// The kernel keeps 15 bytes of a name. `*` and `?` stand for any characters and any one.
+fn is_named(recording: &Recording, process: ProcessId, wanted: &[String]) -> bool {
+    const KEPT_BYTES: usize = 15;
+    let Some(name) = recording.tasks.program_name(process) else { return false };
+    wanted.iter().any(|wanted| {
+        wanted == name
+            || name.len() == KEPT_BYTES && wanted.starts_with(name)
+            || glob::Pattern::new(wanted).is_ok_and(|pattern| pattern.matches(name))
+    })
+}
+
+pub fn debug_info_advice(object: &str, language: Option<Language>) -> String {
+    let setting = match language {
+        Some(Language::Rust) => {
+            "build it with `CARGO_PROFILE_RELEASE_DEBUG=true` (for `cargo bench`, `CARGO_PROFILE_BENCH_DEBUG=true`)"
+        }
+        Some(Language::Go) => "build it without `-ldflags=-w` or `-s`",
+        Some(Language::C | Language::Cpp) => "compile it with `-g`",
+        None => "compile it with `-g`, or for Rust with `CARGO_PROFILE_RELEASE_DEBUG=true`",
+    };
+    format!("{object} has no debug information. For fields and source lines, {setting}, and do not strip it.")
+}
+
+fn region(touches: &[Touch], names: &Names) -> (Region, Option<String>) {
+    let (data, tasks) = (touches[0].data, &names.binaries.recording.tasks);
+    let owner = || names.recall("owner", data, || names.binaries.owner(data).map(|owner| names.object_name(owner)));
+    match names.binaries.mapping(data) {
+        _ if is_kernel_address(data.address) => (Region::Kernel, None),
+        Some(mapping)
+            if mapping.shared_memory.is_some() || mapping.has_file && !tasks.is_program(tasks.file(mapping.file)) =>
+        {
+            (
+                Region::Mapping,
+                Some(if mapping.has_file { names.object_name(mapping) } else { "shared memory".to_owned() }),
+            )
+        }
+        _ if owner().is_some() => (Region::Global, owner()),
+        _ if touches.iter().any(|touch| touch.is_on_stack) => (Region::Stack, None),
+        Some(mapping) if names.object_name(mapping).starts_with("[stack") => (Region::Stack, None),
+        Some(_) => (Region::Heap, None),
+        None => (Region::Unknown, None),
+    }
+}
+
+fn finding(line: &Contended, line_size: u64, names: &Names) -> Finding {
+    let (setting, tasks) = (&names.binaries.recording.setting, &names.binaries.recording.tasks);
+    let ((region, object), first) = (region(&line.touches, names), line.touches[0].data);
+    let fields = Fields::of(&line.touches, region, line_size, names);
+    let sites: Vec<Site> = line.touches.iter().map(|touch| Site::of(touch, names)).collect();
+    let busiest = (0..sites.len())
+        .max_by_key(|&index| (sites[index].language.is_some(), line.touches[index].samples, Reverse(index)));
+    let language = fields.language().or_else(|| sites[busiest?].language);
+
+    let cpus: BTreeSet<u32> = line.touches.iter().flat_map(|touch| touch.cpus.iter().copied()).collect();
+    let l3_of = |&cpu: &u32| setting.topology.data_caches().find(|cache| cache.level == 3 && cache.cpus.contains(cpu));
+    let known = |ids: BTreeSet<u32>| (!ids.is_empty()).then(|| ids.into_iter().collect());
+    let pids: BTreeSet<u32> = line.touches.iter().map(|touch| touch.data.process.pid).collect();
+    let root = fields.root();
+    Finding {
+        verdict: line.verdict,
+        reason: line.reason.clone(),
+        address: first.address & !(line_size - 1),
+        pids: pids.into_iter().collect(),
+        program: tasks.program_name(first.process).map(str::to_owned),
+        region,
+        symbol: root.clone().filter(|_| fields.is_by_address),
+        type_name: root.filter(|_| !fields.is_by_address),
+        object,
+        line_count: line.line_count,
+        samples: line.samples,
+        percent: percent(line.samples, line.program_samples),
+        evidence: line.evidence,
+        transfers: line.transfers,
+        l3_caches: known(cpus.iter().filter_map(l3_of).map(|cache| cache.first_cpu()).collect()),
+        nodes: known(cpus.iter().filter_map(|&cpu| setting.node_of_cpu(cpu)).collect()),
+        cpus: cpus.into_iter().collect(),
+        accesses: accesses(&line.touches, &fields, &sites, line_size, names),
+        fix: fix::advice(line, &fields, language, line_size),
+    }
+}
+
+/// Touches that read the same in the report make one access, whatever their thread and instruction.
+fn accesses(touches: &[Touch], fields: &Fields, sites: &[Site], line_size: u64, names: &Names) -> Vec<LineAccess> {
+    let mut alike = BTreeMap::<_, Vec<(&Touch, &Site)>>::new();
+    for (index, (touch, site)) in touches.iter().zip(sites).enumerate() {
+        let (offset, field) = (touch.data.address & (line_size - 1), fields.path(index));
+        let unnamed_code = site.function.is_none().then_some(&site.code);
+        let key = (
+            offset,
+            Reverse((touch.writes, touch.is_atomic)),
+            touch.size,
+            field,
+            &site.function,
+            &site.source,
+            unnamed_code,
+        );
+        alike.entry(key).or_default().push((touch, site));
+    }
+    let access = |((offset, _, size, field, ..), group): ((u64, _, _, Option<&str>, _, _, _), Vec<(&Touch, &Site)>)| {
+        let &(touch, site) = group.iter().rev().max_by_key(|(touch, _)| touch.samples).expect("a group has a member");
+        let threads: BTreeMap<u32, Spot> = group.iter().map(|(touch, _)| (touch.tid, touch.data)).collect();
+        let name = |(&tid, spot): (&u32, &Spot)| {
+            names.binaries.recording.tasks.name_within(tid, spot.process).map(str::to_owned)
+        };
+        LineAccess {
+            offset,
+            size,
+            writes: touch.writes,
+            atomic: touch.is_atomic,
+            tids: threads.keys().copied().collect(),
+            thread_names: threads.iter().map(name).collect(),
+            field: field.map(str::to_owned),
+            function: site.function.clone(),
+            source: site.source.clone(),
+            source_path: site.source_path.clone(),
+            via: site.via.clone(),
+            ip: touch.ip,
+            code: site.code.clone(),
+            samples: group.iter().map(|(touch, _)| touch.samples).sum(),
+            is_repeat: false,
+        }
+    };
+    let mut accesses: Vec<LineAccess> = alike.into_iter().map(access).collect();
+    accesses.sort_by_key(|access| (access.offset, !access.writes, Reverse(access.samples)));
+    for index in 1..accesses.len() {
+        let kind = |access: &LineAccess| (access.offset, access.writes);
+        accesses[index].is_repeat = kind(&accesses[index]) == kind(&accesses[index - 1]);
+    }
+    accesses
+}

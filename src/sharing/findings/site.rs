@@ -1,0 +1,60 @@
+//! The place in the user's own code that an access belongs to.
+
+use std::path::Path;
+
+use crate::access::is_kernel_address;
+use crate::sharing::contended::Touch;
+use crate::sharing::{Names, Spot};
+use crate::symbols::{Frame, Language};
+
+#[derive(Clone, Debug, Default)]
+pub struct Site {
+    pub function: Option<String>,
+    pub source: Option<String>,
+    pub source_path: Option<String>,
+    /// The library function that the user's code called.
+    pub via: Option<String>,
+    pub language: Option<Language>,
+    /// The instruction, as `app+0x1234`.
+    pub code: Option<String>,
+}
+
+/// `server.c:20`
+pub fn source_line(frame: &Frame) -> Option<String> {
+    Some(format!("{}:{}", Path::new(frame.file.as_ref()?).file_name()?.display(), frame.line?))
+}
+
+impl Site {
+    /// Goes outwards through inlined functions, then callers, to the first that is no library's.
+    pub fn of(touch: &Touch, names: &Names) -> Self {
+        let instruction = touch.code();
+        // A return address may already belong to the next line.
+        let callers = touch.callers.iter().filter(|&&address| address != 0).map(|address| address - 1);
+        let spots = [touch.ip].into_iter().chain(callers).map(|address| Spot { address, ..instruction });
+        let mut passed: Vec<(Spot, Frame)> = Vec::new();
+        let mut own = None;
+        for (spot, frame) in spots.flat_map(|spot| names.frames(spot).into_iter().map(move |frame| (spot, frame))) {
+            // Code without a name is not known to be a library's.
+            if passed.is_empty() && spot != instruction && !is_kernel_address(touch.ip) {
+                break;
+            } else if !frame.is_library {
+                own = Some((spot, frame));
+                break;
+            }
+            passed.push((spot, frame));
+        }
+        let via = own.as_ref().and_then(|_| passed.last()?.1.function.clone());
+        let innermost_function = || passed.into_iter().rfind(|(spot, _)| *spot == instruction);
+        let (spot, frame) = own.or_else(innermost_function).unwrap_or((instruction, Frame::default()));
+        let mapping =
+            names.binaries.mapping(instruction).filter(|mapping| mapping.has_file && !is_kernel_address(touch.ip));
+        Self {
+            source: source_line(&frame),
+            source_path: frame.file.filter(|_| frame.line.is_some()),
+            function: frame.function.or_else(|| Some(names.label(spot)?.name)),
+            via,
+            language: names.language(spot),
+            code: mapping.map(|mapping| format!("{}+{:#x}", names.object_name(mapping), mapping.file_offset(touch.ip))),
+        }
+    }
+}
