@@ -19,7 +19,7 @@ use crate::sharing::c2c::{CallGraphRequest, TableRequest, tables};
 use crate::sharing::{Names, findings, require_memory_samples};
 
 /// The flags that the one-step form has too. They leave the short letters to the recorder.
-#[derive(Args, Debug, Default)]
+#[derive(Args, Debug)]
 #[command(about = None, long_about = None)]
 pub struct ViewFlags {
     #[command(flatten)]
