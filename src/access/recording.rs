@@ -5,7 +5,7 @@ use std::fs::File;
 use std::num::NonZero;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use super::index::{Block, Contents, Index, Losses, Switch};
+use super::index::{Block, Contents, Index, Losses, Switch, is_timer};
 use super::locator::Locator;
 use super::setting::Setting;
 use super::tasks::Tasks;
@@ -92,6 +92,15 @@ impl Recording {
     /// The event whose samples come from an SPE trace.
     pub fn trace_event(&self) -> Option<u32> {
         self.trace.as_ref().map(|trace| trace.event)
+    }
+
+    /// Which registers a sample has, as a mask, if it is a timer's.
+    pub fn timer_registers(&self, sample: &Sample) -> Option<u64> {
+        Some(self.attrs.get(sample.event as usize).filter(|attr| is_timer(attr))?.sampling?.user_registers)
+    }
+
+    pub fn has_switches(&self) -> bool {
+        self.attrs.iter().filter_map(|attr| attr.sampling).any(|sampling| sampling.has_switch_records())
     }
 
     /// Malformed samples are among them once a pass has come across them.

@@ -242,6 +242,17 @@ impl Tasks {
             .max_by_key(|mapping| (mapping.start, mapping.time))
     }
 
+    /// Those that had a second thread, or shared memory that another process could write. Some come twice.
+    pub fn concurrent_processes(&self) -> impl Iterator<Item = ProcessId> {
+        let states = self.threads.iter().flat_map(|(&tid, states)| states.iter().filter(move |state| state.pid != tid));
+        let lives = self.processes.iter().filter(|_| self.processes.len() > 1).flat_map(|(&pid, lives)| {
+            (0..).zip(lives).map(move |(generation, life)| (ProcessId { pid, generation }, life))
+        });
+        let is_shared = |mapping: &Mapping| mapping.is_writable && mapping.shared_memory.is_some();
+        let sharing = lives.filter(move |(_, life)| life.space.mappings.iter().any(is_shared));
+        states.map(|state| self.process(state.pid, state.since).0).chain(sharing.map(|(process, _)| process))
+    }
+
     pub fn kernel_mappings(&self) -> &[Mapping] {
         &self.kernel.mappings
     }

@@ -16,6 +16,8 @@ pub const LINK_REGISTER: Register = Register(30);
 
 /// x0 to x18, and the link register.
 const CALLER_SAVED: RegisterSet = RegisterSet(0x4007_ffff);
+/// The bits of a return address below its authentication code.
+pub const UNSIGNED_ADDRESS: u64 = (1 << 48) - 1;
 const ZERO_REGISTER: u16 = 31;
 const NOP: u32 = 0xd503_201f;
 

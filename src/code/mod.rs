@@ -4,20 +4,23 @@
 
 mod arm64;
 mod emulate;
+mod frame;
 mod function;
 mod instruction;
 mod recover;
 mod registers;
 #[cfg(test)]
 mod tests;
+mod unwind;
 mod x86;
 
 use serde::{Deserialize, Serialize};
 
 pub use function::Function;
 pub use instruction::{Address, Effect, Flow, Instruction, MemoryOperand, Register, Scaled};
-pub use recover::{Access, Recovery, atomic_helper_call};
+pub use recover::{Access, Base, Interrupted, Recovery};
 pub use registers::Registers;
+pub use unwind::return_addresses;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Arch {
@@ -44,13 +47,11 @@ impl Arch {
         }
     }
 
-    /// Whether the register is the stack pointer, or the one that serves as frame pointer.
-    fn holds_frame(self, register: Register) -> bool {
-        let frame_pointer = match self {
+    fn frame_pointer(self) -> Register {
+        match self {
             Self::X86_64 => x86::FRAME_POINTER,
             Self::Arm64 => arm64::FRAME_POINTER,
-        };
-        register == frame_pointer || register == self.stack_pointer()
+        }
     }
 
     /// arm64 ignores the top byte of an address, and allocators keep tags there.

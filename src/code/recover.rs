@@ -1,26 +1,45 @@
 //! From the registers at an interrupt to the addresses that the thread used just before it, and will use next.
 
+use super::frame::{Frame, POINTER_SIZE};
 use super::instruction::{Effect, FlagEffect, Flow, Instruction, MemoryOperand, RegisterSet};
 use super::registers::Registers;
-use super::{Arch, Function, arm64};
+use super::{Arch, Function};
 
 const LOOK_BACK: usize = 8;
-/// The compilers' out-of-line atomics have about a dozen instructions.
-const LONGEST_ATOMIC_HELPER: usize = 16;
 
 /// An access on the path through a sample.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Access {
     /// The instruction's address in the running program.
     pub instruction: u64,
-    /// `None` if a register that it needs is lost, or it is thread-local.
+    /// `None` if a register that it needs is lost, or the base of a thread-local was not sampled.
     pub address: Option<u64>,
     pub size: u16,
+    pub reads: bool,
     pub writes: bool,
     pub atomic: bool,
     pub thread_local: bool,
+    pub base: Base,
     /// The thread was waiting for this access. The others are witnesses: they carry no time.
     pub blamed: bool,
+}
+
+/// The register that an address counts from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Base {
+    StackPointer,
+    /// Optimised code may use it for any pointer.
+    FramePointer,
+    Other,
+}
+
+/// A thread as a sample found it.
+#[derive(Clone, Copy)]
+pub struct Interrupted<'a> {
+    pub ip: u64,
+    pub registers: &'a Registers,
+    /// From the stack pointer upwards. It may be empty.
+    pub stack: &'a [u8],
 }
 
 /// Recovers accesses, and keeps its buffers from one sample to the next.
@@ -28,44 +47,51 @@ pub struct Recovery {
     look_ahead: usize,
     /// The instructions before the sample, latest first, each with the registers before it.
     past: Vec<(usize, Registers)>,
-    /// Pointers that are known to be in the stack frame, by their address. Unoptimised code keeps them all there.
-    spills: Vec<(u64, u64)>,
+    frame: Frame,
     accesses: Vec<Access>,
 }
 
 impl Recovery {
     /// `look_ahead` is the most instructions to emulate after a sample.
     pub fn new(look_ahead: usize) -> Self {
-        Self { look_ahead, past: Vec::new(), spills: Vec::new(), accesses: Vec::new() }
+        Self { look_ahead, past: Vec::new(), frame: Frame::default(), accesses: Vec::new() }
     }
 
-    /// The accesses around `ip` in program order, of which at most one is blamed. `bias` is what loading added
-    /// to the function's addresses. `None` if no instruction starts at `ip`.
-    pub fn accesses(&mut self, function: &Function, bias: u64, ip: u64, sampled: &Registers) -> Option<&[Access]> {
-        let at = function.index_of(ip.wrapping_sub(bias))?;
-        self.spills.clear();
+    /// The accesses around a sample in program order, of which at most one is blamed. `bias` is what loading added
+    /// to the function's addresses. `None` if no instruction starts at the sample's address.
+    pub fn accesses(&mut self, function: &Function, bias: u64, sampled: Interrupted) -> Option<&[Access]> {
+        let (arch, code) = (function.arch(), function.instructions());
+        let at = function.index_of(sampled.ip.wrapping_sub(bias))?;
         self.accesses.clear();
-        self.walk_back(function, bias, at, sampled);
+        self.frame.reset(sampled.registers.get(arch.stack_pointer()), sampled.stack);
+        self.walk_back(function, bias, at, sampled.registers);
         let blamed = self.blamed_distance(function, at);
 
-        let mut state = self.past.last().map_or(*sampled, |(_, earliest)| *earliest);
-        for distance in (1..=self.past.len()).rev() {
-            let instruction = &function.instructions()[self.past[distance - 1].0];
-            let slot = self.run(function.arch(), instruction, bias, &mut state, blamed == Some(distance));
-            let after = distance.checked_sub(2).map_or(sampled, |later| &self.past[later].1);
-            state.adopt(after, instruction.written);
-            if let (Some(slot), Effect::Load { to, .. }) = (slot, instruction.effect) {
-                self.spills.extend(state.get(to).map(|pointer| (slot, pointer)));
+        // The copy of the stack is too late for what these instructions wrote.
+        for (index, before) in &self.past {
+            for operand in code[*index].memory().filter(|operand| operand.writes) {
+                if let Some(address) = before.address(&operand.address, bias) {
+                    self.frame.write(address, operand.size, None);
+                }
             }
         }
-        state.adopt(sampled, RegisterSet::ALL);
+        let mut state = self.past.last().map_or(*sampled.registers, |(_, earliest)| *earliest);
+        for distance in (1..=self.past.len()).rev() {
+            let instruction = &code[self.past[distance - 1].0];
+            let slot = self.run(arch, instruction, bias, &mut state, blamed == Some(distance));
+            let after = distance.checked_sub(2).map_or(sampled.registers, |later| &self.past[later].1);
+            state.adopt(after, instruction.written);
+            if let (Some(slot), Effect::Load { to, .. }) = (slot, instruction.effect) {
+                self.frame.write(slot, POINTER_SIZE, state.get(to));
+            }
+        }
+        state.adopt(sampled.registers, RegisterSet::ALL);
 
         let mut next = Some(at);
         for step in 0..self.look_ahead.max(1) {
             let Some(index) = next else { break };
             next = successor(function, index, &state);
-            let is_blamed = step == 0 && blamed == Some(0);
-            self.run(function.arch(), &function.instructions()[index], bias, &mut state, is_blamed);
+            self.run(arch, &code[index], bias, &mut state, step == 0 && blamed == Some(0));
         }
         Some(&self.accesses)
     }
@@ -109,25 +135,40 @@ impl Recovery {
     ) -> Option<u64> {
         let mut slot = None;
         for operand in instruction.memory() {
-            let MemoryOperand { size, writes, atomic, thread_local, .. } = *operand;
-            let address = state.address(&operand.address, bias).filter(|_| !thread_local).map(|at| arch.untagged(at));
-            let instruction = instruction.address.wrapping_add(bias);
-            self.accesses.push(Access { instruction, address, size, writes, atomic, thread_local, blamed });
+            let MemoryOperand { size, reads, writes, atomic, thread_local, .. } = *operand;
+            let segment = if thread_local { state.thread_base } else { Some(0) };
+            let address = state.address(&operand.address, bias).zip(segment);
+            let address = address.map(|(address, segment)| arch.untagged(address.wrapping_add(segment)));
+            let site = instruction.address.wrapping_add(bias);
+            let base = match operand.address.base {
+                Some(base) if base == arch.stack_pointer() => Base::StackPointer,
+                Some(base) if base == arch.frame_pointer() => Base::FramePointer,
+                _ => Base::Other,
+            };
+            self.accesses.push(Access {
+                instruction: site,
+                address,
+                size,
+                reads,
+                writes,
+                atomic,
+                thread_local,
+                base,
+                blamed,
+            });
             blamed = false;
-            if let Some(address) = address.filter(|_| writes) {
-                self.spills
-                    .retain(|(slot, _)| address.wrapping_sub(*slot) >= 8 && slot.wrapping_sub(address) >= size.into());
+            let in_frame = address.filter(|_| base != Base::Other);
+            slot = in_frame.filter(|_| size == POINTER_SIZE);
+            if let Some(address) = in_frame.filter(|_| writes) {
+                let stored = match instruction.effect {
+                    Effect::Store { from } => slot.and(state.get(from)),
+                    _ => None,
+                };
+                self.frame.write(address, size, stored);
             }
-            slot = address.filter(|_| size == 8 && operand.address.base.is_some_and(|base| arch.holds_frame(base)));
         }
-        let mut loaded = None;
-        match (slot, instruction.effect) {
-            (Some(slot), Effect::Store { from }) => self.spills.extend(state.get(from).map(|pointer| (slot, pointer))),
-            (Some(slot), Effect::Load { .. }) => {
-                loaded = self.spills.iter().rfind(|spill| spill.0 == slot).map(|spill| spill.1);
-            }
-            _ => {}
-        }
+        let loaded =
+            slot.filter(|_| matches!(instruction.effect, Effect::Load { .. })).and_then(|slot| self.frame.read(slot));
         state.run(instruction, bias, loaded);
         slot
     }
@@ -164,20 +205,6 @@ fn successor(function: &Function, index: usize, state: &Registers) -> Option<usi
         Flow::Jump(_) | Flow::Conditional { .. } => function.target(index),
         Flow::IndirectJump | Flow::Call(_) | Flow::Return | Flow::Trap => None,
     }
-}
-
-/// If the function is one of arm64's out-of-line atomics, the address of the call to it. Every atomic of a program
-/// passes through the same few, so only the caller says which access it is.
-pub fn atomic_helper_call(function: &Function, sampled: &Registers) -> Option<u64> {
-    let code = function.instructions();
-    let is_helper = function.arch() == Arch::Arm64
-        && code.len() <= LONGEST_ATOMIC_HELPER
-        && code.iter().all(|instruction| !instruction.written.contains(arm64::LINK_REGISTER))
-        && code.iter().flat_map(Instruction::memory).any(|operand| operand.atomic)
-        && code
-            .iter()
-            .any(|instruction| matches!(instruction.effect, Effect::Address { address, .. } if address.pc_relative));
-    sampled.get(arm64::LINK_REGISTER).filter(|_| is_helper)?.checked_sub(4)
 }
 
 #[cfg(test)]

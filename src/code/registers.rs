@@ -11,12 +11,14 @@ const X86_FROM_PERF: [u8; 24] = {
     [0, 3, 2, 1, 4, 5, 6, 7, NO, NO, NO, NO, NO, NO, NO, NO, 8, 9, 10, 11, 12, 13, 14, 15]
 };
 const X86_PERF_FLAGS: u8 = 9;
+const X86_PERF_FS: u8 = 14;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Registers {
     values: [u64; 32],
     known: RegisterSet,
     pub(super) flags: Flags,
+    pub(super) thread_base: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -37,6 +39,10 @@ impl Registers {
                 (Arch::X86_64, _) if number == X86_PERF_FLAGS => {
                     let [below, zero, negative, overflow] = [0, 6, 7, 11].map(|bit| Some(value >> bit & 1 == 1));
                     registers.flags = Flags { zero, negative, overflow, below };
+                }
+                // The kernel gives a selector here, and the ptrace sampler the segment's base.
+                (Arch::X86_64, _) if number == X86_PERF_FS => {
+                    registers.thread_base = Some(value).filter(|&base| base > u16::MAX.into());
                 }
                 (Arch::X86_64, Some(&dwarf)) => registers.set(Register(dwarf), Some(value)),
                 (Arch::X86_64, None) => {}

@@ -73,7 +73,7 @@ fn address(base: Named, index: Named, scale: u32, displacement: u64) -> Address 
 
 fn memory_operand(decoded: &Decoded, used: &UsedMemory) -> Option<MemoryOperand> {
     let (reads, writes) = (reads(used.access()), writes(used.access()));
-    let address = if used.address_size() != CodeSize::Code64 {
+    let address = if used.address_size() != CodeSize::Code64 || used.segment() == Named::GS {
         Address::based(Register::UNTRACKED, 0)
     } else if decoded.is_ip_rel_memory_operand() && used.base() == Named::None {
         Address::in_code(used.displacement())

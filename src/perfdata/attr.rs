@@ -13,6 +13,7 @@ pub const WRITTEN_BYTES: usize = 128;
 pub const LEAST_BYTES: usize = 64;
 const PRECISE_SHIFT: u32 = 15;
 const SAMPLE_ID_ALL: u32 = 18;
+const CONTEXT_SWITCH: u32 = 26;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Attr {
@@ -39,6 +40,10 @@ pub struct Sampling {
 }
 
 impl Sampling {
+    pub fn has_switch_records(&self) -> bool {
+        self.flags >> CONTEXT_SWITCH & 1 == 1
+    }
+
     /// Whether records other than samples end in a thread, a time and so on.
     pub fn identifies_all(&self) -> bool {
         self.flags >> SAMPLE_ID_ALL & 1 == 1

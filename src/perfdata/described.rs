@@ -25,6 +25,11 @@ pub enum Sampler {
 }
 
 impl Sampler {
+    /// Whether its samples have registers instead of addresses.
+    pub fn is_timed(self) -> bool {
+        matches!(self, Self::Timer | Self::Ptrace)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Pebs => "pebs",

@@ -24,6 +24,10 @@ pub fn require_memory_samples(recording: &Recording) -> Result<(), NoMemorySampl
     let is_counted = !recording.attrs.is_empty() && recording.attrs.iter().all(|attr| attr.sampling.is_none());
     let (mut holds, advice) = match others.values().sum::<u64>() {
         0 if is_counted => (format!("counts of {events}"), "Read it with `percache stat report`."),
+        _ if recording.setting.sampler.is_timed() => (
+            format!("{} samples, which measure no HITM, level or latency", recording.setting.sampler.name()),
+            "For its contended lines, run `percache c2c report` without the flags for perf's tables.",
+        ),
         0 if recording.attrs.is_empty() => ("no events".to_owned(), "Record again."),
         0 => (format!("0 samples of {events}"), "Record for longer, or at a higher rate with -F."),
         total => (

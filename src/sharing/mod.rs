@@ -7,6 +7,7 @@ mod findings;
 mod health;
 mod memo;
 mod names;
+mod timed;
 
 pub use self::binaries::Spot;
 pub use self::findings::{findings, source_line};

@@ -141,7 +141,9 @@ impl Request<'_> {
     pub fn show(&self, file: File, complaint: &dyn Fn(String) -> anyhow::Error) -> anyhow::Result<u8> {
         let Self { view, tables: flags, .. } = *self;
         let recording = open_recording(file).map_err(|error| complaint(error.to_string()))?;
-        require_memory_samples(&recording).map_err(|error| complaint(error.to_string()))?;
+        if self.wants_tables() || !recording.setting.sampler.is_timed() {
+            require_memory_samples(&recording).map_err(|error| complaint(error.to_string()))?;
+        }
         let mut output = Output::file_or_standard_output(view.report.output.as_deref())?;
         let names = Names::new(&recording, view.symbols.search()?);
         let line_size = recording.setting.line_size << u8::from(view.double_cl);

@@ -13,6 +13,7 @@ const DI: u8 = 5;
 const BP: u8 = 6;
 const SP: u8 = 7;
 const FLAGS: u8 = 9;
+const FS: u8 = 14;
 const R8: u8 = 16;
 const ZERO_FLAG: u64 = 1 << 6;
 
@@ -21,15 +22,29 @@ fn registers(arch: Arch, values: &[(u8, u64)]) -> Registers {
     Registers::from_perf(arch, values.iter().map(|(number, _)| 1 << number).sum(), values.iter().map(|value| value.1))
 }
 
+fn at_ip(ip: u64, registers: &Registers) -> Interrupted<'_> {
+    Interrupted { ip, registers, stack: &[] }
+}
+
 /// The addresses around a sample at the given instruction. `*` marks the blamed one.
 fn path(code: &Function, index: usize, look_ahead: usize, values: &[(u8, u64)]) -> String {
+    path_with_stack(code, index, look_ahead, values, &[])
+}
+
+fn path_with_stack(code: &Function, index: usize, look_ahead: usize, values: &[(u8, u64)], stack: &[u8]) -> String {
     let (ip, sampled) = (code.instructions()[index].address + BIAS, registers(code.arch(), values));
     let describe = |access: &Access| {
         let address = access.address.map_or("?".to_owned(), |address| format!("{address:x}"));
         if access.blamed { format!("*{address}") } else { address }
     };
     let mut recovery = Recovery::new(look_ahead);
-    recovery.accesses(code, BIAS, ip, &sampled).unwrap().iter().map(describe).collect::<Vec<_>>().join(" ")
+    recovery
+        .accesses(code, BIAS, Interrupted { ip, registers: &sampled, stack })
+        .unwrap()
+        .iter()
+        .map(describe)
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 #[test]
@@ -38,7 +53,7 @@ fn the_instruction_before_the_sample_is_blamed() {
     let code = x86("f048ff0500010000 41894008 c3");
     assert_eq!(path(&code, 1, 1, &[(R8, 0x900)]), format!("*{:x} 908", BIAS + START + 0x108));
     assert_eq!(path(&code, 0, 1, &[]), format!("{:x}", BIAS + START + 0x108));
-    assert_eq!(Recovery::new(1).accesses(&code, BIAS, BIAS + START + 1, &Registers::default()), None);
+    assert_eq!(Recovery::new(1).accesses(&code, BIAS, at_ip(BIAS + START + 1, &Registers::default())), None);
 }
 
 #[test]
@@ -68,6 +83,14 @@ fn a_pointer_is_followed_through_the_stack_frame() {
     // mov rax,[rbp-8]; mov rax,[rax]; mov rax,[rbp-8]; mov [rax+8],ecx; mov [rbp-4],ecx; mov rax,[rbp-8]; inc byte ptr [rax]
     let code = x86("488b45f8 488b00 488b45f8 894808 894dfc 488b45f8 fe00");
     assert_eq!(path(&code, 1, 8, &[(AX, 0x100), (BP, 0x808)]), "*800 100 800 108 804 800 ?");
+}
+
+#[test]
+fn the_copy_of_the_stack_serves_unless_the_slot_has_changed_since() {
+    // mov rax,[rbp-8]; mov rax,[rax]; mov [rbp-8],rax; nop
+    let code = x86("488b45f8 488b00 488945f8 90");
+    let sample = |index| path_with_stack(&code, index, 1, &[(BP, 0x808), (SP, 0x800)], &0x100u64.to_le_bytes());
+    assert_eq!([2, 3].map(sample), ["800 *100 800", "800 ? *800"]);
 }
 
 #[test]
@@ -104,10 +127,10 @@ fn emulation_leaves_a_loop_when_its_counter_says_so() {
 }
 
 #[test]
-fn a_thread_local_has_no_address() {
+fn a_thread_local_needs_the_base_of_its_segment() {
     // inc qword ptr fs:[8]; nop
     let code = x86("6448ff042508000000 90");
-    assert_eq!(path(&code, 1, 1, &[]), "*?");
+    assert_eq!([0x63, 0x7_0000].map(|fs| path(&code, 1, 1, &[(FS, fs)])), ["*?", "*70008"]);
 }
 
 #[test]
@@ -135,16 +158,6 @@ fn arm64_blames_either_side_and_recomputes_flags() {
     assert!(sample(4, 5).ends_with("100 *100 700"));
     assert!(sample(6, 5).ends_with("100 700"));
     assert!(sample(6, 6).ends_with("100 100"));
-}
-
-#[test]
-fn an_outlined_atomic_names_its_caller() {
-    // adrp x16,0; ldrb w16,[x16,#9]; cbz w16,1f; ldaddal x0,x0,[x1]; ret; 1: brk #0
-    let code = arm64(&[0x90000010, 0x39402610, 0x34000070, 0xf8e00020, 0xd65f03c0, 0xd4200000]);
-    let values = [(1, 0x100), (16, 1), (30, 0x7008)];
-    assert!(path(&code, 4, 1, &values).ends_with("*100"));
-    assert_eq!(atomic_helper_call(&code, &registers(Arch::Arm64, &values)), Some(0x7004));
-    assert_eq!(atomic_helper_call(&arm64(&[0xf8e00020, 0xd65f03c0]), &registers(Arch::Arm64, &values)), None);
 }
 
 type Model = fn(&mut [u64; 3]) -> Option<u64>;
@@ -193,7 +206,7 @@ proptest! {
         let words: Vec<u32> = steps.iter().map(|step| step.1).collect();
         for code in [x86(&steps.iter().map(|step| step.0).collect::<String>()), arm64(&words)] {
             let mut recovery = Recovery::new(64);
-            let found = recovery.accesses(&code, 0, code.instructions()[at].address, &sampled).unwrap();
+            let found = recovery.accesses(&code, 0, at_ip(code.instructions()[at].address, &sampled)).unwrap();
             prop_assert_eq!(found.len(), used.len());
             for (found, &used) in found.iter().zip(&used) {
                 prop_assert!(found.address.is_none_or(|address| address == code.arch().untagged(used)));
@@ -211,7 +224,7 @@ proptest! {
         let (code, sampled) = (Function::decode(arch, START, &bytes), Registers::from_perf(arch, mask, values));
         let mut recovery = Recovery::new(64);
         for instruction in code.instructions() {
-            let found = recovery.accesses(&code, bias, instruction.address.wrapping_add(bias), &sampled).unwrap();
+            let found = recovery.accesses(&code, bias, at_ip(instruction.address.wrapping_add(bias), &sampled)).unwrap();
             prop_assert!(found.iter().filter(|access| access.blamed).count() <= 1);
         }
     }

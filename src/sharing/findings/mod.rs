@@ -11,7 +11,7 @@ use self::fields::Fields;
 use self::site::Site;
 pub use self::site::source_line;
 use super::contended::{Analysis, Contended, Touch};
-use super::{Names, Spot, c2c, recording_notes};
+use super::{Names, Spot, c2c, recording_notes, timed};
 use crate::access::{ProcessId, Recording, is_kernel_address};
 use crate::perfdata::PerfDataError;
 use crate::report::c2c::percent;
@@ -23,7 +23,11 @@ pub fn findings(names: &Names, line_size: u64, programs: &[String]) -> Result<Fi
     let recording = names.binaries.recording;
     let is_selected = |process: ProcessId| programs.is_empty() || is_named(recording, process, programs);
     let Analysis { samples, threads, transfers, coverage, cannot_judge, lines, notes } =
-        c2c::analyse(names, line_size, is_selected)?;
+        if recording.setting.sampler.is_timed() {
+            timed::analyse(recording, &|spot| names.function(spot), line_size, is_selected)?
+        } else {
+            c2c::analyse(names, line_size, is_selected)?
+        };
     let mut without_debug_info = BTreeMap::new();
     for touch in lines.iter().flat_map(|line| &line.touches) {
         let code = touch.code();

@@ -1,0 +1,223 @@
+#!/usr/bin/env python3
+"""`percache c2c` gives programs whose sharing is known the right verdict, bytes and fields. It needs two idle CPUs.
+
+Arguments pick the checks whose names hold one of them. Settings:
+  RUNS     runs of each program (1). The timer may miss 1 run in 20, and ptrace 1 in 10. No false alarm may occur.
+  SAMPLER  timer (the default) or ptrace
+  BUILDS   a pattern for the C builds, such as 'gcc-O2$' (all)
+"""
+import csv
+import json
+import os
+import re
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from harness import PERCACHE, ROOT, SHARED, output, run
+
+RUNS = int(os.environ.get("RUNS", "1"))
+SAMPLER = os.environ.get("SAMPLER", "timer")
+BUILT = ROOT / "target/checks/sharing"
+OWN = ROOT / "checks/sharing"
+
+BUILDS = {f"{compiler}{level}": [compiler, level, "-g"]
+          for compiler in ("gcc", "clang") for level in ("-O0", "-O1", "-O2", "-O3")} | {
+    "gcc-O2-no-pie": ["gcc", "-O2", "-g", "-fno-pie", "-no-pie"],
+    "clang-O2-no-pie": ["clang", "-O2", "-g", "-fno-pie", "-no-pie"],
+    "gcc-O2-stripped": ["gcc", "-O2", "-s"],
+}
+
+
+@dataclass(frozen=True)
+class Truth:
+    # "false" or "true" for the worst line, "none" for no line, and "not false" for no false sharing.
+    verdict: str
+    # A variable's name, or a region.
+    where: str | None = None
+    offsets: tuple[int, ...] = ()
+    fields: tuple[str, ...] = ()
+    # Its threads may never run at once.
+    is_serial: bool = False
+
+
+SILENT = Truth("none")
+NOT_FALSE = Truth("not false")
+
+# Builds a program if need be, and returns its command.
+Program = Callable[[], list[str]]
+
+
+def compiled(name: str, *command: str, arguments: tuple[str, ...] = ()) -> list[str]:
+    output(*command, "-o", str(BUILT / name))
+    return [str(BUILT / name), *arguments]
+
+
+def workloads() -> Iterator[tuple[str, Program, Truth]]:
+    with open(SHARED / "workloads/truth.tsv") as table:
+        rows = list(csv.DictReader(table, delimiter="\t"))
+    for row in rows:
+        cells = {key: [] if text == "-" else text.split(",") for key, text in row.items()}
+        source = SHARED / "workloads" / row["file"]
+        truth = Truth(row["verdict"], next(iter(cells["symbol"]), None), tuple(map(int, cells["offsets"])),
+                      tuple(cells["fields"]), is_serial=source.stem in ("one_cpu", "phases"))
+        for build, flags in BUILDS.items():
+            if not re.search(os.environ.get("BUILDS", ""), build):
+                continue
+            name, command = f"{source.stem}-{build}", [*flags, "-pthread", str(source)]
+            named = replace(truth, where=None, fields=()) if "-s" in flags else truth
+            yield name, partial(compiled, name, *command), named
+            if row["has_padded_twin"] == "yes":
+                yield f"{name}-padded", partial(compiled, f"{name}-padded", *command, "-DPADDED"), SILENT
+
+
+def go(padding: int, *flags: str) -> list[str]:
+    folder = BUILT / f"go-{padding}-{len(flags)}"
+    folder.mkdir(exist_ok=True)
+    source = (OWN / "goroutines.go").read_text() + f"\nconst padding = {padding}\n"
+    (folder / "main.go").write_text(source)
+    output("go", "build", *flags, "-o", str(folder / "goroutines"), str(folder / "main.go"))
+    return [str(folder / "goroutines")]
+
+
+def cargo(name: str, source: str, dependency: str, *arguments: str) -> list[str]:
+    folder = BUILT / name
+    folder.mkdir(exist_ok=True)
+    (folder / "Cargo.toml").write_text(
+        f'[package]\nname = "{source}"\nedition = "2021"\n[workspace]\n[dependencies]\n{dependency}\n'
+        f'[[bin]]\nname = "{source}"\npath = "{OWN / source}.rs"\n[profile.release]\ndebug = true\n')
+    output("cargo", "build", "--release", "--manifest-path", str(folder / "Cargo.toml"),
+           "--target-dir", str(folder / "target"))
+    return [str(folder / "target/release" / source), *arguments]
+
+
+def published_queue() -> list[str]:
+    return cargo("queue", "array_queue", 'crossbeam-queue = "=0.3.12"')
+
+
+def unpadded_queue() -> list[str]:
+    published_queue()
+    metadata = output("cargo", "metadata", "--format-version=1", "--manifest-path", str(BUILT / "queue/Cargo.toml"))
+    manifest = next(package["manifest_path"] for package in json.loads(metadata)["packages"]
+                    if package["name"] == "crossbeam-queue")
+    copy = BUILT / "crossbeam-queue"
+    shutil.copytree(Path(manifest).parent, copy, dirs_exist_ok=True)
+    source = copy / "src/array_queue.rs"
+    source.write_text(re.sub(r"CachePadded(?:<(\w+)>|::new)", r"\1", source.read_text()))
+    return cargo("unpadded-queue", "array_queue", f'crossbeam-queue = {{ path = "{copy}" }}')
+
+
+def own_programs() -> Iterator[tuple[str, Program, Truth]]:
+    for level in ("0", "2"):
+        c, cpp = (["gcc", f"-O{level}", "-g", "-pthread"], ["g++", "-std=c++17", f"-O{level}", "-g", "-pthread"])
+        rust = ["rustc", "--edition=2021", f"-Copt-level={level}", "-g"]
+        for source, compiler, pad, truth in [
+            ("worker_stats.cc", cpp, "-DPADDED", Truth("false", "heap")),
+            ("mutexes.cc", cpp, "-DPADDED", Truth("false", "locks", (0, 40), ("orders", "stock"))),
+            ("linked_list.c", c, "-DPADDED", Truth("false", "nodes", (0, 8), ("next", "stamp"))),
+            ("scoped.rs", rust, "--cfg=padded", Truth("false", "stack", (0, 8))),
+        ]:
+            name, command = f"own-{Path(source).stem}-O{level}", [*compiler, str(OWN / source)]
+            yield name, partial(compiled, name, *command), truth
+            yield f"{name}-padded", partial(compiled, f"{name}-padded", *command, pad), SILENT
+        for name, command, argument, truth in [
+            (f"own-one_mutex-O{level}", [*cpp, str(OWN / "mutexes.cc")], "one", Truth("true", "locks")),
+            (f"own-handover-O{level}", [*c, str(OWN / "handover.c")], "2000", NOT_FALSE),
+        ]:
+            yield name, partial(compiled, name, *command, arguments=(argument,)), truth
+    yield "own-go", partial(go, 0), Truth("false", None, (0, 8))
+    yield "own-go-stripped", partial(go, 0, "-ldflags=-s -w"), Truth("false", None, (0, 8))
+    yield "own-go-padded", partial(go, 120), SILENT
+
+
+def on_text(*command: str) -> list[str]:
+    """The command runs on some 60 MB of varied lines, and its output is dropped."""
+    text = BUILT / "text"
+    if not text.exists():
+        text.write_text("".join(f"{n * 7919 % 1000003} {n * n:x} line {n % 977}\n" for n in range(2_200_000)))
+    return ["sh", "-c", 'exec "$@" >/dev/null', "sh", *(word.replace("TEXT", str(text)) for word in command)]
+
+
+def real_programs() -> Iterator[tuple[str, Program, Truth]]:
+    for version, locks, truth in [("0.8.17", "97", Truth("false", "LOCKS")), ("0.8.18", "67", SILENT)]:
+        name = f"real-crossbeam-{version}"
+        yield name, partial(cargo, name, "atomic_cell", f'crossbeam-utils = "={version}"', locks), truth
+    yield "real-queue", published_queue, NOT_FALSE
+    yield "real-queue-unpadded", unpadded_queue, Truth("false", fields=("head", "tail"))
+    stress = ["stress-ng", "--quiet", "--cacheline", "2", "--cacheline-method", "atomicinc", "--timeout", "1"]
+    yield "real-stress-ng", lambda: stress, Truth("false")
+    for command in ["xz -T2 -0 -c TEXT", "zstd -T2 -7 -c TEXT", "pigz -p2 -c TEXT", "sort --parallel=2 -S1G TEXT",
+                    r"rg -j2 -c \w{5}\s\w+9\s" + " TEXT" * 6]:
+        yield f"real-{command.split()[0]}", partial(on_text, *command.split()), SILENT
+
+
+def alarm(report: dict[str, Any], truth: Truth) -> str | None:
+    forbidden = {"none": ("false-sharing", "true-sharing", "unknown"), "not false": ("false-sharing",)}
+    for line in report["lines"]:
+        if line["verdict"] in forbidden.get(truth.verdict, ()):
+            return f"{line['verdict']} in {line['symbol'] or line['address']}, {line['percent']:.1f}% of samples"
+    return None
+
+
+def miss(report: dict[str, Any], truth: Truth) -> str | None:
+    if report["cannot_judge"] and not truth.is_serial:
+        return str(report["cannot_judge"])
+    if truth.verdict not in ("false", "true"):
+        return None
+    if not report["lines"]:
+        return "nothing found"
+    line = report["lines"][0]
+    offsets = {access["offset"] for access in line["accesses"]}
+    fields = {part for access in line["accesses"] for part in re.findall(r"\w+", access["field"] or "")}
+    names = {line["region"], (line["symbol"] or "").split("::")[-1]}
+    for is_right, problem in [
+        (line["verdict"] == f"{truth.verdict}-sharing", f"the verdict is {line['verdict']}"),
+        (truth.where is None or truth.where in names, f"it is in {sorted(names)}"),
+        (offsets >= set(truth.offsets), f"the offsets are {sorted(offsets)}"),
+        (fields >= set(truth.fields), f"the fields are {sorted(fields)}"),
+    ]:
+        if not is_right:
+            return problem
+    return None
+
+
+def passes(name: str, program: Program, truth: Truth) -> bool:
+    command, kept = program(), BUILT / "report.json"
+    alarms, misses = [], []
+    for _ in range(RUNS):
+        kept.unlink(missing_ok=True)
+        result = run(PERCACHE, "c2c", "--sampler", SAMPLER, "--format", "json", "-o", str(kept), "--", *command)
+        if result.returncode:
+            raise RuntimeError(f"status {result.returncode}: {result.stderr[-600:]}")
+        report = json.loads(kept.read_text())
+        alarms += filter(None, [alarm(report, truth)])
+        misses += filter(None, [miss(report, truth)])
+    is_passed = not alarms and len(misses) <= RUNS // (10 if SAMPLER == "ptrace" else 20)
+    if alarms or misses:
+        print(f"{'note' if is_passed else 'FAIL'} {name}: {len(alarms)} alarms and {len(misses)} misses in {RUNS}: "
+              f"{(alarms + misses)[0]}", flush=True)
+    return is_passed
+
+
+def main() -> None:
+    """One at a time, unlike the other checks: each needs the CPUs to itself."""
+    BUILT.mkdir(parents=True, exist_ok=True)
+    cases = [case for case in [*workloads(), *own_programs(), *real_programs()]
+             if any(word in case[0] for word in sys.argv[1:] or [""])]
+    failed = 0
+    for name, program, truth in cases:
+        try:
+            failed += not passes(name, program, truth)
+        except (RuntimeError, OSError, ValueError, KeyError) as error:
+            failed += 1
+            print(f"FAIL {name}: {error!r}", flush=True)
+    print(f"false_sharing: {len(cases) - failed} passed, {failed} failed")
+    sys.exit(1 if failed or not cases else 0)
+
+
+if __name__ == "__main__":
+    main()

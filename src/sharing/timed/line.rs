@@ -1,0 +1,280 @@
+//! Judges the samples of one cache line.
+
+use std::ops::{AddAssign, Range};
+
+use foldhash::HashMap;
+
+use super::schedule::Schedule;
+use super::trail::{Touch, Trail};
+
+/// A partner's touches must lie within this many of its mean gaps, and within this time.
+const WINDOW_IN_GAPS: f64 = 3.0;
+const LONGEST_WINDOW_NS: u64 = 100_000_000;
+/// Bytes are truly shared if one in this many of the partner's conflicting samples conflicts on them.
+const SAMPLES_PER_CONFLICT: usize = 10;
+/// A sample is compared with this many of the line's latest writers, and as many of its latest users.
+const MOST_PARTNERS: usize = 8;
+/// With fewer touches than this, their first and last say little of when a thread used the line.
+const FEWEST_FOR_SPAN: usize = 8;
+/// How many of a partner's timer samples on each side are "near".
+const NEAR: u32 = 2;
+
+/// How often something happened, beside how often it would by chance.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Odds {
+    pub seen: u64,
+    pub expected: f64,
+}
+
+impl Odds {
+    fn add(&mut self, seen: usize, expected: f64) {
+        *self += Self { seen: seen as u64, expected };
+    }
+
+    /// It was expected often enough to tell, and under a quarter of that happened.
+    pub fn is_avoided(self) -> bool {
+        self.expected >= 8.0 && (self.seen as f64) < self.expected / 4.0
+    }
+}
+
+impl AddAssign for Odds {
+    fn add_assign(&mut self, other: Self) {
+        self.seen += other.seen;
+        self.expected += other.expected;
+    }
+}
+
+/// What the blamed samples of a line, or of several, add up to.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    pub false_samples: u64,
+    pub true_samples: u64,
+    /// A partner's touches in its samples nearest to a blamed one.
+    pub near: Odds,
+    /// Touches in both of the partner's samples around a blamed one.
+    pub straddling: Odds,
+    /// Contended samples whose bytes a partner was ever seen to conflict with.
+    pub overlapping: Odds,
+}
+
+impl Tally {
+    pub fn contended(&self) -> u64 {
+        self.false_samples + self.true_samples
+    }
+
+    /// Threads that hand lines to each other are seldom seen on one together.
+    pub fn shows_turns(&self) -> bool {
+        self.near.is_avoided() || self.straddling.is_avoided()
+    }
+}
+
+impl AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.false_samples += other.false_samples;
+        self.true_samples += other.true_samples;
+        self.near += other.near;
+        self.straddling += other.straddling;
+        self.overlapping += other.overlapping;
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Judged {
+    pub tally: Tally,
+    /// The positions of the contended samples' blamed touches, among the line's.
+    pub contended: Vec<u32>,
+    /// Those that had a contended sample, or caused one. Sorted.
+    pub threads: Vec<u32>,
+}
+
+/// How one thread uses the line.
+#[derive(Default)]
+struct Usage {
+    /// The ordinals of its samples that touch the line, and of those that write it.
+    touching: Vec<u32>,
+    writing: Vec<u32>,
+    /// How many of its samples use these bytes in this way.
+    spans: Vec<(Span, usize)>,
+    takes_part: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Span {
+    bytes: Range<u16>,
+    writes: bool,
+}
+
+impl Span {
+    fn conflicts_with(&self, other: &Self) -> bool {
+        (self.writes || other.writes) && self.bytes.start < other.bytes.end && other.bytes.start < self.bytes.end
+    }
+}
+
+impl Usage {
+    fn conflicts(&self, span: &Span) -> usize {
+        self.spans.iter().filter(|(own, _)| own.conflicts_with(span)).map(|(_, samples)| samples).sum()
+    }
+
+    /// The part of the line that a span would conflict in, at the least.
+    fn coverage(&self, span: &Span, line_size: u64) -> f64 {
+        let mut covered = [false; 512];
+        for (own, _) in self.spans.iter().filter(|(own, _)| own.writes || span.writes) {
+            covered[own.bytes.start.into()..own.bytes.end.into()].fill(true);
+        }
+        covered.iter().filter(|&&is_covered| is_covered).count() as f64 / line_size as f64
+    }
+}
+
+/// The latest few threads to do something.
+#[derive(Default)]
+struct Latest(Vec<u32>);
+
+impl Latest {
+    fn note(&mut self, thread: u32) {
+        self.0.retain(|&other| other != thread);
+        self.0.truncate(MOST_PARTNERS - 1);
+        self.0.insert(0, thread);
+    }
+}
+
+pub struct Judge<'a> {
+    pub trail: &'a Trail,
+    pub schedule: &'a Schedule,
+    /// At most 512.
+    pub line_size: u64,
+}
+
+impl Judge<'_> {
+    /// `touches` are those of one line, by tick.
+    pub fn line(&self, touches: &[Touch]) -> Judged {
+        let thread = |touch: &Touch| self.trail.tick(touch).thread;
+        let mut judged = Judged::default();
+        if touches.iter().all(|touch| thread(touch) == thread(&touches[0])) || !self.writes(touches) {
+            return judged;
+        }
+        let samples = || touches.chunk_by(|first, second| first.tick == second.tick);
+        let mut usages = self.usages(samples());
+        let (mut writers, mut users, mut noted) = (Latest::default(), Latest::default(), samples().peekable());
+        let (mut partners, mut position) = (Vec::new(), 0);
+        for sample in samples() {
+            // All of a round is noted before any of it is judged.
+            let time = self.trail.tick(&sample[0]).time;
+            while let Some(earlier) = noted.next_if(|other| self.trail.tick(&other[0]).time <= time) {
+                users.note(thread(&earlier[0]));
+                if self.writes(earlier) {
+                    writers.note(thread(&earlier[0]));
+                }
+            }
+            if let Some(blamed) = sample.iter().position(Touch::is_blamed) {
+                partners.clone_from(&writers.0);
+                if self.writes(sample) {
+                    partners.extend(users.0.iter().filter(|user| !writers.0.contains(user)));
+                }
+                if self.judge_sample(sample, &sample[blamed], &partners, &mut usages, &mut judged.tally) {
+                    judged.contended.push((position + blamed) as u32);
+                }
+            }
+            position += sample.len();
+        }
+        judged.threads = usages.into_iter().filter(|(_, usage)| usage.takes_part).map(|(thread, _)| thread).collect();
+        judged.threads.sort_unstable();
+        judged
+    }
+
+    fn writes(&self, touches: &[Touch]) -> bool {
+        touches.iter().any(|touch| self.trail.site(touch).writes)
+    }
+
+    fn bytes(&self, touch: &Touch) -> Range<u16> {
+        let start = touch.place.position % self.line_size;
+        start as u16..self.line_size.min(start + u64::from(self.trail.site(touch).size)) as u16
+    }
+
+    /// A load counts as a write if the same sample stores to those bytes: `count++` may be either one or two.
+    fn span(&self, sample: &[Touch], touch: &Touch) -> Span {
+        let bytes = self.bytes(touch);
+        Span { writes: sample.iter().any(|other| self.trail.site(other).writes && self.bytes(other) == bytes), bytes }
+    }
+
+    fn usages<'t>(&self, samples: impl Iterator<Item = &'t [Touch]>) -> HashMap<u32, Usage> {
+        let mut usages: HashMap<u32, Usage> = HashMap::default();
+        for sample in samples {
+            let usage = usages.entry(self.trail.tick(&sample[0]).thread).or_default();
+            let ordinal = self.schedule.ordinal(sample[0].tick);
+            usage.touching.push(ordinal);
+            usage.writing.extend(self.writes(sample).then_some(ordinal));
+            for (position, touch) in sample.iter().enumerate() {
+                if sample[..position].iter().all(|earlier| self.bytes(earlier) != self.bytes(touch)) {
+                    let span = self.span(sample, touch);
+                    match usage.spans.iter_mut().find(|(known, _)| *known == span) {
+                        Some((_, samples)) => *samples += 1,
+                        None => usage.spans.push((span, 1)),
+                    }
+                }
+            }
+        }
+        usages
+    }
+
+    /// Returns whether the sample is contended.
+    fn judge_sample(
+        &self,
+        sample: &[Touch],
+        blamed: &Touch,
+        partners: &[u32],
+        usages: &mut HashMap<u32, Usage>,
+        tally: &mut Tally,
+    ) -> bool {
+        let (tick, span, writes) = (self.trail.tick(blamed), self.span(sample, blamed), self.writes(sample));
+        let (mut contending, mut on_same_bytes) = (0, 0);
+        for &partner in partners.iter().filter(|&&partner| self.schedule.runs_beside(partner, tick)) {
+            let Some(usage) = usages.get_mut(&partner) else { continue };
+            let ordinals = if writes { &usage.touching } else { &usage.writing };
+            if self.surrounds(ordinals, self.schedule.samples_of(partner), tick.time, tally) {
+                let conflicts = usage.conflicts(&span);
+                if contending == 0 {
+                    tally.overlapping.add(conflicts.min(1), usage.coverage(&span, self.line_size));
+                }
+                contending += 1;
+                on_same_bytes += usize::from(conflicts * SAMPLES_PER_CONFLICT >= ordinals.len());
+                usage.takes_part = true;
+            }
+        }
+        if contending > 0 {
+            *if on_same_bytes * 2 >= contending { &mut tally.true_samples } else { &mut tally.false_samples } += 1;
+            usages.entry(tick.thread).or_default().takes_part = true;
+        }
+        contending > 0
+    }
+
+    /// Whether a partner, whose samples at `times` touch the line at `ordinals`, uses it on both sides of `time`.
+    fn surrounds(&self, ordinals: &[u32], times: &[u64], time: u64, tally: &mut Tally) -> bool {
+        let (Some(&first), Some(&last)) = (ordinals.first(), ordinals.last()) else { return false };
+        // The partner's samples on each side. In a round, both are the one of that round.
+        let next = times.partition_point(|&sampled| sampled < time) as u32;
+        let previous = if self.schedule.is_in_rounds { next } else { next.saturating_sub(1) };
+        let touches_in = |from: u32, to: u32| {
+            ordinals.partition_point(|&ordinal| ordinal <= to) - ordinals.partition_point(|&ordinal| ordinal < from)
+        };
+        let mean_gap = f64::from(last - first).max(1.0) / (ordinals.len() - 1).max(1) as f64;
+        let chance = match ordinals.len() {
+            ..FEWEST_FOR_SPAN => Some(ordinals.len() as f64 / times.len() as f64),
+            _ => (first..=last).contains(&next).then(|| 1.0 / mean_gap),
+        };
+        match chance {
+            None => {}
+            Some(chance) if self.schedule.is_in_rounds => tally.near.add(touches_in(next, next), chance),
+            Some(chance) => {
+                tally.near.add(touches_in(next.saturating_sub(NEAR), next + NEAR - 1), f64::from(2 * NEAR) * chance);
+                tally.straddling.add(touches_in(previous, next) / 2, chance * chance);
+            }
+        }
+        let is_close = |ordinal: &&u32, to: u32| {
+            f64::from(ordinal.abs_diff(to) + 1) <= WINDOW_IN_GAPS * mean_gap
+                && times[**ordinal as usize].abs_diff(time) <= LONGEST_WINDOW_NS
+        };
+        let before = ordinals[..ordinals.partition_point(|&ordinal| ordinal <= previous)].last();
+        let after = ordinals.get(ordinals.partition_point(|&ordinal| ordinal < next));
+        before.filter(|before| is_close(before, previous)).and(after.filter(|after| is_close(after, next))).is_some()
+    }
+}

@@ -1,0 +1,249 @@
+//! The rules, on the samples that simple programs would give.
+
+use proptest::prelude::*;
+
+use super::trail::{Outcome, Site, Thread, Tick, Touch};
+use super::*;
+use crate::access::{Place, Switch};
+
+const PERIOD: u64 = 250_000;
+const SAMPLES: u64 = 2000;
+const LINE: u64 = 0x1000;
+
+#[derive(Clone, Copy, Debug)]
+struct Use {
+    address: Option<u64>,
+    size: u16,
+    writes: bool,
+    is_blamed: bool,
+}
+
+fn write(address: u64) -> Use {
+    Use { address: Some(address), size: 8, writes: true, is_blamed: true }
+}
+
+fn read(address: u64) -> Use {
+    Use { writes: false, ..write(address) }
+}
+
+fn witness(access: Use) -> Use {
+    Use { is_blamed: false, ..access }
+}
+
+/// A number that looks random, for each thread, sample and purpose.
+fn noise(thread: u64, sample: u64, purpose: u64) -> u64 {
+    let mixed = (thread << 48 | purpose << 32 | sample).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (mixed ^ mixed >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93) >> 32
+}
+
+#[derive(Default)]
+struct Run {
+    trail: Trail,
+    switches: Vec<Switch>,
+}
+
+impl Run {
+    /// Threads with a CPU each, all the time. `uses` is told the thread and the number of the sample.
+    fn parallel(threads: u64, uses: impl Fn(u64, u64) -> Vec<Use>) -> Self {
+        Self::staggered(threads, PERIOD / threads, uses)
+    }
+
+    fn staggered(threads: u64, lag: u64, uses: impl Fn(u64, u64) -> Vec<Use>) -> Self {
+        let mut run = Self::default();
+        for (sample, thread) in (0..SAMPLES).flat_map(|sample| (0..threads).map(move |thread| (sample, thread))) {
+            run.sample(1, thread, thread, sample * PERIOD + thread * lag, &uses(thread, sample));
+        }
+        run
+    }
+
+    fn sample(&mut self, pid: u32, tid: u64, cpu: u64, time: u64, uses: &[Use]) {
+        let (trail, process) = (&mut self.trail, ProcessId { pid, generation: 0 });
+        let (thread, tick) = (trail.threads.number(Thread { process, tid: tid as u32 }), trail.ticks.len() as u32);
+        let is_addressed = uses.iter().any(|access| access.is_blamed && access.address.is_some());
+        let outcome = if is_addressed { Outcome::Addressed } else { Outcome::NoAccess };
+        trail.ticks.push(Tick { time, thread, cpu: cpu as u32, period: PERIOD as u32, outcome });
+        for &Use { address, size, writes, is_blamed } in uses {
+            let site = Site { process, instruction: 0x400, size, writes, atomic: false, is_on_stack: false };
+            let site = trail.sites.number(site);
+            match address {
+                Some(address) => {
+                    trail.touches.push(Touch::new(Place::new(process, None, address), tick, site, is_blamed))
+                }
+                None => trail.lost.push(Touch::new((), tick, site, is_blamed)),
+            }
+        }
+    }
+
+    fn judge(self) -> Analysis {
+        judge(Trail::join(vec![self.trail]), Evidence::Switches(&self.switches), 64, true, |_| true)
+    }
+
+    fn judge_rounds(self) -> Analysis {
+        judge(Trail::join(vec![self.trail]), Evidence::Rounds, 64, true, |_| true)
+    }
+}
+
+/// As the timer would sample the program, and as ptrace would. The two must agree.
+#[track_caller]
+fn verdicts(threads: u64, uses: impl Fn(u64, u64) -> Vec<Use>) -> Vec<(Verdict, usize)> {
+    let [timer, ptrace] = [Run::parallel(threads, &uses).judge(), Run::staggered(threads, 0, &uses).judge_rounds()]
+        .map(|analysis| {
+            assert_eq!(analysis.cannot_judge, None);
+            analysis.lines.iter().map(|line| (line.verdict, line.line_count)).collect::<Vec<_>>()
+        });
+    assert_eq!(timer, ptrace);
+    timer
+}
+
+const FALSE_LINE: [(Verdict, usize); 1] = [(Verdict::FalseSharing, 1)];
+const TRUE_LINE: [(Verdict, usize); 1] = [(Verdict::TrueSharing, 1)];
+
+#[test]
+fn bytes_decide_between_false_and_true() {
+    let sized = |size| move |thread, _| vec![Use { size, ..write(LINE + thread * 4) }];
+    assert_eq!(verdicts(2, sized(4)), FALSE_LINE);
+    assert_eq!(verdicts(2, sized(5)), TRUE_LINE);
+    assert_eq!(verdicts(16, sized(4)), FALSE_LINE);
+    assert_eq!(verdicts(2, |thread, _| vec![write(LINE + thread * 64)]), []);
+}
+
+#[test]
+fn one_writer_is_needed_and_enough() {
+    assert_eq!(verdicts(2, |thread, _| vec![read(LINE + thread * 8)]), []);
+    let one_writer = |thread, _| vec![if thread == 0 { write(LINE) } else { read(LINE + 8) }];
+    assert_eq!(verdicts(2, one_writer), FALSE_LINE);
+    let crowd = Run::parallel(20, one_writer).judge();
+    assert!(crowd.lines[0].samples > 19 * SAMPLES, "every reader waits for the one writer");
+}
+
+#[test]
+fn waiting_for_a_flag_that_is_seldom_written_is_true_sharing() {
+    let spin = |thread, sample| vec![if noise(thread, sample, 0) % 30 == 0 { write(LINE) } else { read(LINE) }];
+    assert_eq!(verdicts(2, spin), TRUE_LINE);
+}
+
+#[test]
+fn a_witness_shows_a_partner_that_never_waits() {
+    let run = Run::parallel(2, |thread, sample| match thread {
+        0 => vec![write(LINE)],
+        _ if noise(thread, sample, 0) % 50 == 0 => vec![witness(write(LINE + 8))],
+        _ => vec![],
+    });
+    let analysis = run.judge();
+    let touches: Vec<_> =
+        analysis.lines[0].touches.iter().map(|touch| (touch.data.address, touch.tid, touch.samples > 0)).collect();
+    assert_eq!(touches, [(LINE, 0, true), (LINE + 8, 1, false)]);
+    assert_eq!(analysis.coverage.unwrap().with_address, SAMPLES);
+}
+
+#[test]
+fn a_minor_line_is_left_out() {
+    let one_in = |gap| {
+        move |thread, sample| if noise(thread, sample, 0) % gap == 0 { vec![write(LINE + thread * 8)] } else { vec![] }
+    };
+    assert_eq!(verdicts(2, one_in(40)), FALSE_LINE);
+    assert_eq!(verdicts(2, one_in(400)), []);
+}
+
+#[test]
+fn threads_that_swap_lines_do_not_contend() {
+    for turn in [2, 7, 100] {
+        assert_eq!(
+            verdicts(2, |thread, sample| vec![write(LINE + (sample / turn + thread) % 2 * 64 + thread * 8)]),
+            []
+        );
+    }
+}
+
+#[test]
+fn threads_that_sleep_in_turns_cannot_be_judged() {
+    let mut run = Run::default();
+    for sample in 0..SAMPLES {
+        let (thread, time) = (sample % 2, (sample + 1) * PERIOD);
+        let switch = |time, is_out| Switch { cpu: thread as u32, time, pid: 1, tid: thread as u32, is_out };
+        run.switches.extend([switch(time - PERIOD / 3, false), switch(time + PERIOD / 3, true)]);
+        run.sample(1, thread, thread, time, &[write(LINE + thread * 8)]);
+    }
+    let analysis = run.judge();
+    assert!(analysis.lines.is_empty() && analysis.cannot_judge.unwrap().starts_with("Only 0 samples"));
+}
+
+#[test]
+fn one_cpu_and_separate_processes_are_not_parallel() {
+    for (cpus, processes) in [(1, 1), (2, 2)] {
+        let mut run = Run::default();
+        for (sample, thread) in (0..SAMPLES).zip([0, 1].into_iter().cycle()) {
+            run.sample(thread as u32 % processes, thread, thread % cpus, sample * PERIOD, &[write(LINE + thread * 8)]);
+        }
+        let analysis = run.judge();
+        assert_eq!((analysis.lines.len(), analysis.coverage.unwrap().in_parallel), (0, 0));
+    }
+}
+
+#[test]
+fn mostly_undecoded_samples_cannot_be_judged() {
+    let mut run = Run::parallel(2, |_, _| vec![]);
+    run.trail.ticks.iter_mut().skip(1999).for_each(|tick| tick.outcome = Outcome::Undecoded);
+    assert!(run.judge().cannot_judge.unwrap().starts_with("2001 of 4000 samples"));
+}
+
+/// Four random cells for each sample, of which the first is blamed.
+fn in_array(cell: impl Fn(u64, u64, u64) -> u64) -> impl Fn(u64, u64) -> Vec<Use> {
+    move |thread, sample| {
+        let access =
+            |nth| Use { is_blamed: nth == 0, ..write(LINE + 8 * cell(thread, sample, noise(thread, sample, nth))) };
+        (0..4).map(access).collect()
+    }
+}
+
+#[test]
+fn an_array_is_one_finding_however_thin_its_lines_are() {
+    for lines in [16, 256, 1024] {
+        for (owners, verdict) in [(2, Verdict::FalseSharing), (1, Verdict::TrueSharing)] {
+            let uses = in_array(|thread, _, random| random % (8 * lines / owners) * owners + thread % owners);
+            for analysis in [Run::parallel(2, &uses).judge(), Run::staggered(2, 0, &uses).judge_rounds()] {
+                let [array] = &analysis.lines[..] else { panic!("{} findings in {lines} lines", analysis.lines.len()) };
+                assert_eq!((array.verdict, array.line_count as u64 > lines / 4), (verdict, true), "{lines} lines");
+            }
+        }
+    }
+}
+
+#[test]
+fn threads_that_swap_arrays_do_not_contend() {
+    let swapping = in_array(|thread, sample, random| (sample / 20 + thread) % 2 * 1024 + random % 512 * 2 + thread);
+    assert_eq!(verdicts(2, swapping), []);
+}
+
+#[test]
+fn a_lost_address_is_filled_in_only_where_it_is_steady() {
+    let lost_but_for_some = |address: fn(u64) -> u64| {
+        Run::parallel(2, move |thread, sample| match sample % 100 {
+            0 => vec![witness(write(address(sample) + thread * 8))],
+            _ => vec![Use { address: None, ..write(0) }],
+        })
+    };
+    assert!(lost_but_for_some(|_| LINE).judge().lines[0].samples > 3900);
+    assert_eq!(lost_but_for_some(|sample| LINE + sample / 200 % 2 * 64).judge().coverage.unwrap().with_address, 0);
+}
+
+proptest! {
+    #![proptest_config(crate::seeded_cases())]
+
+    #[test]
+    fn any_samples_give_sound_findings(
+        samples in prop::collection::vec((0..3u64, 0..3u64, 0..200u64, 1..300u16, any::<bool>()), 0..300),
+        switches in prop::collection::vec((0..3u32, 0..3u32, any::<u8>(), any::<bool>()), 0..20),
+        (top, step, in_rounds) in (prop::sample::select(vec![0, u64::MAX]), 0..3u64, any::<bool>()),
+    ) {
+        let mut run = Run::default();
+        for (number, &(tid, cpu, address, size, writes)) in (0..).zip(&samples) {
+            run.sample(1, tid, cpu, top ^ (number * step / 2), &[Use { size, writes, ..write(top ^ address) }]);
+        }
+        let switch = |(tid, cpu, time, is_out): (_, _, u8, _)| Switch { cpu, time: top ^ u64::from(time), pid: 1, tid, is_out };
+        run.switches.extend(switches.into_iter().map(switch));
+        let analysis = if in_rounds { run.judge_rounds() } else { run.judge() };
+        prop_assert!(analysis.lines.iter().map(|line| line.samples).sum::<u64>() <= samples.len() as u64);
+        prop_assert!(analysis.lines.iter().all(|line| !line.touches.is_empty()));
+    }
+}
