@@ -2,15 +2,17 @@
 
 use std::ops::Range;
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use object::{Architecture, Object};
 
-use super::dwarf::DebugInfo;
+use super::dwarf::{DebugInfo, Type};
 use super::elf::Elf;
+use super::field::{Field, Label, Place};
 use super::locate::Locator;
 use super::segments::Segments;
-use super::table::{Kind, SymbolTable, read_symbols};
+use super::table::{Entry, Kind, SymbolTable, read_symbols};
+use super::trace::{Analysis, ObjectAccess};
 use super::unwind::FunctionBounds;
 use super::{ElfAddress, FileOffset, Frame, Language, Search, Symbol, Unusable, demangle, library};
 use crate::code::Arch;
@@ -24,6 +26,8 @@ pub struct Binary {
     symbols: OnceLock<SymbolTable>,
     bounds: OnceLock<FunctionBounds>,
     debug_info: OnceLock<Option<DebugInfo>>,
+    /// Of the function that was last asked about.
+    analysis: Mutex<Option<Arc<Analysis>>>,
 }
 
 impl Binary {
@@ -44,6 +48,7 @@ impl Binary {
             symbols: OnceLock::new(),
             bounds: OnceLock::new(),
             debug_info: OnceLock::new(),
+            analysis: Mutex::default(),
         }
     }
 
@@ -130,6 +135,48 @@ impl Binary {
     /// What has cost names so far. Ask after the look-ups, since files are read on need.
     pub fn problems(&self) -> Vec<String> {
         self.locator.problems.list()
+    }
+
+    /// The static variable and field at an address. The size of the access picks among the members of a union.
+    pub fn global_at(&self, address: ElfAddress, size: Option<u8>) -> Option<Field> {
+        let (symbol, size) = (self.data_symbol(address.0), size.map(u64::from));
+        let described = self.debug_info().filter(|_| self.holds(address)).and_then(|info| {
+            let (variable, offset) = info.static_at(address.0, symbol.map(|symbol| symbol.start))?;
+            let (object, label) = (Type::of(info, &variable)?, Label::Static(variable.variable_name()?));
+            // A flexible array would otherwise go on for ever.
+            let is_inside = symbol.is_some() || offset < object.size()?;
+            Place { object, offset, stride: 0, is_element: false, label }.field(size).filter(|_| is_inside)
+        });
+        described.or_else(|| {
+            let (symbol, language) = (symbol?, demangle::language_of(&symbol?.linker_name));
+            let (offset, language) = (address.0 - symbol.start, language.or_else(|| self.main_language()));
+            // Nothing says where the members end, except that the access is within one.
+            let size = size.unwrap_or(1).min(symbol.size - offset);
+            Some(Field::in_symbol(symbol.name(), offset, size, language))
+        })
+    }
+
+    /// The object that an instruction touches, by the types of the variables that its address comes from.
+    pub fn object_of(&self, instruction: ElfAddress) -> Option<ObjectAccess> {
+        let info = self.debug_info()?;
+        let analysis = {
+            let mut last = self.analysis.lock().ok()?;
+            if !last.as_ref().is_some_and(|analysis| analysis.covers(instruction)) {
+                *last = Analysis::of(self, info, instruction).map(Arc::new);
+            }
+            last.clone()?
+        };
+        analysis.object_of(self, info, instruction)
+    }
+
+    /// The field that is `delta` bytes from the start of an access. It is `None` for padding, and outside the
+    /// object unless that is known to be in an array.
+    pub fn field_in(&self, object: &ObjectAccess, delta: i64, size: Option<u8>) -> Option<Field> {
+        object.field(self.debug_info()?, delta, size.map(u64::from))
+    }
+
+    pub(super) fn data_symbol(&self, address: u64) -> Option<&Entry> {
+        self.symbols().sized_at(address).filter(|symbol| symbol.kind == Kind::Data)
     }
 
     /// The start and the code of the function around an address.

@@ -32,7 +32,7 @@ pub fn is_library_function(name: &str, language: Option<Language>) -> bool {
         Some(Language::Rust) => &["core::", "std::", "alloc::", "hashbrown::", "__rust", "__aarch64_"],
         _ => &["std::", "__", "pthread_", "_int_malloc", "_int_free"],
     };
-    prefixes.iter().any(|prefix| name.starts_with(prefix))
+    name.ends_with("@plt") || prefixes.iter().any(|prefix| name.starts_with(prefix))
 }
 
 pub fn is_library_binary(path: &Path) -> bool {

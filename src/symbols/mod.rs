@@ -6,11 +6,14 @@ mod binary;
 mod demangle;
 mod dwarf;
 mod elf;
+mod field;
+mod layout;
 mod library;
 mod locate;
 mod plt;
 mod segments;
 mod table;
+mod trace;
 mod unwind;
 
 use std::path::PathBuf;
@@ -18,6 +21,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 pub use self::binary::Binary;
+pub use self::field::Field;
+pub use self::trace::ObjectAccess;
 
 /// A position in an ELF file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

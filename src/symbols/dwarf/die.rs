@@ -5,15 +5,25 @@ use std::ops::Range;
 
 use gimli::{AttributeValue, DebuggingInformationEntry, DwAt, DwTag, constants as dw};
 
-use super::units::UnitRef;
-use crate::symbols::Language;
+use serde::{Deserialize, Serialize};
+
+use super::units::{Source, UnitRef};
 use crate::symbols::demangle::demangle;
 use crate::symbols::elf::Reader;
+use crate::symbols::{Language, library};
 
 /// The longest chain of origins or of parents that is followed. A corrupt file can have a loop.
 const MAX_LINKS: usize = 32;
 /// The most ranges that are read from one list.
 pub const MAX_RANGES: usize = 1 << 20;
+
+/// Finds an entry again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct DieId {
+    pub(super) source: Source,
+    pub(super) unit: usize,
+    pub(super) offset: usize,
+}
 
 #[derive(Clone)]
 pub struct Die<'a> {
@@ -24,6 +34,10 @@ pub struct Die<'a> {
 impl<'a> Die<'a> {
     pub(super) fn new(unit: UnitRef<'a>, entry: DebuggingInformationEntry<Reader>) -> Self {
         Self { unit, entry }
+    }
+
+    pub fn id(&self) -> DieId {
+        DieId { source: self.unit.units.source, unit: self.unit.unit.number, offset: self.entry.offset().0 }
     }
 
     pub fn tag(&self) -> DwTag {
@@ -97,9 +111,19 @@ impl<'a> Die<'a> {
     /// With what encloses it, as in `server::Pool::size`.
     pub fn qualified_name(&self) -> Option<String> {
         let mut parts = vec![self.name()?];
-        parts.extend(self.enclosing().filter_map(|scope| scope.name()));
+        parts.extend(self.enclosing().filter_map(|scope| scope.name()).filter(|name| !name.starts_with("{impl")));
         parts.reverse();
         Some(parts.join("::"))
+    }
+
+    /// C has no way to write the function that a static variable is in.
+    pub fn variable_name(&self) -> Option<String> {
+        if self.language() == Some(Language::C) { self.name() } else { self.qualified_name() }
+    }
+
+    pub fn is_declared_in_library(&self) -> bool {
+        let file = self.holder_of(dw::DW_AT_decl_file).and_then(|holder| holder.file(dw::DW_AT_decl_file));
+        file.is_some_and(library::is_library_file)
     }
 
     pub fn function_name(&self) -> Option<String> {

@@ -49,13 +49,28 @@ struct Parent {
 
 pub struct Index {
     pub functions: RangeMap<UnitOffset>,
+    /// The variables whose location starts with a fixed address.
+    pub statics: Vec<UnitOffset>,
+    /// The definitions of structs, classes and unions.
+    pub records: Vec<UnitOffset>,
     /// In order.
     parents: Vec<Parent>,
+}
+
+pub fn is_record(tag: gimli::DwTag) -> bool {
+    matches!(tag, dw::DW_TAG_structure_type | dw::DW_TAG_class_type | dw::DW_TAG_union_type)
+}
+
+/// A split variable starts with an empty piece if its first part was optimised away.
+fn is_fixed(expression: &[u8]) -> bool {
+    let first = expression.first().map(|&code| gimli::DwOp(code));
+    matches!(first, Some(dw::DW_OP_addr | dw::DW_OP_addrx | dw::DW_OP_GNU_addr_index | dw::DW_OP_piece))
 }
 
 impl Index {
     pub fn read(unit: UnitRef<'_>) -> Self {
         let (mut functions, mut parents) = (Vec::new(), Vec::<Parent>::new());
+        let (mut statics, mut records) = (Vec::new(), Vec::new());
         let mut scan = || {
             let mut entries = unit.unit.header.entries_raw(None)?;
             let mut open: Option<usize> = None;
@@ -68,11 +83,28 @@ impl Index {
                     }
                     continue;
                 };
-                entries.skip_attributes(abbreviation.attributes())?;
+                if abbreviation.tag() == dw::DW_TAG_variable {
+                    for &specification in abbreviation.attributes() {
+                        if specification.name() != dw::DW_AT_location {
+                            entries.skip_attributes(&[specification])?;
+                        } else if entries
+                            .read_attribute(specification)?
+                            .exprloc_value()
+                            .is_some_and(|expression| is_fixed(&expression.0))
+                        {
+                            statics.push(offset);
+                        }
+                    }
+                } else {
+                    entries.skip_attributes(abbreviation.attributes())?;
+                }
                 let has = |name| abbreviation.attributes().iter().any(|attribute| attribute.name() == name);
                 if abbreviation.tag() == dw::DW_TAG_subprogram && (has(dw::DW_AT_low_pc) || has(dw::DW_AT_ranges)) {
                     let ranges = unit.die(offset).as_ref().map(Die::ranges).unwrap_or_default();
                     functions.extend(ranges.into_iter().map(|range| (range, offset)));
+                }
+                if is_record(abbreviation.tag()) && !has(dw::DW_AT_declaration) {
+                    records.push(offset);
                 }
                 if abbreviation.has_children() {
                     parents.push(Parent { entries: offset.0..usize::MAX, parent: open });
@@ -82,7 +114,7 @@ impl Index {
             Ok(())
         };
         unit.units.check(scan());
-        Self { functions: RangeMap::new(functions), parents }
+        Self { functions: RangeMap::new(functions), statics, records, parents }
     }
 
     pub fn parent_of(&self, UnitOffset(offset): UnitOffset) -> Option<UnitOffset> {

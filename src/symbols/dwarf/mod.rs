@@ -3,23 +3,32 @@
 mod die;
 mod index;
 mod lines;
+mod location;
+mod types;
 mod units;
+mod variables;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use gimli::{DwarfPackage, constants as dw};
 
-pub use self::die::Die;
+pub use self::die::{Die, DieId};
 use self::index::RangeMap;
+pub use self::location::{Base, Piece, Role};
+pub use self::types::{Member, Type};
 use self::units::{Source, Unit, UnitRef, Units};
+use self::variables::Static;
+pub use self::variables::{Local, locals};
 use super::elf::{Elf, Reader};
 use super::locate::Locator;
 use super::{Frame, Language};
 
 /// The deepest nesting of blocks and inlined calls that is followed.
 const MAX_SCOPES: usize = 256;
+/// How many definitions are kept for one name of a struct.
+const MAX_NAMESAKES: usize = 32;
 
 pub struct DebugInfo {
     main: Units,
@@ -30,6 +39,12 @@ pub struct DebugInfo {
     /// The rest, which have to be opened to learn what they cover.
     unlisted: OnceLock<RangeMap<usize>>,
     package: OnceLock<Option<DwarfPackage<Reader>>>,
+    /// By the start of their symbols.
+    hinted_statics: Mutex<HashMap<u64, Option<Static>>>,
+    /// By address.
+    all_statics: OnceLock<Vec<Static>>,
+    /// By unqualified name.
+    records: OnceLock<HashMap<String, Vec<DieId>>>,
 }
 
 impl DebugInfo {
@@ -42,7 +57,17 @@ impl DebugInfo {
         let main = Units::load(elf, Source::Main, shared, &locator.problems);
         let listed = RangeMap::new(main.listed_ranges());
         let (binary, locator) = (binary.to_owned(), locator.clone());
-        Some(Self { main, binary, locator, listed, unlisted: OnceLock::new(), package: OnceLock::new() })
+        Some(Self {
+            main,
+            binary,
+            locator,
+            listed,
+            unlisted: OnceLock::new(),
+            package: OnceLock::new(),
+            hinted_statics: Mutex::default(),
+            all_statics: OnceLock::new(),
+            records: OnceLock::new(),
+        })
     }
 
     /// The units of the main file that claim an address. Several do where the linker merged their functions.
@@ -64,6 +89,42 @@ impl DebugInfo {
     fn full_unit(&self, number: usize) -> Option<UnitRef<'_>> {
         let unit = self.main.unit(number)?;
         Some(self.split_units(unit).and_then(Units::split_unit).unwrap_or(unit))
+    }
+
+    fn full_units(&self) -> impl Iterator<Item = UnitRef<'_>> {
+        (0..self.main.len()).filter_map(|number| self.full_unit(number))
+    }
+
+    pub fn die(&self, id: DieId) -> Option<Die<'_>> {
+        let units = match id.source {
+            Source::Main => &self.main,
+            Source::Shared => self.main.shared.as_ref()?,
+            Source::Split(skeleton) => self.split_units(self.main.unit(skeleton)?)?,
+        };
+        units.unit(id.unit)?.die(gimli::UnitOffset(id.offset))
+    }
+
+    /// Compilers describe a class in full only in some of the units that use it.
+    fn definition_of(&self, declaration: &Die<'_>) -> Option<Die<'_>> {
+        let records = self.records.get_or_init(|| {
+            let shared =
+                self.main.shared.iter().flat_map(|units| (0..units.len()).filter_map(|number| units.unit(number)));
+            let mut records: HashMap<String, Vec<DieId>> = HashMap::new();
+            for unit in self.full_units().chain(shared) {
+                for record in unit.index().records.iter().filter_map(|&offset| unit.die(offset)) {
+                    let Some(name) = record.name() else { continue };
+                    let namesakes = records.entry(name).or_default();
+                    namesakes.extend((namesakes.len() < MAX_NAMESAKES).then(|| record.id()));
+                }
+            }
+            records
+        });
+        let name = declaration.qualified_name();
+        let namesakes = records.get(&declaration.name()?)?.iter().filter_map(|&id| self.die(id));
+        let mut definitions = namesakes.filter(|record| record.qualified_name() == name);
+        // In C, each file can have a struct of its own by one name.
+        let first = definitions.next()?;
+        definitions.all(|other| other.number(dw::DW_AT_byte_size) == first.number(dw::DW_AT_byte_size)).then_some(first)
     }
 
     fn split_units<'a>(&'a self, skeleton: UnitRef<'a>) -> Option<&'a Units> {

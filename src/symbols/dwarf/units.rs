@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use gimli::{AttributeValue, DebugTypeSignature, Dwarf, DwarfPackage, SectionId, UnitHeader, UnitOffset, UnitType};
+use gimli::{Endianity, Reader as _, Section};
 use object::{Object, ObjectSection};
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +31,8 @@ pub struct Units {
     /// Those of `.debug_info` in order, and then those of `.debug_types`.
     slots: Vec<(UnitHeader<Reader>, OnceLock<Option<Box<Unit>>>)>,
     type_units: HashMap<DebugTypeSignature, (usize, UnitOffset)>,
+    /// Where each unit's part of `.debug_addr` starts, with the unit's number.
+    address_bases: OnceLock<Vec<(usize, usize)>>,
     path: PathBuf,
     problems: Problems,
     corrupt: OnceLock<()>,
@@ -111,6 +114,7 @@ impl Units {
             shared: None,
             slots: Vec::new(),
             type_units: HashMap::new(),
+            address_bases: OnceLock::new(),
             path: path.to_owned(),
             problems: problems.clone(),
             corrupt: OnceLock::new(),
@@ -170,6 +174,21 @@ impl Units {
     pub fn number_at(&self, offset: usize) -> Option<usize> {
         let before = |header: &UnitHeader<Reader>| header.debug_info_offset().is_some_and(|start| start.0 <= offset);
         self.slots.partition_point(|(header, _)| before(header)).checked_sub(1)
+    }
+
+    /// The unit whose part of `.debug_addr` has an offset.
+    pub fn owner_of_address(&self, offset: usize) -> Option<usize> {
+        let bases = self.address_bases.get_or_init(|| {
+            let bases = (0..self.len()).filter_map(|number| Some((self.unit(number)?.unit.header.addr_base.0, number)));
+            let mut bases: Vec<_> = bases.collect();
+            bases.sort_unstable();
+            bases
+        });
+        Some(bases[..bases.partition_point(|&(base, _)| base <= offset)].last()?.1)
+    }
+
+    pub fn is_big_endian(&self) -> bool {
+        self.dwarf.debug_info.reader().endian().is_big_endian()
     }
 
     pub fn die_at(&self, offset: gimli::DebugInfoOffset) -> Option<Die<'_>> {

@@ -1,0 +1,153 @@
+//! Names an object on the heap or stack by the instruction that touches it.
+//!
+//! `values` finds which registers and slots hold the same value, and `facts` which variables are said to hold each.
+//! `routes` goes from the address back to those, through sums, loads of pointers and calls. Here the routes are
+//! compared.
+
+mod blocks;
+mod facts;
+mod routes;
+mod sums;
+mod values;
+
+use std::cmp::Reverse;
+
+use serde::{Deserialize, Serialize};
+
+use self::blocks::Blocks;
+use self::facts::Facts;
+use self::routes::{Route, Tracer};
+use self::values::Values;
+use super::dwarf::{DebugInfo, DieId, Type};
+use super::field::{Field, Label, Place};
+use super::layout::{End, Link, descend};
+use super::{Binary, ElfAddress, Language};
+use crate::code::Function;
+
+/// A longer function is not followed. This one would take some 100 MB.
+const MAX_INSTRUCTIONS: usize = 1 << 15;
+
+/// The object that an instruction touches, and where. Only the binary that gave it can read it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ObjectAccess {
+    object: DieId,
+    language: Option<Language>,
+    offset: u64,
+    stride: u64,
+    is_element: bool,
+    label: Label,
+}
+
+/// All that is worked out about one function.
+pub struct Analysis {
+    function: Function,
+    blocks: Blocks,
+    values: Values,
+    facts: Facts,
+}
+
+struct Candidate<'a> {
+    place: Place<'a>,
+    field: Field,
+    is_guess: bool,
+    is_live: bool,
+}
+
+impl Analysis {
+    pub fn of(binary: &Binary, info: &DebugInfo, instruction: ElfAddress) -> Option<Self> {
+        let entry = info.function_at(instruction.0)?;
+        let (start, code) = binary.function_at(instruction)?;
+        let function = Function::decode(binary.arch()?, start.0, code);
+        if function.instructions().len() > MAX_INSTRUCTIONS {
+            return None;
+        }
+        let blocks = Blocks::of(&function);
+        let values = Values::follow(&function, &blocks)?;
+        let facts = Facts::gather(info, &entry, &function, &values);
+        Some(Self { function, blocks, values, facts })
+    }
+
+    pub fn covers(&self, instruction: ElfAddress) -> bool {
+        self.function.index_of(instruction.0).is_some()
+    }
+
+    pub fn object_of(&self, binary: &Binary, info: &DebugInfo, instruction: ElfAddress) -> Option<ObjectAccess> {
+        let index = self.function.index_of(instruction.0)?;
+        let operand = self.function.instructions()[index].memory().next().filter(|operand| !operand.thread_local)?;
+        let routes = Tracer::routes(binary, info, self, index, &self.address_sum(index, &operand.address)?);
+        let Place { object, offset, stride, is_element, label } = choose(&routes, operand.size.into())?;
+        Some(ObjectAccess { object: object.id, language: object.language, offset, stride, is_element, label })
+    }
+}
+
+fn choose<'a>(routes: &[Route<'a>], size: u64) -> Option<Place<'a>> {
+    let candidate = |route: &Route<'a>| {
+        let (place, is_guess) = route.place(Some(size))?;
+        Some(Candidate { field: place.field(Some(size))?, place, is_guess, is_live: route.is_live })
+    };
+    let mut candidates: Vec<Candidate> = routes.iter().filter_map(candidate).collect();
+    let mut prefer = |is_better: &dyn Fn(&Candidate) -> bool| {
+        if candidates.iter().any(is_better) {
+            candidates.retain(is_better);
+        }
+    };
+    // A pointer to a `long` or to an atomic says nothing against a pointer to the struct around it. Nor does a union
+    // or a buffer of bytes say anything against the type that is kept in it.
+    prefer(&|candidate| {
+        candidate.field.member.is_some() && !candidate.is_guess || matches!(candidate.place.label, Label::Static(_))
+    });
+    prefer(&|candidate| candidate.field.member.is_some());
+    prefer(&|candidate| !is_storage(&candidate.place, size));
+    if !agree(&candidates) {
+        candidates.retain(|candidate| candidate.is_live);
+    }
+    let is_element = |best: &Place| {
+        candidates.iter().any(|other| other.place.is_element && other.place.object.is_same(&best.object))
+    };
+    let best = candidates.iter().filter(|_| agree(&candidates)).min_by_key(|candidate| {
+        let Place { label, object, stride, .. } = &candidate.place;
+        let is_labelled = candidate.field.member.is_some() || *label != Label::None;
+        Reverse((is_labelled, object.size(), *stride == 0, matches!(label, Label::Static(_)), candidate.is_live))
+    })?;
+    Some(Place { is_element: is_element(&best.place), ..best.place.clone() })
+}
+
+fn is_storage(place: &Place<'_>, size: u64) -> bool {
+    let descent = descend(&place.object, place.offset, Some(size));
+    descent.end == End::Undecided || descent.steps.last().is_some_and(|step| step.owner().is_none() && step.size == 1)
+}
+
+fn agree(candidates: &[Candidate<'_>]) -> bool {
+    let key = |Candidate { field, .. }: &'_ Candidate| {
+        (field.member.clone(), field.member.as_ref().and(field.owner_type.clone()))
+    };
+    candidates.windows(2).all(|pair| key(&pair[0]) == key(&pair[1]))
+}
+
+impl ObjectAccess {
+    pub(super) fn field(&self, info: &DebugInfo, delta: i64, size: Option<u64>) -> Option<Field> {
+        let object = Type::new(info, info.die(self.object)?, self.language)?;
+        let around = |start: u64, size: u64| {
+            let within =
+                (i128::from(self.offset) - i128::from(start) + i128::from(delta)).checked_rem_euclid(size.into())?;
+            start.checked_add(within.try_into().ok()?)
+        };
+        let offset = if self.stride != 0 {
+            // Which element was touched is not known, so its neighbours are taken to be elements too.
+            let steps = descend(&object, self.offset, None).steps;
+            let is_indexed = |step: &&super::layout::Step| {
+                matches!(step.link, Link::Index { .. }) && self.stride.is_multiple_of(step.size)
+            };
+            steps
+                .iter()
+                .find(is_indexed)
+                .map_or(self.offset.checked_add_signed(delta), |element| around(element.start, element.size))?
+        } else if self.is_element {
+            around(0, object.size()?)?
+        } else {
+            self.offset.checked_add_signed(delta)?
+        };
+        Place { object, offset, stride: self.stride, is_element: self.is_element, label: self.label.clone() }
+            .field(size)
+    }
+}

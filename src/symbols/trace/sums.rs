@@ -1,0 +1,103 @@
+//! Takes apart the arithmetic that makes an address.
+
+use super::Analysis;
+use super::values::{Origin, Value};
+use crate::code::{self, Address, Computation, Effect, Operation, Scaled};
+
+/// How many steps of arithmetic are followed in an index.
+const MAX_DEPTH: usize = 6;
+
+/// Values, each times a factor.
+pub type Sum = Vec<(Value, i64)>;
+
+pub fn gcd(a: u64, b: u64) -> u64 {
+    if b == 0 { a } else { gcd(b, a % b) }
+}
+
+impl Analysis {
+    pub(super) fn address_sum(&self, index: usize, address: &Address) -> Option<Sum> {
+        if let Some(value) = self.values.exact(index, address) {
+            return Some(vec![(value, 1)]);
+        }
+        let base = address.base.map_or(Some(Value::ZERO), |base| self.values.register(index, base))?;
+        Some(vec![(base.plus(address.displacement), 1), self.scaled(index, address.index?)?])
+    }
+
+    fn scaled(&self, index: usize, scaled: Scaled) -> Option<(Value, i64)> {
+        Some((self.values.register(index, scaled.register)?, 1i64.wrapping_shl(scaled.shift.into())))
+    }
+
+    /// How a value was computed, if by adding and scaling. An index is taken not to overflow its width.
+    pub(super) fn sum_behind(&self, origin: Origin) -> Option<Sum> {
+        let Origin::Result(index, register) = origin else { return None };
+        let index = index as usize;
+        match self.function.instructions()[index].effect {
+            Effect::Address { to, address, .. } if to.0 == register => self.address_sum(index, &address),
+            Effect::Compute { to, computation: Computation { operation, left, right, .. } } if to.0 == register => {
+                let term = |operand| match operand {
+                    code::Value::Constant(value) => Some((Value::ZERO.plus(value.cast_signed()), 1)),
+                    code::Value::Register(scaled) => self.scaled(index, scaled),
+                    code::Value::Unknown => None,
+                };
+                let constant = |(value, factor): (Value, i64)| {
+                    (value.origin == Origin::Zero).then(|| value.offset.wrapping_mul(factor))
+                };
+                let times = |(value, factor): (Value, i64), by: i64| (value, factor.wrapping_mul(by));
+                let (left, right) = (term(left)?, term(right)?);
+                match operation {
+                    Operation::Add => Some(vec![left, right]),
+                    Operation::Subtract => Some(vec![left, times(right, -1)]),
+                    Operation::Multiply => match constant(right) {
+                        Some(by) => Some(vec![times(left, by)]),
+                        None => Some(vec![times(right, constant(left)?)]),
+                    },
+                    Operation::ShiftLeft => {
+                        Some(vec![times(left, 1i64.checked_shl(constant(right)?.try_into().ok()?)?)])
+                    }
+                    // A mask leaves a multiple of its lowest bit.
+                    Operation::And => Some(vec![(
+                        Value::of(Origin::Result(index as u32, u8::MAX)),
+                        1i64.checked_shl(constant(right)?.trailing_zeros())?,
+                    )]),
+                    _ => None,
+                }
+            }
+            _ => None,
+        }
+    }
+
+    /// A sum of numbers as a constant and a stride, of which some unknown multiple is added.
+    pub(super) fn as_index(&self, terms: impl Iterator<Item = (Value, i64)>) -> (i64, u64) {
+        let mut pending: Vec<(Value, i64, usize)> = terms.map(|(value, factor)| (value, factor, 0)).collect();
+        let (mut constant, mut unknowns) = (0i64, Vec::<(Origin, i64)>::new());
+        while let Some((value, factor, depth)) = pending.pop() {
+            constant = constant.wrapping_add(value.offset.wrapping_mul(factor));
+            if let Some(sum) = self.sum_behind(value.origin).filter(|_| depth < MAX_DEPTH) {
+                pending.extend(sum.into_iter().map(|(value, inner)| (value, inner.wrapping_mul(factor), depth + 1)));
+            } else if let Some((_, total)) = unknowns.iter_mut().find(|(origin, _)| *origin == value.origin) {
+                *total = total.wrapping_add(factor);
+            } else if value.origin != Origin::Zero {
+                unknowns.push((value.origin, factor));
+            }
+        }
+        let mut stride = 0;
+        for (origin, factor) in unknowns {
+            let (first, step) = self.as_counter(origin).unwrap_or((0, 1));
+            constant = constant.wrapping_add(first.wrapping_mul(factor));
+            stride = gcd(stride, step.wrapping_mul(factor.unsigned_abs()));
+        }
+        (constant, stride)
+    }
+
+    /// The first value and the step of a loop's counter.
+    fn as_counter(&self, origin: Origin) -> Option<(i64, u64)> {
+        let inputs = self.values.merged(origin);
+        let first = inputs.iter().find(|input| input.origin == Origin::Zero)?.offset;
+        let step = inputs.iter().try_fold(0, |step, input| match input.origin {
+            Origin::Zero => Some(gcd(step, input.offset.abs_diff(first))),
+            other => (other == origin).then(|| gcd(step, input.offset.unsigned_abs())),
+        })?;
+        // A counter of single steps is an index, whose first value says nothing of where the array is.
+        (step > 1).then_some((first, step))
+    }
+}
