@@ -17,7 +17,9 @@ mod x86;
 use serde::{Deserialize, Serialize};
 
 pub use function::Function;
-pub use instruction::{Address, Effect, Flow, Instruction, MemoryOperand, Register, Scaled};
+pub use instruction::{
+    Address, Computation, Effect, Flow, Instruction, MemoryOperand, Operation, Register, Scaled, Value,
+};
 pub use recover::{Access, Base, Interrupted, Recovery};
 pub use registers::Registers;
 pub use unwind::return_addresses;
