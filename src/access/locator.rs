@@ -9,7 +9,7 @@ use crate::perfdata::sample::Sample;
 const SLOTS: usize = 256;
 
 /// Whose bytes an address means.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Owner {
     Kernel,
     Process(ProcessId),

@@ -8,7 +8,7 @@ pub struct DataSource(pub u64);
 
 impl DataSource {
     #[inline]
-    fn field(self, shift: u32, width: u32) -> u32 {
+    pub fn field(self, shift: u32, width: u32) -> u32 {
         (self.0 >> shift) as u32 & ((1 << width) - 1)
     }
 

@@ -22,7 +22,7 @@ pub enum Format {
     Json,
 }
 
-#[derive(Args, Debug)]
+#[derive(Args, Debug, Default)]
 #[command(about = None, long_about = None)]
 pub struct ReportFlags {
     /// percache's own output

@@ -5,6 +5,7 @@ mod doctor;
 mod flags;
 mod input;
 mod list;
+mod mem;
 mod notes;
 mod output;
 mod samples;
@@ -45,6 +46,7 @@ fn command() -> Command {
             Command::new("stat")
                 .about("Count events, for the machine or for each cache")
                 .defer(perf_style::<stat::StatArgs>),
+            Command::new("mem").about("Show where loads and stores find their data").defer(mem::command),
             Command::new("c2c").about("Find the cache lines that threads fight over").defer(c2c::command),
             Command::new("list").about("Show the events that can be counted here").defer(perf_style::<list::ListArgs>),
             Command::new("topology")
@@ -93,6 +95,11 @@ fn take_stat_action(words: &mut Vec<OsString>) -> Option<StatAction> {
 }
 
 fn dispatch(mut words: Vec<OsString>) -> anyhow::Result<u8> {
+    if words.get(1).is_some_and(|word| word == "mem")
+        && let Some(flags) = mem::report::without_action(&words[2..])
+    {
+        return mem::report::run(flags);
+    }
     let action = take_stat_action(&mut words);
     if action == Some(StatAction::Report) {
         let report = Command::new("percache stat report")

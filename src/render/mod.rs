@@ -3,6 +3,7 @@
 pub mod c2c;
 pub mod doctor;
 pub mod list;
+pub mod mem;
 pub mod stat;
 pub mod summary;
 pub mod text;

@@ -4,6 +4,7 @@ pub mod c2c;
 pub mod doctor;
 pub mod findings;
 pub mod list;
+pub mod mem;
 pub mod metric;
 pub mod stat;
 pub mod summary;

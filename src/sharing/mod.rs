@@ -5,6 +5,7 @@ pub mod c2c;
 mod contended;
 mod findings;
 mod health;
+pub mod mem;
 mod memo;
 mod names;
 mod timed;

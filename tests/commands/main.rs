@@ -7,6 +7,8 @@ mod groupings;
 mod hybrid;
 mod kernel;
 mod list;
+mod mem_overview;
+mod mem_tables;
 mod metrics;
 mod one_command;
 mod output;

@@ -1,0 +1,192 @@
+//! `percache mem report`
+
+use std::ffi::OsString;
+use std::fs::File;
+
+use clap::{Command, FromArgMatches};
+
+use super::args::{DetailFlags, ReportArgs, RowFlags, TableFlags, ViewFlags};
+use crate::cli::flags::{Format, UsageError, perf_style, usage};
+use crate::cli::input::Input;
+use crate::cli::notes::{NoteStyle, Notes};
+use crate::cli::output::Output;
+use crate::cli::samples::{open_input, open_recording};
+use crate::perfdata::PerfDataError;
+use crate::render::mem::{RawStyle, TableStyle};
+use crate::render::{self, json_document};
+use crate::sharing::mem::{self, Filter, Layout, LayoutRequest, Namer, Operation, RawSamples, TableRequest};
+use crate::sharing::{recording_notes, require_memory_samples};
+
+/// How many functions and objects the overview lists without `-v`.
+const LISTED_AS_TEXT: usize = 15;
+const LISTED_AS_JSON: usize = 1000;
+const RAW_BYTES_AT_ONCE: usize = 256 << 10;
+const NONE_SELECTED: &str = "No sample matches the flags that select samples.";
+
+pub const ABOUT: &str = "Show where a recording's loads and stores found their data";
+
+fn command() -> Command {
+    perf_style::<ReportArgs>(Command::new("percache mem report").about(ABOUT).no_binary_name(true))
+}
+
+/// Given the words after `mem`, gives them without `report`, if that is the action. As in perf, flags may
+/// stand on either side of it, and it may be cut to three letters.
+pub fn without_action(words: &[OsString]) -> Option<Vec<OsString>> {
+    let is_action = |&position: &usize| {
+        let word = words[position].as_encoded_bytes();
+        word.len() > 2 && b"report".starts_with(word) && command().try_get_matches_from(&words[..position]).is_ok()
+    };
+    let position = (0..words.len()).take_while(|&position| words[position] != "--").find(is_action)?;
+    Some([&words[..position], &words[position + 1..]].concat())
+}
+
+pub fn run(words: Vec<OsString>) -> anyhow::Result<u8> {
+    let args = ReportArgs::from_arg_matches(&command().try_get_matches_from(words)?)?;
+    if let Some(complaint) = args.refused.complaint {
+        return usage(complaint);
+    }
+    let (input, request) = (Input::choose(args.input.as_deref()), Request { view: &args.view, details: &args.details });
+    request.check()?;
+    request.show(open_input(&input, args.view.report.output.as_deref())?, &|problem| input.complaint(problem))
+}
+
+pub struct Request<'a> {
+    pub view: &'a ViewFlags,
+    pub details: &'a DetailFlags,
+}
+
+enum View {
+    Overview(Format),
+    Tables(Layout),
+    Raw,
+}
+
+/// What each view works with.
+struct Job<'a> {
+    details: &'a DetailFlags,
+    namer: &'a Namer<'a>,
+    filter: &'a Filter,
+    output: Output,
+    about_file: &'a dyn Fn(PerfDataError) -> anyhow::Error,
+}
+
+impl Request<'_> {
+    fn view(&self) -> anyhow::Result<View> {
+        let (view, DetailFlags { rows, tables, dump_raw_samples, .. }) = (self.view, self.details);
+        let shapes_tables = view.sort.is_some() || *tables != TableFlags::default();
+        if !(*dump_raw_samples || shapes_tables || view.stdio || *rows != RowFlags::default()) {
+            return Ok(View::Overview(view.report.format.unwrap_or_default()));
+        } else if view.report.format.is_some() {
+            return usage(
+                "--format is for the overview, and --stdio, -D or a flag of their layouts for perf's views\n\
+                 Give one or the other.",
+            );
+        } else if *dump_raw_samples && shapes_tables {
+            return usage(
+                "-D prints single samples, which --sort and the other flags of tables cannot shape\nGive one or the other.",
+            );
+        } else if *dump_raw_samples {
+            return Ok(View::Raw);
+        }
+        let request = LayoutRequest {
+            sort: view.sort.as_deref(),
+            fields: tables.fields.as_deref(),
+            types: tables.type_profile,
+            stores_only: self.details.filter().only == Some(Operation::Store),
+            physical: rows.phys_data,
+            page_size: rows.data_page_size,
+            modes: tables.show_cpu_utilization,
+            samples: !tables.no_show_nr_samples,
+            period: tables.show_total_period,
+        };
+        Ok(View::Tables(request.layout().map_err(|error| UsageError(error.to_string()))?))
+    }
+
+    /// What can be refused before anything is recorded or read.
+    pub fn check(&self) -> anyhow::Result<()> {
+        self.view().and(self.view.symbols.search()).map(drop)
+    }
+
+    /// `complaint` puts the file's name before a problem. Gives the exit status.
+    pub fn show(&self, file: File, complaint: &dyn Fn(String) -> anyhow::Error) -> anyhow::Result<u8> {
+        let (view, about_file) = (self.view()?, |error: PerfDataError| complaint(error.to_string()));
+        let recording = open_recording(file).map_err(about_file)?;
+        if !matches!(view, View::Raw) {
+            require_memory_samples(&recording).map_err(|error| complaint(error.to_string()))?;
+        }
+        let (namer, filter) = (Namer::new(&recording, self.view.symbols.search()?), self.details.filter());
+        let output = Output::file_or_standard_output(self.view.report.output.as_deref())?;
+        let job = Job { details: self.details, namer: &namer, filter: &filter, output, about_file: &about_file };
+        let notes = match view {
+            View::Overview(format) => job.overview(format)?,
+            View::Tables(layout) => job.tables(layout)?,
+            View::Raw => job.raw()?,
+        };
+        let style = match self.details.rows.field_separator {
+            _ if self.details.quiet => NoteStyle::Silent,
+            Some(_) => NoteStyle::Comment,
+            None => NoteStyle::Prose,
+        };
+        Notes::new(style, notes).print_new();
+        Ok(0)
+    }
+}
+
+/// Each view gives its notes.
+impl Job<'_> {
+    fn notes(&self, has_samples: bool, own: impl IntoIterator<Item = String>) -> Vec<String> {
+        let mut notes = recording_notes(self.namer.recording);
+        notes.extend(self.namer.names().notes());
+        notes.extend((!has_samples && self.filter.is_selective()).then(|| NONE_SELECTED.to_owned()));
+        notes.extend(own);
+        notes
+    }
+
+    fn overview(mut self, format: Format) -> anyhow::Result<Vec<String>> {
+        let limit = match format {
+            _ if self.details.verbose > 0 => usize::MAX,
+            Format::Text => LISTED_AS_TEXT,
+            Format::Json => LISTED_AS_JSON,
+        };
+        let mut report = mem::overview(self.namer, self.filter, limit).map_err(self.about_file)?;
+        report.notes = self.notes(report.samples > 0, report.notes);
+        self.output.send(|out| match format {
+            Format::Text => render::mem::text(out, &report),
+            Format::Json => json_document(out, &report),
+        })?;
+        Ok(report.notes)
+    }
+
+    fn tables(mut self, layout: Layout) -> anyhow::Result<Vec<String>> {
+        let (details, separator) = (self.details, self.details.rows.field_separator.as_deref());
+        let request = TableRequest {
+            layout,
+            least_percent: details.tables.percent_limit.unwrap_or(0.0),
+            is_verbose: details.verbose > 0,
+            has_separator: separator.is_some(),
+        };
+        let (mut report, note) = mem::tables(self.namer, self.filter, request).map_err(self.about_file)?;
+        report.time_span = details.samples.time.as_ref().map(|span| span.as_typed.clone());
+        self.output.send(|out| TableStyle { separator, is_quiet: details.quiet }.write(out, &report))?;
+        Ok(self.notes(report.tables.iter().any(|table| !table.rows.is_empty()), note))
+    }
+
+    fn raw(mut self) -> anyhow::Result<Vec<String>> {
+        let RowFlags { field_separator, phys_data, data_page_size } = &self.details.rows;
+        let separator = field_separator.as_deref().unwrap_or(" ");
+        let style = RawStyle { separator, physical: *phys_data, page_size: *data_page_size };
+        let mut samples = RawSamples::new(self.namer, self.filter).map_err(self.about_file)?;
+        let mut lines = if self.details.quiet { Vec::new() } else { style.header().into_bytes() };
+        let mut has_samples = false;
+        while let Some(sample) = samples.next().map_err(self.about_file)? {
+            style.put(&mut lines, &sample);
+            has_samples = true;
+            if lines.len() >= RAW_BYTES_AT_ONCE {
+                self.output.send(|out| out.write_all(&lines))?;
+                lines.clear();
+            }
+        }
+        self.output.send(|out| out.write_all(&lines))?;
+        Ok(self.notes(has_samples, None))
+    }
+}

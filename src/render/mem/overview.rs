@@ -1,0 +1,133 @@
+//! The default view of `mem report`, as text.
+
+use std::io::{self, Write};
+
+use crate::render::text::{WIDTH, printable, with_separators, wrapped};
+use crate::report::mem::{Accesses, Function, Latency, Object, Overview, Ranking, Usage};
+
+const ABSENT: &str = "-";
+
+fn count(count: u64) -> String {
+    with_separators(&count.to_string())
+}
+
+fn amount(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
+fn percent(share: f64) -> String {
+    format!("{:.1}%", 100.0 * share)
+}
+
+/// Figures stand to the right and the last `texts` columns to the left. A column with nothing in it is left out.
+/// The last cell of a row goes on further lines if it must.
+fn write_table(out: &mut dyn Write, rows: &[Vec<String>], texts: usize) -> io::Result<()> {
+    let last = rows[0].len() - 1;
+    let has_values = |column: &usize| rows[1..].iter().any(|row| ![ABSENT, "0"].contains(&row[*column].as_str()));
+    let width = |column: usize| (column, rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
+    let widths: Vec<(usize, usize)> = (0..last).filter(has_values).map(width).collect();
+    for row in rows {
+        let cell = |&(column, width): &(usize, usize)| match column + texts > last {
+            true => format!("{:width$}  ", row[column]),
+            false => format!("{:>width$}  ", row[column]),
+        };
+        let start: String = widths.iter().map(cell).collect();
+        let indent = " ".repeat((start.len() + 2).min(WIDTH - 20));
+        let options = textwrap::Options::new(WIDTH).initial_indent(&start).subsequent_indent(&indent);
+        writeln!(out, "{}", textwrap::fill(&printable(&row[last]), options))?;
+    }
+    Ok(())
+}
+
+fn row<const N: usize>(cells: [&str; N]) -> Vec<String> {
+    cells.map(str::to_owned).into()
+}
+
+/// Its share, mean, three percentiles and maximum.
+fn latency_cells(latency: Option<&Latency>) -> [String; 6] {
+    latency.map_or([ABSENT; 6].map(str::to_owned), |it| {
+        let [p50, p90, p99, max] = [it.p50, it.p90, it.p99, it.max].map(|cycles| cycles.to_string());
+        [percent(it.share), format!("{:.0}", it.mean), p50, p90, p99, max]
+    })
+}
+
+fn write_levels(out: &mut dyn Write, title: &str, accesses: &Accesses) -> io::Result<()> {
+    if accesses.samples == 0 {
+        return Ok(());
+    }
+    let line = |samples, share, latency: &Option<Latency>, name: &str| {
+        [&[count(samples), percent(share)][..], &latency_cells(latency.as_ref()), &[name.to_owned()]].concat()
+    };
+    let mut rows = vec![row(["samples", "share", "latency", "mean", "p50", "p90", "p99", "max", "level"])];
+    rows.extend(accesses.levels.iter().map(|it| line(it.samples, it.share, &it.latency, it.level)));
+    rows.extend((accesses.levels.len() > 1).then(|| line(accesses.samples, 1.0, &accesses.latency, "all")));
+    writeln!(out, "\n{title}")?;
+    write_table(out, &rows, 1)
+}
+
+fn write_ranking<'a>(
+    out: &mut dyn Write,
+    (title, noun): (&str, &str),
+    report: &Overview,
+    listed: impl ExactSizeIterator<Item = (String, &'a Usage)>,
+    all: usize,
+) -> io::Result<()> {
+    let basis = if report.ranked_by == Ranking::LoadLatency { "load latency" } else { "samples" };
+    match listed.len() {
+        0 => return Ok(()),
+        shown if shown < all => {
+            writeln!(out, "\n{title}, by {basis} ({shown} of {}; -v lists all)", count(all as u64))?
+        }
+        _ => writeln!(out, "\n{title}, by {basis}")?,
+    }
+    let line = |(name, usage): (String, &Usage)| {
+        let [share, _, p50, p90, p99, _] = latency_cells(usage.latency.as_ref());
+        let level = usage.main_level.unwrap_or(ABSENT).to_owned();
+        let [loads, stores, others] = [usage.loads, usage.stores, usage.others].map(count);
+        vec![share, loads, stores, others, p50, p90, p99, level, name]
+    };
+    let titles = row(["latency", "loads", "stores", "others", "p50", "p90", "p99", "mostly from", noun]);
+    write_table(out, &[titles].into_iter().chain(listed.map(line)).collect::<Vec<_>>(), 2)
+}
+
+fn function_name(Function { function, binary, source, .. }: &Function) -> String {
+    match (function, source.as_ref().or(binary.as_ref())) {
+        (Some(function), Some(place)) => format!("{function} ({place})"),
+        (Some(function), None) => function.clone(),
+        (None, _) => format!("unnamed code{}", binary.as_ref().map(|it| format!(" in {it}")).unwrap_or_default()),
+    }
+}
+
+fn object_name(Object { name, region, file, .. }: &Object) -> String {
+    match (name, file) {
+        (Some(name), _) if *region == "global" => name.clone(),
+        (Some(name), _) => format!("{region}: {name}"),
+        (None, Some(file)) => format!("{region}: in {file}"),
+        (None, None) => (*region).to_owned(),
+    }
+}
+
+pub fn text(out: &mut dyn Write, report: &Overview) -> io::Result<()> {
+    let (loads, stores) = (amount(report.loads.samples, "load"), amount(report.stores.samples, "store"));
+    let sampler = match report.sampler {
+        "other" => String::new(),
+        sampler => format!("Sampled by {}: ", sampler.to_uppercase()),
+    };
+    let mut summary = match report.other_operations {
+        0 => format!("{sampler}{loads} and {stores}."),
+        others => format!("{sampler}{loads}, {stores} and {}.", amount(others, "other sample")),
+    };
+    if report.loads.latency.is_some() || report.stores.latency.is_some() {
+        summary += " Latencies are in cycles; \"latency\" is a share of their sum.";
+    }
+    if let Some(cycles) = report.least_latency {
+        summary += &format!(" Loads quicker than {cycles} cycles were not sampled.");
+    }
+    write!(out, "{}", wrapped(&summary, "", ""))?;
+    write_levels(out, "Loads, by where the data came from", &report.loads)?;
+    write_levels(out, "Stores, by where the line was", &report.stores)?;
+    let functions = report.functions.iter().map(|function| (function_name(function), &function.usage));
+    write_ranking(out, ("Functions", "function (costliest line)"), report, functions, report.function_count)?;
+    let objects = report.objects.iter().map(|object| (object_name(object), &object.usage));
+    write_ranking(out, ("Data", "object"), report, objects, report.object_count)
+}

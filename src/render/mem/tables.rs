@@ -1,0 +1,189 @@
+//! The layout of `perf mem report --stdio`.
+
+use std::io::{self, Write};
+use std::ops::Range;
+use std::sync::mpsc;
+use std::thread;
+
+use super::{put_decimal, put_hexadecimal};
+use crate::render::text::printable;
+use crate::report::mem::{Cell, Column, Location, Rows, Shape, Table, Tables};
+
+/// How many rows are formatted while those before them are written.
+const ROWS_AT_ONCE: usize = 1024;
+
+pub struct TableStyle<'a> {
+    pub separator: Option<&'a str>,
+    /// Rows only.
+    pub is_quiet: bool,
+}
+
+/// As perf shortens a count.
+fn rounded(count: u64) -> String {
+    let units = [(1_000_000_000, 'G'), (1_000_000, 'M'), (1000, 'K')];
+    let (size, unit) = units.into_iter().find(|&(size, _)| count > size).unwrap_or((1, ' '));
+    format!("{}{unit}", count / size)
+}
+
+/// The upper and the lower line.
+fn titles(column: &Column) -> [String; 2] {
+    let Column { title, width, .. } = *column;
+    match &column.shape {
+        Shape::Figure => [" ".repeat(width), format!("{title:>width$}")],
+        Shape::Padded | Shape::Ragged => [" ".repeat(width), format!("{title:width$}")],
+        Shape::Parts(parts) if parts.len() == 1 => [format!("{title:>width$}"), format!("{:>width$}", parts[0])],
+        Shape::Parts(parts) => {
+            [format!("{:-^width$}", format!(" {title} ")), parts.iter().map(|part| format!("{part:>7}")).collect()]
+        }
+    }
+}
+
+impl TableStyle<'_> {
+    pub fn write(&self, out: &mut dyn Write, report: &Tables<impl Rows>) -> io::Result<()> {
+        if !self.is_quiet {
+            report.fixed.iter().try_for_each(|(key, value)| writeln!(out, "# {key}: {}", printable(value)))?;
+            writeln!(out, "#\n# Total Lost Samples: {}\n#", report.lost_samples)?;
+        }
+        // No name may hold the separator.
+        let first = self.separator.and_then(|separator| separator.chars().next());
+        let safe =
+            |text: &String| first.map_or(printable(text).into_owned(), |first| printable(text).replace(first, "."));
+        let texts: Vec<String> = report.texts.iter().map(safe).collect();
+        for (number, table) in report.tables.iter().enumerate() {
+            if !self.is_quiet {
+                self.write_heading(out, report, table)?;
+            }
+            let lines = Lines { separator: self.separator, texts: &texts, rows: &report.rows, table, number };
+            lines.write(out)?;
+            out.write_all(b"\n\n")?;
+        }
+        Ok(())
+    }
+
+    fn write_heading(&self, out: &mut dyn Write, report: &Tables<impl Rows>, table: &Table) -> io::Result<()> {
+        write!(out, "# Samples: {} of event '{}'", rounded(table.samples), printable(&table.event))?;
+        report.time_span.iter().try_for_each(|span| write!(out, " (time slices: {span})"))?;
+        writeln!(out, "\n# Total weight : {}", table.total_weight)?;
+        report.sort_order.iter().try_for_each(|keys| writeln!(out, "# Sort order   : {keys}"))?;
+        writeln!(out, "#")?;
+        let mut line = |cell: &dyn Fn(&Column) -> String| {
+            writeln!(
+                out,
+                "# {}",
+                table.columns.iter().map(cell).collect::<Vec<_>>().join(self.separator.unwrap_or("  "))
+            )
+        };
+        if table.columns.iter().any(|column| matches!(column.shape, Shape::Parts(_))) {
+            line(&|column| titles(column)[0].clone())?;
+        }
+        line(&|column| titles(column)[1].clone())?;
+        if self.separator.is_none() {
+            line(&|column| ".".repeat(column.width))?;
+            writeln!(out, "#")?;
+        }
+        Ok(())
+    }
+}
+
+struct Lines<'a, R> {
+    separator: Option<&'a str>,
+    texts: &'a [String],
+    rows: &'a R,
+    table: &'a Table,
+    number: usize,
+}
+
+impl<R: Rows> Lines<'_, R> {
+    fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let Range { start, end } = self.table.rows;
+        let pieces =
+            || (start..end).step_by(ROWS_AT_ONCE).map(|first| self.format(first..end.min(first + ROWS_AT_ONCE)));
+        thread::scope(|scope| {
+            let (sender, receiver) = mpsc::sync_channel(2);
+            let format = move || pieces().try_for_each(|piece| sender.send(piece));
+            if end - start > ROWS_AT_ONCE && thread::Builder::new().spawn_scoped(scope, format).is_ok() {
+                receiver.into_iter().try_for_each(|piece| out.write_all(&piece))
+            } else {
+                pieces().try_for_each(|piece| out.write_all(&piece))
+            }
+        })
+    }
+
+    /// Neighbouring rows mostly agree, so each line starts as the one before, and only what differs is replaced.
+    fn format(&self, rows: Range<usize>) -> Vec<u8> {
+        let columns = &self.table.columns;
+        let (mut piece, mut line, mut text) = (Vec::new(), vec![b'\n'], Vec::new());
+        // What each column holds, and how many bytes that takes.
+        let mut shown: Vec<(Option<Cell>, usize)> = vec![(None, 0); columns.len()];
+        for row in rows.clone() {
+            let mut at = 0;
+            for (position, (column, (held, length))) in columns.iter().zip(&mut shown).enumerate() {
+                let cell = self.rows.cell(self.number, row, position, 0);
+                if *held != Some(cell) || matches!(column.shape, Shape::Parts(_)) {
+                    text.clear();
+                    self.put_column(&mut text, row, position, cell);
+                    if text.len() == *length {
+                        line[at..at + *length].copy_from_slice(&text);
+                    } else {
+                        line.splice(at..at + *length, text.iter().copied());
+                    }
+                    (*held, *length) = (Some(cell), text.len());
+                }
+                at += *length;
+            }
+            if piece.is_empty() {
+                piece.reserve(line.len() * rows.len());
+            }
+            piece.extend_from_slice(&line);
+        }
+        piece
+    }
+
+    fn put_column(&self, text: &mut Vec<u8>, row: usize, position: usize, cell: Cell) {
+        let column = &self.table.columns[position];
+        text.extend_from_slice(self.separator.map_or("  ", |it| if position == 0 { "" } else { it }).as_bytes());
+        let end = text.len() + column.width;
+        // With a separator, perf puts figures on the left.
+        let room = if self.separator.is_some() { 1 } else { column.width.saturating_sub(1) };
+        match (&column.shape, cell) {
+            (Shape::Parts(parts), _) => {
+                for part in 0..parts.len() {
+                    if let Cell::Percent(percent) = self.rows.cell(self.number, row, position, part) {
+                        _ = write!(text, " {percent:5.1}%");
+                    }
+                }
+            }
+            (_, Cell::Percent(percent)) => _ = write!(text, " {percent:0$.2}%", room - 1),
+            (_, Cell::Mean(mean)) => _ = write!(text, " {mean:room$.1}"),
+            (_, Cell::Count(count)) => {
+                let digits = count.checked_ilog10().unwrap_or(0) as usize + 1;
+                text.resize(text.len() + 1 + room.saturating_sub(digits), b' ');
+                put_decimal(text, count);
+            }
+            (_, Cell::Number(number)) => put_decimal(text, number),
+            (_, Cell::Text(number)) => text.extend_from_slice(self.texts[number as usize].as_bytes()),
+            (_, Cell::Location(location)) => self.put_location(text, location),
+        }
+        if column.shape == Shape::Padded || position + 1 < self.table.columns.len() {
+            text.resize(text.len().max(end), b' ');
+        }
+    }
+
+    fn put_location(&self, text: &mut Vec<u8>, Location { level, address, symbol, origin }: Location) {
+        match origin.map(char::from) {
+            Some(origin) if address == 0 => _ = write!(text, "{address:<18} {origin} "),
+            Some(origin) => _ = write!(text, "{address:<#18x} {origin} "),
+            None => {}
+        }
+        text.extend_from_slice(&[b'[', level, b']', b' ']);
+        match symbol {
+            Some((name, offset)) => {
+                text.extend_from_slice(self.texts[name as usize].as_bytes());
+                text.push(b'+');
+                put_hexadecimal(text, offset, 1);
+            }
+            None if address == 0 => text.extend_from_slice(&[b'0'; 16]),
+            None => put_hexadecimal(text, address, 16),
+        }
+    }
+}
