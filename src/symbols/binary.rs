@@ -4,11 +4,12 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use object::{Architecture, Object};
+use object::{Architecture, Object, ObjectSymbol};
 
 use super::dwarf::{DebugInfo, Type};
 use super::elf::Elf;
 use super::field::{Field, Label, Place};
+use super::go::GoTable;
 use super::locate::Locator;
 use super::segments::Segments;
 use super::table::{Entry, Kind, SymbolTable, read_symbols};
@@ -25,6 +26,8 @@ pub struct Binary {
     debug_file: OnceLock<Option<Elf>>,
     symbols: OnceLock<SymbolTable>,
     bounds: OnceLock<FunctionBounds>,
+    go: OnceLock<Option<GoTable>>,
+    main_language: OnceLock<Option<Language>>,
     debug_info: OnceLock<Option<DebugInfo>>,
     /// Of the function that was last asked about.
     analysis: Mutex<Option<Arc<Analysis>>>,
@@ -47,6 +50,8 @@ impl Binary {
             debug_file: OnceLock::new(),
             symbols: OnceLock::new(),
             bounds: OnceLock::new(),
+            go: OnceLock::new(),
+            main_language: OnceLock::new(),
             debug_info: OnceLock::new(),
             analysis: Mutex::default(),
         }
@@ -87,6 +92,9 @@ impl Binary {
     /// Innermost first. Without debug information there is one frame, from the symbol, or none.
     pub fn frames(&self, address: ElfAddress) -> Vec<Frame> {
         let mut frames = self.debug_info().map(|info| info.frames(address.0)).unwrap_or_default();
+        if frames.is_empty() {
+            frames.extend(self.go().and_then(|table| table.source_at(address.0)));
+        }
         if frames.last().is_none_or(|frame| frame.function.is_none())
             && let Some(symbol) = self.symbol_at(address)
         {
@@ -98,8 +106,9 @@ impl Binary {
             let by_name = || frame.function.as_ref().is_some_and(|name| library::is_library_function(name, language));
             frame.is_library = self.is_library
                 || match &frame.file {
-                    Some(file) if language != Some(Language::Go) => library::is_library_file(file),
-                    _ => by_name(),
+                    Some(file) if language == Some(Language::Go) => library::is_go_library_file(file) || by_name(),
+                    Some(file) => library::is_library_file(file),
+                    None => by_name(),
                 };
         }
         frames
@@ -112,8 +121,12 @@ impl Binary {
             .or_else(|| self.main_language())
     }
 
-    /// By the marks that compilers and their libraries leave, which outlive stripping.
     fn main_language(&self) -> Option<Language> {
+        *self.main_language.get_or_init(|| self.marked_language())
+    }
+
+    /// By the marks that compilers and their libraries leave, which outlive stripping.
+    fn marked_language(&self) -> Option<Language> {
         let mentions = |section: &str, word: &str| {
             self.elf.section(section).is_ok_and(|bytes| memchr::memmem::find(&bytes, word.as_bytes()).is_some())
         };
@@ -157,6 +170,9 @@ impl Binary {
     }
 
     /// The object that an instruction touches, by the types of the variables that its address comes from.
+    ///
+    /// For a call it is the atomic or lock that is passed, which names an access made inside a library's function.
+    /// Any address within the instruction will do, such as the one before a return address.
     pub fn object_of(&self, instruction: ElfAddress) -> Option<ObjectAccess> {
         let info = self.debug_info()?;
         let analysis = {
@@ -202,7 +218,22 @@ impl Binary {
     }
 
     fn symbols(&self) -> &SymbolTable {
-        self.symbols.get_or_init(|| SymbolTable::new(read_symbols(&self.elf, self.debug_file())))
+        self.symbols.get_or_init(|| {
+            let mut entries = read_symbols(&self.elf, self.debug_file());
+            if !self.debug_file().unwrap_or(&self.elf).has_section(".symtab") {
+                entries.extend(self.go().into_iter().flat_map(GoTable::symbols));
+            }
+            SymbolTable::new(entries)
+        })
+    }
+
+    pub(super) fn address_named(&self, name: &str) -> Option<u64> {
+        let named = |elf: &Elf| Some(elf.headers()?.symbol_by_name(name)?.address());
+        named(&self.elf).or_else(|| named(self.debug_file()?))
+    }
+
+    fn go(&self) -> Option<&GoTable> {
+        self.go.get_or_init(|| GoTable::read(&self.elf)).as_ref()
     }
 
     fn debug_info(&self) -> Option<&DebugInfo> {

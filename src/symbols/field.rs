@@ -6,6 +6,9 @@ use super::Language;
 use super::dwarf::Type;
 use super::layout::{Descent, End, Link, Step, descend};
 
+/// Stands for the name of a closure's type.
+pub const CLOSURE: &str = "closure";
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Field {
     /// Such as `table[3].stats.hits` or `Slot.count`. An index that is not known is `[]`.
@@ -76,7 +79,7 @@ impl<'a> Place<'a> {
         let object_size = self.object.size().unwrap_or(0);
         let shown = shown_steps(&steps);
         let innermost = steps.last().map_or(&self.object, |step| &step.kind);
-        let is_outside = self.offset >= object_size && !steps.iter().any(|step| step.owner().is_none());
+        let is_outside = self.offset >= object_size.max(1) && steps.iter().all(|step| step.owner().is_some());
         if is_outside || end == End::Padding && has_own_padding(innermost) {
             return None;
         }
@@ -112,7 +115,7 @@ impl<'a> Place<'a> {
                     let name = member_name(name.as_deref()?, owner);
                     let mut owners = steps[..=number].iter().rev().filter_map(Step::owner);
                     field.owner_type = owners.find_map(type_name);
-                    field.member = Some(name.to_owned());
+                    field.member = Some(name.clone());
                     format!(".{name}")
                 }
             };
@@ -138,7 +141,7 @@ impl<'a> Place<'a> {
         if let Some(arguments) = counted {
             let root = format!("Arc{arguments}");
             match (steps.first()?.name()?, &self.label) {
-                ("data", Label::PointedToBy(_)) => {}
+                ("data", Label::PointedToBy(pointer)) => return Some((pointer.clone(), pointer.clone())),
                 ("data", _) => return Some((root.clone(), root)),
                 (count, _) => return Some((root.clone(), format!("{root}.{count}"))),
             }
@@ -147,7 +150,7 @@ impl<'a> Place<'a> {
             Label::PointedToBy(pointer) if self.is_element => Some((pointer.clone(), format!("{pointer}[]"))),
             Label::PointedToBy(pointer) if self.object.is_array() => Some((pointer.clone(), pointer.clone())),
             Label::PointedToBy(pointer) => Some((pointer.clone(), format!("*{pointer}"))),
-            _ => name.filter(|_| self.object.is_record()).map(|name| (name.clone(), name)),
+            _ => name.filter(|_| self.object.is_record() && !self.object.is_closure()).map(|name| (name.clone(), name)),
         }
     }
 }
@@ -166,7 +169,7 @@ fn has_own_padding(kind: &Type<'_>) -> bool {
 
 /// A Rust struct that only dresses one value: a newtype, or a generic one such as `CachePadded<T>`.
 fn is_wrapper(kind: &Type<'_>) -> bool {
-    if kind.language != Some(Language::Rust) {
+    if kind.language != Some(Language::Rust) || kind.is_closure() {
         return false;
     }
     let [only] = &kind.members()[..] else { return false };
@@ -201,20 +204,21 @@ fn shown_steps(steps: &[Step<'_>]) -> Vec<bool> {
     shown
 }
 
-fn member_name<'n>(name: &'n str, owner: &Type<'_>) -> &'n str {
-    if owner.language != Some(Language::Rust) {
-        return name;
+fn member_name(name: &str, owner: &Type<'_>) -> String {
+    if owner.is_closure() {
+        // Rust captures `stats.hits` as `_ref__stats__hits`, and GCC captures `stats` as `__stats`.
+        return name.trim_start_matches("_ref__").trim_start_matches("__").replace("__", ".");
     }
     let position = name.strip_prefix("__").filter(|digits| digits.parse::<u32>().is_ok());
-    position.or_else(|| name.strip_prefix("_ref__")).unwrap_or(name)
+    position.filter(|_| owner.language == Some(Language::Rust)).unwrap_or(name).to_owned()
 }
 
 /// Without the paths of its arguments: `Queue<Job>` for `Queue<app::jobs::Job>`.
 fn type_name(kind: &Type<'_>) -> Option<String> {
-    let name = kind.name()?;
-    if name.starts_with("{closure") || name.starts_with("<lambda") {
-        return Some("closure".to_owned());
+    if kind.is_closure() {
+        return Some(CLOSURE.to_owned());
     }
+    let name = kind.name()?;
     let mut short = String::new();
     for part in name.split("::") {
         short

@@ -73,7 +73,7 @@ impl Walk {
             Descent::at(End::Undecided)
         } else if kind.is_array() {
             self.enter_array(kind, start, depth).unwrap_or(Descent::at(End::Padding))
-        } else if kind.is_record() {
+        } else if kind.is_record() && !kind.is_opaque() {
             self.enter_record(kind, start, depth)
         } else {
             Descent::at(End::Scalar)
@@ -138,7 +138,9 @@ impl Walk {
         let start = start.checked_add(member.offset)?;
         let within = self.offset.checked_sub(start)?;
         let kind = member.type_in(owner)?;
-        let size = member.bit_field_size.or_else(|| kind.size());
+        // An opaque base class may be empty, and so take no room.
+        let room = || (kind.is_opaque() && member.name().is_some()).then(|| owner.room_for(member))?;
+        let size = member.bit_field_size.or_else(|| kind.size()).or_else(room);
         if size.map_or(!kind.is_array(), |size| within >= size) {
             return None;
         }

@@ -24,7 +24,16 @@ pub fn is_library_file(path: &str) -> bool {
     ROOTS.iter().any(|root| path.starts_with(root)) || FOLDERS.iter().any(|folder| path.contains(folder))
 }
 
-/// For Go, whose library has no fixed path, and for code without source lines.
+/// Go's library is wherever Go was installed, or with `-trimpath` has no folder before its own.
+pub fn is_go_library_file(path: &str) -> bool {
+    let package =
+        if path.starts_with('/') { path.rsplit_once("/src/").map(|(_, package)| package) } else { Some(path) };
+    package.is_some_and(|package| {
+        ["runtime/", "sync/", "internal/runtime/", "internal/sync/"].iter().any(|name| package.starts_with(name))
+    })
+}
+
+/// For code without source lines, and for Go's types.
 pub fn is_library_function(name: &str, language: Option<Language>) -> bool {
     let name = name.trim_start_matches('<');
     let prefixes: &[&str] = match language {

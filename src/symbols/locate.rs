@@ -109,7 +109,7 @@ impl Locator {
     }
 
     /// In perf's cache, whose entries are folders with these names in them, or in old versions the file itself.
-    fn cached(id: &[u8], names: &[&str]) -> Vec<PathBuf> {
+    pub fn cached(id: &[u8], names: &[&str]) -> Vec<PathBuf> {
         let home = || Some(std::env::home_dir()?.join(".debug"));
         let Some(cache) = std::env::var_os("PERF_BUILDID_DIR").map(PathBuf::from).or_else(home) else {
             return Vec::new();

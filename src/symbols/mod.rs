@@ -7,10 +7,14 @@ mod demangle;
 mod dwarf;
 mod elf;
 mod field;
+mod go;
+mod jit;
+mod kernel;
 mod layout;
 mod library;
 mod locate;
 mod plt;
+mod ranges;
 mod segments;
 mod table;
 mod trace;
@@ -22,6 +26,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::binary::Binary;
 pub use self::field::Field;
+pub use self::jit::JitMap;
+pub use self::kernel::Kernel;
 pub use self::trace::ObjectAccess;
 
 /// A position in an ELF file.
@@ -58,6 +64,12 @@ pub enum Unusable {
     OtherBuild { recorded: String, found: Option<String> },
     #[error("is another build: its checksum is not the one that the binary gives")]
     OtherChecksum,
+    #[error("is not the kernel that is running here")]
+    OtherKernel,
+    #[error("hides its addresses from this user (see kernel.kptr_restrict)")]
+    Hidden,
+    #[error("lacks the symbol {0}, by which the recording says where the kernel was")]
+    NoAnchor(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,40 +6,7 @@ use gimli::{UnitOffset, constants as dw};
 
 use super::die::Die;
 use super::units::UnitRef;
-
-/// Values by address ranges, which may overlap.
-pub struct RangeMap<T> {
-    /// By start, each with the highest end so far.
-    entries: Vec<(Range<u64>, u64, T)>,
-}
-
-impl<T: Copy> RangeMap<T> {
-    pub fn new(ranges: impl IntoIterator<Item = (Range<u64>, T)>) -> Self {
-        // Linkers move the code that they discard to address 0 or 1.
-        let kept = ranges.into_iter().filter(|(range, _)| range.start > 1 && !range.is_empty());
-        let mut entries: Vec<_> = kept.map(|(range, value)| (range, 0, value)).collect();
-        // Look-ups go backwards, and of equal ranges the linker kept the first.
-        entries.reverse();
-        entries.sort_by_key(|(range, ..)| range.start);
-        let mut highest = 0;
-        for (range, reach, _) in &mut entries {
-            highest = range.end.max(highest);
-            *reach = highest;
-        }
-        Self { entries }
-    }
-
-    /// The latest start first.
-    pub fn at(&self, address: u64) -> impl Iterator<Item = T> {
-        let before = &self.entries[..self.entries.partition_point(|(range, ..)| range.start <= address)];
-        let reaching = before.iter().rev().take_while(move |(_, reach, _)| *reach > address);
-        reaching.filter(move |(range, ..)| range.end > address).map(|&(.., value)| value)
-    }
-
-    pub fn values(&self) -> impl Iterator<Item = T> {
-        self.entries.iter().map(|&(.., value)| value)
-    }
-}
+use crate::symbols::ranges::RangeMap;
 
 /// An entry that has children. DWARF has no links upwards.
 struct Parent {

@@ -2,8 +2,8 @@
 
 use std::path::{Component, PathBuf};
 
-use super::index::RangeMap;
 use super::units::UnitRef;
+use crate::symbols::ranges::RangeMap;
 
 struct Row {
     address: u64,

@@ -15,7 +15,6 @@ use std::sync::{Arc, Mutex, OnceLock};
 use gimli::{DwarfPackage, constants as dw};
 
 pub use self::die::{Die, DieId};
-use self::index::RangeMap;
 pub use self::location::{Base, Piece, Role};
 pub use self::types::{Member, Type};
 use self::units::{Source, Unit, UnitRef, Units};
@@ -23,6 +22,7 @@ use self::variables::Static;
 pub use self::variables::{Local, locals};
 use super::elf::{Elf, Reader};
 use super::locate::Locator;
+use super::ranges::RangeMap;
 use super::{Frame, Language};
 
 /// The deepest nesting of blocks and inlined calls that is followed.

@@ -95,7 +95,10 @@ impl<'a> Type<'a> {
                 | dw::DW_TAG_restrict_type
                 | dw::DW_TAG_atomic_type => die.reference(dw::DW_AT_type)?,
                 _ if die.has(dw::DW_AT_signature) => die.reference(dw::DW_AT_signature)?,
-                _ if die.has(dw::DW_AT_declaration) => info.definition_of(&die)?,
+                _ if die.has(dw::DW_AT_declaration) => {
+                    let die = info.definition_of(&die).unwrap_or(die);
+                    return Some(Self { info, id, die, typedef, language });
+                }
                 _ => return Some(Self { info, id, die, typedef, language }),
             };
         }
@@ -110,8 +113,25 @@ impl<'a> Type<'a> {
         super::index::is_record(self.die.tag())
     }
 
+    /// A record that no unit describes, as those of a library without debug information often are.
+    pub fn is_opaque(&self) -> bool {
+        self.die.has(dw::DW_AT_declaration)
+    }
+
+    /// Its members are the variables that it captures.
+    pub fn is_closure(&self) -> bool {
+        match self.name() {
+            Some(name) => name.starts_with("{closure") || name.starts_with("<lambda"),
+            None => self.die.children().any(|child| child.name().is_some_and(|name| name.starts_with("operator()"))),
+        }
+    }
+
+    pub fn is_reference(&self) -> bool {
+        matches!(self.die.tag(), dw::DW_TAG_reference_type | dw::DW_TAG_rvalue_reference_type)
+    }
+
     pub fn is_pointer(&self) -> bool {
-        matches!(self.die.tag(), dw::DW_TAG_pointer_type | dw::DW_TAG_reference_type | dw::DW_TAG_rvalue_reference_type)
+        self.die.tag() == dw::DW_TAG_pointer_type || self.is_reference()
     }
 
     pub fn is_array(&self) -> bool {
@@ -174,6 +194,12 @@ impl<'a> Type<'a> {
             }
         }
         members
+    }
+
+    /// The distance from one of this record's members to the next, or to the end.
+    pub fn room_for(&self, member: &Member<'_>) -> Option<u64> {
+        let next = self.members().iter().map(|other| other.offset).filter(|&offset| offset > member.offset).min();
+        next.or_else(|| self.size())?.checked_sub(member.offset)
     }
 
     pub fn type_arguments(&self) -> impl Iterator<Item = Self> {

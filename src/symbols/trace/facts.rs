@@ -5,12 +5,13 @@ use std::ops::Range;
 
 use gimli::constants as dw;
 
+use super::blocks::Blocks;
 use super::values::{Origin, Value, Values};
 use crate::code::{Arch, Function};
 use crate::symbols::dwarf::{Base, DebugInfo, Die, DieId, Local, Piece, Role, Type, locals};
 
-/// Bounds the work on stack slots, which is their variables times their loads and stores.
-const MAX_SLOT_CHECKS: usize = 1 << 21;
+/// Bounds the work, which is the variables times the blocks, loads and stores.
+const MAX_CHECKS: usize = 1 << 21;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Claim {
@@ -28,8 +29,8 @@ pub struct Fact {
     pub position: u64,
     /// The instructions for which the variable is said to be there.
     pub live: Range<usize>,
-    /// The one at which the value was seen.
-    pub seen_at: usize,
+    /// Those at which the value was seen.
+    pub seen_at: Range<usize>,
 }
 
 pub struct Facts(HashMap<Origin, Vec<Fact>>);
@@ -37,16 +38,17 @@ pub struct Facts(HashMap<Origin, Vec<Fact>>);
 struct Gatherer<'a> {
     info: &'a DebugInfo,
     function: &'a Function,
+    blocks: &'a Blocks,
     values: &'a Values,
     frame_base: Vec<(Option<Range<u64>>, Piece)>,
     /// False for the cold part that a compiler splits off a function.
     starts_at_entry: bool,
-    slot_checks: usize,
+    checks: usize,
     facts: HashMap<Origin, Vec<Fact>>,
 }
 
 impl Facts {
-    pub fn gather(info: &DebugInfo, entry: &Die<'_>, function: &Function, values: &Values) -> Self {
+    pub fn gather(info: &DebugInfo, entry: &Die<'_>, function: &Function, blocks: &Blocks, values: &Values) -> Self {
         let start = function.instructions().first().map(|first| first.address);
         let mut gatherer = Gatherer {
             info,
@@ -54,7 +56,8 @@ impl Facts {
             values,
             frame_base: entry.locations(dw::DW_AT_frame_base),
             starts_at_entry: entry.ranges().first().map(|range| range.start) == start,
-            slot_checks: 0,
+            checks: 0,
+            blocks,
             facts: HashMap::new(),
         };
         for local in locals(entry) {
@@ -69,16 +72,44 @@ impl Facts {
 }
 
 impl Gatherer<'_> {
-    fn add(&mut self, local: &Local) -> Option<()> {
-        let Local { variable, piece, code } = local;
+    fn add(&mut self, local: &Local) {
+        let Local { piece, code, .. } = local;
         let index_of =
             |address| self.function.instructions().partition_point(|instruction| instruction.address < address);
         let live = index_of(code.start)..index_of(code.end);
-        // A variable with one place for its whole scope may not be there yet at the start. A stack slot is addressed
-        // from a register that is not yet set at the start of a function, and already restored at its end.
-        let last = live.clone().last()?;
-        let seen_at = if piece.base == Base::Frame { self.in_body(&live) } else { last };
-        let value = self.base(piece.base, seen_at)?.plus(piece.offset);
+        for (value, seen_at) in self.values_of(piece.base, &live) {
+            self.add_value(local, value.plus(piece.offset), &live, seen_at);
+        }
+    }
+
+    /// The values that a base has in a range, each with the instructions at which it was seen.
+    fn values_of(&mut self, base: Base, live: &Range<usize>) -> Vec<(Value, Range<usize>)> {
+        if live.is_empty() {
+            return Vec::new();
+        }
+        if base == Base::Frame || base == Base::Register(self.function.arch().stack_pointer()) {
+            return Vec::from_iter(self.in_body(base, live).map(|value| (value, live.clone())));
+        }
+        // Only the end of each block is looked at: a variable with one place for its whole scope starts unset.
+        let mut seen: Vec<(Value, Range<usize>)> = Vec::new();
+        for block in self.blocks.around(live.start)..=self.blocks.around(live.end - 1) {
+            let last = self.blocks.instructions(block).end.min(live.end) - 1;
+            let Some(value) = self.base(base, last).filter(|_| self.spend(1)) else { break };
+            match seen.last_mut() {
+                Some((same, range)) if *same == value => range.end = last + 1,
+                _ => seen.push((value, last..last + 1)),
+            }
+        }
+        seen
+    }
+
+    fn spend(&mut self, checks: usize) -> bool {
+        self.checks = self.checks.saturating_add(checks);
+        self.checks <= MAX_CHECKS
+    }
+
+    fn add_value(&mut self, local: &Local, value: Value, live: &Range<usize>, seen_at: Range<usize>) {
+        let Local { variable, piece, .. } = local;
         let fact = |value: Value, claim, position, seen_at| {
             (
                 value.origin,
@@ -90,32 +121,31 @@ impl Gatherer<'_> {
             Role::Value => facts.push(fact(value, Claim::Holds, piece.position, seen_at)),
             Role::Address => {
                 facts.push(fact(value, Claim::Locates(piece.size), piece.position, seen_at));
-                let size = piece.size.or_else(|| Type::of(self.info, &self.info.die(*variable)?)?.size()).unwrap_or(0);
-                for (distance, moved, index) in self.moved_through(value, size, &live) {
-                    facts.push(fact(moved, Claim::Holds, piece.position.saturating_add(distance), index));
+                let whole = || Type::of(self.info, &self.info.die(*variable)?)?.size();
+                let size = if self.values.is_on_stack(value) { piece.size.or_else(whole).unwrap_or(0) } else { 0 };
+                for (distance, moved, index) in self.moved_through(value, size, live) {
+                    facts.push(fact(moved, Claim::Holds, piece.position.saturating_add(distance), index..index + 1));
                 }
             }
             Role::Indirect(after) => {
-                for (_, moved, index) in self.moved_through(value, 1, &live) {
-                    facts.push(fact(moved.plus(after), Claim::Locates(piece.size), piece.position, index));
+                for (_, moved, index) in self.moved_through(value, 1, live) {
+                    facts.push(fact(moved.plus(after), Claim::Locates(piece.size), piece.position, index..index + 1));
                 }
             }
         }
         for (origin, fact) in facts.into_iter().filter(|(origin, _)| *origin != Origin::Zero) {
             self.facts.entry(origin).or_default().push(fact);
         }
-        Some(())
     }
 
-    /// An instruction of the range at which the frame is set up: where the frame's base is lowest on the stack.
-    fn in_body(&mut self, live: &Range<usize>) -> usize {
+    /// A base on the stack as it is between the function's prologue and its epilogue, where it is lowest.
+    fn in_body(&self, base: Base, live: &Range<usize>) -> Option<Value> {
         const SAMPLES: usize = 32;
-        let depth = |&index: &usize| {
-            let base = self.base(Base::Frame, index).filter(|&base| self.values.is_on_stack(base));
-            let is_aligned = |base: Value| matches!(base.origin, Origin::Result(..));
-            base.map(|base| (is_aligned(base), !matches!(base.origin, Origin::Merge(_)), base.offset.wrapping_neg()))
-        };
-        live.clone().step_by(live.len().div_ceil(SAMPLES)).max_by_key(depth).unwrap_or(live.start)
+        let samples = live.clone().step_by(live.len().div_ceil(SAMPLES)).filter_map(|index| self.base(base, index));
+        samples.filter(|&value| self.values.is_on_stack(value)).max_by_key(|value| {
+            let is_aligned = matches!(value.origin, Origin::Result(..));
+            (is_aligned, !matches!(value.origin, Origin::Merge(_)), value.offset.wrapping_neg())
+        })
     }
 
     fn base(&self, base: Base, index: usize) -> Option<Value> {
@@ -141,9 +171,9 @@ impl Gatherer<'_> {
     fn moved_through(&mut self, start: Value, size: u64, live: &Range<usize>) -> Vec<(u64, Value, usize)> {
         let end = Value { offset: start.offset.saturating_add_unsigned(size), ..start };
         let mut moved = Vec::new();
-        for (slot, transfers) in self.values.transfers.range(start..end) {
-            self.slot_checks += transfers.len();
-            if self.slot_checks > MAX_SLOT_CHECKS {
+        let values = self.values;
+        for (slot, transfers) in values.transfers.range(start..end) {
+            if !self.spend(transfers.len()) {
                 break;
             }
             // Unoptimised code fills a variable just before its scope starts.

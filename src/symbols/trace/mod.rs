@@ -5,6 +5,7 @@
 //! compared.
 
 mod blocks;
+mod calls;
 mod facts;
 mod routes;
 mod sums;
@@ -15,14 +16,15 @@ use std::cmp::Reverse;
 use serde::{Deserialize, Serialize};
 
 use self::blocks::Blocks;
+use self::calls::Callee;
 use self::facts::Facts;
 use self::routes::{Route, Tracer};
 use self::values::Values;
 use super::dwarf::{DebugInfo, DieId, Type};
 use super::field::{Field, Label, Place};
-use super::layout::{End, Link, descend};
+use super::layout::{End, Link, Step, descend};
 use super::{Binary, ElfAddress, Language};
-use crate::code::Function;
+use crate::code::{Flow, Function};
 
 /// A longer function is not followed. This one would take some 100 MB.
 const MAX_INSTRUCTIONS: usize = 1 << 15;
@@ -63,27 +65,41 @@ impl Analysis {
         }
         let blocks = Blocks::of(&function);
         let values = Values::follow(&function, &blocks)?;
-        let facts = Facts::gather(info, &entry, &function, &values);
+        let facts = Facts::gather(info, &entry, &function, &blocks, &values);
         Some(Self { function, blocks, values, facts })
     }
 
     pub fn covers(&self, instruction: ElfAddress) -> bool {
-        self.function.index_of(instruction.0).is_some()
+        self.index_around(instruction).is_some()
+    }
+
+    fn index_around(&self, ElfAddress(address): ElfAddress) -> Option<usize> {
+        let code = self.function.instructions();
+        let index = code.partition_point(|instruction| instruction.address <= address).checked_sub(1)?;
+        (address - code[index].address < code[index].length.into()).then_some(index)
     }
 
     pub fn object_of(&self, binary: &Binary, info: &DebugInfo, instruction: ElfAddress) -> Option<ObjectAccess> {
-        let index = self.function.index_of(instruction.0)?;
-        let operand = self.function.instructions()[index].memory().next().filter(|operand| !operand.thread_local)?;
-        let routes = Tracer::routes(binary, info, self, index, &self.address_sum(index, &operand.address)?);
-        let Place { object, offset, stride, is_element, label } = choose(&routes, operand.size.into())?;
+        let index = self.index_around(instruction)?;
+        let instruction = &self.function.instructions()[index];
+        let place_of = |address, size| {
+            choose(&Tracer::routes(binary, info, self, index, &self.address_sum(index, address)?), size)
+        };
+        let Place { object, offset, stride, is_element, label } = if let Flow::Call(target) = instruction.flow {
+            let callee = Callee::at(binary, self.function.arch(), target);
+            place_of(&callee.address, callee.size).filter(|place| callee.touches(place))?
+        } else {
+            let operand = instruction.memory().next().filter(|operand| !operand.thread_local)?;
+            place_of(&operand.address, Some(operand.size.into()))?
+        };
         Some(ObjectAccess { object: object.id, language: object.language, offset, stride, is_element, label })
     }
 }
 
-fn choose<'a>(routes: &[Route<'a>], size: u64) -> Option<Place<'a>> {
+fn choose<'a>(routes: &[Route<'a>], size: Option<u64>) -> Option<Place<'a>> {
     let candidate = |route: &Route<'a>| {
-        let (place, is_guess) = route.place(Some(size))?;
-        Some(Candidate { field: place.field(Some(size))?, place, is_guess, is_live: route.is_live })
+        let (place, is_guess) = route.place(size)?;
+        Some(Candidate { field: place.field(size)?, place, is_guess, is_live: route.is_live })
     };
     let mut candidates: Vec<Candidate> = routes.iter().filter_map(candidate).collect();
     let mut prefer = |is_better: &dyn Fn(&Candidate) -> bool| {
@@ -112,8 +128,8 @@ fn choose<'a>(routes: &[Route<'a>], size: u64) -> Option<Place<'a>> {
     Some(Place { is_element: is_element(&best.place), ..best.place.clone() })
 }
 
-fn is_storage(place: &Place<'_>, size: u64) -> bool {
-    let descent = descend(&place.object, place.offset, Some(size));
+fn is_storage(place: &Place<'_>, size: Option<u64>) -> bool {
+    let descent = descend(&place.object, place.offset, size);
     descent.end == End::Undecided || descent.steps.last().is_some_and(|step| step.owner().is_none() && step.size == 1)
 }
 
@@ -135,9 +151,8 @@ impl ObjectAccess {
         let offset = if self.stride != 0 {
             // Which element was touched is not known, so its neighbours are taken to be elements too.
             let steps = descend(&object, self.offset, None).steps;
-            let is_indexed = |step: &&super::layout::Step| {
-                matches!(step.link, Link::Index { .. }) && self.stride.is_multiple_of(step.size)
-            };
+            let is_indexed =
+                |step: &&Step| matches!(step.link, Link::Index { .. }) && self.stride.is_multiple_of(step.size);
             steps
                 .iter()
                 .find(is_indexed)

@@ -2,11 +2,11 @@
 
 use super::Analysis;
 use super::facts::{Claim, Fact};
-use super::sums::{Sum, gcd};
+use super::sums::{MEMORY_OPERAND, Sum, gcd};
 use super::values::{Origin, POINTER_BYTES, Value};
 use crate::code::{Effect, Flow};
 use crate::symbols::dwarf::{DebugInfo, Die, Type};
-use crate::symbols::field::{Label, Place};
+use crate::symbols::field::{CLOSURE, Label, Place};
 use crate::symbols::layout::{End, Link, descend};
 use crate::symbols::{Binary, Language};
 
@@ -22,6 +22,8 @@ pub struct Route<'a> {
     stride: u64,
     is_element: bool,
     label: Label,
+    /// The pointer was computed from another, so what lies past its object is probably the rest of a larger one.
+    is_interior: bool,
     /// The variable that it starts from is live at the access.
     pub is_live: bool,
 }
@@ -91,7 +93,12 @@ impl<'a> Tracer<'a> {
             // Slots are reused. And a `void *` can be one thing in one branch and another in the next.
             let applies = match fact.claim {
                 Claim::Locates(_) if is_on_stack => fact.live.contains(&at) && value.offset >= fact.offset,
-                _ => !is_on_stack && self.is_on_path[analysis.blocks.around(fact.seen_at)],
+                _ => {
+                    !is_on_stack
+                        && self.is_on_path
+                            [analysis.blocks.around(fact.seen_at.start)..=analysis.blocks.around(fact.seen_at.end - 1)]
+                            .contains(&true)
+                }
             };
             if applies && self.spend() {
                 found.routes.extend(self.by_fact(fact, value.offset.wrapping_sub(fact.offset)));
@@ -138,6 +145,7 @@ impl<'a> Tracer<'a> {
         let (half, halves) = match instruction.effect {
             Effect::Load { to, second } if to.0 == register => (0, 1 + i64::from(second.is_some())),
             Effect::Load { second: Some(second), .. } if second.0 == register => (1, 2),
+            _ if register == MEMORY_OPERAND => (0, 1),
             _ => return None,
         };
         if i64::from(operand.size) != halves * POINTER_BYTES {
@@ -159,7 +167,7 @@ impl<'a> Tracer<'a> {
             )
         };
         match fact.claim {
-            Claim::Holds => Some(Route { offset: distance, ..variable.pointee()? }),
+            Claim::Holds => Some(Route { offset: distance, is_interior: fact.offset != 0, ..variable.pointee()? }),
             Claim::Locates(size) => (u64::try_from(distance).ok()? < size.or_else(|| variable.object.size())?)
                 .then(|| Route { offset: variable.offset.wrapping_add(distance), ..variable }),
         }
@@ -192,7 +200,7 @@ impl Found<'_> {
 
 impl<'a> Route<'a> {
     fn to(object: Type<'a>, offset: i64, label: Label) -> Self {
-        Self { object, offset, stride: 0, is_element: false, label, is_live: false }
+        Self { object, offset, stride: 0, is_element: false, label, is_interior: false, is_live: false }
     }
 
     /// The start of what the pointer at this address points to.
@@ -216,8 +224,13 @@ impl<'a> Route<'a> {
         let element =
             sequence.filter(|_| language == Some(Language::Rust)).and_then(|owner| owner.type_arguments().next());
         let named = place.field(size).filter(|field| field.member.is_some() || place.label != Label::None);
-        let label =
-            named.map_or(Label::None, |field| Label::PointedToBy(field.path.trim_start_matches("closure.").to_owned()));
+        let is_capture =
+            descent.steps.last().and_then(|step| step.name()).is_some_and(|name| name.starts_with("_ref__"));
+        let label = named.map_or(Label::None, |field| {
+            let path = field.path.strip_prefix(CLOSURE).and_then(|rest| rest.strip_prefix('.')).unwrap_or(&field.path);
+            let path = path.trim_start_matches('*').to_owned();
+            if is_capture || pointer.is_reference() { Label::Local(path) } else { Label::PointedToBy(path) }
+        });
         let object = element.or_else(|| pointer.inner())?;
         Some(Self { is_element: sequence.is_some(), is_live: self.is_live, ..Self::to(object, 0, label) })
     }
@@ -235,7 +248,7 @@ impl<'a> Route<'a> {
         let is_variable = matches!(self.label, Label::Static(_) | Label::Local(_));
         let steps_whole_objects = !is_variable && object_size.is_some_and(|size| self.stride % size == 0);
         if let Ok(offset) = u64::try_from(self.offset) {
-            let is_inside = object_size.is_some_and(|size| offset < size);
+            let is_inside = offset < object_size.unwrap_or(self.object.is_opaque().into());
             if is_inside && (self.stride == 0 || steps_whole_objects) {
                 return Some((place(offset, 0, self.is_element || self.stride != 0), false));
             }
@@ -261,6 +274,7 @@ impl<'a> Route<'a> {
             .iter()
             .any(|step| step.name().is_some_and(|name| name.starts_with("_vptr")));
         let is_c = matches!(self.object.language, Some(Language::C | Language::Cpp));
-        (is_c && fits && self.offset > 0 && !is_polymorphic).then(|| (place(offset, 0, true), true))
+        let is_own = matches!(self.label, Label::PointedToBy(_)) && !self.is_interior && !self.object.is_library();
+        (is_c && is_own && fits && self.offset > 0 && !is_polymorphic).then(|| (place(offset, 0, true), true))
     }
 }

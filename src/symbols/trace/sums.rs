@@ -7,6 +7,10 @@ use crate::code::{self, Address, Computation, Effect, Operation, Scaled};
 /// How many steps of arithmetic are followed in an index.
 const MAX_DEPTH: usize = 6;
 
+/// These stand in for a register, in the origin of a value that an instruction uses and does not keep.
+pub const MEMORY_OPERAND: u8 = u8::MAX;
+const MASKED: u8 = u8::MAX - 1;
+
 /// Values, each times a factor.
 pub type Sum = Vec<(Value, i64)>;
 
@@ -37,7 +41,7 @@ impl Analysis {
                 let term = |operand| match operand {
                     code::Value::Constant(value) => Some((Value::ZERO.plus(value.cast_signed()), 1)),
                     code::Value::Register(scaled) => self.scaled(index, scaled),
-                    code::Value::Unknown => None,
+                    code::Value::Unknown => Some((Value::of(Origin::Result(index as u32, MEMORY_OPERAND)), 1)),
                 };
                 let constant = |(value, factor): (Value, i64)| {
                     (value.origin == Origin::Zero).then(|| value.offset.wrapping_mul(factor))
@@ -56,7 +60,7 @@ impl Analysis {
                     }
                     // A mask leaves a multiple of its lowest bit.
                     Operation::And => Some(vec![(
-                        Value::of(Origin::Result(index as u32, u8::MAX)),
+                        Value::of(Origin::Result(index as u32, MASKED)),
                         1i64.checked_shl(constant(right)?.trailing_zeros())?,
                     )]),
                     _ => None,

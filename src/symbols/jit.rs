@@ -1,0 +1,77 @@
+//! The functions that a JIT compiler lists in `/tmp/perf-PID.map`.
+
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use super::elf::{open_regular, unreadable};
+use super::locate::{process_root, under};
+use super::ranges::RangeMap;
+use super::{ElfAddress, Search, Symbol, Unusable};
+
+/// What is read of a map, and of one of its lines.
+const MAX_BYTES: u64 = 1 << 30;
+const MAX_LINE_BYTES: u64 = 4 << 10;
+/// How many functions that were at one address are compared.
+const MAX_OVERLAPS: usize = 1 << 10;
+
+pub struct JitMap {
+    /// In the file's order, with runtime addresses.
+    symbols: Vec<Symbol>,
+    by_address: RangeMap<usize>,
+}
+
+impl JitMap {
+    pub fn open(search: &Search, pid: u32) -> Result<Self, Unusable> {
+        let map_of = |pid: u32| PathBuf::from(format!("/tmp/perf-{pid}.map"));
+        let candidates = match &search.symfs {
+            Some(symfs) => vec![under(symfs, &map_of(pid))],
+            // A process in a container writes to its own `/tmp`, under the id that it has there.
+            None => vec![under(&process_root(pid), &map_of(inner_pid(pid).unwrap_or(pid))), map_of(pid)],
+        };
+        let mut failure = Unusable::Missing;
+        for path in candidates {
+            match Self::read(&path) {
+                Ok(map) => return Ok(map),
+                Err(reason) => failure = reason,
+            }
+        }
+        Err(failure)
+    }
+
+    fn read(path: &Path) -> Result<Self, Unusable> {
+        Self::parse(BufReader::new(open_regular(path)?.take(MAX_BYTES))).map_err(unreadable)
+    }
+
+    pub(super) fn parse(mut text: impl BufRead) -> std::io::Result<Self> {
+        let (mut symbols, mut line) = (Vec::new(), Vec::new());
+        while (&mut text).take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? > 0 {
+            if !line.ends_with(b"\n") {
+                text.skip_until(b'\n')?;
+            }
+            symbols.extend(parse_line(&String::from_utf8_lossy(&line)));
+            line.clear();
+        }
+        let range = |symbol: &Symbol| symbol.start.0..symbol.start.0.saturating_add(symbol.size);
+        Ok(Self { by_address: RangeMap::new(symbols.iter().map(range).zip(0..)), symbols })
+    }
+
+    /// Where memory was used again, the function listed last.
+    pub fn symbol_at(&self, address: u64) -> Option<Symbol> {
+        Some(self.symbols[self.by_address.at(address).take(MAX_OVERLAPS).max()?].clone())
+    }
+}
+
+/// `START SIZE NAME`, with the numbers in hexadecimal.
+fn parse_line(line: &str) -> Option<Symbol> {
+    let (start, rest) = line.trim_start_matches('\u{feff}').trim().split_once(char::is_whitespace)?;
+    let (size, name) = rest.trim_start().split_once(char::is_whitespace)?;
+    let number =
+        |text: &str| u64::from_str_radix(text.strip_prefix("0x").or(text.strip_prefix("0X")).unwrap_or(text), 16).ok();
+    Some(Symbol { name: name.trim_start().to_owned(), start: ElfAddress(number(start)?), size: number(size)? })
+}
+
+fn inner_pid(pid: u32) -> Option<u32> {
+    let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    status.lines().find_map(|line| line.strip_prefix("NSpid:"))?.split_whitespace().last()?.parse().ok()
+}

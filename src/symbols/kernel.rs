@@ -1,0 +1,158 @@
+//! Names in the recorded kernel, and never in another. Addresses here are as they were recorded.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use super::elf::{Elf, open_regular, unreadable};
+use super::locate::{Locator, check_build, known_id};
+use super::table::{Binding, Entry, Kind, SymbolTable};
+use super::{Binary, ElfAddress, Field, Frame, Search, Symbol, Unusable};
+
+const MAX_LIST_BYTES: u64 = 256 << 20;
+/// No function or variable is this large, so a longer gap is the end of the kernel or of a module.
+const MAX_LISTED_SIZE: u64 = 32 << 20;
+const NOTE_BUILD_ID: usize = 3;
+
+/// A symbol's name, and where it was during the recording.
+type Anchor<'a> = Option<(&'a str, u64)>;
+
+pub struct Kernel {
+    source: Source,
+    /// Added to a recorded address, wrapping, this gives the source's. The kernel moves at each boot.
+    shift: u64,
+}
+
+enum Source {
+    Image(Box<Binary>),
+    List(SymbolTable),
+}
+
+impl Kernel {
+    /// Uses the user's `vmlinux`, or else one that is installed, the running kernel's list, or perf's copy of a list.
+    pub fn open(
+        search: &Search,
+        build_id: Option<&[u8]>,
+        release: Option<&str>,
+        anchor: Anchor<'_>,
+    ) -> Result<Self, Unusable> {
+        let (build_id, anchor) = (known_id(build_id), anchor.filter(|&(_, address)| address != 0));
+        if let Some(path) = &search.vmlinux {
+            let elf = Elf::open(path)?;
+            build_id.map_or(Ok(()), |id| check_build(id, elf.build_id.as_deref()))?;
+            return Self::from_image(Binary::new(elf, Locator::new(search, path, &[])), anchor);
+        }
+        let running = || Self::from_running(Path::new("/"), build_id, release, anchor);
+        let Some(id) = build_id else { return running() };
+        let name = release.unwrap_or_default();
+        let images = [
+            format!("/usr/lib/debug/boot/vmlinux-{name}"),
+            format!("/usr/lib/debug/lib/modules/{name}/vmlinux"),
+            format!("/lib/modules/{name}/build/vmlinux"),
+        ];
+        let image = images.iter().find_map(|path| Binary::open(search, Path::new(path), build_id, &[]).ok());
+        if let Some(Ok(kernel)) = image.map(|image| Self::from_image(image, anchor)) {
+            return Ok(kernel);
+        }
+        let cached = |path: &PathBuf| Self::from_list(path, anchor).ok();
+        running().or_else(|reason| Locator::cached(id, &["kallsyms"]).iter().find_map(cached).ok_or(reason))
+    }
+
+    fn from_image(image: Binary, anchor: Anchor<'_>) -> Result<Self, Unusable> {
+        let shift = shift_to(anchor, |name| image.address_named(name))?;
+        Ok(Self { source: Source::Image(Box::new(image)), shift })
+    }
+
+    pub(super) fn from_running(
+        root: &Path,
+        build_id: Option<&[u8]>,
+        release: Option<&str>,
+        anchor: Anchor<'_>,
+    ) -> Result<Self, Unusable> {
+        let running_id = std::fs::read(root.join("sys/kernel/notes")).ok().and_then(|notes| build_id_in(&notes));
+        let is_running = match (build_id, running_id) {
+            (Some(recorded), Some(running)) => check_build(recorded, Some(&running)).is_ok(),
+            _ => std::fs::read_to_string(root.join("proc/sys/kernel/osrelease"))
+                .is_ok_and(|running| Some(running.trim()) == release),
+        };
+        if is_running { Self::from_list(&root.join("proc/kallsyms"), anchor) } else { Err(Unusable::OtherKernel) }
+    }
+
+    fn from_list(path: &Path, anchor: Anchor<'_>) -> Result<Self, Unusable> {
+        let mut text = Vec::new();
+        open_regular(path)?.take(MAX_LIST_BYTES).read_to_end(&mut text).map_err(unreadable)?;
+        let mut listed: Vec<(Entry, bool)> = String::from_utf8_lossy(&text).lines().filter_map(parse_line).collect();
+        if listed.is_empty() {
+            return Err(Unusable::Hidden);
+        }
+        let named = |name: &str| Some(listed.iter().find(|(entry, _)| *entry.linker_name == *name)?.0.start);
+        let shift = shift_to(anchor, named)?;
+        // After another boot, modules are somewhere else by amounts of their own.
+        listed.retain(|&(_, in_module)| shift == 0 || !in_module);
+        Ok(Self { source: Source::List(SymbolTable::new(listed.into_iter().map(|(entry, _)| entry).collect())), shift })
+    }
+
+    pub fn symbol_at(&self, address: u64) -> Option<Symbol> {
+        let address = address.wrapping_add(self.shift);
+        let symbol = match &self.source {
+            Source::Image(image) => {
+                image.symbol_at(ElfAddress(address)).filter(|_| image.holds(ElfAddress(address)))?
+            }
+            Source::List(table) => table.at(address).filter(|entry| address - entry.start < MAX_LISTED_SIZE)?.symbol(),
+        };
+        Some(Symbol { start: ElfAddress(symbol.start.0.wrapping_sub(self.shift)), ..symbol })
+    }
+
+    /// The `vmlinux`, if there is one, and a recorded address as it is in there.
+    pub fn image_at(&self, address: u64) -> Option<(&Binary, ElfAddress)> {
+        let Source::Image(image) = &self.source else { return None };
+        Some((image, ElfAddress(address.wrapping_add(self.shift))))
+    }
+
+    pub fn frames(&self, address: u64) -> Vec<Frame> {
+        match self.image_at(address) {
+            Some((image, address)) => image.frames(address),
+            None => Vec::from_iter(
+                self.symbol_at(address).map(|symbol| Frame { function: Some(symbol.name), ..Frame::default() }),
+            ),
+        }
+    }
+
+    pub fn global_at(&self, address: u64, size: Option<u8>) -> Option<Field> {
+        if let Some((image, address)) = self.image_at(address) {
+            return image.global_at(address, size);
+        }
+        let symbol = self.symbol_at(address)?;
+        Some(Field::in_symbol(&symbol.name, address.wrapping_sub(symbol.start.0), size.map_or(1, u64::from), None))
+    }
+}
+
+fn shift_to(anchor: Anchor<'_>, address_of: impl Fn(&str) -> Option<u64>) -> Result<u64, Unusable> {
+    let Some((name, recorded)) = anchor else { return Ok(0) };
+    Ok(address_of(name).ok_or_else(|| Unusable::NoAnchor(name.to_owned()))?.wrapping_sub(recorded))
+}
+
+/// `ADDRESS TYPE NAME [MODULE]`. A reader without the right to see addresses gets zeros.
+fn parse_line(line: &str) -> Option<(Entry, bool)> {
+    let mut words = line.split_ascii_whitespace();
+    let address = u64::from_str_radix(words.next()?, 16).ok().filter(|&address| address != 0)?;
+    let kind = match words.next()? {
+        "T" | "t" | "W" | "w" => Kind::Function,
+        "A" | "a" => return None,
+        _ => Kind::Data,
+    };
+    let name = words.next().filter(|name| !name.starts_with('$'))?;
+    Some((Entry::new(name.as_bytes(), address, 0, kind, Binding::Global), words.next().is_some()))
+}
+
+fn build_id_in(mut notes: &[u8]) -> Option<Vec<u8>> {
+    loop {
+        let (header, rest) = notes.split_first_chunk::<12>()?;
+        let [name_size, size, kind] =
+            std::array::from_fn(|word| u32::from_ne_bytes(header.as_chunks().0[word]) as usize);
+        let (name, rest) = rest.split_at_checked(name_size.checked_next_multiple_of(4)?)?;
+        if kind == NOTE_BUILD_ID && name == b"GNU\0" {
+            return rest.get(..size).map(<[u8]>::to_vec);
+        }
+        notes = rest.get(size.checked_next_multiple_of(4)?..)?;
+    }
+}
