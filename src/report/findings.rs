@@ -20,7 +20,31 @@ pub struct Findings {
     pub cannot_judge: Option<String>,
     /// Worst first.
     pub lines: Vec<Finding>,
+    pub gate: Option<Gate>,
     pub notes: Vec<String>,
+}
+
+/// What `--fail-on` made of the findings, which it gives by their numbers, from 1.
+#[derive(Clone, Debug, Serialize)]
+pub struct Gate {
+    pub outcome: GateOutcome,
+    /// In percent of a program's samples.
+    pub threshold: f64,
+    pub failed: Vec<usize>,
+    /// By the baseline.
+    pub accepted: Vec<usize>,
+    /// Below the threshold.
+    pub minor: Vec<usize>,
+    /// The baseline entries that would accept those that failed.
+    pub to_accept: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum GateOutcome {
+    Passed,
+    Failed,
+    CannotJudge,
 }
 
 /// How much a timer saw.
@@ -129,7 +153,7 @@ pub struct LineAccess {
     /// That instruction, as `app+0x1234`.
     pub code: Option<String>,
     pub samples: u64,
-    /// A busier access reads or writes the same bytes, so a short listing can do without this one.
+    /// Its threads are listed for the same bytes before it, so a short listing can do without this one.
     #[serde(skip)]
     pub is_repeat: bool,
 }

@@ -4,6 +4,7 @@ mod binaries;
 pub mod c2c;
 mod contended;
 mod findings;
+pub mod gate;
 mod health;
 pub mod mem;
 mod memo;

@@ -10,7 +10,7 @@ use super::memo::Memo;
 use crate::access::{KERNEL_NAME, Mapping, Recording};
 use crate::code::{self, Arch};
 use crate::perfdata::features;
-use crate::symbols::{Frame, Language, Search};
+use crate::symbols::{Field, Frame, Language, Search};
 
 /// The symbol around an address.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -140,6 +140,21 @@ impl<'a> Names<'a> {
                 is_atomic: memory.atomic,
                 is_on_stack,
             })
+        })
+    }
+
+    /// The variable and field at an address of data.
+    pub fn global(&self, spot: Spot, size: Option<u8>) -> Option<Field> {
+        self.recall(&format!("global {}", size.unwrap_or(0)), spot, || {
+            self.binaries.locate(spot).and_then(|(binary, address)| binary.global_at(address, size))
+        })
+    }
+
+    /// The field that is `delta` bytes from the one that the instruction at a spot touches.
+    pub fn field(&self, spot: Spot, delta: i64, size: Option<u8>) -> Option<Field> {
+        self.recall(&format!("field {delta} {}", size.unwrap_or(0)), spot, || {
+            let (binary, address) = self.binaries.locate(spot)?;
+            binary.field_in(&binary.object_of(address)?, delta, size)
         })
     }
 

@@ -1,5 +1,6 @@
 //! `percache c2c`
 
+mod gate;
 pub mod report;
 
 use clap::{ArgMatches, Command, FromArgMatches};

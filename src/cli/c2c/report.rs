@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::builder::TypedValueParser;
 use clap::{ArgAction, Args};
 
+use super::gate::{GateFlags, exit_status};
 use crate::cli::flags::{Format, ReportFlags, usage};
 use crate::cli::input::Input;
 use crate::cli::notes::{NoteStyle, Notes};
@@ -35,6 +36,11 @@ pub struct ViewFlags {
     double_cl: bool,
     #[command(flatten)]
     symbols: SymbolFlags,
+    /// Only look at programs with these names; * and ? are wildcards
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    comm: Vec<String>,
+    #[command(flatten)]
+    gate: GateFlags,
 }
 
 /// Each of these implies --stdio.
@@ -67,7 +73,7 @@ pub struct TableFlags {
 const METRICS: [(&str, Metric); 4] =
     [("tot", Metric::AllHitms), ("lcl", Metric::LocalHitms), ("rmt", Metric::RemoteHitms), ("peer", Metric::PeerHits)];
 
-fn one_of<T: Copy + Send + Sync>(choices: &'static [(&'static str, T)]) -> impl TypedValueParser<Value = T> {
+pub(super) fn one_of<T: Copy + Send + Sync>(choices: &'static [(&'static str, T)]) -> impl TypedValueParser<Value = T> {
     let chosen =
         |word: String| choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&word)).map(|(_, value)| *value);
     clap::builder::PossibleValuesParser::new(choices.iter().map(|(name, _)| name))
@@ -134,7 +140,10 @@ impl Request<'_> {
                 "--format is for findings, and --stdio or a flag that implies it for perf's tables\nGive one or the other.",
             );
         }
-        self.view.symbols.search().map(drop)
+        if self.wants_tables() && (self.view.gate.request()?.is_some() || !self.view.comm.is_empty()) {
+            return usage("--fail-on and --comm are for findings, not for perf's tables\nLeave out --stdio, and the flags that imply it.");
+        }
+        self.view.gate.request().and(self.view.symbols.search()).map(drop)
     }
 
     /// `complaint` puts the file's name before a problem. Gives the exit status.
@@ -147,7 +156,8 @@ impl Request<'_> {
         let mut output = Output::file_or_standard_output(view.report.output.as_deref())?;
         let names = Names::new(&recording, view.symbols.search()?);
         let line_size = recording.setting.line_size << u8::from(view.double_cl);
-        let mut notes = if self.wants_tables() {
+        let mut status = 0;
+let mut notes = if self.wants_tables() {
             let call_graph = flags.call_graph.clone().unwrap_or_default();
             let style = Style {
                 node_detail: flags.node_info,
@@ -172,7 +182,9 @@ impl Request<'_> {
             })?;
             report.notes
         } else {
-            let report = findings(&names, line_size, &[]).map_err(|error| complaint(error.to_string()))?;
+            let mut report = findings(&names, line_size, &view.comm).map_err(|error| complaint(error.to_string()))?;
+view.gate.request()?.inspect(|gate| gate.apply(&mut report));
+status = report.gate.as_ref().map_or(0, |gate| exit_status(gate.outcome));
             output.send(|out| match view.report.format.unwrap_or_default() {
                 Format::Text => render::c2c::findings::write(out, &report),
                 Format::Json => json_document(out, &report),
@@ -183,6 +195,6 @@ impl Request<'_> {
             notes.push(format!("Events: {}. Lines have {line_size} bytes.", recording.event_names.join(", ")));
         }
         Notes::new(NoteStyle::Prose, notes).print_new();
-        Ok(0)
+        Ok(status)
     }
 }

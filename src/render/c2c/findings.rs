@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use crate::machine::CpuSet;
 use crate::perfdata::Sampler;
 use crate::render::text::{WIDTH, counted, printable, with_separators, wrapped};
-use crate::report::findings::{Finding, Findings, LineAccess, Region, Verdict};
+use crate::report::findings::{Finding, Findings, Gate, GateOutcome, LineAccess, Region, Verdict};
 
 const INDENT: &str = "   ";
 /// Of one line. JSON has them all.
@@ -183,8 +183,28 @@ pub fn write(out: &mut dyn Write, report: &Findings) -> io::Result<()> {
             text.map_or(Ok(()), |text| out.write_all(wrapped(&text, INDENT, INDENT).as_bytes()))?;
         }
     }
-    match report.lines.len().saturating_sub(MOST_FINDINGS) {
-        0 => Ok(()),
-        rest => writeln!(out, "\nand {rest} lesser; --format json has them all."),
+    if let rest @ 1.. = report.lines.len().saturating_sub(MOST_FINDINGS) {
+        writeln!(out, "\nand {rest} lesser; --format json has them all.")?;
     }
+    report.gate.as_ref().map_or(Ok(()), |gate| write_gate(out, gate))
+}
+
+fn write_gate(out: &mut dyn Write, gate: &Gate) -> io::Result<()> {
+    let numbered = |numbers: &[usize]| list("finding", &numbers.iter().map(|&number| number as u32).collect::<Vec<_>>());
+    let mut text = match gate.outcome {
+        GateOutcome::Passed => "The gate passes.".to_owned(),
+        GateOutcome::Failed => format!("The gate fails on {}.", numbered(&gate.failed)),
+        GateOutcome::CannotJudge => "The gate cannot judge this run.".to_owned(),
+    };
+    if !gate.accepted.is_empty() {
+        text += &format!(" The baseline accepts {}.", numbered(&gate.accepted));
+    }
+    if !gate.minor.is_empty() {
+        text += &format!(" Below the threshold of {}%: {}.", gate.threshold, numbered(&gate.minor));
+    }
+    if !gate.to_accept.is_empty() {
+        text += " To accept what fails, put these lines in a file and give it to --baseline:";
+    }
+    write!(out, "\n{}", wrapped(&text, "", ""))?;
+    gate.to_accept.iter().try_for_each(|entry| writeln!(out, "{INDENT}{}", printable(entry)))
 }

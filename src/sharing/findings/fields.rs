@@ -1,30 +1,99 @@
 //! The field that each access of a line touches.
 
-use super::super::Names;
-use super::super::contended::Touch;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
 use crate::report::findings::Region;
-use crate::symbols::Language;
+use crate::sharing::contended::Touch;
+use crate::sharing::{Names, Spot};
+use crate::symbols::{Field, Language};
+
+/// How many of a line's instructions are asked about the bytes that they do not touch themselves.
+const MAX_ANCHORS: usize = 16;
+
+/// An offset in the line, and a size.
+type Bytes = (u64, Option<u8>);
 
 pub struct Fields {
+    /// Paths start with a variable, not with a type.
     pub is_by_address: bool,
-    paths: Vec<Option<String>>,
+    line_size: u64,
+    /// With the samples that fell on each.
+    named: BTreeMap<Bytes, (Field, u64)>,
 }
 
 impl Fields {
-    pub fn of(touches: &[Touch], region: Region, _line_size: u64, names: &Names) -> Self {
-        let paths = touches.iter().map(|touch| names.label(touch.data).map(|label| label.name)).collect();
-        Self { is_by_address: region == Region::Global, paths }
+    pub fn of(touches: &[Touch], region: Region, line_size: u64, names: &Names) -> Self {
+        let is_by_address = matches!(region, Region::Global | Region::Kernel);
+        let mut fields = Self { is_by_address, line_size, named: BTreeMap::new() };
+        let mut by_bytes = BTreeMap::<Bytes, Vec<&Touch>>::new();
+        touches.iter().for_each(|touch| by_bytes.entry(fields.bytes(touch)).or_default().push(touch));
+        let anchors = if is_by_address { Vec::new() } else { fields.anchors(touches, names) };
+        for (&(offset, size), touches) in &by_bytes {
+            let from = |&(code, at): &(Spot, u64)| names.field(code, offset as i64 - at as i64, size);
+            let field = if is_by_address {
+                names.global(touches[0].data, size)
+            } else {
+                let own = anchors.iter().filter(|(_, at)| *at == offset);
+                agreed(own.chain(anchors.iter().take(MAX_ANCHORS)).filter_map(from))
+            };
+            let samples = touches.iter().map(|touch| touch.samples).sum();
+            fields.named.extend(field.map(|field| ((offset, size), (field, samples))));
+        }
+        fields
     }
 
-    pub fn path(&self, touch: usize) -> Option<&str> {
-        self.paths[touch].as_deref()
+    fn bytes(&self, touch: &Touch) -> Bytes {
+        (touch.data.address & (self.line_size - 1), touch.size.and_then(|size| size.try_into().ok()))
     }
 
-    pub fn root(&self) -> Option<String> {
-        self.paths.iter().flatten().next().cloned()
+    /// The instructions whose object has a known type, busiest first, each with the offset that it touches.
+    fn anchors(&self, touches: &[Touch], names: &Names) -> Vec<(Spot, u64)> {
+        let (mut busiest, mut seen): (Vec<&Touch>, _) = (touches.iter().collect(), BTreeSet::new());
+        busiest.sort_by_key(|touch| Reverse(touch.samples));
+        busiest.retain(|touch| seen.insert((touch.ip, self.bytes(touch).0)));
+        busiest.retain(|touch| names.field(touch.code(), 0, self.bytes(touch).1).is_some());
+        busiest.into_iter().map(|touch| (touch.code(), self.bytes(touch).0)).collect()
+    }
+
+    pub fn get(&self, touch: &Touch) -> Option<&Field> {
+        self.named.get(&self.bytes(touch)).map(|(field, _)| field)
+    }
+
+    /// The variable or type with the most samples.
+    pub fn root(&self) -> Option<&str> {
+        let mut samples = BTreeMap::<&str, u64>::new();
+        self.named.values().for_each(|(field, more)| *samples.entry(&field.root).or_default() += more);
+        samples.into_iter().rev().max_by_key(|(_, samples)| *samples).map(|(root, _)| root)
     }
 
     pub fn language(&self) -> Option<Language> {
-        None
+        self.named.values().find_map(|(field, _)| field.language)
+    }
+}
+
+/// A struct and one that holds it agree, and the outer one says more. A pointer to a bare number says nothing.
+fn agreed(candidates: impl Iterator<Item = Field>) -> Option<Field> {
+    let candidates: Vec<Field> = candidates.filter(|field| field.member.is_some()).collect();
+    let members = |field: &Field| field.path.get(field.root.len()..).unwrap_or_default().to_owned();
+    let outer = candidates.iter().rev().max_by_key(|field| members(field).matches('.').count())?;
+    let names = |field: &Field| members(field).split('.').map(|part| part.split('[').next().map(str::to_owned)).skip(1).collect::<Vec<_>>();
+    let (whole, is_part) = (names(outer), |whole: &[_], part: &[_]| whole.windows(part.len().max(1)).any(|window| window == part));
+    candidates.iter().all(|field| is_part(&whole, &names(field))).then(|| outer.clone())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn agreed_path(paths: &[&str]) -> Option<String> {
+        agreed(paths.iter().map(|path| super::super::fix::tests::field(path))).map(|field| field.path)
+    }
+
+    #[test]
+    fn the_outer_name_wins_and_a_contradiction_gives_none() {
+        assert_eq!(agreed_path(&["Stats.hits", "long", "Server.stats[2].hits"]).as_deref(), Some("Server.stats[2].hits"));
+        assert_eq!(agreed_path(&["Stats.hits", "Node.next"]), None);
+        assert_eq!(agreed_path(&["long"]), None);
     }
 }

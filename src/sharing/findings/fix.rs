@@ -1,9 +1,186 @@
 //! What to change, in the program's own language.
 
-use super::fields::Fields;
-use crate::sharing::contended::Contended;
-use crate::symbols::Language;
+use std::collections::{BTreeMap, BTreeSet};
 
-pub fn advice(_: &Contended, _: &Fields, _: Option<Language>, _: u64) -> Option<String> {
-    None
+use super::fields::Fields;
+use crate::report::findings::Verdict;
+use crate::sharing::contended::Contended;
+use crate::symbols::{Field, Language};
+
+const MOST_NAMES: usize = 3;
+
+/// Who uses the bytes at one offset.
+#[derive(Default)]
+struct Users<'a> {
+    writers: BTreeSet<u32>,
+    all: BTreeSet<u32>,
+    field: Option<&'a Field>,
+}
+
+/// What lies on the two sides of a border between the threads' bytes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Border {
+    /// The member on the far side.
+    Members(String),
+    /// The array.
+    Elements(String),
+    /// The variable on the far side.
+    Variables(String),
+    /// Their type.
+    Objects(String),
+    /// The offset on the far side.
+    Unnamed(u64),
+}
+
+fn border((near_offset, near): (u64, Option<&Field>), (offset, far): (u64, Option<&Field>), is_by_address: bool) -> Border {
+    let (Some(near), Some(far)) = (near, far) else {
+        return far.and_then(|far| far.member.clone()).map_or(Border::Unnamed(offset), Border::Members);
+    };
+    let start = |offset: u64, field: &Field| field.root_start.map(|start| start.wrapping_add_unsigned(offset));
+    if is_by_address && near.root != far.root {
+        return Border::Variables(far.root.clone());
+    } else if !is_by_address && near.root == far.root && start(near_offset, near) != start(offset, far) {
+        return Border::Objects(far.root.clone());
+    } else if near.root != far.root {
+        return far.member.clone().map_or(Border::Unnamed(offset), Border::Members);
+    }
+    let same = near.path.bytes().zip(far.path.bytes()).take_while(|(one, other)| one == other).count();
+    let steps = far.path.match_indices(['.', '[', '+']).map(|(at, _)| at).filter(|&at| at >= far.root.len());
+    // With no difference in the text, it is an index that is not known.
+    let is_identical = near.path == far.path;
+    let Some(step) = steps.rfind(|&at| at <= same && (!is_identical || far.path[at..].starts_with('['))) else {
+        return if is_by_address { Border::Unnamed(offset) } else { Border::Objects(far.root.clone()) };
+    };
+    match far.path.split_at(step) {
+        (array, rest) if rest.starts_with('[') => Border::Elements(array.to_owned()),
+        (_, rest) if rest.starts_with('.') => Border::Members(rest[1..].split(['.', '[']).next().unwrap_or_default().to_owned()),
+        _ => Border::Unnamed(offset),
+    }
+}
+
+fn borders(line: &Contended, fields: &Fields, line_size: u64) -> Vec<Border> {
+    let mut by_offset = BTreeMap::<u64, Users>::new();
+    for touch in &line.touches {
+        let users = by_offset.entry(touch.data.address & (line_size - 1)).or_default();
+        users.writers.extend(touch.writes.then_some(touch.tid));
+        users.all.insert(touch.tid);
+        users.field = users.field.or(fields.get(touch));
+    }
+    let clash = |writer: &Users, user: &Users| writer.writers.iter().any(|tid| user.all.iter().any(|other| other != tid));
+    let (mut borders, mut zone) = (Vec::new(), Vec::<(u64, &Users)>::new());
+    for (&offset, users) in &by_offset {
+        let differs = |other: &Users| other.writers != users.writers && (clash(other, users) || clash(users, other));
+        if let Some(&(near, other)) = zone.iter().rfind(|(_, other)| differs(other)) {
+            borders.push(border((near, other.field), (offset, users.field), fields.is_by_address));
+            zone.clear();
+        }
+        zone.push((offset, users));
+    }
+    borders
+}
+
+fn listed(names: &[String]) -> String {
+    match names {
+        [] | [_] => names.concat(),
+        _ if names.len() > MOST_NAMES => format!("{} and {} more", names[..MOST_NAMES].join(", "), names.len() - MOST_NAMES),
+        [others @ .., last] => format!("{} and {last}", others.join(", ")),
+    }
+}
+
+fn alignment(language: Option<Language>, size: u64) -> String {
+    match language {
+        Some(Language::C) => format!("`_Alignas({size})`"),
+        Some(Language::Cpp) => format!("`alignas({size})`"),
+        Some(Language::Rust) => format!("a `#[repr(align({size}))]` wrapper such as `crossbeam_utils::CachePadded`"),
+        Some(Language::Go) => format!("`_ [{size}]byte` as padding"),
+        None => format!("`alignas({size})` in C and C++, or `#[repr(align({size}))]` in Rust"),
+    }
+}
+
+fn separate(borders: &[Border], is_by_address: bool, language: Option<Language>, size: u64) -> String {
+    let alignment = alignment(language, size);
+    // Only C leaves the alignment of the heap to the programmer.
+    let allocation = if language == Some(Language::C) && !is_by_address { ", and get the memory from `aligned_alloc` or `mmap`" } else { "" };
+    let on_type = if language == Some(Language::C) { " on its first member" } else { "" };
+    let (mut names, mut offsets) = (Vec::new(), Vec::new());
+    for border in borders {
+        match border {
+            Border::Elements(array) => {
+                return format!("give each element of `{array}` a line of its own, as a struct with {alignment}{on_type}{allocation}.");
+            }
+            Border::Objects(name) => return format!("give each `{name}` a line of its own, with {alignment}{on_type}{allocation}."),
+            Border::Members(name) | Border::Variables(name) => {
+                names.extend(Some(format!("`{name}`")).filter(|name| !names.contains(name)));
+            }
+            Border::Unnamed(offset) => offsets.push(offset.to_string()),
+        }
+    }
+    match (names.len(), offsets.len()) {
+        (0, 0) => format!("keep each thread's data on a line of its own, with {alignment}."),
+        (0, 1) => format!("start a new line at the data at byte {}, with {alignment}.", offsets[0]),
+        (0, _) => format!("start a new line at the data at each of bytes {}, with {alignment}.", listed(&offsets)),
+        (1, _) => format!("give {} a line of its own, with {alignment}{allocation}.", names[0]),
+        _ => format!("give {} a line each, with {alignment}{allocation}.", listed(&names)),
+    }
+}
+
+pub fn advice(line: &Contended, fields: &Fields, language: Option<Language>, line_size: u64) -> Option<String> {
+    Some(match line.verdict {
+        Verdict::Unknown => return None,
+        Verdict::TrueSharing => {
+            "Padding does not help: the threads need the same bytes. Shard them, or touch them less often.".to_owned()
+        }
+        Verdict::FalseSharing if line.line_count > 1 => format!(
+            "give each thread its own range of {}, a multiple of {line_size} bytes long, instead of neighbouring elements.",
+            fields.root().filter(|_| fields.is_by_address).map_or("the array".to_owned(), |array| format!("`{array}`"))
+        ),
+        Verdict::FalseSharing => separate(&borders(line, fields, line_size), fields.is_by_address, language, line_size),
+    })
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+
+    pub fn field(path: &str) -> Field {
+        Field {
+            path: path.to_owned(),
+            root: path.split(['.', '[', '+']).next().unwrap().to_owned(),
+            member: path.rsplit_once('.').map(|(_, member)| member.to_owned()),
+            owner_type: None,
+            array_element: false,
+            element_size: None,
+            start: 0,
+            size: 8,
+            root_start: None,
+            language: None,
+        }
+    }
+
+    #[test]
+    fn the_first_step_at_which_two_paths_part_is_what_to_pad() {
+        let between = |near, far| border((0, Some(&field(near))), (8, Some(&field(far))), true);
+        assert_eq!(between("queue.head.value", "queue.heap.value"), Border::Members("heap".into()));
+        assert_eq!(between("job.done", "job.done_at"), Border::Members("done_at".into()));
+        assert_eq!(between("pool.slots[10].sum", "pool.slots[11].count"), Border::Elements("pool.slots".into()));
+        assert_eq!(between("pool.slots[].sum", "pool.slots[].sum"), Border::Elements("pool.slots".into()));
+        assert_eq!(between("produced", "consumed"), Border::Variables("consumed".into()));
+        assert_eq!(between("blob", "blob+0x8"), Border::Unnamed(8));
+    }
+
+    #[test]
+    fn neighbours_on_the_heap_are_told_from_members_of_one_object() {
+        let at = |path, start| Field { root_start: Some(start), ..field(path) };
+        let between = |far: Field| border((0, Some(&at("Slot.count", 0))), (8, Some(&far)), false);
+        assert_eq!(between(at("Slot.sum", -8)), Border::Members("sum".into()));
+        assert_eq!(between(at("Slot.count", 0)), Border::Objects("Slot".into()));
+    }
+
+    #[test]
+    fn each_language_gets_its_own_words() {
+        let fix = |language| separate(&[Border::Members("misses".into())], true, Some(language), 64);
+        assert_eq!(fix(Language::C), "give `misses` a line of its own, with `_Alignas(64)`.");
+        assert!(fix(Language::Cpp).contains("`alignas(64)`") && fix(Language::Go).contains("`_ [64]byte`"));
+        assert!(fix(Language::Rust).contains("#[repr(align(64))]"));
+    }
 }

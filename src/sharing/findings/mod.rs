@@ -31,10 +31,11 @@ pub fn findings(names: &Names, line_size: u64, programs: &[String]) -> Result<Fi
     let mut without_debug_info = BTreeMap::new();
     for touch in lines.iter().flat_map(|line| &line.touches) {
         let code = touch.code();
-        if let Some(mapping) = names.binaries.mapping(code).filter(|_| names.has_debug_info(code) == Some(false)) {
-            if !names.frames(code).first().is_some_and(|frame| frame.is_library) {
-                without_debug_info.entry(names.object_name(mapping)).or_insert_with(|| names.language(code));
-            }
+        if let Some(mapping) = names.binaries.mapping(code)
+            && names.has_debug_info(code) == Some(false)
+            && !names.frames(code).first().is_some_and(|frame| frame.is_library)
+        {
+            without_debug_info.entry(names.object_name(mapping)).or_insert_with(|| names.language(code));
         }
     }
     let lines = lines.iter().map(|line| finding(line, line_size, names)).collect();
@@ -50,6 +51,7 @@ pub fn findings(names: &Names, line_size: u64, programs: &[String]) -> Result<Fi
         coverage,
         cannot_judge: cannot_judge.filter(|_| samples > 0).or_else(|| (samples == 0).then(|| no_samples(programs))),
         lines,
+        gate: None,
         notes: [recording_notes(recording), notes, names.notes(), advice].concat(),
     })
 }
@@ -118,7 +120,7 @@ fn finding(line: &Contended, line_size: u64, names: &Names) -> Finding {
     let l3_of = |&cpu: &u32| setting.topology.data_caches().find(|cache| cache.level == 3 && cache.cpus.contains(cpu));
     let known = |ids: BTreeSet<u32>| (!ids.is_empty()).then(|| ids.into_iter().collect());
     let pids: BTreeSet<u32> = line.touches.iter().map(|touch| touch.data.process.pid).collect();
-    let root = fields.root();
+    let root = fields.root().map(str::to_owned);
     Finding {
         verdict: line.verdict,
         reason: line.reason.clone(),
@@ -145,8 +147,8 @@ fn finding(line: &Contended, line_size: u64, names: &Names) -> Finding {
 /// Touches that read the same in the report make one access, whatever their thread and instruction.
 fn accesses(touches: &[Touch], fields: &Fields, sites: &[Site], line_size: u64, names: &Names) -> Vec<LineAccess> {
     let mut alike = BTreeMap::<_, Vec<(&Touch, &Site)>>::new();
-    for (index, (touch, site)) in touches.iter().zip(sites).enumerate() {
-        let (offset, field) = (touch.data.address & (line_size - 1), fields.path(index));
+    for (touch, site) in touches.iter().zip(sites) {
+        let (offset, field) = (touch.data.address & (line_size - 1), fields.get(touch).map(|field| field.path.as_str()));
         let unnamed_code = site.function.is_none().then_some(&site.code);
         let key = (
             offset,
@@ -185,9 +187,10 @@ fn accesses(touches: &[Touch], fields: &Fields, sites: &[Site], line_size: u64, 
     };
     let mut accesses: Vec<LineAccess> = alike.into_iter().map(access).collect();
     accesses.sort_by_key(|access| (access.offset, !access.writes, Reverse(access.samples)));
-    for index in 1..accesses.len() {
-        let kind = |access: &LineAccess| (access.offset, access.writes);
-        accesses[index].is_repeat = kind(&accesses[index]) == kind(&accesses[index - 1]);
+    for index in 0..accesses.len() {
+        let (earlier, access) = (&accesses[..index], &accesses[index]);
+        let on_same_bytes = || earlier.iter().rev().take_while(|other| other.offset == access.offset);
+        accesses[index].is_repeat = access.tids.iter().all(|tid| on_same_bytes().any(|other| other.tids.binary_search(tid).is_ok()));
     }
     accesses
 }

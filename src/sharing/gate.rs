@@ -1,0 +1,111 @@
+//! `--fail-on`: which findings fail a build, and the baseline of those that are known.
+
+use std::collections::BTreeSet;
+
+use crate::report::findings::{Finding, Findings, Gate, GateOutcome, LineAccess, Verdict};
+
+/// A baseline's entries: `counters.hits` names a field, and `count_hits+8` a function and an offset in the line.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Baseline(BTreeSet<String>);
+
+/// Another run may share other elements of the same array.
+fn without_indices(field: &str) -> String {
+    let mut parts = field.split('[');
+    let start = parts.next().unwrap_or_default().to_owned();
+    parts.fold(start, |text, part| text + "[" + part.trim_start_matches(|c: char| c.is_ascii_digit()))
+}
+
+fn by_code(access: &LineAccess) -> Option<String> {
+    Some(format!("{}+{}", access.function.as_ref().or(access.code.as_ref())?, access.offset))
+}
+
+/// The entry that accepts an access.
+fn entry_for(access: &LineAccess) -> Option<String> {
+    access.field.as_deref().map(without_indices).or_else(|| by_code(access))
+}
+
+impl Baseline {
+    /// One entry a line. `#` starts a comment at the start of a line or after a space.
+    pub fn parse(text: &str) -> Self {
+        let entry = |line: &str| {
+            let line = line.replace('\t', " ");
+            let entry = line.split(" #").next().unwrap_or_default().trim().trim_matches('`');
+            (!entry.is_empty() && !entry.starts_with('#')).then(|| without_indices(entry))
+        };
+        Self(text.split(['\n', '\r']).filter_map(entry).collect())
+    }
+
+    /// An entry for a variable or a member covers all that is inside it, and one for a function any offset.
+    fn entry_that_covers(&self, access: &LineAccess) -> Option<&String> {
+        let field = access.field.as_deref().map(without_indices).unwrap_or_default();
+        let outer = field.match_indices(['.', '[', '+']).map(|(at, _)| &field[..at]);
+        let by_code = by_code(access);
+        let code = [by_code.as_deref(), access.function.as_deref()].into_iter().flatten();
+        outer.chain([field.as_str()]).chain(code).find_map(|name| self.0.get(name))
+    }
+
+    /// Each of its main accesses must be covered, so that a new party to a known line still fails.
+    fn covers(&self, finding: &Finding) -> bool {
+        let mut parties = finding.accesses.iter().filter(|access| is_party(access, finding)).peekable();
+        parties.peek().is_some() && parties.all(|access| self.entry_that_covers(access).is_some())
+    }
+}
+
+/// An access with under one in this many of its line's samples comes and goes from run to run.
+const LEAST_SHARE: u64 = 20;
+
+fn is_party(access: &LineAccess, finding: &Finding) -> bool {
+    let busiest = finding.accesses.iter().map(|access| access.samples).max().unwrap_or(0);
+    access.samples * LEAST_SHARE >= finding.samples.min(busiest * LEAST_SHARE)
+}
+
+pub struct GateRequest {
+    pub verdicts: Vec<Verdict>,
+    pub least_percent: f64,
+    pub baseline: Baseline,
+}
+
+impl GateRequest {
+    /// Adds the outcome to the findings.
+    pub fn apply(&self, findings: &mut Findings) {
+        let (mut failed, mut accepted, mut minor) = (Vec::new(), Vec::new(), Vec::new());
+        for (number, finding) in (1..).zip(&findings.lines).filter(|(_, finding)| self.verdicts.contains(&finding.verdict)) {
+            match (self.baseline.covers(finding), finding.percent >= self.least_percent) {
+                (true, _) => accepted.push(number),
+                (false, true) => failed.push(number),
+                (false, false) => minor.push(number),
+            }
+        }
+        let accesses = || findings.lines.iter().flat_map(|finding| &finding.accesses);
+        for entry in &self.baseline.0 {
+            let other_case = |name: &String| name != entry && name.eq_ignore_ascii_case(entry);
+            if let Some(name) = accesses().flat_map(|access| [entry_for(access), by_code(access)]).flatten().find(other_case) {
+                findings.notes.push(format!("The baseline has `{entry}`, but names keep their letter case: `{name}`."));
+            }
+        }
+        let parties = |&number: &usize| {
+            let finding = &findings.lines[number - 1];
+            finding.accesses.iter().filter(|access| is_party(access, finding)).filter_map(entry_for)
+        };
+        let entries: BTreeSet<String> = failed.iter().flat_map(parties).collect();
+        let outcome = match (failed.is_empty(), &findings.cannot_judge) {
+            (false, _) => GateOutcome::Failed,
+            (true, Some(_)) => GateOutcome::CannotJudge,
+            (true, None) => GateOutcome::Passed,
+        };
+        let (threshold, to_accept) = (self.least_percent, entries.into_iter().collect());
+        findings.gate = Some(Gate { outcome, threshold, failed, accepted, minor, to_accept });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_baseline_reads_the_same_however_it_was_saved() {
+        let clean = Baseline::parse("slots[].count\nmain::{closure#0}+8\n");
+        assert_eq!(clean.0.len(), 2);
+        assert_eq!(Baseline::parse("# known\r\n\r\n  `slots[12].count`\t# why\r main::{closure#0}+8 "), clean);
+    }
+}
