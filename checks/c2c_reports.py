@@ -72,7 +72,8 @@ def whole_report(kind: str, seed: int, flags: str, has_chains: bool = False) -> 
         if has_chains:
             with_call_chains(path, path)
         expected, actual = reports(path, flags)
-    return difference([*expected], [*actual])
+    # perf calls the rest of a call graph a function, and an inlined one.
+    return difference([row.replace("[...] (inlined)", "[...]") for row in expected], [*actual])
 
 
 def by_line(report: list[str]) -> dict[str, list[str]]:

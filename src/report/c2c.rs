@@ -239,7 +239,7 @@ pub struct NodeShare {
 /// Call chains, merged where they start alike.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CallGraph {
-    /// The functions that all chains through here pass next.
+    /// The functions that all chains through here pass next. Empty for the chains that end at the parent.
     pub functions: Vec<String>,
     /// Of the chains through here, as the user asked to see it.
     pub value: String,

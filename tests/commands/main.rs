@@ -1,6 +1,10 @@
 //! Runs the `percache` program as a user would: on fake machines, and on this kernel where it allows.
 
 mod bad_input;
+mod c2c_damage;
+mod c2c_findings;
+mod c2c_gate;
+mod c2c_tables;
 mod doctor;
 mod events;
 mod groupings;

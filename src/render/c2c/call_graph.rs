@@ -34,7 +34,10 @@ fn branches(out: &mut dyn Write, margin: &str, graphs: &[CallGraph]) -> io::Resu
     for (position, graph) in graphs.iter().enumerate() {
         let stem = if position + 1 < graphs.len() { '|' } else { ' ' };
         let inner = format!("{margin}{stem}{STEP}");
-        writeln!(out, "{margin}|{STEP}")?;
+        match graph.functions[..] {
+            [] => writeln!(out, "{margin}{stem}--{}--[...]", graph.value)?,
+            _ => writeln!(out, "{margin}|{STEP}")?,
+        }
         for (position, function) in graph.functions.iter().map(|function| printable(function)).enumerate() {
             match position {
                 0 => writeln!(out, "{margin}{stem}--{}--{function}", graph.value)?,

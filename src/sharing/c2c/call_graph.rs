@@ -103,20 +103,32 @@ impl CallGraphRequest {
         }
         let chains: Vec<Chain> = named.into_iter().collect();
         match self.shape {
-            CallGraphShape::Tree => self.branches(&chains, 0, line_period),
+            CallGraphShape::Tree => {
+                let mut roots = self.branches(&chains, 0, line_period, false);
+                // perf shows no value for a lone root, so its branches are shares of all of it.
+                if let [only] = &mut roots[..] && self.is_relative && chains.iter().all(|(names, _)| names.starts_with(&only.functions)) {
+                    only.branches = self.branches(&chains, only.functions.len(), line_period, true);
+                }
+                roots
+            }
             _ => self.ranked(chains.chunks(1).collect(), line_period, |chain| (chain[0].0.clone(), Vec::new())),
         }
     }
 
     /// `chains` are sorted, and agree in their first `depth` names.
-    fn branches(&self, chains: &[Chain], depth: usize, line_period: u64) -> Vec<CallGraph> {
-        let chains = &chains[chains.partition_point(|(names, _)| names.len() <= depth)..];
-        let groups = chains.chunk_by(|left, right| left.0[depth] == right.0[depth]).collect();
-        self.ranked(groups, if self.is_relative { weight(chains)[1] } else { line_period }, |group| {
+    fn branches(&self, all: &[Chain], depth: usize, line_period: u64, shows_rest: bool) -> Vec<CallGraph> {
+        let (ended, chains) = all.split_at(all.partition_point(|(names, _)| names.len() <= depth));
+        let whole = if self.is_relative { weight(if shows_rest { all } else { chains })[1] } else { line_period };
+let groups = chains.chunk_by(|left, right| left.0[depth] == right.0[depth]).collect();
+        let mut branches = self.ranked(groups, whole, |group| {
             let (first, last) = (&group[0].0, &group[group.len() - 1].0);
             let common = first.iter().zip(last).take_while(|(one, other)| one == other).count();
-            (first[depth..common].to_vec(), self.branches(group, common, line_period))
-        })
+            (first[depth..common].to_vec(), self.branches(group, common, line_period, false))
+        });
+        if shows_rest && !ended.is_empty() && !branches.is_empty() {
+            branches.extend(self.ranked(vec![ended], whole, |_| Default::default()));
+        }
+        branches
     }
 
     fn ranked(

@@ -45,7 +45,7 @@ fn border((near_offset, near): (u64, Option<&Field>), (offset, far): (u64, Optio
         return far.member.clone().map_or(Border::Unnamed(offset), Border::Members);
     }
     let same = near.path.bytes().zip(far.path.bytes()).take_while(|(one, other)| one == other).count();
-    let steps = far.path.match_indices(['.', '[', '+']).map(|(at, _)| at).filter(|&at| at >= far.root.len());
+    let mut steps = far.path.match_indices(['.', '[', '+']).map(|(at, _)| at).filter(|&at| at >= far.root.len());
     // With no difference in the text, it is an index that is not known.
     let is_identical = near.path == far.path;
     let Some(step) = steps.rfind(|&at| at <= same && (!is_identical || far.path[at..].starts_with('['))) else {

@@ -1,0 +1,150 @@
+//! The default view of `c2c report`, from hardware samples.
+
+use serde_json::{Value, json};
+
+use crate::support::samples::source::*;
+use crate::support::samples::{PID, Program, Sample, Samples, load, store};
+
+pub const HEAP: u64 = 0x7000_0000;
+
+/// Each function is one instruction and a return, so that its address is that of its access.
+pub const SOURCE: &str = "struct Stats { int hits, misses; };
+struct Row { char pad[64]; struct Stats stats; char rest[56]; } table[4] __attribute__((aligned(64)));
+void hit(void) { table[3].stats.hits = 0; }
+void miss(void) { table[3].stats.misses = 0; }
+struct Job { long done, total; };
+void finish(struct Job *job, long done) { job->done = done; }
+long total(struct Job *job) { return job->total; }
+int peek_hits(void) { return table[3].stats.hits; }
+int main(void) { return 0; }
+";
+
+/// `None` where the functions of [`SOURCE`] do not start with their access.
+pub fn program(flags: &str) -> Option<Program> {
+    if !cfg!(target_arch = "x86_64") {
+        crate::support::skip("the program's accesses are only known for x86-64");
+        return None;
+    }
+    Program::compile(SOURCE, &format!("-O2 -fcf-protection=none {flags}"))
+}
+
+pub fn heap(samples: Samples) -> Samples {
+    samples.exec(PID, "app").anonymous(PID, HEAP..HEAP + 0x1000).comm(PID, 101, "second")
+}
+
+/// The second thread writes, and the first reads what that took away.
+pub fn duel(samples: Samples, write: Sample, read: Sample) -> Samples {
+    samples.repeat(30, write.by(PID, 101).cpu(2)).repeat(20, read.from(L3 | HITM).weight(150))
+}
+
+pub fn table_duel(program: &Program) -> Samples {
+    let stats = program.address("table") + 3 * 128 + 64;
+    let (write, read) = (store(stats + 4).ip(program.address("miss")), load(stats).ip(program.address("peek_hits")));
+    duel(Samples::intel().program(PID, program), write, read)
+}
+
+fn findings(samples: &Samples) -> Value {
+    samples.file().percache("c2c report --format json").ok().json()
+}
+
+fn column(line: &Value, key: &str) -> Value {
+    line["accesses"].as_array().unwrap().iter().map(|access| access[key].clone()).collect()
+}
+
+#[test]
+fn the_distance_between_the_bytes_gives_the_verdict() {
+    let verdict = |gap| findings(&duel(heap(Samples::intel()), store(HEAP + gap), load(HEAP)))["lines"][0]["verdict"].clone();
+    assert_eq!([0, 4, 8].map(verdict), ["true-sharing", "unknown", "false-sharing"]);
+    let undecided = duel(heap(Samples::intel()), store(HEAP + 4), load(HEAP));
+    undecided.file().percache("c2c report").ok().says("UNKNOWN").says("sizes are unknown").never_says("Fix:");
+}
+
+#[test]
+fn a_finding_has_its_threads_nodes_and_latency() {
+    let samples = duel(heap(Samples::intel()), store(HEAP + 72), load(HEAP + 64)).repeat(50, load(HEAP + 256));
+    let report = findings(&samples);
+    assert_eq!((&report["schema"], &report["sampler"], &report["samples"]), (&json!(1), &json!("pebs"), &json!(100)));
+    let line = &report["lines"][0];
+    let keys = ["address", "pids", "region", "symbol", "percent", "nodes", "l3_caches", "transfers"];
+    let transfers = json!({"count": 20, "remote": 0, "mean_latency": 150});
+    assert_eq!(json!(keys.map(|key| &line[key])), json!(["0x70000040", [PID], "heap", null, 50.0, [0, 1], null, transfers]));
+    let expected = json!([[0, 8], [null, null], [false, true], [[PID], [101]], [null, null]]);
+    assert_eq!(json!(["offset", "size", "writes", "tids", "field"].map(|key| column(line, key))), expected);
+    let text = samples.file().percache("c2c report").ok();
+    text.says("FALSE SHARING, 50% of samples: heap of app").says("101 second").says("150 cycles").fits_the_screen();
+}
+
+#[test]
+fn a_remote_hitm_that_perf_counts_twice_is_one_sample() {
+    let samples = heap(Samples::intel()).repeat(10, store(HEAP).by(PID, 101)).repeat(10, load(HEAP).from(REMOTE_CACHE | HITM));
+    let line = &findings(&samples)["lines"][0];
+    assert_eq!((&line["samples"], &line["transfers"]), (&json!(20), &json!({"count": 10, "remote": 10, "mean_latency": null})));
+}
+
+#[test]
+fn on_arm_a_store_without_a_level_is_a_writer_and_readers_alone_are_no_finding() {
+    let readers = heap(Samples::spe()).repeat(20, load(HEAP).from(SPE_PEER_CORE)).repeat(20, load(HEAP).by(PID, 101).from(SPE_REMOTE));
+    assert_eq!(findings(&readers.clone().add(store(HEAP + 512)))["lines"], json!([]));
+    readers.file().percache("c2c report").ok().says("cannot be judged. No store was sampled");
+    assert_eq!(findings(&readers.repeat(9, store(HEAP + 8).by(PID, 101)))["lines"][0]["verdict"], "false-sharing");
+}
+
+#[test]
+fn a_dirty_line_whose_writer_was_not_sampled_is_unknown() {
+    let samples = heap(Samples::amd()).repeat(20, load(HEAP).from(L3 | HITM));
+    assert_eq!(findings(&samples)["sampler"], "ibs");
+    samples.file().percache("c2c report").ok().says("UNKNOWN").says("no sample shows by whom");
+}
+
+#[test]
+fn silence_from_a_cpu_that_cannot_see_transfers_is_not_a_clean_result() {
+    let samples = heap(Samples::amd()).repeat(20, load(HEAP).from(L3));
+    samples.file().percache("c2c report").ok().says("No contended cache line was found");
+    let zen3 = samples.feature(9, &crate::support::recording::string("AuthenticAMD,25,1,1"));
+    zen3.file().percache("c2c report --fail-on false-sharing").exits(4).says("Zen 3").never_says("No contended");
+}
+
+#[test]
+fn a_global_is_named_down_to_its_field_and_the_instruction_gives_the_size() {
+    let Some(program) = program("-g") else { return };
+    let line = &findings(&table_duel(&program))["lines"][0];
+    assert_eq!(json!(["verdict", "region", "symbol"].map(|key| &line[key])), json!(["false-sharing", "global", "table"]));
+    let expected = json!([[4, 4], ["table[3].stats.hits", "table[3].stats.misses"], ["peek_hits", "miss"], ["program.c:8", "program.c:4"]]);
+    assert_eq!(json!(["size", "field", "function", "source"].map(|key| column(line, key))), expected);
+    assert_eq!(line["fix"], "give `misses` a line of its own, with `_Alignas(64)`.");
+}
+
+#[test]
+fn a_heap_object_is_named_by_the_instruction_that_touches_it() {
+    let Some(program) = program("-g") else { return };
+    let samples = Samples::intel().program(PID, &program).anonymous(PID, HEAP..HEAP + 0x1000);
+    // The reader's code is unknown, so the writer names its bytes too.
+    let line = &findings(&duel(samples, store(HEAP + 16).ip(program.address("finish")), load(HEAP + 24)))["lines"][0];
+    assert_eq!((&line["region"], &line["type"], column(line, "field")), (&json!("heap"), &json!("Job"), json!(["Job.done", "Job.total"])));
+    assert!(line["fix"].as_str().unwrap().contains("`total`") && line["fix"].as_str().unwrap().contains("aligned_alloc"));
+}
+
+#[test]
+fn without_debug_information_the_setting_that_adds_it_is_named() {
+    let Some(program) = program("") else { return };
+    table_duel(&program).file().percache("c2c report").ok().says("`table` (global in program)").says("compile it with `-g`");
+}
+
+#[test]
+fn a_binary_of_another_build_is_never_used_and_symfs_finds_the_right_one() {
+    let (Some(recorded), Some(rebuilt)) = (program("-g"), program("-g -Dtable=other")) else { return };
+    let (recording, root) = (table_duel(&recorded).file(), tempfile::tempdir().unwrap());
+    let kept = root.path().join(recorded.path.strip_prefix("/").unwrap());
+    std::fs::create_dir_all(kept.parent().unwrap()).unwrap();
+    std::fs::copy(&recorded.path, kept).and_then(|_| std::fs::copy(&rebuilt.path, &recorded.path)).unwrap();
+    recording.percache("c2c report").ok().says("is another build").says("global in program").never_says("other[3]");
+    recording.percache("c2c report --symfs").args(&[root.path().to_str().unwrap()]).ok().says("table[3].stats.hits").never_says("another build");
+}
+
+#[test]
+fn names_from_the_recording_stay_text() {
+    let samples = duel(heap(Samples::intel()).comm(PID, 101, "\x1b[2Jx\ny"), store(HEAP + 8), load(HEAP));
+    for flags in ["", "-c tid"] {
+        samples.file().percache(&format!("c2c report {flags}")).ok().says("\\u{1b}[2Jx\\ny").never_says("\x1b");
+    }
+}

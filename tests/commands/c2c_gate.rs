@@ -1,0 +1,65 @@
+//! `c2c report --fail-on`, with its threshold, `--comm` and baseline.
+
+use serde_json::json;
+
+use crate::c2c_findings::{HEAP, duel, heap, program, table_duel};
+use crate::support::samples::{PID, Samples, load, store};
+
+const GATE: &str = "c2c report --fail-on false-sharing";
+
+fn falsely_shared() -> Samples {
+    duel(heap(Samples::intel()), store(HEAP + 8), load(HEAP))
+}
+
+#[test]
+fn only_the_named_verdicts_fail() {
+    let (falsely, truly) = (falsely_shared().file(), duel(heap(Samples::intel()), store(HEAP), load(HEAP)).file());
+    falsely.percache(GATE).exits(3).says("The gate fails on finding 1");
+    truly.percache(GATE).ok().says("The gate passes");
+    let report = truly.percache("c2c report --format json --fail-on FALSE-SHARING,true-sharing").exits(3).json();
+    assert_eq!((&report["gate"]["outcome"], &report["gate"]["failed"]), (&json!("failed"), &json!([1])));
+}
+
+#[test]
+fn a_minor_line_passes_and_another_program_does_not_dilute_it() {
+    let diluted = falsely_shared().repeat(950, load(HEAP + 512)).exec(200, "compiler").repeat(9000, load(HEAP).by(200, 200)).file();
+    diluted.percache(&format!("{GATE} --threshold 5%")).exits(3);
+    diluted.percache(&format!("{GATE} --threshold 5.1")).ok().says("Below the threshold of 5.1%: finding 1");
+    diluted.percache(&format!("{GATE} --threshold 101")).exits(2).says("0 to 100");
+    diluted.percache("c2c report --threshold 5").exits(2).says("--fail-on");
+}
+
+#[test]
+fn comm_picks_programs_and_a_name_that_matches_none_cannot_pass() {
+    let recording = falsely_shared().exec(200, "a-very-long-nam").repeat(9, load(HEAP).by(200, 200)).file();
+    recording.percache(&format!("{GATE} --comm other,a?p")).exits(3).says("50 samples");
+    recording.percache(&format!("{GATE} --comm a-very-long-name-indeed")).ok().says("9 samples");
+    recording.percache(&format!("{GATE} --comm typo")).exits(4).says("No sampled program is named typo");
+}
+
+#[test]
+fn a_baseline_accepts_by_field_or_by_function_and_offset() {
+    let Some(program) = program("-g") else { return };
+    let recording = table_duel(&program).file();
+    let with = |text: &[u8]| recording.percache(&format!("{GATE} --baseline known")).with_file("known", text);
+    let suggested = recording.percache(&format!("{GATE} --format json")).exits(3).json()["gate"]["to_accept"].clone();
+    assert_eq!(suggested, json!(["table[].stats.hits", "table[].stats.misses"]));
+    let in_utf16: Vec<u8> = "\u{feff}table.x\r\ntable\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let accepted: [&[u8]; 4] =
+        [b"table[].stats.hits\ntable[0].stats.misses", b"\xef\xbb\xbftable[].stats # known\r\n\r\n", b"peek_hits+0\nmiss+4\n", &in_utf16];
+    for text in accepted {
+        with(text).ok().says("The baseline accepts finding 1");
+    }
+    for text in ["", "table[].stats.hits", "peek_hits+0\nmiss+8", "tab"] {
+        with(text.as_bytes()).exits(3);
+    }
+    with(b"peek_hits\nMiss+4").exits(3).says("letter case: `miss+4`");
+}
+
+#[test]
+fn a_baseline_that_cannot_be_read_is_an_error() {
+    let recording = falsely_shared().comm(PID, PID, "app").file();
+    recording.percache(&format!("{GATE} --baseline none")).exits(1).says("the baseline none cannot be read");
+    recording.percache(&format!("{GATE} --baseline /dev/zero")).exits(1).says("at most 1 MiB");
+    recording.percache(&format!("{GATE} --baseline perf.data")).exits(1).says("not UTF-8 text");
+}
