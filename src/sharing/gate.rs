@@ -69,7 +69,9 @@ impl GateRequest {
     /// Adds the outcome to the findings.
     pub fn apply(&self, findings: &mut Findings) {
         let (mut failed, mut accepted, mut minor) = (Vec::new(), Vec::new(), Vec::new());
-        for (number, finding) in (1..).zip(&findings.lines).filter(|(_, finding)| self.verdicts.contains(&finding.verdict)) {
+        for (number, finding) in
+            (1..).zip(&findings.lines).filter(|(_, finding)| self.verdicts.contains(&finding.verdict))
+        {
             match (self.baseline.covers(finding), finding.percent >= self.least_percent) {
                 (true, _) => accepted.push(number),
                 (false, true) => failed.push(number),
@@ -79,7 +81,9 @@ impl GateRequest {
         let accesses = || findings.lines.iter().flat_map(|finding| &finding.accesses);
         for entry in &self.baseline.0 {
             let other_case = |name: &String| name != entry && name.eq_ignore_ascii_case(entry);
-            if let Some(name) = accesses().flat_map(|access| [entry_for(access), by_code(access)]).flatten().find(other_case) {
+            if let Some(name) =
+                accesses().flat_map(|access| [entry_for(access), by_code(access)]).flatten().find(other_case)
+            {
                 findings.notes.push(format!("The baseline has `{entry}`, but names keep their letter case: `{name}`."));
             }
         }

@@ -53,7 +53,8 @@ fn column(line: &Value, key: &str) -> Value {
 
 #[test]
 fn the_distance_between_the_bytes_gives_the_verdict() {
-    let verdict = |gap| findings(&duel(heap(Samples::intel()), store(HEAP + gap), load(HEAP)))["lines"][0]["verdict"].clone();
+    let verdict =
+        |gap| findings(&duel(heap(Samples::intel()), store(HEAP + gap), load(HEAP)))["lines"][0]["verdict"].clone();
     assert_eq!([0, 4, 8].map(verdict), ["true-sharing", "unknown", "false-sharing"]);
     let undecided = duel(heap(Samples::intel()), store(HEAP + 4), load(HEAP));
     undecided.file().percache("c2c report").ok().says("UNKNOWN").says("sizes are unknown").never_says("Fix:");
@@ -67,7 +68,10 @@ fn a_finding_has_its_threads_nodes_and_latency() {
     let line = &report["lines"][0];
     let keys = ["address", "pids", "region", "symbol", "percent", "nodes", "l3_caches", "transfers"];
     let transfers = json!({"count": 20, "remote": 0, "mean_latency": 150});
-    assert_eq!(json!(keys.map(|key| &line[key])), json!(["0x70000040", [PID], "heap", null, 50.0, [0, 1], null, transfers]));
+    assert_eq!(
+        json!(keys.map(|key| &line[key])),
+        json!(["0x70000040", [PID], "heap", null, 50.0, [0, 1], null, transfers])
+    );
     let expected = json!([[0, 8], [null, null], [false, true], [[PID], [101]], [null, null]]);
     assert_eq!(json!(["offset", "size", "writes", "tids", "field"].map(|key| column(line, key))), expected);
     let text = samples.file().percache("c2c report").ok();
@@ -76,14 +80,20 @@ fn a_finding_has_its_threads_nodes_and_latency() {
 
 #[test]
 fn a_remote_hitm_that_perf_counts_twice_is_one_sample() {
-    let samples = heap(Samples::intel()).repeat(10, store(HEAP).by(PID, 101)).repeat(10, load(HEAP).from(REMOTE_CACHE | HITM));
+    let samples =
+        heap(Samples::intel()).repeat(10, store(HEAP).by(PID, 101)).repeat(10, load(HEAP).from(REMOTE_CACHE | HITM));
     let line = &findings(&samples)["lines"][0];
-    assert_eq!((&line["samples"], &line["transfers"]), (&json!(20), &json!({"count": 10, "remote": 10, "mean_latency": null})));
+    assert_eq!(
+        (&line["samples"], &line["transfers"]),
+        (&json!(20), &json!({"count": 10, "remote": 10, "mean_latency": null}))
+    );
 }
 
 #[test]
 fn on_arm_a_store_without_a_level_is_a_writer_and_readers_alone_are_no_finding() {
-    let readers = heap(Samples::spe()).repeat(20, load(HEAP).from(SPE_PEER_CORE)).repeat(20, load(HEAP).by(PID, 101).from(SPE_REMOTE));
+    let readers = heap(Samples::spe())
+        .repeat(20, load(HEAP).from(SPE_PEER_CORE))
+        .repeat(20, load(HEAP).by(PID, 101).from(SPE_REMOTE));
     assert_eq!(findings(&readers.clone().add(store(HEAP + 512)))["lines"], json!([]));
     readers.file().percache("c2c report").ok().says("cannot be judged. No store was sampled");
     assert_eq!(findings(&readers.repeat(9, store(HEAP + 8).by(PID, 101)))["lines"][0]["verdict"], "false-sharing");
@@ -108,8 +118,16 @@ fn silence_from_a_cpu_that_cannot_see_transfers_is_not_a_clean_result() {
 fn a_global_is_named_down_to_its_field_and_the_instruction_gives_the_size() {
     let Some(program) = program("-g") else { return };
     let line = &findings(&table_duel(&program))["lines"][0];
-    assert_eq!(json!(["verdict", "region", "symbol"].map(|key| &line[key])), json!(["false-sharing", "global", "table"]));
-    let expected = json!([[4, 4], ["table[3].stats.hits", "table[3].stats.misses"], ["peek_hits", "miss"], ["program.c:8", "program.c:4"]]);
+    assert_eq!(
+        json!(["verdict", "region", "symbol"].map(|key| &line[key])),
+        json!(["false-sharing", "global", "table"])
+    );
+    let expected = json!([
+        [4, 4],
+        ["table[3].stats.hits", "table[3].stats.misses"],
+        ["peek_hits", "miss"],
+        ["program.c:8", "program.c:4"]
+    ]);
     assert_eq!(json!(["size", "field", "function", "source"].map(|key| column(line, key))), expected);
     assert_eq!(line["fix"], "give `misses` a line of its own, with `_Alignas(64)`.");
 }
@@ -120,14 +138,24 @@ fn a_heap_object_is_named_by_the_instruction_that_touches_it() {
     let samples = Samples::intel().program(PID, &program).anonymous(PID, HEAP..HEAP + 0x1000);
     // The reader's code is unknown, so the writer names its bytes too.
     let line = &findings(&duel(samples, store(HEAP + 16).ip(program.address("finish")), load(HEAP + 24)))["lines"][0];
-    assert_eq!((&line["region"], &line["type"], column(line, "field")), (&json!("heap"), &json!("Job"), json!(["Job.done", "Job.total"])));
-    assert!(line["fix"].as_str().unwrap().contains("`total`") && line["fix"].as_str().unwrap().contains("aligned_alloc"));
+    assert_eq!(
+        (&line["region"], &line["type"], column(line, "field")),
+        (&json!("heap"), &json!("Job"), json!(["Job.done", "Job.total"]))
+    );
+    assert!(
+        line["fix"].as_str().unwrap().contains("`total`") && line["fix"].as_str().unwrap().contains("aligned_alloc")
+    );
 }
 
 #[test]
 fn without_debug_information_the_setting_that_adds_it_is_named() {
     let Some(program) = program("") else { return };
-    table_duel(&program).file().percache("c2c report").ok().says("`table` (global in program)").says("compile it with `-g`");
+    table_duel(&program)
+        .file()
+        .percache("c2c report")
+        .ok()
+        .says("`table` (global in program)")
+        .says("compile it with `-g`");
 }
 
 #[test]
@@ -138,7 +166,12 @@ fn a_binary_of_another_build_is_never_used_and_symfs_finds_the_right_one() {
     std::fs::create_dir_all(kept.parent().unwrap()).unwrap();
     std::fs::copy(&recorded.path, kept).and_then(|_| std::fs::copy(&rebuilt.path, &recorded.path)).unwrap();
     recording.percache("c2c report").ok().says("is another build").says("global in program").never_says("other[3]");
-    recording.percache("c2c report --symfs").args(&[root.path().to_str().unwrap()]).ok().says("table[3].stats.hits").never_says("another build");
+    recording
+        .percache("c2c report --symfs")
+        .args(&[root.path().to_str().unwrap()])
+        .ok()
+        .says("table[3].stats.hits")
+        .never_says("another build");
 }
 
 #[test]

@@ -22,7 +22,11 @@ fn only_the_named_verdicts_fail() {
 
 #[test]
 fn a_minor_line_passes_and_another_program_does_not_dilute_it() {
-    let diluted = falsely_shared().repeat(950, load(HEAP + 512)).exec(200, "compiler").repeat(9000, load(HEAP).by(200, 200)).file();
+    let diluted = falsely_shared()
+        .repeat(950, load(HEAP + 512))
+        .exec(200, "compiler")
+        .repeat(9000, load(HEAP).by(200, 200))
+        .file();
     diluted.percache(&format!("{GATE} --threshold 5%")).exits(3);
     diluted.percache(&format!("{GATE} --threshold 5.1")).ok().says("Below the threshold of 5.1%: finding 1");
     diluted.percache(&format!("{GATE} --threshold 101")).exits(2).says("0 to 100");
@@ -45,8 +49,12 @@ fn a_baseline_accepts_by_field_or_by_function_and_offset() {
     let suggested = recording.percache(&format!("{GATE} --format json")).exits(3).json()["gate"]["to_accept"].clone();
     assert_eq!(suggested, json!(["table[].stats.hits", "table[].stats.misses"]));
     let in_utf16: Vec<u8> = "\u{feff}table.x\r\ntable\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let accepted: [&[u8]; 4] =
-        [b"table[].stats.hits\ntable[0].stats.misses", b"\xef\xbb\xbftable[].stats # known\r\n\r\n", b"peek_hits+0\nmiss+4\n", &in_utf16];
+    let accepted: [&[u8]; 4] = [
+        b"table[].stats.hits\ntable[0].stats.misses",
+        b"\xef\xbb\xbftable[].stats # known\r\n\r\n",
+        b"peek_hits+0\nmiss+4\n",
+        &in_utf16,
+    ];
     for text in accepted {
         with(text).ok().says("The baseline accepts finding 1");
     }

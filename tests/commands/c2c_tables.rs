@@ -24,7 +24,10 @@ fn figure(output: &Output, label: &str) -> String {
 
 fn rows<'a>(output: &'a Output, title: &str) -> Vec<Vec<&'a str>> {
     let after = output.stdout.split_once(title).unwrap().1.lines().skip(2).take_while(|line| !line.starts_with('='));
-    after.filter(|line| line.contains('%') && !line.starts_with('#')).map(|line| line.split_whitespace().collect()).collect()
+    after
+        .filter(|line| line.contains('%') && !line.starts_with('#'))
+        .map(|line| line.split_whitespace().collect())
+        .collect()
 }
 
 fn lines(output: &Output) -> Vec<Vec<&str>> {
@@ -68,7 +71,8 @@ fn counters_keep_the_definitions_of_perf() {
 
 #[test]
 fn stores_without_a_level_are_a_class_of_their_own() {
-    let samples = mapped(Samples::spe()).repeat(3, store(HEAP)).add(store(HEAP + 8)).add(load(HEAP + 16).from(SPE_PEER_CORE));
+    let samples =
+        mapped(Samples::spe()).repeat(3, store(HEAP)).add(store(HEAP + 8)).add(load(HEAP + 16).from(SPE_PEER_CORE));
     let output = report(&samples, "--stdio");
     assert_eq!(output.stdout.matches("Store No available memory level   :          4").count(), 2, "{output}");
     assert_eq!(figure(&output, "Cachelines sort on"), "Peer Snoop");
@@ -85,7 +89,11 @@ fn private_copies_stay_apart_and_shared_memory_merges_at_any_address() {
         .fork(PID, 200, 200)
         .map(200, elsewhere..elsewhere + 0x2000, 0, "rw-s", "/dev/shm/ring");
     let hitm = |address, pid| load(address).from(L3 | HITM).by(pid, pid);
-    let samples = samples.repeat(4, hitm(data, PID)).repeat(3, hitm(data, 200)).add(hitm(ring, PID)).add(hitm(elsewhere + 0x1000, 200));
+    let samples = samples
+        .repeat(4, hitm(data, PID))
+        .repeat(3, hitm(data, 200))
+        .add(hitm(ring, PID))
+        .add(hitm(elsewhere + 0x1000, 200));
     let output = report(&samples, "--stdio");
     let found: Vec<_> = lines(&output).iter().map(|line| (line[1], line[5])).collect();
     assert_eq!(found, [("0xa000", "4"), ("0xa000", "3"), ("0x60000000", "2")]);
@@ -120,7 +128,10 @@ fn a_line_shows_with_a_thousandth_of_the_metric() {
         let samples = mapped(Samples::intel()).add(load(HEAP).from(L3 | HITM)).add(load(HEAP + 128));
         lines(&report(&samples.repeat(others, load(HEAP + 64).from(L3 | HITM)), flags)).len()
     };
-    assert_eq!([count(999, "--stdio"), count(1000, "--stdio"), count(1000, "--show-all"), count(9, "-d RMT")], [2, 1, 3, 0]);
+    assert_eq!(
+        [count(999, "--stdio"), count(1000, "--stdio"), count(1000, "--show-all"), count(9, "-d RMT")],
+        [2, 1, 3, 0]
+    );
 }
 
 #[test]
@@ -141,7 +152,8 @@ fn a_pipe_and_a_recording_without_nodes_are_read_and_no_share_is_nan() {
     let samples = mapped(Samples::intel()).add(load(HEAP).from(L3 | HITM));
     let expected = report(&samples, "--stdio");
     expected.never_says("nan");
-    let piped = samples.pipe().percache("c2c report --stdio -i fifo").after_shell("mkfifo fifo; cat perf.data >fifo &").ok();
+    let piped =
+        samples.pipe().percache("c2c report --stdio -i fifo").after_shell("mkfifo fifo; cat perf.data >fifo &").ok();
     assert_eq!(piped.stdout, expected.stdout);
     assert_eq!(lines(&report(&samples.without_feature(14), "--stdio")), lines(&expected));
 }

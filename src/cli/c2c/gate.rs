@@ -43,11 +43,18 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
 fn read_baseline(path: &Path) -> anyhow::Result<String> {
     let mut bytes = Vec::new();
     File::open(path).and_then(|file| file.take(MAX_BASELINE_BYTES + 1).read_to_end(&mut bytes)).map_err(|error| {
-        anyhow!("the baseline {} cannot be read: {}\nCheck the path after --baseline.", path.display(), describe_error(&error))
+        anyhow!(
+            "the baseline {} cannot be read: {}\nCheck the path after --baseline.",
+            path.display(),
+            describe_error(&error)
+        )
     })?;
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     if bytes.len() as u64 > MAX_BASELINE_BYTES || is_malformed || text.contains('\0') {
-        bail!("the baseline {} is not UTF-8 text of at most 1 MiB\nGive it one field, or FUNCTION+OFFSET, a line.", path.display());
+        bail!(
+            "the baseline {} is not UTF-8 text of at most 1 MiB\nGive it one field, or FUNCTION+OFFSET, a line.",
+            path.display()
+        );
     }
     Ok(text.into_owned())
 }

@@ -141,7 +141,9 @@ impl Request<'_> {
             );
         }
         if self.wants_tables() && (self.view.gate.request()?.is_some() || !self.view.comm.is_empty()) {
-            return usage("--fail-on and --comm are for findings, not for perf's tables\nLeave out --stdio, and the flags that imply it.");
+            return usage(
+                "--fail-on and --comm are for findings, not for perf's tables\nLeave out --stdio, and the flags that imply it.",
+            );
         }
         self.view.gate.request().and(self.view.symbols.search()).map(drop)
     }
@@ -157,7 +159,7 @@ impl Request<'_> {
         let names = Names::new(&recording, view.symbols.search()?);
         let line_size = recording.setting.line_size << u8::from(view.double_cl);
         let mut status = 0;
-let mut notes = if self.wants_tables() {
+        let mut notes = if self.wants_tables() {
             let call_graph = flags.call_graph.clone().unwrap_or_default();
             let style = Style {
                 node_detail: flags.node_info,
@@ -183,8 +185,8 @@ let mut notes = if self.wants_tables() {
             report.notes
         } else {
             let mut report = findings(&names, line_size, &view.comm).map_err(|error| complaint(error.to_string()))?;
-view.gate.request()?.inspect(|gate| gate.apply(&mut report));
-status = report.gate.as_ref().map_or(0, |gate| exit_status(gate.outcome));
+            view.gate.request()?.inspect(|gate| gate.apply(&mut report));
+            status = report.gate.as_ref().map_or(0, |gate| exit_status(gate.outcome));
             output.send(|out| match view.report.format.unwrap_or_default() {
                 Format::Text => render::c2c::findings::write(out, &report),
                 Format::Json => json_document(out, &report),

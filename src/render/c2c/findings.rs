@@ -190,7 +190,8 @@ pub fn write(out: &mut dyn Write, report: &Findings) -> io::Result<()> {
 }
 
 fn write_gate(out: &mut dyn Write, gate: &Gate) -> io::Result<()> {
-    let numbered = |numbers: &[usize]| list("finding", &numbers.iter().map(|&number| number as u32).collect::<Vec<_>>());
+    let numbered =
+        |numbers: &[usize]| list("finding", &numbers.iter().map(|&number| number as u32).collect::<Vec<_>>());
     let mut text = match gate.outcome {
         GateOutcome::Passed => "The gate passes.".to_owned(),
         GateOutcome::Failed => format!("The gate fails on {}.", numbered(&gate.failed)),

@@ -106,7 +106,10 @@ impl CallGraphRequest {
             CallGraphShape::Tree => {
                 let mut roots = self.branches(&chains, 0, line_period, false);
                 // perf shows no value for a lone root, so its branches are shares of all of it.
-                if let [only] = &mut roots[..] && self.is_relative && chains.iter().all(|(names, _)| names.starts_with(&only.functions)) {
+                if let [only] = &mut roots[..]
+                    && self.is_relative
+                    && chains.iter().all(|(names, _)| names.starts_with(&only.functions))
+                {
                     only.branches = self.branches(&chains, only.functions.len(), line_period, true);
                 }
                 roots
@@ -119,7 +122,7 @@ impl CallGraphRequest {
     fn branches(&self, all: &[Chain], depth: usize, line_period: u64, shows_rest: bool) -> Vec<CallGraph> {
         let (ended, chains) = all.split_at(all.partition_point(|(names, _)| names.len() <= depth));
         let whole = if self.is_relative { weight(if shows_rest { all } else { chains })[1] } else { line_period };
-let groups = chains.chunk_by(|left, right| left.0[depth] == right.0[depth]).collect();
+        let groups = chains.chunk_by(|left, right| left.0[depth] == right.0[depth]).collect();
         let mut branches = self.ranked(groups, whole, |group| {
             let (first, last) = (&group[0].0, &group[group.len() - 1].0);
             let common = first.iter().zip(last).take_while(|(one, other)| one == other).count();

@@ -77,8 +77,11 @@ fn agreed(candidates: impl Iterator<Item = Field>) -> Option<Field> {
     let candidates: Vec<Field> = candidates.filter(|field| field.member.is_some()).collect();
     let members = |field: &Field| field.path.get(field.root.len()..).unwrap_or_default().to_owned();
     let outer = candidates.iter().rev().max_by_key(|field| members(field).matches('.').count())?;
-    let names = |field: &Field| members(field).split('.').map(|part| part.split('[').next().map(str::to_owned)).skip(1).collect::<Vec<_>>();
-    let (whole, is_part) = (names(outer), |whole: &[_], part: &[_]| whole.windows(part.len().max(1)).any(|window| window == part));
+    let names = |field: &Field| {
+        members(field).split('.').map(|part| part.split('[').next().map(str::to_owned)).skip(1).collect::<Vec<_>>()
+    };
+    let (whole, is_part) =
+        (names(outer), |whole: &[_], part: &[_]| whole.windows(part.len().max(1)).any(|window| window == part));
     candidates.iter().all(|field| is_part(&whole, &names(field))).then(|| outer.clone())
 }
 
@@ -92,7 +95,10 @@ mod tests {
 
     #[test]
     fn the_outer_name_wins_and_a_contradiction_gives_none() {
-        assert_eq!(agreed_path(&["Stats.hits", "long", "Server.stats[2].hits"]).as_deref(), Some("Server.stats[2].hits"));
+        assert_eq!(
+            agreed_path(&["Stats.hits", "long", "Server.stats[2].hits"]).as_deref(),
+            Some("Server.stats[2].hits")
+        );
         assert_eq!(agreed_path(&["Stats.hits", "Node.next"]), None);
         assert_eq!(agreed_path(&["long"]), None);
     }

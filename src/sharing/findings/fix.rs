@@ -32,7 +32,11 @@ enum Border {
     Unnamed(u64),
 }
 
-fn border((near_offset, near): (u64, Option<&Field>), (offset, far): (u64, Option<&Field>), is_by_address: bool) -> Border {
+fn border(
+    (near_offset, near): (u64, Option<&Field>),
+    (offset, far): (u64, Option<&Field>),
+    is_by_address: bool,
+) -> Border {
     let (Some(near), Some(far)) = (near, far) else {
         return far.and_then(|far| far.member.clone()).map_or(Border::Unnamed(offset), Border::Members);
     };
@@ -53,7 +57,9 @@ fn border((near_offset, near): (u64, Option<&Field>), (offset, far): (u64, Optio
     };
     match far.path.split_at(step) {
         (array, rest) if rest.starts_with('[') => Border::Elements(array.to_owned()),
-        (_, rest) if rest.starts_with('.') => Border::Members(rest[1..].split(['.', '[']).next().unwrap_or_default().to_owned()),
+        (_, rest) if rest.starts_with('.') => {
+            Border::Members(rest[1..].split(['.', '[']).next().unwrap_or_default().to_owned())
+        }
         _ => Border::Unnamed(offset),
     }
 }
@@ -66,7 +72,8 @@ fn borders(line: &Contended, fields: &Fields, line_size: u64) -> Vec<Border> {
         users.all.insert(touch.tid);
         users.field = users.field.or(fields.get(touch));
     }
-    let clash = |writer: &Users, user: &Users| writer.writers.iter().any(|tid| user.all.iter().any(|other| other != tid));
+    let clash =
+        |writer: &Users, user: &Users| writer.writers.iter().any(|tid| user.all.iter().any(|other| other != tid));
     let (mut borders, mut zone) = (Vec::new(), Vec::<(u64, &Users)>::new());
     for (&offset, users) in &by_offset {
         let differs = |other: &Users| other.writers != users.writers && (clash(other, users) || clash(users, other));
@@ -82,7 +89,9 @@ fn borders(line: &Contended, fields: &Fields, line_size: u64) -> Vec<Border> {
 fn listed(names: &[String]) -> String {
     match names {
         [] | [_] => names.concat(),
-        _ if names.len() > MOST_NAMES => format!("{} and {} more", names[..MOST_NAMES].join(", "), names.len() - MOST_NAMES),
+        _ if names.len() > MOST_NAMES => {
+            format!("{} and {} more", names[..MOST_NAMES].join(", "), names.len() - MOST_NAMES)
+        }
         [others @ .., last] => format!("{} and {last}", others.join(", ")),
     }
 }
@@ -100,15 +109,23 @@ fn alignment(language: Option<Language>, size: u64) -> String {
 fn separate(borders: &[Border], is_by_address: bool, language: Option<Language>, size: u64) -> String {
     let alignment = alignment(language, size);
     // Only C leaves the alignment of the heap to the programmer.
-    let allocation = if language == Some(Language::C) && !is_by_address { ", and get the memory from `aligned_alloc` or `mmap`" } else { "" };
+    let allocation = if language == Some(Language::C) && !is_by_address {
+        ", and get the memory from `aligned_alloc` or `mmap`"
+    } else {
+        ""
+    };
     let on_type = if language == Some(Language::C) { " on its first member" } else { "" };
     let (mut names, mut offsets) = (Vec::new(), Vec::new());
     for border in borders {
         match border {
             Border::Elements(array) => {
-                return format!("give each element of `{array}` a line of its own, as a struct with {alignment}{on_type}{allocation}.");
+                return format!(
+                    "give each element of `{array}` a line of its own, as a struct with {alignment}{on_type}{allocation}."
+                );
             }
-            Border::Objects(name) => return format!("give each `{name}` a line of its own, with {alignment}{on_type}{allocation}."),
+            Border::Objects(name) => {
+                return format!("give each `{name}` a line of its own, with {alignment}{on_type}{allocation}.");
+            }
             Border::Members(name) | Border::Variables(name) => {
                 names.extend(Some(format!("`{name}`")).filter(|name| !names.contains(name)));
             }

@@ -148,7 +148,8 @@ fn finding(line: &Contended, line_size: u64, names: &Names) -> Finding {
 fn accesses(touches: &[Touch], fields: &Fields, sites: &[Site], line_size: u64, names: &Names) -> Vec<LineAccess> {
     let mut alike = BTreeMap::<_, Vec<(&Touch, &Site)>>::new();
     for (touch, site) in touches.iter().zip(sites) {
-        let (offset, field) = (touch.data.address & (line_size - 1), fields.get(touch).map(|field| field.path.as_str()));
+        let (offset, field) =
+            (touch.data.address & (line_size - 1), fields.get(touch).map(|field| field.path.as_str()));
         let unnamed_code = site.function.is_none().then_some(&site.code);
         let key = (
             offset,
@@ -190,7 +191,8 @@ fn accesses(touches: &[Touch], fields: &Fields, sites: &[Site], line_size: u64, 
     for index in 0..accesses.len() {
         let (earlier, access) = (&accesses[..index], &accesses[index]);
         let on_same_bytes = || earlier.iter().rev().take_while(|other| other.offset == access.offset);
-        accesses[index].is_repeat = access.tids.iter().all(|tid| on_same_bytes().any(|other| other.tids.binary_search(tid).is_ok()));
+        accesses[index].is_repeat =
+            access.tids.iter().all(|tid| on_same_bytes().any(|other| other.tids.binary_search(tid).is_ok()));
     }
     accesses
 }
