@@ -22,6 +22,10 @@ impl Frame {
         }
     }
 
+    pub fn forget(&mut self) {
+        self.reset(None, &[]);
+    }
+
     pub fn write(&mut self, address: u64, size: u16, pointer: Option<u64>) {
         self.writes.push((address, size, pointer));
     }

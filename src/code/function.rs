@@ -1,9 +1,12 @@
 //! A function's instructions, and the ways from one to another.
 
+use super::instruction::RegisterSet;
 use super::{Arch, Effect, Flow, Instruction};
 
 /// Instructions past this many are left out, so that one function takes at most some 50 MB.
 const MAX_INSTRUCTIONS: usize = 1 << 18;
+/// A longer loop is taken to write every register.
+const LONGEST_LOOP: usize = 128;
 
 #[derive(Clone, Debug)]
 pub struct Function {
@@ -20,6 +23,8 @@ struct Links {
     /// The part of `branches` that leads here.
     sources: std::ops::Range<u32>,
     follows_previous: bool,
+    /// For a branch backwards: what the instructions from its target to itself write.
+    written_in_loop: RegisterSet,
 }
 
 impl Function {
@@ -40,6 +45,10 @@ impl Function {
                 && let Some(target) = self.index_of(target)
             {
                 self.links[source].target = Some(target as u32);
+                self.links[source].written_in_loop = match self.instructions.get(target..=source).unwrap_or_default() {
+                    body if body.len() > LONGEST_LOOP => RegisterSet::ALL,
+                    body => RegisterSet(body.iter().fold(0, |all, instruction| all | instruction.written.0)),
+                };
                 self.branches.push(source as u32);
             }
         }
@@ -77,6 +86,10 @@ impl Function {
     /// Where a direct branch leads, if that is in this function.
     pub fn target(&self, index: usize) -> Option<usize> {
         self.links[index].target.map(|target| target as usize)
+    }
+
+    pub(super) fn written_in_loop(&self, back_edge: usize) -> RegisterSet {
+        self.links[back_edge].written_in_loop
     }
 
     /// The instructions that can run just before this one: its neighbour, which may be a call, and then the direct

@@ -7,6 +7,7 @@ mod emulate;
 mod frame;
 mod function;
 mod instruction;
+mod path;
 mod recover;
 mod registers;
 #[cfg(test)]

@@ -1,11 +1,14 @@
 //! From the registers at an interrupt to the addresses that the thread used just before it, and will use next.
 
 use super::frame::{Frame, POINTER_SIZE};
-use super::instruction::{Effect, FlagEffect, Flow, Instruction, MemoryOperand, RegisterSet};
+use super::instruction::{Effect, FlagEffect, Flow, Instruction, MemoryOperand};
+use super::path::{Ahead, predecessor};
 use super::registers::Registers;
 use super::{Arch, Function};
 
 const LOOK_BACK: usize = 8;
+/// Emulation stops once a sample has this many.
+const MOST_ACCESSES: usize = 24;
 
 /// An access on the path through a sample.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,15 +88,26 @@ impl Recovery {
                 self.frame.write(slot, POINTER_SIZE, state.get(to));
             }
         }
-        state.adopt(sampled.registers, RegisterSet::ALL);
 
-        let mut next = Some(at);
+        let (mut ahead, mut next) = (Ahead::default(), Some(at));
         for step in 0..self.look_ahead.max(1) {
-            let Some(index) = next else { break };
-            next = successor(function, index, &state);
+            let Some(index) = next.filter(|_| self.accesses.len() < MOST_ACCESSES) else { break };
+            next = ahead.successor(function, index, &mut state, &mut self.frame);
             self.run(arch, &code[index], bias, &mut state, step == 0 && blamed == Some(0));
         }
+        self.blame_next_link();
         Some(&self.accesses)
+    }
+
+    /// A walk along a list overwrites the address of the node that it waited for. The next node stands in for it,
+    /// so the time is right for the instruction, and for nodes that are alike.
+    fn blame_next_link(&mut self) {
+        let mut from_blamed = self.accesses.iter_mut().skip_while(|access| !access.blamed);
+        let Some(lost) = from_blamed.next().filter(|blamed| blamed.address.is_none()) else { return };
+        let is_again = |next: &&mut Access| (next.instruction, next.writes) == (lost.instruction, lost.writes);
+        if let Some(next) = from_blamed.find(is_again).filter(|next| next.address.is_some()) {
+            (lost.blamed, next.blamed) = (false, true);
+        }
     }
 
     fn walk_back(&mut self, function: &Function, bias: u64, at: usize, sampled: &Registers) {
@@ -171,39 +185,6 @@ impl Recovery {
             slot.filter(|_| matches!(instruction.effect, Effect::Load { .. })).and_then(|slot| self.frame.read(slot));
         state.run(instruction, bias, loaded);
         slot
-    }
-}
-
-/// The instruction that ran before this one, and the registers before that. Of several that fit, it is the loop's
-/// back edge, since a loop is mostly entered from there.
-fn predecessor(function: &Function, bias: u64, index: usize, after: &Registers) -> Option<(usize, Registers)> {
-    /// The work for one sample stays small at a label that many branches share.
-    const MOST_CANDIDATES: usize = 16;
-    let (mut last, mut fitting, mut back_edges) = (None, 0, 0);
-    for (tried, source) in function.predecessors(index).enumerate() {
-        if tried == MOST_CANDIDATES {
-            return None;
-        }
-        let jumped = function.target(source) == Some(index);
-        if let Some(before) = after.before(&function.instructions()[source], bias, jumped) {
-            last = Some((source, before));
-            fitting += 1;
-            back_edges += usize::from(source >= index);
-        }
-    }
-    last.filter(|(source, _)| {
-        (fitting == 1 || back_edges == 1) && !matches!(function.instructions()[*source].flow, Flow::Call(_))
-    })
-}
-
-/// The instruction that is certain to run next.
-fn successor(function: &Function, index: usize, state: &Registers) -> Option<usize> {
-    let neighbour = Some(index + 1).filter(|&next| next < function.instructions().len());
-    match function.instructions()[index].flow {
-        Flow::Next => neighbour,
-        Flow::Conditional { condition, .. } if !state.is_taken(condition)? => neighbour,
-        Flow::Jump(_) | Flow::Conditional { .. } => function.target(index),
-        Flow::IndirectJump | Flow::Call(_) | Flow::Return | Flow::Trap => None,
     }
 }
 

@@ -70,9 +70,9 @@ impl Registers {
         self.known.0 &= !registers.0;
     }
 
-    /// Takes from `other` what it knows of `registers`, and of the flags.
+    /// Takes what `other` knows of the flags, of `registers`, and of those that are unknown here.
     pub(super) fn adopt(&mut self, other: &Self, registers: RegisterSet) {
-        let mut remaining = other.known.0 & registers.0;
+        let mut remaining = other.known.0 & (registers.0 | !self.known.0);
         self.known.0 |= remaining;
         while remaining != 0 {
             let number = remaining.trailing_zeros() as usize;

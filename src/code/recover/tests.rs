@@ -103,6 +103,21 @@ fn flags_choose_the_way_into_a_label() {
 }
 
 #[test]
+fn a_guessed_back_edge_gives_no_address_that_the_loop_changes() {
+    // mov rsi,rdx; 1: add [rdi],eax; inc dword ptr [r8]; add rdi,8; cmp rdi,rcx; jne 1b
+    let code = x86("4889d6 0107 41ff00 4883c708 4839cf 75f2");
+    let found = path(&code, 2, 1, &[(CX, 0x140), (DI, 0x100), (R8, 0x900)]);
+    assert_eq!(found, "? 900 *100 900");
+}
+
+#[test]
+fn the_next_node_of_a_list_stands_in_for_the_lost_one() {
+    // 1: mov rax,[rax+8]; test rax,rax; jne 1b; ret
+    let code = x86("488b4008 4885c0 75f7 c3");
+    assert!(path(&code, 1, 64, &[(AX, 0x100)]).ends_with("? *108"));
+}
+
+#[test]
 fn an_unknown_way_and_a_call_end_the_walk() {
     // mov [rsi],eax; jp 1f; mov [rdi],eax; 1: nop; call rax; nop
     let code = x86("8906 7a02 8907 90 ffd0 90");
@@ -123,7 +138,8 @@ fn emulation_leaves_a_loop_when_its_counter_says_so() {
     let code = x86("480fafc0 4883c101 4883f964 7cf2 488907 483b06 74ea 488906");
     let sample = |count| path(&code, 1, 64, &[(CX, count), (SI, 0x100), (DI, 0x200), (FLAGS, 0)]);
     assert_eq!(sample(90), "200 100");
-    assert_eq!(sample(50), "");
+    assert_eq!(sample(-900i64 as u64), "200 100");
+    assert_eq!(sample(-9000i64 as u64), "", "the store is too far off");
 }
 
 #[test]

@@ -31,6 +31,11 @@ impl Odds {
         *self += Self { seen: seen as u64, expected };
     }
 
+    /// It happened a few times, and at least a quarter as often as by chance.
+    pub fn is_seen(self) -> bool {
+        self.seen >= 3 && self.seen as f64 >= self.expected / 4.0
+    }
+
     /// It was expected often enough to tell, and under a quarter of that happened.
     pub fn is_avoided(self) -> bool {
         self.expected >= 8.0 && (self.seen as f64) < self.expected / 4.0
@@ -49,11 +54,13 @@ impl AddAssign for Odds {
 pub struct Tally {
     pub false_samples: u64,
     pub true_samples: u64,
+    /// Contended samples whose bytes a partner was ever seen to conflict with.
+    pub overlapped_samples: u64,
     /// A partner's touches in its samples nearest to a blamed one.
     pub near: Odds,
     /// Touches in both of the partner's samples around a blamed one.
     pub straddling: Odds,
-    /// Contended samples whose bytes a partner was ever seen to conflict with.
+    /// Partners that were ever seen to conflict with a blamed sample's bytes.
     pub overlapping: Odds,
 }
 
@@ -62,9 +69,9 @@ impl Tally {
         self.false_samples + self.true_samples
     }
 
-    /// Threads that hand lines to each other are seldom seen on one together.
-    pub fn shows_turns(&self) -> bool {
-        self.near.is_avoided() || self.straddling.is_avoided()
+    /// Threads that only hand lines to each other are seldom seen on one together.
+    pub fn shows_meetings(&self) -> bool {
+        self.near.is_seen() && !self.straddling.is_avoided()
     }
 }
 
@@ -72,6 +79,7 @@ impl AddAssign for Tally {
     fn add_assign(&mut self, other: Self) {
         self.false_samples += other.false_samples;
         self.true_samples += other.true_samples;
+        self.overlapped_samples += other.overlapped_samples;
         self.near += other.near;
         self.straddling += other.straddling;
         self.overlapping += other.overlapping;
@@ -95,6 +103,7 @@ struct Usage {
     writing: Vec<u32>,
     /// How many of its samples use these bytes in this way.
     spans: Vec<(Span, usize)>,
+    byte_counts: [usize; 2],
     takes_part: bool,
 }
 
@@ -115,13 +124,15 @@ impl Usage {
         self.spans.iter().filter(|(own, _)| own.conflicts_with(span)).map(|(_, samples)| samples).sum()
     }
 
-    /// The part of the line that a span would conflict in, at the least.
-    fn coverage(&self, span: &Span, line_size: u64) -> f64 {
-        let mut covered = [false; 512];
-        for (own, _) in self.spans.iter().filter(|(own, _)| own.writes || span.writes) {
-            covered[own.bytes.start.into()..own.bytes.end.into()].fill(true);
-        }
-        covered.iter().filter(|&&is_covered| is_covered).count() as f64 / line_size as f64
+    /// How many bytes it writes, and how many it touches.
+    fn count_bytes(&self) -> [usize; 2] {
+        [true, false].map(|only_writes| {
+            let mut covered = [false; 512];
+            for (span, _) in self.spans.iter().filter(|(span, _)| span.writes || !only_writes) {
+                covered[span.bytes.start.into()..span.bytes.end.into()].fill(true);
+            }
+            covered.iter().filter(|&&is_covered| is_covered).count()
+        })
     }
 }
 
@@ -213,6 +224,7 @@ impl Judge<'_> {
                 }
             }
         }
+        usages.values_mut().for_each(|usage| usage.byte_counts = usage.count_bytes());
         usages
     }
 
@@ -226,20 +238,27 @@ impl Judge<'_> {
         tally: &mut Tally,
     ) -> bool {
         let (tick, span, writes) = (self.trail.tick(blamed), self.span(sample, blamed), self.writes(sample));
-        let (mut contending, mut on_same_bytes) = (0, 0);
+        let (mut contending, mut on_same_bytes, mut is_overlapped) = (0, 0, false);
         for &partner in partners.iter().filter(|&&partner| self.schedule.runs_beside(partner, tick)) {
             let Some(usage) = usages.get_mut(&partner) else { continue };
             let ordinals = if writes { &usage.touching } else { &usage.writing };
+            let conflicts = usage.conflicts(&span);
+            let chance = usage.byte_counts[usize::from(span.writes)] as f64 / self.line_size as f64;
+            tally.overlapping.add(conflicts.min(1), chance);
             if self.surrounds(ordinals, self.schedule.samples_of(partner), tick.time, tally) {
-                let conflicts = usage.conflicts(&span);
-                if contending == 0 {
-                    tally.overlapping.add(conflicts.min(1), usage.coverage(&span, self.line_size));
-                }
+                let is_common = |conflicts: usize| conflicts * SAMPLES_PER_CONFLICT >= ordinals.len();
+                // Around bytes that both write, such as a lock's word, the line moves whatever else is on it.
+                let both_write = |touch: &Touch| {
+                    self.trail.site(touch).writes
+                        && is_common(usage.conflicts(&Span { bytes: self.bytes(touch), writes: false }))
+                };
                 contending += 1;
-                on_same_bytes += usize::from(conflicts * SAMPLES_PER_CONFLICT >= ordinals.len());
+                on_same_bytes += usize::from(is_common(conflicts) || sample.iter().any(both_write));
+                is_overlapped |= conflicts > 0;
                 usage.takes_part = true;
             }
         }
+        tally.overlapped_samples += u64::from(is_overlapped);
         if contending > 0 {
             *if on_same_bytes * 2 >= contending { &mut tally.true_samples } else { &mut tally.false_samples } += 1;
             usages.entry(tick.thread).or_default().takes_part = true;

@@ -93,7 +93,7 @@ fn contended(trail: &Trail, finding: &Finding, program_samples: u64) -> Contende
     let samples = tally.contended();
     let (same_bytes, other_bytes) = match lines {
         1 => (tally.true_samples, tally.false_samples),
-        _ => (tally.overlapping.seen, samples - tally.overlapping.seen),
+        _ => (tally.overlapped_samples, samples - tally.overlapped_samples),
     };
     Contended {
         verdict: *verdict,

@@ -5,6 +5,9 @@ use foldhash::HashMap;
 use super::trail::{Tick, Trail};
 use crate::access::Switch;
 
+/// A thread that has a CPU and no sample for longer is in the kernel, or the host has paused its virtual CPU.
+const LONGEST_SILENCE_IN_PERIODS: u64 = 3;
+
 /// What says that a thread was running between its samples.
 #[derive(Clone, Copy)]
 pub enum Evidence<'a> {
@@ -110,23 +113,25 @@ fn stints(ticks: &[&Tick], switches: &[&Switch], evidence: Evidence) -> Vec<Stin
     let from = switches.partition_point(|switch| switch.time <= first.time).saturating_sub(1);
     let to = switches.len().min(switches.partition_point(|switch| switch.time < last.time) + 1);
     let (mut switches, mut ticks) = (switches[from.min(to)..to].iter().peekable(), ticks.iter().peekable());
-    let (mut stints, mut is_running) = (Vec::<Stint>::new(), false);
+    let (mut stints, mut is_running, mut period) = (Vec::<Stint>::new(), false, first.period);
     loop {
         let next_sample = ticks.peek().map_or(u64::MAX, |tick| tick.time);
-        let (time, cpu, reach, runs_on) = if let Some(switch) = switches.next_if(|switch| switch.time < next_sample) {
-            (switch.time, switch.cpu, switch.is_out.then_some(u64::MAX), !switch.is_out)
+        let (time, cpu, continues, runs_on) = if let Some(switch) = switches.next_if(|switch| switch.time < next_sample)
+        {
+            (switch.time, switch.cpu, switch.is_out, !switch.is_out)
         } else if let Some(tick) = ticks.next() {
-            let reach = match evidence {
-                Evidence::Switches(_) => Some(u64::MAX),
-                Evidence::Spacing => Some(u64::from(tick.period) * 5 / 4),
-                Evidence::Rounds => None,
-            };
-            (tick.time, tick.cpu, reach, true)
+            period = tick.period;
+            (tick.time, tick.cpu, true, true)
         } else {
             return stints;
         };
-        match (stints.last_mut(), reach) {
-            (Some(open), Some(reach)) if is_running && open.cpu == cpu && time - open.end <= reach => open.end = time,
+        let is_in_reach = |gap: u64| match evidence {
+            Evidence::Switches(_) => gap <= u64::from(period) * LONGEST_SILENCE_IN_PERIODS,
+            Evidence::Spacing => gap <= u64::from(period) * 5 / 4,
+            Evidence::Rounds => false,
+        };
+        match stints.last_mut() {
+            Some(open) if is_running && continues && open.cpu == cpu && is_in_reach(time - open.end) => open.end = time,
             _ => stints.push(Stint { start: time, end: time, cpu }),
         }
         is_running = runs_on;

@@ -103,7 +103,7 @@ fn bytes_decide_between_false_and_true() {
     let sized = |size| move |thread, _| vec![Use { size, ..write(LINE + thread * 4) }];
     assert_eq!(verdicts(2, sized(4)), FALSE_LINE);
     assert_eq!(verdicts(2, sized(5)), TRUE_LINE);
-    assert_eq!(verdicts(16, sized(4)), FALSE_LINE);
+    assert_eq!(verdicts(4, sized(4)), FALSE_LINE);
     assert_eq!(verdicts(2, |thread, _| vec![write(LINE + thread * 64)]), []);
 }
 
@@ -112,14 +112,19 @@ fn one_writer_is_needed_and_enough() {
     assert_eq!(verdicts(2, |thread, _| vec![read(LINE + thread * 8)]), []);
     let one_writer = |thread, _| vec![if thread == 0 { write(LINE) } else { read(LINE + 8) }];
     assert_eq!(verdicts(2, one_writer), FALSE_LINE);
-    let crowd = Run::parallel(20, one_writer).judge();
-    assert!(crowd.lines[0].samples > 19 * SAMPLES, "every reader waits for the one writer");
+    let crowd = Run::parallel(12, one_writer).judge();
+    assert!(crowd.lines[0].samples > 11 * SAMPLES, "every reader waits for the one writer");
 }
 
 #[test]
 fn waiting_for_a_flag_that_is_seldom_written_is_true_sharing() {
     let spin = |thread, sample| vec![if noise(thread, sample, 0) % 30 == 0 { write(LINE) } else { read(LINE) }];
     assert_eq!(verdicts(2, spin), TRUE_LINE);
+}
+
+#[test]
+fn own_bytes_next_to_a_lock_that_both_take_are_true_sharing() {
+    assert_eq!(verdicts(2, |thread, _| vec![witness(write(LINE)), write(LINE + 8 + thread * 8)]), TRUE_LINE);
 }
 
 #[test]
@@ -141,7 +146,7 @@ fn a_minor_line_is_left_out() {
     let one_in = |gap| {
         move |thread, sample| if noise(thread, sample, 0) % gap == 0 { vec![write(LINE + thread * 8)] } else { vec![] }
     };
-    assert_eq!(verdicts(2, one_in(40)), FALSE_LINE);
+    assert_eq!(verdicts(2, one_in(15)), FALSE_LINE);
     assert_eq!(verdicts(2, one_in(400)), []);
 }
 
@@ -166,6 +171,17 @@ fn threads_that_sleep_in_turns_cannot_be_judged() {
     }
     let analysis = run.judge();
     assert!(analysis.lines.is_empty() && analysis.cannot_judge.unwrap().starts_with("Only 0 samples"));
+}
+
+#[test]
+fn a_thread_that_keeps_its_cpu_without_samples_is_not_running_its_own_code() {
+    let mut run = Run::default();
+    for sample in 0..SAMPLES {
+        let thread = sample / 20 % 2;
+        run.sample(1, thread, thread, sample * PERIOD, &[write(LINE + thread * 8)]);
+    }
+    let analysis = run.judge();
+    assert_eq!((analysis.lines.len(), analysis.coverage.unwrap().in_parallel), (0, 0));
 }
 
 #[test]

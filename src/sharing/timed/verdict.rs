@@ -19,8 +19,6 @@ const FEWEST_LINES_IN_ARRAY: usize = 8;
 const ARRAY_STRIDE_IN_LINES: u64 = 4;
 /// A line with this many times the mean of its array's samples is a finding of its own.
 const STANDS_OUT: u64 = 8;
-/// Threads must have been seen on one of an array's lines together this often. Thin evidence fits turns too.
-const FEWEST_MEETINGS: u64 = 3;
 
 pub struct Line<'a> {
     pub place: Place,
@@ -52,7 +50,7 @@ pub fn findings<'a>(judge: &Judge<'a>, program_samples: impl Fn(&[u32]) -> u64) 
         tally.contended() >= FEWEST_SAMPLES
             && tally.contended() * SAMPLES_PER_FINDING >= program_samples(&line.judged.threads)
     };
-    let is_hot = |line: &Line| is_enough(&line.judged.tally, line) && !line.judged.tally.shows_turns();
+    let is_hot = |line: &Line| is_enough(&line.judged.tally, line) && line.judged.tally.shows_meetings();
     let mut findings = Vec::new();
     for lines in by_instruction(judge.trail, judged_lines(judge)) {
         let in_array = array_members(&lines, judge.line_size);
@@ -66,9 +64,9 @@ pub fn findings<'a>(judge: &Judge<'a>, program_samples: impl Fn(&[u32]) -> u64) 
         pooled.retain(|line| line.judged.tally.contended() > 0);
         pooled.sort_by_key(|line| Reverse(line.judged.tally.contended()));
         let lines = pooled.len();
-        if lines < FEWEST_LINES_IN_ARRAY || tally.near.seen < FEWEST_MEETINGS && !tally.shows_turns() {
+        if lines < FEWEST_LINES_IN_ARRAY {
             alone.append(&mut pooled);
-        } else if !tally.shows_turns() && is_enough(&tally, &pooled[0]) {
+        } else if tally.shows_meetings() && is_enough(&tally, &pooled[0]) {
             findings.push(Finding { verdict: array_verdict(&tally), tally, lines, worst: pooled.swap_remove(0) });
         }
         findings.extend(alone.into_iter().filter(is_hot).map(|line| {
@@ -88,7 +86,7 @@ fn array_verdict(tally: &Tally) -> Verdict {
     let overlapping = tally.overlapping;
     if overlapping.is_avoided() {
         Verdict::FalseSharing
-    } else if overlapping.seen >= FEWEST_MEETINGS {
+    } else if overlapping.is_seen() {
         Verdict::TrueSharing
     } else {
         Verdict::Unknown

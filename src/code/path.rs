@@ -1,0 +1,93 @@
+//! Which instruction ran before another, and which runs after it.
+
+use super::Function;
+use super::frame::Frame;
+use super::instruction::{Computation, Condition, FlagEffect, Flow, Operation, low_bits};
+use super::registers::Registers;
+
+/// The work for one sample stays small at a label that many branches share.
+const MOST_PREDECESSORS: usize = 16;
+/// A loop that ends within this many instructions, which take some microseconds, is skipped to see what follows.
+const LONGEST_SKIP: u64 = 16_384;
+
+/// The instruction that ran before this one, and the registers before that.
+///
+/// Of several that fit, it is the loop's back edge. That is wrong in a first iteration, and the element before an
+/// array may be another thread's, so only what the loop does not change stays known.
+pub fn predecessor(function: &Function, bias: u64, index: usize, after: &Registers) -> Option<(usize, Registers)> {
+    let (mut last, mut fitting, mut back_edges) = (None, 0, 0);
+    for (tried, source) in function.predecessors(index).enumerate() {
+        if tried == MOST_PREDECESSORS {
+            return None;
+        }
+        let jumped = function.target(source) == Some(index);
+        if let Some(before) = after.before(&function.instructions()[source], bias, jumped) {
+            last = Some((source, before));
+            fitting += 1;
+            back_edges += usize::from(source >= index);
+        }
+    }
+    let (source, before) = last.as_mut()?;
+    if fitting > 1 {
+        before.forget(function.written_in_loop(*source));
+    }
+    let is_return = matches!(function.instructions()[*source].flow, Flow::Call(_));
+    last.filter(|_| (fitting == 1 || back_edges == 1) && !is_return)
+}
+
+/// Follows the way that a thread is certain to take.
+#[derive(Default)]
+pub struct Ahead {
+    steps: u64,
+    /// By how much the two sides differed when the flags were last set.
+    difference: Option<u64>,
+    /// The last conditional branch, with the above as they were there.
+    last_branch: Option<(usize, u64, Option<u64>)>,
+}
+
+impl Ahead {
+    /// `state` is that before the instruction. Skipping a loop forgets what it changes, there and in `frame`.
+    pub fn successor(
+        &mut self,
+        function: &Function,
+        index: usize,
+        state: &mut Registers,
+        frame: &mut Frame,
+    ) -> Option<usize> {
+        let (instruction, neighbour) = (&function.instructions()[index], index + 1);
+        self.steps += 1;
+        match &instruction.flags {
+            FlagEffect::Kept => {}
+            FlagEffect::From(sum @ Computation { operation: Operation::Add | Operation::Subtract, bits, .. }) => {
+                self.difference = state.compute(sum).map(|result| result.min(low_bits(result.wrapping_neg(), *bits)));
+            }
+            _ => self.difference = None,
+        }
+        let is_taken = match instruction.flow {
+            Flow::Next => false,
+            Flow::Jump(_) => true,
+            Flow::Conditional { condition, .. } => {
+                let is_taken = state.is_taken(condition)?;
+                let is_counted = matches!(condition, Condition::Flags { .. });
+                let loops = is_counted && is_taken && function.target(index).is_some_and(|target| target <= index);
+                let skips = loops && self.ends_soon(index) == Some(true);
+                self.last_branch = Some((index, self.steps, self.difference));
+                if skips {
+                    state.forget(function.written_in_loop(index));
+                    state.flags = Default::default();
+                    frame.forget();
+                }
+                is_taken && !skips
+            }
+            Flow::IndirectJump | Flow::Call(_) | Flow::Return | Flow::Trap => return None,
+        };
+        if is_taken { function.target(index) } else { (neighbour < function.instructions().len()).then_some(neighbour) }
+    }
+
+    /// Of a loop whose only branch is this one, by how fast its counter nears the limit.
+    fn ends_soon(&self, back_edge: usize) -> Option<bool> {
+        let (_, steps, difference) = self.last_branch.filter(|(branch, ..)| *branch == back_edge)?;
+        let iterations = self.difference?.checked_div(difference?.checked_sub(self.difference?)?)?;
+        Some(iterations.checked_mul(self.steps - steps)? <= LONGEST_SKIP)
+    }
+}
