@@ -1,5 +1,6 @@
 //! What the flags of all commands have in common.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, Args, Command, ValueEnum};
@@ -68,4 +69,19 @@ pub fn perf_style<Flags: Args>(command: Command) -> Command {
     };
     let opposites: Vec<Arg> = switches.filter_map(opposite).collect();
     command.args(opposites)
+}
+
+/// Gives the words without `action`, if they have it before any command. As in perf, flags may stand on either
+/// side of it, and it may be cut to three letters.
+pub fn without_action(words: &[OsString], action: &str, flags: &Command) -> Option<Vec<OsString>> {
+    let are_flags = |words| {
+        let matches = flags.clone().try_get_matches_from(words);
+        matches.is_ok_and(|matches| !matches.try_contains_id("command").unwrap_or(false))
+    };
+    let is_action = |&position: &usize| {
+        let word = words[position].as_encoded_bytes();
+        word.len() > 2 && action.as_bytes().starts_with(word) && are_flags(&words[..position])
+    };
+    let position = (0..words.len()).take_while(|&position| words[position] != "--").find(is_action)?;
+    Some([&words[..position], &words[position + 1..]].concat())
 }

@@ -8,6 +8,7 @@ mod list;
 mod mem;
 mod notes;
 mod output;
+mod record;
 mod samples;
 mod stat;
 mod summary;
@@ -46,8 +47,8 @@ fn command() -> Command {
             Command::new("stat")
                 .about("Count events, for the machine or for each cache")
                 .defer(perf_style::<stat::StatArgs>),
-            Command::new("mem").about("Show where loads and stores find their data").defer(mem::command),
-            Command::new("c2c").about("Find the cache lines that threads fight over").defer(c2c::command),
+            Command::new("mem").about(mem::ABOUT).defer(mem::describe),
+            Command::new("c2c").about(c2c::ABOUT).defer(c2c::describe),
             Command::new("list").about("Show the events that can be counted here").defer(perf_style::<list::ListArgs>),
             Command::new("topology")
                 .about("Show which CPUs share which cache")
@@ -95,10 +96,10 @@ fn take_stat_action(words: &mut Vec<OsString>) -> Option<StatAction> {
 }
 
 fn dispatch(mut words: Vec<OsString>) -> anyhow::Result<u8> {
-    if words.get(1).is_some_and(|word| word == "mem")
-        && let Some(flags) = mem::report::without_action(&words[2..])
-    {
-        return mem::report::run(flags);
+    match words.get(1).and_then(|word| word.to_str()) {
+        Some("mem") => return mem::run(&words[2..]),
+        Some("c2c") => return c2c::run(&words[2..]),
+        _ => {}
     }
     let action = take_stat_action(&mut words);
     if action == Some(StatAction::Report) {
@@ -121,7 +122,6 @@ fn dispatch(mut words: Vec<OsString>) -> anyhow::Result<u8> {
         Some(("summary", matches)) => {
             return summary::run(&FromArgMatches::from_arg_matches(matches)?, &machine, &tables);
         }
-        Some(("c2c", matches)) => return c2c::run(matches),
         Some(("list", matches)) => list::run(&FromArgMatches::from_arg_matches(matches)?, &machine, &tables)?,
         Some(("topology", matches)) => topology::run(&FromArgMatches::from_arg_matches(matches)?, &machine)?,
         Some(("doctor", matches)) => doctor::run(&FromArgMatches::from_arg_matches(matches)?, &machine, &tables)?,

@@ -100,6 +100,8 @@ pub struct Event {
     pub only_cpus: Option<CpuSet>,
     /// Whether it has a `period=` term or the `S` modifier, which mean nothing to a count.
     pub asks_for_samples: bool,
+    /// The value of the `period=` term.
+    pub sample_period: u64,
     pub filter: Option<String>,
     pub cgroup: Option<String>,
 }
@@ -120,6 +122,7 @@ impl Event {
             per_core: false,
             only_cpus: None,
             asks_for_samples: false,
+            sample_period: 0,
             filter: None,
             cgroup: None,
         }

@@ -153,7 +153,10 @@ impl Encoder<'_> {
         match term.name.as_str() {
             "name" => (event.name, event.named_by_user) = (value()?, true),
             "percore" => event.per_core = number(text, term, 1)? == 1,
-            "period" => event.asks_for_samples = number(text, term, u64::MAX)? != 0,
+            "period" => {
+                event.sample_period = number(text, term, u64::MAX)?;
+                event.asks_for_samples = event.sample_period != 0;
+            }
             "cpu" => {
                 let value = value()?;
                 let of_pmu = || match &self.machine.pmu(&value)?.kind {

@@ -6,6 +6,8 @@ mod cache;
 pub mod cgroup;
 mod cpuid;
 mod cpuset;
+pub mod kernel;
+pub mod maps;
 mod pmu;
 pub mod pmu_name;
 pub mod policy;

@@ -120,6 +120,15 @@ impl Pmu {
         self.folder.text(name)
     }
 
+    /// The files of its `caps` folder, with their contents.
+    pub fn capabilities(&self) -> Vec<(String, String)> {
+        let folder = self.folder.join("caps");
+        let mut found: Vec<_> =
+            folder.names().into_iter().filter_map(|name| Some((name.clone(), folder.text(&name)?))).collect();
+        found.sort();
+        found
+    }
+
     pub fn format(&self, term: &str) -> Option<Format> {
         if let Some(known) = self.formats.borrow().get(term) {
             return *known;

@@ -41,6 +41,16 @@ pub fn kernel_release() -> Option<String> {
     Folder::new("/proc/sys/kernel").text("osrelease")
 }
 
-fn status_field<'a>(status: &'a str, key: &str) -> Option<&'a str> {
+/// In hertz. The kernel lowers it by itself when samples take too long.
+pub fn max_sample_rate() -> Option<u64> {
+    Folder::new("/proc/sys/kernel").value("perf_event_max_sample_rate")
+}
+
+/// Yama's restriction on ptrace, from 0 to 3.
+pub fn ptrace_scope() -> Option<u8> {
+    Folder::new("/proc/sys/kernel").value("yama/ptrace_scope")
+}
+
+pub(super) fn status_field<'a>(status: &'a str, key: &str) -> Option<&'a str> {
     status.lines().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim()))
 }

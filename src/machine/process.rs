@@ -46,8 +46,17 @@ pub fn threads_of(process: u32) -> Vec<Thread> {
     folder(process).join("task").numbered("").into_iter().filter_map(thread).collect()
 }
 
+pub fn all_processes() -> Vec<u32> {
+    Folder::new("/proc").numbered("")
+}
+
 pub fn all_threads() -> Vec<Thread> {
-    Folder::new("/proc").numbered("").into_iter().flat_map(threads_of).collect()
+    all_processes().into_iter().flat_map(threads_of).collect()
+}
+
+/// A number in a thread's `status` file, such as `Tgid` or `TracerPid`. Of several, the first.
+pub fn status_number(thread: u32, key: &str) -> Option<u32> {
+    super::policy::status_field(&folder(thread).text("status")?, key)?.split_whitespace().next()?.parse().ok()
 }
 
 /// The fields of a `stat` file that follow the name, which may hold anything.

@@ -8,6 +8,9 @@ const MAGIC: &[u8; 8] = b"PERCACHE";
 const VERSION: u32 = 1;
 /// In a pipe the block is split over FEATURE records with this number, which perf skips.
 pub const PIPE_FEATURE: u64 = 200;
+/// `perf report` 6.1 stops at a feature that it does not know. So with samples the block goes under the number of
+/// one whose contents perf never reads.
+pub const SAMPLE_PIPE_FEATURE: u64 = super::features::STAT as u64;
 
 pub fn wrap(contents: &[u8]) -> Vec<u8> {
     let mut block = built(|out| {

@@ -79,7 +79,7 @@ impl Features {
         self.0.get(&feature).map(|bytes| Cursor(bytes))
     }
 
-    fn set(&mut self, feature: u8, build: impl FnOnce(&mut Vec<u8>) -> &mut Vec<u8>) {
+    pub(super) fn set(&mut self, feature: u8, build: impl FnOnce(&mut Vec<u8>) -> &mut Vec<u8>) {
         self.0.insert(feature, built(build));
     }
 

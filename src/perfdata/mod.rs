@@ -6,10 +6,12 @@ mod attr;
 mod block;
 mod bytes;
 mod described;
+pub mod emit;
 pub mod features;
 mod reader;
 pub mod records;
 pub mod sample;
+mod sample_features;
 pub mod sideband;
 pub mod walk;
 mod writer;
@@ -19,11 +21,13 @@ use std::io;
 pub use self::attr::{Attr, Sampling};
 pub use self::described::{Described, Sampler};
 pub use self::reader::{Ending, Reader};
-pub use self::writer::{Destination, Preamble, Writer};
+pub use self::writer::{Destination, Preamble, Writer, add_feature};
 
 const MAGIC: u64 = u64::from_le_bytes(*b"PERFILE2");
 const FILE_HEADER_BYTES: usize = 104;
 const PIPE_HEADER_BYTES: usize = 16;
+/// In the header's unused section, while the file is being written. perf never looks there.
+const UNFINISHED: (u64, u64) = (1, 0);
 const RECORD_HEADER_BYTES: usize = 8;
 /// What fits in a record, whose size is 16 bits and a multiple of 8.
 const MAX_BODY_BYTES: usize = 0xfff8 - RECORD_HEADER_BYTES;

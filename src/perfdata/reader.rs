@@ -16,6 +16,7 @@ use super::features::{self, Features};
 use super::records::{ATTR, FEATURE, trailing_bytes};
 use super::{
     FILE_HEADER_BYTES, MAGIC, MAX_EVENTS, MAX_SECTION_BYTES, PIPE_HEADER_BYTES, PerfDataError, RECORD_HEADER_BYTES,
+    UNFINISHED,
 };
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -146,7 +147,7 @@ impl Reader {
         let header = sections.read((0, FILE_HEADER_BYTES as u64), "its header")?;
         let mut cursor = Cursor(&header[PIPE_HEADER_BYTES..]);
         let entry_bytes = cursor.u64().unwrap_or(0);
-        let (table, (data_offset, data_bytes), _unused) =
+        let (table, (data_offset, data_bytes), spare) =
             (section(&mut cursor), section(&mut cursor), section(&mut cursor));
         let bits: Vec<u64> = cursor.rest_as_u64s().collect();
 
@@ -160,6 +161,7 @@ impl Reader {
 
         let ending = match end {
             None => Ending::Unfinished,
+            Some(_) if spare == UNFINISHED => Ending::Unfinished,
             Some(_) if all_there => Ending::Whole,
             Some(_) => Ending::Cut,
         };
@@ -184,6 +186,7 @@ impl Reader {
                 ),
                 FEATURE => match cursor.u64() {
                     Some(block::PIPE_FEATURE) => private.extend_from_slice(cursor.0),
+                    Some(block::SAMPLE_PIPE_FEATURE) if !cursor.0.is_empty() => private.extend_from_slice(cursor.0),
                     _ => self.features.add_record(&self.body),
                 },
                 _ => {

@@ -25,9 +25,9 @@ pub const COMPRESSED2: u32 = 83;
 /// In a record's `misc`: data rather than code in MMAP, an exec in COMM, no copy of the mappings in FORK,
 /// and leaving the CPU in SWITCH.
 pub const MISC_FLAG: u16 = 1 << 13;
-const MISC_MMAP_BUILD_ID: u16 = 1 << 14;
-const MISC_BUILD_ID_SIZE: u16 = 1 << 15;
-const BUILD_ID_BYTES: usize = 20;
+pub(super) const MISC_MMAP_BUILD_ID: u16 = 1 << 14;
+pub(super) const MISC_BUILD_ID_SIZE: u16 = 1 << 15;
+pub(super) const BUILD_ID_BYTES: usize = 20;
 
 /// Whether Linux 7.3 or its perf writes records of this kind.
 pub fn is_known(kind: u32) -> bool {

@@ -1,1 +1,75 @@
-//! Records memory samples as perf.data.
+//! Recording samples: a [`Request`] becomes a plan of events, whose buffers are copied to a perf.data file.
+
+mod buffers;
+mod error;
+mod file;
+mod header;
+pub mod memory_events;
+mod open;
+mod plan;
+mod registers;
+mod request;
+mod run;
+mod snapshot;
+mod timer;
+mod workload;
+
+use std::fs::File;
+
+pub use self::error::SamplingError;
+pub use self::request::{CallGraph, Choice, Kinds, Need, Privilege, Rate, Request};
+use crate::event::Resolver;
+use crate::perfdata::Sampler;
+
+/// Takes what there is to say during a recording.
+pub trait Observer {
+    /// Something to know when reading the samples.
+    fn note(&mut self, text: String);
+    /// Something that is happening now.
+    fn progress(&mut self, text: &str);
+    /// An event that is open, for those who ask.
+    fn detail(&mut self, text: &str);
+}
+
+/// What went into a file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub samples: u64,
+    /// Records for which a buffer had no room. Nearly all are samples.
+    pub lost: u64,
+    /// Samples that the hardware took and the driver could not make sense of.
+    pub dropped: u64,
+    pub throttles: u64,
+    pub trace_bytes: u64,
+    pub trace_gaps: u64,
+    pub file_bytes: u64,
+}
+
+pub struct Outcome {
+    /// The workload's.
+    pub status: u8,
+    pub sampler: Sampler,
+    pub tally: Tally,
+    /// Open to read and write. `None` for a pipe.
+    pub file: Option<File>,
+}
+
+pub fn record(resolver: &Resolver, request: &Request, observer: &mut dyn Observer) -> Result<Outcome, SamplingError> {
+    let mut workload = workload::Workload::hold(request)?;
+    let recorded = match request.choice {
+        _ => run::record(resolver, request, &mut workload, observer),
+    };
+    let status = workload.finish(recorded.is_err(), observer);
+    recorded.map(|outcome| Outcome { status, ..outcome })
+}
+
+/// Finds what is wrong with a request, short of asking the kernel.
+pub fn check(resolver: &Resolver, request: &Request) -> Result<(), SamplingError> {
+    match request.choice {
+        Choice::Timer | Choice::Ptrace => registers::check_request(request),
+        _ => match plan::Plan::for_hardware(resolver, request) {
+            Err(SamplingError::NoMemoryPmu { .. }) if request.allows_timer() => Ok(()),
+            planned => planned.map(drop),
+        },
+    }
+}

@@ -40,7 +40,7 @@ struct Failure {
     error: io::Error,
 }
 
-fn add_modifier(name: &mut String, letter: char) {
+pub fn add_modifier(name: &mut String, letter: char) {
     *name += if name.contains(['/', ':']) && !is_bare_tracepoint(name) { "" } else { ":" };
     name.push(letter);
 }

@@ -100,7 +100,7 @@ struct Planner<'a> {
 
 pub fn plan(machine: &Machine, request: &Request) -> Result<Planned, StatError> {
     let mut notes = Vec::new();
-    let threads = find_threads(request)?;
+    let threads = find_threads(&request.target, &request.command)?;
     let cpus = match &request.target {
         Target::Cpus(wanted) => Some(usable_cpus(machine, wanted.as_ref(), &mut notes)?),
         _ if request.grouping.splits_cpus() || request.split_cpus || request.follows_exits() => {
@@ -156,7 +156,7 @@ fn subject(request: &Request) -> String {
     }
 }
 
-fn find_threads(request: &Request) -> Result<Vec<Thread>, StatError> {
+pub fn find_threads(target: &Target, command: &[OsString]) -> Result<Vec<Thread>, StatError> {
     let of_each = |ids: &[u32], kind, find: fn(u32) -> Vec<Thread>| {
         let mut found = BTreeMap::new();
         for &id in ids {
@@ -166,10 +166,10 @@ fn find_threads(request: &Request) -> Result<Vec<Thread>, StatError> {
         }
         Ok(found.into_values().collect())
     };
-    match &request.target {
+    match target {
         // Its number is filled in at each fork.
         Target::Command => {
-            let program = request.command.first().and_then(|path| std::path::Path::new(path).file_name());
+            let program = command.first().and_then(|path| std::path::Path::new(path).file_name());
             Ok(vec![Thread { id: 0, name: program.unwrap_or_default().to_string_lossy().into_owned() }])
         }
         Target::Processes(ids) => of_each(ids, "process", process::threads_of),
@@ -179,7 +179,7 @@ fn find_threads(request: &Request) -> Result<Vec<Thread>, StatError> {
     }
 }
 
-fn usable_cpus(machine: &Machine, wanted: Option<&CpuSet>, notes: &mut Vec<String>) -> Result<CpuSet, StatError> {
+pub fn usable_cpus(machine: &Machine, wanted: Option<&CpuSet>, notes: &mut Vec<String>) -> Result<CpuSet, StatError> {
     let online = machine.online()?;
     let Some(wanted) = wanted else { return Ok(online.clone()) };
     let (usable, missing) = (wanted.intersection(online), wanted.difference(online));
@@ -191,7 +191,7 @@ fn usable_cpus(machine: &Machine, wanted: Option<&CpuSet>, notes: &mut Vec<Strin
     Ok(usable)
 }
 
-fn cpus_open_to_target(machine: &Machine, target: &Target) -> Result<CpuSet, StatError> {
+pub fn cpus_open_to_target(machine: &Machine, target: &Target) -> Result<CpuSet, StatError> {
     let own = [std::process::id()];
     let ids: &[u32] = match target {
         Target::Processes(ids) | Target::Threads(ids) => ids,

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use super::constants::constant;
@@ -21,7 +22,7 @@ use crate::sys::{self, Child, Exit, OpenOptions, Signals};
 use crate::table::Tables;
 
 /// How long a workload gets to end after percache passes a signal on to it.
-const GRACE: Duration = Duration::from_secs(2);
+pub const GRACE: Duration = Duration::from_secs(2);
 /// How often to look at what has no descriptor to wait on.
 const POLL: Duration = Duration::from_millis(10);
 /// Above this many inherited counters, starting a thread takes milliseconds.
@@ -135,7 +136,17 @@ fn killed(signal: i32) -> u8 {
     128 + signal as u8
 }
 
-fn exec_error(command: &[OsString]) -> impl FnOnce(std::io::Error) -> StatError {
+/// The status to exit with, after a run that a signal may have stopped.
+pub fn exit_status(ended: Option<ExitStatus>, stopped_by: Option<i32>, has_command: bool) -> u8 {
+    match (ended, stopped_by) {
+        (Some(status), _) => status.signal().map_or(status.code().unwrap_or(0) as u8, killed),
+        // Ctrl-C is the usual way to end a run that has no command.
+        (None, Some(libc::SIGINT) | None) if !has_command => 0,
+        (None, signal) => killed(signal.unwrap_or(libc::SIGTERM)),
+    }
+}
+
+pub fn exec_error(command: &[OsString]) -> impl FnOnce(std::io::Error) -> StatError {
     |cause| StatError::Exec { command: command[0].to_string_lossy().into_owned(), cause }
 }
 
@@ -199,12 +210,7 @@ impl<'a, O: Observer> Runner<'a, O> {
             (exit, _) => exit,
         };
         measured?;
-        Ok(match (exit.map(|exit| exit.status), self.stopped_by) {
-            (Some(status), _) => status.signal().map_or(status.code().unwrap_or(0) as u8, killed),
-            // Ctrl-C is the usual way to end a run that has no command.
-            (None, Some(libc::SIGINT) | None) if child.is_none() => 0,
-            (None, signal) => killed(signal.unwrap_or(libc::SIGTERM)),
-        })
+        Ok(exit_status(exit.map(|exit| exit.status), self.stopped_by, child.is_some()))
     }
 
     fn prepare(&mut self, planned: &mut Planned, first: bool) -> Result<Live<'a>, O::Error> {

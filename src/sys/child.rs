@@ -24,6 +24,16 @@ pub struct Child {
     held: Option<(PipeWriter, PipeReader)>,
 }
 
+pub struct ExecReport(PipeReader);
+
+impl ExecReport {
+    /// Waits until the command has replaced the child or failed to.
+    pub fn failure(mut self) -> Option<io::Error> {
+        let mut code = [0; 4];
+        self.0.read_exact(&mut code).ok().map(|()| io::Error::from_raw_os_error(i32::from_ne_bytes(code)))
+    }
+}
+
 impl Child {
     /// `command` must not be empty. With `divert_output` it prints to standard error only.
     pub fn hold(command: &[OsString], signals: &Signals, divert_output: bool) -> io::Result<Self> {
@@ -58,14 +68,18 @@ impl Child {
 
     /// Starts the command, and returns once it has replaced the child or failed to.
     pub fn release(&mut self) -> io::Result<()> {
-        let Some((mut go, mut failure)) = self.held.take() else { return Ok(()) };
-        let mut code = [0; 4];
-        // If a signal has already killed the child, its status says so.
-        if go.write_all(&[1]).is_ok() && failure.read_exact(&mut code).is_ok() {
+        if let Some(error) = self.release_at_once().and_then(ExecReport::failure) {
             self.wait()?;
-            return Err(io::Error::from_raw_os_error(i32::from_ne_bytes(code)));
+            return Err(error);
         }
         Ok(())
+    }
+
+    /// Does not wait, as a tracer must not: the child may stop before it gets to `exec`.
+    pub fn release_at_once(&mut self) -> Option<ExecReport> {
+        let (mut go, failure) = self.held.take()?;
+        // If a signal has already killed the child, its status says so.
+        go.write_all(&[1]).ok().map(|()| ExecReport(failure))
     }
 
     pub fn signal(&self, number: i32) {

@@ -10,6 +10,7 @@ use perf_event_open_sys::{ioctls, perf_event_open};
 
 use super::checked;
 use crate::event::Encoding;
+use crate::perfdata::Attr;
 
 /// Whose work is counted.
 #[derive(Clone, Copy, Debug)]
@@ -79,12 +80,27 @@ impl Counter {
         cpu: Option<u32>,
         leader: Option<&Self>,
     ) -> io::Result<Self> {
+        Self::open_with(attributes(encoding, options, leader.is_none()), owner, cpu, leader)
+    }
+
+    /// The same for an event that takes samples.
+    pub fn open_sampler(event: &Attr, owner: Owner, cpu: Option<u32>, leader: Option<&Self>) -> io::Result<Self> {
+        let options = OpenOptions { sample_period: event.sample_period, ..OpenOptions::default() };
+        let (mut attr, sampling) =
+            (attributes(&event.encoding, options, leader.is_none()), event.sampling.unwrap_or_default());
+        (0..64).filter(|bit| sampling.flags >> bit & 1 == 1).for_each(|bit| attr._bitfield_1.set_bit(bit, true));
+        (attr.sample_type, attr.read_format, attr.clockid) =
+            (sampling.sample_type, sampling.read_format, sampling.clock);
+        (attr.sample_regs_user, attr.sample_stack_user) = (sampling.user_registers, sampling.user_stack_bytes);
+        Self::open_with(attr, owner, cpu, leader)
+    }
+
+    fn open_with(mut attr: perf_event_attr, owner: Owner, cpu: Option<u32>, leader: Option<&Self>) -> io::Result<Self> {
         let (pid, flags) = match owner {
             Owner::Everyone => (-1, 0),
             Owner::Thread(id) => (id as i32, 0),
             Owner::Cgroup(folder) => (folder.as_raw_fd(), abi::PERF_FLAG_PID_CGROUP),
         };
-        let mut attr = attributes(encoding, options, leader.is_none());
         let (cpu, group) = (cpu.map_or(-1, |cpu| cpu as i32), leader.map_or(-1, |leader| leader.0.as_raw_fd()));
         // SAFETY: `attr` is initialised and as large as its `size` says.
         let fd = checked(unsafe {
@@ -98,6 +114,19 @@ impl Counter {
         let request = if enabled { ioctls::ENABLE } else { ioctls::DISABLE };
         // SAFETY: neither request takes a pointer.
         checked(unsafe { request(self.0.as_raw_fd(), 0) }).map(drop)
+    }
+
+    /// The number that its records carry.
+    pub fn id(&self) -> io::Result<u64> {
+        let mut id = 0;
+        // SAFETY: the request writes one 64-bit number.
+        checked(unsafe { ioctls::ID(self.0.as_raw_fd(), &mut id) }).map(|_| id)
+    }
+
+    /// Sends its records to the ring of another counter on the same CPU.
+    pub fn share_ring_of(&self, other: &Self) -> io::Result<()> {
+        // SAFETY: the request takes no pointer.
+        checked(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), other.0.as_raw_fd()) }).map(drop)
     }
 
     pub fn set_filter(&self, filter: &str) -> io::Result<()> {

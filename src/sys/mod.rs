@@ -7,20 +7,21 @@ mod child;
 mod counter;
 mod mapped;
 mod process;
+pub mod ptrace;
 mod ring;
 mod signals;
 
 use std::io;
 
-pub use self::child::{Child, Exit};
+pub use self::child::{Child, ExecReport, Exit};
 pub use self::counter::{Counter, OpenOptions, Owner};
 pub use self::mapped::SharedBytes;
 pub use self::process::{
-    Affinity, adopt_descriptor, descriptor_limit, local_time, mount_private_tracefs, raise_descriptor_limit,
-    sync_filesystems, tsc_frequency,
+    Affinity, adopt_descriptor, descriptor_limit, local_time, monotonic_time, mount_private_tracefs,
+    raise_descriptor_limit, sync_filesystems, tsc_frequency,
 };
-pub use self::ring::Ring;
-pub use self::signals::{Signals, exit_notifier, wait_for_input};
+pub use self::ring::{Ring, page_bytes};
+pub use self::signals::{Readiness, Signals, exit_notifier, wait_for_input, wait_for_readiness};
 
 /// Turns the -1 of a failed call into its error.
 fn checked<T: PartialOrd + Default>(result: T) -> io::Result<T> {

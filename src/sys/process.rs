@@ -71,6 +71,14 @@ impl Affinity {
         Self::set(&mask);
     }
 
+    pub fn cpus(&self) -> impl Iterator<Item = u32> {
+        (0..=MAX_CPU).filter(|&cpu| self.0[cpu as usize / 64] >> (cpu % 64) & 1 == 1)
+    }
+
+    pub fn restore(&self) {
+        Self::set(&self.0);
+    }
+
     fn set(mask: &CpuMask) {
         // SAFETY: the buffer is as large as stated.
         unsafe { libc::sched_setaffinity(0, size_of::<CpuMask>(), ptr::from_ref(mask).cast()) };
@@ -79,7 +87,7 @@ impl Affinity {
 
 impl Drop for Affinity {
     fn drop(&mut self) {
-        Self::set(&self.0);
+        self.restore();
     }
 }
 
@@ -101,6 +109,14 @@ pub fn mount_private_tracefs() -> Option<PathBuf> {
 pub fn sync_filesystems() {
     // SAFETY: the call takes no argument.
     unsafe { libc::sync() }
+}
+
+/// CLOCK_MONOTONIC, in nanoseconds.
+pub fn monotonic_time() -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a live `timespec`.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
 /// As in `Fri Dec 25 14:20:33 2026`.

@@ -15,7 +15,7 @@ pub struct Signal {
     pub from_terminal: bool,
 }
 
-/// Takes over SIGINT, SIGTERM, SIGHUP and SIGCHLD for the rest of the process's life.
+/// Takes over SIGINT, SIGTERM, SIGHUP and SIGCHLD until they are given back.
 pub struct Signals {
     queue: File,
     earlier_mask: libc::sigset_t,
@@ -59,6 +59,17 @@ impl Signals {
         None
     }
 
+    /// Lets SIGINT, SIGTERM and SIGHUP end the process again, for work that follows the workload.
+    pub fn give_back(self) {
+        while self.next_stop().is_some() {}
+        let mut mask = self.earlier_mask;
+        // SAFETY: the mask is one that the kernel filled in.
+        unsafe {
+            libc::sigaddset(&mut mask, libc::SIGXFSZ);
+            libc::sigprocmask(libc::SIG_SETMASK, &mask, ptr::null_mut());
+        }
+    }
+
     pub(super) fn restore_in_child(&self) {
         // SAFETY: the mask is one that the kernel filled in, and no handler is installed.
         unsafe {
@@ -84,8 +95,25 @@ pub fn exit_notifier(process: u32) -> Option<OwnedFd> {
     Some(unsafe { OwnedFd::from_raw_fd(fd as i32) })
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Readiness {
+    Quiet,
+    Readable,
+    /// Waiting on it again would return at once.
+    Closed,
+}
+
 /// Waits until some descriptor is readable or closed, or the time is up. Says which are.
 pub fn wait_for_input(descriptors: &[BorrowedFd], timeout: Option<Duration>) -> io::Result<Vec<bool>> {
+    Ok(wait_for_readiness(descriptors, timeout)?.into_iter().map(|state| state != Readiness::Quiet).collect())
+}
+
+pub fn wait_for_readiness(descriptors: &[BorrowedFd], timeout: Option<Duration>) -> io::Result<Vec<Readiness>> {
+    let readiness = |fd: &libc::pollfd| match fd.revents {
+        0 => Readiness::Quiet,
+        libc::POLLIN => Readiness::Readable,
+        _ => Readiness::Closed,
+    };
     let watch = |fd: &BorrowedFd| libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLIN, revents: 0 };
     let mut watched: Vec<_> = descriptors.iter().map(watch).collect();
     let timeout =
@@ -94,6 +122,6 @@ pub fn wait_for_input(descriptors: &[BorrowedFd], timeout: Option<Duration>) -> 
     // SAFETY: the list is as long as stated, and the timeout is null or alive.
     match checked(unsafe { libc::ppoll(watched.as_mut_ptr(), watched.len() as _, timeout, ptr::null()) }) {
         Err(error) if error.kind() != io::ErrorKind::Interrupted => Err(error),
-        _ => Ok(watched.iter().map(|fd| fd.revents != 0).collect()),
+        _ => Ok(watched.iter().map(readiness).collect()),
     }
 }

@@ -3,18 +3,43 @@
 mod gate;
 pub mod report;
 
-use clap::{ArgMatches, Command, FromArgMatches};
+use std::ffi::OsString;
 
-use super::flags::perf_style;
+use clap::{Command, FromArgMatches};
 
-pub fn command(command: Command) -> Command {
-    let report = Command::new("report").about("Show the contended lines of a recording");
-    command.subcommand_required(true).subcommand(report.defer(perf_style::<report::ReportArgs>))
+use self::report::{ReportArgs, Request, TableFlags, ViewFlags};
+use super::flags::{ReportFlags, perf_style, without_action};
+use super::record::{self, Recorded, Tool, View};
+
+pub const ABOUT: &str = "Find the cache lines that threads fight over";
+
+/// For the program's help.
+pub fn describe(command: Command) -> Command {
+    record::describe::<ViewFlags>(command)
 }
 
-pub fn run(matches: &ArgMatches) -> anyhow::Result<u8> {
-    match matches.subcommand() {
-        Some(("report", matches)) => report::run(&FromArgMatches::from_arg_matches(matches)?),
-        _ => unreachable!("clap requires one of the commands"),
+/// `words` are those after `c2c`.
+pub fn run(words: &[OsString]) -> anyhow::Result<u8> {
+    let command = Command::new("percache c2c report").about("Show the contended lines of a recording");
+    let command = perf_style::<ReportArgs>(command.no_binary_name(true));
+    match without_action(words, "report", &command) {
+        Some(words) => report::run(&ReportArgs::from_arg_matches(&command.try_get_matches_from(words)?)?),
+        None => record::run::<ViewFlags>(ABOUT, words),
+    }
+}
+
+impl View for ViewFlags {
+    const TOOL: Tool = Tool::C2c;
+
+    fn report_flags(&self) -> &ReportFlags {
+        &self.report
+    }
+
+    fn check(&self) -> anyhow::Result<()> {
+        Request { view: self, tables: &TableFlags::default(), is_verbose: false }.check()
+    }
+
+    fn show(&self, recorded: Recorded, complaint: &dyn Fn(String) -> anyhow::Error) -> anyhow::Result<u8> {
+        Request { view: self, tables: &TableFlags::default(), is_verbose: false }.show(recorded.file, complaint)
     }
 }

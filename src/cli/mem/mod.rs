@@ -4,10 +4,51 @@ mod args;
 mod refused;
 pub mod report;
 
-use clap::Command;
+use std::ffi::OsString;
 
-/// For help and errors. `report` is taken out of the words before, since flags may stand on either side of it.
-pub fn command(command: Command) -> Command {
-    let report = Command::new("report").about(report::ABOUT).defer(super::flags::perf_style::<args::ReportArgs>);
-    command.subcommand_required(true).subcommand(report)
+use clap::{Args, Command, FromArgMatches};
+
+use self::args::{DetailFlags, ViewFlags};
+use self::report::Request;
+use super::flags::{ReportFlags, without_action};
+use super::record::{self, Recorded, Tool, View};
+
+pub const ABOUT: &str = "Show where loads and stores find their data";
+
+/// For the program's help.
+pub fn describe(command: Command) -> Command {
+    record::describe::<ViewFlags>(command)
+}
+
+/// `words` are those after `mem`.
+pub fn run(words: &[OsString]) -> anyhow::Result<u8> {
+    without_action(words, "report", &report::command())
+        .map_or_else(|| record::run::<ViewFlags>(ABOUT, words), report::run)
+}
+
+impl View for ViewFlags {
+    const TOOL: Tool = Tool::Mem;
+
+    fn report_flags(&self) -> &ReportFlags {
+        &self.report
+    }
+
+    fn check(&self) -> anyhow::Result<()> {
+        Request { view: self, details: &DetailFlags::default() }.check()
+    }
+
+    fn show(&self, recorded: Recorded, complaint: &dyn Fn(String) -> anyhow::Error) -> anyhow::Result<u8> {
+        let has_tables = self.stdio || self.sort.is_some();
+        let flags = [
+            (!recorded.kinds.stores, "--type=load"),
+            (!recorded.kinds.loads, "--type=store"),
+            (recorded.physical && has_tables, "--phys-data"),
+            (recorded.page_sizes && has_tables, "--data-page-size"),
+            (recorded.is_quiet, "--quiet"),
+        ];
+        let words = flags.into_iter().filter_map(|(is_given, flag)| is_given.then_some(flag));
+        let matches =
+            DetailFlags::augment_args(Command::new("mem").no_binary_name(true)).try_get_matches_from(words)?;
+        Request { view: self, details: &DetailFlags::from_arg_matches(&matches)? }.show(recorded.file, complaint)
+    }
 }

@@ -23,21 +23,10 @@ const LISTED_AS_JSON: usize = 1000;
 const RAW_BYTES_AT_ONCE: usize = 256 << 10;
 const NONE_SELECTED: &str = "No sample matches the flags that select samples.";
 
-pub const ABOUT: &str = "Show where a recording's loads and stores found their data";
+const ABOUT: &str = "Show where a recording's loads and stores found their data";
 
-fn command() -> Command {
+pub fn command() -> Command {
     perf_style::<ReportArgs>(Command::new("percache mem report").about(ABOUT).no_binary_name(true))
-}
-
-/// Given the words after `mem`, gives them without `report`, if that is the action. As in perf, flags may
-/// stand on either side of it, and it may be cut to three letters.
-pub fn without_action(words: &[OsString]) -> Option<Vec<OsString>> {
-    let is_action = |&position: &usize| {
-        let word = words[position].as_encoded_bytes();
-        word.len() > 2 && b"report".starts_with(word) && command().try_get_matches_from(&words[..position]).is_ok()
-    };
-    let position = (0..words.len()).take_while(|&position| words[position] != "--").find(is_action)?;
-    Some([&words[..position], &words[position + 1..]].concat())
 }
 
 pub fn run(words: Vec<OsString>) -> anyhow::Result<u8> {

@@ -23,13 +23,11 @@ pub struct Live<'a> {
 }
 
 fn recording_error(destination: &Destination, error: &io::Error) -> anyhow::Error {
-    let name = match destination {
-        _ if error.kind() == io::ErrorKind::BrokenPipe => return ReaderLeft.into(),
-        Destination::File(path) => path.display().to_string(),
-        Destination::StandardOutput => "standard output".to_owned(),
-    };
+    if error.kind() == io::ErrorKind::BrokenPipe {
+        return ReaderLeft.into();
+    }
     anyhow!(
-        "cannot write the recording to {name}: {}\nMake room there, or choose another file with -o. Rounds that were written can be read.",
+        "cannot write the recording to {destination}: {}\nMake room there, or choose another file with -o. Rounds that were written can be read.",
         describe_error(error)
     )
 }

@@ -8,6 +8,6 @@ mod replay;
 mod saved;
 
 pub use self::recorded_metrics::RecordedSource;
-pub use self::recorder::Recorder;
+pub use self::recorder::{Recorder, common_features};
 pub use self::replay::{Replay, ReplayError, recorded_machine};
 pub use self::saved::Presentation;

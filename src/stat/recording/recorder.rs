@@ -9,7 +9,7 @@ use perf_event_open_sys::bindings::{PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE, PERF
 use super::config::{Config, NUMBERING_VERSION};
 use super::saved::{Presentation, RoundTrailer, Saved, SavedMachine};
 use crate::event::generic::TOOLS;
-use crate::machine::{CpuSet, Machine, Parts, policy};
+use crate::machine::{CpuSet, Machine, Parts, Topology, policy};
 use crate::metric::AggregationMode;
 use crate::perfdata::features::{self, Features};
 use crate::perfdata::records::{CpuMap, Round, Stat, ThreadMap, Update};
@@ -39,6 +39,35 @@ pub struct Recorder<'a> {
 /// One ID serves all of an event's counters.
 fn id_of(event: usize) -> u64 {
     event as u64 + 1
+}
+
+/// Those that a recording of samples has too. Each event comes with its name and that of its PMU.
+pub fn common_features(machine: &Machine, topology: &Topology, events: &[(&Attr, &str, &str)]) -> Features {
+    let mut out = Features::default();
+    out.set_string(features::VERSION, &format!("{NUMBERING_VERSION}-percache-{}", env!("CARGO_PKG_VERSION")));
+    policy::kernel_release().inspect(|release| out.set_string(features::OS_RELEASE, release));
+    machine.model_name().inspect(|model| out.set_string(features::CPU_NAME, model));
+    machine.cpu_id(None).inspect(|cpu| out.set_cpu_id(cpu));
+    out.set_topology(topology);
+    if !events.is_empty() {
+        out.set_event_names(&events.iter().map(|&(attr, name, _)| (attr, name)).collect::<Vec<_>>());
+        let pmus = events.iter().map(|&(attr, _, pmu)| (attr.encoding.type_id, pmu));
+        let pmus: BTreeMap<u32, &str> =
+            pmus.filter(|(type_id, _)| !matches!(*type_id, PERF_TYPE_HARDWARE | PERF_TYPE_HW_CACHE)).collect();
+        let cores = machine.core_pmus().iter().map(|pmu| (pmu.type_id, pmu.name.as_str()));
+        let pmus: Vec<_> = pmus.into_iter().chain(cores).collect::<BTreeSet<_>>().into_iter().collect();
+        (!pmus.is_empty()).then(|| out.set_pmus(&pmus));
+    }
+    let tracepoints: BTreeSet<u64> = events
+        .iter()
+        .filter(|(attr, ..)| attr.encoding.type_id == PERF_TYPE_TRACEPOINT)
+        .map(|(attr, ..)| attr.encoding.config[0])
+        .collect();
+    if let Some(tracefs) = (!tracepoints.is_empty()).then(|| machine.tracefs().ok()).flatten() {
+        let [page, event] = tracefs.headers();
+        out.set_tracing_data([&page, &event], &tracefs.formats(&tracepoints));
+    }
+    out
 }
 
 impl<'a> Recorder<'a> {
@@ -127,37 +156,15 @@ impl<'a> Recorder<'a> {
     }
 
     fn features(&self, plan: &Plan, attrs: &[Attr]) -> Features {
-        let mut out = Features::default();
+        let events: Vec<_> = attrs
+            .iter()
+            .zip(&plan.events)
+            .map(|(attr, event)| (attr, event.name.as_str(), event.pmu.as_str()))
+            .collect();
+        let mut out = common_features(self.machine, &self.saved_machine.topology, &events);
         out.0.insert(features::STAT, Vec::new());
-        out.set_string(features::VERSION, &format!("{NUMBERING_VERSION}-percache-{}", env!("CARGO_PKG_VERSION")));
-        policy::kernel_release().inspect(|release| out.set_string(features::OS_RELEASE, release));
-        self.machine.model_name().inspect(|model| out.set_string(features::CPU_NAME, model));
-        self.machine.cpu_id(None).inspect(|cpu| out.set_cpu_id(cpu));
         // perf's heading shows these words in quotes of its own.
         out.set_command_line(&[plan.subject.replace('\'', "")]);
-        out.set_topology(&self.saved_machine.topology);
-        if !attrs.is_empty() {
-            out.set_event_names(
-                &attrs.iter().zip(&plan.events).map(|(attr, event)| (attr, event.name.as_str())).collect::<Vec<_>>(),
-            );
-            let own_type = |event: &&crate::stat::plan::PlannedEvent| {
-                !matches!(event.encoding.type_id, PERF_TYPE_HARDWARE | PERF_TYPE_HW_CACHE)
-            };
-            let pmus: BTreeMap<u32, &str> =
-                plan.events.iter().filter(own_type).map(|event| (event.encoding.type_id, event.pmu.as_str())).collect();
-            let cores = self.machine.core_pmus().iter().map(|pmu| (pmu.type_id, pmu.name.as_str()));
-            let pmus: Vec<_> = pmus.into_iter().chain(cores).collect::<BTreeSet<_>>().into_iter().collect();
-            (!pmus.is_empty()).then(|| out.set_pmus(&pmus));
-        }
-        let tracepoints: BTreeSet<u64> = attrs
-            .iter()
-            .filter(|attr| attr.encoding.type_id == PERF_TYPE_TRACEPOINT)
-            .map(|attr| attr.encoding.config[0])
-            .collect();
-        if let Some(tracefs) = (!tracepoints.is_empty()).then(|| self.machine.tracefs().ok()).flatten() {
-            let [page, event] = tracefs.headers();
-            out.set_tracing_data([&page, &event], &tracefs.formats(&tracepoints));
-        }
         out
     }
 

@@ -25,7 +25,7 @@ pub enum ReplayError {
     #[error(transparent)]
     File(#[from] PerfDataError),
     #[error(
-        "is a sampling recording, not a stat recording\nRead it with `perf report`, or record counts with `percache stat record`."
+        "is a sampling recording, not a stat recording\nRead it with `percache mem report`, `percache c2c report` or `perf report`, or record counts with `percache stat record`."
     )]
     Samples,
     #[error("holds no counts{0}")]

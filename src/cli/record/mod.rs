@@ -1,0 +1,271 @@
+//! `mem record` and `c2c record`, and the forms of `mem` and `c2c` that record and report in one step.
+
+mod args;
+mod refused;
+mod request;
+mod words;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+
+use anyhow::anyhow;
+use clap::{ArgMatches, Args, Command, FromArgMatches};
+
+use self::args::RecordFlags;
+use super::flags::{Format, ReportFlags, UsageError, perf_style, usage, without_action};
+use super::input::DEFAULT_RECORDING;
+use super::notes::{NoteStyle, Notes};
+use super::output::{Output, ReaderLeft};
+use crate::event::Resolver;
+use crate::machine::Machine;
+use crate::perfdata::{Destination, Sampler};
+use crate::render::text;
+use crate::sampling::memory_events::MemoryPmus;
+use crate::sampling::{self, Kinds, Observer, Outcome, Request, SamplingError};
+use crate::sys;
+use crate::table::Tables;
+
+const FAILED_GATE: u8 = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tool {
+    Mem,
+    C2c,
+}
+
+#[derive(Args, Debug)]
+#[command(about = None, long_about = None)]
+struct RecordArgs {
+    /// Write to this file, or with - to a pipe [default: perf.data]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    flags: RecordFlags,
+}
+
+#[derive(Args, Debug)]
+#[command(about = None, long_about = None)]
+struct OneStepArgs<View: Args> {
+    #[command(flatten)]
+    view: View,
+    #[command(flatten)]
+    flags: RecordFlags,
+}
+
+/// The flags of a report, as the one-step form has them.
+pub trait View: Args + FromArgMatches {
+    const TOOL: Tool;
+
+    fn report_flags(&self) -> &ReportFlags;
+    /// What can be refused before anything is recorded.
+    fn check(&self) -> anyhow::Result<()>;
+    /// `complaint` puts the file's name before a problem. Gives the exit status.
+    fn show(&self, recorded: Recorded, complaint: &dyn Fn(String) -> anyhow::Error) -> anyhow::Result<u8>;
+}
+
+/// A recording that has just been made, with those of its flags that mean something to a report.
+pub struct Recorded {
+    pub file: File,
+    pub kinds: Kinds,
+    pub physical: bool,
+    pub page_sizes: bool,
+    pub is_quiet: bool,
+}
+
+impl Tool {
+    fn name(self) -> &'static str {
+        if self == Self::Mem { "mem" } else { "c2c" }
+    }
+
+    fn letters(self) -> words::Letters {
+        if self == Self::Mem { words::OF_MEM } else { words::OF_C2C }
+    }
+
+    /// Without the letters.
+    fn record_command(self) -> Command {
+        let name = self.name();
+        let examples = format!(
+            "Examples:\n  percache {name} record -- ./server\n  percache {name} record -g --pid 4210 -- sleep 10\n\n\
+             After --, flags are those of `perf record`, as in: percache {name} record -- -a -g sleep 1"
+        );
+        let command = Command::new(format!("percache {name} record")).no_binary_name(true);
+        refused::add(perf_style::<RecordArgs>(command.about("Sample loads and stores, and save them as perf.data")))
+            .after_help(examples)
+    }
+}
+
+/// Without the letters.
+fn one_step_command<V: View>(command: Command) -> Command {
+    let name = V::TOOL.name();
+    let usage = format!(
+        "percache {name} [OPTIONS] -- COMMAND...\n       percache {name} [OPTIONS] --pid PIDS|-a [-- COMMAND...]\n       \
+         percache {name} record [OPTIONS] [COMMAND]...\n       percache {name} report [OPTIONS]"
+    );
+    let examples = format!(
+        "Examples:\n  percache {name} -- ./server\n  percache {name} --pid 4210 -- sleep 10\n\n\
+         `percache {name} record` saves the samples instead, and `percache {name} report` shows them; see their --help."
+    );
+    refused::add(perf_style::<OneStepArgs<V>>(command))
+        .override_usage(usage)
+        .after_help(examples)
+        .arg_required_else_help(true)
+}
+
+/// For the program's help.
+pub fn describe<V: View>(command: Command) -> Command {
+    words::with_letters(one_step_command::<V>(command), V::TOOL.letters())
+}
+
+/// `words` are those after `mem` or `c2c`, and hold no `report`.
+pub fn run<V: View>(about: &'static str, words: &[OsString]) -> anyhow::Result<u8> {
+    let (tool, record) = (V::TOOL, V::TOOL.record_command());
+    if let Some(words) = without_action(words, "record", &words::with_letters(record.clone(), tool.letters())) {
+        let args: RecordArgs = parsed(&words::parse(record, tool.letters(), &words)?)?;
+        return record_to_file(tool, &args);
+    }
+    let command =
+        one_step_command::<V>(Command::new(format!("percache {}", tool.name())).about(about).no_binary_name(true));
+    record_and_report::<V>(&parsed(&words::parse(command, tool.letters(), words)?)?)
+}
+
+fn parsed<Flags: FromArgMatches>(matches: &ArgMatches) -> anyhow::Result<Flags> {
+    refused::complaint(matches).map_or_else(|| Ok(Flags::from_arg_matches(matches)?), usage)
+}
+
+struct Printer {
+    notes: Notes,
+    is_verbose: bool,
+}
+
+impl Observer for Printer {
+    fn note(&mut self, text: String) {
+        self.notes.add(text);
+        self.notes.print_new();
+    }
+
+    fn progress(&mut self, text: &str) {
+        self.notes.print("", text);
+    }
+
+    fn detail(&mut self, text: &str) {
+        if self.is_verbose {
+            self.notes.print("event: ", text);
+        }
+    }
+}
+
+impl Printer {
+    fn new(flags: &RecordFlags) -> Self {
+        let style = if flags.recorder.quiet { NoteStyle::Silent } else { NoteStyle::Prose };
+        Self { notes: Notes::new(style, Vec::new()), is_verbose: flags.recorder.verbose > 0 }
+    }
+}
+
+fn by_kind(error: SamplingError) -> anyhow::Error {
+    match error {
+        SamplingError::Usage(message) => UsageError(message).into(),
+        SamplingError::Event(error) => error.into(),
+        SamplingError::Write { cause, .. } if cause.kind() == std::io::ErrorKind::BrokenPipe => ReaderLeft.into(),
+        other => other.into(),
+    }
+}
+
+/// As perf does, on standard error.
+fn list_events(machine: &Machine, is_verbose: bool) -> anyhow::Result<()> {
+    let pmus = MemoryPmus::find(machine).map_err(by_kind)?;
+    Output::standard_error().send(|out| {
+        pmus.names().iter().try_for_each(|&(name, kinds)| match pmus.events(kinds, None) {
+            Ok(events) if is_verbose => writeln!(out, "{name:13}{:25}: available", events.join(",")),
+            Ok(_) => writeln!(out, "{name:13}: available"),
+            Err(_) => writeln!(out, "{name}"),
+        })
+    })
+}
+
+/// `None` if the flags ask for no recording.
+fn record(flags: &RecordFlags, request: &Request, printer: &mut Printer) -> anyhow::Result<Option<Outcome>> {
+    let machine = Machine::local(sys::mount_private_tracefs);
+    let tables = Tables::of(&machine);
+    let resolver = Resolver::new(&machine, &tables, None);
+    if request.events.iter().any(|list| list == "list") {
+        return list_events(&machine, printer.is_verbose).map(|()| None);
+    } else if flags.recorder.dry_run {
+        return sampling::check(&resolver, request).map(|()| None).map_err(by_kind);
+    }
+    if flags.target.all_cpus && flags.target.wants_tasks() {
+        printer.note("-a is overruled by --pid and --tid: only those tasks are sampled.".to_owned());
+    }
+    if !flags.events.types.is_empty() && !request.events.is_empty() {
+        printer.note("--type is overruled by -e, which chooses the events.".to_owned());
+    }
+    sampling::record(&resolver, request, printer).map(Some).map_err(by_kind)
+}
+
+fn summary(Outcome { sampler, tally, .. }: &Outcome, destination: &Destination) -> String {
+    let samples = format!(
+        "{} sample{}",
+        text::with_separators(&tally.samples.to_string()),
+        if tally.samples == 1 { "" } else { "s" }
+    );
+    let what = match sampler {
+        Sampler::Spe => format!("{} of Arm SPE trace", text::bytes(tally.trace_bytes)),
+        Sampler::Timer | Sampler::Ptrace => format!("{samples} by {}", sampler.name()),
+        _ => samples,
+    };
+    format!("Recorded {what} to {destination} ({}).", text::bytes(tally.file_bytes))
+}
+
+fn record_to_file(tool: Tool, RecordArgs { output, flags }: &RecordArgs) -> anyhow::Result<u8> {
+    let destination = match output.as_deref().unwrap_or(Path::new(DEFAULT_RECORDING)) {
+        path if path != Path::new("-") => Destination::File(path.to_owned()),
+        _ if std::io::stdout().is_terminal() => {
+            let name = tool.name();
+            return usage(format!(
+                "-o - would write the recording to the terminal\nPipe it, as in: percache {name} record -o - ls | percache {name} report"
+            ));
+        }
+        _ => Destination::StandardOutput,
+    };
+    let (request, mut printer) = (request::request(tool, flags, destination)?, Printer::new(flags));
+    let Some(outcome) = record(flags, &request, &mut printer)? else { return Ok(0) };
+    printer.progress(&summary(&outcome, &request.destination));
+    Ok(outcome.status)
+}
+
+fn record_and_report<V: View>(OneStepArgs { view, flags }: &OneStepArgs<V>) -> anyhow::Result<u8> {
+    let has_target = !flags.command.is_empty() || flags.target.wants_tasks() || flags.target.wants_cpus();
+    if !has_target && !flags.events.event.iter().any(|list| list == "list") {
+        let name = V::TOOL.name();
+        return usage(format!(
+            "there is nothing to sample\nGive a command after --, or --pid or -a. `percache {name} report` shows a recording."
+        ));
+    }
+    view.check()?;
+    let ReportFlags { format, output } = view.report_flags();
+    let path = output.as_deref().filter(|path| *path != Path::new("-"));
+    // A report that cannot be written is better known before the run than after it.
+    path.filter(|path| !path.exists() || path.is_file() || path.is_dir())
+        .map(|path| Output::file(path, false))
+        .transpose()?;
+    let request = Request {
+        diverts_output: *format == Some(Format::Json) && path.is_none(),
+        ..request::request(V::TOOL, flags, Destination::Temporary)?
+    };
+    let Some(Outcome { status, file: Some(file), .. }) = record(flags, &request, &mut Printer::new(flags))? else {
+        return Ok(0);
+    };
+    let recorded = Recorded {
+        file,
+        kinds: request.kinds,
+        physical: flags.samples.phys_data,
+        page_sizes: flags.samples.data_page_size,
+        is_quiet: flags.recorder.quiet,
+    };
+    match view.show(recorded, &|problem| anyhow!("the recording {problem}")) {
+        Ok(of_report) if of_report == FAILED_GATE || status == 0 => Ok(of_report),
+        Err(error) if !error.is::<ReaderLeft>() => Err(error),
+        _ => Ok(status),
+    }
+}

@@ -1,0 +1,152 @@
+//! Turns the recorder's flags into a request.
+
+use std::time::Duration;
+
+use perf_event_open_sys::bindings as abi;
+
+use super::Tool;
+use super::args::{EventFlags, Frequency, RecordFlags, SampleFlags, SamplerName, TargetFlags, Type};
+use crate::cli::flags::usage;
+use crate::perfdata::{Destination, Sampler};
+use crate::sampling::{CallGraph, Choice, Kinds, Need, Privilege, Rate, Request};
+use crate::stat::{Start, Target};
+
+fn choice(tool: Tool, name: SamplerName) -> anyhow::Result<Choice> {
+    Ok(match name {
+        SamplerName::Timer | SamplerName::Ptrace if tool == Tool::Mem => {
+            return usage(
+                "mem needs a PMU that samples memory: a timer or ptrace cannot tell which cache served a load, or how fast\n\
+                 `percache c2c` finds false sharing with either.",
+            );
+        }
+        SamplerName::Auto if tool == Tool::C2c => Choice::Auto,
+        SamplerName::Auto | SamplerName::Hardware => Choice::Hardware(None),
+        SamplerName::Timer => Choice::Timer,
+        SamplerName::Ptrace => Choice::Ptrace,
+        SamplerName::Pebs => Choice::Hardware(Some(Sampler::Pebs)),
+        SamplerName::Ibs => Choice::Hardware(Some(Sampler::Ibs)),
+        SamplerName::Spe => Choice::Hardware(Some(Sampler::Spe)),
+        SamplerName::Power => Choice::Hardware(Some(Sampler::Power)),
+    })
+}
+
+impl TargetFlags {
+    pub fn wants_cpus(&self) -> bool {
+        self.all_cpus || self.cpu.is_some() || self.cgroup.is_some()
+    }
+
+    pub fn wants_tasks(&self) -> bool {
+        !self.pid.is_empty() || !self.tid.is_empty()
+    }
+
+    fn target(&self, has_command: bool) -> anyhow::Result<Target> {
+        match self {
+            _ if self.cpu.as_ref().is_some_and(|cpus| cpus.is_empty()) => {
+                usage("-C names no CPU\nGive a list such as 0-3,8.")
+            }
+            _ if self.cgroup.as_ref().is_some_and(|name| name.contains(',')) => {
+                usage("-G takes one cgroup here, for all events\nName a cgroup that holds them all.")
+            }
+            _ if !self.pid.is_empty() => Ok(Target::Processes(self.pid.clone())),
+            _ if !self.tid.is_empty() => Ok(Target::Threads(self.tid.clone())),
+            _ if has_command && !self.wants_cpus() => Ok(Target::Command),
+            _ => Ok(Target::Cpus(self.cpu.clone())),
+        }
+    }
+
+    fn start(&self) -> anyhow::Result<Start> {
+        match self.delay.unwrap_or(0) {
+            -1 if self.control.is_none() => usage(
+                "-D -1 waits for a command that nothing can send\nAdd --control, or give a delay in milliseconds.",
+            ),
+            -1 => Ok(Start::OnCommand),
+            0 => Ok(Start::AtOnce),
+            delay => Ok(Start::After(Duration::from_millis(delay as u64))),
+        }
+    }
+}
+
+impl EventFlags {
+    fn kinds(&self) -> Kinds {
+        let has = |kind| self.types.is_empty() || self.types.contains(&kind);
+        Kinds { loads: has(Type::Load), stores: has(Type::Store) }
+    }
+
+    fn rate(&self) -> Option<Rate> {
+        self.count.map(Rate::Period).or(self.freq.map(|frequency| match frequency {
+            Frequency::Hertz(hertz) => Rate::Frequency { hertz, strict: self.strict_freq },
+            Frequency::Highest => Rate::Highest,
+        }))
+    }
+}
+
+impl SampleFlags {
+    fn call_graph(&self) -> anyhow::Result<Option<CallGraph>> {
+        let is_wanted = match self.call_graph.as_deref() {
+            None => self.chains,
+            Some("fp") => true,
+            Some("no") => false,
+            Some(mode) => {
+                return usage(format!(
+                    "--call-graph {mode} is not supported: percache follows only frame pointers, to the kernel's depth\n\
+                     Give fp, and build with -fno-omit-frame-pointer."
+                ));
+            }
+        };
+        if !is_wanted && (self.kernel_callchains || self.user_callchains) {
+            return usage("--kernel-callchains and --user-callchains choose a part of each call chain\nAdd -g.");
+        }
+        Ok(is_wanted.then_some(CallGraph { user: !self.kernel_callchains, kernel: !self.user_callchains }))
+    }
+
+    fn parts(&self) -> u32 {
+        let parts = [
+            (self.data_page_size, abi::PERF_SAMPLE_DATA_PAGE_SIZE),
+            (self.code_page_size, abi::PERF_SAMPLE_CODE_PAGE_SIZE),
+            (self.sample_cpu, abi::PERF_SAMPLE_CPU),
+            (self.period, abi::PERF_SAMPLE_PERIOD),
+            (self.sample_identifier, abi::PERF_SAMPLE_IDENTIFIER),
+        ];
+        parts.into_iter().filter_map(|(is_given, part)| is_given.then_some(part)).sum()
+    }
+}
+
+pub fn request(tool: Tool, flags: &RecordFlags, destination: Destination) -> anyhow::Result<Request> {
+    let RecordFlags { events, target, samples, recorder, command } = flags;
+    Ok(Request {
+        target: target.target(!command.is_empty())?,
+        only_cpus: target.cpu.clone().filter(|_| target.wants_tasks()),
+        cgroup: target.cgroup.clone(),
+        command: command.clone(),
+        diverts_output: destination == Destination::StandardOutput,
+        inherit: !target.no_inherit,
+        choice: choice(tool, events.sampler)?,
+        events: events.event.clone(),
+        kinds: if events.event.is_empty() { events.kinds() } else { Kinds::BOTH },
+        least_latency: events.ldlat,
+        privilege: match (events.all_user, events.all_kernel) {
+            (true, _) => Privilege::User,
+            (_, true) => Privilege::Kernel,
+            _ => Privilege::AsAllowed,
+        },
+        rate: events.rate(),
+        parts: samples.parts(),
+        for_sharing: tool == Tool::C2c,
+        weights: samples.weight,
+        physical: match tool {
+            _ if samples.phys_data => Need::Yes,
+            Tool::C2c => Need::IfAllowed,
+            Tool::Mem => Need::No,
+        },
+        call_graph: samples.call_graph()?,
+        switches: samples.switch_events,
+        build_ids: !recorder.no_buildid,
+        clock: samples.clockid,
+        start: target.start()?,
+        control: target.control.clone(),
+        buffer_bytes: recorder.mmap_pages.unwrap_or_default(),
+        compression: recorder.compression_level.filter(|&level| level > 0),
+        destination,
+        command_line: std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect(),
+    })
+}

@@ -1,0 +1,81 @@
+//! What a running process has mapped.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::{fs, io};
+
+/// A line of `/proc/PID/maps`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Region {
+    pub start: u64,
+    pub end: u64,
+    /// As in `rw-p`.
+    pub access: [u8; 4],
+    pub offset: u64,
+    pub device: (u32, u32),
+    pub inode: u64,
+    /// Empty for anonymous memory.
+    pub path: PathBuf,
+}
+
+impl Region {
+    fn parse(line: &[u8]) -> Option<Self> {
+        let mut fields = line.splitn(6, |&byte| byte == b' ');
+        let mut field = || str::from_utf8(fields.next()?).ok();
+        let hex = |text| u64::from_str_radix(text, 16).ok();
+        let ((start, end), access, offset) = (field()?.split_once('-')?, field()?, field()?);
+        let ((major, minor), inode) = (field()?.split_once(':')?, field()?);
+        Some(Self {
+            start: hex(start)?,
+            end: hex(end)?,
+            access: access.as_bytes().try_into().ok()?,
+            offset: hex(offset)?,
+            device: (hex(major)? as u32, hex(minor)? as u32),
+            inode: inode.parse().ok()?,
+            path: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
+        })
+    }
+
+    pub fn is_executable(&self) -> bool {
+        self.access[2] == b'x'
+    }
+}
+
+/// Sorted by address. Any thread of the process will do; one that has ended has none.
+pub fn regions(thread: u32) -> io::Result<Vec<Region>> {
+    Ok(fs::read(format!("/proc/{thread}/maps"))?.split(|&byte| byte == b'\n').filter_map(Region::parse).collect())
+}
+
+/// The program that a thread runs, even if its file is gone.
+pub fn program_of(thread: u32) -> PathBuf {
+    format!("/proc/{thread}/exe").into()
+}
+
+/// Where to read the file that a thread has mapped under this name, in a container too.
+pub fn file_of(thread: u32, name: &std::path::Path) -> PathBuf {
+    let (program, root) = (program_of(thread), PathBuf::from(format!("/proc/{thread}/root")));
+    if fs::read_link(&program).is_ok_and(|path| path == name) {
+        program
+    } else if root.exists() {
+        root.join(name.strip_prefix("/").unwrap_or(name))
+    } else {
+        name.to_owned()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_may_hold_spaces_and_any_bytes_or_be_absent() {
+        let region = Region::parse(b"1000-3000 r-xp 00002000 fe:01 77      /my dir/\xff (deleted)").unwrap();
+        assert_eq!(
+            (region.start, region.end, region.offset, region.device, region.inode),
+            (0x1000, 0x3000, 0x2000, (254, 1), 77)
+        );
+        assert_eq!(region.path.as_os_str().as_bytes(), b"/my dir/\xff (deleted)");
+        assert_eq!(Region::parse(b"1000-3000 rw-p 00000000 00:00 0 ").unwrap().path, PathBuf::new());
+    }
+}

@@ -1,0 +1,74 @@
+//! Why a recording could not start or go on.
+
+use std::io;
+
+use crate::event::EventError;
+use crate::machine::NoSysfs;
+use crate::perfdata::Destination;
+use crate::stat::StatError;
+use crate::sys::describe_error;
+
+const DOCTOR: &str = "`percache doctor` shows what works here.";
+
+#[derive(Debug, thiserror::Error)]
+pub enum SamplingError {
+    /// What can go wrong with any run: its command, its target, its descriptors.
+    #[error(transparent)]
+    Run(#[from] StatError),
+    #[error(transparent)]
+    Event(EventError),
+    /// The flags ask for what cannot be had.
+    #[error("{0}")]
+    Usage(String),
+    #[error(
+        "no PMU samples memory accesses here\n{advice}\n`percache c2c` finds false sharing without one, by timer. {DOCTOR}"
+    )]
+    NoMemoryPmu { advice: String },
+    #[error("cannot sample {event}: {reason}\n{DOCTOR}")]
+    Refused { event: String, reason: String },
+    #[error(
+        "cannot sample by timer: {reason}\nWithout that, `--sampler ptrace` still finds false sharing. It stops the program's threads, \
+         which can cut their system calls short and so change what the program does.\n{DOCTOR}"
+    )]
+    TimerRefused { reason: String },
+    #[error(
+        "cannot map a buffer of {kib} KiB for each CPU: {}\nChoose a smaller one with -m, or allow more locked memory with `ulimit -l` or \
+         `sudo sysctl kernel.perf_event_mlock_kb=N`.", describe_error(.cause)
+    )]
+    Buffer { kib: usize, cause: io::Error },
+    #[error("cannot write the recording to {destination}: {}\n{}", describe_error(.cause), write_advice(.destination, *.has_records))]
+    Write { destination: Destination, cause: io::Error, has_records: bool },
+}
+
+fn write_advice(destination: &Destination, has_records: bool) -> &'static str {
+    match destination {
+        Destination::Temporary => "Make room there, or name another folder in TMPDIR.",
+        _ if has_records => {
+            "What was written is kept, and can be read. Make room there, compress with -z, or choose another file with -o."
+        }
+        _ => "Make room there, or choose another file with -o.",
+    }
+}
+
+impl From<NoSysfs> for SamplingError {
+    fn from(error: NoSysfs) -> Self {
+        Self::Run(error.into())
+    }
+}
+
+impl From<EventError> for SamplingError {
+    fn from(error: EventError) -> Self {
+        Self::Event(match error {
+            EventError::Refused { event, feature, .. } if feature.starts_with("the term") => EventError::Refused {
+                event,
+                feature,
+                advice: "Drop it. Flags such as -F, -g and -i set up every event.",
+            },
+            other => other,
+        })
+    }
+}
+
+pub fn usage<T>(message: impl Into<String>) -> Result<T, SamplingError> {
+    Err(SamplingError::Usage(message.into()))
+}

@@ -1,0 +1,110 @@
+//! What to record, as the flags say it.
+
+use std::ffi::OsString;
+
+use super::registers;
+use crate::machine::CpuSet;
+use crate::perfdata::{Destination, Sampler};
+use crate::stat::{ControlSpec, Start, Target};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Choice {
+    /// The hardware, or else the timer.
+    Auto,
+    /// This one, or whichever the machine has.
+    Hardware(Option<Sampler>),
+    Timer,
+    Ptrace,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Kinds {
+    pub loads: bool,
+    pub stores: bool,
+}
+
+impl Kinds {
+    pub const LOADS: Self = Self { loads: true, stores: false };
+    pub const STORES: Self = Self { loads: false, stores: true };
+    pub const BOTH: Self = Self { loads: true, stores: true };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Privilege {
+    /// User space, and the kernel if that is allowed.
+    AsAllowed,
+    User,
+    Kernel,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    No,
+    IfAllowed,
+    Yes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rate {
+    /// In hertz. With `strict`, one above the kernel's limit is an error.
+    Frequency {
+        hertz: u64,
+        strict: bool,
+    },
+    Highest,
+    Period(u64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CallGraph {
+    pub user: bool,
+    pub kernel: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub target: Target,
+    /// With a target that is a task, the CPUs on which it is sampled.
+    pub only_cpus: Option<CpuSet>,
+    pub cgroup: Option<String>,
+    pub command: Vec<OsString>,
+    /// Standard output is kept for what a program will read: the recording, or its report.
+    pub diverts_output: bool,
+    pub inherit: bool,
+
+    pub choice: Choice,
+    /// The lists of `-e`. Without any, the machine's memory events for `kinds`.
+    pub events: Vec<String>,
+    pub kinds: Kinds,
+    /// In cycles.
+    pub least_latency: Option<u32>,
+    pub privilege: Privilege,
+    pub rate: Option<Rate>,
+
+    /// `PERF_SAMPLE_` bits that the user asked for by name.
+    pub parts: u32,
+    /// `c2c` takes each sample's CPU and latency, whatever the events are.
+    pub for_sharing: bool,
+    /// Latencies, even of stores alone.
+    pub weights: bool,
+    pub physical: Need,
+    pub call_graph: Option<CallGraph>,
+    pub switches: bool,
+    pub build_ids: bool,
+    pub clock: Option<i32>,
+
+    pub start: Start,
+    pub control: Option<ControlSpec>,
+    /// Of each CPU's ring of records, and of its trace.
+    pub buffer_bytes: [Option<usize>; 2],
+    pub compression: Option<i32>,
+    pub destination: Destination,
+    pub command_line: Vec<String>,
+}
+
+impl Request {
+    /// Whether the timer may stand in for hardware that is absent or refuses.
+    pub fn allows_timer(&self) -> bool {
+        self.choice == Choice::Auto && registers::MASK.is_some() && registers::hardware_flag(self).is_none()
+    }
+}

@@ -1,0 +1,239 @@
+//! Records with perf events: opens them, starts the workload, and copies the buffers until it ends.
+
+use std::time::{Duration, Instant};
+
+use super::buffers::Buffers;
+use super::file::SampleFile;
+use super::open::{Opened, open};
+use super::plan::{Plan, Role};
+use super::snapshot::{self, Mapper};
+use super::workload::Workload;
+use super::{Choice, Observer, Outcome, Request, SamplingError, Tally, header, registers, timer};
+use crate::event::Resolver;
+use crate::machine::Machine;
+use crate::perfdata::{emit, sideband};
+use crate::stat::{Control, Start, Target};
+use crate::sys::Readiness;
+
+/// The most that a killed recorder loses.
+const WRITE_EVERY: Duration = Duration::from_millis(200);
+
+struct Run<'a> {
+    request: &'a Request,
+    observer: &'a mut dyn Observer,
+    workload: &'a mut Workload,
+    plan: Plan,
+    buffers: Buffers,
+    file: SampleFile,
+    control: Option<Control>,
+    /// The roles of the events that take samples, at the present rate.
+    samplers: &'static [Role],
+    /// When a delay ends.
+    enable_at: Option<Instant>,
+    /// Since when samples are taken, and for how long they were before that.
+    sampling_since: Option<Instant>,
+    sampled_before: Duration,
+}
+
+/// The hardware's events or, where the request allows it and they cannot be had, the timer's.
+fn open_best(resolver: &Resolver, request: &Request, threads: &[u32]) -> Result<(Plan, Vec<Opened>), SamplingError> {
+    let opened = |mut plan| open(resolver, request, &mut plan, threads).map(|counters| (plan, counters));
+    if request.choice == Choice::Timer {
+        return opened(timer::plan(resolver.machine, request, None)?);
+    }
+    let error = match Plan::for_hardware(resolver, request).and_then(opened) {
+        Err(error) if request.allows_timer() => error,
+        result => return result,
+    };
+    let (brief, reason) = match &error {
+        SamplingError::NoMemoryPmu { .. } => {
+            ("no memory-sampling PMU here", "no PMU samples memory accesses here.".to_owned())
+        }
+        SamplingError::Refused { event, reason } => {
+            ("the memory-sampling PMU was refused", format!("{event} cannot be opened: {reason}"))
+        }
+        _ => return Err(error),
+    };
+    let (mut plain, mut notes) = (request.clone(), vec![format!("Sampling by timer, since {reason}")]);
+    notes.extend(
+        registers::take_tuning_flags(&mut plain).iter().map(|flag| format!("{flag} has no effect on the timer.")),
+    );
+    let mut plan = timer::plan(resolver.machine, &plain, Some(brief.to_owned()))?;
+    plan.notes.splice(0..0, notes);
+    opened(plan)
+}
+
+pub fn record(
+    resolver: &Resolver,
+    request: &Request,
+    workload: &mut Workload,
+    observer: &mut dyn Observer,
+) -> Result<Outcome, SamplingError> {
+    let machine = resolver.machine;
+    let control = request.control.as_ref().map(Control::open).transpose()?;
+    let (mut plan, counters) = open_best(resolver, request, &workload.threads)?;
+    let only_thread = Some(&workload.threads).filter(|threads| threads.len() == 1).map(|threads| threads[0]);
+    let buffers = Buffers::map(&plan, counters, request.buffer_bytes, only_thread)?;
+    let ids = |listed: usize| {
+        buffers.ids(|event| event == listed || listed == 0 && plan.events[event].role == Role::SlowTimer)
+    };
+    let attrs: Vec<_> = header::listed(&plan).map(|(index, event)| event.attr(ids(index))).collect();
+    let mut file = SampleFile::create(request, header::preamble(machine, request, &plan, attrs.clone())?)?;
+
+    let mut first = Vec::new();
+    if file.is_pipe() {
+        header::put_event_names(&plan, &attrs, &mut first);
+    }
+    if plan.events.iter().any(|event| event.role == Role::Trace) {
+        buffers.time_conversion().inspect(|conversion| conversion.write(&mut first));
+    }
+    header::put_trace_info(machine, &plan, &mut first)?;
+    emit::mark(&mut first, sideband::FINISHED_ROUND);
+    file.write_plain(&first)?;
+
+    plan.notes.drain(..).for_each(|note| observer.note(note));
+    for event in &plan.events {
+        let (name, cpus, config, parts) = (&event.name, &event.cpus, event.encoding.config, event.sampling.sample_type);
+        let unit = if event.sampling.flags & super::plan::flag::FREQUENCY != 0 { "frequency" } else { "period" };
+        observer.detail(&format!(
+            "{name}: type {}, config {:#x}, config1 {:#x}, config2 {:#x}, precision {}, {unit} {}, sample type {parts:#x}, CPUs {cpus}",
+            event.encoding.type_id, config[0], config[1], config[2], event.encoding.precise, event.period
+        ));
+    }
+    let mut run = Run {
+        request,
+        observer,
+        workload,
+        plan,
+        buffers,
+        file,
+        control,
+        samplers: &[Role::Samples, Role::Trace],
+        enable_at: None,
+        sampling_since: None,
+        sampled_before: Duration::ZERO,
+    };
+    let ran = run.start(machine).and_then(|()| run.until_over()).and_then(|()| run.stop());
+    let finished = run.file.finish(run.plan.sampler);
+    ran.and(finished)
+}
+
+/// What a tally means for the report, and what to do about it.
+fn warnings(tally: &Tally) -> impl Iterator<Item = String> {
+    let Tally { samples, lost, dropped, throttles, trace_gaps, .. } = *tally;
+    let share = 100.0 * lost as f64 / (samples + lost).max(1) as f64;
+    [
+        (lost, format!("{lost} samples or other records ({share:.1}%) were lost to full buffers. Give larger ones with -m, or a lower rate with -F or -c.")),
+        (dropped, format!("The driver dropped {dropped} samples that the hardware had taken.")),
+        (throttles, format!("The kernel paused sampling {throttles} times, because the rate was above kernel.perf_event_max_sample_rate.")),
+        (trace_gaps, format!("The trace has {trace_gaps} gaps, where its buffer was full. Give a larger one, as with -m ,16M, or a longer period with -c.")),
+    ]
+    .into_iter()
+    .filter_map(|(count, warning)| (count > 0).then_some(warning))
+}
+
+impl Run<'_> {
+    fn start(&mut self, machine: &Machine) -> Result<(), SamplingError> {
+        let (is_command, at_once) = (self.request.target == Target::Command, self.request.start == Start::AtOnce);
+        if self.plan.sees_kernel() && !snapshot::put_kernel(machine, &mut self.file.emitter(0)) {
+            self.observer.note("The kernel hides its address from this user, so samples in it will have no names.\nTo show it: sudo sysctl kernel.kptr_restrict=0 kernel.perf_event_paranoid=1".to_owned());
+        }
+        // Tracking is on before /proc is read, so that no mapping falls between the two.
+        let samplers_track = self.plan.events.iter().all(|event| event.role != Role::Tracking);
+        if !is_command {
+            self.buffers.switch(if samplers_track { self.samplers } else { &[Role::Tracking] }, true)?;
+        }
+        let (mut mapper, mut hidden) = (Mapper::new(self.request.build_ids), 0);
+        for pid in self.workload.running_processes(&self.request.target) {
+            hidden += usize::from(!mapper.put_process(pid, &mut self.file.emitter(0)));
+            self.file.write_if_large()?;
+        }
+        if hidden > 0 {
+            self.observer.note(format!(
+                "The mappings of {hidden} processes cannot be read, so their samples will have no names. Run with sudo."
+            ));
+        }
+        self.file.end_round()?;
+        match self.request.start {
+            Start::AtOnce if is_command => self.buffers.assume_running(self.samplers),
+            Start::AtOnce => self.buffers.switch(self.samplers, true)?,
+            Start::After(delay) => self.enable_at = Some(Instant::now() + delay),
+            Start::OnCommand => {}
+        }
+        self.sampling_since = at_once.then(Instant::now);
+        if !at_once {
+            self.observer.progress("Events disabled");
+        } else if self.workload.child.is_none() {
+            self.observer.progress("Sampling. Ctrl-C ends it.");
+        }
+        Ok(self.workload.release(self.request)?)
+    }
+
+    fn switch(&mut self, on: bool) -> Result<(), SamplingError> {
+        self.buffers.switch(self.samplers, on)?;
+        self.sampled_before += self.sampling_since.map(|since| since.elapsed()).unwrap_or_default();
+        (self.sampling_since, self.enable_at) = (on.then(Instant::now), None);
+        self.observer.progress(if on { "Events enabled" } else { "Events disabled" });
+        Ok(())
+    }
+
+    /// The slow timer goes on first, since the two may be all that reports tasks and mappings.
+    fn slow_down_if_due(&mut self) -> Result<(), SamplingError> {
+        const SLOW: &[Role] = &[Role::SlowTimer];
+        let is_due = self.sampling_since.is_some_and(|since| self.sampled_before + since.elapsed() >= timer::FAST_FOR);
+        if is_due && self.samplers != SLOW && self.plan.events.iter().any(|event| event.role == Role::SlowTimer) {
+            self.buffers.switch(SLOW, true)?;
+            self.buffers.switch(std::mem::replace(&mut self.samplers, SLOW), false)?;
+        }
+        Ok(())
+    }
+
+    fn until_over(&mut self) -> Result<(), SamplingError> {
+        while !self.workload.is_over()? {
+            let delay = self.enable_at.map(|end| end.saturating_duration_since(Instant::now()));
+            let control = self.control.as_ref().and_then(Control::descriptor);
+            let others: Vec<_> = control.into_iter().chain(self.workload.descriptors()).collect();
+            let ready = self.buffers.wait(&others, delay.unwrap_or(WRITE_EVERY).min(WRITE_EVERY))?;
+            if control.is_some() && ready[0] != Readiness::Quiet {
+                self.obey()?;
+            }
+            if self.enable_at.is_some_and(|end| end <= Instant::now()) {
+                self.switch(true)?;
+            }
+            self.slow_down_if_due()?;
+            self.buffers.drain(&mut self.file)?;
+        }
+        Ok(())
+    }
+
+    fn obey(&mut self) -> Result<(), SamplingError> {
+        for command in self.control.as_mut().map(Control::receive).unwrap_or_default() {
+            match command.as_str() {
+                "enable" | "disable" => self.switch(command == "enable")?,
+                "ping" => {}
+                _ => {
+                    self.observer.progress(&format!("Unknown control command '{command}': use enable, disable or ping"))
+                }
+            }
+            self.control.iter_mut().for_each(Control::acknowledge);
+        }
+        Ok(())
+    }
+
+    fn stop(&mut self) -> Result<(), SamplingError> {
+        self.buffers.switch(&[Role::Samples, Role::Trace, Role::SlowTimer, Role::Tracking], false)?;
+        self.buffers.drain(&mut self.file)?;
+        let (lost, id) = self.buffers.lost(&self.plan);
+        if lost > self.file.tally.lost {
+            let unreported = lost - self.file.tally.lost;
+            self.file.emitter(0).lost(id, unreported);
+            self.file.end_round()?;
+        }
+        if self.enable_at.is_some() {
+            self.observer
+                .note("Nothing was sampled: the run ended before the delay did. Give -D a shorter one.".to_owned());
+        }
+        warnings(&self.file.tally).for_each(|warning| self.observer.note(warning));
+        Ok(())
+    }
+}

@@ -1,0 +1,100 @@
+//! What a recording lasts as long as: a command, the tasks that were attached to, or the user's patience.
+
+use std::collections::BTreeSet;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::process::ExitStatus;
+use std::time::Instant;
+
+use super::{Observer, Request};
+use crate::machine::process;
+use crate::stat::{GRACE, StatError, Target, Watch, cannot, exec_error, exit_status, find_threads};
+use crate::sys::{Child, Signals};
+
+pub struct Workload {
+    signals: Signals,
+    pub child: Option<Child>,
+    /// The threads to sample. Empty for whole CPUs.
+    pub threads: Vec<u32>,
+    watch: Option<Watch>,
+    is_released: bool,
+    pub ended: Option<ExitStatus>,
+    /// The signal that asked percache to stop.
+    stopped_by: Option<i32>,
+    /// When to stop waiting for a command that was sent a signal.
+    give_up_at: Option<Instant>,
+}
+
+impl Workload {
+    /// The command does not start yet.
+    pub fn hold(request: &Request) -> Result<Self, StatError> {
+        let Request { target, command, .. } = request;
+        let mut threads: Vec<u32> = find_threads(target, command)?.iter().map(|thread| thread.id).collect();
+        let signals = Signals::take_over().map_err(cannot("set up signal handling"))?;
+        let hold = || Child::hold(command, &signals, request.diverts_output);
+        let child = (!command.is_empty()).then(hold).transpose().map_err(exec_error(command))?;
+        if *target == Target::Command {
+            threads = child.iter().map(Child::id).collect();
+        }
+        let watch = Watch::of(target).filter(|_| child.is_none());
+        Ok(Self { signals, child, threads, watch, is_released: false, ended: None, stopped_by: None, give_up_at: None })
+    }
+
+    /// Those that are running already, and whose threads are sampled.
+    pub fn running_processes(&self, target: &Target) -> Vec<u32> {
+        match target {
+            Target::Command => Vec::new(),
+            Target::Cpus(_) | Target::AllThreads => process::all_processes(),
+            Target::Processes(ids) | Target::Threads(ids) => {
+                let owners: BTreeSet<u32> = ids.iter().filter_map(|&id| process::status_number(id, "Tgid")).collect();
+                owners.into_iter().collect()
+            }
+        }
+    }
+
+    pub fn release(&mut self, request: &Request) -> Result<(), StatError> {
+        self.child.as_mut().map_or(Ok(()), Child::release).map_err(exec_error(&request.command))?;
+        self.is_released = true;
+        Ok(())
+    }
+
+    /// Each becomes ready when [`Self::is_over`] may have news.
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        [self.signals.as_fd()].into_iter().chain(self.watch.as_ref().and_then(Watch::descriptor))
+    }
+
+    /// Passes signals on to the command. Says whether it is time to stop, short of asking whether that has ended.
+    pub fn is_stopped(&mut self) -> bool {
+        while let Some(signal) = self.signals.next_stop() {
+            self.stopped_by = Some(signal.number);
+            if let Some(child) = self.child.as_ref().filter(|_| !signal.from_terminal && self.ended.is_none()) {
+                child.signal(signal.number);
+                self.give_up_at.get_or_insert(Instant::now() + GRACE);
+            }
+        }
+        match self.child {
+            Some(_) => self.ended.is_some() || self.give_up_at.is_some_and(|deadline| deadline <= Instant::now()),
+            None => self.stopped_by.is_some(),
+        }
+    }
+
+    pub fn is_over(&mut self) -> Result<bool, StatError> {
+        let is_stopped = self.is_stopped();
+        if let Some(child) = self.child.as_mut().filter(|_| self.ended.is_none()) {
+            self.ended = child.try_wait().map_err(cannot("wait for the command"))?.map(|exit| exit.status);
+        }
+        Ok(is_stopped || self.ended.is_some() || self.watch.as_mut().is_some_and(Watch::all_ended))
+    }
+
+    /// Gives the status to exit with. A recording that has failed takes its command with it.
+    pub fn finish(self, has_failed: bool, observer: &mut dyn Observer) -> u8 {
+        match self.child.as_ref().filter(|_| self.is_released && self.ended.is_none()) {
+            Some(child) if has_failed => child.signal(libc::SIGTERM),
+            Some(child) => {
+                observer.note(format!("The command (pid {}) outlived its signal, and is still running.", child.id()))
+            }
+            None => {}
+        }
+        self.signals.give_back();
+        exit_status(self.ended, self.stopped_by, self.child.is_some())
+    }
+}
