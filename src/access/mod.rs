@@ -13,10 +13,9 @@ mod spe;
 mod tasks;
 mod trace;
 
-pub use self::index::{Losses, Switch};
+pub use self::index::Switch;
 pub use self::locator::{Locator, Owner, Place, is_kernel_address};
 pub use self::recording::{Progress, Recording};
-pub use self::setting::Setting;
 pub use self::source::DataSource;
 pub use self::space::{FileId, Mapping};
 pub use self::tasks::{KERNEL_NAME, ProcessId, Tasks};

@@ -128,9 +128,10 @@ impl Recording {
         if let (Contents::Trace(owner), Some(trace)) = (contents, &self.trace) {
             malformed = trace.read((data, span, owner), (&self.tasks, &self.switches), buffer, visit)?;
         } else if !matches!(contents, Contents::Trace(_)) {
+            let mut sample = Sample::default();
             for record in Records(data.read(span, buffer)?).filter(|record| record.kind == SAMPLE) {
-                match &self.layouts.sample(record.misc, record.body) {
-                    Some(sample) => visit(sample),
+                match self.layouts.read_into(record.misc, record.body, &mut sample) {
+                    Some(()) => visit(&sample),
                     None => malformed += 1,
                 }
             }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::index::Switch;
-use super::spe::{self, SpeInfo, SpeRecord};
+use super::spe::{self, SpeInfo};
 use super::tasks::Tasks;
 use crate::perfdata::Attr;
 use crate::perfdata::sample::{Mode, Sample};
@@ -39,7 +39,10 @@ impl Trace {
         loop {
             let end = span.end.min(span.start + BLOCK_BYTES as u64);
             let mut records = spe::records(data.read(span.start..end, buffer)?);
-            for record in records.by_ref().filter(SpeRecord::is_memory) {
+            for record in &mut records {
+                if !record.is_memory() {
+                    continue;
+                }
                 // Without a time, the last mapping of an address is the best guess.
                 let time = self.clock.zip(record.timestamp).map_or(u64::MAX - 1, |(clock, ticks)| clock.time(ticks));
                 let tid =

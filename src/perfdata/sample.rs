@@ -163,7 +163,7 @@ impl Sampling {
         Some(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_sample<'a>(&self, body: &'a [u8], sample: &mut Sample<'a>) -> Option<()> {
         let cursor = &mut Cursor(body);
         self.word(abi::PERF_SAMPLE_IDENTIFIER, cursor)?;
@@ -224,21 +224,28 @@ impl Layouts {
         Self { events, event_of, id_positions }
     }
 
+    #[inline]
     pub fn event_with_id(&self, id: u64) -> Option<u32> {
         // The records that a recorder makes up itself have no ID.
         self.event_of.get(&id).copied().or((id == 0).then_some(0))
     }
 
     /// `None` for a sample that is too short, or of an unknown event.
-    #[inline]
     pub fn sample<'a>(&self, misc: u16, body: &'a [u8]) -> Option<Sample<'a>> {
+        let mut sample = Sample::default();
+        self.read_into(misc, body, &mut sample).map(|()| sample)
+    }
+
+    /// A loop that passes the same sample each time copies none.
+    #[inline(always)]
+    pub fn read_into<'a>(&self, misc: u16, body: &'a [u8], sample: &mut Sample<'a>) -> Option<()> {
         let event = match self.id_positions {
             Some((position, _)) => self.event_with_id(Cursor(body.get(8 * position..)?).u64()?)?,
             None => 0,
         };
         let (sampling, period) = self.events.get(event as usize)?;
-        let mut sample = Sample { event, mode: Mode::of(misc), period: *period, ..Sample::default() };
-        sampling.read_sample(body, &mut sample).map(|()| sample)
+        *sample = Sample { event, mode: Mode::of(misc), period: *period, ..Sample::default() };
+        sampling.read_sample(body, sample)
     }
 
     /// Of one of the kernel's records other than a sample. Old kernels give none.

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use foldhash::HashMap;
 
-use crate::access::{FileId, Mapping, ProcessId, Recording, is_kernel_address};
-use crate::symbols::{Binary, ElfAddress, FileOffset, Search, Unusable};
+use crate::access::{FileId, KERNEL_NAME, Mapping, ProcessId, Recording, is_kernel_address};
+use crate::symbols::{Binary, ElfAddress, FileOffset, JitMap, Kernel, Search, Symbol, Unusable};
 
 /// An address in one address space, at a time that tells its mapping.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -21,6 +21,9 @@ pub struct Binaries<'a> {
     search: Search,
     /// By [`FileId`].
     opened: Vec<OnceCell<Result<Binary, Unusable>>>,
+    kernel: OnceCell<Result<Kernel, Unusable>>,
+    /// By pid.
+    jit_maps: RefCell<HashMap<u32, Option<JitMap>>>,
     /// For each mapping without a file, the code mapping whose `.bss` it may be.
     neighbours: RefCell<HashMap<(ProcessId, Mapping), Option<&'a Mapping>>>,
 }
@@ -28,7 +31,14 @@ pub struct Binaries<'a> {
 impl<'a> Binaries<'a> {
     pub fn new(recording: &'a Recording, search: Search) -> Self {
         let opened = recording.tasks.files().iter().map(|_| OnceCell::new()).collect();
-        Self { recording, search, opened, neighbours: RefCell::default() }
+        Self {
+            recording,
+            search,
+            opened,
+            kernel: OnceCell::new(),
+            jit_maps: RefCell::default(),
+            neighbours: RefCell::default(),
+        }
     }
 
     pub fn mapping(&self, spot: Spot) -> Option<&'a Mapping> {
@@ -51,6 +61,9 @@ impl<'a> Binaries<'a> {
 
     /// The binary that holds an address of code or of a global variable, `.bss` included.
     pub fn locate(&self, spot: Spot) -> Option<(&Binary, ElfAddress)> {
+        if is_kernel_address(spot.address) {
+            return self.kernel()?.image_at(spot.address);
+        }
         let (mapping, pid) = (self.mapping(spot), spot.process.pid);
         if let Some(mapping) = mapping.filter(|mapping| mapping.has_file) {
             let binary = self.of(mapping, pid)?;
@@ -60,6 +73,33 @@ impl<'a> Binaries<'a> {
         let binary = self.of(code, pid)?;
         let bias = binary.load_bias(code.start, FileOffset(code.offset), true)?;
         Some((binary, ElfAddress(spot.address.wrapping_sub(bias)))).filter(|(_, address)| binary.holds(*address))
+    }
+
+    pub fn kernel(&self) -> Option<&Kernel> {
+        let Recording { tasks, setting, .. } = self.recording;
+        let open = || {
+            let own = tasks.kernel_mappings().iter().find_map(|mapping| {
+                let file = tasks.file(mapping.file);
+                Some((file, file.path.to_str()?.strip_prefix(KERNEL_NAME)?, mapping.offset))
+            });
+            let build_id = setting.kernel_build_id.as_deref().or_else(|| own?.0.build_id.as_deref());
+            let anchor = own.map(|(_, symbol, address)| (symbol, address)).filter(|(symbol, _)| !symbol.is_empty());
+            Kernel::open(&self.search, build_id, setting.kernel_release.as_deref(), anchor)
+        };
+        self.kernel.get_or_init(open).as_ref().ok()
+    }
+
+    /// With the spot's address in the symbol's own terms. Generated code is named by the process's JIT map.
+    pub fn symbol(&self, spot: Spot) -> Option<(Symbol, u64)> {
+        if is_kernel_address(spot.address) {
+            return Some((self.kernel()?.symbol_at(spot.address)?, spot.address));
+        } else if let Some((binary, address)) = self.locate(spot) {
+            return Some((binary.symbol_at(address)?, address.0));
+        }
+        self.mapping(spot).filter(|mapping| mapping.is_executable && !mapping.has_file)?;
+        let (mut maps, pid) = (self.jit_maps.borrow_mut(), spot.process.pid);
+        let map = maps.entry(pid).or_insert_with(|| JitMap::open(&self.search, pid).ok());
+        Some((map.as_ref()?.symbol_at(spot.address)?, spot.address))
     }
 
     /// The code mapping of the file that owns a spot, if any file does.
@@ -98,6 +138,14 @@ impl<'a> Binaries<'a> {
                 }
                 Some(Ok(binary)) => notes.extend(binary.problems().iter().map(|problem| format!("{path}: {problem}"))),
             }
+        }
+        match (self.kernel.get(), &self.search.vmlinux) {
+            (Some(Err(problem)), Some(path)) => {
+                notes.push(format!("{} {problem}, so the kernel has no names.", path.display()))
+            }
+            (Some(Err(problem)), None) => notes
+                .push(format!("The kernel here {problem}. For the recorded kernel's names, give it with --vmlinux.")),
+            _ => {}
         }
         notes
     }

@@ -56,4 +56,12 @@ impl Touch {
     pub fn code(&self) -> Spot {
         Spot { address: self.ip, ..self.data }
     }
+
+    /// The calls that led to it, innermost first. A return address itself may belong to the next source line.
+    pub fn calls(&self) -> impl Iterator<Item = Spot> {
+        self.callers
+            .into_iter()
+            .filter(|&address| address != 0)
+            .map(|address| Spot { address: address - 1, ..self.data })
+    }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::binaries::{Binaries, Spot};
 use super::memo::Memo;
-use crate::access::{KERNEL_NAME, Mapping, Recording};
+use crate::access::{KERNEL_NAME, Mapping, Recording, is_kernel_address};
 use crate::code::{self, Arch};
 use crate::perfdata::features;
 use crate::symbols::{Field, Frame, Language, Search};
@@ -91,9 +91,8 @@ impl<'a> Names<'a> {
     /// Of code or of data.
     pub fn label(&self, spot: Spot) -> Option<Label> {
         self.recall("label", spot, || {
-            let (binary, address) = self.binaries.locate(spot)?;
-            let symbol = binary.symbol_at(address)?;
-            Some(Label { name: symbol.name, offset: address.0.wrapping_sub(symbol.start.0) })
+            let (symbol, address) = self.binaries.symbol(spot)?;
+            Some(Label { name: symbol.name, offset: address.wrapping_sub(symbol.start.0) })
         })
     }
 
@@ -145,8 +144,9 @@ impl<'a> Names<'a> {
 
     /// The variable and field at an address of data.
     pub fn global(&self, spot: Spot, size: Option<u8>) -> Option<Field> {
-        self.recall(&format!("global {}", size.unwrap_or(0)), spot, || {
-            self.binaries.locate(spot).and_then(|(binary, address)| binary.global_at(address, size))
+        self.recall(&format!("global {}", size.unwrap_or(0)), spot, || match self.binaries.locate(spot) {
+            Some((binary, address)) => binary.global_at(address, size),
+            None => is_kernel_address(spot.address).then(|| self.binaries.kernel())??.global_at(spot.address, size),
         })
     }
 

@@ -55,7 +55,7 @@ impl Records<'_> {
 impl Iterator for Records<'_> {
     type Item = SpeRecord;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<SpeRecord> {
         loop {
             self.at = after_padding(self.bytes, self.at);

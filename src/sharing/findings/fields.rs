@@ -24,7 +24,8 @@ pub struct Fields {
 
 impl Fields {
     pub fn of(touches: &[Touch], region: Region, line_size: u64, names: &Names) -> Self {
-        let is_by_address = matches!(region, Region::Global | Region::Kernel);
+        let is_by_address =
+            region == Region::Global || region == Region::Kernel && names.global(touches[0].data, None).is_some();
         let mut fields = Self { is_by_address, line_size, named: BTreeMap::new() };
         let mut by_bytes = BTreeMap::<Bytes, Vec<&Touch>>::new();
         touches.iter().for_each(|touch| by_bytes.entry(fields.bytes(touch)).or_default().push(touch));
@@ -36,6 +37,7 @@ impl Fields {
             } else {
                 let own = anchors.iter().filter(|(_, at)| *at == offset);
                 agreed(own.chain(anchors.iter().take(MAX_ANCHORS)).filter_map(from))
+                    .or_else(|| agreed(touches.iter().filter_map(|touch| passed_to_library(touch, names))))
             };
             let samples = touches.iter().map(|touch| touch.samples).sum();
             fields.named.extend(field.map(|field| ((offset, size), (field, samples))));
@@ -70,6 +72,14 @@ impl Fields {
     pub fn language(&self) -> Option<Language> {
         self.named.values().find_map(|(field, _)| field.language)
     }
+}
+
+/// The lock or atomic that the user's code gave to the library function in which the access lies.
+fn passed_to_library(touch: &Touch, names: &Names) -> Option<Field> {
+    let is_library = |spot| names.frames(spot).last().is_some_and(|frame| frame.is_library);
+    let call = touch.calls().find(|&call| !is_library(call)).filter(|_| is_library(touch.code()))?;
+    // The access may be anywhere in the lock, so it does not say where the object starts.
+    Some(Field { root_start: None, ..names.field(call, 0, None)? })
 }
 
 /// A struct and one that holds it agree, and the outer one says more. A pointer to a bare number says nothing.

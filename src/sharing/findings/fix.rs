@@ -43,7 +43,10 @@ fn border(
     let start = |offset: u64, field: &Field| field.root_start.map(|start| start.wrapping_add_unsigned(offset));
     if is_by_address && near.root != far.root {
         return Border::Variables(far.root.clone());
-    } else if !is_by_address && near.root == far.root && start(near_offset, near) != start(offset, far) {
+    } else if !is_by_address
+        && near.root == far.root
+        && start(near_offset, near).zip(start(offset, far)).is_some_and(|(one, other)| one != other)
+    {
         return Border::Objects(far.root.clone());
     } else if near.root != far.root {
         return far.member.clone().map_or(Border::Unnamed(offset), Border::Members);

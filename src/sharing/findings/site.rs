@@ -28,9 +28,7 @@ impl Site {
     /// Goes outwards through inlined functions, then callers, to the first that is no library's.
     pub fn of(touch: &Touch, names: &Names) -> Self {
         let instruction = touch.code();
-        // A return address may already belong to the next line.
-        let callers = touch.callers.iter().filter(|&&address| address != 0).map(|address| address - 1);
-        let spots = [touch.ip].into_iter().chain(callers).map(|address| Spot { address, ..instruction });
+        let spots = [instruction].into_iter().chain(touch.calls());
         let mut passed: Vec<(Spot, Frame)> = Vec::new();
         let mut own = None;
         for (spot, frame) in spots.flat_map(|spot| names.frames(spot).into_iter().map(move |frame| (spot, frame))) {
