@@ -153,6 +153,10 @@ fn arithmetic(decoded: &Decoded, instruction: &mut Instruction) {
             instruction.effect = match opcode {
                 ADR => sum(to, instruction.address),
                 ADRP => sum(to, instruction.address & !0xfff),
+                MADD | SMADDL | UMADDL if computation.is_none() => {
+                    let [_, left, right, addend] = decoded.operands.map(value);
+                    Effect::MultiplyAdd { to, factors: [left, right], addend }
+                }
                 _ => computation.map_or(Effect::Opaque, |computation| Effect::of(to, computation)),
             };
         }

@@ -37,7 +37,11 @@ impl Registers {
                 Some((*to, self.address(address, bias).map(|sum| low_bits(sum, *bits))))
             }
             Effect::Compute { to, computation } => Some((*to, self.compute(computation))),
-            Effect::Opaque | Effect::Filler | Effect::Load { .. } | Effect::Store { .. } => None,
+            Effect::Opaque
+            | Effect::Filler
+            | Effect::Load { .. }
+            | Effect::Store { .. }
+            | Effect::MultiplyAdd { .. } => None,
         }
     }
 

@@ -159,6 +159,12 @@ pub enum Effect {
         to: Register,
         computation: Computation,
     },
+    /// arm64's `madd` and its widening forms, which index an array in one step.
+    MultiplyAdd {
+        to: Register,
+        factors: [Value; 2],
+        addend: Value,
+    },
 }
 
 impl Effect {

@@ -1,5 +1,6 @@
 //! A program or library, and the questions that it answers. Each part is read on first need.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -15,7 +16,7 @@ use super::segments::Segments;
 use super::table::{Entry, Kind, SymbolTable, read_symbols};
 use super::trace::{Analysis, ObjectAccess};
 use super::unwind::FunctionBounds;
-use super::{ElfAddress, FileOffset, Frame, Language, Search, Symbol, Unusable, demangle, library};
+use super::{ElfAddress, FileOffset, Frame, Language, Search, Symbol, Unusable, demangle, library, plt};
 use crate::code::Arch;
 
 pub struct Binary {
@@ -26,6 +27,7 @@ pub struct Binary {
     debug_file: OnceLock<Option<Elf>>,
     symbols: OnceLock<SymbolTable>,
     bounds: OnceLock<FunctionBounds>,
+    linked_pointers: OnceLock<HashMap<u64, u64>>,
     go: OnceLock<Option<GoTable>>,
     main_language: OnceLock<Option<Language>>,
     debug_info: OnceLock<Option<DebugInfo>>,
@@ -50,6 +52,7 @@ impl Binary {
             debug_file: OnceLock::new(),
             symbols: OnceLock::new(),
             bounds: OnceLock::new(),
+            linked_pointers: OnceLock::new(),
             go: OnceLock::new(),
             main_language: OnceLock::new(),
             debug_info: OnceLock::new(),
@@ -230,6 +233,11 @@ impl Binary {
     pub(super) fn address_named(&self, name: &str) -> Option<u64> {
         let named = |elf: &Elf| Some(elf.headers()?.symbol_by_name(name)?.address());
         named(&self.elf).or_else(|| named(self.debug_file()?))
+    }
+
+    /// The address in this binary that a slot of its global offset table holds once loaded.
+    pub(super) fn linked_pointer(&self, slot: u64) -> Option<ElfAddress> {
+        self.linked_pointers.get_or_init(|| plt::linked_pointers(&self.elf)).get(&slot).copied().map(ElfAddress)
     }
 
     fn go(&self) -> Option<&GoTable> {

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use cpp_demangle::{DemangleOptions, DemangleWrite};
+use cpp_demangle::DemangleOptions;
 
 use super::Language;
 
@@ -48,8 +48,13 @@ pub fn demangle(name: &str) -> String {
     written.map_or_else(|| name.to_owned(), |()| text.0 + suffix)
 }
 
-fn write_cpp(mangled: &str, text: &mut impl DemangleWrite) -> Option<()> {
+fn write_cpp(mangled: &str, text: &mut Bounded) -> Option<()> {
     // The compiler's copies of a function (`.cold`, `.isra.0`) go by the function's name.
     let symbol = cpp_demangle::Symbol::new(mangled.split('.').next()?).ok()?;
-    symbol.structured_demangle(text, &DemangleOptions::new().no_params().no_return_type()).ok()
+    symbol.structured_demangle(text, &DemangleOptions::new().no_params().no_return_type()).ok()?;
+    // A method's qualifiers go with its parameters.
+    for qualifier in [" &&", " &", " volatile", " const"] {
+        text.0.truncate(text.0.strip_suffix(qualifier).unwrap_or(&text.0).len());
+    }
+    Some(())
 }

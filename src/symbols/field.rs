@@ -50,7 +50,7 @@ impl Field {
 }
 
 /// What is known of an object besides its type.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Label {
     #[default]
     None,

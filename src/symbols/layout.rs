@@ -100,18 +100,25 @@ impl Walk {
     }
 
     fn enter_record<'a>(&mut self, record: &Type<'a>, start: u64, depth: usize) -> Descent<'a> {
-        let members = record.members();
+        let mut members = record.members();
         let Some(tries) = self.tries.checked_sub(members.len() + 1) else { return Descent::at(End::Undecided) };
         self.tries = tries;
-        let mut ways: Vec<Descent> =
-            members.iter().filter_map(|member| self.enter_member(record, member, start, depth)).collect();
+        let has_bit_fields = members.iter().any(|member| member.bit_field_size.is_some());
+        members.sort_by_key(|member| member.offset);
+        let mut ways: Vec<Descent> = Vec::new();
+        // The nearest members come first, so that the types of the others need not be read.
+        for nearest in members.chunk_by(|one, other| has_bit_fields || one.offset == other.offset).rev() {
+            ways.extend(nearest.iter().filter_map(|member| self.enter_member(record, member, start, depth)));
+            if ways.iter().any(|way| way.end != End::Padding) {
+                break;
+            }
+        }
         // Empty bases, a base's tail padding and the variants of an enum all overlap what is really there.
         if ways.iter().any(|way| way.end != End::Padding) {
             ways.retain(|way| way.end != End::Padding);
         } else if ways.len() > 1 || members.iter().any(|member| member.is_variant) {
             ways.clear();
         }
-        let has_bit_fields = members.iter().any(|member| member.bit_field_size.is_some());
         if !has_bit_fields && ways.iter().any(|way| way.is_exactly(self.offset, self.size)) {
             ways.retain(|way| way.is_exactly(self.offset, self.size));
         }

@@ -66,6 +66,14 @@ fn build_id_names(id: &[u8]) -> impl Iterator<Item = String> {
     ids.filter_map(<[u8]>::split_first).map(|(first, rest)| format!(".build-id/{first:02x}/{}", hex(rest)))
 }
 
+/// The file's name and checksum in DWARF 5's `.debug_sup`, after a version and a flag.
+fn supplement_link(section: &[u8]) -> Option<(&[u8], &[u8])> {
+    let rest = section.get(3..)?;
+    let (name, rest) = rest.split_at(memchr::memchr(0, rest)?);
+    let [_, length, checksum @ ..] = rest else { return None };
+    Some((name, checksum.get(..usize::from(*length))?))
+}
+
 /// Returns the first candidate that opens and passes, or else the first reason that says more than "missing".
 fn first_usable(
     candidates: impl IntoIterator<Item = PathBuf>,
@@ -178,13 +186,18 @@ impl Locator {
     /// The file in which `dwz` put what several debug files share.
     pub fn shared_debug_file(&self, debug: &Elf) -> Option<Elf> {
         let headers = debug.headers()?;
-        let (name, id) = headers.gnu_debugaltlink().ok()??;
+        let standard = debug.section(".debug_sup").ok()?;
+        let (name, id) = headers.gnu_debugaltlink().ok()?.or_else(|| supplement_link(&standard))?;
         let name = Path::new(OsStr::from_bytes(name));
         let mut candidates = if name.is_absolute() { self.in_each_root(name) } else { Vec::new() };
         let real = debug.path.canonicalize().ok();
         candidates.extend([&debug.path].into_iter().chain(&real).map(|path| path.with_file_name("").join(name)));
         candidates.extend(self.installed(id, ".debug"));
-        self.noting_failure(first_usable(candidates, |elf| check_build(id, elf.build_id.as_deref())), Some(name))
+        let check = |elf: &Elf| {
+            let standard = elf.section(".debug_sup").map_err(Unusable::Corrupt)?;
+            check_build(id, supplement_link(&standard).map(|(_, id)| id).or(elf.build_id.as_deref()))
+        };
+        self.noting_failure(first_usable(candidates, check), Some(name))
     }
 
     /// The `.dwp` files that may hold a binary's split units.

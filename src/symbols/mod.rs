@@ -17,6 +17,8 @@ mod plt;
 mod ranges;
 mod segments;
 mod table;
+#[cfg(test)]
+mod tests;
 mod trace;
 mod unwind;
 

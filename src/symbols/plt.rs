@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use object::{Architecture, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 
+use super::elf::Elf;
 use super::table::{Binding, Entry, Kind};
 
 struct Stub {
@@ -37,6 +38,23 @@ pub fn stubs(file: &object::File<'_>, symbols: &[Entry]) -> Vec<Entry> {
         Some(Entry::new(format!("{name}@plt").as_bytes(), stub.start, stub.size, Kind::Function, Binding::Global))
     });
     named.collect()
+}
+
+/// The slots of `.got` that point into the binary itself, through which Rust calls functions of other crates.
+pub fn linked_pointers(elf: &Elf) -> HashMap<u64, u64> {
+    let Some(file) = elf.headers() else { return HashMap::new() };
+    let Some(table) = file.section_by_name(".got") else { return HashMap::new() };
+    let words = table.data().unwrap_or_default().as_chunks().0.iter().map(|&word| u64::from_le_bytes(word));
+    let mut pointers: HashMap<u64, u64> =
+        (0..).map(|number: u64| table.address().wrapping_add(number * 8)).zip(words).collect();
+    for (slot, relocation) in file.dynamic_relocations().into_iter().flatten() {
+        if relocation.target() != RelocationTarget::Absolute {
+            pointers.remove(&slot);
+        } else if let Some(pointer) = pointers.get_mut(&slot) {
+            *pointer = relocation.addend().cast_unsigned();
+        }
+    }
+    pointers
 }
 
 /// A stub is `jmp *slot(%rip)`, perhaps after `endbr64` and a `bnd` prefix.

@@ -133,8 +133,7 @@ impl<'a> Die<'a> {
 
     /// After link-time optimisation, the unit of the origin is the one that knows.
     pub fn language(&self) -> Option<Language> {
-        let stated = self.origins().filter_map(|die| die.unit.root()?.value(dw::DW_AT_language)).last()?;
-        let AttributeValue::Language(language) = stated else { return None };
+        let language = self.origins().filter_map(|die| die.unit.language()).last()?;
         match language.static_string()?.strip_prefix("DW_LANG_")? {
             "Rust" => Some(Language::Rust),
             "Go" => Some(Language::Go),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use gimli::{AttributeValue, DebugTypeSignature, Dwarf, DwarfPackage, SectionId, UnitHeader, UnitOffset, UnitType};
-use gimli::{Endianity, Reader as _, Section};
+use gimli::{DwLang, Endianity, Reader as _, Section};
 use object::{Object, ObjectSection};
 use serde::{Deserialize, Serialize};
 
@@ -42,6 +42,7 @@ pub struct Unit {
     pub number: usize,
     pub header: gimli::Unit<Reader>,
     pub split: OnceLock<Option<Box<Units>>>,
+    language: OnceLock<Option<DwLang>>,
     index: OnceLock<Index>,
     files: OnceLock<Vec<String>>,
     lines: OnceLock<Lines>,
@@ -149,6 +150,7 @@ impl Units {
             number,
             header: self.check(self.dwarf.unit(self.slots.get(number)?.0.clone()))?,
             split: OnceLock::new(),
+            language: OnceLock::new(),
             index: OnceLock::new(),
             files: OnceLock::new(),
             lines: OnceLock::new(),
@@ -241,6 +243,13 @@ impl<'a> UnitRef<'a> {
     /// Where the compiler ran.
     pub fn folder(self) -> String {
         String::from_utf8_lossy(self.unit.header.comp_dir.as_deref().unwrap_or_default()).into_owned()
+    }
+
+    pub fn language(self) -> Option<DwLang> {
+        *self.unit.language.get_or_init(|| match self.root()?.value(gimli::DW_AT_language)? {
+            AttributeValue::Language(language) => Some(language),
+            _ => None,
+        })
     }
 
     pub fn index(self) -> &'a Index {

@@ -34,7 +34,11 @@ impl Blocks {
         let is_switch = |&block: &usize| {
             let mut backwards = code[blocks.instructions(block)].iter().rev();
             backwards.next().is_some_and(|last| last.flow == Flow::IndirectJump)
-                && !backwards.any(|earlier| earlier.flow == Flow::Next && earlier.written.contains(stack_pointer))
+                && !backwards.any(|earlier| match (earlier.step, earlier.effect) {
+                    (Some((register, step)), _) if register == stack_pointer => step > 0 && earlier.flow == Flow::Next,
+                    (_, Effect::Address { to, address, .. }) => to == stack_pointer && address.displacement > 0,
+                    _ => false,
+                })
         };
         let switches: Vec<usize> = (0..count).filter(is_switch).collect();
         let is_case =

@@ -13,7 +13,7 @@ use crate::symbols::dwarf::{Base, DebugInfo, Die, DieId, Local, Piece, Role, Typ
 /// Bounds the work, which is the variables times the blocks, loads and stores.
 const MAX_CHECKS: usize = 1 << 21;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Claim {
     /// The value is the part of the variable at `position`.
     Holds,

@@ -64,7 +64,7 @@ impl Analysis {
             return None;
         }
         let blocks = Blocks::of(&function);
-        let values = Values::follow(&function, &blocks)?;
+        let values = Values::follow(&function, &blocks, calls::spared_registers(binary, &function))?;
         let facts = Facts::gather(info, &entry, &function, &blocks, &values);
         Some(Self { function, blocks, values, facts })
     }
@@ -85,8 +85,8 @@ impl Analysis {
         let place_of = |address, size| {
             choose(&Tracer::routes(binary, info, self, index, &self.address_sum(index, address)?), size)
         };
-        let Place { object, offset, stride, is_element, label } = if let Flow::Call(target) = instruction.flow {
-            let callee = Callee::at(binary, self.function.arch(), target);
+        let Place { object, offset, stride, is_element, label } = if let Flow::Call(_) = instruction.flow {
+            let callee = Callee::at(binary, self.function.arch(), self.call_target(binary, index)?)?;
             place_of(&callee.address, callee.size).filter(|place| callee.touches(place))?
         } else {
             let operand = instruction.memory().next().filter(|operand| !operand.thread_local)?;

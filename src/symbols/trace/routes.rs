@@ -1,5 +1,8 @@
 //! Finds the types that an address may lie in, by every route from the address back to a variable.
 
+use std::collections::HashSet;
+use std::hash::Hash;
+
 use super::Analysis;
 use super::facts::{Claim, Fact};
 use super::sums::{MEMORY_OPERAND, Sum, gcd};
@@ -75,6 +78,8 @@ impl<'a> Tracer<'a> {
             found.spread(stride);
             all.append(found);
         }
+        let mut seen = HashSet::new();
+        all.routes.retain(|route| seen.insert(route.key()));
         all
     }
 
@@ -89,6 +94,7 @@ impl<'a> Tracer<'a> {
         }
         let analysis = self.analysis;
         let is_on_stack = analysis.values.is_on_stack(value);
+        let mut used = HashSet::new();
         for fact in analysis.facts.about(value.origin) {
             // Slots are reused. And a `void *` can be one thing in one branch and another in the next.
             let applies = match fact.claim {
@@ -100,7 +106,8 @@ impl<'a> Tracer<'a> {
                             .contains(&true)
                 }
             };
-            if applies && self.spend() {
+            let key = (fact.variable, fact.claim, fact.position, fact.offset, fact.live.contains(&self.access));
+            if applies && used.insert(key) && self.spend() {
                 found.routes.extend(self.by_fact(fact, value.offset.wrapping_sub(fact.offset)));
             }
         }
@@ -136,8 +143,9 @@ impl<'a> Tracer<'a> {
     /// What the result of a load or a call points to.
     fn result(&mut self, index: usize, register: u8, depth: usize) -> Option<Vec<Route<'a>>> {
         let instruction = &self.analysis.function.instructions()[index];
-        if let (Flow::Call(Some(target)), 0) = (instruction.flow, register) {
-            let result = Route::to(Type::of(self.info, &self.info.function_at(target)?)?, 0, Label::None);
+        if let Flow::Call(_) = instruction.flow {
+            let target = self.analysis.call_target(self.binary, index).filter(|_| register == 0)?;
+            let result = Route::to(Type::of(self.info, &self.info.function_at(target.0)?)?, 0, Label::None);
             // Anything larger comes back in memory, or in an order of its own.
             return (result.object.size()? == POINTER_BYTES as u64).then(|| result.pointee().into_iter().collect());
         }
@@ -183,7 +191,14 @@ impl<'a> Tracer<'a> {
 
 /// The name of a variable, if it would mean something to the user.
 fn own_name(variable: &Die<'_>) -> Option<String> {
-    variable.name().filter(|name| !matches!(&**name, "self" | "this") && !variable.is_declared_in_library())
+    let name =
+        variable.name().filter(|name| !matches!(&**name, "self" | "this") && !variable.is_declared_in_library())?;
+    // Inside a closure, Rust calls the captured `stats.hits` `stats__hits`.
+    Some(if variable.language() == Some(Language::Rust) && !name.starts_with('_') {
+        name.replace("__", ".")
+    } else {
+        name
+    })
 }
 
 impl Found<'_> {
@@ -201,6 +216,17 @@ impl Found<'_> {
 impl<'a> Route<'a> {
     fn to(object: Type<'a>, offset: i64, label: Label) -> Self {
         Self { object, offset, stride: 0, is_element: false, label, is_interior: false, is_live: false }
+    }
+
+    /// Many variables hold one pointer, and say the same of it.
+    fn key(&self) -> impl Hash + Eq + use<> {
+        (
+            self.object.id,
+            self.offset,
+            self.stride,
+            self.label.clone(),
+            [self.is_element, self.is_interior, self.is_live],
+        )
     }
 
     /// The start of what the pointer at this address points to.

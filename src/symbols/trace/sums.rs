@@ -9,7 +9,7 @@ const MAX_DEPTH: usize = 6;
 
 /// These stand in for a register, in the origin of a value that an instruction uses and does not keep.
 pub const MEMORY_OPERAND: u8 = u8::MAX;
-const MASKED: u8 = u8::MAX - 1;
+const ANY_NUMBER: u8 = u8::MAX - 1;
 
 /// Values, each times a factor.
 pub type Sum = Vec<(Value, i64)>;
@@ -35,36 +35,38 @@ impl Analysis {
     pub(super) fn sum_behind(&self, origin: Origin) -> Option<Sum> {
         let Origin::Result(index, register) = origin else { return None };
         let index = index as usize;
+        let term = |operand| match operand {
+            code::Value::Constant(value) => Some((Value::ZERO.plus(value.cast_signed()), 1)),
+            code::Value::Register(scaled) => self.scaled(index, scaled),
+            code::Value::Unknown => Some((Value::of(Origin::Result(index as u32, MEMORY_OPERAND)), 1)),
+        };
+        let constant =
+            |(value, factor): (Value, i64)| (value.origin == Origin::Zero).then(|| value.offset.wrapping_mul(factor));
+        let times = |(value, factor): (Value, i64), by: i64| (value, factor.wrapping_mul(by));
+        let multiple_of = |factor| (Value::of(Origin::Result(index as u32, ANY_NUMBER)), factor);
+        let product = |left, right| match (constant(left), constant(right)) {
+            (_, Some(by)) => times(left, by),
+            (Some(by), _) => times(right, by),
+            _ => multiple_of(1),
+        };
         match self.function.instructions()[index].effect {
             Effect::Address { to, address, .. } if to.0 == register => self.address_sum(index, &address),
+            Effect::MultiplyAdd { to, factors: [left, right], addend } if to.0 == register => {
+                Some(vec![term(addend)?, product(term(left)?, term(right)?)])
+            }
             Effect::Compute { to, computation: Computation { operation, left, right, .. } } if to.0 == register => {
-                let term = |operand| match operand {
-                    code::Value::Constant(value) => Some((Value::ZERO.plus(value.cast_signed()), 1)),
-                    code::Value::Register(scaled) => self.scaled(index, scaled),
-                    code::Value::Unknown => Some((Value::of(Origin::Result(index as u32, MEMORY_OPERAND)), 1)),
-                };
-                let constant = |(value, factor): (Value, i64)| {
-                    (value.origin == Origin::Zero).then(|| value.offset.wrapping_mul(factor))
-                };
-                let times = |(value, factor): (Value, i64), by: i64| (value, factor.wrapping_mul(by));
                 let (left, right) = (term(left)?, term(right)?);
-                match operation {
-                    Operation::Add => Some(vec![left, right]),
-                    Operation::Subtract => Some(vec![left, times(right, -1)]),
-                    Operation::Multiply => match constant(right) {
-                        Some(by) => Some(vec![times(left, by)]),
-                        None => Some(vec![times(right, constant(left)?)]),
-                    },
-                    Operation::ShiftLeft => {
-                        Some(vec![times(left, 1i64.checked_shl(constant(right)?.try_into().ok()?)?)])
-                    }
+                let power = |bits: u32| 1i64.checked_shl(bits);
+                Some(match operation {
+                    Operation::Add => vec![left, right],
+                    Operation::Subtract => vec![left, times(right, -1)],
+                    Operation::Multiply => vec![product(left, right)],
+                    Operation::ShiftLeft => vec![times(left, power(constant(right)?.try_into().ok()?)?)],
+                    Operation::Extract { width: 32, .. } if constant(right) == Some(0) => vec![left],
                     // A mask leaves a multiple of its lowest bit.
-                    Operation::And => Some(vec![(
-                        Value::of(Origin::Result(index as u32, MASKED)),
-                        1i64.checked_shl(constant(right)?.trailing_zeros())?,
-                    )]),
-                    _ => None,
-                }
+                    Operation::And => vec![multiple_of(power(constant(right)?.trailing_zeros())?)],
+                    _ => return None,
+                })
             }
             _ => None,
         }

@@ -108,15 +108,17 @@ pub struct Values {
     pub transfers: BTreeMap<Value, Vec<Transfer>>,
     /// What the stack pointer is based on. Aligning it gives it a new origin.
     stack_origins: HashSet<Origin>,
+    /// For some callees, a bit for each register that they are free to change and do not.
+    spared: HashMap<u64, u32>,
     merge_numbers: HashMap<(usize, Holder), u32>,
     merge_inputs: HashMap<Origin, Vec<Value>>,
 }
 
 impl Values {
     /// Supposes that nothing changes around a loop, and starts again with what did.
-    pub fn follow(function: &Function, blocks: &Blocks) -> Option<Self> {
-        let mut values = Self::default();
-        values.registers = vec![[Value::ZERO; REGISTERS]; function.instructions().len()];
+    pub fn follow(function: &Function, blocks: &Blocks, spared: HashMap<u64, u32>) -> Option<Self> {
+        let registers = vec![[Value::ZERO; REGISTERS]; function.instructions().len()];
+        let mut values = Self { registers, spared, ..Self::default() };
         let mut changing = HashSet::new();
         for _ in 0..MAX_PASSES {
             values.transfers.clear();
@@ -210,14 +212,18 @@ impl Values {
                 slot = Some((address, i64::from(operand.size)));
             }
         }
+        let spared = match instruction.flow {
+            Flow::Call(Some(target)) => self.spared.get(&target).copied().unwrap_or(0),
+            _ => 0,
+        };
         for number in (0..REGISTERS).filter(|&number| instruction.written.contains(Register(number as u8))) {
             let is_call = matches!(instruction.flow, Flow::Call(_));
-            if is_call && number == stack_pointer {
-                continue;
-            } else if is_call && self.is_on_stack(before[number]) {
+            if is_call && number != stack_pointer && self.is_on_stack(before[number]) {
                 state.forget(before[number], ESCAPED_BYTES);
             }
-            state.registers[number] = Value::of(Origin::Result(index as u32, number as u8));
+            if !(is_call && (number == stack_pointer || spared >> number & 1 == 1)) {
+                state.registers[number] = Value::of(Origin::Result(index as u32, number as u8));
+            }
         }
         let mut results = Vec::new();
         if let Some((register, step)) = instruction.step.filter(|_| !matches!(instruction.flow, Flow::Call(_))) {
