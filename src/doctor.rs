@@ -5,8 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::event::{Resolver, driver_module, missing_pmu_advice, no_core_pmu_advice};
 use crate::machine::cgroup::Hierarchy;
 use crate::machine::policy::{self, Policy};
-use crate::machine::{CacheDetail, Machine, Parts, PmuKind, pmu_name};
+use crate::machine::{CacheDetail, Machine, Parts, pmu_name};
+use crate::perfdata::Sampler;
 use crate::report::doctor::{Check, Diagnosis};
+use crate::sampling::memory_events::MemoryPmus;
+use crate::sampling::{self, SamplingError};
 use crate::stat::{Prober, Reach};
 use crate::sys;
 use crate::table::{self, Tables};
@@ -40,6 +43,7 @@ pub fn diagnose(machine: &Machine, tables: &Tables) -> Diagnosis {
         ("caches", "Cache topology", doctor.caches()),
         ("descriptors", "Enough file descriptors", doctor.descriptors()),
         ("sample-timer", "Sample by timer", plain(&prober.event("cpu-clock:u", Reach::OwnTask, SAMPLE_PERIOD))),
+        ("sample-ptrace", "Sample by ptrace (--sampler ptrace)", sampling::probe_ptrace().map(|()| None)),
         ("sample-memory", "Sample loads and stores", doctor.memory_sampling()),
     ];
     let check = |(name, title, finding): (_, _, Finding)| Check {
@@ -152,24 +156,17 @@ impl Doctor<'_> {
     }
 
     fn memory_sampling(&self) -> Finding {
-        let loads = self.machine.core_pmus().iter().find(|pmu| pmu.alias("mem-loads").is_some());
-        let spe = self.machine.pmu_names().iter().find(|name| name.starts_with("arm_spe"));
-        let (method, event) = match (self.machine.pmu("ibs_op"), spe, loads) {
-            (Some(ibs), ..) if ibs.kind == PmuKind::Other => ("AMD IBS", "ibs_op//".to_owned()),
-            (_, Some(spe), _) => ("Arm SPE", format!("{spe}//u")),
-            (_, _, Some(pmu)) if pmu.format("ldlat").is_some() => ("Intel PEBS", format!("{}/mem-loads/upp", pmu.name)),
-            (_, _, Some(pmu)) => ("POWER marked events", format!("{}/mem-loads/u", pmu.name)),
-            _ if self.machine.cpu_id(None).is_some_and(|id| id.architecture() == "arm64") => {
-                return Err(
-                    "There is no SPE PMU. If the CPU has one: `sudo modprobe arm_spe_pmu`, and boot with kpti=off."
-                        .to_owned(),
-                );
-            }
-            _ => {
-                return Err(
-                    "There is no PMU that samples memory accesses. Virtual machines seldom have one.".to_owned()
-                );
-            }
+        let found = MemoryPmus::find(self.machine).map_err(|error| match error {
+            SamplingError::NoMemoryPmu { advice } => advice,
+            other => other.to_string(),
+        })?;
+        let name = &found.pmus[0].name;
+        let (method, event) = match found.sampler {
+            Sampler::Ibs if found.pmus[0].format("swfilt").is_some() => ("AMD IBS", format!("{name}/swfilt/u")),
+            Sampler::Ibs => ("AMD IBS", format!("{name}//")),
+            Sampler::Spe => ("Arm SPE", format!("{name}//u")),
+            Sampler::Pebs => ("Intel PEBS", format!("{name}/mem-loads/upp")),
+            _ => ("POWER marked events", format!("{name}/mem-loads/u")),
         };
         self.prober.event(&event, Reach::OwnTask, SAMPLE_PERIOD).map(|()| Some(method.to_owned()))
     }

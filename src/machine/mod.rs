@@ -2,6 +2,7 @@
 //!
 //! Each part is read on first use, because a short `stat` run needs almost none of them.
 
+pub mod activity;
 mod cache;
 pub mod cgroup;
 mod cpuid;

@@ -54,9 +54,23 @@ pub fn all_threads() -> Vec<Thread> {
     all_processes().into_iter().flat_map(threads_of).collect()
 }
 
-/// A number in a thread's `status` file, such as `Tgid` or `TracerPid`. Of several, the first.
+fn status_numbers(thread: u32, key: &str) -> Vec<u32> {
+    let status = folder(thread).text("status").unwrap_or_default();
+    super::policy::status_field(&status, key)
+        .unwrap_or("")
+        .split_whitespace()
+        .filter_map(|word| word.parse().ok())
+        .collect()
+}
+
+/// A number in a thread's `status` file, such as `Tgid` or `TracerPid`.
 pub fn status_number(thread: u32, key: &str) -> Option<u32> {
-    super::policy::status_field(&folder(thread).text("status")?, key)?.split_whitespace().next()?.parse().ok()
+    status_numbers(thread, key).first().copied()
+}
+
+/// `key` is `Uid` or `Gid`.
+pub fn effective_id(thread: u32, key: &str) -> Option<u32> {
+    status_numbers(thread, key).get(1).copied()
 }
 
 /// The fields of a `stat` file that follow the name, which may hold anything.

@@ -21,7 +21,7 @@ pub enum SamplingError {
     #[error("{0}")]
     Usage(String),
     #[error(
-        "no PMU samples memory accesses here\n{advice}\n`percache c2c` finds false sharing without one, by timer. {DOCTOR}"
+        "cannot sample loads and stores here\n{advice}\n`percache c2c` finds false sharing even so, by timer. {DOCTOR}"
     )]
     NoMemoryPmu { advice: String },
     #[error("cannot sample {event}: {reason}\n{DOCTOR}")]

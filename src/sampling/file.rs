@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::{Outcome, Request, SamplingError, Tally};
 use crate::machine::maps;
@@ -15,6 +16,8 @@ use crate::perfdata::walk::{Record, Records};
 use crate::perfdata::{Destination, Preamble, Sampler, Sampling, Writer};
 use crate::symbols::Binary;
 
+/// The most that a killed recorder loses.
+pub const WRITE_EVERY: Duration = Duration::from_millis(200);
 /// So much is gathered from the CPUs for one write.
 const WRITE_BYTES: usize = 1 << 20;
 const MAX_BINARIES: usize = 1 << 16;

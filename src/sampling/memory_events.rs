@@ -56,7 +56,7 @@ impl MemoryPmus {
                 return Err(SamplingError::NoMemoryPmu { advice: advice.to_owned() });
             }
             _ => {
-                let advice = "Virtual machines seldom have one: use bare metal, or a cloud's metal instance.";
+                let advice = "There is no PMU that samples memory accesses. Virtual machines seldom have one.";
                 return Err(SamplingError::NoMemoryPmu { advice: advice.to_owned() });
             }
         };

@@ -7,6 +7,7 @@ mod header;
 pub mod memory_events;
 mod open;
 mod plan;
+mod ptrace;
 mod registers;
 mod request;
 mod run;
@@ -17,6 +18,7 @@ mod workload;
 use std::fs::File;
 
 pub use self::error::SamplingError;
+pub use self::ptrace::probe as probe_ptrace;
 pub use self::request::{CallGraph, Choice, Kinds, Need, Privilege, Rate, Request};
 use crate::event::Resolver;
 use crate::perfdata::Sampler;
@@ -55,8 +57,12 @@ pub struct Outcome {
 }
 
 pub fn record(resolver: &Resolver, request: &Request, observer: &mut dyn Observer) -> Result<Outcome, SamplingError> {
+    if request.choice == Choice::Ptrace {
+        ptrace::check_request(request)?;
+    }
     let mut workload = workload::Workload::hold(request)?;
     let recorded = match request.choice {
+        Choice::Ptrace => ptrace::record(resolver.machine, request, &mut workload, observer),
         _ => run::record(resolver, request, &mut workload, observer),
     };
     let status = workload.finish(recorded.is_err(), observer);
@@ -66,7 +72,8 @@ pub fn record(resolver: &Resolver, request: &Request, observer: &mut dyn Observe
 /// Finds what is wrong with a request, short of asking the kernel.
 pub fn check(resolver: &Resolver, request: &Request) -> Result<(), SamplingError> {
     match request.choice {
-        Choice::Timer | Choice::Ptrace => registers::check_request(request),
+        Choice::Timer => registers::check_request(request),
+        Choice::Ptrace => ptrace::check_request(request),
         _ => match plan::Plan::for_hardware(resolver, request) {
             Err(SamplingError::NoMemoryPmu { .. }) if request.allows_timer() => Ok(()),
             planned => planned.map(drop),

@@ -3,20 +3,17 @@
 use std::time::{Duration, Instant};
 
 use super::buffers::Buffers;
-use super::file::SampleFile;
+use super::file::{SampleFile, WRITE_EVERY};
 use super::open::{Opened, open};
 use super::plan::{Plan, Role};
 use super::snapshot::{self, Mapper};
-use super::workload::Workload;
+use super::workload::{UNTIL_INTERRUPTED, Workload};
 use super::{Choice, Observer, Outcome, Request, SamplingError, Tally, header, registers, timer};
 use crate::event::Resolver;
-use crate::machine::Machine;
+use crate::machine::{Machine, process};
 use crate::perfdata::{emit, sideband};
 use crate::stat::{Control, Start, Target};
 use crate::sys::Readiness;
-
-/// The most that a killed recorder loses.
-const WRITE_EVERY: Duration = Duration::from_millis(200);
 
 struct Run<'a> {
     request: &'a Request,
@@ -144,7 +141,8 @@ impl Run<'_> {
             self.buffers.switch(if samplers_track { self.samplers } else { &[Role::Tracking] }, true)?;
         }
         let (mut mapper, mut hidden) = (Mapper::new(self.request.build_ids), 0);
-        for pid in self.workload.running_processes(&self.request.target) {
+        let of_cpus = matches!(self.request.target, Target::Cpus(_)).then(process::all_processes);
+        for pid in of_cpus.into_iter().flatten().chain(self.workload.processes.iter().copied()) {
             hidden += usize::from(!mapper.put_process(pid, &mut self.file.emitter(0)));
             self.file.write_if_large()?;
         }
@@ -164,7 +162,7 @@ impl Run<'_> {
         if !at_once {
             self.observer.progress("Events disabled");
         } else if self.workload.child.is_none() {
-            self.observer.progress("Sampling. Ctrl-C ends it.");
+            self.observer.progress(UNTIL_INTERRUPTED);
         }
         Ok(self.workload.release(self.request)?)
     }

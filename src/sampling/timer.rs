@@ -7,7 +7,7 @@ use perf_event_open_sys::bindings as abi;
 use super::plan::{self, Plan, Planned, Role, flag};
 use super::{Rate, Request, SamplingError, registers};
 use crate::event::Encoding;
-use crate::machine::Machine;
+use crate::machine::{CpuSet, Machine};
 use crate::perfdata::{Sampler, Sampling};
 
 pub const SECOND: u64 = 1_000_000_000;
@@ -18,6 +18,20 @@ const SLOW_PERIOD: u64 = 1_499_000;
 /// The kernel's shortest.
 const LEAST_PERIOD: u64 = 10_000;
 
+pub fn event(machine: &Machine, period: u64, sampling: Sampling, cpus: CpuSet) -> Planned {
+    Planned {
+        name: "cpu-clock:u".to_owned(),
+        pmu: machine.kernel_pmu("software"),
+        encoding: Encoding::new(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_CPU_CLOCK.into()).user_only(),
+        period,
+        sampling,
+        cpus,
+        role: Role::Samples,
+        is_member: false,
+        least_precision: 0,
+    }
+}
+
 /// `fallback` says why the hardware is not used, if it was the first choice.
 pub fn plan(machine: &Machine, request: &Request, fallback: Option<String>) -> Result<Plan, SamplingError> {
     registers::check_request(request)?;
@@ -27,21 +41,12 @@ pub fn plan(machine: &Machine, request: &Request, fallback: Option<String>) -> R
         (hertz, _) => SECOND / hertz.unwrap_or(1),
     };
     let (cpus, clock) = (plan::cpus(machine, request, &mut notes)?, request.clock.unwrap_or(libc::CLOCK_MONOTONIC));
-    let fast = Planned {
-        name: "cpu-clock:u".to_owned(),
-        pmu: machine.kernel_pmu("software"),
-        encoding: Encoding::new(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_CPU_CLOCK.into()).user_only(),
-        period: period.max(LEAST_PERIOD),
-        sampling: Sampling {
-            user_registers: registers::MASK.unwrap_or(0),
-            user_stack_bytes: registers::STACK_BYTES,
-            ..plan::sampling(request, registers::PARTS, Some(clock))
-        },
-        cpus: cpus.clone(),
-        role: Role::Samples,
-        is_member: false,
-        least_precision: 0,
+    let sampling = Sampling {
+        user_registers: registers::MASK.unwrap_or(0),
+        user_stack_bytes: registers::STACK_BYTES,
+        ..plan::sampling(request, registers::PARTS, Some(clock))
     };
+    let fast = event(machine, period.max(LEAST_PERIOD), sampling, cpus.clone());
     // The kernel passes a new period on to no thread that has inherited the event. It does pass on switching it
     // on and off, so a second event waits with the lower rate.
     let slow = (request.rate.is_none() && period < SLOW_PERIOD).then(|| Planned {

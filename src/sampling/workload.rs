@@ -8,13 +8,17 @@ use std::time::Instant;
 use super::{Observer, Request};
 use crate::machine::process;
 use crate::stat::{GRACE, StatError, Target, Watch, cannot, exec_error, exit_status, find_threads};
-use crate::sys::{Child, Signals};
+use crate::sys::{Child, ExecReport, Signals};
+
+pub const UNTIL_INTERRUPTED: &str = "Sampling. Ctrl-C ends it.";
 
 pub struct Workload {
     signals: Signals,
     pub child: Option<Child>,
     /// The threads to sample. Empty for whole CPUs.
     pub threads: Vec<u32>,
+    /// Those of the threads, if they were running already.
+    pub processes: BTreeSet<u32>,
     watch: Option<Watch>,
     is_released: bool,
     pub ended: Option<ExitStatus>,
@@ -35,20 +39,30 @@ impl Workload {
         if *target == Target::Command {
             threads = child.iter().map(Child::id).collect();
         }
+        let processes = match target {
+            Target::Processes(ids) | Target::Threads(ids) => {
+                ids.iter().filter_map(|&id| process::status_number(id, "Tgid")).collect()
+            }
+            _ => BTreeSet::new(),
+        };
         let watch = Watch::of(target).filter(|_| child.is_none());
-        Ok(Self { signals, child, threads, watch, is_released: false, ended: None, stopped_by: None, give_up_at: None })
+        Ok(Self {
+            signals,
+            child,
+            threads,
+            processes,
+            watch,
+            is_released: false,
+            ended: None,
+            stopped_by: None,
+            give_up_at: None,
+        })
     }
 
-    /// Those that are running already, and whose threads are sampled.
-    pub fn running_processes(&self, target: &Target) -> Vec<u32> {
-        match target {
-            Target::Command => Vec::new(),
-            Target::Cpus(_) | Target::AllThreads => process::all_processes(),
-            Target::Processes(ids) | Target::Threads(ids) => {
-                let owners: BTreeSet<u32> = ids.iter().filter_map(|&id| process::status_number(id, "Tgid")).collect();
-                owners.into_iter().collect()
-            }
-        }
+    /// For a tracer, which must be free to answer the command's stops.
+    pub fn release_at_once(&mut self) -> Option<ExecReport> {
+        self.is_released = true;
+        self.child.as_mut()?.release_at_once()
     }
 
     pub fn release(&mut self, request: &Request) -> Result<(), StatError> {
@@ -57,9 +71,13 @@ impl Workload {
         Ok(())
     }
 
+    pub fn signal_queue(&self) -> BorrowedFd<'_> {
+        self.signals.as_fd()
+    }
+
     /// Each becomes ready when [`Self::is_over`] may have news.
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        [self.signals.as_fd()].into_iter().chain(self.watch.as_ref().and_then(Watch::descriptor))
+        [self.signal_queue()].into_iter().chain(self.watch.as_ref().and_then(Watch::descriptor))
     }
 
     /// Passes signals on to the command. Says whether it is time to stop, short of asking whether that has ended.

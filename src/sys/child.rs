@@ -62,6 +62,20 @@ impl Child {
         unsafe { libc::_exit(127) }
     }
 
+    /// A child that only waits to be dropped, to try things on.
+    pub fn idle() -> io::Result<Self> {
+        let ((mut go_reader, go_writer), (failure_reader, _)) = (io::pipe()?, io::pipe()?);
+        // SAFETY: the child allocates nothing and takes no lock before it calls `_exit`.
+        let pid = checked(unsafe { libc::fork() })?;
+        if pid > 0 {
+            return Ok(Self { pid, held: Some((go_writer, failure_reader)) });
+        }
+        drop(go_writer);
+        let _ = go_reader.read(&mut [0]);
+        // SAFETY: `_exit` skips the parent's exit handlers, which must not run twice.
+        unsafe { libc::_exit(0) }
+    }
+
     pub fn id(&self) -> u32 {
         self.pid as u32
     }

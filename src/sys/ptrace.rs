@@ -98,6 +98,7 @@ pub fn registers(thread: u32, file: &mut RegisterFile) -> io::Result<&mut [u64]>
     Ok(&mut file[..bytes / 8])
 }
 
+#[cfg(target_arch = "x86_64")]
 pub fn set_registers(thread: u32, words: &mut [u64]) -> io::Result<()> {
     transfer(libc::PTRACE_SETREGSET as _, thread, words).map(drop)
 }

@@ -1,0 +1,83 @@
+//! Whether a thread is running, and where, cheaply enough to ask a thousand times a second.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+/// A file of /proc that is read again and again.
+struct Gauge {
+    path: PathBuf,
+    kept: Option<File>,
+}
+
+impl Gauge {
+    fn read<'a>(&self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+        let length = match &self.kept {
+            Some(file) => file.read_at(buffer, 0),
+            None => File::open(&self.path).and_then(|file| file.read_at(buffer, 0)),
+        };
+        Some(&buffer[..length.ok()?])
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Place {
+    pub name: String,
+    /// On a CPU, or waiting for one.
+    pub is_runnable: bool,
+    pub cpu: u32,
+}
+
+impl Place {
+    fn parse(stat: &[u8]) -> Option<Self> {
+        const FIELDS_FROM_STATE_TO_CPU: usize = 36;
+        let (open, close) = (memchr::memchr(b'(', stat)?, memchr::memrchr(b')', stat)?);
+        let mut fields = str::from_utf8(stat.get(close + 2..)?).ok()?.split(' ');
+        Some(Self {
+            name: String::from_utf8_lossy(stat.get(open + 1..close)?).into_owned(),
+            is_runnable: fields.next()? == "R",
+            cpu: fields.nth(FIELDS_FROM_STATE_TO_CPU - 1)?.parse().ok()?,
+        })
+    }
+}
+
+pub struct Activity {
+    schedule: Gauge,
+    stat: Gauge,
+}
+
+impl Activity {
+    pub fn of(process: u32, thread: u32) -> Self {
+        let gauge = |name| Gauge { path: format!("/proc/{process}/task/{thread}/{name}").into(), kept: None };
+        Self { schedule: gauge("schedstat"), stat: gauge("stat") }
+    }
+
+    /// Makes reading several times faster, for two descriptors.
+    pub fn keep_open(&mut self) {
+        for gauge in [&mut self.schedule, &mut self.stat] {
+            gauge.kept = File::open(&gauge.path).ok();
+        }
+    }
+
+    /// In nanoseconds. Not every kernel keeps it.
+    pub fn run_time(&self) -> Option<u64> {
+        let mut buffer = [0; 80];
+        str::from_utf8(self.schedule.read(&mut buffer)?).ok()?.split(' ').next()?.parse().ok().filter(|&time| time > 0)
+    }
+
+    pub fn place(&self) -> Option<Place> {
+        Place::parse(self.stat.read(&mut [0; 1024])?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_pass_for_other_fields() {
+        let fields: Vec<String> = (4..=52).map(|number| number.to_string()).collect();
+        let stat = format!("7 (a) S (b) R {}\n", fields.join(" "));
+        assert_eq!(Place::parse(stat.as_bytes()), Some(Place { name: "a) S (b".into(), is_runnable: true, cpu: 39 }));
+    }
+}

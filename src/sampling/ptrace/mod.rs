@@ -1,0 +1,161 @@
+//! Records without perf events: stops the threads that run in parallel, reads their registers, and lets them go.
+
+mod rounds;
+mod spaces;
+mod stopped;
+mod tracer;
+
+use std::sync::mpsc;
+use std::{io, thread};
+
+use perf_event_open_sys::bindings as abi;
+
+use self::tracer::{Message, Tracer};
+use super::error::usage;
+use super::file::SampleFile;
+use super::plan::{Plan, Planned, flag};
+use super::timer::{self, SECOND};
+use super::workload::Workload;
+use super::{Observer, Outcome, Rate, Request, SamplingError, header, registers};
+use crate::machine::policy::{self, Policy};
+use crate::machine::{Machine, process};
+use crate::perfdata::{Sampler, Sampling};
+use crate::stat::{Target, cannot};
+use crate::sys::{describe_error, ptrace};
+
+/// In nanoseconds. Four times as often would slow a program by more than half.
+const USUAL_PERIOD: u64 = 1_000_000;
+const LEAST_PERIOD: u64 = 100_000;
+
+pub fn check_request(request: &Request) -> Result<(), SamplingError> {
+    registers::check_request(request)?;
+    let flags = [
+        (matches!(request.target, Target::Cpus(_)) || request.only_cpus.is_some(), "-a, -C and -G"),
+        (request.call_graph.is_some(), "-g"),
+        (request.switches, "--switch-events"),
+        (request.clock.is_some(), "--clockid"),
+        (request.control.is_some(), "--control"),
+        (request.buffer_bytes != [None; 2], "-m"),
+        (request.parts & abi::PERF_SAMPLE_CODE_PAGE_SIZE != 0, "--code-page-size"),
+        (request.parts & abi::PERF_SAMPLE_IDENTIFIER != 0, "--sample-identifier"),
+    ];
+    match flags.into_iter().find(|(is_given, _)| *is_given) {
+        Some((_, flag)) => usage(format!(
+            "--sampler ptrace follows a command or --pid without perf events, which {flag} would need\nDrop one of them."
+        )),
+        None => period(request).map(drop),
+    }
+}
+
+fn period(request: &Request) -> Result<u64, SamplingError> {
+    let period = match request.rate {
+        None => USUAL_PERIOD,
+        Some(Rate::Highest) => LEAST_PERIOD,
+        Some(Rate::Frequency { hertz, .. }) => SECOND / hertz,
+        Some(Rate::Period(period)) => period,
+    };
+    if !(LEAST_PERIOD..=SECOND).contains(&period) {
+        return usage(format!(
+            "--sampler ptrace takes 1 to {} rounds a second\nGive such a rate with -F.",
+            SECOND / LEAST_PERIOD
+        ));
+    }
+    Ok(period)
+}
+
+/// The file describes its samples as the timer's, so that perf reads them as a profile.
+fn plan(machine: &Machine, period: u64) -> Result<Plan, SamplingError> {
+    let sampling = Sampling {
+        sample_type: (registers::PARTS | abi::PERF_SAMPLE_IP | abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME).into(),
+        flags: flag::SAMPLE_ID_ALL | flag::TASKS_AND_MAPPINGS | flag::OWN_CLOCK,
+        user_registers: stopped::MASK,
+        user_stack_bytes: registers::STACK_BYTES,
+        clock: libc::CLOCK_MONOTONIC,
+        ..Sampling::default()
+    };
+    let event =
+        Planned { name: "ptrace".to_owned(), ..timer::event(machine, period, sampling, machine.online()?.clone()) };
+    Ok(Plan { sampler: Sampler::Ptrace, fallback: None, events: vec![event], notes: Vec::new() })
+}
+
+fn explain(error: &io::Error, thread: u32, is_own: bool) -> String {
+    match (process::status_number(thread, "TracerPid").filter(|&tracer| tracer != 0), policy::ptrace_scope()) {
+        (Some(tracer), _) => format!("process {tracer}, perhaps a debugger, traces it already. End that first."),
+        (_, Some(3)) => "kernel.yama.ptrace_scope is 3, which forbids ptrace until the next boot.".to_owned(),
+        (_, Some(2)) => "kernel.yama.ptrace_scope is 2, which needs CAP_SYS_PTRACE. Run with sudo, or start the container with `--cap-add SYS_PTRACE`.".to_owned(),
+        (_, Some(1)) if !is_own => "kernel.yama.ptrace_scope is 1, which allows only a command that percache starts.\n\
+            Give it as a command, or: sudo sysctl kernel.yama.ptrace_scope=0".to_owned(),
+        _ if !is_own => "it belongs to another user, or forbids tracing. Run as its user, or with sudo.".to_owned(),
+        _ if Policy::read().under_seccomp => "a seccomp filter blocks ptrace. Start the container with `--cap-add SYS_PTRACE`.".to_owned(),
+        _ => format!("the kernel refused ({}).", describe_error(error)),
+    }
+}
+
+/// Whether a child of percache may be traced, with what is in the way.
+pub fn probe() -> Result<(), String> {
+    let attempt = || {
+        let child = crate::sys::Child::idle().map_err(|error| describe_error(&error))?;
+        ptrace::seize(child.id(), false).map_err(|error| explain(&error, child.id(), true))
+    };
+    registers::MASK.map_or(Err("It decodes only x86-64 and arm64.".to_owned()), |_| attempt())
+}
+
+/// Gives the threads that are traced now. A process may start more meanwhile, so it is listed until none is new.
+fn seize_all(request: &Request, first: &[u32]) -> Result<Vec<u32>, SamplingError> {
+    const MAX_LISTINGS: usize = 100;
+    let (mut seized, mut tried, mut found) = (Vec::new(), foldhash::HashSet::default(), first.to_vec());
+    for listing in 0..MAX_LISTINGS {
+        found.retain(|&thread| tried.insert(thread));
+        if found.is_empty() {
+            break;
+        }
+        for &thread in &found {
+            match ptrace::seize(thread, request.inherit) {
+                Ok(()) => seized.push(thread),
+                // It has ended, or was started by a traced thread and so is traced already.
+                Err(_) if listing > 0 || !process::is_running(thread) => {}
+                Err(error) => {
+                    let reason = explain(&error, thread, request.target == Target::Command);
+                    return Err(SamplingError::Refused { event: format!("thread {thread} by ptrace"), reason });
+                }
+            }
+        }
+        if let Target::Processes(ids) = &request.target {
+            found = ids.iter().flat_map(|&id| process::threads_of(id)).map(|thread| thread.id).collect();
+        }
+    }
+    Ok(seized)
+}
+
+pub fn record(
+    machine: &Machine,
+    request: &Request,
+    workload: &mut Workload,
+    observer: &mut dyn Observer,
+) -> Result<Outcome, SamplingError> {
+    let period = period(request)?;
+    let plan = plan(machine, period)?;
+    let preamble = header::preamble(machine, request, &plan, vec![plan.events[0].attr(vec![1])])?;
+    let mut names = Vec::new();
+    header::put_event_names(&plan, &preamble.attrs, &mut names);
+    let (sender, messages) = mpsc::channel();
+    let trace = move || {
+        let seized = seize_all(request, &workload.threads)?;
+        let mut file = SampleFile::create(request, preamble)?;
+        let traced = file
+            .write_plain(&names)
+            .and_then(|()| Tracer::new(request, workload, &mut file, period, sender).run(&seized));
+        traced.and(file.finish(Sampler::Ptrace))
+    };
+    // The tracer has a thread of its own, since the end of that thread frees every tracee without stopping any.
+    thread::scope(|scope| {
+        let tracer = thread::Builder::new().spawn_scoped(scope, trace).map_err(cannot("start the tracer"))?;
+        for message in messages {
+            match message {
+                Message::Note(text) => observer.note(text),
+                Message::Progress(text) => observer.progress(text),
+            }
+        }
+        tracer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}

@@ -1,0 +1,133 @@
+//! Decides when to stop threads, and which.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+
+use crate::machine::activity::Activity;
+use crate::sys::{self, Affinity};
+
+/// The kernel adds to a running thread's time only at its tick, which may be 10 ms away.
+const LATELY: u64 = 12;
+/// A thread that has not run lately is looked at only in every so many rounds.
+const SLEEPER_ROUNDS: u64 = 32;
+const ROUNDS_ON_ONE_CPU: u64 = 8;
+const SPARE_DESCRIPTORS: u64 = 32;
+
+pub struct Thread {
+    pub process: u32,
+    pub name: String,
+    /// The time of the round that has interrupted it, and its CPU then, until it stops.
+    pub asked: Option<(u64, u32)>,
+    activity: Activity,
+    holds_descriptors: bool,
+    run_time: Option<u64>,
+    /// The last round in which it was found to have run.
+    ran_in: u64,
+}
+
+/// A thread that is running, or would be if it had a CPU.
+pub struct Runner {
+    pub id: u32,
+    pub cpu: u32,
+    pub new_name: Option<String>,
+}
+
+pub struct Rounds {
+    pub threads: HashMap<u32, Thread>,
+    number: u64,
+    /// How many more threads may keep their files open.
+    room: u64,
+    affinity: Option<Affinity>,
+    allowed_cpus: Vec<u32>,
+    /// Of the rounds that stopped threads.
+    parallel_rounds: u64,
+    /// The CPUs of the last of those, if the tracer is due to move.
+    due_to_move: Option<BTreeSet<u32>>,
+}
+
+impl Rounds {
+    pub fn new() -> Self {
+        sys::raise_descriptor_limit();
+        let affinity = Affinity::save().ok();
+        Self {
+            threads: HashMap::default(),
+            number: 0,
+            room: sys::descriptor_limit().saturating_sub(SPARE_DESCRIPTORS) / 2,
+            allowed_cpus: affinity.iter().flat_map(Affinity::cpus).collect(),
+            affinity,
+            parallel_rounds: 0,
+            due_to_move: None,
+        }
+    }
+
+    pub fn add(&mut self, id: u32, process: u32, name: String) {
+        self.remove(id);
+        let (activity, ran_in) = (Activity::of(process, id), self.number);
+        self.threads.insert(
+            id,
+            Thread { process, name, asked: None, activity, holds_descriptors: false, run_time: None, ran_in },
+        );
+    }
+
+    pub fn remove(&mut self, id: u32) -> Option<Thread> {
+        self.threads.remove(&id).inspect(|thread| self.room += u64::from(thread.holds_descriptors))
+    }
+
+    /// From three quarters to five quarters of the period, so that rounds keep step with nothing in the program.
+    pub fn pause(&self, period: u64) -> u64 {
+        const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+        let scrambled = (self.number.wrapping_mul(GOLDEN_RATIO) >> 32).wrapping_pow(2) >> 22 & 1023;
+        period * 3 / 4 + period * scrambled / 2048
+    }
+
+    /// Starts a round. A sleeper is never among the runners: a stop would start its timeout again, for ever.
+    pub fn runners(&mut self) -> Vec<Runner> {
+        self.number += 1;
+        let (number, mut runners) = (self.number, Vec::new());
+        for (&id, thread) in self.threads.iter_mut().filter(|(_, thread)| thread.asked.is_none()) {
+            if number - thread.ran_in > LATELY && !(number + u64::from(id)).is_multiple_of(SLEEPER_ROUNDS) {
+                continue;
+            }
+            if !thread.holds_descriptors && self.room > 0 {
+                thread.activity.keep_open();
+                (thread.holds_descriptors, self.room) = (true, self.room - 1);
+            }
+            let earlier = std::mem::replace(&mut thread.run_time, thread.activity.run_time());
+            if thread.run_time.is_some() && thread.run_time == earlier {
+                continue;
+            }
+            let Some(place) = thread.activity.place() else { continue };
+            if thread.run_time.is_some() || place.is_runnable {
+                thread.ran_in = number;
+            }
+            if place.is_runnable {
+                runners.push(Runner {
+                    id,
+                    cpu: place.cpu,
+                    new_name: (place.name != thread.name).then_some(place.name),
+                });
+            }
+        }
+        runners
+    }
+
+    pub fn note_busy(&mut self, cpus: BTreeSet<u32>) {
+        self.parallel_rounds += 1;
+        if self.parallel_rounds.is_multiple_of(ROUNDS_ON_ONE_CPU) {
+            self.due_to_move = Some(cpus);
+        }
+    }
+
+    /// With no CPU to spare, the tracer displaces a thread, which then shows its stall, while the others have run
+    /// alone since. So that each gets its turn, the tracer moves on from time to time, between rounds.
+    pub fn move_if_due(&mut self) {
+        let Some((affinity, busy)) = self.affinity.as_ref().zip(self.due_to_move.take()) else { return };
+        if self.allowed_cpus.iter().all(|cpu| busy.contains(cpu)) {
+            let turn = (self.parallel_rounds / ROUNDS_ON_ONE_CPU) as usize;
+            affinity.move_to(self.allowed_cpus[turn % self.allowed_cpus.len()]);
+        } else {
+            affinity.restore();
+        }
+    }
+}

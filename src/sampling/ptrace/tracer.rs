@@ -1,0 +1,269 @@
+//! The tracer's loop: answers every stop at once, and in between runs the rounds.
+
+use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
+use std::sync::mpsc::Sender;
+use std::time::Duration;
+
+use super::rounds::Rounds;
+use super::spaces::Spaces;
+use super::stopped::Stopped;
+use crate::machine::{maps, process};
+use crate::perfdata::emit::RegisterSample;
+use crate::perfdata::sample::Origin;
+use crate::perfdata::sideband::{Comm, EXIT, FORK, Task};
+use crate::sampling::file::{SampleFile, WRITE_EVERY};
+use crate::sampling::workload::{UNTIL_INTERRUPTED, Workload};
+use crate::sampling::{Request, SamplingError, registers, snapshot};
+use crate::stat::{Start, Target, cannot, exec_error};
+use crate::sys::ptrace::{self, Stop};
+use crate::sys::{self, Child, monotonic_time};
+
+/// A program that does nothing but start threads must not keep the tracer from its signals and its file.
+const MAX_STOPS_AT_ONCE: usize = 256;
+/// However many threads there are, looking at them takes at most a fifth of the time.
+const PAUSE_PER_LOOKING_TIME: u64 = 4;
+
+pub enum Message {
+    Note(String),
+    Progress(&'static str),
+}
+
+pub struct Tracer<'a> {
+    request: &'a Request,
+    workload: &'a mut Workload,
+    file: &'a mut SampleFile,
+    messages: Sender<Message>,
+    /// In nanoseconds.
+    period: u64,
+    rounds: Rounds,
+    spaces: Spaces,
+    /// The time of the latest round, and how many of its threads have yet to stop.
+    round: (u64, usize),
+}
+
+impl<'a> Tracer<'a> {
+    pub fn new(
+        request: &'a Request,
+        workload: &'a mut Workload,
+        file: &'a mut SampleFile,
+        period: u64,
+        messages: Sender<Message>,
+    ) -> Self {
+        Self {
+            request,
+            workload,
+            file,
+            messages,
+            period,
+            rounds: Rounds::new(),
+            spaces: Spaces::new(request.build_ids),
+            round: (0, 0),
+        }
+    }
+
+    fn note(&self, text: String) {
+        let _ = self.messages.send(Message::Note(text));
+    }
+
+    pub fn run(mut self, seized: &[u32]) -> Result<(), SamplingError> {
+        for pid in self.workload.processes.clone() {
+            snapshot::put_threads(pid, &mut self.file.emitter(0));
+        }
+        for &id in seized {
+            let (owner, name) = (process::status_number(id, "Tgid"), process::thread(id));
+            owner.zip(name).into_iter().for_each(|(owner, thread)| self.rounds.add(id, owner, thread.name));
+        }
+        let exec = self.workload.release_at_once();
+        if self.workload.child.is_none() {
+            let _ = self.messages.send(Message::Progress(UNTIL_INTERRUPTED));
+        }
+        let ran = self.until_over();
+        // A thread that was left in the middle of a stop could see an EINTR.
+        let deadline = monotonic_time() + WRITE_EVERY.as_nanos() as u64;
+        while self.rounds.threads.values().any(|thread| thread.asked.is_some()) && monotonic_time() < deadline {
+            std::thread::sleep(Duration::from_nanos(self.period / 4).min(WRITE_EVERY));
+            self.answer_stops();
+        }
+        ran?;
+        if let Some(error) = exec.filter(|_| self.workload.ended.is_some()).and_then(|report| report.failure()) {
+            return Err(exec_error(&self.request.command)(error).into());
+        }
+        self.end_file_round()
+    }
+
+    fn end_file_round(&mut self) -> Result<(), SamplingError> {
+        self.spaces.refresh(self.file, true);
+        if let Some(pid) = self.spaces.hidden {
+            self.note(format!(
+                "The mappings of process {pid} cannot be read, so nothing can be found in it. It has made itself undumpable, \
+                 or is privileged. Run with sudo."
+            ));
+        }
+        self.file.end_round()
+    }
+
+    fn is_over(&self) -> bool {
+        let threads = &self.rounds.threads;
+        match &self.request.target {
+            _ if self.workload.child.is_some() => self.workload.ended.is_some(),
+            Target::Threads(ids) => !ids.iter().any(|id| threads.contains_key(id)),
+            _ => !threads.values().any(|thread| self.workload.processes.contains(&thread.process)),
+        }
+    }
+
+    fn until_over(&mut self) -> Result<(), SamplingError> {
+        let write_every = WRITE_EVERY.as_nanos() as u64;
+        let delay = if let Start::After(delay) = self.request.start { delay.as_nanos() as u64 } else { 0 };
+        let (mut round_at, mut write_at) = (monotonic_time() + delay, 0);
+        // The signals are read first: a stop that comes after that ends the next wait.
+        while !self.workload.is_stopped() {
+            let has_more = self.answer_stops();
+            if self.is_over() {
+                break;
+            }
+            let (now, has_company) = (monotonic_time(), self.rounds.threads.len() > 1);
+            if now >= write_at && (self.round.1 == 0 || now >= round_at) {
+                // A thread that stops after this is too late for its round.
+                self.round = (0, 0);
+                self.end_file_round()?;
+                write_at = now + write_every;
+            } else if now >= round_at && has_company {
+                self.start_round();
+                round_at = now + self.rounds.pause(self.period).max(PAUSE_PER_LOOKING_TIME * (monotonic_time() - now));
+            } else if !has_more {
+                if self.round.1 == 0 {
+                    self.spaces.refresh(self.file, false);
+                    self.rounds.move_if_due();
+                }
+                let until = if !has_company {
+                    write_at
+                } else if self.round.1 > 0 {
+                    round_at
+                } else {
+                    round_at.min(write_at)
+                };
+                let timeout = Duration::from_nanos(until.saturating_sub(monotonic_time()));
+                sys::wait_for_input(&[self.workload.signal_queue()], Some(timeout))
+                    .map_err(cannot("wait for the threads"))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn start_round(&mut self) {
+        let runners = self.rounds.runners();
+        let busy: BTreeSet<u32> = runners.iter().map(|runner| runner.cpu).collect();
+        self.round = (monotonic_time(), 0);
+        // A thread that runs alone shares nothing, and is spared the harm that a stop can do.
+        if busy.len() < 2 {
+            return;
+        }
+        let asked: Vec<_> = runners.into_iter().filter(|runner| ptrace::interrupt(runner.id).is_ok()).collect();
+        for runner in asked {
+            let Some(thread) = self.rounds.threads.get_mut(&runner.id) else { continue };
+            (thread.asked, self.round.1) = (Some((self.round.0, runner.cpu)), self.round.1 + 1);
+            if let Some(name) = runner.new_name {
+                thread.name.clone_from(&name);
+                self.file.emitter(self.round.0 - 1).comm(&Comm {
+                    pid: thread.process,
+                    tid: runner.id,
+                    name,
+                    is_exec: false,
+                });
+            }
+        }
+        self.rounds.note_busy(busy);
+    }
+
+    /// Says whether more may be waiting.
+    fn answer_stops(&mut self) -> bool {
+        for _ in 0..MAX_STOPS_AT_ONCE {
+            let Some((id, stop)) = ptrace::next_stop() else { return false };
+            // Any stop answers an interrupt.
+            let asked = self.rounds.threads.get_mut(&id).and_then(|thread| thread.asked.take());
+            let cpu = asked.filter(|(time, _)| *time == self.round.0).map(|(_, cpu)| cpu);
+            match stop {
+                Stop::Ended(status) => self.ended(id, status),
+                Stop::Started(other) if self.rounds.threads.contains_key(&other) || !process::is_running(other) => {}
+                Stop::Started(other) => self.meet(other),
+                Stop::Exec(earlier) => self.replaced(id, earlier),
+                Stop::Group => self.meet(id),
+                Stop::Trap | Stop::Signal(_) => self.interrupted(id, cpu),
+            }
+            ptrace::resume(id, stop);
+            self.round.1 -= usize::from(cpu.is_some());
+        }
+        true
+    }
+
+    /// A new thread may stop before the one that started it has said so.
+    fn meet(&mut self, id: u32) {
+        if self.rounds.threads.contains_key(&id) {
+            return;
+        }
+        let Some((pid, thread)) = process::status_number(id, "Tgid").zip(process::thread(id)) else { return };
+        let (time, parent) =
+            (monotonic_time(), if pid == id { process::status_number(id, "PPid").unwrap_or(0) } else { pid });
+        let mut out = self.file.emitter(time);
+        out.task(FORK, Task { pid, parent_pid: parent, tid: id, parent_tid: parent, time });
+        out.comm(&Comm { pid, tid: id, name: thread.name.clone(), is_exec: false });
+        if pid == id {
+            self.spaces.begin(pid, time);
+        }
+        self.rounds.add(id, pid, thread.name);
+    }
+
+    fn ended(&mut self, id: u32, status: std::process::ExitStatus) {
+        if self.workload.child.as_ref().map(Child::id) == Some(id) {
+            self.workload.ended = Some(status);
+        }
+        if let Some(pid) = self.rounds.remove(id).map(|thread| thread.process) {
+            let time = monotonic_time();
+            self.file.emitter(time).task(EXIT, Task { pid, parent_pid: pid, tid: id, parent_tid: id, time });
+        }
+        self.spaces.end(id);
+    }
+
+    /// A thread that runs a new program takes its process's ID, and its own is never heard of again.
+    fn replaced(&mut self, pid: u32, earlier: u32) {
+        let (time, name) = (monotonic_time(), process::thread(pid).map(|thread| thread.name).unwrap_or_default());
+        self.rounds.remove(earlier);
+        self.file.emitter(time).comm(&Comm { pid, tid: pid, name: name.clone(), is_exec: true });
+        self.spaces.begin(pid, time);
+        let is_denied = |(bit, key, owner): (u32, &str, u32), mode: u32| {
+            mode & bit != 0 && process::effective_id(pid, key) != Some(owner)
+        };
+        if let Ok(file) = maps::program_of(pid).metadata()
+            && [(libc::S_ISUID, "Uid", file.uid()), (libc::S_ISGID, "Gid", file.gid())]
+                .into_iter()
+                .any(|kind| is_denied(kind, file.mode()))
+        {
+            self.note(format!(
+                "'{name}' is a setuid or setgid program, and under ptrace it runs without that privilege."
+            ));
+        }
+        self.rounds.add(pid, pid, name);
+    }
+
+    /// `cpu` is where it ran, if the present round has asked for it.
+    fn interrupted(&mut self, id: u32, cpu: Option<u32>) {
+        self.meet(id);
+        let Some(mut stopped) = Stopped::read(id) else { return };
+        stopped.restart_interrupted_call();
+        let Some(thread) = self.rounds.threads.get(&id).filter(|_| cpu.is_some() && !stopped.is_in_system_call())
+        else {
+            return;
+        };
+        let ((ip, stack_pointer), mut stack) = (stopped.ip_and_stack(), [0; registers::STACK_BYTES as usize]);
+        let sample = RegisterSample {
+            origin: Origin { pid: thread.process, tid: id, time: self.round.0, cpu },
+            ip,
+            period: self.period,
+            registers: &stopped.sampled(),
+            stack: ptrace::read_memory(id, stack_pointer, &mut stack),
+        };
+        sample.write(&mut self.file.pending);
+        self.spaces.note_sample((thread.process, id), (ip, stack_pointer));
+    }
+}
