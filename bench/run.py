@@ -20,9 +20,10 @@ from harness import PERCACHE, output, perf, tool  # noqa: E402
 Environment = dict[str, str]
 
 
-def launch(command: list[str], environment: Environment) -> tuple[float, float]:
+def launch(command: list[str], environment: Environment, output_file: str = os.devnull) -> tuple[float, float]:
     """The wall and CPU time of a command and its children, in ms. posix_spawn copies none of Python's pages."""
-    silence = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in range(3)]
+    silence = [(os.POSIX_SPAWN_OPEN, fd, path, os.O_RDWR | os.O_CREAT, 0o600)
+               for fd, path in enumerate([os.devnull, output_file, os.devnull])]
     start = time.perf_counter()
     _, status, usage = os.wait4(os.posix_spawn(command[0], command, environment, file_actions=silence), 0)
     elapsed = time.perf_counter() - start
