@@ -2,7 +2,7 @@
 //!
 //! The section is a version, then zstd around a JSON object from question to answer.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::io::Read;
 
@@ -17,19 +17,20 @@ const MAX_JSON_BYTES: u64 = 256 << 20;
 #[derive(Default)]
 pub struct Memo {
     answers: RefCell<BTreeMap<String, Box<RawValue>>>,
-    is_learning: bool,
+    /// For more answers, in bytes.
+    room: Cell<usize>,
 }
 
 impl Memo {
-    /// One that keeps every answer.
-    pub fn learning() -> Self {
-        Self { is_learning: true, ..Self::default() }
+    /// From here on it keeps new answers, up to so many bytes.
+    pub fn with_room(self, bytes: usize) -> Self {
+        Self { room: bytes.into(), ..self }
     }
 
     pub fn read(section: &[u8]) -> Option<Self> {
         let mut json = Vec::new();
         zstd::Decoder::new(section.strip_prefix(&VERSION)?).ok()?.take(MAX_JSON_BYTES).read_to_end(&mut json).ok()?;
-        Some(Self { answers: serde_json::from_slice(&json).ok()?, is_learning: false })
+        Some(Self { answers: serde_json::from_slice(&json).ok()?, room: 0.into() })
     }
 
     pub fn to_section(&self) -> std::io::Result<Vec<u8>> {
@@ -42,21 +43,33 @@ impl Memo {
         self.answers.borrow().is_empty()
     }
 
+    /// The code of functions is asked for first, and must leave room for the short names that follow.
+    fn keep(&self, question: String, json: Box<RawValue>) {
+        let bytes = question.len() + json.get().len();
+        if bytes <= self.room.get() / 256 {
+            self.room.set(self.room.get() - bytes);
+            self.answers.borrow_mut().insert(question, json);
+        }
+    }
+
     /// "No answer" is not kept, so that debug files which turn up later can still give one.
     pub fn recall<Answer: Serialize + DeserializeOwned>(
         &self,
         question: impl FnOnce() -> String,
         find: impl FnOnce() -> Option<Answer>,
     ) -> Option<Answer> {
-        if !self.is_learning && self.is_empty() {
+        if self.room.get() == 0 && self.is_empty() {
             return find();
         }
         let question = question();
         let known = self.answers.borrow().get(&question).and_then(|json| serde_json::from_str(json.get()).ok());
         known.or_else(|| {
             let answer = find()?;
-            let json = serde_json::value::to_raw_value(&answer).ok().filter(|_| self.is_learning);
-            self.answers.borrow_mut().extend(json.map(|json| (question, json)));
+            if self.room.get() > 0
+                && let Ok(json) = serde_json::value::to_raw_value(&answer)
+            {
+                self.keep(question, json);
+            }
             Some(answer)
         })
     }
@@ -68,7 +81,7 @@ mod tests {
 
     #[test]
     fn answers_outlive_their_source_and_gaps_are_asked_again() {
-        let learning = Memo::learning();
+        let learning = Memo::default().with_room(1 << 10);
         learning.recall(|| "a".into(), || Some(7));
         learning.recall(|| "b".into(), || None::<u8>);
         let section = learning.to_section().unwrap();

@@ -1,6 +1,5 @@
 //! Every question that a report asks of the recorded program. The recording's own answers come first.
 
-use std::fmt::Write;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -30,6 +29,9 @@ pub struct Operation {
     pub is_on_stack: bool,
 }
 
+#[derive(Serialize, Deserialize)]
+struct Code(#[serde(with = "hex")] Vec<u8>);
+
 pub struct Names<'a> {
     pub binaries: Binaries<'a>,
     memo: Memo,
@@ -43,9 +45,13 @@ impl<'a> Names<'a> {
         Self { binaries: Binaries::new(recording, search), memo: memo.flatten().unwrap_or_default(), memo_is_damaged }
     }
 
-    /// Keeps every answer, for [`Self::to_section`].
-    pub fn learning(recording: &'a Recording) -> Self {
-        Self { binaries: Binaries::new(recording, Search::default()), memo: Memo::learning(), memo_is_damaged: false }
+    /// Keeps up to `room` bytes of answers, for [`Self::to_section`].
+    pub fn learning(recording: &'a Recording, room: usize) -> Self {
+        Self::new(recording, Search::default()).with_room(room)
+    }
+
+    pub fn with_room(self, room: usize) -> Self {
+        Self { memo: self.memo.with_room(room), ..self }
     }
 
     /// The contents of the feature [`features::NAMES`].
@@ -61,22 +67,22 @@ impl<'a> Names<'a> {
             return format!("{topic} {address:x} in {}.{} since {since}", process.pid, process.generation);
         };
         let file = self.binaries.recording.tasks.file(mapping.file);
-        let mut question = format!("{topic} {:x} of {} ", mapping.file_offset(spot.address), file.path.display());
-        match &file.build_id {
-            Some(id) => id.iter().for_each(|byte| _ = write!(question, "{byte:02x}")),
-            None => _ = write!(question, "inode {}", file.inode),
-        }
-        question
+        let build = file.build_id.as_ref().map_or_else(|| format!("inode {}", file.inode), hex::encode);
+        format!("{topic} {:x} of {} {build}", mapping.file_offset(spot.address), file.path.display())
     }
 
-    /// For a question of your own: `topic` must be one that no other uses.
-    pub fn recall<Answer: Serialize + serde::de::DeserializeOwned>(
+    fn recall<Answer: Serialize + serde::de::DeserializeOwned>(
         &self,
         topic: &str,
         spot: Spot,
         find: impl FnOnce() -> Option<Answer>,
     ) -> Option<Answer> {
         self.memo.recall(|| self.question(topic, spot), find)
+    }
+
+    /// The name of the file whose code or variable is at a spot.
+    pub fn owner(&self, spot: Spot) -> Option<String> {
+        self.recall("owner", spot, || self.binaries.owner(spot).map(|owner| self.object_name(owner)))
     }
 
     /// The last part of a mapping's path, as perf shows it.
@@ -120,7 +126,8 @@ impl<'a> Names<'a> {
             binary.function_at(address).map(|(start, bytes)| (address.0.wrapping_sub(start.0), bytes))
         };
         let start = spot.address.wrapping_sub(self.recall("into function", spot, || Some(find(spot)?.0))?);
-        let bytes = self.recall("code", Spot { address: start, ..spot }, || Some(find(spot)?.1.to_vec()))?;
+        let Code(bytes) =
+            self.recall("code", Spot { address: start, ..spot }, || Some(Code(find(spot)?.1.to_vec())))?;
         Some((start, bytes))
     }
 

@@ -18,14 +18,15 @@ use super::flags::{Format, ReportFlags, UsageError, perf_style, usage, without_a
 use super::input::DEFAULT_RECORDING;
 use super::notes::{NoteStyle, Notes};
 use super::output::{Output, ReaderLeft};
+use super::samples::open_recording;
 use crate::event::Resolver;
 use crate::machine::Machine;
-use crate::perfdata::{Destination, Sampler};
+use crate::perfdata::{Destination, PerfDataError, Sampler};
 use crate::render::text;
 use crate::sampling::memory_events::MemoryPmus;
 use crate::sampling::{self, Kinds, Observer, Outcome, Request, SamplingError};
-use crate::sys;
 use crate::table::Tables;
+use crate::{sharing, sys};
 
 const FAILED_GATE: u8 = 3;
 
@@ -217,6 +218,10 @@ fn summary(Outcome { sampler, tally, .. }: &Outcome, destination: &Destination) 
     format!("Recorded {what} to {destination} ({}).", text::bytes(tally.file_bytes))
 }
 
+fn keep_names(file: &File) -> Result<(), PerfDataError> {
+    sharing::keep_names(&open_recording(file.try_clone()?)?, file)
+}
+
 fn record_to_file(tool: Tool, RecordArgs { output, flags }: &RecordArgs) -> anyhow::Result<u8> {
     let destination = match output.as_deref().unwrap_or(Path::new(DEFAULT_RECORDING)) {
         path if path != Path::new("-") => Destination::File(path.to_owned()),
@@ -230,6 +235,12 @@ fn record_to_file(tool: Tool, RecordArgs { output, flags }: &RecordArgs) -> anyh
     };
     let (request, mut printer) = (request::request(tool, flags, destination)?, Printer::new(flags));
     let Some(outcome) = record(flags, &request, &mut printer)? else { return Ok(0) };
+    let kept = outcome.file.as_ref().filter(|file| file.metadata().is_ok_and(|file| file.is_file())).map(keep_names);
+    if let Some(Err(problem)) = kept {
+        printer.note(format!(
+            "The names of its findings are not stored, so reports need the binaries: the recording {problem}"
+        ));
+    }
     printer.progress(&summary(&outcome, &request.destination));
     Ok(outcome.status)
 }

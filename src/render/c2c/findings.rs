@@ -114,6 +114,13 @@ fn shortened(text: &str, width: usize) -> String {
 
 fn accesses(out: &mut dyn Write, finding: &Finding) -> io::Result<()> {
     let mut shown: Vec<(usize, &LineAccess)> = finding.accesses.iter().enumerate().collect();
+    // The read before a write adds nothing.
+    shown.dedup_by(|(_, later), (_, earlier)| {
+        later.is_repeat
+            && later.function.is_some()
+            && (&later.function, &later.source) == (&earlier.function, &earlier.source)
+    });
+    let distinct = shown.len();
     shown.sort_by_key(|(_, access)| (access.is_repeat, std::cmp::Reverse(access.samples)));
     shown.truncate(MOST_ACCESSES);
     shown.sort_by_key(|(position, _)| *position);
@@ -133,7 +140,7 @@ fn accesses(out: &mut dyn Write, finding: &Finding) -> io::Result<()> {
             widths.iter().map(|&(column, width)| format!("{:width$}", shortened(&row[column], width))).collect();
         writeln!(out, "{INDENT}{}", cells.join("  ").trim_end())?;
     }
-    match finding.accesses.len() - shown.len() {
+    match distinct - shown.len() {
         0 => Ok(()),
         rest => writeln!(out, "{INDENT}and {rest} more with fewer samples; --format json has them all"),
     }

@@ -88,7 +88,7 @@ pub fn debug_info_advice(object: &str, language: Option<Language>) -> String {
 
 fn region(touches: &[Touch], names: &Names) -> (Region, Option<String>) {
     let (data, tasks) = (touches[0].data, &names.binaries.recording.tasks);
-    let owner = || names.recall("owner", data, || names.binaries.owner(data).map(|owner| names.object_name(owner)));
+    let owner = || names.owner(data);
     match names.binaries.mapping(data) {
         _ if is_kernel_address(data.address) => (Region::Kernel, None),
         Some(mapping)

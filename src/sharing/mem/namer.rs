@@ -95,7 +95,11 @@ fn last_part(path: &str) -> &str {
 
 impl<'a> Namer<'a> {
     pub fn new(recording: &'a Recording, search: Search) -> Self {
-        Self { recording, names: Mutex::new(Names::new(recording, search)) }
+        Self::of(Names::new(recording, search))
+    }
+
+    pub fn of(names: Names<'a>) -> Self {
+        Self { recording: names.binaries.recording, names: Mutex::new(names) }
     }
 
     pub fn names(&self) -> MutexGuard<'_, Names<'a>> {
@@ -164,17 +168,14 @@ impl<'a> Namer<'a> {
     }
 
     pub(super) fn typed(&self, code: Mapped, ip: u64) -> Option<Typed> {
-        let names = self.names();
-        let (binary, address) = names.binaries.locate(code.spot(ip)?)?;
-        let Field { path, root, root_start, .. } = binary.field_in(&binary.object_of(address)?, 0, None)?;
+        let Field { path, root, root_start, .. } = self.names().field(code.spot(ip)?, 0, None)?;
         let field = path.strip_prefix(&root).map(|rest| rest.trim_start_matches('.')).filter(|rest| !rest.is_empty());
         Some(Typed { field: field.map(str::to_owned), offset: root_start.map(i64::unsigned_abs), name: root })
     }
 
     pub(super) fn global(&self, data: Mapped, address: u64) -> Option<String> {
         let (spot, names) = (data.spot(address)?, self.names());
-        let described = names.binaries.locate(spot).filter(|(binary, _)| binary.has_debug_info());
-        let field = described.and_then(|(binary, address)| binary.global_at(address, None));
+        let field = names.global(spot, None);
         // Without a type, a path holds an offset, and each would be an object of its own.
         let path =
             field.map(|field| if field.member.is_some() || field.array_element { field.path } else { field.root });

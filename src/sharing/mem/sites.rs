@@ -120,7 +120,7 @@ impl<'a, 'found> Sites<'a, 'found> {
     #[inline]
     fn global(&mut self, data: Mapped<'a>, address: u64) -> Option<u32> {
         let (start, namer) = (data.0?.start, self.namer);
-        let is_owned = || data.spot(start).is_some_and(|spot| namer.names().binaries.locate(spot).is_some());
+        let is_owned = || data.spot(start).is_some_and(|spot| namer.names().owner(spot).is_some());
         if !*self.has_globals.entry(data).or_insert_with(|| is_kernel_address(start) || is_owned()) {
             return None;
         }
@@ -129,8 +129,7 @@ impl<'a, 'found> Sites<'a, 'found> {
         }
         *self.globals.entry((data, address)).or_insert_with(|| {
             let name = Some(without_indices(&namer.global(data, address)?));
-            let owner = namer.names().binaries.owner(data.spot(address)?);
-            let file = owner.map(|owner| namer.file(owner.file, Mapped::default()).short);
+            let file = namer.names().owner(data.spot(data.0?.start)?);
             let region = if is_kernel_address(address) { "kernel" } else { "global" };
             Some(lock(self.found).objects.number(ObjectName { name, region, file }))
         })
