@@ -73,7 +73,7 @@ fn heading(finding: &Finding) -> String {
         .symbol
         .as_ref()
         .or(finding.type_name.as_ref())
-        .map_or(place.clone(), |name| format!("`{name}` ({place})"));
+        .map_or(place.clone(), |name| format!("`{}` ({place})", unqualified(name)));
     let line = match finding.line_count {
         1 => format!("line {:#x}", finding.address),
         count => format!("a shared array of {count} lines, worst at {:#x}", finding.address),
@@ -81,7 +81,23 @@ fn heading(finding: &Finding) -> String {
     format!("{verdict}, {} of samples: {what}, {line}", percentage(finding.percent))
 }
 
-fn access_cells(access: &LineAccess) -> [String; 6] {
+/// Without the modules and namespaces, which are the parts in lower case.
+fn unqualified(name: &str) -> String {
+    let mut text = String::new();
+    for part in name.split("::") {
+        let stem = text.trim_end_matches(|c: char| c.is_alphanumeric() || c == '_').len();
+        match text[stem..].starts_with(char::is_lowercase) && !part.starts_with('{') {
+            true => text.truncate(stem),
+            false if !text.is_empty() => text += "::",
+            false => {}
+        }
+        text += part;
+    }
+    text
+}
+
+/// Each step of `brevity` leaves out more.
+fn access_cells(access: &LineAccess, program: Option<&str>, brevity: u8) -> [String; 6] {
     let bytes = match access.size {
         Some(size @ 2..) => format!("{}-{}", access.offset, access.offset + size - 1),
         _ => access.offset.to_string(),
@@ -94,13 +110,14 @@ fn access_cells(access: &LineAccess) -> [String; 6] {
         "read"
     };
     let threads = match (&access.tids[..], &access.thread_names[..]) {
-        ([tid], [Some(name)]) => format!("{tid} {name}"),
+        ([tid], [Some(name)]) if Some(name.as_str()) != program && brevity < 2 => format!("{tid} {name}"),
         (tids, _) => {
             Some(ranges(tids)).filter(|text| text.len() <= 20).unwrap_or_else(|| counted(tids.len(), "thread"))
         }
     };
     let function = access.function.clone().or(access.code.clone()).unwrap_or_else(|| format!("{:#x}", access.ip));
     let (field, source) = (access.field.clone().unwrap_or_default(), access.source.clone().unwrap_or_default());
+    let [field, function] = [field, function].map(|name| if brevity > 0 { unqualified(&name) } else { name });
     [bytes, field, kind.to_owned(), threads, function, source].map(|cell| printable(&cell).into_owned())
 }
 
@@ -124,13 +141,19 @@ fn accesses(out: &mut dyn Write, finding: &Finding) -> io::Result<()> {
     shown.sort_by_key(|(_, access)| (access.is_repeat, std::cmp::Reverse(access.samples)));
     shown.truncate(MOST_ACCESSES);
     shown.sort_by_key(|(position, _)| *position);
-    let mut rows = vec![["bytes", "field", "access", "thread", "where", ""].map(str::to_owned)];
-    rows.extend(shown.iter().map(|(_, access)| access_cells(access)));
-    let is_used = |column: usize| rows[1..].iter().any(|row| !row[column].is_empty());
-    let widest = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let mut widths: Vec<(usize, usize)> =
-        (0..6).filter(|&column| is_used(column)).map(|column| (column, widest(column))).collect();
-    while widths.iter().map(|(_, width)| width + 2).sum::<usize>() > WIDTH + 2 - INDENT.len() {
+    let table = |brevity| {
+        let mut rows = vec![["bytes", "field", "access", "thread", "where", ""].map(str::to_owned)];
+        rows.extend(shown.iter().map(|(_, access)| access_cells(access, finding.program.as_deref(), brevity)));
+        let is_used = |column: &usize| rows[1..].iter().any(|row| !row[*column].is_empty());
+        let widest = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+        let widths: Vec<(usize, usize)> = (0..6).filter(is_used).map(|column| (column, widest(column))).collect();
+        (rows, widths)
+    };
+    let fits = |widths: &[(usize, usize)]| {
+        widths.iter().map(|(_, width)| width + 2).sum::<usize>() <= WIDTH + 2 - INDENT.len()
+    };
+    let (rows, mut widths) = (0..2).map(table).find(|(_, widths)| fits(widths)).unwrap_or_else(|| table(2));
+    while !fits(&widths) {
         // The field is what the reader came for, so it gives way last.
         let slack = |&&mut (column, width): &&mut (usize, usize)| if column == 1 { width * 2 / 3 } else { width };
         widths.iter_mut().max_by_key(slack).into_iter().for_each(|(_, width)| *width -= 1);
@@ -215,4 +238,15 @@ fn write_gate(out: &mut dyn Write, gate: &Gate) -> io::Result<()> {
     }
     write!(out, "\n{}", wrapped(&text, "", ""))?;
     gate.to_accept.iter().try_for_each(|entry| writeln!(out, "{INDENT}{}", printable(entry)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_name_keeps_types_and_the_owner_of_a_closure() {
+        let names = ["app::stats::TOTALS.hits", "app::Queue<std::string::String>::push", "app::main::{closure#0}"];
+        assert_eq!(names.map(unqualified), ["TOTALS.hits", "Queue<String>::push", "main::{closure#0}"]);
+    }
 }
