@@ -15,7 +15,6 @@ KINDS = ["intel", "intel-spr", "amd", "spe"]
 SEEDS = [1, 2, 3]
 SAMPLES = 2500
 RECORDINGS = SHARED / "recordings"
-WITH_DATA_ADDRESSES = ["weight-struct.data", "pipe-zstd2-spanning.data"]
 VIEWS = ["", "-p", "--data-page-size", "-x,", "-q", "--percent-limit 0.2", "-s mem", "-s snoop,tlb,locked,blocked",
          "-s sym", "-s dso,sym", "-s sym -v", "-s +cpu", "-s symbol_daddr,dso_daddr,sym", "-s symbol_iaddr,symoff,addr",
          "-s pid,comm,tgid,cpu,socket", "-s srcline", "-s srcfile,dso_size,time", "-s phys_daddr",
@@ -121,7 +120,7 @@ def public(name: str, notes: str) -> list[str]:
     if stated:
         expected = perfs_dump(path, "")[1:]
         problems += difference([*sorted(map(without_symbols, expected))], [*sorted(map(without_symbols, rows))])
-    has_memory_samples = name in WITH_DATA_ADDRESSES
+    has_memory_samples = "mem report works" in notes
     for flags in [], ["--stdio"]:
         result = run(PERCACHE, "mem", "report", "-i", path, *flags)
         if result.returncode != (not has_memory_samples) or ("no memory samples" in result.stderr) == has_memory_samples:

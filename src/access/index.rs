@@ -5,7 +5,9 @@ use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::ops::Range;
 
-use perf_event_open_sys::bindings::{PERF_SAMPLE_DATA_SRC, PERF_SAMPLE_REGS_USER, PERF_TYPE_SOFTWARE};
+use perf_event_open_sys::bindings::{
+    PERF_SAMPLE_DATA_SRC, PERF_SAMPLE_REGS_USER, PERF_TYPE_HARDWARE, PERF_TYPE_SOFTWARE,
+};
 
 use super::DataSource;
 use super::spe::SpeInfo;
@@ -139,7 +141,10 @@ impl<'a> Index<'a> {
         // Tracepoints and breakpoints have an address too, but no data source field.
         let has_source =
             self.attrs[sample.event as usize].sampling.is_some_and(|sampling| sampling.has(PERF_SAMPLE_DATA_SRC));
-        self.has_memory_samples = has_source && (sample.address != 0 || source.is_load() || source.is_store());
+        // `--call-graph dwarf` asks `cycles` for addresses too, and gets whatever PEBS last held.
+        let has_address =
+            sample.address != 0 && self.attrs[sample.event as usize].encoding.type_id != PERF_TYPE_HARDWARE;
+        self.has_memory_samples = has_source && (has_address || source.is_load() || source.is_store());
         *self.other_samples.entry(sample.event).or_default() += 1;
     }
 

@@ -15,7 +15,10 @@ fn put_decimal(line: &mut Vec<u8>, number: impl itoa::Integer) {
 /// With `0x`, and zeros in front up to `least_digits`.
 #[inline]
 fn put_hexadecimal(line: &mut Vec<u8>, number: u64, least_digits: usize) {
-    let digits: [u8; 16] = std::array::from_fn(|at| b"0123456789abcdef"[(number >> (60 - 4 * at)) as usize & 15]);
+    let mut digits = [0; 16];
+    for (at, digit) in digits.iter_mut().enumerate() {
+        *digit = b"0123456789abcdef"[(number >> (60 - 4 * at)) as usize & 15];
+    }
     line.extend_from_slice(b"0x");
     line.extend_from_slice(&digits[(number.leading_zeros() as usize / 4).min(16 - least_digits)..]);
 }

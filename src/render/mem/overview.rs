@@ -6,6 +6,7 @@ use crate::render::text::{WIDTH, printable, with_separators, wrapped};
 use crate::report::mem::{Accesses, Function, Latency, Object, Overview, Ranking, Usage};
 
 const ABSENT: &str = "-";
+const LONGEST_WHOLE_NAME: usize = 60;
 
 fn count(count: u64) -> String {
     with_separators(&count.to_string())
@@ -90,10 +91,28 @@ fn write_ranking<'a>(
     write_table(out, &[titles].into_iter().chain(listed.map(line)).collect::<Vec<_>>(), 2)
 }
 
+/// A long name loses the arguments of its templates or generics.
+fn shortened(name: &str) -> String {
+    let (mut short, mut depth) = (String::new(), 0);
+    for (at, letter) in name.char_indices() {
+        match letter {
+            '<' if depth > 0 => depth += 1,
+            '<' if name[..at].ends_with(char::is_alphanumeric) && !name[..at].ends_with("operator") => {
+                short += "<..>";
+                depth = 1;
+            }
+            '>' if depth > 0 && !name[..at].ends_with('-') => depth -= 1,
+            _ if depth == 0 => short.push(letter),
+            _ => {}
+        }
+    }
+    if name.len() > LONGEST_WHOLE_NAME && depth == 0 { short } else { name.to_owned() }
+}
+
 fn function_name(Function { function, binary, source, .. }: &Function) -> String {
-    match (function, source.as_ref().or(binary.as_ref())) {
+    match (function.as_deref().map(shortened), source.as_ref().or(binary.as_ref())) {
         (Some(function), Some(place)) => format!("{function} ({place})"),
-        (Some(function), None) => function.clone(),
+        (Some(function), None) => function,
         (None, _) => format!("unnamed code{}", binary.as_ref().map(|it| format!(" in {it}")).unwrap_or_default()),
     }
 }
@@ -130,4 +149,16 @@ pub fn text(out: &mut dyn Write, report: &Overview) -> io::Result<()> {
     write_ranking(out, ("Functions", "function (costliest line)"), report, functions, report.function_count)?;
     let objects = report.objects.iter().map(|object| (object_name(object), &object.usage));
     write_ranking(out, ("Data", "object"), report, objects, report.object_count)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_long_names_lose_their_arguments() {
+        let long = "<alloc::vec::Vec<std::sync::Arc<dyn Fn() -> u8>,A> as core::clone::Clone>::clone";
+        assert_eq!(shortened(long), "<alloc::vec::Vec<..> as core::clone::Clone>::clone");
+        assert_eq!(shortened("Queue<int>::push"), "Queue<int>::push");
+    }
 }

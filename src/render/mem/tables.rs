@@ -1,6 +1,7 @@
 //! The layout of `perf mem report --stdio`.
 
 use std::io::{self, Write};
+use std::num::NonZero;
 use std::ops::Range;
 use std::sync::mpsc;
 use std::thread;
@@ -9,8 +10,9 @@ use super::{put_decimal, put_hexadecimal};
 use crate::render::text::printable;
 use crate::report::mem::{Cell, Column, Location, Rows, Shape, Table, Tables};
 
-/// How many rows are formatted while those before them are written.
 const ROWS_AT_ONCE: usize = 1024;
+/// More would only wait for the writer.
+const MAX_THREADS: usize = 3;
 
 pub struct TableStyle<'a> {
     pub separator: Option<&'a str>,
@@ -94,18 +96,22 @@ struct Lines<'a, R> {
 }
 
 impl<R: Rows> Lines<'_, R> {
+    /// Threads take turns at formatting pieces, while this one writes them.
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let Range { start, end } = self.table.rows;
-        let pieces =
-            || (start..end).step_by(ROWS_AT_ONCE).map(|first| self.format(first..end.min(first + ROWS_AT_ONCE)));
+        let (starts, piece) = ((start..end).step_by(ROWS_AT_ONCE), |at| self.format(at..end.min(at + ROWS_AT_ONCE)));
+        let threads = thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS);
         thread::scope(|scope| {
-            let (sender, receiver) = mpsc::sync_channel(2);
-            let format = move || pieces().try_for_each(|piece| sender.send(piece));
-            if end - start > ROWS_AT_ONCE && thread::Builder::new().spawn_scoped(scope, format).is_ok() {
-                receiver.into_iter().try_for_each(|piece| out.write_all(&piece))
-            } else {
-                pieces().try_for_each(|piece| out.write_all(&piece))
-            }
+            let formatter = |turn| {
+                let ((sender, receiver), own) = (mpsc::sync_channel(1), starts.clone().skip(turn).step_by(threads));
+                let work = move || own.map(piece).try_for_each(|piece| sender.send(piece));
+                _ = (starts.len() > 1 && threads > 1).then(|| thread::Builder::new().spawn_scoped(scope, work));
+                receiver
+            };
+            let formatters: Vec<_> = (0..threads).map(formatter).collect();
+            // A thread that was not started has no sender.
+            let mut turns = starts.clone().zip(formatters.iter().cycle());
+            turns.try_for_each(|(at, formatter)| out.write_all(&formatter.recv().unwrap_or_else(|_| piece(at))))
         })
     }
 

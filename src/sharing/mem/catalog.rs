@@ -1,6 +1,5 @@
 //! Numbers the contexts of a recording, so that a row needs no names and little room.
 
-use std::borrow::Borrow;
 use std::hash::Hash;
 
 use foldhash::HashMap;
@@ -21,13 +20,6 @@ impl<T: Eq + Hash> Numbering<T> {
     pub fn number(&mut self, value: T) -> u32 {
         let next = self.0.len() as u32;
         *self.0.entry(value).or_insert(next)
-    }
-
-    pub fn get<Other: Eq + Hash + ?Sized>(&self, value: &Other) -> Option<u32>
-    where
-        T: Borrow<Other>,
-    {
-        self.0.get(value).copied()
     }
 
     pub fn into_list(self) -> Vec<T> {

@@ -29,6 +29,8 @@ pub struct Context<'a> {
     pub rest: Option<Rest>,
 }
 
+pub type Packed = (u64, u64, usize, usize, u64, u64);
+
 /// The parts that the usual keys do without.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Rest {
@@ -115,6 +117,15 @@ impl Context<'_> {
             Mode::GuestUser => b'u',
             Mode::Unknown | Mode::Hypervisor => b'H',
         }
+    }
+
+    /// The same for equal contexts only, given a number for each [`Rest`]. It is quicker to hash and compare.
+    #[inline]
+    pub fn packed(&self, rest: u32) -> Packed {
+        let file = self.data_file.map_or(0, |file| u64::from(file.0) + 1);
+        let small = u64::from(self.event) << 32 | u64::from(rest);
+        let flags = file << 8 | (self.mode as u64) << 1 | u64::from(self.is_hidden);
+        (self.source, self.ip, self.code.identity(), self.data.identity(), small, flags)
     }
 
     /// An order that is the same on every run.

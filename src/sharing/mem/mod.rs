@@ -2,6 +2,7 @@
 
 mod catalog;
 mod filter;
+mod index;
 mod labels;
 mod layout;
 mod levels;

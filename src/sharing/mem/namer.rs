@@ -49,7 +49,7 @@ impl<'a> Mapped<'a> {
     }
 
     #[inline]
-    fn identity(self) -> usize {
+    pub fn identity(self) -> usize {
         self.0.map_or(0, |mapping| std::ptr::from_ref(mapping).addr())
     }
 }

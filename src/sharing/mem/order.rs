@@ -1,9 +1,14 @@
 //! Puts rows in perf's order.
 
+use std::num::NonZero;
+use std::thread;
+
 use super::catalog::Catalog;
 use super::layout::{Field, Figure, Key, Layout, Weight};
 use super::tally::{Extra, Extras, Row};
 use crate::access::Mode;
+
+const LEAST_FOR_TWO_THREADS: usize = 8192;
 
 /// One step of an order.
 #[derive(Clone, Copy)]
@@ -61,15 +66,35 @@ impl<'a, 'recording> Order<'a, 'recording> {
     }
 
     pub fn sort(&self, rows: &mut [Row]) {
-        self.sort_from(0, rows);
+        self.sort_from(0, rows, thread::available_parallelism().map_or(1, NonZero::get));
     }
 
     /// Sorting by one word at a time, and then only among equals, is far quicker than comparing key by key.
-    fn sort_from(&self, step: usize, rows: &mut [Row]) {
-        let Some(&term) = self.terms.get(step).filter(|_| rows.len() > 1) else { return };
-        rows.iter_mut().for_each(|row| row.order = self.value(term, row));
-        rows.sort_unstable_by_key(|row| row.order);
-        rows.chunk_by_mut(|left, right| left.order == right.order).for_each(|equals| self.sort_from(step + 1, equals));
+    fn sort_from(&self, step: usize, rows: &mut [Row], threads: usize) {
+        if let Some(&term) = self.terms.get(step).filter(|_| rows.len() > 1) {
+            rows.iter_mut().for_each(|row| row.order = self.value(term, row));
+            self.sort_by_values(step, rows, threads);
+        }
+    }
+
+    fn sort_by_values(&self, step: usize, rows: &mut [Row], threads: usize) {
+        if threads == 1 || rows.len() < LEAST_FOR_TWO_THREADS {
+            rows.sort_unstable_by_key(|row| row.order);
+            let equals = rows.chunk_by_mut(|left, right| left.order == right.order);
+            return equals.for_each(|equals| self.sort_from(step + 1, equals, 1));
+        }
+        let pivot = rows.select_nth_unstable_by_key(rows.len() / 2, |row| row.order).1.order;
+        let (lower, rest) = split_off(rows, |row| row.order < pivot);
+        let (equal, higher) = split_off(rest, |row| row.order == pivot);
+        self.sort_from(step + 1, equal, threads);
+        let is_done = thread::scope(|scope| {
+            let other = thread::Builder::new().spawn_scoped(scope, || self.sort_by_values(step, lower, threads / 2));
+            self.sort_by_values(step, higher, threads / 2);
+            other.is_ok()
+        });
+        if !is_done {
+            self.sort_by_values(step, lower, 1);
+        }
     }
 
     #[inline]
@@ -88,4 +113,16 @@ impl<'a, 'recording> Order<'a, 'recording> {
             Term::Physical => self.extras.get(row, Extra::Physical) ^ 1 << 63,
         }
     }
+}
+
+/// Into the rows that pass a test, and the rest.
+fn split_off(rows: &mut [Row], passes: impl Fn(&Row) -> bool) -> (&mut [Row], &mut [Row]) {
+    let mut passed = 0;
+    for position in 0..rows.len() {
+        if passes(&rows[position]) {
+            rows.swap(passed, position);
+            passed += 1;
+        }
+    }
+    rows.split_at_mut(passed)
 }

@@ -221,7 +221,7 @@ impl TableRows<'_> {
 }
 
 impl Rows for TableRows<'_> {
-    #[inline]
+    #[inline(always)]
     fn cell(&self, table: usize, row: usize, column: usize, part: usize) -> Cell {
         let (row, (total, sources)) = (&self.rows[row], &self.tables[table]);
         match sources[column] {

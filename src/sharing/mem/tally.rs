@@ -8,19 +8,20 @@ use std::sync::{Mutex, PoisonError};
 
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
-use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
 
-use super::catalog::{Catalog, Ids};
+use super::catalog::{Catalog, Ids, Numbering};
 use super::filter::{Filter, Sieve, Verdict};
-use super::labels::{Context, Labeller, Needs};
+use super::index::Index;
+use super::labels::{Context, Labeller, Needs, Packed, Rest};
 use super::layout::{Field, Figure, Key, Layout, Weight};
 use super::lock;
 use super::wording::Aspect;
 use crate::access::{DataSource, Mode, Recording, Sample};
 use crate::perfdata::PerfDataError;
 
-const BATCH: usize = 4096;
+const BATCH: usize = 512;
+const LARGEST_BATCH: usize = 16 * BATCH;
+const PREFETCHED: usize = 128;
 
 /// The three weights of a sample, in one word.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -142,7 +143,7 @@ pub struct Tally<'a> {
     pub mixes_texts: bool,
     /// The positions of the keys whose equal values may read differently.
     ambiguous: Vec<usize>,
-    index: HashTable<u32>,
+    index: Index,
     hasher: RandomState,
 }
 
@@ -152,45 +153,46 @@ fn hash_of(hasher: &RandomState, row: &Row, physical: u64) -> u64 {
 }
 
 impl Tally<'_> {
-    /// The table would rehash by itself, but in an order that misses the cache at every row.
     fn make_room(&mut self, more: usize) {
-        let needed = self.rows.len() + more;
-        if needed > self.index.capacity() {
-            self.index = HashTable::new();
-            self.index.reserve(needed, |_| 0);
-            for (position, row) in self.rows.iter().enumerate() {
-                let hash = hash_of(&self.hasher, row, self.extras.physical(position));
-                self.index.insert_unique(hash, position as u32, |_| unreachable!("there is room"));
-            }
+        if self.index.has_room_for(self.rows.len() + more) {
+            return;
+        }
+        self.index.reset_for(self.rows.len() + more);
+        let mut hashes = Vec::new();
+        for first in (0..self.rows.len()).step_by(PREFETCHED) {
+            let positions = first..self.rows.len().min(first + PREFETCHED);
+            hashes.clear();
+            hashes.extend(positions.clone().map(|at| hash_of(&self.hasher, &self.rows[at], self.extras.physical(at))));
+            self.index.prefetch(hashes.iter().copied(), |_| 0);
+            positions.zip(&hashes).for_each(|(position, &hash)| _ = self.index.find_or_add(hash, position, |_| false));
         }
     }
 
     fn add_all(&mut self, batch: &mut Vec<Prepared>) {
         self.make_room(batch.len());
-        for sample in batch.iter() {
-            let (rows, extras, new) = (&mut self.rows, &self.extras, sample.row);
-            let is_same = |&position: &u32| {
-                let row = &rows[position as usize];
-                (row.tag, row.weights, row.address) == (new.tag, new.weights, new.address)
-                    && extras.physical(position as usize) == sample.physical
-            };
-            let position = match self.index.entry(sample.hash, is_same, |_| unreachable!("there is room")) {
-                Entry::Occupied(known) => {
-                    let position = *known.get() as usize;
-                    self.merge(position, new);
-                    position
-                }
-                Entry::Vacant(free) => {
-                    free.insert(rows.len() as u32);
-                    rows.push(new);
-                    rows.len() - 1
-                }
-            };
-            if !self.extras.kinds.is_empty() {
-                self.extras.add(position, sample);
-            }
+        for samples in batch.chunks(PREFETCHED) {
+            let touch = |position: usize| self.rows.get(position).map_or(0, |row| row.weights.0 ^ row.samples);
+            self.index.prefetch(samples.iter().map(|sample| sample.hash), touch);
+            samples.iter().for_each(|sample| self.add(sample));
         }
         batch.clear();
+    }
+
+    #[inline]
+    fn add(&mut self, sample: &Prepared) {
+        let (new, next) = (sample.row, self.rows.len());
+        let known = self.index.find_or_add(sample.hash, next, |position| {
+            let row = &self.rows[position];
+            (row.tag, row.weights, row.address) == (new.tag, new.weights, new.address)
+                && self.extras.physical(position) == sample.physical
+        });
+        match known {
+            Some(position) => self.merge(position, new),
+            None => self.rows.push(new),
+        }
+        if !self.extras.kinds.is_empty() {
+            self.extras.add(known.unwrap_or(next), sample);
+        }
     }
 
     #[inline]
@@ -213,7 +215,8 @@ impl Tally<'_> {
 
 struct Worker<'a> {
     sieve: Sieve<'a>,
-    known: HashMap<Context<'a>, Ids>,
+    rests: Numbering<Rest>,
+    known: HashMap<Packed, Ids>,
     batch: Vec<Prepared>,
 }
 
@@ -235,10 +238,15 @@ pub fn tally<'a>(
         rows: Vec::new(),
         extras: Extras::new(layout),
         mixes_texts: false,
-        index: HashTable::new(),
+        index: Index::default(),
         hasher: hasher.clone(),
     });
-    let start = || Worker { sieve: Sieve::new(filter, namer), known: HashMap::default(), batch: Vec::new() };
+    let start = || Worker {
+        sieve: Sieve::new(filter, namer),
+        rests: Numbering::default(),
+        known: HashMap::default(),
+        batch: Vec::new(),
+    };
     let workers = recording.fold(start, |worker, sample, locator| {
         let (context, address, physical) = match worker.sieve.judge(sample, locator) {
             Verdict::Dropped => return,
@@ -252,24 +260,26 @@ pub fn tally<'a>(
                 (needs.context(sample, locator), address, if by_physical { sample.physical } else { 0 })
             }
         };
-        let ids = worker.known.get(&context).copied().unwrap_or_else(|| {
-            let ids = lock(&tally).catalog.ids(&context);
-            worker.known.insert(context, ids);
-            ids
-        });
+        let packed = context.packed(context.rest.map_or(0, |rest| worker.rests.number(rest)));
+        let ids = *worker.known.entry(packed).or_insert_with(|| lock(&tally).catalog.ids(&context));
         let (weights, source) = (Weights::of(sample), DataSource(sample.source));
         let (tag, order) = (ids.class, sample.time);
         let row =
             Row { context: ids.context, tag, weights: Weights(weights.0 & weight_bits), address, order, samples: 1 };
         let hash = hash_of(&hasher, &row, physical);
         worker.batch.push(Prepared { row, hash, physical, weights, source, mode: sample.mode });
-        if worker.batch.len() == BATCH {
+        // Working on is better than sleeping, up to a point.
+        if worker.batch.len() == LARGEST_BATCH {
             lock(&tally).add_all(&mut worker.batch);
+        } else if worker.batch.len().is_multiple_of(BATCH)
+            && let Ok(mut tally) = tally.try_lock()
+        {
+            tally.add_all(&mut worker.batch);
         }
     })?;
     let mut tally = tally.into_inner().unwrap_or_else(PoisonError::into_inner);
     workers.into_iter().for_each(|mut worker| tally.add_all(&mut worker.batch));
-    tally.index = HashTable::new();
+    tally.index = Index::default();
     tally.catalog.rank();
     (0..).zip(&mut tally.rows).for_each(|(position, row)| row.tag = position);
     Ok(tally)

@@ -1,0 +1,77 @@
+//! Finds a row by the hash of its key.
+//!
+//! With a million rows, nearly every look-up misses the cache. A library's table would take those misses one
+//! after another; this one lets a batch load its slots first, so that they overlap.
+
+use std::hint::black_box;
+
+/// Open addressing. A slot is 0, or a row's position plus one, with bits of its hash in the bits above.
+#[derive(Default)]
+pub struct Index {
+    slots: Vec<u32>,
+}
+
+impl Index {
+    pub fn has_room_for(&self, rows: usize) -> bool {
+        rows < self.slots.len() / 4 * 3
+    }
+
+    /// Empties it. The old slots go first, so that both never take memory at once.
+    pub fn reset_for(&mut self, rows: usize) {
+        self.slots = Vec::new();
+        self.slots = vec![0; (rows / 3 * 4 + 8).next_power_of_two()];
+    }
+
+    #[inline]
+    fn mask(&self) -> usize {
+        self.slots.len() - 1
+    }
+
+    /// Loads the slots of these hashes, and has `touch` load the rows that they lead to, or else row 0.
+    #[inline]
+    pub fn prefetch(&self, hashes: impl Iterator<Item = u64> + Clone, touch: impl Fn(usize) -> u64) {
+        let slots = hashes.map(|hash| (self.slots[hash as usize & self.mask()] as usize, (hash >> 32) as usize));
+        black_box(slots.clone().fold(0, |all, (slot, _)| all ^ slot));
+        let row = |(slot, tag): (usize, usize)| usize::from(slot ^ tag <= self.mask()) * (slot & self.mask());
+        black_box(slots.fold(0, |all, slot| all ^ touch(row(slot).saturating_sub(1))));
+    }
+
+    /// The position of the row that `is_same` accepts. If there is none, `new` is noted as its position.
+    #[inline]
+    pub fn find_or_add(&mut self, hash: u64, new: usize, is_same: impl Fn(usize) -> bool) -> Option<usize> {
+        let mask = self.mask();
+        let (tag, mut at) = ((hash >> 32) as usize & !mask, hash as usize & mask);
+        loop {
+            match self.slots[at] as usize {
+                0 => break,
+                slot if slot & !mask == tag && is_same((slot & mask) - 1) => return Some((slot & mask) - 1),
+                _ => at = (at + 1) & mask,
+            }
+        }
+        self.slots[at] = (tag | (new + 1)) as u32;
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn each_key_gets_one_row_however_hashes_collide(keys in prop::collection::vec(0..40u64, 0..100), spread: u64) {
+            let (mut index, mut rows) = (Index::default(), Vec::new());
+            index.reset_for(keys.len());
+            prop_assert!(index.has_room_for(keys.len()));
+            for key in keys {
+                let found = index.find_or_add((key / 3).wrapping_mul(spread), rows.len(), |row| rows[row] == key);
+                prop_assert_eq!(found, rows.iter().position(|&known| known == key));
+                rows.extend(found.is_none().then_some(key));
+            }
+        }
+    }
+}
