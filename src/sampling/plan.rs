@@ -110,7 +110,7 @@ pub fn sampling(request: &Request, parts: u32, clock: Option<i32>) -> Sampling {
     let parts = parts | request.parts | abi::PERF_SAMPLE_IP | abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME;
     let chain = request.call_graph.map_or(0, |_| abi::PERF_SAMPLE_CALLCHAIN);
     let flags = flag::SAMPLE_ID_ALL
-        | flag::when(request.inherit, flag::INHERIT)
+        | flag::when(request.inherit && !matches!(request.target, Target::Cpus(_)), flag::INHERIT)
         | flag::when(request.target == Target::Command && request.start == Start::AtOnce, flag::ENABLE_ON_EXEC)
         | flag::when(request.call_graph.is_some_and(|graph| !graph.kernel), flag::NO_KERNEL_CHAIN)
         | flag::when(request.call_graph.is_some_and(|graph| !graph.user), flag::NO_USER_CHAIN)
@@ -243,11 +243,15 @@ impl Plan {
         if has_trace && request.clock.is_some() {
             return usage("--clockid cannot go with Arm SPE, whose timestamps follow the kernel's own clock\nDrop it.");
         }
+        if has_trace && request.call_graph.is_some() {
+            notes.push("Arm SPE gives no call chains, so its samples will have none.".to_owned());
+        }
         let (wanted, mut events) = (cpus(machine, request, &mut notes)?, Vec::new());
         for group in &groups {
             let cpus = group.events.iter().fold(wanted.clone(), |cpus, event| cpus_of(event, &cpus));
             for (position, event) in group.events.iter().enumerate().filter(|_| !cpus.is_empty()) {
-                let planned = planned(event, request, common, &mut notes)?;
+                let flags = common.flags & !flag::when(position > 0, flag::ENABLE_ON_EXEC);
+                let planned = planned(event, request, Sampling { flags, ..common }, &mut notes)?;
                 // A memory event that is not precise has no address.
                 let least_precision = planned.least_precision.max(planned.encoding.precise.min(own.is_some().into()));
                 events.push(Planned { cpus: cpus.clone(), is_member: position > 0, least_precision, ..planned });

@@ -7,6 +7,7 @@ mod programs;
 pub mod recording;
 mod run;
 pub mod samples;
+pub mod sampling;
 
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -14,9 +15,9 @@ use std::process::{Command, Stdio};
 pub use self::home::Home;
 pub use self::machine::{AMD_DF, AMD_L3, CPU_ATOM, HV_24X7, IMC, Machine, ZEN_L3_IDS, zen_l3_cpus};
 pub use self::output::{Output, Row};
-pub use self::programs::threads_program;
+pub use self::programs::{busy_program, threads_program};
 pub use self::recording::Recording;
-pub use self::run::percache;
+pub use self::run::{percache, wait_until};
 
 /// An event's type and config.
 pub type Code = (u32, u64);

@@ -40,6 +40,11 @@ pub struct Open {
     /// Whether it joined a group.
     pub member: bool,
     pub flags: Vec<String>,
+    /// Or the frequency. Only the fake sampler gives these two.
+    #[serde(default)]
+    pub period: u64,
+    #[serde(default)]
+    pub precise: u8,
 }
 
 impl Open {
@@ -81,6 +86,10 @@ impl Output {
     /// A file in the run's folder.
     pub fn file(&self, name: &str) -> Option<String> {
         fs::read_to_string(self.folder.path().join(name)).ok()
+    }
+
+    pub fn write(&self, name: &str, text: &str) {
+        fs::write(self.folder.path().join(name), text).unwrap();
     }
 
     #[track_caller]

@@ -11,6 +11,17 @@ pub fn fake_pmu_library() -> &'static Path {
     &PATH
 }
 
+pub fn fake_sampler_library() -> &'static Path {
+    static PATH: LazyLock<PathBuf> = LazyLock::new(|| build("fake_sampler", "cdylib"));
+    &PATH
+}
+
+/// See `tests/programs/busy.rs`.
+pub fn busy_program() -> &'static str {
+    static PATH: LazyLock<PathBuf> = LazyLock::new(|| build("busy", "bin"));
+    PATH.to_str().unwrap()
+}
+
 /// See `tests/programs/threads.rs`.
 pub fn threads_program() -> &'static str {
     static PATH: LazyLock<PathBuf> = LazyLock::new(|| build("threads", "bin"));

@@ -98,6 +98,15 @@ impl Run {
     }
 }
 
+#[track_caller]
+pub fn wait_until(has_happened: impl Fn() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !has_happened() {
+        assert!(Instant::now() < deadline, "it never happened");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
 /// Leaves no process behind when a test fails.
 struct Reaped(Child);
 
@@ -128,6 +137,11 @@ impl Running {
             assert!(Instant::now() < deadline, "`percache {}` never {what}:\n{}", self.line, self.read(".stderr"));
             std::thread::sleep(Duration::from_millis(2));
         }
+    }
+
+    /// Of a file in the run's folder, or 0.
+    pub fn file_length(&self, name: &str) -> u64 {
+        fs::metadata(self.folder.path().join(name)).map_or(0, |file| file.len())
     }
 
     /// Waits for this text on standard error.
