@@ -2,11 +2,10 @@
 
 use std::ops::Range;
 
+use super::slot;
 use super::space::{Mapping, Validity};
 use super::tasks::{ProcessId, Tasks};
 use crate::perfdata::sample::Sample;
-
-const SLOTS: usize = 256;
 
 /// Whose bytes an address means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -71,17 +70,18 @@ pub struct Locator<'a> {
     pub tasks: &'a Tasks,
     process: (ProcessId, Range<u64>),
     /// For code, then for data.
-    answers: Vec<Answer<'a>>,
+    answers: Box<[[Answer<'a>; 256]; 2]>,
 }
 
 impl<'a> Locator<'a> {
     pub fn new(tasks: &'a Tasks) -> Self {
         let validity = Validity { addresses: 0..0, times: 0..0 };
-        let answers = vec![Answer { process: ProcessId::default(), validity, mapping: None }; 2 * SLOTS];
+        let none = Answer { process: ProcessId::default(), validity, mapping: None };
+        let answers = Box::new(std::array::from_fn(|_| std::array::from_fn(|_| none.clone())));
         Self { tasks, process: (ProcessId::default(), 0..0), answers }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn process(&mut self, sample: &Sample) -> ProcessId {
         if self.process.0.pid != sample.pid || !self.process.1.contains(&sample.time) {
             self.process = self.tasks.process(sample.pid, sample.time);
@@ -89,11 +89,10 @@ impl<'a> Locator<'a> {
         self.process.0
     }
 
-    #[inline]
-    fn find(&mut self, first_slot: usize, sample: &Sample, address: u64) -> Option<&'a Mapping> {
+    #[inline(always)]
+    fn find(&mut self, kind: usize, sample: &Sample, address: u64) -> Option<&'a Mapping> {
         let process = self.process(sample);
-        let slot = ((address >> 16 ^ u64::from(sample.pid)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as usize;
-        let answer = &mut self.answers[first_slot + slot % SLOTS];
+        let answer = &mut self.answers[kind][slot(address >> 16 ^ u64::from(sample.pid))];
         let Validity { addresses, times } = &answer.validity;
         if !(answer.process == process && addresses.contains(&address) && times.contains(&sample.time)) {
             (answer.process, answer.validity) = (process, Validity::ALWAYS);
@@ -103,17 +102,17 @@ impl<'a> Locator<'a> {
     }
 
     /// The mapping of a code address in the sample's process, at its time.
-    #[inline]
+    #[inline(always)]
     pub fn code(&mut self, sample: &Sample, address: u64) -> Option<&'a Mapping> {
         self.find(0, sample, address)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn data(&mut self, sample: &Sample, address: u64) -> Option<&'a Mapping> {
-        self.find(SLOTS, sample, address)
+        self.find(1, sample, address)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn place(&mut self, sample: &Sample, address: u64) -> Place {
         let mapping = self.data(sample, address);
         Place::new(self.process.0, mapping, address)

@@ -20,3 +20,9 @@ pub use self::source::DataSource;
 pub use self::space::{FileId, Mapping};
 pub use self::tasks::{KERNEL_NAME, ProcessId, Tasks};
 pub use crate::perfdata::sample::{Mode, Sample};
+
+/// Spreads keys over the 256 entries of a small cache.
+#[inline(always)]
+pub fn slot(key: u64) -> usize {
+    (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as usize
+}

@@ -161,6 +161,7 @@ impl Tasks {
     }
 
     /// With the times at which the pid has that address space.
+    #[inline(never)]
     pub fn process(&self, pid: u32, time: u64) -> (ProcessId, Range<u64>) {
         let lives = self.processes.get(&pid).map_or(&[][..], Vec::as_slice);
         let (generation, times) = current(lives, time, |life| life.start);
@@ -208,6 +209,7 @@ impl Tasks {
             .map(|(life, time)| (&life.space, time))
     }
 
+    #[inline(never)]
     pub(super) fn find(
         &self,
         process: ProcessId,

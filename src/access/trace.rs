@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::index::Switch;
-use super::spe::{self, SpeInfo};
+use super::slot;
+use super::spe::{self, Core, SpeInfo, SpeRecord};
 use super::tasks::Tasks;
 use crate::perfdata::Attr;
 use crate::perfdata::sample::{Mode, Sample};
@@ -34,7 +35,7 @@ impl Trace {
         buffer: &mut Vec<u8>,
         mut visit: impl FnMut(&Sample),
     ) -> std::io::Result<u64> {
-        let core = self.info.core(owner.cpu.unwrap_or(u32::MAX), self.cpu_id.as_deref());
+        let mut sources = Sources::new(self.info.core(owner.cpu.unwrap_or(u32::MAX), self.cpu_id.as_deref()));
         let (mut bad_packets, mut last_thread) = (0, None);
         loop {
             let end = span.end.min(span.start + BLOCK_BYTES as u64);
@@ -63,7 +64,7 @@ impl Trace {
                     ip: record.pc,
                     address: record.address,
                     physical: record.physical,
-                    source: record.data_source(core),
+                    source: sources.of(&record),
                     weight: record.latency.into(),
                     ..Sample::default()
                 });
@@ -74,6 +75,29 @@ impl Trace {
             }
             span.start = end - records.left_over().min(BLOCK_BYTES / 2) as u64;
         }
+    }
+}
+
+/// Remembers data sources, since working one out takes many branches that cannot be predicted.
+struct Sources {
+    core: Core,
+    /// The events, the operation with the source's code, and the result.
+    known: [(u64, u64, u64); 256],
+}
+
+impl Sources {
+    fn new(core: Core) -> Self {
+        Self { core, known: [(0, u64::MAX, 0); 256] }
+    }
+
+    #[inline(always)]
+    fn of(&mut self, record: &SpeRecord) -> u64 {
+        let kind = (record.operation as u64) << 32 | record.source.map_or(1 << 16, u64::from);
+        let known = &mut self.known[slot(record.events << 40 ^ record.events ^ kind << 4)];
+        if (known.0, known.1) != (record.events, kind) {
+            *known = (record.events, kind, record.data_source(self.core));
+        }
+        known.2
     }
 }
 

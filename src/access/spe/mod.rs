@@ -2,6 +2,7 @@
 
 mod info;
 mod packets;
+mod shape;
 mod source;
 #[cfg(test)]
 mod tests;

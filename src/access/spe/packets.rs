@@ -1,10 +1,11 @@
 //! From bytes to records. Packets are little-endian on every machine.
 
-use super::{Operation, SpeRecord};
+use super::SpeRecord;
+use super::shape::{Part, Shape, Signature};
 
 /// The most that PMSIDR_EL1.MaxSize can promise.
 const LONGEST_RECORD: usize = 2048;
-const ADDRESS_BITS: u64 = (1 << 56) - 1;
+const KNOWN_SHAPES: usize = 8;
 
 const PADDING: u8 = 0x00;
 const END: u8 = 0x01;
@@ -13,13 +14,15 @@ const PC: u8 = 0xb0;
 
 /// The records of one stream. After bad bytes, decoding resumes at the next whole record.
 pub fn records(bytes: &[u8]) -> Records<'_> {
-    Records { bytes, at: 0, bad_packets: 0 }
+    Records { bytes, at: 0, bad_packets: 0, shapes: Vec::new() }
 }
 
 pub struct Records<'a> {
     bytes: &'a [u8],
     at: usize,
     bad_packets: u64,
+    /// The first that were seen.
+    shapes: Vec<(Signature, Shape)>,
 }
 
 enum Fault {
@@ -44,11 +47,31 @@ impl Records<'_> {
         self.bad_packets += 1;
         let mut starts = memchr::memchr_iter(PC, &self.bytes[self.at + 1..]).map(|by| self.at + 1 + by);
         let sound = starts.find(|&start| match decode(self.bytes, start) {
-            Ok(decoded) => decoded.has_operation,
+            Ok(shape) => shape.has(Part::Operation),
             Err(Fault::Unfinished) => true,
             Err(Fault::Bad) => false,
         });
         self.at = sound.unwrap_or(self.bytes.len());
+    }
+}
+
+impl Records<'_> {
+    #[inline(never)]
+    fn next_of_new_shape(&mut self) -> Option<SpeRecord> {
+        loop {
+            match decode(self.bytes, self.at) {
+                Ok(shape) => {
+                    let bytes = &self.bytes[self.at..];
+                    if self.shapes.len() < KNOWN_SHAPES {
+                        self.shapes.extend(shape.signature(bytes).map(|signature| (signature, shape)));
+                    }
+                    self.at += shape.length;
+                    return Some(shape.read(bytes));
+                }
+                Err(Fault::Unfinished) => return None,
+                Err(Fault::Bad) => self.recover(),
+            }
+        }
     }
 }
 
@@ -57,17 +80,13 @@ impl Iterator for Records<'_> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<SpeRecord> {
-        loop {
-            self.at = after_padding(self.bytes, self.at);
-            match decode(self.bytes, self.at) {
-                Ok(decoded) => {
-                    self.at = decoded.end;
-                    return Some(decoded.record);
-                }
-                Err(Fault::Unfinished) => return None,
-                Err(Fault::Bad) => self.recover(),
-            }
-        }
+        self.at = after_padding(self.bytes, self.at);
+        let bytes = self.bytes.get(self.at..)?;
+        let known =
+            bytes.first_chunk().and_then(|start| self.shapes.iter().find(|(signature, _)| signature.matches(start)));
+        let Some((_, shape)) = known else { return self.next_of_new_shape() };
+        self.at += shape.length;
+        Some(shape.read(bytes))
     }
 }
 
@@ -93,126 +112,67 @@ fn aligned(at: usize, header: u8) -> usize {
     (at + 2).next_multiple_of(2 << (header & 3))
 }
 
-struct Decoded {
-    record: SpeRecord,
-    has_operation: bool,
-    end: usize,
-}
-
-struct Packets<'a> {
-    bytes: &'a [u8],
-    at: usize,
-}
-
-impl Packets<'_> {
-    /// Passes a header byte and gives the `SIZE` bytes after it.
-    #[inline(always)]
-    fn payload<const SIZE: usize>(&mut self) -> Option<u64> {
-        let mut word = [0; 8];
-        word[..SIZE].copy_from_slice(self.bytes.get(self.at + 1..self.at + 1 + SIZE)?);
-        self.at += 1 + SIZE;
-        Some(u64::from_le_bytes(word))
-    }
-
-    /// For the packets that come in every size, which bits 5 and 4 of the header give.
-    #[inline(always)]
-    fn sized_payload(&mut self, header: u8) -> Option<u64> {
-        match header >> 4 & 3 {
-            0 => self.payload::<1>(),
-            1 => self.payload::<2>(),
-            2 => self.payload::<4>(),
-            _ => self.payload::<8>(),
-        }
-    }
-}
-
-#[inline(always)]
-fn decode(bytes: &[u8], start: usize) -> Result<Decoded, Fault> {
+fn decode(bytes: &[u8], start: usize) -> Result<Shape, Fault> {
     let limit = start + LONGEST_RECORD;
-    let mut packets = Packets { bytes: &bytes[..bytes.len().min(limit)], at: start };
-    match read_record(&mut packets) {
-        Some(decoded) => decoded.ok_or(Fault::Bad),
-        None if bytes.len() < limit => Err(Fault::Unfinished),
-        None => Err(Fault::Bad),
+    match read_shape(&bytes[..bytes.len().min(limit)], start) {
+        Err(Fault::Unfinished) if bytes.len() >= limit => Err(Fault::Bad),
+        result => result,
     }
 }
 
-/// `None` if the bytes run out, and `Some(None)` at a packet that cannot be.
-#[inline(always)]
-fn read_record(packets: &mut Packets) -> Option<Option<Decoded>> {
-    let mut record = SpeRecord::default();
-    let (mut has_pc, mut has_operation) = (false, false);
+fn read_shape(bytes: &[u8], start: usize) -> Result<Shape, Fault> {
+    let (mut shape, mut at) = (Shape::default(), start);
+    let byte = |at: usize| bytes.get(at).copied().ok_or(Fault::Unfinished);
     loop {
-        match *packets.bytes.get(packets.at)? {
-            PADDING => packets.at += zeros(&packets.bytes[packets.at..]),
-            END => {
-                packets.at += 1;
-                break;
-            }
-            TIMESTAMP => {
-                record.timestamp = Some(packets.payload::<8>()?);
-                break;
-            }
-            // The record before has lost its end.
-            PC if has_pc => return Some(None),
-            PC => {
-                has_pc = true;
-                record.set_pc(packets.payload::<8>()?);
-            }
-            0xb2 => record.address = data_address(packets.payload::<8>()?),
-            0xb3 => record.physical = packets.payload::<8>()? & ADDRESS_BITS,
-            // Branch targets, and addresses that a core defines for itself.
-            0xb1 | 0xb4..=0xb7 => _ = packets.payload::<8>()?,
-            0x98 => record.latency = packets.payload::<2>()? as u16,
-            0x99 => record.issue_latency = packets.payload::<2>()? as u16,
-            0x9a..=0x9f => _ = packets.payload::<2>()?,
-            0x64..=0x67 => record.context = Some(packets.payload::<4>()? as u32),
-            header @ 0x48..=0x4a => {
-                has_operation = true;
-                record.operation = operation(header & 3, packets.payload::<1>()? as u8);
-            }
-            header @ (0x42 | 0x52 | 0x62 | 0x72) => record.events = packets.sized_payload(header)?,
-            header @ (0x43 | 0x53 | 0x63 | 0x73) => record.source = Some(packets.sized_payload(header)? as u16),
-            // A prefix with the upper bits of an index. No index above 7 means anything here.
-            prefix @ 0x20..=0x23 => match *packets.bytes.get(packets.at + 1)? {
-                PADDING => packets.at = aligned(packets.at, prefix),
-                header @ (0xb0..=0xb7 | 0x98..=0x9f) => {
-                    packets.at += 1;
-                    if prefix != 0x20 {
-                        packets.sized_payload(header)?;
-                    }
+        let (mut header, mut is_wide) = (byte(at)?, false);
+        // A prefix with the upper bits of an index. No index above 7 means anything here.
+        if let prefix @ 0x20..=0x23 = header {
+            match byte(at + 1)? {
+                PADDING => {
+                    (at, shape.is_aligned) = (aligned(at, prefix), true);
+                    continue;
                 }
-                _ => return Some(None),
-            },
-            _ => return Some(None),
+                next @ (0xb0..=0xb7 | 0x98..=0x9f) => (at, header, is_wide) = (at + 1, next, prefix != 0x20),
+                _ => return Err(Fault::Bad),
+            }
+        }
+        let part = match header {
+            PADDING => {
+                at += zeros(&bytes[at..]);
+                continue;
+            }
+            END => {
+                at += 1;
+                break;
+            }
+            _ if is_wide => None,
+            // The record before has lost its end.
+            PC if shape.has(Part::Pc) => return Err(Fault::Bad),
+            PC => Some(Part::Pc),
+            0xb2 => Some(Part::Address),
+            0xb3 => Some(Part::Physical),
+            0x98 => Some(Part::Latency),
+            0x99 => Some(Part::IssueLatency),
+            // Branch targets, and the addresses and counters that a core defines for itself.
+            0xb1 | 0xb4..=0xb7 | 0x9a..=0x9f => None,
+            0x64..=0x67 => Some(Part::Context),
+            0x48..=0x4a => {
+                shape.operation_class = header & 3;
+                Some(Part::Operation)
+            }
+            0x42 | 0x52 | 0x62 | 0x72 => Some(Part::Events),
+            0x43 | 0x53 | 0x63 | 0x73 => Some(Part::Source),
+            TIMESTAMP => Some(Part::Timestamp),
+            _ => return Err(Fault::Bad),
+        };
+        let size = 1 << (header >> 4 & 3);
+        byte(at + size)?;
+        shape.add(part, at + 1 - start, size);
+        at += 1 + size;
+        if header == TIMESTAMP {
+            break;
         }
     }
-    Some(has_pc.then_some(Decoded { record, has_operation, end: packets.at }))
-}
-
-impl SpeRecord {
-    /// The top byte holds the security state and exception level, in place of address bits.
-    fn set_pc(&mut self, payload: u64) {
-        let (is_non_secure, level) = (payload >> 63 == 1, payload >> 61 & 3);
-        self.is_kernel = level != 0;
-        let is_linux_kernel = is_non_secure && matches!(level, 1 | 2);
-        self.pc = if is_linux_kernel { payload | !ADDRESS_BITS } else { payload & ADDRESS_BITS };
-    }
-}
-
-/// The top byte is a tag. Kernel addresses are known by the four bits below it.
-fn data_address(payload: u64) -> u64 {
-    if payload >> 52 & 0xf == 0xf { payload | !ADDRESS_BITS } else { payload & ADDRESS_BITS }
-}
-
-fn operation(class: u8, subclass: u8) -> Operation {
-    let is_scalable = subclass & 0b1001 == 0b1000;
-    let is_advanced_simd = subclass & 0b1111_1100 == 0b100;
-    match class {
-        1 if subclass & 1 == 1 => Operation::Store,
-        1 => Operation::Load,
-        2 => Operation::Branch,
-        _ if is_scalable || is_advanced_simd => Operation::Vector,
-        _ => Operation::Other,
-    }
+    shape.length = at - start;
+    if shape.has(Part::Pc) { Ok(shape) } else { Err(Fault::Bad) }
 }

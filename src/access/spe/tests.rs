@@ -139,6 +139,19 @@ proptest! {
     }
 
     #[test]
+    fn a_record_reads_the_same_in_a_stream_of_known_shapes_as_alone(
+        choices in prop::collection::vec((0..16usize, any::<u64>()), 0..40),
+    ) {
+        let record = |&(shape, value): &(usize, u64)| {
+            let optional = [&[0x43][..], &[0x20, 0xb2], &[0x21, 0x98], &[0x62]].into_iter().enumerate();
+            let middle = optional.filter(|(bit, _)| shape >> bit & 1 == 1).flat_map(|(_, header)| packet(header, value));
+            [packet(&[0xb0], value), packet(&[0x49], value), middle.collect(), vec![0; shape % 3], vec![1]].concat()
+        };
+        let alone: Vec<SpeRecord> = choices.iter().map(|choice| records(&record(choice)).next().unwrap()).collect();
+        prop_assert_eq!(records(&choices.iter().flat_map(record).collect::<Vec<_>>()).collect::<Vec<_>>(), alone);
+    }
+
+    #[test]
     fn any_info_is_read_or_refused(words in prop::collection::vec(prop_oneof![any::<u64>(), 0..8u64], 0..24)) {
         prop_assert_eq!(info(4, &words).is_some(), words.len() == 2 || words.len() >= 4);
     }

@@ -31,47 +31,74 @@ pub struct Census {
     pub threads: BTreeMap<(ProcessId, u32), ThreadSums>,
 }
 
-#[derive(Default)]
 struct Part {
     classes: Classes,
     unmapped: u64,
     moved: HashMap<Place, Moves>,
     threads: HashMap<(ProcessId, u32), ThreadSums>,
+    /// Samples come in runs of one thread, so only each run is looked up.
+    run: ((ProcessId, u32), ThreadSums),
+}
+
+impl ThreadSums {
+    fn add(&mut self, more: Self) {
+        *self = Self { samples: self.samples + more.samples, transfers: self.transfers + more.transfers };
+    }
+}
+
+impl Part {
+    #[inline(never)]
+    fn start_run(&mut self, thread: (ProcessId, u32)) {
+        let (ended, sums) = std::mem::replace(&mut self.run, (thread, ThreadSums::default()));
+        if sums.samples > 0 {
+            self.threads.entry(ended).or_default().add(sums);
+        }
+    }
 }
 
 /// Samples without an address make one line, whatever their process.
-#[inline]
+#[inline(always)]
 pub fn place_of(sample: &Sample, locator: &mut Locator) -> Place {
     if sample.address == 0 { Place::new(ProcessId::default(), None, 0) } else { locator.place(sample, sample.address) }
 }
 
 impl Census {
     pub fn take(recording: &Recording, line_size: u64, metric: Metric) -> Result<Self, PerfDataError> {
-        let parts = recording.fold(Part::default, |part, sample, locator| {
-            let (class, process) = (part.classes.of(sample.source, sample.address != 0), locator.process(sample));
-            class.samples += 1;
-            let thread = part.threads.entry((process, sample.tid)).or_default();
-            thread.samples += 1;
-            thread.transfers += u64::from(class.is_transfer);
-            if sample.address == 0 || class.counters[Unparsable] > 0 {
-                return;
-            }
-            let (code, data) = (locator.code(sample, sample.ip), locator.data(sample, sample.address));
-            part.unmapped += u64::from(code.is_none() || data.is_none());
-            if class.is_transfer {
-                let moves = part.moved.entry(Place::new(process, data, sample.address).line(line_size)).or_default();
-                moves.samples += 1;
-                moves.metric += class.counters.sum(metric.counters());
-            }
-        })?;
+        let start = || {
+            let (moved, threads, run) = Default::default();
+            Part { classes: Classes::new(metric), unmapped: 0, moved, threads, run }
+        };
+        let parts = recording.fold(
+            start,
+            #[inline(always)]
+            |part, sample, locator| {
+                let process = locator.process(sample);
+                if part.run.0 != (process, sample.tid) {
+                    part.start_run((process, sample.tid));
+                }
+                let class = part.classes.of(sample);
+                class.samples += 1;
+                part.run.1.add(ThreadSums { samples: 1, transfers: class.is_transfer.into() });
+                if !class.is_placed {
+                    return;
+                }
+                let (code, data) = (locator.code(sample, sample.ip), locator.data(sample, sample.address));
+                part.unmapped += u64::from(code.is_none() || data.is_none());
+                if class.is_transfer {
+                    let moves =
+                        part.moved.entry(Place::new(process, data, sample.address).line(line_size)).or_default();
+                    moves.samples += 1;
+                    moves.metric += class.metric;
+                }
+            },
+        )?;
         let mut census = Self::default();
-        for part in parts {
+        for mut part in parts {
+            part.start_run(Default::default());
             part.classes.add_to(&mut census.all);
             census.all.0[Unmapped as usize] += part.unmapped;
             for (thread, more) in part.threads {
-                let sums = census.threads.entry(thread).or_default();
-                sums.samples += more.samples;
-                sums.transfers += more.transfers;
+                census.threads.entry(thread).or_default().add(more);
             }
             if census.moved.is_empty() {
                 census.moved = part.moved;

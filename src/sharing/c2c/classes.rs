@@ -3,42 +3,81 @@
 use foldhash::HashMap;
 use perf_event_open_sys::bindings::*;
 
-use crate::access::DataSource;
+use crate::access::{DataSource, Sample, slot};
 use crate::report::c2c::Counter::*;
-use crate::report::c2c::{Counters, HITMS, PEER_HITS};
+use crate::report::c2c::{Counters, HITMS, Metric, PEER_HITS};
 
 /// What all samples with one data source count as.
 #[derive(Clone, Debug)]
 pub struct Class {
     pub counters: Counters,
+    /// A load or a store, with an address.
+    pub is_placed: bool,
     /// Another core's cache answered the load.
     pub is_transfer: bool,
+    /// Its part in what lines are ranked by.
+    pub metric: u64,
+    /// Which of a row's means it feeds: remote, local or other loads.
+    pub latency_column: Option<usize>,
     /// How many samples have been counted in it.
     pub samples: u64,
 }
 
 /// A recording has a few dozen data sources, so each is worked out once.
-#[derive(Default)]
-pub struct Classes(HashMap<u64, Class>);
+pub struct Classes {
+    metric: Metric,
+    list: Vec<Class>,
+    positions: HashMap<u64, usize>,
+    recent: Box<[(u64, usize); 256]>,
+}
 
 impl Classes {
     /// The bits of a data source that some counter looks at: all up to the hops, but the TLB and level number.
     const RELEVANT: u64 = ((1 << 46) - 1) & !(0x7ff << PERF_MEM_TLB_SHIFT);
+    const HAS_ADDRESS: u64 = 1 << 63;
 
-    #[inline]
-    pub fn of(&mut self, source: u64, has_address: bool) -> &mut Class {
-        self.0.entry(source & Self::RELEVANT | u64::from(has_address) << 63).or_insert_with(|| {
-            let counters = counters_of(DataSource(source), has_address);
-            Class { is_transfer: counters.sum(HITMS) + counters.sum(PEER_HITS) > 0, counters, samples: 0 }
-        })
+    pub fn new(metric: Metric) -> Self {
+        Self { metric, list: Vec::new(), positions: HashMap::default(), recent: Box::new([(u64::MAX, 0); 256]) }
+    }
+
+    #[inline(always)]
+    pub fn of(&mut self, sample: &Sample) -> &mut Class {
+        let key = sample.source & Self::RELEVANT | if sample.address == 0 { 0 } else { Self::HAS_ADDRESS };
+        let (known, position) = self.recent[slot(key)];
+        let position = if known == key { position } else { self.look_up(key) };
+        &mut self.list[position]
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, key: u64) -> usize {
+        let position = *self.positions.entry(key).or_insert_with(|| {
+            self.list.push(class_of(DataSource(key), key & Self::HAS_ADDRESS != 0, self.metric));
+            self.list.len() - 1
+        });
+        self.recent[slot(key)] = (key, position);
+        position
     }
 
     pub fn add_to(&self, total: &mut Counters) {
-        self.0.values().for_each(|class| *total += &class.counters.times(class.samples));
+        self.list.iter().for_each(|class| *total += &class.counters.times(class.samples));
     }
 }
 
-#[cold]
+fn class_of(source: DataSource, has_address: bool, metric: Metric) -> Class {
+    let (counters, [remote, local]) = (counters_of(source, has_address), metric.pair());
+    // A load feeds only the first of these means that applies, even if that one is not shown.
+    let mean =
+        [RemoteHitms, LocalHitms, RemotePeerHits, LocalPeerHits, Loads].into_iter().find(|&kind| counters[kind] > 0);
+    Class {
+        counters,
+        is_placed: has_address && counters[Unparsable] == 0,
+        is_transfer: counters.sum(HITMS) + counters.sum(PEER_HITS) > 0,
+        metric: counters.sum(metric.counters()),
+        latency_column: [remote, local, Loads].into_iter().position(|shown| Some(shown) == mean),
+        samples: 0,
+    }
+}
+
 fn counters_of(source: DataSource, has_address: bool) -> Counters {
     let mut counters = Counters::default();
     let (is_load, is_store) = (source.is_load(), source.is_store() && !source.is_load());

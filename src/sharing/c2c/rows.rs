@@ -1,5 +1,7 @@
 //! The second pass of `c2c --stdio`: every sample of the lines that are shown, summed by row.
 
+use std::hash::{Hash, Hasher};
+
 use foldhash::{HashMap, HashSet};
 
 use super::census::{Census, place_of};
@@ -8,19 +10,26 @@ use super::tables::TableRequest;
 use crate::access::{FileId, Locator, Mode, Place, ProcessId, Recording, Sample};
 use crate::perfdata::PerfDataError;
 use crate::report::c2c::Counter::*;
-use crate::report::c2c::{Counter, Counters, Key, Metric};
+use crate::report::c2c::{Counters, Key};
 
 /// A line is shown if it has one in this many of the metric.
 const LEAST_SHARE: u64 = 1000;
 
 /// The parts that the request does not ask for are 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RowKey {
     pub place: Place,
     pub ip: u64,
     pub pid: u32,
     pub tid: u32,
     pub object: Option<FileId>,
+}
+
+impl Hash for RowKey {
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        (self.place, self.ip, self.tid).hash(hasher);
+    }
 }
 
 /// The earliest sample of a row, which stands for the rest.
@@ -55,28 +64,20 @@ pub struct RowSums {
     pub latencies: [Latency; 3],
     /// Sorted.
     pub cpus: Vec<(u32, OnCpu)>,
+    /// In `cpus`. A block's samples nearly all come from one CPU.
+    latest_cpu: usize,
     /// Sorted.
     pub physical_lines: Vec<u64>,
     /// The samples and the period of each call chain.
     pub chains: HashMap<Vec<u64>, [u64; 2]>,
 }
 
-/// Which mean a load feeds, if it is one that the metric shows.
-#[inline]
-fn latency_column(counters: &Counters, metric: Metric) -> Option<usize> {
-    const ORDER: [Counter; 5] = [RemoteHitms, LocalHitms, RemotePeerHits, LocalPeerHits, Loads];
-    let kind = ORDER.into_iter().find(|&counter| counters[counter] > 0)?;
-    let [remote, local] = metric.pair();
-    [remote, local, Loads].into_iter().position(|shown| shown == kind)
-}
-
-#[inline]
-fn entry<Key: Ord + Copy, Item>(list: &mut Vec<Item>, key: Key, key_of: fn(&Item) -> Key, new: Item) -> &mut Item {
-    let position = list.binary_search_by_key(&key, key_of).unwrap_or_else(|position| {
+/// In a sorted list, into which `new` goes if the key is missing.
+fn position<Key: Ord + Copy, Item>(list: &mut Vec<Item>, key: Key, key_of: fn(&Item) -> Key, new: Item) -> usize {
+    list.binary_search_by_key(&key, key_of).unwrap_or_else(|position| {
         list.insert(position, new);
         position
-    });
-    &mut list[position]
+    })
 }
 
 impl RowSums {
@@ -86,6 +87,7 @@ impl RowSums {
             first,
             counters: Counters::default(),
             period: 0,
+            latest_cpu: 0,
             latencies: Default::default(),
             cpus,
             physical_lines,
@@ -95,13 +97,18 @@ impl RowSums {
 
     #[inline]
     fn add_cpu(&mut self, cpu: u32, more: OnCpu) {
-        let (_, sums) = entry(&mut self.cpus, cpu, |(cpu, _)| *cpu, (cpu, OnCpu::default()));
+        if self.cpus.get(self.latest_cpu).is_none_or(|(latest, _)| *latest != cpu) {
+            self.latest_cpu = position(&mut self.cpus, cpu, |(cpu, _)| *cpu, (cpu, OnCpu::default()));
+        }
+        let (_, sums) = &mut self.cpus[self.latest_cpu];
         *sums = OnCpu { metric: sums.metric + more.metric, stores: sums.stores + more.stores };
     }
 
     #[inline]
     fn add_physical(&mut self, line: u64) {
-        entry(&mut self.physical_lines, line, |line| *line, line);
+        if self.physical_lines.last() != Some(&line) {
+            position(&mut self.physical_lines, line, |line| *line, line);
+        }
     }
 
     #[inline]
@@ -157,42 +164,46 @@ impl<'a> RowFolder<'a> {
         let &TableRequest { line_size, metric, shows_all, stats_only, .. } = self.request;
         let least = census.all.sum(metric.counters()).div_ceil(LEAST_SHARE).max(1);
         let keeps_chains = self.request.call_graph.is_some();
-        let start = <(Classes, HashMap<RowKey, RowSums>)>::default;
-        let parts = self.recording.fold(start, |(classes, rows), sample, locator| {
-            let place = place_of(sample, locator);
-            let moves = census.moved.get(&place.line(line_size));
-            if moves.is_none() && !shows_all {
-                return;
-            }
-            let class = classes.of(sample.source, sample.address != 0);
-            class.samples += u64::from(moves.is_some());
-            if stats_only || !shows_all && moves.is_some_and(|moves| moves.metric < least) {
-                return;
-            }
-            let &Sample { time, tid, mode, ip, address, .. } = sample;
-            let first = First { time, process: locator.process(sample), tid, mode, ip, address };
-            let row = rows.entry(self.key(place, sample, locator)).or_insert_with(|| RowSums::new(first));
-            if time <= row.first.time {
-                row.first = row.first.min(first);
-            }
-            row.counters += &class.counters;
-            row.period = row.period.saturating_add(sample.period);
-            if let Some(column) = latency_column(&class.counters, metric) {
-                row.add_latency(column, Latency { total: sample.weight, count: 1 });
-            }
-            if let Some(cpu) = sample.cpu.filter(|&cpu| cpu <= crate::machine::MAX_CPU) {
-                row.add_cpu(
-                    cpu,
-                    OnCpu { metric: class.counters.sum(metric.counters()), stores: class.counters[Stores] },
-                );
-            }
-            if sample.physical != 0 {
-                row.add_physical(sample.physical & !(line_size - 1));
-            }
-            if keeps_chains && !sample.callchain.is_empty() {
-                row.add_chain(sample.frames().collect(), [1, sample.period]);
-            }
-        })?;
+        let start = || (Classes::new(metric), HashMap::<RowKey, RowSums>::default());
+        let parts = self.recording.fold(
+            start,
+            #[inline(always)]
+            |(classes, rows), sample, locator| {
+                if sample.address == 0 && !shows_all {
+                    return;
+                }
+                let place = place_of(sample, locator);
+                let moves = census.moved.get(&place.line(line_size));
+                if moves.is_none() && !shows_all {
+                    return;
+                }
+                let class = classes.of(sample);
+                class.samples += u64::from(moves.is_some());
+                if stats_only || !shows_all && moves.is_some_and(|moves| moves.metric < least) {
+                    return;
+                }
+                let &Sample { time, tid, mode, ip, address, .. } = sample;
+                let first = First { time, process: locator.process(sample), tid, mode, ip, address };
+                let row = rows.entry(self.key(place, sample, locator)).or_insert_with(|| RowSums::new(first));
+                if time <= row.first.time {
+                    row.first = row.first.min(first);
+                }
+                row.counters += &class.counters;
+                row.period = row.period.saturating_add(sample.period);
+                if let Some(column) = class.latency_column {
+                    row.add_latency(column, Latency { total: sample.weight, count: 1 });
+                }
+                if let Some(cpu) = sample.cpu.filter(|&cpu| cpu <= crate::machine::MAX_CPU) {
+                    row.add_cpu(cpu, OnCpu { metric: class.metric, stores: class.counters[Stores] });
+                }
+                if sample.physical != 0 {
+                    row.add_physical(sample.physical & !(line_size - 1));
+                }
+                if keeps_chains && !sample.callchain.is_empty() {
+                    row.add_chain(sample.frames().collect(), [1, sample.period]);
+                }
+            },
+        )?;
         let (mut shared, mut rows) = (Counters::default(), HashMap::<RowKey, RowSums>::default());
         for (classes, part) in parts {
             classes.add_to(&mut shared);
@@ -224,14 +235,18 @@ impl<'a> RowFolder<'a> {
         let in_page = |address: u64| address as usize % 4096;
         let mut may_be_wanted = [false; 4096];
         wanted.iter().for_each(|(key, _)| may_be_wanted[in_page(rows[key].first.address)] = true);
-        let parts = self.recording.fold(<(Classes, Vec<_>)>::default, |(classes, found), sample, locator| {
-            if may_be_wanted[in_page(sample.address)] {
-                let column =
-                    latency_column(&classes.of(sample.source, sample.address != 0).counters, self.request.metric);
-                let cell = column.map(|column| (self.key(place_of(sample, locator), sample, locator), column));
-                found.extend(cell.and_then(|cell| wanted.get(&cell)).map(|cell| (sample.time, sample.weight, cell)));
-            }
-        })?;
+        let parts = self.recording.fold(
+            || (Classes::new(self.request.metric), Vec::new()),
+            #[inline(always)]
+            |(classes, found), sample, locator| {
+                if may_be_wanted[in_page(sample.address)] {
+                    let column = classes.of(sample).latency_column;
+                    let cell = column.map(|column| (self.key(place_of(sample, locator), sample, locator), column));
+                    found
+                        .extend(cell.and_then(|cell| wanted.get(&cell)).map(|cell| (sample.time, sample.weight, cell)));
+                }
+            },
+        )?;
         let mut loads: Vec<_> = parts.into_iter().flat_map(|(_, found)| found).collect();
         loads.sort_unstable_by_key(|&(time, weight, _)| (time, weight));
         let mut running = HashMap::<_, (f64, f64)>::default();

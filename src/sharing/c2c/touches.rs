@@ -79,7 +79,7 @@ fn gather(
     lines: &HashSet<Place>,
     line_size: u64,
 ) -> Result<Vec<(TouchKey, TouchSums)>, PerfDataError> {
-    let start = <(Classes, HashMap<TouchKey, TouchSums>)>::default;
+    let start = || (Classes::new(Metric::AllHitms), HashMap::<TouchKey, TouchSums>::default());
     let parts = recording.fold(start, |(classes, touches), sample, locator| {
         let source = DataSource(sample.source);
         if sample.address == 0 || !source.is_load() && !source.is_store() {
@@ -98,7 +98,7 @@ fn gather(
         sums.first_time = Some(sums.first_time.map_or(sample.time, |time| time.min(sample.time)));
         sums.samples += 1;
         sums.cpus.extend(sample.cpu);
-        let class = classes.of(sample.source, true);
+        let class = classes.of(sample);
         if class.is_transfer {
             sums.transfers += 1;
             sums.hitms += u64::from(class.counters.sum(HITMS) > 0);

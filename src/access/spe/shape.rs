@@ -1,0 +1,118 @@
+//! Where the payloads of one record lie. A core writes few shapes, so most records need no search for them.
+
+use super::{Operation, SpeRecord};
+
+const ADDRESS_BITS: u64 = (1 << 56) - 1;
+/// Of the records whose shape can be recognised again.
+const SIGNATURE_BYTES: usize = 64;
+
+#[derive(Clone, Copy)]
+pub enum Part {
+    Pc,
+    Address,
+    Physical,
+    Latency,
+    IssueLatency,
+    Context,
+    Operation,
+    Events,
+    Source,
+    Timestamp,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Shape {
+    /// By [`Part`]: the position in the record, and a mask of the payload's size, or 0.
+    parts: [(usize, u64); Part::Timestamp as usize + 1],
+    /// A bit for each of the first bytes that is a payload.
+    payload_bytes: u64,
+    pub operation_class: u8,
+    /// It holds an alignment packet, whose length depends on where the record is.
+    pub is_aligned: bool,
+    pub length: usize,
+}
+
+/// The headers and padding that make a record one of a shape.
+#[derive(Clone, Copy)]
+pub struct Signature {
+    mask: [u8; SIGNATURE_BYTES],
+    headers: [u8; SIGNATURE_BYTES],
+}
+
+impl Signature {
+    #[inline(always)]
+    pub fn matches(&self, bytes: &[u8; SIGNATURE_BYTES]) -> bool {
+        (0..SIGNATURE_BYTES).fold(0, |differs, at| differs | bytes[at] & self.mask[at] ^ self.headers[at]) == 0
+    }
+}
+
+impl Shape {
+    /// `None` is a payload that nothing reads.
+    pub fn add(&mut self, part: Option<Part>, at: usize, size: usize) {
+        self.payload_bytes |= ((1 << size) - 1u64).checked_shl(at as u32).unwrap_or(0);
+        if let Some(part) = part {
+            self.parts[part as usize] = (at, u64::MAX >> (64 - 8 * size));
+        }
+    }
+
+    pub fn has(&self, part: Part) -> bool {
+        self.parts[part as usize].1 != 0
+    }
+
+    /// `bytes` start with a record of this shape.
+    pub fn signature(&self, bytes: &[u8]) -> Option<Signature> {
+        let bytes: &[u8; SIGNATURE_BYTES] =
+            bytes.first_chunk().filter(|_| self.length <= SIGNATURE_BYTES && !self.is_aligned)?;
+        let mask =
+            std::array::from_fn(|at| if at < self.length && self.payload_bytes >> at & 1 == 0 { 0xff } else { 0 });
+        Some(Signature { mask, headers: std::array::from_fn(|at| bytes[at] & mask[at]) })
+    }
+
+    /// `bytes` start with a record of this shape.
+    #[inline(always)]
+    pub fn read(&self, bytes: &[u8]) -> SpeRecord {
+        let value = |part: Part| {
+            let (at, mask) = self.parts[part as usize];
+            bytes[at..].first_chunk().map_or_else(|| last_word(&bytes[at..]), |&word| u64::from_le_bytes(word)) & mask
+        };
+        let if_there = |part| self.has(part).then_some(value(part));
+        // The top byte holds the security state and exception level, in place of address bits.
+        let pc = value(Part::Pc);
+        let (is_non_secure, level) = (pc >> 63 == 1, pc >> 61 & 3);
+        // The top byte is a tag. Kernel addresses are known by the four bits below it.
+        let address = value(Part::Address);
+        let extended =
+            |address: u64, is_kernel: bool| if is_kernel { address | !ADDRESS_BITS } else { address & ADDRESS_BITS };
+        SpeRecord {
+            pc: extended(pc, is_non_secure && matches!(level, 1 | 2)),
+            is_kernel: level != 0,
+            context: if_there(Part::Context).map(|context| context as u32),
+            timestamp: if_there(Part::Timestamp),
+            address: extended(address, address >> 52 & 0xf == 0xf),
+            physical: value(Part::Physical) & ADDRESS_BITS,
+            latency: value(Part::Latency) as u16,
+            issue_latency: value(Part::IssueLatency) as u16,
+            operation: operation(self.operation_class, value(Part::Operation) as u8),
+            events: value(Part::Events),
+            source: if_there(Part::Source).map(|source| source as u16),
+        }
+    }
+}
+
+#[cold]
+fn last_word(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
+}
+
+#[inline]
+fn operation(class: u8, subclass: u8) -> Operation {
+    let is_scalable = subclass & 0b1001 == 0b1000;
+    let is_advanced_simd = subclass & 0b1111_1100 == 0b100;
+    match class {
+        1 if subclass & 1 == 1 => Operation::Store,
+        1 => Operation::Load,
+        2 => Operation::Branch,
+        _ if is_scalable || is_advanced_simd => Operation::Vector,
+        _ => Operation::Other,
+    }
+}
