@@ -16,6 +16,9 @@ pub type Reader = gimli::EndianReader<RunTimeEndian, SharedBytes>;
 /// The most that one compressed section may grow to.
 const MAX_INFLATED_BYTES: u64 = 4 << 30;
 
+/// What is kept of a name or path. Many entries can share one string, so a file's size does not bound their sum.
+const MAX_TEXT_BYTES: usize = 4 << 10;
+
 #[derive(Clone)]
 pub struct Elf {
     pub path: PathBuf,
@@ -31,6 +34,10 @@ pub fn open_regular(path: &Path) -> Result<File, Unusable> {
     }
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).map_err(unreadable)?;
     if file.metadata().map_err(unreadable)?.is_file() { Ok(file) } else { Err(Unusable::NotRegular) }
+}
+
+pub fn bounded_text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_TEXT_BYTES)]).into_owned()
 }
 
 pub fn unreadable(error: io::Error) -> Unusable {

@@ -10,7 +10,7 @@ const MAX_TRIES: usize = 1 << 17;
 #[derive(Clone)]
 pub enum Link<'a> {
     /// A base class or an anonymous member has no name.
-    Member { owner: Type<'a>, name: Option<String>, is_variant: bool },
+    Member { owner: Type<'a>, name: Option<String> },
     /// `extent` is the size of the whole dimension.
     Index { array: Type<'a>, index: u64, extent: Option<u64> },
 }
@@ -131,7 +131,7 @@ impl Walk {
         if has_own_name || record.language == Some(Language::Rust) || names.is_empty() {
             return Descent::at(End::Undecided);
         }
-        let link = Link::Member { owner: record.clone(), name: Some(names.join("|")), is_variant: false };
+        let link = Link::Member { owner: record.clone(), name: Some(names.join("|")) };
         Descent::at(End::Undecided).under([Step { link, ..ways[0].steps[0].clone() }])
     }
 
@@ -151,7 +151,7 @@ impl Walk {
         if size.map_or(!kind.is_array(), |size| within >= size) {
             return None;
         }
-        let link = Link::Member { owner: owner.clone(), name: member.name(), is_variant: member.is_variant };
+        let link = Link::Member { owner: owner.clone(), name: member.name() };
         Some(self.enter(&kind, start, depth + 1).under([Step { link, kind, start, size: size.unwrap_or(0) }]))
     }
 }

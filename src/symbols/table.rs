@@ -6,13 +6,11 @@ use std::sync::OnceLock;
 use object::{Object, ObjectSection, ObjectSymbol, SectionFlags, SymbolKind, SymbolScope};
 
 use super::demangle::demangle;
-use super::elf::Elf;
+use super::elf::{Elf, bounded_text};
 use super::{ElfAddress, Symbol, plt};
 
 /// How far back a look-up goes for a symbol that encloses later ones.
 const MAX_NESTED: usize = 16;
-/// What is kept of a name. Symbols can share one string, so a file's size does not bound their sum.
-const MAX_NAME_BYTES: usize = 4 << 10;
 const PAGE: u64 = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +40,7 @@ pub struct Entry {
 
 impl Entry {
     pub fn new(name: &[u8], start: u64, size: u64, kind: Kind, binding: Binding) -> Self {
-        let linker_name = String::from_utf8_lossy(&name[..name.len().min(MAX_NAME_BYTES)]).into();
+        let linker_name = bounded_text(name).into();
         Self { start, size, is_sized: size > 0, kind, linker_name, binding, name: OnceLock::new() }
     }
 

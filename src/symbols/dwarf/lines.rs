@@ -5,6 +5,8 @@ use std::path::{Component, PathBuf};
 use super::units::UnitRef;
 use crate::symbols::ranges::RangeMap;
 
+const MAX_FILES: usize = 1 << 16;
+
 struct Row {
     address: u64,
     file: u32,
@@ -59,5 +61,5 @@ pub fn files(unit: UnitRef<'_>) -> Vec<String> {
         let path: PathBuf = path.components().filter(|part| *part != Component::CurDir).collect();
         Some(path.to_string_lossy().into_owned())
     };
-    (0..=header.file_names().len() as u64).map(|number| path_of(number).unwrap_or_default()).collect()
+    (0..=header.file_names().len().min(MAX_FILES) as u64).map(|number| path_of(number).unwrap_or_default()).collect()
 }

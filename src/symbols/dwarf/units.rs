@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::die::Die;
 use super::index::Index;
 use super::lines::{self, Lines};
-use crate::symbols::elf::{Elf, Reader};
+use crate::symbols::elf::{Elf, Reader, bounded_text};
 use crate::symbols::locate::Problems;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -237,12 +237,12 @@ impl<'a> UnitRef<'a> {
     }
 
     pub fn text(self, value: AttributeValue<Reader>) -> Option<String> {
-        Some(String::from_utf8_lossy(&self.gimli().attr_string(value).ok()?).into_owned())
+        Some(bounded_text(&self.gimli().attr_string(value).ok()?))
     }
 
     /// Where the compiler ran.
     pub fn folder(self) -> String {
-        String::from_utf8_lossy(self.unit.header.comp_dir.as_deref().unwrap_or_default()).into_owned()
+        bounded_text(self.unit.header.comp_dir.as_deref().unwrap_or_default())
     }
 
     pub fn language(self) -> Option<DwLang> {
