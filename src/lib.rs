@@ -10,20 +10,24 @@
 mod access;
 mod cli;
 mod code;
+mod compare;
 mod doctor;
 mod event;
+mod export;
 mod machine;
 mod metric;
 mod perfdata;
 mod render;
 mod report;
 mod sampling;
+mod serve;
 mod sharing;
 mod stat;
 mod summary;
 mod symbols;
 mod sys;
 mod table;
+mod top;
 
 #[doc(hidden)]
 pub use cli::run_command_line;

@@ -1,7 +1,9 @@
 //! The command line: a file for each command. Nothing else prints.
 
 mod c2c;
+mod compare;
 mod doctor;
+mod export;
 mod flags;
 mod input;
 mod list;
@@ -10,9 +12,11 @@ mod notes;
 mod output;
 mod record;
 mod samples;
+mod serve;
 mod stat;
 mod summary;
 mod tables;
+mod top;
 mod topology;
 
 use std::ffi::OsString;
@@ -49,6 +53,10 @@ fn command() -> Command {
                 .defer(perf_style::<stat::StatArgs>),
             Command::new("mem").about(mem::ABOUT).defer(mem::describe),
             Command::new("c2c").about(c2c::ABOUT).defer(c2c::describe),
+            Command::new("compare").about(compare::ABOUT).defer(compare::describe),
+            Command::new("top").about(top::ABOUT).defer(top::describe),
+            Command::new("serve").about(serve::ABOUT).defer(serve::describe),
+            Command::new("export").about(export::ABOUT).defer(export::describe),
             Command::new("list").about("Show the events that can be counted here").defer(perf_style::<list::ListArgs>),
             Command::new("topology")
                 .about("Show which CPUs share which cache")
@@ -122,6 +130,10 @@ fn dispatch(mut words: Vec<OsString>) -> anyhow::Result<u8> {
         Some(("summary", matches)) => {
             return summary::run(&FromArgMatches::from_arg_matches(matches)?, &machine, &tables);
         }
+        Some(("compare", matches)) => return compare::run(matches, &machine, &tables),
+        Some(("top", matches)) => return top::run(matches, &machine, &tables),
+        Some(("serve", matches)) => return serve::run(matches, &machine, &tables),
+        Some(("export", matches)) => return export::run(matches, &machine, &tables),
         Some(("list", matches)) => list::run(&FromArgMatches::from_arg_matches(matches)?, &machine, &tables)?,
         Some(("topology", matches)) => topology::run(&FromArgMatches::from_arg_matches(matches)?, &machine)?,
         Some(("doctor", matches)) => doctor::run(&FromArgMatches::from_arg_matches(matches)?, &machine, &tables)?,

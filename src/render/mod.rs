@@ -1,11 +1,15 @@
 //! A file for each report in each format. Nothing here computes a figure.
 
 pub mod c2c;
+pub mod compare;
 pub mod doctor;
+pub mod html;
 pub mod list;
 pub mod mem;
+pub mod prometheus;
 pub mod stat;
 pub mod summary;
+pub mod terminal;
 pub mod text;
 pub mod topology;
 

@@ -1,13 +1,17 @@
 //! Runs the `percache` program as a user would: on fake machines, and on this kernel where it allows.
 
 mod bad_input;
+mod c2c_browser;
 mod c2c_damage;
 mod c2c_findings;
 mod c2c_gate;
 mod c2c_tables;
+mod compare;
 mod doctor;
 mod events;
+mod export;
 mod groupings;
+mod html;
 mod hybrid;
 mod kernel;
 mod list;
@@ -22,10 +26,12 @@ mod record_ptrace;
 mod recording;
 mod recording_damage;
 mod recording_failures;
+mod serve;
 mod summary;
 mod support;
 mod tables;
 mod timing;
+mod top;
 mod topology;
 mod uncore;
 mod workload;

@@ -1,0 +1,1 @@
+//! What `compare` has to say.

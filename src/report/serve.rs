@@ -1,0 +1,1 @@
+//! What `serve` has to say.

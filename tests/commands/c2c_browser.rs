@@ -1,0 +1,1 @@
+//! c2c_browser
