@@ -126,6 +126,8 @@ def own_programs() -> Iterator[tuple[str, Program, Truth]]:
             yield f"{name}-padded", partial(compiled, f"{name}-padded", *command, pad), SILENT
         for name, command, argument, truth in [
             (f"own-one_mutex-O{level}", [*cpp, str(OWN / "mutexes.cc")], "one", Truth("true", "locks")),
+            (f"own-generated-O{level}", [*c, str(OWN / "generated.c")], "8", Truth("false", "slots", (0, 8))),
+            (f"own-generated-O{level}-padded", [*c, str(OWN / "generated.c")], "128", SILENT),
             (f"own-neighbours-O{level}", [*c, str(OWN / "neighbours.c")], "", SILENT),
             (f"own-handover-O{level}", [*c, str(OWN / "handover.c")], "2000", NOT_FALSE),
         ]:

@@ -10,12 +10,15 @@ use perf_event_open_sys::bindings::{
 };
 
 use super::DataSource;
+use super::copies::Copies;
 use super::spe::SpeInfo;
 use super::tasks::Change;
 use crate::perfdata::features::Features;
 use crate::perfdata::records::{self, SAMPLE, Update};
 use crate::perfdata::sample::{Layouts, Mode};
-use crate::perfdata::sideband::{self as kind, BuildId, Comm, MISC_FLAG, Mmap, Task, TimeConversion, TraceOwner};
+use crate::perfdata::sideband::{
+    self as kind, BuildId, CodeCopy, Comm, MISC_FLAG, Mmap, Task, TimeConversion, TraceOwner,
+};
 use crate::perfdata::walk::{Record, Visitor};
 use crate::perfdata::{Attr, PerfDataError};
 
@@ -74,6 +77,7 @@ pub(super) struct Index<'a> {
     pub changes: Vec<(u64, Change)>,
     pub switches: Vec<Switch>,
     pub build_ids: Vec<BuildId>,
+    pub copies: Copies,
     pub renamed: Vec<(u64, String)>,
     pub spe: Option<SpeInfo>,
     pub has_other_trace: bool,
@@ -178,6 +182,10 @@ impl<'a> Index<'a> {
                 *total = total.saturating_add(kind::lost_count(kind, body)?);
             }
             kind::AUX => self.losses.trace_gaps += u64::from(kind::aux_has_gap(body)?),
+            kind::TEXT_POKE if Mode::of(misc) == Mode::User => {
+                let origin = origin();
+                self.copies.add(origin.pid, origin.time, CodeCopy::read(body)?);
+            }
             kind::THROTTLE => self.losses.throttles += 1,
             kind::BUILD_ID => self.build_ids.push(BuildId::read(misc, body)?),
             kind::TIME_CONV => self.clock = Some(TimeConversion::read(body)?),

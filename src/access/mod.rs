@@ -3,6 +3,7 @@
 //! A first pass notes where the samples are and builds the address spaces, versioned by time. Each
 //! later pass folds the blocks of samples in parallel, in no order and without keeping any.
 
+mod copies;
 mod index;
 mod locator;
 mod recording;

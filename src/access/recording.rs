@@ -5,6 +5,7 @@ use std::fs::File;
 use std::num::NonZero;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
+use super::copies::Copies;
 use super::index::{Block, Contents, Index, Losses, Switch, is_timer};
 use super::locator::Locator;
 use super::setting::Setting;
@@ -29,6 +30,7 @@ pub struct Recording {
     pub features: Features,
     pub setting: Setting,
     pub tasks: Tasks,
+    pub copies: Copies,
     /// By CPU and time. Only SPE and timer recordings keep them.
     pub switches: Vec<Switch>,
     pub ending: Ending,
@@ -71,6 +73,7 @@ impl Recording {
             setting: Setting::new(described, &features, &attrs, index.spe.is_some()),
             trace: index.spe.map(|info| Trace::new(info, index.clock, cpu_id, &attrs)),
             tasks: Tasks::new(index.changes, index.build_ids),
+            copies: index.copies,
             other_samples: (!index.has_memory_samples).then_some(index.other_samples),
             has_other_trace: index.has_other_trace,
             description_is_damaged: private_is_damaged,

@@ -73,12 +73,6 @@ impl<T: Eq + std::hash::Hash> Interner<T> {
     }
 }
 
-fn is_on_disk(path: &Path) -> bool {
-    let path = path.as_os_str().as_bytes();
-    let others: [&[u8]; 5] = [b"//", b"/dev/zero", b"/anon_hugepage", b"/SYSV", b"/memfd:"];
-    path.starts_with(b"/") && !others.iter().any(|prefix| path.starts_with(prefix))
-}
-
 /// The position of the entry that is current at `time`, and for how long it is. The first also covers
 /// what is earlier.
 fn current<T>(entries: &[T], time: u64, since: impl Fn(&T) -> u64) -> (usize, Range<u64>) {
@@ -105,7 +99,7 @@ impl Tasks {
                     &file.path
                 };
                 file.build_id = file.build_id.take().or_else(|| build_ids.get(listed_as).cloned());
-                let has_file = is_on_disk(&file.path);
+                let has_file = file.is_on_disk();
                 let file = FileId(file_numbers.number(file, |file| files.push(file.clone())));
                 let end = start.saturating_add(length);
                 Mapping { start, end, offset, time, file, shared_memory, is_writable, is_executable, has_file }

@@ -7,6 +7,8 @@ use super::{Arch, Effect, Flow, Instruction};
 const MAX_INSTRUCTIONS: usize = 1 << 18;
 /// A longer loop is taken to write every register.
 const LONGEST_LOOP: usize = 128;
+/// How much of an excerpt is decoded on each side of its known instruction.
+const LONGEST_LEAD_BYTES: usize = 256;
 
 #[derive(Clone, Debug)]
 pub struct Function {
@@ -37,6 +39,21 @@ impl Function {
         function.link_branches();
         function.link_neighbours();
         function
+    }
+
+    /// For bytes that were cut out of longer code, and hold an instruction at `known`. x86-64 falls into step within
+    /// a few instructions, so the earliest start that leads there is taken.
+    pub fn decode_excerpt(arch: Arch, start: u64, bytes: &[u8], known: u64) -> Option<Self> {
+        let lead = usize::try_from(known.checked_sub(start)?).ok().filter(|&lead| lead < bytes.len())?;
+        (lead.saturating_sub(LONGEST_LEAD_BYTES)..=lead)
+            .map(|skipped| {
+                Self::decode(
+                    arch,
+                    start.wrapping_add(skipped as u64),
+                    &bytes[skipped..bytes.len().min(lead + LONGEST_LEAD_BYTES)],
+                )
+            })
+            .find(|function| function.index_of(known).is_some())
     }
 
     fn link_branches(&mut self) {

@@ -18,9 +18,7 @@ mod x86;
 use serde::{Deserialize, Serialize};
 
 pub use function::Function;
-pub use instruction::{
-    Address, Computation, Effect, Flow, Instruction, MemoryOperand, Operation, Register, Scaled, Value,
-};
+pub use instruction::{Address, Computation, Effect, Flow, Instruction, Operation, Register, Scaled, Value};
 pub use recover::{Access, Base, Interrupted, Recovery};
 pub use registers::Registers;
 pub use unwind::return_addresses;
@@ -72,9 +70,4 @@ impl Arch {
             Self::Arm64 => arm64::decode(start, bytes).take(most).collect(),
         }
     }
-}
-
-/// The access of the instruction at the start of `bytes`. Of two, it is the one that the instruction spells out.
-pub fn access_at(arch: Arch, address: u64, bytes: &[u8]) -> Option<MemoryOperand> {
-    arch.decode(address, bytes, 1).first()?.memory().next().copied()
 }

@@ -121,12 +121,20 @@ fn predecessors_leave_out_padding() {
 }
 
 #[test]
-fn access_at_takes_the_spelled_operand_of_the_first_instruction() {
-    let push_memory = access_at(Arch::X86_64, START, &[0xff, 0x37, 0x90]).unwrap();
-    assert_eq!((push_memory.address.base, push_memory.reads), (Some(Register(5)), true));
-    assert_eq!(access_at(Arch::X86_64, START, &[0x90, 0xff, 0x37]), None);
-    assert_eq!(access_at(Arch::X86_64, START, &[0x48, 0x8b]), None);
-    assert_eq!(access_at(Arch::Arm64, START, &[0x20, 0x04, 0x40]), None);
+fn the_spelled_operand_comes_first() {
+    let push_memory = Function::decode(Arch::X86_64, START, &[0xff, 0x37]);
+    let first = push_memory.instructions()[0].memory().next().unwrap();
+    assert_eq!((first.address.base, first.reads), (Some(Register(5)), true));
+}
+
+#[test]
+fn an_excerpt_is_decoded_in_step_with_its_known_instruction() {
+    // The tail of another instruction, an invalid byte, `lock inc qword [rdi]`, and `dec rsi`.
+    let bytes = [0x00, 0x06, 0x06, 0xf0, 0x48, 0xff, 0x07, 0x48, 0xff, 0xce];
+    let function = Function::decode_excerpt(Arch::X86_64, START, &bytes, START + 7).unwrap();
+    let before = &function.instructions()[function.index_of(START + 7).unwrap() - 1];
+    assert!(before.address == START + 3 && before.memory().next().unwrap().atomic);
+    assert!(Function::decode_excerpt(Arch::X86_64, START, &bytes, START + 10).is_none());
 }
 
 proptest! {
@@ -146,6 +154,6 @@ proptest! {
                 prop_assert!(source + 1 == index || function.target(source) == Some(index));
             }
         }
-        access_at(arch, start, &bytes);
+        Function::decode_excerpt(arch, start, &bytes, start.wrapping_add(7));
     }
 }

@@ -1,7 +1,9 @@
 //! What a running process has mapped.
 
 use std::ffi::OsStr;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::{fs, io};
 
@@ -45,6 +47,13 @@ impl Region {
 /// Sorted by address. Any thread of the process will do; one that has ended has none.
 pub fn regions(thread: u32) -> io::Result<Vec<Region>> {
     Ok(fs::read(format!("/proc/{thread}/maps"))?.split(|&byte| byte == b'\n').filter_map(Region::parse).collect())
+}
+
+/// It takes the permission to trace the thread, and does not stop it.
+pub fn read_memory(thread: u32, span: Range<u64>) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; (span.end - span.start) as usize];
+    fs::File::open(format!("/proc/{thread}/mem"))?.read_exact_at(&mut bytes, span.start)?;
+    Ok(bytes)
 }
 
 /// The program that a thread runs, even if its file is gone.

@@ -9,7 +9,7 @@ use super::Sampling;
 use super::bytes::Put;
 use super::records::{AUXTRACE, SAMPLE, put_record};
 use super::sample::Origin;
-use super::sideband::{self, BUILD_ID_BYTES, BuildId, Comm, MISC_FLAG, Mmap, Task, TimeConversion};
+use super::sideband::{self, BUILD_ID_BYTES, BuildId, CodeCopy, Comm, MISC_FLAG, Mmap, Task, TimeConversion};
 
 const KERNEL: u16 = abi::PERF_RECORD_MISC_KERNEL as u16;
 const USER: u16 = abi::PERF_RECORD_MISC_USER as u16;
@@ -86,6 +86,13 @@ impl Emitter<'_> {
     /// FORK or EXIT.
     pub fn task(&mut self, kind: u32, Task { pid, parent_pid, tid, parent_tid, time }: Task) {
         self.record(kind, 0, (pid, tid), |out| out.u32(pid).u32(parent_pid).u32(tid).u32(parent_tid).u64(time));
+    }
+
+    pub fn code_copy(&mut self, thread: (u32, u32), CodeCopy { start, bytes }: &CodeCopy) {
+        let padding = &[0; 8][..(4 + bytes.len()).wrapping_neg() % 8];
+        self.record(sideband::TEXT_POKE, USER, thread, |out| {
+            out.u64(*start).u16(0).u16(bytes.len() as u16).bytes(bytes).bytes(padding)
+        });
     }
 
     pub fn lost(&mut self, id: u64, count: u64) {

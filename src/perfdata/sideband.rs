@@ -1,5 +1,6 @@
 //! The records around samples: mappings, tasks, switches, losses and trace data.
 
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use perf_event_open_sys::bindings as abi;
@@ -10,16 +11,15 @@ pub use abi::{
     PERF_RECORD_AUX as AUX, PERF_RECORD_COMM as COMM, PERF_RECORD_EXIT as EXIT, PERF_RECORD_FORK as FORK,
     PERF_RECORD_ITRACE_START as ITRACE_START, PERF_RECORD_LOST as LOST, PERF_RECORD_LOST_SAMPLES as LOST_SAMPLES,
     PERF_RECORD_MMAP as MMAP, PERF_RECORD_MMAP2 as MMAP2, PERF_RECORD_SWITCH as SWITCH,
-    PERF_RECORD_SWITCH_CPU_WIDE as SWITCH_CPU_WIDE, PERF_RECORD_THROTTLE as THROTTLE,
+    PERF_RECORD_SWITCH_CPU_WIDE as SWITCH_CPU_WIDE, PERF_RECORD_TEXT_POKE as TEXT_POKE,
+    PERF_RECORD_THROTTLE as THROTTLE,
 };
 
 pub const BUILD_ID: u32 = 67;
 pub const FINISHED_ROUND: u32 = 68;
-pub const ID_INDEX: u32 = 69;
 pub const AUXTRACE_INFO: u32 = 70;
 pub const TIME_CONV: u32 = 79;
 pub const COMPRESSED: u32 = 81;
-pub const FINISHED_INIT: u32 = 82;
 pub const COMPRESSED2: u32 = 83;
 
 /// In a record's `misc`: data rather than code in MMAP, an exec in COMM, no copy of the mappings in FORK,
@@ -42,6 +42,14 @@ pub struct MappedFile {
     pub device: (u32, u32),
     pub inode: u64,
     pub build_id: Option<Vec<u8>>,
+}
+
+impl MappedFile {
+    pub fn is_on_disk(&self) -> bool {
+        let path = self.path.as_os_str().as_bytes();
+        let others: [&[u8]; 5] = [b"//", b"/dev/zero", b"/anon_hugepage", b"/SYSV", b"/memfd:"];
+        path.starts_with(b"/") && !others.iter().any(|prefix| path.starts_with(prefix))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -134,6 +142,29 @@ impl BuildId {
         let (_pid, id, size) = (cursor.u32()?, cursor.take(BUILD_ID_BYTES)?, cursor.take(4)?[0]);
         let id = if misc & MISC_BUILD_ID_SIZE != 0 { id.get(..size.into())? } else { id };
         Some(Self { path: cursor.path(), id: id.to_vec() })
+    }
+}
+
+/// Code that has no file. It travels as a TEXT_POKE of user space, which the kernel never writes and perf skips.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CodeCopy {
+    pub start: u64,
+    pub bytes: Vec<u8>,
+}
+
+impl CodeCopy {
+    /// One copy serves the samples in an aligned block of this size.
+    pub const BLOCK_BYTES: u64 = 128;
+
+    pub fn block_of(address: u64) -> u64 {
+        address & !(Self::BLOCK_BYTES - 1)
+    }
+
+    pub fn read(body: &[u8]) -> Option<Self> {
+        let mut cursor = Cursor(body);
+        let (start, old_length, new_length) = (cursor.u64()?, cursor.u16()?, cursor.u16()?);
+        cursor.take(old_length.into())?;
+        Some(Self { start, bytes: cursor.take(new_length.into())?.to_vec() })
     }
 }
 

@@ -6,11 +6,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::generated::GeneratedCode;
 use super::{Outcome, Request, SamplingError, Tally};
 use crate::machine::maps;
 use crate::perfdata::emit::{self, Compressor, Emitter, Trace};
 use crate::perfdata::features::Features;
 use crate::perfdata::records::SAMPLE;
+use crate::perfdata::sample::Layouts;
 use crate::perfdata::sideband::{self, BuildId, MISC_FLAG, Mmap};
 use crate::perfdata::walk::{Record, Records};
 use crate::perfdata::{Destination, Preamble, Sampler, Sampling, Writer};
@@ -35,6 +37,8 @@ pub struct SampleFile {
     trace_offsets: Vec<u64>,
     /// `None` if they are not wanted. A path has no ID if its file has none, or changed during the run.
     build_ids: Option<BTreeMap<PathBuf, Option<Vec<u8>>>>,
+    /// For samples whose addresses are worked out from their code.
+    generated: Option<GeneratedCode>,
     pub tally: Tally,
 }
 
@@ -43,6 +47,7 @@ impl SampleFile {
         let (destination, sampling) = (request.destination.clone(), preamble.attrs[0].sampling.unwrap_or_default());
         let failed = |cause| SamplingError::Write { destination: destination.clone(), cause, has_records: false };
         let compressor = request.compression.map(Compressor::new).transpose().map_err(failed)?;
+        let generated = (sampling.user_registers != 0).then(|| GeneratedCode::new(Layouts::new(&preamble.attrs)));
         let writer = Writer::for_samples(&destination, preamble).map_err(failed)?;
         Ok(Self {
             writer,
@@ -54,6 +59,7 @@ impl SampleFile {
             round_has_records: false,
             trace_offsets: Vec::new(),
             build_ids: request.build_ids.then(BTreeMap::new),
+            generated,
             tally: Tally::default(),
         })
     }
@@ -101,6 +107,11 @@ impl SampleFile {
     fn write_pending(&mut self, ends_round: bool) -> Result<(), SamplingError> {
         let mut records = std::mem::take(&mut self.pending);
         Records(&records).for_each(|record| self.count(record));
+        if let Some(generated) = &mut self.generated {
+            // Each CPU's records come in a row, so a mapping may stand after its samples.
+            Records(&records).filter(|record| record.kind == SAMPLE).for_each(|sample| generated.note_sample(sample));
+            generated.put_copies(&mut Emitter { out: &mut records, sampling: self.sampling, time: 0 });
+        }
         if let Some(compressor) = &mut self.compressor {
             self.scratch.clear();
             compressor.compress(&records, &mut self.scratch).map_err(|cause| self.failure(cause))?;
@@ -124,7 +135,10 @@ impl SampleFile {
             sideband::THROTTLE => tally.throttles += 1,
             sideband::AUX => tally.trace_gaps += u64::from(sideband::aux_has_gap(body) == Some(true)),
             sideband::MMAP2 if misc & MISC_FLAG == 0 => {
-                Mmap::read(kind, misc, body).into_iter().for_each(|mmap| self.note_binary(mmap))
+                if let Some(mmap) = Mmap::read(kind, misc, body) {
+                    self.generated.iter_mut().for_each(|generated| generated.note_mapping(&mmap));
+                    self.note_binary(mmap);
+                }
             }
             _ => {}
         }

@@ -3,6 +3,7 @@
 mod buffers;
 mod error;
 mod file;
+mod generated;
 mod header;
 pub mod memory_events;
 mod open;

@@ -124,12 +124,15 @@ pub fn sampling(request: &Request, parts: u32, clock: Option<i32>) -> Sampling {
     }
 }
 
-/// The groups that the request names, whether they sample loads, and the sampler if it is the machine's own.
+/// The machine's own sampler, and whether it takes loads and stores.
+type OwnSampler = (Sampler, Kinds);
+
+/// The groups that the request names.
 fn groups(
     resolver: &Resolver,
     request: &Request,
     notes: &mut Vec<String>,
-) -> Result<(Vec<Group>, Option<(Sampler, Kinds)>), SamplingError> {
+) -> Result<(Vec<Group>, Option<OwnSampler>), SamplingError> {
     let (named, others): (Vec<&String>, Vec<_>) =
         request.events.iter().partition(|list| memory_events::are_named_in(list));
     let (mut lists, mut own) = (Vec::new(), None);

@@ -53,10 +53,12 @@ pub fn put_threads(pid: u32, out: &mut Emitter) {
     }
 }
 
+type DeviceAndInode = ((u32, u32), u64);
+
 /// Turns lines of /proc into records. It reads each binary's build ID once.
 pub struct Mapper {
-    /// By device and inode. `None` if they are not wanted.
-    build_ids: Option<HashMap<((u32, u32), u64), Option<Vec<u8>>>>,
+    /// `None` if they are not wanted.
+    build_ids: Option<HashMap<DeviceAndInode, Option<Vec<u8>>>>,
 }
 
 impl Mapper {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::elf::{Elf, open_regular, unreadable};
 use super::locate::{Locator, check_build, known_id};
 use super::table::{Binding, Entry, Kind, SymbolTable};
-use super::{Binary, ElfAddress, Field, Frame, Search, Symbol, Unusable};
+use super::{Binary, ElfAddress, Field, Search, Symbol, Unusable};
 
 const MAX_LIST_BYTES: u64 = 256 << 20;
 /// No function or variable is this large, so a longer gap is the end of the kernel or of a module.
@@ -106,15 +106,6 @@ impl Kernel {
     pub fn image_at(&self, address: u64) -> Option<(&Binary, ElfAddress)> {
         let Source::Image(image) = &self.source else { return None };
         Some((image, ElfAddress(address.wrapping_add(self.shift))))
-    }
-
-    pub fn frames(&self, address: u64) -> Vec<Frame> {
-        match self.image_at(address) {
-            Some((image, address)) => image.frames(address),
-            None => Vec::from_iter(
-                self.symbol_at(address).map(|symbol| Frame { function: Some(symbol.name), ..Frame::default() }),
-            ),
-        }
     }
 
     pub fn global_at(&self, address: u64, size: Option<u8>) -> Option<Field> {

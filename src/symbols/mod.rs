@@ -30,7 +30,6 @@ pub use self::binary::Binary;
 pub use self::field::Field;
 pub use self::jit::JitMap;
 pub use self::kernel::Kernel;
-pub use self::trace::ObjectAccess;
 
 /// A position in an ELF file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -162,20 +162,20 @@ fn accesses(touches: &[Touch], fields: &Fields, sites: &[Site], line_size: u64, 
         );
         alike.entry(key).or_default().push((touch, site));
     }
-    let access = |((offset, _, size, field, ..), group): ((u64, _, _, Option<&str>, _, _, _), Vec<(&Touch, &Site)>)| {
+    let access = |group: Vec<(&Touch, &Site)>| {
         let &(touch, site) = group.iter().rev().max_by_key(|(touch, _)| touch.samples).expect("a group has a member");
         let threads: BTreeMap<u32, Spot> = group.iter().map(|(touch, _)| (touch.tid, touch.data)).collect();
         let name = |(&tid, spot): (&u32, &Spot)| {
             names.binaries.recording.tasks.name_within(tid, spot.process).map(str::to_owned)
         };
         LineAccess {
-            offset,
-            size,
+            offset: touch.data.address & (line_size - 1),
+            size: touch.size,
             writes: touch.writes,
             atomic: touch.is_atomic,
             tids: threads.keys().copied().collect(),
             thread_names: threads.iter().map(name).collect(),
-            field: field.map(str::to_owned),
+            field: fields.get(touch).map(|field| field.path.clone()),
             function: site.function.clone(),
             source: site.source.clone(),
             source_path: site.source_path.clone(),
@@ -186,7 +186,7 @@ fn accesses(touches: &[Touch], fields: &Fields, sites: &[Site], line_size: u64, 
             is_repeat: false,
         }
     };
-    let mut accesses: Vec<LineAccess> = alike.into_iter().map(access).collect();
+    let mut accesses: Vec<LineAccess> = alike.into_values().map(access).collect();
     accesses.sort_by_key(|access| (access.offset, !access.writes, Reverse(access.samples)));
     for index in 0..accesses.len() {
         let (earlier, access) = (&accesses[..index], &accesses[index]);

@@ -130,7 +130,7 @@ fn ranked<'a>(bars: &'a Bars, names: &[impl Ord], limit: usize) -> Vec<(usize, &
 
 /// The line of each listed function that has most of its cost.
 fn costliest_lines(namer: &Namer, workers: &[Worker], listed: &[(usize, &Bars)]) -> Vec<Option<String>> {
-    let mut sites: HashMap<usize, HashMap<(Mapped, u64), (u64, u64)>> =
+    let mut sites: HashMap<usize, HashMap<_, (u64, u64)>> =
         listed.iter().map(|(function, _)| (*function, HashMap::default())).collect();
     let add = |sum: &mut (u64, u64), more: (u64, u64)| *sum = (sum.0.saturating_add(more.0), sum.1 + more.1);
     for (place, site) in workers.iter().flat_map(|worker| &worker.sites.by_code) {

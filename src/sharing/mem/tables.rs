@@ -14,6 +14,9 @@ use crate::code::Arch;
 use crate::perfdata::{PerfDataError, Sampler, features};
 use crate::report::mem::{Cell, Column, Location, Rows, Shape, Table, Tables};
 
+/// A symbol's text and length, and an address's offset in it.
+type DataSymbol = (u32, usize, u64);
+
 /// That of each percentage in a breakdown.
 const PART_WIDTH: usize = 7;
 
@@ -44,8 +47,8 @@ pub struct TableRows<'a> {
     extras: Extras,
     /// For each table, its total weight and its columns.
     tables: Vec<(u64, Vec<Source>)>,
-    /// The text, length and offset of the symbol at each data address that may have one.
-    symbols: HashMap<(Mapped<'a>, u64), Option<(u32, usize, u64)>>,
+    /// For each data address that may have one.
+    symbols: HashMap<(Mapped<'a>, u64), Option<DataSymbol>>,
     has_addresses: bool,
 }
 
@@ -86,7 +89,9 @@ pub fn tables<'a>(
     let (family, fixed) = (family(recording), take_fixed(&mut layout, filter));
     if family == Family::Arm {
         let pipeline = [Key::Weight(Weight::Pipeline), Key::TotalWeight(Weight::Pipeline)].map(Field::Key);
-        [&mut layout.columns, &mut layout.order].map(|fields| fields.retain(|field| !pipeline.contains(field)));
+        for fields in [&mut layout.columns, &mut layout.order] {
+            fields.retain(|field| !pipeline.contains(field));
+        }
     }
     if layout.has(Key::Symbol) || layout.has(Key::SymbolOffset) {
         layout.order.push(Field::Key(Key::SymbolIdentity));

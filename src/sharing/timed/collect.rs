@@ -63,6 +63,15 @@ pub fn collect(recording: &Recording, function_at: FunctionAt) -> Result<Trail, 
                 parts.extend(std::mem::take(&mut pass).run(recording)?);
                 pass_bytes = 0;
             }
+            if place.mapped.is_some() {
+                let excerpt = copied_code(recording, spot);
+                pass.places.insert(place, excerpt.as_ref().map(|_| pass.functions.len()));
+                pass_bytes +=
+                    excerpt.iter().flat_map(Function::instructions).map(|one| usize::from(one.length)).sum::<usize>();
+                pass.functions.extend(excerpt);
+                current = None;
+                continue;
+            }
             current = recording.setting.arch.and_then(|arch| {
                 let (start, bytes) = function_at(spot)?;
                 let position = place.position.wrapping_sub(spot.address.wrapping_sub(start));
@@ -75,6 +84,12 @@ pub fn collect(recording: &Recording, function_at: FunctionAt) -> Result<Trail, 
     }
     parts.extend(Pass { is_last: true, ..pass }.run(recording)?);
     Ok(Trail::join(parts))
+}
+
+/// It serves this one address, since generated code has no bounds and may change around it.
+fn copied_code(recording: &Recording, Spot { process, address, time }: Spot) -> Option<Function> {
+    let copy = recording.copies.around(process.pid, address, time)?;
+    Function::decode_excerpt(recording.setting.arch?, copy.start, &copy.bytes, address)
 }
 
 /// In order, each with its first sighting.

@@ -118,7 +118,8 @@ fn one_writer_is_needed_and_enough() {
 
 #[test]
 fn waiting_for_a_flag_that_is_seldom_written_is_true_sharing() {
-    let spin = |thread, sample| vec![if noise(thread, sample, 0) % 30 == 0 { write(LINE) } else { read(LINE) }];
+    let spin =
+        |thread, sample| vec![if noise(thread, sample, 0).is_multiple_of(30) { write(LINE) } else { read(LINE) }];
     assert_eq!(verdicts(2, spin), TRUE_LINE);
 }
 
@@ -131,7 +132,7 @@ fn own_bytes_next_to_a_lock_that_both_take_are_true_sharing() {
 fn a_witness_shows_a_partner_that_never_waits() {
     let run = Run::parallel(2, |thread, sample| match thread {
         0 => vec![write(LINE)],
-        _ if noise(thread, sample, 0) % 50 == 0 => vec![witness(write(LINE + 8))],
+        _ if noise(thread, sample, 0).is_multiple_of(50) => vec![witness(write(LINE + 8))],
         _ => vec![],
     });
     let analysis = run.judge();
@@ -144,7 +145,9 @@ fn a_witness_shows_a_partner_that_never_waits() {
 #[test]
 fn a_minor_line_is_left_out() {
     let one_in = |gap| {
-        move |thread, sample| if noise(thread, sample, 0) % gap == 0 { vec![write(LINE + thread * 8)] } else { vec![] }
+        move |thread, sample| {
+            if noise(thread, sample, 0).is_multiple_of(gap) { vec![write(LINE + thread * 8)] } else { vec![] }
+        }
     };
     assert_eq!(verdicts(2, one_in(15)), FALSE_LINE);
     assert_eq!(verdicts(2, one_in(400)), []);

@@ -24,12 +24,15 @@ pub enum Source {
     Split(usize),
 }
 
+/// Parsed on first use. `None` if that fails.
+type LazyUnit = OnceLock<Option<Box<Unit>>>;
+
 pub struct Units {
     pub dwarf: Dwarf<Reader>,
     pub source: Source,
     pub shared: Option<Arc<Units>>,
     /// Those of `.debug_info` in order, and then those of `.debug_types`.
-    slots: Vec<(UnitHeader<Reader>, OnceLock<Option<Box<Unit>>>)>,
+    slots: Vec<(UnitHeader<Reader>, LazyUnit)>,
     type_units: HashMap<DebugTypeSignature, (usize, UnitOffset)>,
     /// Where each unit's part of `.debug_addr` starts, with the unit's number.
     address_bases: OnceLock<Vec<(usize, usize)>>,

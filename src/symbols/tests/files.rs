@@ -227,7 +227,7 @@ fn a_vmlinux_is_checked_and_relocated() {
     let kernel = Kernel::open(&search, Some(&id), None, Some(("main", at("main")))).unwrap();
     let symbol = kernel.symbol_at(at("walk") + 1).unwrap();
     assert_eq!((&*symbol.name, symbol.start.0), ("walk", at("walk")));
-    assert!(kernel.frames(at("walk"))[0].line.is_some());
+    assert!(kernel.image_at(at("walk")).is_some_and(|(image, address)| image.frames(address)[0].line.is_some()));
     assert_eq!(kernel.global_at(at("table") + 40, None).unwrap().path, "table[1].tally.hits");
     assert!(matches!(Kernel::open(&search, Some(&[1; 20]), None, None), Err(Unusable::OtherBuild { .. })));
     assert_eq!(

@@ -272,7 +272,7 @@ impl<'a> Route<'a> {
         };
         let object_size = self.object.size().filter(|&size| size > 0);
         let is_variable = matches!(self.label, Label::Static(_) | Label::Local(_));
-        let steps_whole_objects = !is_variable && object_size.is_some_and(|size| self.stride % size == 0);
+        let steps_whole_objects = !is_variable && object_size.is_some_and(|size| self.stride.is_multiple_of(size));
         if let Ok(offset) = u64::try_from(self.offset) {
             let is_inside = offset < object_size.unwrap_or(self.object.is_opaque().into());
             if is_inside && (self.stride == 0 || steps_whole_objects) {

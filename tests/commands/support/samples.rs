@@ -17,7 +17,6 @@ pub mod source {
     }
 
     pub const L1: u64 = hit(0x8, 1);
-    pub const FILL_BUFFER: u64 = hit(0x10, 0xc);
     pub const L2: u64 = hit(0x20, 2);
     pub const L3: u64 = hit(0x40, 3);
     pub const RAM: u64 = hit(0x80, 0xd);

@@ -1,0 +1,56 @@
+//! The code that a recorder copied out of the sampled processes, because no file holds it.
+
+use foldhash::HashMap;
+
+use crate::perfdata::sideband::CodeCopy;
+
+#[derive(Default)]
+pub struct Copies {
+    /// Each with the time of the first sample that it was made for.
+    all: Vec<(u64, CodeCopy)>,
+    /// By process and block, the positions of the copies that reach into it.
+    by_block: HashMap<(u32, u64), Vec<usize>>,
+}
+
+impl Copies {
+    pub(super) fn add(&mut self, pid: u32, time: u64, copy: CodeCopy) {
+        let blocks = CodeCopy::block_of(copy.start)..copy.start.saturating_add(copy.bytes.len() as u64);
+        for block in blocks.step_by(CodeCopy::BLOCK_BYTES as usize) {
+            self.by_block.entry((pid, block)).or_default().push(self.all.len());
+        }
+        self.all.push((time, copy));
+    }
+
+    /// Of the copies with most code on both sides of the address: the last one by that time, or else the first.
+    pub fn around(&self, pid: u32, address: u64, time: u64) -> Option<&CodeCopy> {
+        let block = CodeCopy::block_of(address);
+        let copies = self.by_block.get(&(pid, block))?.iter().map(|&position| &self.all[position]);
+        let with_margins = copies.filter_map(|(made, copy)| {
+            let before = address.checked_sub(copy.start)?;
+            let after = (copy.bytes.len() as u64).checked_sub(before).filter(|&after| after > 0)?;
+            Some((before.min(after), *made, copy))
+        });
+        let best = with_margins.max_by_key(|&(margin, made, _)| {
+            (margin.min(2 * CodeCopy::BLOCK_BYTES), made <= time, std::cmp::Reverse(made.abs_diff(time)))
+        });
+        best.map(|(.., copy)| copy)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sample_gets_the_copy_of_its_own_process_time_and_surroundings() {
+        let mut copies = Copies::default();
+        for (pid, time, start, mark) in [(1, 10, 0x1000, 1), (1, 20, 0x1000, 2), (1, 30, 0x1100, 3), (2, 10, 0x1000, 4)]
+        {
+            copies.add(pid, time, CodeCopy { start, bytes: vec![mark; 640] });
+        }
+        let mark = |pid, address, time| copies.around(pid, address, time).map(|copy| copy.bytes[0]);
+        assert_eq!([5, 10, 19, 20, 99].map(|time| mark(1, 0x1110, time)), [1, 1, 1, 2, 2].map(Some));
+        assert_eq!([mark(1, 0x1210, 10), mark(2, 0x1110, 99)], [Some(3), Some(4)]);
+        assert_eq!([mark(3, 0x1110, 10), mark(2, 0x1280, 10)], [None, None]);
+    }
+}
