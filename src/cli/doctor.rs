@@ -2,7 +2,7 @@
 
 use clap::Args;
 
-use super::flags::{Format, ReportFlags};
+use super::flags::ReportFlags;
 use super::output::Output;
 use crate::machine::Machine;
 use crate::table::Tables;
@@ -16,11 +16,10 @@ pub struct DoctorArgs {
 }
 
 pub fn run(args: &DoctorArgs, machine: &Machine, tables: &Tables) -> anyhow::Result<()> {
+    let wants_json = args.report.wants_json("doctor")?;
     let diagnosis = doctor::diagnose(machine, tables);
-    Output::file_or_standard_output(args.report.output.as_deref())?.send(|out| {
-        match args.report.format.unwrap_or_default() {
-            Format::Text => render::doctor::text(out, &diagnosis),
-            Format::Json => render::json_document(out, &diagnosis),
-        }
+    Output::file_or_standard_output(args.report.output.as_deref())?.send(|out| match wants_json {
+        false => render::doctor::text(out, &diagnosis),
+        true => render::json_document(out, &diagnosis),
     })
 }

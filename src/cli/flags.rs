@@ -1,7 +1,8 @@
 //! What the flags of all commands have in common.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, Args, Command, ValueEnum};
 
@@ -21,6 +22,7 @@ pub enum Format {
     #[default]
     Text,
     Json,
+    Html,
 }
 
 #[derive(Args, Debug, Default)]
@@ -32,6 +34,40 @@ pub struct ReportFlags {
     /// Write to this file
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
+}
+
+impl ReportFlags {
+    /// For a command that has no page.
+    pub fn wants_json(&self, command: &str) -> anyhow::Result<bool> {
+        match self.format {
+            Some(Format::Html) => usage(format!("{command} has no --format html\nUse --format text or --format json.")),
+            format => Ok(format == Some(Format::Json)),
+        }
+    }
+
+    pub fn uses_standard_output(&self) -> bool {
+        self.output.as_deref().is_none_or(|path| path == Path::new("-"))
+    }
+
+    /// Comes before the run, whose results would be lost in a screenful of markup.
+    #[allow(dead_code)]
+    pub fn check_page_destination(&self) -> anyhow::Result<()> {
+        match self.format == Some(Format::Html) && self.uses_standard_output() && std::io::stdout().is_terminal() {
+            true => usage("--format html would write the page to the terminal\nName a file, as in: -o page.html"),
+            false => Ok(()),
+        }
+    }
+}
+
+/// percache's own command line, quoted for a shell, by which a page says what made it.
+#[allow(dead_code)]
+pub fn command_line() -> String {
+    let quoted = |word: OsString| {
+        let word = word.to_string_lossy();
+        let is_plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./:=,+@%".contains(c));
+        if is_plain { format!(" {word}") } else { format!(" '{}'", word.replace('\'', r"'\''")) }
+    };
+    std::env::args_os().skip(1).map(quoted).fold("percache".to_owned(), |line, word| line + &word)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

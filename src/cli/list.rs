@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use clap::Args;
 use glob::{MatchOptions, Pattern};
 
-use super::flags::{Format, ReportFlags, UsageError, usage};
+use super::flags::{ReportFlags, UsageError, usage};
 use super::notes::{NoteStyle, Notes};
 use super::output::Output;
 use crate::event::catalog::{Catalog, Category, Listed};
@@ -160,6 +160,7 @@ fn metrics<'a>(args: &ListArgs, selectors: &[Selector], tables: &'a Tables) -> B
 }
 
 pub fn run(args: &ListArgs, machine: &Machine, tables: &Tables) -> anyhow::Result<()> {
+    let wants_json = args.report.wants_json("list")?;
     let mut selectors = args.selectors.iter().map(|word| Selector::parse(word)).collect::<anyhow::Result<Vec<_>>>()?;
     if selectors.is_empty() {
         selectors.push(Selector::Everything);
@@ -202,13 +203,11 @@ pub fn run(args: &ListArgs, machine: &Machine, tables: &Tables) -> anyhow::Resul
     let listing = Listing { events, metrics, groups_only };
     let detail =
         Detail { descriptions: args.desc || !args.no_desc, long_descriptions: args.long_desc, encodings: args.details };
-    Output::file_or_standard_output(args.report.output.as_deref())?.send(|out| {
-        match args.report.format.unwrap_or_default() {
-            _ if args.raw_dump => render::names(out, &listing),
-            _ if args.json => render::perf_json(out, &listing),
-            Format::Json => render::json(out, &listing),
-            Format::Text => render::text(out, &listing, detail),
-        }
+    Output::file_or_standard_output(args.report.output.as_deref())?.send(|out| match wants_json {
+        _ if args.raw_dump => render::names(out, &listing),
+        _ if args.json => render::perf_json(out, &listing),
+        true => render::json(out, &listing),
+        false => render::text(out, &listing, detail),
     })?;
     Notes::new(if args.json { NoteStyle::Comment } else { NoteStyle::Prose }, notes).print_new();
     Ok(())

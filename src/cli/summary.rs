@@ -46,6 +46,7 @@ pub fn run(args: &SummaryArgs, machine: &Machine, tables: &Tables) -> anyhow::Re
         [] => Target::Command,
         ids => Target::Processes(ids.to_vec()),
     };
+    args.report.wants_json("summary")?;
     let mut notes = Notes::new(NoteStyle::Prose, Vec::new());
     if args.command.is_empty() && args.timeout.is_none() && std::io::stderr().is_terminal() {
         notes.print("", "Counting. Press Ctrl-C for the summary.");
@@ -60,7 +61,7 @@ pub fn run(args: &SummaryArgs, machine: &Machine, tables: &Tables) -> anyhow::Re
     )?;
     if let Some(report) = report {
         output.send(|out| match args.report.format.unwrap_or_default() {
-            Format::Text => render::summary::text(out, &report),
+            Format::Text | Format::Html => render::summary::text(out, &report),
             Format::Json => render::summary::json(out, &report),
         })?;
         report.notes.into_iter().for_each(|note| notes.add(note));

@@ -6,7 +6,7 @@ use anyhow::anyhow;
 use clap::{Args, Subcommand};
 use serde_json::json;
 
-use super::flags::{Format, ReportFlags};
+use super::flags::ReportFlags;
 use super::output::Output;
 use crate::render::json_document;
 use crate::render::text::{counted, wrapped};
@@ -60,7 +60,7 @@ fn describe(import: &Import, tables: &Tables) -> String {
 
 fn status(flags: &ReportFlags, tables: &Tables) -> anyhow::Result<()> {
     let (imports, cpu) = (import::installed(), tables.cpu().map(ToString::to_string));
-    if flags.format == Some(Format::Json) {
+    if flags.wants_json("tables")? {
         let of_import = |import: &Import| {
             let (manifest, applies) = (&import.manifest, tables.cpu().is_some_and(|cpu| import.applies_to(cpu)));
             json!({"name": import.name, "source": manifest.source, "release": manifest.release, "events": manifest.events, "metrics": manifest.metrics, "applies": applies})

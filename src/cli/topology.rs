@@ -21,6 +21,7 @@ pub struct TopologyArgs {
 }
 
 pub fn run(args: &TopologyArgs, machine: &Machine) -> anyhow::Result<()> {
+    args.report.wants_json("topology")?;
     let (model, cpu_id, topology) = match args.input.as_deref().map(|path| Input::choose(Some(path))) {
         Some(input) => {
             let recorded = recorded_machine(input.open()?).map_err(|error| input.complaint(error))?;
@@ -35,7 +36,7 @@ pub fn run(args: &TopologyArgs, machine: &Machine) -> anyhow::Result<()> {
     let report = TopologyReport { model: model.as_deref(), cpu_id, topology: &topology };
     Output::file_or_standard_output(args.report.output.as_deref())?.send(|out| {
         match args.report.format.unwrap_or_default() {
-            Format::Text => render::topology::text(out, &report),
+            Format::Text | Format::Html => render::topology::text(out, &report),
             Format::Json => render::topology::json(out, &report),
         }
     })

@@ -158,6 +158,14 @@ pub struct LineAccess {
     pub is_repeat: bool,
 }
 
+impl LineAccess {
+    /// The whole path of its source file, and the line.
+    #[allow(dead_code)]
+    pub fn source_place(&self) -> Option<(&str, u32)> {
+        Some((self.source_path.as_deref()?, self.source.as_ref()?.rsplit_once(':')?.1.parse().ok()?))
+    }
+}
+
 fn hexadecimal<S: Serializer>(address: &u64, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(&format_args!("{address:#x}"))
 }

@@ -145,6 +145,7 @@ impl Request<'_> {
                 "--fail-on and --comm are for findings, not for perf's tables\nLeave out --stdio, and the flags that imply it.",
             );
         }
+        self.view.report.wants_json("c2c")?;
         self.view.gate.request().and(self.view.symbols.search()).map(drop)
     }
 
@@ -188,7 +189,7 @@ impl Request<'_> {
             view.gate.request()?.inspect(|gate| gate.apply(&mut report));
             status = report.gate.as_ref().map_or(0, |gate| exit_status(gate.outcome));
             output.send(|out| match view.report.format.unwrap_or_default() {
-                Format::Text => render::c2c::findings::write(out, &report),
+                Format::Text | Format::Html => render::c2c::findings::write(out, &report),
                 Format::Json => json_document(out, &report),
             })?;
             report.notes

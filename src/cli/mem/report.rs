@@ -93,6 +93,7 @@ impl Request<'_> {
 
     /// What can be refused before anything is recorded or read.
     pub fn check(&self) -> anyhow::Result<()> {
+        self.view.report.wants_json("mem")?;
         self.view().and(self.view.symbols.search()).map(drop)
     }
 
@@ -134,13 +135,13 @@ impl Job<'_> {
     fn overview(mut self, format: Format) -> anyhow::Result<Vec<String>> {
         let limit = match format {
             _ if self.details.verbose > 0 => usize::MAX,
-            Format::Text => LISTED_AS_TEXT,
+            Format::Text | Format::Html => LISTED_AS_TEXT,
             Format::Json => LISTED_AS_JSON,
         };
         let mut report = mem::overview(self.namer, self.filter, limit).map_err(self.about_file)?;
         report.notes = self.notes(report.samples > 0, report.notes);
         self.output.send(|out| match format {
-            Format::Text => render::mem::text(out, &report),
+            Format::Text | Format::Html => render::mem::text(out, &report),
             Format::Json => json_document(out, &report),
         })?;
         Ok(report.notes)

@@ -261,7 +261,7 @@ fn record_and_report<V: View>(OneStepArgs { view, flags }: &OneStepArgs<V>) -> a
         .map(|path| Output::file(path, false))
         .transpose()?;
     let request = Request {
-        diverts_output: *format == Some(Format::Json) && path.is_none(),
+        diverts_output: matches!(format, Some(Format::Json | Format::Html)) && path.is_none(),
         ..request::request(V::TOOL, flags, Destination::Temporary)?
     };
     let Some(Outcome { status, file: Some(file), .. }) = record(flags, &request, &mut Printer::new(flags))? else {

@@ -67,7 +67,7 @@ fn format(flags: &OutputFlags, shown: Presentation) -> StatFormat {
         }
         _ if flags.json_output => StatFormat::PerfJson { metric_only },
         (None, Format::Json) => StatFormat::Json,
-        (None, Format::Text) => StatFormat::Text(Table {
+        (None, Format::Text | Format::Html) => StatFormat::Text(Table {
             separate_thousands: !no_big_num,
             list_runs,
             clear_screen: flags.interval_clear,
@@ -85,6 +85,7 @@ impl<'a> Printer<'a> {
         intervals: bool,
         notes: Vec<String>,
     ) -> anyhow::Result<Self> {
+        flags.report.wants_json("stat")?;
         let format = format(flags, shown);
         let shares_stream = sink == Sink::Stream && matches!(flags.log_fd, None | Some(0 | 2));
         let only_in_documents = shares_stream && matches!(format, StatFormat::Json);
