@@ -40,6 +40,8 @@ pub struct SampleFile {
     /// For samples whose addresses are worked out from their code.
     generated: Option<GeneratedCode>,
     pub tally: Tally,
+    /// Whether a task has run a new program since this was last cleared.
+    pub saw_exec: bool,
 }
 
 impl SampleFile {
@@ -61,6 +63,7 @@ impl SampleFile {
             build_ids: request.build_ids.then(BTreeMap::new),
             generated,
             tally: Tally::default(),
+            saw_exec: false,
         })
     }
 
@@ -132,6 +135,7 @@ impl SampleFile {
             SAMPLE => tally.samples += 1,
             sideband::LOST => tally.lost += lost(),
             sideband::LOST_SAMPLES => tally.dropped += lost(),
+            sideband::COMM => self.saw_exec |= misc & MISC_FLAG != 0,
             sideband::THROTTLE => tally.throttles += 1,
             sideband::AUX => tally.trace_gaps += u64::from(sideband::aux_has_gap(body) == Some(true)),
             sideband::MMAP2 if misc & MISC_FLAG == 0 => {

@@ -80,6 +80,8 @@ pub struct Request {
     pub least_latency: Option<u32>,
     pub privilege: Privilege,
     pub rate: Option<Rate>,
+    /// The timer's first, high rate starts again with every new program, so that a test after a build gets it too.
+    pub favours_new_programs: bool,
 
     /// `PERF_SAMPLE_` bits that the user asked for by name.
     pub parts: u32,

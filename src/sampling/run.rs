@@ -15,6 +15,8 @@ use crate::perfdata::{emit, sideband};
 use crate::stat::{Control, Start, Target};
 use crate::sys::Readiness;
 
+const FIRST_SAMPLERS: &[Role] = &[Role::Samples, Role::Trace];
+
 struct Run<'a> {
     request: &'a Request,
     observer: &'a mut dyn Observer,
@@ -30,6 +32,8 @@ struct Run<'a> {
     /// Since when samples are taken, and for how long they were before that.
     sampling_since: Option<Instant>,
     sampled_before: Duration,
+    /// After so much time with samples, the timer's rate drops.
+    slow_from: Duration,
 }
 
 /// The hardware's events or, where the request allows it and they cannot be had, the timer's.
@@ -105,7 +109,8 @@ pub fn record(
         buffers,
         file,
         control,
-        samplers: &[Role::Samples, Role::Trace],
+        samplers: FIRST_SAMPLERS,
+        slow_from: timer::FAST_FOR,
         enable_at: None,
         sampling_since: None,
         sampled_before: Duration::ZERO,
@@ -175,13 +180,21 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// The slow timer goes on first, since the two may be all that reports tasks and mappings.
-    fn slow_down_if_due(&mut self) -> Result<(), SamplingError> {
-        const SLOW: &[Role] = &[Role::SlowTimer];
-        let is_due = self.sampling_since.is_some_and(|since| self.sampled_before + since.elapsed() >= timer::FAST_FOR);
-        if is_due && self.samplers != SLOW && self.plan.events.iter().any(|event| event.role == Role::SlowTimer) {
-            self.buffers.switch(SLOW, true)?;
-            self.buffers.switch(std::mem::replace(&mut self.samplers, SLOW), false)?;
+    fn sampled_time(&self) -> Option<Duration> {
+        self.sampling_since.map(|since| self.sampled_before + since.elapsed())
+    }
+
+    /// The other timer goes on first, since the two may be all that reports tasks and mappings.
+    fn adjust_rate(&mut self) -> Result<(), SamplingError> {
+        let has_slow_timer = self.plan.events.iter().any(|event| event.role == Role::SlowTimer);
+        let Some(sampled) = self.sampled_time().filter(|_| has_slow_timer) else { return Ok(()) };
+        if std::mem::take(&mut self.file.saw_exec) && self.request.favours_new_programs {
+            self.slow_from = sampled + timer::FAST_FOR;
+        }
+        let due = if sampled < self.slow_from { FIRST_SAMPLERS } else { &[Role::SlowTimer] };
+        if self.samplers != due {
+            self.buffers.switch(due, true)?;
+            self.buffers.switch(std::mem::replace(&mut self.samplers, due), false)?;
         }
         Ok(())
     }
@@ -198,8 +211,8 @@ impl Run<'_> {
             if self.enable_at.is_some_and(|end| end <= Instant::now()) {
                 self.switch(true)?;
             }
-            self.slow_down_if_due()?;
             self.buffers.drain(&mut self.file)?;
+            self.adjust_rate()?;
         }
         Ok(())
     }

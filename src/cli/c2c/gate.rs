@@ -60,11 +60,15 @@ fn read_baseline(path: &Path) -> anyhow::Result<String> {
 }
 
 impl GateFlags {
+    pub fn is_wanted(&self) -> bool {
+        !self.fail_on.is_empty()
+    }
+
     pub fn request(&self) -> anyhow::Result<Option<GateRequest>> {
         if let Some(path) = self.baseline.as_ref().filter(|_| self.baseline_text.get().is_none()) {
             let _ = self.baseline_text.set(read_baseline(path)?);
         }
-        Ok((!self.fail_on.is_empty()).then(|| GateRequest {
+        Ok(self.is_wanted().then(|| GateRequest {
             verdicts: self.fail_on.clone(),
             least_percent: self.threshold.unwrap_or(DEFAULT_THRESHOLD),
             baseline: self.baseline_text.get().map(|text| Baseline::parse(text)).unwrap_or_default(),

@@ -35,6 +35,10 @@ impl View for ViewFlags {
         &self.report
     }
 
+    fn is_gate(&self) -> bool {
+        self.gate.is_wanted()
+    }
+
     fn check(&self) -> anyhow::Result<()> {
         Request { view: self, tables: &TableFlags::default(), is_verbose: false }.check()
     }

@@ -40,7 +40,7 @@ pub struct ViewFlags {
     #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = clap::builder::NonEmptyStringValueParser::new())]
     comm: Vec<String>,
     #[command(flatten)]
-    gate: GateFlags,
+    pub gate: GateFlags,
 }
 
 /// Each of these implies --stdio.

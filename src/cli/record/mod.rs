@@ -60,6 +60,9 @@ pub trait View: Args + FromArgMatches {
     const TOOL: Tool;
 
     fn report_flags(&self) -> &ReportFlags;
+    fn is_gate(&self) -> bool {
+        false
+    }
     /// What can be refused before anything is recorded.
     fn check(&self) -> anyhow::Result<()>;
     /// `complaint` puts the file's name before a problem. Gives the exit status.
@@ -262,6 +265,7 @@ fn record_and_report<V: View>(OneStepArgs { view, flags }: &OneStepArgs<V>) -> a
         .transpose()?;
     let request = Request {
         diverts_output: matches!(format, Some(Format::Json | Format::Html)) && path.is_none(),
+        favours_new_programs: view.is_gate(),
         ..request::request(V::TOOL, flags, Destination::Temporary)?
     };
     let Some(Outcome { status, file: Some(file), .. }) = record(flags, &request, &mut Printer::new(flags))? else {

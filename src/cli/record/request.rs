@@ -118,6 +118,7 @@ pub fn request(tool: Tool, flags: &RecordFlags, destination: Destination) -> any
         only_cpus: target.cpu.clone().filter(|_| target.wants_tasks()),
         cgroup: target.cgroup.clone(),
         command: command.clone(),
+        favours_new_programs: false,
         diverts_output: destination == Destination::StandardOutput,
         inherit: !target.no_inherit,
         choice: choice(tool, events.sampler)?,
