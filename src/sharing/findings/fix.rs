@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::fields::Fields;
 use crate::report::findings::Verdict;
-use crate::sharing::contended::Contended;
+use crate::sharing::contended::{Contended, Touch};
 use crate::symbols::{Field, Language};
 
 const MOST_NAMES: usize = 3;
@@ -12,8 +12,8 @@ const MOST_NAMES: usize = 3;
 /// Who uses the bytes at one offset.
 #[derive(Default)]
 struct Users<'a> {
-    writers: BTreeSet<u32>,
-    all: BTreeSet<u32>,
+    writers: BTreeSet<u64>,
+    all: BTreeSet<u64>,
     field: Option<&'a Field>,
 }
 
@@ -67,12 +67,21 @@ fn border(
     }
 }
 
+/// Where tasks move between threads, every thread is seen on all the bytes. Each offset then stands for a task.
 fn borders(line: &Contended, fields: &Fields, line_size: u64) -> Vec<Border> {
+    let between_threads = borders_between(|touch| touch.tid.into(), line, fields, line_size);
+    match between_threads.is_empty() {
+        true => borders_between(|touch| touch.data.address, line, fields, line_size),
+        false => between_threads,
+    }
+}
+
+fn borders_between(user: impl Fn(&Touch) -> u64, line: &Contended, fields: &Fields, line_size: u64) -> Vec<Border> {
     let mut by_offset = BTreeMap::<u64, Users>::new();
     for touch in &line.touches {
         let users = by_offset.entry(touch.data.address & (line_size - 1)).or_default();
-        users.writers.extend(touch.writes.then_some(touch.tid));
-        users.all.insert(touch.tid);
+        users.writers.extend(touch.writes.then_some(user(touch)));
+        users.all.insert(user(touch));
         users.field = users.field.or(fields.get(touch));
     }
     let clash =

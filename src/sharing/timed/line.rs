@@ -101,8 +101,8 @@ struct Usage {
     /// The ordinals of its samples that touch the line, and of those that write it.
     touching: Vec<u32>,
     writing: Vec<u32>,
-    /// How many of its samples use these bytes in this way.
-    spans: Vec<(Span, usize)>,
+    /// The ordinals of its samples that use these bytes in this way.
+    spans: Vec<(Span, Vec<u32>)>,
     byte_counts: [usize; 2],
     takes_part: bool,
 }
@@ -120,8 +120,26 @@ impl Span {
 }
 
 impl Usage {
+    fn conflicting(&self, span: &Span) -> impl Iterator<Item = &[u32]> {
+        self.spans.iter().filter(|(own, _)| own.conflicts_with(span)).map(|(_, ordinals)| &ordinals[..])
+    }
+
     fn conflicts(&self, span: &Span) -> usize {
-        self.spans.iter().filter(|(own, _)| own.conflicts_with(span)).map(|(_, samples)| samples).sum()
+        self.conflicting(span).map(<[u32]>::len).sum()
+    }
+
+    /// Whether many of its samples at `ordinals` conflict with the bytes, and some do so around the one at `next`.
+    /// Goroutines and stolen tasks take their bytes from thread to thread, which over a whole run looks like sharing.
+    fn shares(&self, span: &Span, ordinals: &[u32], next: u32) -> bool {
+        let conflicts = self.conflicts(span);
+        if conflicts == 0 || conflicts * SAMPLES_PER_CONFLICT < ordinals.len() {
+            return false;
+        }
+        let (middle, reach) = (ordinals.partition_point(|&ordinal| ordinal < next), ordinals.len() / conflicts + 1);
+        let around = ordinals[middle.saturating_sub(reach)]..=ordinals[(middle + reach).min(ordinals.len()) - 1];
+        self.conflicting(span).any(|own| {
+            own.get(own.partition_point(|ordinal| ordinal < around.start())).is_some_and(|first| around.contains(first))
+        })
     }
 
     /// How many bytes it writes, and how many it touches.
@@ -218,8 +236,8 @@ impl Judge<'_> {
                 if sample[..position].iter().all(|earlier| self.bytes(earlier) != self.bytes(touch)) {
                     let span = self.span(sample, touch);
                     match usage.spans.iter_mut().find(|(known, _)| *known == span) {
-                        Some((_, samples)) => *samples += 1,
-                        None => usage.spans.push((span, 1)),
+                        Some((_, ordinals)) => ordinals.push(ordinal),
+                        None => usage.spans.push((span, vec![ordinal])),
                     }
                 }
             }
@@ -245,15 +263,16 @@ impl Judge<'_> {
             let conflicts = usage.conflicts(&span);
             let chance = usage.byte_counts[usize::from(span.writes)] as f64 / self.line_size as f64;
             tally.overlapping.add(conflicts.min(1), chance);
-            if self.surrounds(ordinals, self.schedule.samples_of(partner), tick.time, tally) {
-                let is_common = |conflicts: usize| conflicts * SAMPLES_PER_CONFLICT >= ordinals.len();
+            let times = self.schedule.samples_of(partner);
+            let next = times.partition_point(|&sampled| sampled < tick.time) as u32;
+            if self.surrounds(ordinals, times, (tick.time, next), tally) {
                 // Around bytes that both write, such as a lock's word, the line moves whatever else is on it.
                 let both_write = |touch: &Touch| {
                     self.trail.site(touch).writes
-                        && is_common(usage.conflicts(&Span { bytes: self.bytes(touch), writes: false }))
+                        && usage.shares(&Span { bytes: self.bytes(touch), writes: false }, ordinals, next)
                 };
                 contending += 1;
-                on_same_bytes += usize::from(is_common(conflicts) || sample.iter().any(both_write));
+                on_same_bytes += usize::from(usage.shares(&span, ordinals, next) || sample.iter().any(both_write));
                 is_overlapped |= conflicts > 0;
                 usage.takes_part = true;
             }
@@ -267,10 +286,10 @@ impl Judge<'_> {
     }
 
     /// Whether a partner, whose samples at `times` touch the line at `ordinals`, uses it on both sides of `time`.
-    fn surrounds(&self, ordinals: &[u32], times: &[u64], time: u64, tally: &mut Tally) -> bool {
+    /// `next` is its first sample from then on.
+    fn surrounds(&self, ordinals: &[u32], times: &[u64], (time, next): (u64, u32), tally: &mut Tally) -> bool {
         let (Some(&first), Some(&last)) = (ordinals.first(), ordinals.last()) else { return false };
         // The partner's samples on each side. In a round, both are the one of that round.
-        let next = times.partition_point(|&sampled| sampled < time) as u32;
         let previous = if self.schedule.is_in_rounds { next } else { next.saturating_sub(1) };
         let touches_in = |from: u32, to: u32| {
             ordinals.partition_point(|&ordinal| ordinal <= to) - ordinals.partition_point(|&ordinal| ordinal < from)

@@ -108,6 +108,16 @@ fn bytes_decide_between_false_and_true() {
 }
 
 #[test]
+fn tasks_that_change_threads_keep_their_own_bytes() {
+    for stay in [20, 400] {
+        let migrating = |thread, sample| vec![write(LINE + (thread + sample / stay) % 2 * 8)];
+        assert_eq!(verdicts(2, migrating), [(Verdict::FalseSharing, 1)], "{stay}");
+    }
+    let at_random = |thread, sample| vec![write(LINE + noise(thread, sample, 0) % 4 * 8)];
+    assert_eq!(verdicts(2, at_random), [(Verdict::TrueSharing, 1)]);
+}
+
+#[test]
 fn one_writer_is_needed_and_enough() {
     assert_eq!(verdicts(2, |thread, _| vec![read(LINE + thread * 8)]), []);
     let one_writer = |thread, _| vec![if thread == 0 { write(LINE) } else { read(LINE + 8) }];

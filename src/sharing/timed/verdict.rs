@@ -27,6 +27,13 @@ pub struct Line<'a> {
     pub judged: Judged,
 }
 
+impl Line<'_> {
+    /// The lines of an array differ in samples by chance, so the one that shows most of itself stands for them.
+    fn offsets_seen(&self) -> usize {
+        self.touches.iter().map(|touch| touch.place.position).collect::<HashSet<_>>().len()
+    }
+}
+
 pub struct Finding<'a> {
     pub verdict: Verdict,
     pub tally: Tally,
@@ -62,7 +69,7 @@ pub fn findings<'a>(judge: &Judge<'a>, program_samples: impl Fn(&[u32]) -> u64) 
         let mut tally = Tally::default();
         pooled.iter().for_each(|line| tally += line.judged.tally);
         pooled.retain(|line| line.judged.tally.contended() > 0);
-        pooled.sort_by_key(|line| Reverse(line.judged.tally.contended()));
+        pooled.sort_by_cached_key(|line| Reverse((line.offsets_seen(), line.judged.tally.contended())));
         let lines = pooled.len();
         if lines < FEWEST_LINES_IN_ARRAY {
             alone.append(&mut pooled);
