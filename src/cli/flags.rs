@@ -50,17 +50,26 @@ impl ReportFlags {
     }
 
     /// Comes before the run, whose results would be lost in a screenful of markup.
-    #[allow(dead_code)]
     pub fn check_page_destination(&self) -> anyhow::Result<()> {
-        match self.format == Some(Format::Html) && self.uses_standard_output() && std::io::stdout().is_terminal() {
+        self.keep_page_off_terminal(self.uses_standard_output() && std::io::stdout().is_terminal())
+    }
+
+    pub fn keep_page_off_terminal(&self, goes_to_terminal: bool) -> anyhow::Result<()> {
+        match self.format == Some(Format::Html) && goes_to_terminal {
             true => usage("--format html would write the page to the terminal\nName a file, as in: -o page.html"),
+            false => Ok(()),
+        }
+    }
+
+    pub fn check_colour_by(&self, is_given: bool) -> anyhow::Result<()> {
+        match is_given && self.format != Some(Format::Html) {
+            true => usage("--colour-by colours the drawings of a page\nAdd --format html."),
             false => Ok(()),
         }
     }
 }
 
 /// percache's own command line, quoted for a shell, by which a page says what made it.
-#[allow(dead_code)]
 pub fn command_line() -> String {
     let quoted = |word: OsString| {
         let word = word.to_string_lossy();

@@ -1,16 +1,20 @@
 //! `percache summary`
 
 use std::ffi::OsString;
-use std::io::IsTerminal;
+use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
+use clap::builder::PossibleValuesParser;
 use clap::{ArgAction, Args};
 
-use super::flags::{CacheId, Format, ReportFlags, task_id};
+use super::flags::{CacheId, Format, ReportFlags, command_line, task_id};
 use super::notes::{NoteStyle, Notes};
 use super::output::Output;
-use crate::machine::Machine;
+use crate::machine::{Machine, Parts};
 use crate::render;
+use crate::render::html::summary::{SummaryPage, measure_names};
+use crate::report::summary::SummaryReport;
+use crate::report::topology::TopologyReport;
 use crate::stat::Target;
 use crate::summary::{SummaryRequest, summarize};
 use crate::table::Tables;
@@ -35,6 +39,9 @@ pub struct SummaryArgs {
     cache_id: Option<CacheId>,
     #[command(flatten)]
     report: ReportFlags,
+    /// With --format html, colour the machine by this at first
+    #[arg(long, alias = "color-by", value_name = "FIGURE", ignore_case = true, value_parser = PossibleValuesParser::new(measure_names()))]
+    colour_by: Option<String>,
     /// The command to count. With another target, counting lasts as long as it runs
     #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -46,7 +53,8 @@ pub fn run(args: &SummaryArgs, machine: &Machine, tables: &Tables) -> anyhow::Re
         [] => Target::Command,
         ids => Target::Processes(ids.to_vec()),
     };
-    args.report.wants_json("summary")?;
+    args.report.check_page_destination()?;
+    args.report.check_colour_by(args.colour_by.is_some())?;
     let mut notes = Notes::new(NoteStyle::Prose, Vec::new());
     if args.command.is_empty() && args.timeout.is_none() && std::io::stderr().is_terminal() {
         notes.print("", "Counting. Press Ctrl-C for the summary.");
@@ -61,11 +69,24 @@ pub fn run(args: &SummaryArgs, machine: &Machine, tables: &Tables) -> anyhow::Re
     )?;
     if let Some(report) = report {
         output.send(|out| match args.report.format.unwrap_or_default() {
-            Format::Text | Format::Html => render::summary::text(out, &report),
+            Format::Text => render::summary::text(out, &report),
             Format::Json => render::summary::json(out, &report),
+            Format::Html => write_page(out, &report, machine, args.colour_by.as_deref()),
         })?;
         report.notes.into_iter().for_each(|note| notes.add(note));
     }
     notes.print_new();
     Ok(status)
+}
+
+fn write_page(
+    out: &mut dyn Write,
+    report: &SummaryReport,
+    machine: &Machine,
+    colour_by: Option<&str>,
+) -> io::Result<()> {
+    let topology = machine.topology(Parts::ALL).unwrap_or_default();
+    let machine = &TopologyReport { model: machine.model_name(), cpu_id: None, topology: &topology };
+    let colour_by = colour_by.and_then(|typed| measure_names().find(|name| name.eq_ignore_ascii_case(typed)));
+    SummaryPage { report, machine, colour_by }.write(out, &command_line())
 }

@@ -2,7 +2,7 @@
 
 use clap::Args;
 
-use super::flags::{Format, ReportFlags};
+use super::flags::{Format, ReportFlags, command_line};
 use super::input::Input;
 use super::output::Output;
 use crate::machine::{Machine, Parts};
@@ -11,7 +11,9 @@ use crate::report::topology::TopologyReport;
 use crate::stat::recording::recorded_machine;
 
 #[derive(Args, Debug)]
-#[command(after_help = "Example:\n  percache topology --format json | jq '.caches[] | select(.level == 3)'")]
+#[command(
+    after_help = "Examples:\n  percache topology --format html -o machine.html\n  percache topology --format json | jq '.caches[] | select(.level == 3)'"
+)]
 pub struct TopologyArgs {
     /// Show the machine of this recording
     #[arg(short, long, value_name = "FILE")]
@@ -21,7 +23,7 @@ pub struct TopologyArgs {
 }
 
 pub fn run(args: &TopologyArgs, machine: &Machine) -> anyhow::Result<()> {
-    args.report.wants_json("topology")?;
+    args.report.check_page_destination()?;
     let (model, cpu_id, topology) = match args.input.as_deref().map(|path| Input::choose(Some(path))) {
         Some(input) => {
             let recorded = recorded_machine(input.open()?).map_err(|error| input.complaint(error))?;
@@ -36,8 +38,9 @@ pub fn run(args: &TopologyArgs, machine: &Machine) -> anyhow::Result<()> {
     let report = TopologyReport { model: model.as_deref(), cpu_id, topology: &topology };
     Output::file_or_standard_output(args.report.output.as_deref())?.send(|out| {
         match args.report.format.unwrap_or_default() {
-            Format::Text | Format::Html => render::topology::text(out, &report),
+            Format::Text => render::topology::text(out, &report),
             Format::Json => render::topology::json(out, &report),
+            Format::Html => render::html::topology::write(out, &report, &command_line()),
         }
     })
 }

@@ -13,7 +13,7 @@ use crate::report::stat::Place;
 use crate::report::summary::{SummaryReport, SummaryRow, TimeBasis};
 
 /// A metric, its title, and its decimals. `None` shows a ratio as a percentage.
-const COLUMNS: [(&str, &str, Option<usize>); 11] = [
+pub const COLUMNS: [(&str, &str, Option<usize>); 11] = [
     ("l1d_mpki", "L1d MPKI", Some(1)),
     ("l2_mpki", "L2 MPKI", Some(1)),
     ("l3_mpki", "L3 MPKI", Some(1)),

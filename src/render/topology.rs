@@ -11,8 +11,7 @@ use crate::report::topology::{Branch, Part, TopologyReport};
 
 pub fn text(out: &mut dyn Write, report: &TopologyReport) -> io::Result<()> {
     let topology = report.topology;
-    if let Some(model) = report.model.map(str::to_owned).or(report.cpu_id.as_ref().map(|id| format!("CPU model {id}")))
-    {
+    if let Some(model) = report.name() {
         writeln!(out, "{}", printable(&model))?;
     }
     let groupings = [Grouping::Socket, Grouping::Die, Grouping::Node, Grouping::Core];
@@ -35,6 +34,12 @@ pub fn text(out: &mut dyn Write, report: &TopologyReport) -> io::Result<()> {
             known(geometry.size.map(bytes))
         )?;
     }
+    let remarks: String = remarks(report).iter().map(|text| wrapped(text, "", "  ")).collect();
+    write!(out, "{}{remarks}", if remarks.is_empty() { "" } else { "\n" })
+}
+
+pub fn remarks(report: &TopologyReport) -> Vec<String> {
+    let topology = report.topology;
     let empty_nodes: Vec<String> =
         topology.nodes.iter().filter(|node| node.cpus.is_empty()).map(|node| node.id.to_string()).collect();
     let remarks = [
@@ -47,9 +52,7 @@ pub fn text(out: &mut dyn Write, report: &TopologyReport) -> io::Result<()> {
             "The kernel does not say which CPUs share a cache, so one cache for each core is assumed.".to_owned(),
         ),
     ];
-    let remarks: String =
-        remarks.iter().filter(|(applies, _)| *applies).map(|(_, text)| wrapped(text, "", "  ")).collect();
-    write!(out, "{}{remarks}", if remarks.is_empty() { "" } else { "\n" })
+    remarks.into_iter().filter_map(|(applies, text)| applies.then_some(text)).collect()
 }
 
 /// Inside a folded branch, numbers would be those of its first copy only, so they are left out.
@@ -83,6 +86,10 @@ fn draw(out: &mut dyn Write, branches: &[Branch], indent: Option<&str>, in_fold:
         draw(out, &branch.children, Some(&below), folded)?;
     }
     Ok(())
+}
+
+pub fn part_name(part: &Part, branch: &Branch) -> String {
+    label(part, branch, false)
 }
 
 fn label(part: &Part, branch: &Branch, folded: bool) -> String {

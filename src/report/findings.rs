@@ -160,7 +160,6 @@ pub struct LineAccess {
 
 impl LineAccess {
     /// The whole path of its source file, and the line.
-    #[allow(dead_code)]
     pub fn source_place(&self) -> Option<(&str, u32)> {
         Some((self.source_path.as_deref()?, self.source.as_ref()?.rsplit_once(':')?.1.parse().ok()?))
     }

@@ -4,6 +4,7 @@ pub mod c2c;
 pub mod compare;
 pub mod doctor;
 pub mod findings;
+pub mod grid;
 pub mod list;
 pub mod mem;
 pub mod metric;

@@ -70,7 +70,18 @@ impl<'a> TopologyReport<'a> {
         scopes.map(|(scope, cpus)| (Part::Scope(scope), cpus)).chain(caches).chain(cores).collect()
     }
 
+    /// Of the CPU.
+    pub fn name(&self) -> Option<String> {
+        self.model.map(str::to_owned).or(self.cpu_id.as_ref().map(|id| format!("CPU model {id}")))
+    }
+
     pub fn tree(&self) -> Vec<Branch<'a>> {
+        let last_level = self.topology.caches.iter().map(|cache| cache.level).max().unwrap_or(0);
+        fold(self.unfolded(), last_level.min(3))
+    }
+
+    /// With a branch for every part.
+    pub fn unfolded(&self) -> Vec<Branch<'a>> {
         let mut by_cpus: HashMap<CpuSet, Vec<Part>> = HashMap::new();
         self.parts().into_iter().for_each(|(part, cpus)| by_cpus.entry(cpus).or_default().push(part));
         let mut widest_first: Vec<_> = by_cpus.into_iter().collect();
@@ -79,8 +90,8 @@ impl<'a> TopologyReport<'a> {
         for (cpus, parts) in widest_first {
             insert(&mut roots, Branch { parts, copies: (1, cpus.clone()), cpus, children: Vec::new() });
         }
-        let last_level = self.topology.caches.iter().map(|cache| cache.level).max().unwrap_or(0);
-        fold(roots, last_level.min(3))
+        sort(&mut roots);
+        roots
     }
 }
 
@@ -89,6 +100,11 @@ fn insert<'a>(siblings: &mut Vec<Branch<'a>>, branch: Branch<'a>) {
         Some(parent) => insert(&mut parent.children, branch),
         None => siblings.push(branch),
     }
+}
+
+fn sort(siblings: &mut [Branch]) {
+    siblings.sort_by_key(|branch| branch.cpus.first());
+    siblings.iter_mut().for_each(|branch| sort(&mut branch.children));
 }
 
 impl Branch<'_> {
@@ -111,8 +127,7 @@ impl Branch<'_> {
     }
 }
 
-fn fold(mut siblings: Vec<Branch>, named_level: u8) -> Vec<Branch> {
-    siblings.sort_by_key(|branch| branch.cpus.first());
+fn fold(siblings: Vec<Branch>, named_level: u8) -> Vec<Branch> {
     let mut folded: Vec<(Option<String>, Branch)> = Vec::new();
     for mut branch in siblings {
         branch.children = fold(branch.children, named_level);

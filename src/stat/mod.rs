@@ -5,6 +5,7 @@ mod control;
 mod counters;
 mod error;
 mod exits;
+mod history;
 mod layout;
 mod locate;
 mod metric_layout;
@@ -25,6 +26,7 @@ mod watch;
 
 pub use self::control::{Control, ControlSpec};
 pub use self::error::{StatError, cannot};
+pub use self::history::History;
 pub use self::layout::View;
 pub use self::open::{add_modifier, with_room};
 pub use self::plan::{Plan, refusal_notes};

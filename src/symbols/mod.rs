@@ -16,7 +16,6 @@ mod locate;
 mod plt;
 mod ranges;
 mod segments;
-#[allow(dead_code)]
 pub mod source_text;
 mod table;
 #[cfg(test)]

@@ -1,13 +1,15 @@
 //! `percache c2c report`
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use clap::builder::TypedValueParser;
 use clap::{ArgAction, Args};
 
 use super::gate::{GateFlags, exit_status};
-use crate::cli::flags::{Format, ReportFlags, usage};
+use crate::access::Recording;
+use crate::cli::flags::{Format, ReportFlags, command_line, usage};
 use crate::cli::input::Input;
 use crate::cli::notes::{NoteStyle, Notes};
 use crate::cli::output::Output;
@@ -18,6 +20,7 @@ use crate::render::{self, json_document};
 use crate::report::c2c::{CallGraphShape, Key, Metric};
 use crate::sharing::c2c::{CallGraphRequest, TableRequest, tables};
 use crate::sharing::{Names, findings, require_memory_samples};
+use crate::symbols::source_text::Sources;
 
 /// The flags that the one-step form has too. They leave the short letters to the recorder.
 #[derive(Args, Debug)]
@@ -122,6 +125,14 @@ pub fn run(args: &ReportArgs) -> anyhow::Result<u8> {
     request.show(open_input(&input, args.view.report.output.as_deref())?, &|problem| input.complaint(problem))
 }
 
+/// A source file that is newer than this is not the one that was compiled. `recorded` is the recording's own time.
+fn compiled_by(recording: &Recording, recorded: Option<SystemTime>) -> Option<SystemTime> {
+    let programs = recording.tasks.files().iter().filter(|file| recording.tasks.is_program(file));
+    let built = programs.map(|file| file.path.metadata().and_then(|file| file.modified()).ok());
+    let newest = built.collect::<Option<Vec<_>>>().and_then(|times| times.into_iter().max());
+    newest.into_iter().chain(recorded).min()
+}
+
 pub struct Request<'a> {
     pub view: &'a ViewFlags,
     pub tables: &'a TableFlags,
@@ -145,13 +156,14 @@ impl Request<'_> {
                 "--fail-on and --comm are for findings, not for perf's tables\nLeave out --stdio, and the flags that imply it.",
             );
         }
-        self.view.report.wants_json("c2c")?;
+        self.view.report.check_page_destination()?;
         self.view.gate.request().and(self.view.symbols.search()).map(drop)
     }
 
     /// `complaint` puts the file's name before a problem. Gives the exit status.
     pub fn show(&self, file: File, complaint: &dyn Fn(String) -> anyhow::Error) -> anyhow::Result<u8> {
         let Self { view, tables: flags, .. } = *self;
+        let recorded = file.metadata().ok().filter(Metadata::is_file).and_then(|file| file.modified().ok());
         let recording = open_recording(file).map_err(|error| complaint(error.to_string()))?;
         if self.wants_tables() || !recording.setting.sampler.is_timed() {
             require_memory_samples(&recording).map_err(|error| complaint(error.to_string()))?;
@@ -188,9 +200,11 @@ impl Request<'_> {
             let mut report = findings(&names, line_size, &view.comm).map_err(|error| complaint(error.to_string()))?;
             view.gate.request()?.inspect(|gate| gate.apply(&mut report));
             status = report.gate.as_ref().map_or(0, |gate| exit_status(gate.outcome));
+            let mut sources = Sources::new(&view.symbols.search()?, compiled_by(&recording, recorded));
             output.send(|out| match view.report.format.unwrap_or_default() {
-                Format::Text | Format::Html => render::c2c::findings::write(out, &report),
+                Format::Text => render::c2c::findings::write(out, &report),
                 Format::Json => json_document(out, &report),
+                Format::Html => render::html::c2c::write(out, &report, &mut sources, &command_line()),
             })?;
             report.notes
         };

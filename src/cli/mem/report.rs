@@ -6,7 +6,7 @@ use std::fs::File;
 use clap::{Command, FromArgMatches};
 
 use super::args::{DetailFlags, ReportArgs, RowFlags, TableFlags, ViewFlags};
-use crate::cli::flags::{Format, UsageError, perf_style, usage};
+use crate::cli::flags::{Format, UsageError, command_line, perf_style, usage};
 use crate::cli::input::Input;
 use crate::cli::notes::{NoteStyle, Notes};
 use crate::cli::output::Output;
@@ -19,6 +19,7 @@ use crate::sharing::{recording_notes, require_memory_samples};
 
 /// How many functions and objects the overview lists without `-v`.
 const LISTED_AS_TEXT: usize = 15;
+const LISTED_ON_A_PAGE: usize = 30;
 const LISTED_AS_JSON: usize = 1000;
 const RAW_BYTES_AT_ONCE: usize = 256 << 10;
 const NONE_SELECTED: &str = "No sample matches the flags that select samples.";
@@ -93,8 +94,7 @@ impl Request<'_> {
 
     /// What can be refused before anything is recorded or read.
     pub fn check(&self) -> anyhow::Result<()> {
-        self.view.report.wants_json("mem")?;
-        self.view().and(self.view.symbols.search()).map(drop)
+        self.view().and(self.view.symbols.search()).and(self.view.report.check_page_destination())
     }
 
     /// `complaint` puts the file's name before a problem. Gives the exit status.
@@ -135,13 +135,15 @@ impl Job<'_> {
     fn overview(mut self, format: Format) -> anyhow::Result<Vec<String>> {
         let limit = match format {
             _ if self.details.verbose > 0 => usize::MAX,
-            Format::Text | Format::Html => LISTED_AS_TEXT,
+            Format::Text => LISTED_AS_TEXT,
+            Format::Html => LISTED_ON_A_PAGE,
             Format::Json => LISTED_AS_JSON,
         };
         let mut report = mem::overview(self.namer, self.filter, limit).map_err(self.about_file)?;
         report.notes = self.notes(report.samples > 0, report.notes);
         self.output.send(|out| match format {
-            Format::Text | Format::Html => render::mem::text(out, &report),
+            Format::Text => render::mem::text(out, &report),
+            Format::Html => render::html::mem::write(out, &report, &command_line()),
             Format::Json => json_document(out, &report),
         })?;
         Ok(report.notes)

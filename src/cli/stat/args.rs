@@ -237,6 +237,9 @@ pub struct OutputFlags {
     pub json_output: bool,
     #[command(flatten)]
     pub report: ReportFlags,
+    /// With --format html, colour the drawings by this event or metric at first
+    #[arg(long, alias = "color-by", value_name = "NAME")]
+    pub colour_by: Option<String>,
     /// Add to the end of the file
     #[arg(long)]
     pub append: bool,

@@ -6,10 +6,10 @@ use anyhow::anyhow;
 
 use super::printer::Printer;
 use crate::cli::output::ReaderLeft;
-use crate::machine::Machine;
+use crate::machine::{Machine, Parts};
 use crate::perfdata::Destination;
 use crate::stat::recording::Recorder;
-use crate::stat::{Observer, Plan, Reading, Reporter, View};
+use crate::stat::{Observer, Plan, Reading, View};
 use crate::sys::describe_error;
 
 pub struct Live<'a> {
@@ -58,7 +58,11 @@ impl Observer for Live<'_> {
     type Error = anyhow::Error;
 
     fn begin(&mut self, plan: &Plan) -> anyhow::Result<()> {
-        self.printer.start(plan, Reporter::on_machine(plan, self.machine, self.view.clone())?)?;
+        let draws_machine = self.printer.makes_page() && self.view.grouping.splits_cpus();
+        let parts = if draws_machine { Some(Parts::ALL) } else { self.view.parts(plan) };
+        let topology = parts.map(|parts| self.machine.topology(parts)).transpose()?.unwrap_or_default();
+        self.printer.name_machine(|| self.machine.model_name());
+        self.printer.start(plan, topology, self.view.clone())?;
         let comes_late = self.plan_comes_late;
         self.record(|recorder| if comes_late { recorder.destination().probe() } else { recorder.start(plan) })
     }

@@ -4,6 +4,7 @@ mod args;
 mod events;
 mod live;
 mod metrics;
+mod page;
 mod printer;
 pub mod report;
 

@@ -2,16 +2,19 @@
 
 use std::io::IsTerminal;
 use std::path::Path;
+use std::rc::Rc;
 
 use super::args::OutputFlags;
+use super::page::PageMaker;
 use crate::cli::flags::{Format, usage};
 use crate::cli::notes::{NoteStyle, Notes};
 use crate::cli::output::Output;
+use crate::machine::Topology;
 use crate::render::json_document;
 use crate::render::stat::{Csv, StatFormat, Table};
 use crate::report::stat::{Period, StatReport};
 use crate::stat::recording::Presentation;
-use crate::stat::{Count, Plan, Reading, Reporter, refusal_notes};
+use crate::stat::{Count, Plan, Reading, Reporter, View, refusal_notes};
 use crate::sys;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,7 +38,9 @@ impl<'a> Sink<'a> {
 pub struct Printer<'a> {
     flags: &'a OutputFlags,
     sink: Sink<'a>,
-    format: StatFormat,
+    /// `None` for a page.
+    format: Option<StatFormat>,
+    page: Option<PageMaker>,
     pub notes: Notes,
     /// How many notes the last document held, where they have no other way out.
     notes_in_documents: Option<usize>,
@@ -51,9 +56,9 @@ pub struct Printer<'a> {
     held: Option<Option<StatReport>>,
 }
 
-fn format(flags: &OutputFlags, shown: Presentation) -> StatFormat {
+fn format(flags: &OutputFlags, shown: Presentation) -> Option<StatFormat> {
     let Presentation { metric_only, summary, no_csv_summary, list_runs, no_big_num, .. } = shown;
-    match (flags.field_separator.as_deref(), flags.report.format.unwrap_or_default()) {
+    Some(match (flags.field_separator.as_deref(), flags.report.format.unwrap_or_default()) {
         (Some(typed), _) => {
             // The flag parser takes the sign of `-x=` for its own.
             let separator =
@@ -67,14 +72,15 @@ fn format(flags: &OutputFlags, shown: Presentation) -> StatFormat {
         }
         _ if flags.json_output => StatFormat::PerfJson { metric_only },
         (None, Format::Json) => StatFormat::Json,
-        (None, Format::Text | Format::Html) => StatFormat::Text(Table {
+        (None, Format::Html) => return None,
+        (None, Format::Text) => StatFormat::Text(Table {
             separate_thousands: !no_big_num,
             list_runs,
             clear_screen: flags.interval_clear,
             metric_only,
             ..Table::default()
         }),
-    }
+    })
 }
 
 impl<'a> Printer<'a> {
@@ -85,28 +91,31 @@ impl<'a> Printer<'a> {
         intervals: bool,
         notes: Vec<String>,
     ) -> anyhow::Result<Self> {
-        flags.report.wants_json("stat")?;
         let format = format(flags, shown);
+        let page = format.is_none().then(|| PageMaker::new(flags, shown)).transpose()?;
+        flags.report.check_colour_by(flags.colour_by.is_some())?;
         let shares_stream = sink == Sink::Stream && matches!(flags.log_fd, None | Some(0 | 2));
-        let only_in_documents = shares_stream && matches!(format, StatFormat::Json);
+        let only_in_documents = shares_stream && matches!(format, Some(StatFormat::Json) | None);
+        flags.report.keep_page_off_terminal(shares_stream && std::io::stderr().is_terminal())?;
         let only_warnings =
             shares_stream && flags.json_output && flags.verbose == 0 && !std::io::stderr().is_terminal();
         let style = match format {
             _ if sink == Sink::Nowhere || only_in_documents => NoteStyle::Silent,
-            StatFormat::Csv(_) | StatFormat::PerfJson { .. } => NoteStyle::Comment,
-            StatFormat::Text(_) | StatFormat::Json => NoteStyle::Prose,
+            Some(StatFormat::Csv(_) | StatFormat::PerfJson { .. }) => NoteStyle::Comment,
+            Some(StatFormat::Text(_) | StatFormat::Json) | None => NoteStyle::Prose,
         };
         // Taken now, before percache's own descriptors can stand in for one that is not open.
         let output = flags.log_fd.filter(|&fd| fd > 0).map(Output::descriptor).transpose()?;
-        if flags.interval_clear && !(intervals && matches!(format, StatFormat::Text(_))) {
-            return usage("--interval-clear redraws the text of -I\nAdd -I, and drop -x, -j and --format json.");
+        if flags.interval_clear && !(intervals && matches!(format, Some(StatFormat::Text(_)))) {
+            return usage("--interval-clear redraws the text of -I\nAdd -I, and drop -x, -j and --format.");
         }
         let (notes, notes_in_documents) =
-            (Notes::new(style, notes), (only_in_documents && intervals).then_some(usize::MAX));
+            (Notes::new(style, notes), (only_in_documents && intervals && page.is_none()).then_some(usize::MAX));
         Ok(Self {
             flags,
             sink,
             format,
+            page,
             notes,
             notes_in_documents,
             output,
@@ -120,8 +129,19 @@ impl<'a> Printer<'a> {
 
     pub fn for_replay(&mut self, from_pipe: bool) {
         self.held = Some(None);
-        if let StatFormat::Text(table) = &mut self.format {
+        if let Some(StatFormat::Text(table)) = &mut self.format {
             table.from_pipe = from_pipe;
+        }
+    }
+
+    pub fn makes_page(&self) -> bool {
+        self.page.is_some()
+    }
+
+    /// Only a page asks for the name of the CPU.
+    pub fn name_machine<'name>(&mut self, model: impl FnOnce() -> Option<&'name str>) {
+        if let Some(page) = &mut self.page {
+            page.model = model().map(str::to_owned);
         }
     }
 
@@ -130,7 +150,7 @@ impl<'a> Printer<'a> {
             Sink::Nowhere => Ok(None),
             Sink::Stream => Ok(Some(self.output.take().unwrap_or_else(Output::standard_error))),
             Sink::File(path) => {
-                let is_dated = matches!(self.format, StatFormat::Text(_) | StatFormat::Csv(_));
+                let is_dated = matches!(self.format, Some(StatFormat::Text(_) | StatFormat::Csv(_)));
                 self.date_line = is_dated.then(|| format!("# started on {}\n\n", sys::local_time()));
                 Output::file(path, self.flags.append).map(Some)
             }
@@ -138,20 +158,24 @@ impl<'a> Printer<'a> {
     }
 
     fn print(&mut self, report: &StatReport) -> anyhow::Result<()> {
+        let Some(format) = &mut self.format else {
+            self.page.iter_mut().for_each(|page| page.whole = Some(report.clone()));
+            return Ok(());
+        };
         // The other formats say this themselves.
-        if matches!(self.format, StatFormat::Csv(_) | StatFormat::PerfJson { .. })
+        if matches!(format, StatFormat::Csv(_) | StatFormat::PerfJson { .. })
             && !std::mem::replace(&mut self.remarked, true)
         {
             report.remarks().into_iter().for_each(|remark| self.notes.add(remark));
         }
         // After a final table, notes are the last thing on the screen.
-        if !matches!((&self.format, &report.period), (StatFormat::Text(_), Period::Whole(_))) {
+        if !matches!((&format, &report.period), (StatFormat::Text(_), Period::Whole(_))) {
             self.notes.print_new();
         }
         if let Some(output) = &mut self.output {
             let date_line = self.date_line.take().unwrap_or_default();
             output.send(|out| {
-                out.write_all(date_line.as_bytes()).and_then(|()| self.format.write(out, report, self.notes.all()))
+                out.write_all(date_line.as_bytes()).and_then(|()| format.write(out, report, self.notes.all()))
             })?;
         }
         self.notes_in_documents = self.notes_in_documents.and(Some(self.notes.all().len()));
@@ -161,10 +185,18 @@ impl<'a> Printer<'a> {
 
     /// Prints the runs that were made, even if a later one failed.
     pub fn finish(mut self) -> anyhow::Result<()> {
+        if let Some((reporter, (plan, end))) =
+            self.reporter.as_mut().zip(self.page.as_ref().and_then(PageMaker::missing_end))
+        {
+            reporter.take(plan, &end)?.iter().try_for_each(|report| self.print(report))?;
+        }
         let unfinished = self.reporter.as_mut().and_then(Reporter::finish);
         let printed = self.held.take().flatten().iter().chain(&unfinished).try_for_each(|report| self.print(report));
         self.notes.print_new();
         let notes = self.notes.all();
+        if let Some((page, output)) = self.page.as_ref().zip(self.output.as_mut()) {
+            return output.send(|out| page.write(out, notes));
+        }
         match self.output.as_mut().filter(|_| self.notes_in_documents.is_some_and(|shown| shown < notes.len())) {
             Some(output) => printed.and(
                 output.send(|out| json_document(out, &serde_json::json!({"rows": [], "metrics": [], "notes": notes}))),
@@ -186,8 +218,11 @@ impl<'a> Printer<'a> {
         }
     }
 
-    pub fn start(&mut self, plan: &Plan, reporter: Reporter) -> anyhow::Result<()> {
-        let reporter = self.reporter.insert(reporter);
+    pub fn start(&mut self, plan: &Plan, topology: Rc<Topology>, mut view: View) -> anyhow::Result<()> {
+        if let Some(page) = &mut self.page {
+            view = page.start(plan, &topology, view)?;
+        }
+        let reporter = self.reporter.insert(Reporter::new(plan, topology, view)?);
         if self.only_warnings {
             self.notes.withhold(&refusal_notes(plan.events.iter().filter(|event| !event.optional)));
         }
@@ -200,7 +235,7 @@ impl<'a> Printer<'a> {
             event.refusal.iter().for_each(|reason| self.notes.print("  ", reason));
         }
         self.output = self.open_output()?;
-        if let (StatFormat::Text(table), Some(output)) = (&mut self.format, &self.output) {
+        if let (Some(StatFormat::Text(table)), Some(output)) = (&mut self.format, &self.output) {
             table.colour = output.takes_colour();
         }
         if self.flags.interval_clear && self.output.as_ref().is_some_and(|output| !output.is_terminal) {
@@ -212,6 +247,10 @@ impl<'a> Printer<'a> {
     pub fn reading(&mut self, plan: &Plan, reading: &Reading) -> anyhow::Result<()> {
         if self.flags.verbose > 0 {
             self.show_raw_counts(plan, reading);
+        }
+        if let Some(page) = &mut self.page {
+            page.reading(reading);
+            self.notes.print_new();
         }
         let reports = self.reporter.as_mut().map(|reporter| reporter.take(plan, reading)).transpose()?;
         for report in reports.into_iter().flatten() {

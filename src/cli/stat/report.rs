@@ -10,8 +10,8 @@ use super::printer::{Printer, Sink};
 use crate::cli::flags::{CacheId, usage};
 use crate::cli::input::Input;
 use crate::machine::CpuId;
+use crate::stat::View;
 use crate::stat::recording::{Presentation, RecordedSource, Replay, ReplayError};
-use crate::stat::{Reporter, View};
 use crate::table::Tables;
 
 #[derive(Args, Debug)]
@@ -90,7 +90,8 @@ pub fn run(matches: &ArgMatches) -> anyhow::Result<()> {
     let mut printer = Printer::new(&args.output, Sink::of(&args.output), shown, view.intervals, notes)?;
     printer.for_replay(input.is_standard_input() && replay.is_pipe());
     let topology = Rc::new(std::mem::take(&mut replay.machine.topology));
-    printer.start(&replay.plan, Reporter::new(&replay.plan, topology, view)?)?;
+    printer.name_machine(|| replay.machine.model.as_deref());
+    printer.start(&replay.plan, topology, view)?;
     loop {
         let has_round = replay.advance().map_err(about_file)?;
         replay.notes.drain(..).for_each(|note| printer.notes.add(note));

@@ -16,12 +16,12 @@ fn many(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", with_separators(&count.to_string()), if count == 1 { "" } else { "s" })
 }
 
-fn percentage(percent: f64) -> String {
+pub fn percentage(percent: f64) -> String {
     if percent < 9.5 { format!("{percent:.1}%") } else { format!("{percent:.0}%") }
 }
 
-fn opening(report: &Findings) -> String {
-    let sampler = match report.sampler {
+pub fn sampler_name(sampler: Sampler) -> &'static str {
+    match sampler {
         Sampler::Pebs => "Intel PEBS",
         Sampler::Ibs => "AMD IBS",
         Sampler::Spe => "Arm SPE",
@@ -29,7 +29,11 @@ fn opening(report: &Findings) -> String {
         Sampler::Timer => "timer",
         Sampler::Ptrace => "ptrace",
         Sampler::Other => "an event of your choice",
-    };
+    }
+}
+
+fn opening(report: &Findings) -> String {
+    let sampler = sampler_name(report.sampler);
     let why = report.fallback.as_ref().map(|why| format!(" ({why})")).unwrap_or_default();
     let mut figures = vec![many(report.samples, "sample"), counted(report.threads, "thread")];
     figures.extend(report.transfers.map(|count| many(count, "load") + " from another core"));
@@ -44,7 +48,7 @@ fn list(noun: &str, ids: &[u32]) -> String {
     format!("{noun}{} {}", if ids.len() == 1 { "" } else { "s" }, ranges(ids))
 }
 
-fn ranges(ids: &[u32]) -> String {
+pub fn ranges(ids: &[u32]) -> String {
     let range = |run: &[u32]| match run {
         [only] => only.to_string(),
         _ => format!("{}-{}", run[0], run[run.len() - 1]),
@@ -58,6 +62,11 @@ fn heading(finding: &Finding) -> String {
         Verdict::TrueSharing => "TRUE SHARING",
         Verdict::Unknown => "UNKNOWN",
     };
+    format!("{verdict}, {} of samples: {}", percentage(finding.percent), subject(finding))
+}
+
+/// What the line is part of, and its address.
+pub fn subject(finding: &Finding) -> String {
     let within = finding.object.as_ref().or(finding.program.as_ref());
     let place = match (finding.region, within) {
         (Region::Kernel, _) => "kernel memory".to_owned(),
@@ -78,11 +87,11 @@ fn heading(finding: &Finding) -> String {
         1 => format!("line {:#x}", finding.address),
         count => format!("a shared array of {count} lines, worst at {:#x}", finding.address),
     };
-    format!("{verdict}, {} of samples: {what}, {line}", percentage(finding.percent))
+    format!("{what}, {line}")
 }
 
 /// Without the modules and namespaces, which are the parts in lower case.
-fn unqualified(name: &str) -> String {
+pub fn unqualified(name: &str) -> String {
     let mut text = String::new();
     for part in name.split("::") {
         let stem = text.trim_end_matches(|c: char| c.is_alphanumeric() || c == '_').len();
@@ -169,7 +178,7 @@ fn accesses(out: &mut dyn Write, finding: &Finding) -> io::Result<()> {
     }
 }
 
-fn circumstances(finding: &Finding) -> String {
+pub fn circumstances(finding: &Finding) -> String {
     let mut places = vec![list("CPU", &finding.cpus)];
     places.extend(finding.l3_caches.as_ref().map(|caches| match &caches[..] {
         [only] => format!("the L3 of CPU {only}"),
@@ -219,7 +228,7 @@ pub fn write(out: &mut dyn Write, report: &Findings) -> io::Result<()> {
     report.gate.as_ref().map_or(Ok(()), |gate| write_gate(out, gate))
 }
 
-fn write_gate(out: &mut dyn Write, gate: &Gate) -> io::Result<()> {
+pub fn gate_text(gate: &Gate) -> String {
     let numbered =
         |numbers: &[usize]| list("finding", &numbers.iter().map(|&number| number as u32).collect::<Vec<_>>());
     let mut text = match gate.outcome {
@@ -236,7 +245,11 @@ fn write_gate(out: &mut dyn Write, gate: &Gate) -> io::Result<()> {
     if !gate.to_accept.is_empty() {
         text += " To accept what fails, put these lines in a file and give it to --baseline:";
     }
-    write!(out, "\n{}", wrapped(&text, "", ""))?;
+    text
+}
+
+fn write_gate(out: &mut dyn Write, gate: &Gate) -> io::Result<()> {
+    write!(out, "\n{}", wrapped(&gate_text(gate), "", ""))?;
     gate.to_accept.iter().try_for_each(|entry| writeln!(out, "{INDENT}{}", printable(entry)))
 }
 

@@ -1,6 +1,16 @@
 //! `--format html`: each report as one file, without scripts or requests.
 
-#[allow(dead_code)]
+mod boxes;
+pub mod c2c;
+mod cache_line;
+mod figures;
+mod heat_map;
+mod latency;
+mod machine;
+pub mod mem;
 pub mod page;
-#[allow(dead_code)]
+mod scale;
+pub mod stat;
+pub mod summary;
 pub mod svg;
+pub mod topology;

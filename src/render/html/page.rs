@@ -13,6 +13,8 @@ use crate::render::text::{printable, with_separators};
 const POLICY: &str =
     "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'";
 
+const STYLE: &str = concat!(include_str!("style.css"), include_str!("drawings.css"));
+
 pub struct Page<'a> {
     pub title: &'a str,
     /// The command line that made the page.
@@ -33,7 +35,7 @@ impl Page<'_> {
                     // Without an icon, a browser asks the server for one.
                     link rel="icon" href="data:,";
                     title { (printable(self.title)) " · percache" }
-                    style { (PreEscaped(include_str!("style.css"))) }
+                    style { (PreEscaped(STYLE)) }
                 }
                 body {
                     (super::svg::patterns())

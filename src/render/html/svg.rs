@@ -13,8 +13,13 @@ pub const CHARACTER_WIDTH: f64 = 6.7;
 /// A drawing whose layout depends on its room. `draw` is given a width, and gives the height and the shapes.
 /// The page holds a wide and a narrow version, and shows the one that suits the screen.
 pub fn responsive(description: &str, draw: impl Fn(u32) -> (u32, Markup)) -> Markup {
+    responsive_within(WIDE, description, draw)
+}
+
+/// For a drawing that has only `wide` pixels on a desktop.
+pub fn responsive_within(wide: u32, description: &str, draw: impl Fn(u32) -> (u32, Markup)) -> Markup {
     html! {
-        @for (class, width) in [("wide", WIDE), ("narrow", NARROW)] {
+        @for (class, width) in [("wide", wide), ("narrow", NARROW)] {
             @let (height, shapes) = draw(width);
             svg class=(class) viewBox={ "0 0 " (width) " " (height) } role="img" aria-label=(printable(description)) {
                 (shapes)

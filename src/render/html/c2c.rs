@@ -1,0 +1,202 @@
+//! The page of `c2c`.
+
+use std::cmp::Reverse;
+use std::io::{self, Write};
+
+use maud::{Markup, html};
+
+use super::cache_line::{CacheLine, Kind};
+use super::page::{Page, count, facts, name, prose, section, table};
+use super::svg::bar;
+use crate::render::c2c::findings::{circumstances, gate_text, percentage, ranges, sampler_name, subject, unqualified};
+use crate::report::findings::{Finding, Findings, GateOutcome, LineAccess, Verdict};
+use crate::symbols::source_text::{Excerpt, Sources};
+
+const MAX_FINDINGS: usize = 50;
+const MAX_ACCESSES: usize = 64;
+/// A letter for each place in the source that is quoted for one line.
+const LETTERS: [char; 6] = ['A', 'B', 'C', 'D', 'E', 'F'];
+/// Lines of source on each side.
+const REACH: u32 = 2;
+
+fn verdict(finding: &Finding) -> Markup {
+    match finding.verdict {
+        Verdict::FalseSharing => html! { span.badge.bad { "False sharing" } },
+        Verdict::TrueSharing => html! { span.badge.good { "True sharing" } },
+        Verdict::Unknown => html! { span.badge { "Unknown" } },
+    }
+}
+
+fn function(access: &LineAccess) -> String {
+    access.function.clone().or(access.code.clone()).unwrap_or_else(|| format!("{:#x}", access.ip))
+}
+
+fn is_same_site(left: &LineAccess, right: &LineAccess) -> bool {
+    match left.source_place() {
+        Some(place) => right.source_place() == Some(place),
+        None => right.source_place().is_none() && function(left) == function(right),
+    }
+}
+
+/// The busiest accesses that pass `is_new`, which sees those before, in the order of their bytes.
+fn busiest(finding: &Finding, most: usize, is_new: impl Fn(&LineAccess, &LineAccess) -> bool) -> Vec<&LineAccess> {
+    let mut ranked: Vec<usize> = (0..finding.accesses.len()).collect();
+    ranked.sort_by_key(|&index| (finding.accesses[index].is_repeat, Reverse(finding.accesses[index].samples)));
+    let mut kept: Vec<usize> = Vec::new();
+    for index in ranked {
+        if kept.len() < most && kept.iter().all(|&earlier| is_new(&finding.accesses[earlier], &finding.accesses[index]))
+        {
+            kept.push(index);
+        }
+    }
+    kept.sort_unstable();
+    kept.into_iter().map(|index| &finding.accesses[index]).collect()
+}
+
+fn quotation(excerpt: &Excerpt, line: u32) -> Markup {
+    let blank = |text: &str| text.len() - text.trim_start_matches(' ').len();
+    let texts = excerpt.lines.iter().map(|(_, text)| text).filter(|text| !text.is_empty());
+    let indent = texts.map(|text| blank(text)).min().unwrap_or(0);
+    html! {
+        div.code {
+            @for (number, text) in &excerpt.lines {
+                div.hot[*number == line] { span { (number) } code { (name(text.get(indent..).unwrap_or_default())) } }
+            }
+        }
+        @if excerpt.is_newer {
+            p.hint.bad { "This file was changed after the program was built or recorded, so these may be other lines." }
+        }
+    }
+}
+
+fn site(letter: char, kind: Kind, access: &LineAccess, sources: &mut Sources) -> Markup {
+    html! {
+        div.site {
+            p {
+                span class={ "letter " (kind.class()) } { (letter) }
+                code { b { (name(&unqualified(&function(access)))) } }
+                @if let Some(source) = &access.source { " " span.hint { (name(source)) } }
+            }
+            @match access.source_place().map(|(path, line)| (path, line, sources.around(path, line, REACH))) {
+                Some((_, line, Ok(excerpt))) => (quotation(&excerpt, line)),
+                Some((path, _, Err(why))) => p.hint { "No source: " (name(&format!("{path} {why}"))) "." },
+                None => p.hint { "No source: there is no debug information for this code." },
+            }
+        }
+    }
+}
+
+fn accesses(finding: &Finding, letter: &dyn Fn(&LineAccess) -> Option<char>) -> Markup {
+    let shown = busiest(finding, MAX_ACCESSES, |_, _| true);
+    let head = html! {
+        @for title in ["Bytes", "Field", "Access", "Threads", "Where"] { th.text { (title) } }
+        th { "Samples" }
+    };
+    let rows = html! {
+        @for access in &shown {
+            tr {
+                td.text { (access.offset) @if let Some(size @ 2..) = access.size { "-" (access.offset + size - 1) } }
+                td.text.name { @if let Some(field) = &access.field { code { (name(field)) } } }
+                td.text { (Kind::of(access).word()) }
+                td.text.name { (ranges(&access.tids).replace(',', ", ")) }
+                td.text.long {
+                    @if let Some(letter) = letter(access) { b { (letter) } " " }
+                    code { (name(&function(access))) }
+                    @if let Some(source) = &access.source { " " (name(source)) }
+                    @if let Some(via) = &access.via { span.hint { " via " (name(via)) } }
+                }
+                td { (count(access.samples)) }
+            }
+        }
+    };
+    html! {
+        details {
+            summary { "The accesses" }
+            (table(head, rows))
+            @if let rest @ 1.. = finding.accesses.len() - shown.len() {
+                p.hint { "And " (rest) " more with fewer samples. " code { "--format json" } " has them all." }
+            }
+        }
+    }
+}
+
+fn finding(number: usize, finding: &Finding, line_size: u64, sources: &mut Sources) -> Markup {
+    let sites = busiest(finding, LETTERS.len(), |earlier, later| !is_same_site(earlier, later));
+    let letter =
+        |access: &LineAccess| sites.iter().position(|site| is_same_site(site, access)).map(|index| LETTERS[index]);
+    let kind = |site: &LineAccess| {
+        finding.accesses.iter().filter(|access| is_same_site(site, access)).map(Kind::of).max().unwrap_or(Kind::Read)
+    };
+    let is_false = finding.verdict == Verdict::FalseSharing;
+    html! {
+        section id={ "line" (number) } {
+            p.verdict { b { (number) "." } " " (verdict(finding)) " " (percentage(finding.percent)) " of samples" }
+            h2 { (prose(&subject(finding))) }
+            @if let Some(fix) = &finding.fix { p.callout.bad[is_false] { @if is_false { b { "Fix: " } } (prose(fix)) } }
+            @if let Some(reason) = &finding.reason { p.callout { b { "Why: " } (prose(reason)) "." } }
+            div.beside {
+                div.line { (CacheLine::new(finding, line_size, &letter).draw()) }
+                div { @for (access, letter) in sites.iter().zip(LETTERS) { (site(letter, kind(access), access, sources)) } }
+            }
+            p.hint { (name(&circumstances(finding))) }
+            (accesses(finding, &letter))
+        }
+    }
+}
+
+fn contents(shown: &[Finding], all: usize) -> Markup {
+    let head = html! { th {} th.text { "Verdict" } th { "Samples" } th.text { "Line" } };
+    let rows = html! {
+        @for (number, finding) in (1..).zip(shown) {
+            tr {
+                td { (number) } td.text { (verdict(finding)) }
+                td { (percentage(finding.percent)) (bar(finding.percent / 100.0)) }
+                td.text.long { a href={ "#line" (number) } { (prose(&subject(finding))) } }
+            }
+        }
+    };
+    html! {
+        (table(head, rows))
+        @if all > shown.len() { p.hint { "And " (all - shown.len()) " lesser. " code { "--format json" } " has them all." } }
+    }
+}
+
+fn headline(report: &Findings) -> Markup {
+    let mut all = vec![
+        ("Contended lines", count(report.lines.len() as u64)),
+        ("Samples", count(report.samples)),
+        ("Threads", count(report.threads as u64)),
+    ];
+    all.extend(report.transfers.map(|transfers| ("Loads from another core", count(transfers))));
+    if let Some(coverage) = report.coverage {
+        all.insert(2, ("With an address", count(coverage.with_address)));
+        all.push(("Run in parallel", format!("{:.0}%", coverage.parallel_percent)));
+    }
+    all.push(("Sampled by", sampler_name(report.sampler).to_owned()));
+    // Finding nothing in a run that cannot be judged is no count of lines.
+    facts(all.into_iter().skip(usize::from(report.lines.is_empty() && report.cannot_judge.is_some())))
+}
+
+pub fn write(out: &mut dyn Write, report: &Findings, sources: &mut Sources, command: &str) -> io::Result<()> {
+    let shown = &report.lines[..report.lines.len().min(MAX_FINDINGS)];
+    let body = html! {
+        (headline(report))
+        @match (&report.cannot_judge, shown.is_empty()) {
+            (Some(why), true) => p.callout { b { "This run cannot be judged. " } (prose(why)) },
+            (Some(why), false) => p.callout { b { "Other lines cannot be judged. " } (prose(why)) },
+            (None, true) => p.callout.good { b { "No contended cache line was found." } },
+            (None, false) => {}
+        }
+        @if let Some(gate) = &report.gate {
+            div.callout.good[gate.outcome == GateOutcome::Passed].bad[gate.outcome == GateOutcome::Failed] {
+                (prose(&gate_text(gate)))
+                @for entry in &gate.to_accept { div { code { (name(entry)) } } }
+            }
+        }
+        @if shown.len() > 1 { (section("Worst first", contents(shown, report.lines.len()))) }
+        @for (number, own) in (1..).zip(shown) { (finding(number, own, report.line_size, sources)) }
+    };
+    let fallback = report.fallback.as_ref().map(|why| format!("Sampled by {}: {why}.", sampler_name(report.sampler)));
+    let notes: Vec<String> = fallback.into_iter().chain(report.notes.iter().cloned()).collect();
+    Page { title: "Contended cache lines", command, notes: &notes }.write(out, body)
+}

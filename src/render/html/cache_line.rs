@@ -1,0 +1,216 @@
+//! A contended line as its bytes, with the fields over them and a lane for each thread under them.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use maud::{Markup, html};
+
+use super::scale::key;
+use super::svg::{fitted, responsive_within, text_width, tooltip};
+use crate::render::c2c::findings::{ranges, unqualified};
+use crate::report::findings::{Finding, LineAccess};
+
+/// Beside the source, on a desktop.
+const WIDTH: u32 = 580;
+const MAX_FIELDS: usize = 16;
+/// With more threads than this, those that do the same share a lane.
+const MAX_SINGLE_LANES: usize = 16;
+const MAX_LANES: usize = 64;
+const LABEL_HEIGHT: u32 = 15;
+const BYTE_HEIGHT: u32 = 20;
+const LANE_HEIGHT: u32 = 44;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Read,
+    Write,
+    Atomic,
+}
+
+impl Kind {
+    pub fn of(access: &LineAccess) -> Self {
+        match (access.atomic, access.writes) {
+            (true, _) => Self::Atomic,
+            (_, true) => Self::Write,
+            _ => Self::Read,
+        }
+    }
+
+    pub fn word(self) -> &'static str {
+        ["read", "write", "atomic"][self as usize]
+    }
+
+    pub fn class(self) -> &'static str {
+        if self == Self::Read { "read" } else { "write" }
+    }
+}
+
+/// What one thread does to some bytes.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Mark {
+    kind: Kind,
+    /// The first byte, and the one after the last.
+    bytes: (u64, u64),
+    /// Of the places in the source.
+    letters: Vec<char>,
+}
+
+pub struct CacheLine<'a> {
+    finding: &'a Finding,
+    size: u64,
+    /// Each with its label.
+    lanes: Vec<(String, Vec<Mark>)>,
+    lanes_left_out: usize,
+    /// From left to right.
+    fields: Vec<(Range<u64>, String)>,
+}
+
+/// An access of unknown size has only its first byte.
+fn bytes(access: &LineAccess, size: u64) -> (u64, u64) {
+    let first = access.offset.min(size - 1);
+    (first, first.saturating_add(access.size.unwrap_or(1).max(1)).min(size))
+}
+
+fn lanes(finding: &Finding, size: u64, letter: &dyn Fn(&LineAccess) -> Option<char>) -> Vec<(String, Vec<Mark>)> {
+    let mut threads: BTreeMap<u32, (Option<&str>, BTreeMap<(u64, u64), Mark>)> = BTreeMap::new();
+    for access in &finding.accesses {
+        let (kind, bytes, letter) = (Kind::of(access), bytes(access, size), letter(access));
+        for (tid, name) in access.tids.iter().zip(&access.thread_names) {
+            let (_, marks) = threads.entry(*tid).or_insert((name.as_deref(), BTreeMap::new()));
+            let mark = marks.entry(bytes).or_insert(Mark { kind, bytes, letters: Vec::new() });
+            mark.kind = mark.kind.max(kind);
+            mark.letters.extend(letter.filter(|letter| !mark.letters.contains(letter)));
+        }
+    }
+    let shares_lanes = threads.len() > MAX_SINGLE_LANES;
+    let mut alike: BTreeMap<(Vec<Mark>, Option<u32>), (Vec<u32>, Option<&str>)> = BTreeMap::new();
+    for (tid, (name, marks)) in threads {
+        let mut marks: Vec<Mark> = marks.into_values().collect();
+        marks.iter_mut().for_each(|mark| mark.letters.sort_unstable());
+        // What writes is drawn last, and so on top.
+        marks.sort();
+        alike.entry((marks, Some(tid).filter(|_| !shares_lanes))).or_insert((Vec::new(), name)).0.push(tid);
+    }
+    let mut lanes: Vec<_> = alike.into_iter().collect();
+    lanes.sort_by_key(|((marks, _), (tids, _))| (marks.iter().map(|mark| mark.bytes).min(), tids[0]));
+    let label = |tids: &[u32], name: Option<&str>| match (tids, name) {
+        ([tid], Some(name)) => format!("thread {tid} {name}"),
+        ([tid], None) => format!("thread {tid}"),
+        _ => format!("{} threads: {}", tids.len(), ranges(tids)),
+    };
+    lanes.into_iter().map(|((marks, _), (tids, name))| (label(&tids, name), marks)).collect()
+}
+
+/// The busiest fields. Of those that start at one byte, it has one.
+fn fields(finding: &Finding, size: u64) -> Vec<(Range<u64>, String)> {
+    let mut busiest: Vec<&LineAccess> = finding.accesses.iter().collect();
+    busiest.sort_by_key(|access| Reverse(access.samples));
+    let mut fields: Vec<(Range<u64>, String)> = Vec::new();
+    for access in busiest {
+        let ((first, end), Some(name)) = (bytes(access, size), access.field.as_deref().map(unqualified)) else {
+            continue;
+        };
+        let is_free = fields.len() < MAX_FIELDS && fields.iter().all(|(own, _)| own.start != first);
+        match fields.iter_mut().find(|(own, known)| *known == name && first <= own.end && own.start <= end) {
+            Some((own, _)) => *own = own.start.min(first)..own.end.max(end),
+            None if is_free => fields.push((first..end, name)),
+            None => {}
+        }
+    }
+    fields.sort_by_key(|(own, _)| own.start);
+    fields
+}
+
+impl<'a> CacheLine<'a> {
+    /// `letter` gives the label of an access's place in the source.
+    pub fn new(finding: &'a Finding, size: u64, letter: &dyn Fn(&LineAccess) -> Option<char>) -> Self {
+        let mut lanes = lanes(finding, size, letter);
+        let lanes_left_out = lanes.len().saturating_sub(MAX_LANES);
+        lanes.truncate(MAX_LANES);
+        Self { finding, size, lanes, lanes_left_out, fields: fields(finding, size) }
+    }
+
+    /// Each field's label, left edge and level. One rises above the labels that it would run into.
+    fn labels(&self, x: &dyn Fn(u64) -> f64, width: u32) -> Vec<(String, f64, u32)> {
+        let mut placed: Vec<(String, f64, u32)> = Vec::new();
+        for (bytes, name) in self.fields.iter().rev() {
+            let text = fitted(name, width - 8);
+            let left = (x(bytes.start) + 4.0).min(f64::from(width.saturating_sub(text_width(&text))));
+            let right = left + f64::from(text_width(&text) + 6);
+            let level = placed.iter().filter(|(_, other, _)| *other < right).map(|(.., level)| level + 1).max();
+            placed.push((text, left, level.unwrap_or(0)));
+        }
+        placed.reverse();
+        placed
+    }
+
+    fn shapes(&self, width: u32) -> (u32, Markup) {
+        let pitch = f64::from(width - 2) / self.size as f64;
+        let x = |byte: u64| (10.0 * (1.0 + byte as f64 * pitch)).round() / 10.0;
+        let span = |(first, end): (u64, u64)| format!("{:.1}", x(end) - x(first));
+        let labels = self.labels(&x, width);
+        let top = labels.iter().map(|(.., level)| (level + 1) * LABEL_HEIGHT + 12).max().unwrap_or(1);
+        let lanes_top = top + BYTE_HEIGHT + 20;
+        let height = lanes_top + self.lanes.len() as u32 * LANE_HEIGHT + 2;
+        let mut touched: Vec<(Kind, (u64, u64))> =
+            self.finding.accesses.iter().map(|access| (Kind::of(access), bytes(access, self.size))).collect();
+        touched.sort_unstable();
+        touched.dedup();
+        let every = |least_pixels: f64| ((least_pixels / pitch).ceil() as usize).next_power_of_two();
+        let ticks = |step: usize, y: u32| -> String {
+            (0..self.size).step_by(step).skip(1).map(|byte| format!("M{} {y}v{BYTE_HEIGHT}", x(byte))).collect()
+        };
+        let shapes = html! {
+            @for ((bytes, name), (text, left, level)) in self.fields.iter().zip(&labels) {
+                @let baseline = top - 14 - level * LABEL_HEIGHT;
+                g.field {
+                    (tooltip(name))
+                    path d={ "M" (x(bytes.start)) " " (baseline - 10) "V" (top - 2) "m0 -5H" (x(bytes.end) - 2.0) "v5" } {}
+                    text x=(left) y=(baseline) { (text) }
+                }
+            }
+            rect.track x="1" y=(top) width=(width - 2) height=(BYTE_HEIGHT) {}
+            @for (kind, bytes) in touched {
+                rect class=(kind.class()) x=(x(bytes.0)) y=(top) width=(span(bytes)) height=(BYTE_HEIGHT) {}
+            }
+            path.bytes d=(ticks(every(2.5), top)) {}
+            rect.outline x="1" y=(top) width=(width - 2) height=(BYTE_HEIGHT) {}
+            @for byte in (0..self.size).step_by(every(40.0)) { text.soft x=(x(byte)) y=(top + BYTE_HEIGHT + 13) { (byte) } }
+            text.soft.end x=(width - 1) y=(top + BYTE_HEIGHT + 13) { (self.size - 1) }
+            @for (lane, (label, marks)) in (0..).zip(&self.lanes) {
+                @let y = lanes_top + lane * LANE_HEIGHT + LANE_HEIGHT - BYTE_HEIGHT;
+                g.lane {
+                    text x="1" y=(y - 5) { (fitted(label, width)) }
+                    rect.track x="1" y=(y) width=(width - 2) height=(BYTE_HEIGHT) {}
+                    path.rule d=(ticks(every(5.0).max(8), y)) {}
+                    @for mark in marks {
+                        @let (first, end) = mark.bytes;
+                        @let letters: String = mark.letters.iter().collect();
+                        @let texts = [format!("{} {letters}", mark.kind.word()), letters];
+                        g class=(mark.kind.class()) {
+                            (tooltip(&format!("{label}\n{} of bytes {first}-{}", mark.kind.word(), end - 1)))
+                            rect x=(x(first)) y=(y) width=(span(mark.bytes)) height=(BYTE_HEIGHT) rx="2" {}
+                            @if let Some(text) = texts.iter().find(|text| f64::from(text_width(text) + 2) <= x(end) - x(first)) {
+                                text.middle x=(format!("{:.1}", x(first).midpoint(x(end)))) y=(y + 14) { (text.trim_end()) }
+                            }
+                        }
+                    }
+                }
+            }
+        };
+        (height, shapes)
+    }
+
+    pub fn draw(&self) -> Markup {
+        let description = format!("The {} bytes of the line, and which thread touches which", self.size);
+        html! {
+            (responsive_within(WIDTH, &description, |width| self.shapes(width)))
+            div.legend { (key("write", "written")) (key("read", "only read")) (key("track", "no sample")) }
+            @if self.finding.accesses.iter().any(|access| access.size.is_none()) {
+                p.hint { "Where the size of an access is unknown, only its first byte is marked." }
+            }
+            @if self.lanes_left_out > 0 { p.hint { (self.lanes_left_out) " more lanes are not drawn." } }
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! The page of `summary`.
+
+use std::io::{self, Write};
+
+use maud::html;
+
+use super::figures::{Tables, chooser};
+use super::machine::Drawing;
+use super::page::{Page, count, duration, facts, section};
+use crate::render::summary::COLUMNS;
+use crate::report::grid::{Column, Figure, Grid, Measure};
+use crate::report::metric::remarks;
+use crate::report::summary::{SummaryReport, TimeBasis};
+use crate::report::topology::TopologyReport;
+
+/// The first of these that has a value colours the machine, unless the user chooses.
+const FAVOURITES: [&str; 3] = ["l3_mpki", "l2_mpki", "time"];
+
+/// What the machine can be coloured by.
+pub fn measure_names() -> impl Iterator<Item = &'static str> {
+    ["time"].into_iter().chain(COLUMNS.iter().map(|(name, ..)| *name)).chain(["migrations", "faults"])
+}
+
+/// With the name of each column's measure.
+fn grid(report: &SummaryReport) -> (Grid, Vec<&'static str>) {
+    let (mut grid, mut names) = (Grid::default(), Vec::new());
+    let mut put = |(name, title, unit): (&'static str, &str, &str), place, figure| {
+        grid.put(Measure { name: title.to_owned(), unit: unit.to_owned(), ..Measure::default() }, place, figure);
+        names.resize(grid.columns.len(), name);
+    };
+    let share = if report.time_basis == TimeBasis::Cycles { "cycles" } else { "time" };
+    for row in &report.rows {
+        let percent = row.share.map(|share| 100.0 * share).ok_or("no time was counted.".to_owned());
+        put(("time", share, "% of all"), &row.place, Figure::exact(percent));
+    }
+    for &(name, title, decimals) in &COLUMNS {
+        let metrics = report.rows.iter().flat_map(|row| &row.metrics).chain(&report.wider);
+        for metric in metrics.filter(|metric| metric.info.name == name) {
+            let (factor, unit) = if decimals.is_none() { (100.0, "%") } else { (1.0, "") };
+            let value = metric.value.clone().map(|value| factor * value);
+            put((name, title, unit), &metric.place, Figure { value, ..Figure::of_metric(metric) });
+        }
+    }
+    let counted = |count: Option<u64>, why: &str| Figure {
+        count,
+        ..Figure::exact(count.map(|count| count as f64).ok_or_else(|| why.to_owned()))
+    };
+    for row in &report.rows {
+        let migrations = counted(row.migrations, "they are only seen while the kernel's share is counted.");
+        put(("migrations", "migrations", ""), &row.place, migrations);
+        put(("faults", "faults", ""), &row.place, counted(row.faults, "they were not counted."));
+    }
+    (grid, names)
+}
+
+pub struct SummaryPage<'a> {
+    pub report: &'a SummaryReport,
+    pub machine: &'a TopologyReport<'a>,
+    /// One of [`measure_names`].
+    pub colour_by: Option<&'a str>,
+}
+
+impl SummaryPage<'_> {
+    pub fn write(&self, out: &mut dyn Write, command: &str) -> io::Result<()> {
+        let (report, (grid, names)) = (self.report, grid(self.report));
+        let state = if report.time_basis == TimeBasis::Running { "not used" } else { "idle" };
+        let mut drawing = Drawing::new(self.machine);
+        drawing.left_out = (report.idle.iter().map(|place| &**place).collect(), state);
+        let offered =
+            grid.columns.iter().zip(names).filter(|(own, name)| own.has_value() || Some(*name) == self.colour_by);
+        let (drawn, panels): (Vec<&str>, Vec<_>) =
+            offered.filter_map(|(column, name)| Some((name, (column.measure.title(), drawing.draw(column)?)))).unzip();
+        let position = |name: &str| drawn.iter().position(|own| *own == name);
+        let chosen = self.colour_by.into_iter().chain(FAVOURITES).find_map(position).unwrap_or(0);
+
+        let places = report.rows.len() + report.idle.len();
+        let noun =
+            report.rows.iter().map(|row| &row.place).chain(&report.idle).next().map(|place| place.grouping().noun());
+        let in_use = format!("{} of {}", count(report.rows.len() as u64), count(places as u64));
+        let mut headline = vec![("Elapsed", duration(report.elapsed))];
+        headline.extend((noun == Some("cache")).then_some(("Last-level caches in use", in_use)));
+        headline.extend(self.machine.name().map(|name| ("Machine", name)));
+        let columns: Vec<&Column> = grid.columns.iter().collect();
+        let figures = html! {
+            (Tables { separate_thousands: true, shows_noise: false }.draw(&columns))
+            @if !report.idle.is_empty() { p.hint { "Left out as " (state) ": " (report.idle.len()) " of " (places) "." } }
+            @if columns.iter().any(|column| column.has_value() && column.measure.name.ends_with("PKI")) {
+                p.hint { "MPKI is misses for each 1,000 instructions, and PKI is loads for each 1,000 instructions." }
+            }
+        };
+        let body = html! {
+            (facts(headline))
+            @if let Some(name) = self.colour_by.filter(|name| position(name).is_none()) {
+                p.callout { (name) " has no value here, so it colours nothing." }
+            }
+            @if !panels.is_empty() { (section("The machine", chooser(&panels, chosen))) }
+            (section("Figures", figures))
+        };
+        let mut metrics = report.all_metrics();
+        metrics.retain(|metric| metric.value.is_ok());
+        let notes = [report.notes.clone(), remarks(&metrics)].concat();
+        Page { title: &format!("Caches of {}", report.subject), command, notes: &notes }.write(out, body)
+    }
+}
