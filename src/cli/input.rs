@@ -44,9 +44,13 @@ impl<'a> Input<'a> {
         anyhow!("{} {problem}", self.0.map_or("standard input".into(), Path::to_string_lossy))
     }
 
+    pub fn open_file(&self) -> io::Result<File> {
+        self.0.map_or_else(standard_input, File::open)
+    }
+
     pub fn open(&self) -> anyhow::Result<File> {
         const ADVICE: &str = "Name a recording with -i, or make one with `percache stat record`, `percache mem record` or `percache c2c record`.";
-        match self.0.map_or_else(standard_input, File::open) {
+        match self.open_file() {
             Ok(file) if file.is_terminal() => Err(self.complaint(format!("is a terminal\n{ADVICE}"))),
             opened => opened
                 .map_err(|error| self.complaint(format!("cannot be opened: {}\n{ADVICE}", describe_error(&error)))),

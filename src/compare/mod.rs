@@ -1,1 +1,35 @@
-//! The logic of `compare`.
+//! `compare`: measures or reads two sides, and works out what changed between them.
+
+mod commands;
+mod counts;
+mod figures;
+mod findings;
+mod limits;
+mod machines;
+mod recordings;
+mod shell;
+mod statistics;
+
+pub use self::commands::{Contest, compare_commands};
+pub use self::counts::Criteria;
+pub use self::findings::{Sampled, compare_findings};
+pub use self::limits::Limit;
+pub use self::recordings::{Counted, compare_counts};
+pub use self::shell::is_on_path;
+use crate::stat::StatError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum CompareError {
+    #[error(transparent)]
+    Stat(#[from] StatError),
+    #[error("'{command}' failed with status {status} in {run}, so nothing is compared\n{advice}")]
+    CommandFailed { command: String, status: u8, run: String, advice: String },
+    #[error("stopped before both commands had been measured")]
+    Stopped { status: u8 },
+    #[error("the recordings have no event in common\n{0}")]
+    NothingInCommon(String),
+    #[error("{flag} names {name}, which was not counted\n{advice}")]
+    UnknownFigure { flag: &'static str, name: String, advice: String },
+    #[error("{flag} names {name}, which was not counted\n{reason}")]
+    Uncounted { flag: &'static str, name: String, reason: String },
+}

@@ -36,6 +36,11 @@ const MAX_BODY_BYTES: usize = 0xfff8 - RECORD_HEADER_BYTES;
 const MAX_SECTION_BYTES: u64 = 64 << 20;
 const MAX_EVENTS: usize = 65_536;
 
+/// Whether these first eight bytes are those of a recording, in either byte order.
+pub fn starts_as_recording(start: &[u8]) -> bool {
+    start == MAGIC.to_le_bytes() || start == MAGIC.to_be_bytes()
+}
+
 /// Completes "FILE ...".
 #[derive(Debug, thiserror::Error)]
 pub enum PerfDataError {

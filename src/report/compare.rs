@@ -1,1 +1,205 @@
-//! What `compare` has to say.
+//! What changed between two commands or two recordings.
+
+use serde::Serialize;
+
+use super::findings::{GateOutcome, Region, Verdict};
+
+/// The name of the figure that every comparison of counts starts with.
+pub const WALL_TIME: &str = "wall-time";
+/// The unit of every time.
+pub const SECONDS: &str = "s";
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Comparison {
+    pub before: Side,
+    pub after: Side,
+    #[serde(flatten)]
+    pub changes: Changes,
+    /// Reasons to doubt that the two sides can be compared.
+    pub warnings: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Side {
+    /// The command or the file, as it was given.
+    pub name: String,
+    /// What a recording counted.
+    pub target: Option<String>,
+    /// Of a recording.
+    pub machine: Option<String>,
+    pub runs: Option<usize>,
+    /// The stretches of a run's intervals that stand in for repeated runs.
+    pub batches: Option<usize>,
+    /// Of a recording of samples.
+    pub samples: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum Changes {
+    Counts(CountChanges),
+    Findings(FindingChanges),
+}
+
+impl Comparison {
+    /// `None` without a gate.
+    pub fn outcome(&self) -> Option<GateOutcome> {
+        match &self.changes {
+            Changes::Counts(counts) => counts.gate.as_ref().map(|gate| gate.outcome),
+            Changes::Findings(findings) => findings.gate.as_ref().map(|gate| gate.outcome),
+        }
+    }
+}
+
+/// What the counts of events are divided by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Per {
+    Run,
+    Second,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct CountChanges {
+    /// Of every interval, in percent.
+    pub confidence: f64,
+    /// Whether the sides took turns, so that each run is set against its neighbour.
+    pub interleaved: bool,
+    pub per: Per,
+    /// Wall time, then events, then metrics.
+    pub rows: Vec<ChangeRow>,
+    pub gate: Option<LimitGate>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FigureKind {
+    Time,
+    Event,
+    Metric,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ChangeRow {
+    pub name: String,
+    pub kind: FigureKind,
+    pub unit: String,
+    /// False where that is not known.
+    pub lower_is_better: bool,
+    pub before: Option<Spread>,
+    pub after: Option<Spread>,
+    pub change: Option<Change>,
+    /// Why there is no change.
+    pub reason: Option<String>,
+}
+
+/// One figure over the runs or batches of one side.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Spread {
+    pub mean: f64,
+    /// The standard deviation, and that as a percentage of the mean.
+    pub deviation: Option<f64>,
+    pub deviation_percent: Option<f64>,
+    pub min: f64,
+    pub max: f64,
+    pub count: usize,
+    /// Whether it was scaled up for time spent waiting for a counter.
+    pub estimated: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Interval {
+    pub low: f64,
+    pub high: f64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Change {
+    /// In the row's unit.
+    pub difference: f64,
+    pub difference_interval: Option<Interval>,
+    /// `None` for a change from 0.
+    pub percent: Option<f64>,
+    /// Also `None` where the figure before cannot be told from 0.
+    pub interval: Option<Interval>,
+    /// `None` where a side has one run.
+    pub significant: Option<bool>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct LimitGate {
+    pub outcome: GateOutcome,
+    pub limits: Vec<LimitVerdict>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Direction {
+    Above,
+    Below,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct LimitVerdict {
+    pub name: String,
+    /// A position in [`CountChanges::rows`].
+    pub row: usize,
+    pub direction: Direction,
+    /// The size of the rise or fall that is allowed, in percent.
+    pub limit: f64,
+    /// Whether the change is past the limit, significantly or not.
+    pub exceeded: bool,
+    pub outcome: GateOutcome,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct FindingChanges {
+    /// Each list is worst first.
+    pub new: Vec<FindingChange>,
+    pub gone: Vec<FindingChange>,
+    pub still_there: Vec<FindingChange>,
+    pub gate: Option<FindingGate>,
+}
+
+/// The lines of one name, in both recordings.
+#[derive(Clone, Debug, Serialize)]
+pub struct FindingChange {
+    pub before: Option<Sighting>,
+    pub after: Option<Sighting>,
+}
+
+impl FindingChange {
+    pub fn latest(&self) -> Option<&Sighting> {
+        self.after.as_ref().or(self.before.as_ref())
+    }
+}
+
+/// The lines of one name in one recording. What is not a sum or a list is that of the worst line.
+#[derive(Clone, Debug, Serialize)]
+pub struct Sighting {
+    pub verdict: Verdict,
+    /// The variable or type, or else the busiest function.
+    pub name: Option<String>,
+    pub region: Region,
+    /// Without array indices.
+    pub fields: Vec<String>,
+    /// The code that touches it, as in `count_hits (server.c:20)`.
+    pub sites: Vec<String>,
+    pub line_count: usize,
+    pub samples: u64,
+    /// Of its program's samples.
+    pub percent: f64,
+    pub fix: Option<String>,
+}
+
+/// What `--fail-on` made of the new findings, which it gives by their numbers, from 1.
+#[derive(Clone, Debug, Serialize)]
+pub struct FindingGate {
+    pub outcome: GateOutcome,
+    /// In percent of a program's samples.
+    pub threshold: f64,
+    pub failed: Vec<usize>,
+    /// Below the threshold.
+    pub minor: Vec<usize>,
+}

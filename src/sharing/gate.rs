@@ -9,7 +9,7 @@ use crate::report::findings::{Finding, Findings, Gate, GateOutcome, LineAccess, 
 pub struct Baseline(BTreeSet<String>);
 
 /// Another run may share other elements of the same array.
-fn without_indices(field: &str) -> String {
+pub fn without_indices(field: &str) -> String {
     let mut parts = field.split('[');
     let start = parts.next().unwrap_or_default().to_owned();
     parts.fold(start, |text, part| text + "[" + part.trim_start_matches(|c: char| c.is_ascii_digit()))
@@ -54,7 +54,7 @@ impl Baseline {
 /// An access with under one in this many of its line's samples comes and goes from run to run.
 const LEAST_SHARE: u64 = 20;
 
-fn is_party(access: &LineAccess, finding: &Finding) -> bool {
+pub fn is_party(access: &LineAccess, finding: &Finding) -> bool {
     let busiest = finding.accesses.iter().map(|access| access.samples).max().unwrap_or(0);
     access.samples * LEAST_SHARE >= finding.samples.min(busiest * LEAST_SHARE)
 }

@@ -35,5 +35,5 @@ pub use self::probe::Prober;
 pub use self::reading::{Count, Reading};
 pub use self::refusal::{Attempt, Reach, explain, is_denial};
 pub use self::reporter::Reporter;
-pub use self::run::{GRACE, Observer, Schedule, Start, exec_error, exit_status, run};
+pub use self::run::{GRACE, Observer, Schedule, Start, exec_error, exit_status, run, run_with};
 pub use self::watch::Watch;

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::fs::File;
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::constants::constant;
@@ -54,6 +56,8 @@ pub struct Schedule {
     pub visit_cpus: bool,
     /// Standard output carries a recording, so commands must keep off it.
     pub divert_output: bool,
+    /// The command's standard input, output and error, in place of percache's own.
+    pub streams: Option<Rc<[File; 3]>>,
 }
 
 /// Takes what a run produces. An error from it ends the run, and the workload.
@@ -75,7 +79,7 @@ struct Runner<'a, O> {
     request: &'a Request,
     schedule: &'a Schedule,
     observer: &'a mut O,
-    signals: Signals,
+    signals: &'a Signals,
     control: Option<Control>,
     /// The signal that asked percache to stop.
     stopped_by: Option<i32>,
@@ -104,6 +108,24 @@ pub fn run<O: Observer>(
     schedule: &Schedule,
     observer: &mut O,
 ) -> Result<u8, O::Error> {
+    run_with(None, machine, tables, request, schedule, observer).map(|ended| ended.status)
+}
+
+pub struct Ended {
+    pub status: u8,
+    /// The signal that asked percache to stop.
+    pub stopped_by: Option<i32>,
+}
+
+/// Like [`run`]. A caller with several requests holds the signals itself, and lends them to each.
+pub fn run_with<O: Observer>(
+    signals: Option<&Signals>,
+    machine: &Machine,
+    tables: &Tables,
+    request: &Request,
+    schedule: &Schedule,
+    observer: &mut O,
+) -> Result<Ended, O::Error> {
     let mut planned = plan(machine, request)?;
     for event in &mut planned.plan.events {
         let Some(tool) = event.encoding.tool().filter(|tool| !tool.is_time()) else { continue };
@@ -112,24 +134,28 @@ pub fn run<O: Observer>(
             constant(tool, machine, &request.target)?.is_none().then(|| "this machine does not report it.".to_owned());
     }
     let control = schedule.control.as_ref().map(Control::open).transpose()?;
-    let signals = Signals::take_over().map_err(cannot("set up signal handling"))?;
+    let signals = match signals {
+        Some(signals) => signals,
+        None => &Signals::take_over().map_err(cannot("set up signal handling"))?,
+    };
     let mut runner = Runner { machine, tables, request, schedule, observer, signals, control, stopped_by: None };
     let mut status = 0;
     for number in 0..schedule.runs.unwrap_or(u32::MAX) {
         runner.hook("--pre", schedule.pre.as_ref())?;
         if let Some(signal) = runner.stopped_by {
-            return Ok(killed(signal));
+            return Ok(Ended { status: killed(signal), stopped_by: Some(signal) });
         }
         if schedule.sync {
             sys::sync_filesystems();
         }
         status = Some(runner.run_once(&mut planned, number == 0)?).filter(|&status| status != 0).unwrap_or(status);
         runner.hook("--post", schedule.post.as_ref())?;
-        if runner.stopped_by.is_some() || runner.signals.next_stop().is_some() {
+        runner.pass_on_signals(None);
+        if runner.stopped_by.is_some() {
             break;
         }
     }
-    Ok(status)
+    Ok(Ended { status, stopped_by: runner.stopped_by })
 }
 
 fn killed(signal: i32) -> u8 {
@@ -155,7 +181,7 @@ impl<'a, O: Observer> Runner<'a, O> {
         let Some(script) = script else { return Ok(()) };
         let command = ["/bin/sh".into(), "-c".into(), script.clone()];
         let mut child =
-            Child::hold(&command, &self.signals, self.schedule.divert_output).map_err(exec_error(&command))?;
+            Child::hold(&command, self.signals, self.schedule.divert_output).map_err(exec_error(&command))?;
         child.release().map_err(exec_error(&command))?;
         let status = self.wait_for(&mut child)?.status;
         if status.success() {
@@ -216,7 +242,12 @@ impl<'a, O: Observer> Runner<'a, O> {
     fn prepare(&mut self, planned: &mut Planned, first: bool) -> Result<Live<'a>, O::Error> {
         let Request { target, command, inherit, .. } = self.request;
         let child = (!command.is_empty())
-            .then(|| Child::hold(command, &self.signals, self.schedule.divert_output))
+            .then(|| match &self.schedule.streams {
+                Some(streams) => {
+                    Child::hold_on(command, self.signals, streams.each_ref().map(|file| Some(file.as_fd())))
+                }
+                None => Child::hold(command, self.signals, self.schedule.divert_output),
+            })
             .transpose()
             .map_err(exec_error(command))?;
         let own = child.as_ref().filter(|_| *target == Target::Command).map(Child::id);

@@ -2,6 +2,7 @@
 
 use std::ffi::{CString, OsString};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -37,6 +38,11 @@ impl ExecReport {
 impl Child {
     /// `command` must not be empty. With `divert_output` it prints to standard error only.
     pub fn hold(command: &[OsString], signals: &Signals, divert_output: bool) -> io::Result<Self> {
+        Self::hold_on(command, signals, [None, divert_output.then_some(io::stderr().as_fd()), None])
+    }
+
+    /// `streams` replace its standard input, output and error.
+    pub fn hold_on(command: &[OsString], signals: &Signals, streams: [Option<BorrowedFd>; 3]) -> io::Result<Self> {
         let words = command.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<Vec<_>, _>>()?;
         let pointers: Vec<_> = words.iter().map(|word| word.as_ptr()).chain([ptr::null()]).collect();
         let ((mut go_reader, go_writer), (failure_reader, mut failure_writer)) = (io::pipe()?, io::pipe()?);
@@ -48,9 +54,9 @@ impl Child {
         drop(go_writer);
         signals.restore_in_child();
         restore_descriptor_limit();
-        if divert_output {
+        for (target, source) in (0..).zip(streams).filter_map(|(target, source)| Some((target, source?))) {
             // SAFETY: dup2 takes no pointer, and the child has no use for the descriptor that it replaces.
-            unsafe { libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO) };
+            unsafe { libc::dup2(source.as_raw_fd(), target) };
         }
         if go_reader.read_exact(&mut [0]).is_ok() {
             // SAFETY: `pointers` is a null-terminated list of C strings that are still alive.

@@ -7,6 +7,7 @@ mod c2c_findings;
 mod c2c_gate;
 mod c2c_tables;
 mod compare;
+mod compare_recordings;
 mod doctor;
 mod events;
 mod export;

@@ -13,9 +13,9 @@ use crate::report::findings::{GateOutcome, Verdict};
 use crate::sharing::gate::{Baseline, GateRequest};
 use crate::sys::describe_error;
 
-const DEFAULT_THRESHOLD: f64 = 1.0;
+pub const DEFAULT_THRESHOLD: f64 = 1.0;
 const MAX_BASELINE_BYTES: u64 = 1 << 20;
-const VERDICTS: [(&str, Verdict); 3] =
+pub const VERDICTS: [(&str, Verdict); 3] =
     [("false-sharing", Verdict::FalseSharing), ("true-sharing", Verdict::TrueSharing), ("unknown", Verdict::Unknown)];
 
 #[derive(Args, Debug)]
@@ -35,7 +35,7 @@ pub struct GateFlags {
     baseline_text: OnceLock<String>,
 }
 
-fn percentage(text: &str) -> Result<f64, &'static str> {
+pub fn percentage(text: &str) -> Result<f64, &'static str> {
     let number = text.trim().trim_end_matches('%').trim_end().parse().ok();
     number.filter(|percent| (0.0..=100.0).contains(percent)).ok_or("give a percentage from 0 to 100, such as 2.5")
 }

@@ -1,6 +1,6 @@
 //! `percache c2c`
 
-mod gate;
+pub mod gate;
 pub mod report;
 
 use std::ffi::OsString;

@@ -76,7 +76,7 @@ pub struct TableFlags {
 const METRICS: [(&str, Metric); 4] =
     [("tot", Metric::AllHitms), ("lcl", Metric::LocalHitms), ("rmt", Metric::RemoteHitms), ("peer", Metric::PeerHits)];
 
-pub(super) fn one_of<T: Copy + Send + Sync>(choices: &'static [(&'static str, T)]) -> impl TypedValueParser<Value = T> {
+pub fn one_of<T: Copy + Send + Sync>(choices: &'static [(&'static str, T)]) -> impl TypedValueParser<Value = T> {
     let chosen =
         |word: String| choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&word)).map(|(_, value)| *value);
     clap::builder::PossibleValuesParser::new(choices.iter().map(|(name, _)| name))

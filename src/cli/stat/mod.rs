@@ -148,6 +148,7 @@ fn schedule(args: &StatArgs) -> anyhow::Result<Schedule> {
         sync: timing.sync,
         visit_cpus: args.target.affinity,
         divert_output: false,
+        streams: None,
     })
 }
 

@@ -54,7 +54,7 @@ fn presentation(args: &ReportArgs, matches: &ArgMatches, recorded: Presentation)
     }
 }
 
-fn replace_metrics(replay: &mut Replay, words: &[String]) -> anyhow::Result<()> {
+pub fn replace_metrics(replay: &mut Replay, words: &[String]) -> anyhow::Result<()> {
     let tables = Tables::for_cpu(replay.machine.cpu_id.as_deref().and_then(CpuId::parse));
     let words: Vec<String> = words.iter().map(|word| word.trim().to_owned()).collect();
     replay.plan.metrics = RecordedSource::metrics(&words, &replay.plan, &replay.machine, &tables)?;

@@ -3,7 +3,9 @@
 mod boxes;
 pub mod c2c;
 mod cache_line;
+pub mod compare;
 mod figures;
+mod forest;
 mod heat_map;
 mod latency;
 mod machine;

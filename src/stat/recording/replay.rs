@@ -42,7 +42,7 @@ pub struct Replay {
     pub plan: Plan,
     pub config: Config,
     pub presentation: Presentation,
-    is_own: bool,
+    pub is_own: bool,
     /// The run's own notes, and warnings about the file, that have not been taken.
     pub notes: Vec<String>,
     /// How many the run had, including those past [`MAX_NOTES`].

@@ -1,0 +1,201 @@
+//! Matches the findings of two recordings by name, since addresses move with every build and run.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::machines::Hardware;
+use super::recordings::merged_notes;
+use crate::access::Recording;
+use crate::perfdata::features;
+use crate::report::compare::{Changes, Comparison, FindingChange, FindingChanges, FindingGate, Side, Sighting};
+use crate::report::findings::{Finding, Findings, GateOutcome, LineAccess, Verdict};
+use crate::sharing::gate::{GateRequest, is_party, without_indices};
+
+const MAX_SITES: usize = 6;
+
+/// A recording of samples, read to its end.
+pub struct Sampled {
+    name: String,
+    hardware: Hardware,
+    findings: Findings,
+}
+
+impl Sampled {
+    pub fn new(name: String, recording: &Recording, findings: Findings) -> Self {
+        let (model, setting) = (recording.features.string(features::CPU_NAME), &recording.setting);
+        let hardware = Hardware::new(model, setting.cpu.as_ref().map(ToString::to_string), &setting.topology);
+        Self { name, hardware, findings }
+    }
+}
+
+/// The accesses that make a finding, busiest first.
+fn parties(finding: &Finding) -> Vec<&LineAccess> {
+    let mut parties: Vec<_> = finding.accesses.iter().filter(|access| is_party(access, finding)).collect();
+    parties.sort_by_key(|access| Reverse(access.samples));
+    parties
+}
+
+/// Without debug information a field is a symbol and an offset, which moves.
+fn field_name(access: &LineAccess) -> Option<String> {
+    let field = without_indices(access.field.as_ref()?);
+    let is_offset = |text: &str| text.trim_start_matches("0x").bytes().all(|byte| byte.is_ascii_hexdigit());
+    Some(field.rsplit_once('+').filter(|(_, offset)| is_offset(offset)).map_or(&*field, |(name, _)| name).to_owned())
+}
+
+/// What stays the same about a finding from one build to the next.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Identity {
+    /// `None` for an unknown verdict, which may be either.
+    is_false_sharing: Option<bool>,
+    symbol: Option<String>,
+    fields: BTreeSet<String>,
+    functions: BTreeSet<String>,
+    /// The last resort: the offsets of its instructions in their file, or else of its bytes in the line.
+    offsets: BTreeSet<String>,
+}
+
+impl Identity {
+    fn of(finding: &Finding) -> Self {
+        // Two builds often have two names, and a Rust program's name starts each of its symbols.
+        let own_crate = finding.program.as_ref().map(|program| program.replace('-', "_") + "::").unwrap_or_default();
+        let local = |name: &str| name.strip_prefix(&own_crate).unwrap_or(name).to_owned();
+        let offset = |access: &&LineAccess| match access.code.as_ref().and_then(|code| code.rsplit_once('+')) {
+            Some((_, offset)) => offset.to_owned(),
+            None => access.offset.to_string(),
+        };
+        let parties = parties(finding);
+        Self {
+            is_false_sharing: (finding.verdict != Verdict::Unknown).then_some(finding.verdict == Verdict::FalseSharing),
+            symbol: finding.symbol.as_deref().map(local),
+            fields: parties.iter().filter_map(|access| Some(local(&field_name(access)?))).collect(),
+            functions: parties.iter().filter_map(|access| access.function.as_deref().map(local)).collect(),
+            offsets: parties.iter().map(offset).collect(),
+        }
+    }
+
+    fn is_nameless(&self) -> bool {
+        self.fields.is_empty() && self.symbol.is_none() && self.functions.is_empty()
+    }
+
+    /// By the most exact kind of name that both have.
+    fn matches(&self, other: &Self) -> bool {
+        let holds = |outer: &str, inner: &str| {
+            inner.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+        };
+        let overlaps = |own: &String| other.fields.iter().any(|field| holds(own, field) || holds(field, own));
+        match (&self.symbol, &other.symbol) {
+            _ if self.is_false_sharing.zip(other.is_false_sharing).is_some_and(|(own, other)| own != other) => false,
+            _ if !self.fields.is_empty() && !other.fields.is_empty() => self.fields.iter().any(overlaps),
+            (Some(own), Some(other)) => own == other,
+            _ if !self.functions.is_empty() && !other.functions.is_empty() => {
+                !self.functions.is_disjoint(&other.functions)
+            }
+            _ => !self.offsets.is_disjoint(&other.offsets),
+        }
+    }
+}
+
+/// The lines of each side that belong together.
+type Group<'a> = [Vec<&'a Finding>; 2];
+
+/// Lines of one identity are one group, and a match between the sides joins two groups.
+fn groups(sides: [&[Finding]; 2]) -> Vec<Group<'_>> {
+    let mut alike = BTreeMap::<Identity, Group>::new();
+    for (side, findings) in sides.into_iter().enumerate() {
+        findings.iter().for_each(|finding| alike.entry(Identity::of(finding)).or_default()[side].push(finding));
+    }
+    let alike: Vec<(Identity, Group)> = alike.into_iter().collect();
+    let on_side = |side: usize| alike.iter().enumerate().filter(move |(_, (_, group))| !group[side].is_empty());
+    let mut labels: Vec<usize> = (0..alike.len()).collect();
+    for (old, (before, _)) in on_side(0) {
+        for (new, (after, _)) in on_side(1) {
+            let (kept, replaced) = (labels[old], labels[new]);
+            if kept != replaced && before.matches(after) {
+                labels.iter_mut().filter(|label| **label == replaced).for_each(|label| *label = kept);
+            }
+        }
+    }
+    let mut groups = BTreeMap::<usize, Group>::new();
+    for (label, (_, lines)) in labels.into_iter().zip(&alike) {
+        groups.entry(label).or_default().iter_mut().zip(lines).for_each(|(joined, lines)| joined.extend(lines));
+    }
+    groups.into_values().collect()
+}
+
+fn distinct(names: impl Iterator<Item = String>) -> Vec<String> {
+    let mut seen = BTreeSet::new();
+    names.filter(|name| seen.insert(name.clone())).collect()
+}
+
+fn sighting(mut lines: Vec<&Finding>) -> Option<Sighting> {
+    lines.sort_by_key(|line| (line.verdict == Verdict::Unknown, Reverse(line.samples)));
+    let (worst, parties) = (*lines.first()?, lines.iter().flat_map(|line| parties(line)).collect::<Vec<_>>());
+    let site = |access: &&LineAccess| {
+        let code = access.function.as_ref().or(access.code.as_ref())?;
+        Some(access.source.as_ref().map_or_else(|| code.clone(), |source| format!("{code} ({source})")))
+    };
+    let busiest_function = || parties.iter().find_map(|access| access.function.clone());
+    Some(Sighting {
+        verdict: worst.verdict,
+        name: worst.symbol.clone().or(worst.type_name.clone()).or_else(busiest_function),
+        region: worst.region,
+        fields: BTreeSet::from_iter(parties.iter().filter_map(|access| field_name(access))).into_iter().collect(),
+        sites: distinct(parties.iter().filter_map(site)).into_iter().take(MAX_SITES).collect(),
+        line_count: lines.iter().map(|line| line.line_count).sum(),
+        samples: lines.iter().map(|line| line.samples).sum(),
+        // Each program has its own hundred percent.
+        percent: lines.iter().filter(|line| line.pids == worst.pids).map(|line| line.percent).sum(),
+        fix: worst.fix.clone(),
+    })
+}
+
+fn gate(request: &GateRequest, new: &[FindingChange], [before, after]: [&Findings; 2]) -> FindingGate {
+    let named = (1..).zip(new.iter().filter_map(FindingChange::latest));
+    let named = named.filter(|(_, sighting)| request.verdicts.contains(&sighting.verdict));
+    let (failed, minor): (Vec<_>, Vec<_>) = named.partition(|(_, sighting)| sighting.percent >= request.least_percent);
+    let [failed, minor] = [failed, minor].map(|found| found.into_iter().map(|(number, _)| number).collect::<Vec<_>>());
+    let outcome = match failed.is_empty() {
+        false if before.cannot_judge.is_none() => GateOutcome::Failed,
+        true if after.cannot_judge.is_none() => GateOutcome::Passed,
+        _ => GateOutcome::CannotJudge,
+    };
+    FindingGate { outcome, threshold: request.least_percent, failed, minor }
+}
+
+pub fn compare_findings([before, after]: &[Sampled; 2], request: Option<&GateRequest>) -> Comparison {
+    let change = |group: Group| {
+        let [before, after] = group.map(sighting);
+        FindingChange { before, after }
+    };
+    let (old, new) = (&before.findings, &after.findings);
+    let mut all: Vec<FindingChange> = groups([&old.lines, &new.lines]).into_iter().map(change).collect();
+    all.sort_by_key(|change| Reverse(change.latest().map(|sighting| sighting.samples)));
+    let mut changes = FindingChanges {
+        new: all.extract_if(.., |change| change.before.is_none()).collect(),
+        gone: all.extract_if(.., |change| change.after.is_none()).collect(),
+        still_there: all,
+        gate: None,
+    };
+    changes.gate = request.map(|request| gate(request, &changes.new, [old, new]));
+
+    let mut warnings = Vec::from_iter(before.hardware.warning(&after.hardware));
+    if old.sampler != new.sampler {
+        let (old, new) = (old.sampler.name(), new.sampler.name());
+        warnings.push(format!("The samplers differ, and see different things: {old} against {new}."));
+    }
+    for (side, doubt) in [(before, "new may have been there"), (after, "gone may still be there")] {
+        let warning = |why| format!("{} cannot be judged, so a finding that seems {doubt}. {why}", side.name);
+        warnings.extend(side.findings.cannot_judge.as_ref().map(warning));
+    }
+    if old.lines.iter().chain(&new.lines).any(|line| Identity::of(line).is_nameless()) {
+        warnings.push("Some findings have no name, and are matched by offsets, which move when the code does.".into());
+    }
+    let side = |side: &Sampled| Side {
+        name: side.name.clone(),
+        machine: side.hardware.description(),
+        samples: Some(side.findings.samples),
+        ..Side::default()
+    };
+    let notes = merged_notes([(&before.name, &old.notes), (&after.name, &new.notes)]);
+    Comparison { before: side(before), after: side(after), changes: Changes::Findings(changes), warnings, notes }
+}

@@ -1,0 +1,232 @@
+//! Compares two recordings of counts.
+
+use std::rc::Rc;
+
+use super::CompareError;
+use super::counts::{Criteria, Pairing};
+use super::figures::{Figure, Figures, totals_view};
+use super::limits::listed;
+use super::machines::Hardware;
+use crate::machine::{Grouping, GroupingError, Topology};
+use crate::report::compare::{Changes, Comparison, FigureKind, Per, Side};
+use crate::stat::recording::{Replay, ReplayError};
+use crate::stat::{Reading, Reporter, View};
+
+/// Neighbouring intervals resemble each other, which would narrow a confidence interval. Long batches do so less.
+const MAX_BATCHES: usize = 16;
+/// Of runs times figures, in one recording.
+const MAX_VALUES: usize = 1 << 22;
+
+/// The readings of one run that end its batches: every one, then every second, and so on.
+#[derive(Default)]
+struct Batches {
+    ends: Vec<Reading>,
+    seen: u64,
+    doublings: u32,
+}
+
+impl Batches {
+    fn add(&mut self, reading: &Reading) {
+        self.seen += 1;
+        if self.seen.is_multiple_of(1 << self.doublings) {
+            self.ends.push(reading.clone());
+        }
+        if self.ends.len() == MAX_BATCHES {
+            self.ends = std::mem::take(&mut self.ends).into_iter().skip(1).step_by(2).collect();
+            self.doublings += 1;
+        }
+    }
+
+    /// A short rest joins the batch before it.
+    fn finish(mut self, last: &Reading) -> Vec<Reading> {
+        let usual = self.ends.first().map_or(0, |first| first.time);
+        self.ends.retain(|end| last.time.saturating_sub(end.time) > usual / 2);
+        self.ends.push(last.clone());
+        self.ends
+    }
+}
+
+/// A recording, read to its end.
+pub struct Counted {
+    name: String,
+    subject: String,
+    hardware: Hardware,
+    counts_cpus: bool,
+    /// It watches CPUs or running tasks at intervals, so its length is arbitrary.
+    is_open_ended: bool,
+    totals: Figures,
+    rates: Figures,
+    is_batched: bool,
+    notes: Vec<String>,
+}
+
+impl Counted {
+    pub fn read(name: String, mut replay: Replay) -> Result<Self, ReplayError> {
+        let ungroupable =
+            |error: GroupingError| ReplayError::Ungroupable { grouping: Grouping::Global, reason: error.to_string() };
+        replay.plan.events.iter_mut().for_each(|event| event.hidden = false);
+        replay.plan.all_threads = false;
+        let (plan, machine) = (replay.plan.clone(), std::mem::take(&mut replay.machine));
+        let hardware = Hardware::new(machine.model, machine.cpu_id, &machine.topology);
+        let topology: Rc<Topology> = Rc::new(machine.topology);
+        let view = View { scale: replay.config.scale, ..totals_view() };
+        let mut reporter = Reporter::new(&plan, topology.clone(), view.clone()).map_err(ungroupable)?;
+        let (mut totals, mut rates, mut batches) = (Figures::new(), Figures::new(), Batches::default());
+        let mut add_run = |run: &Reading, totals: &mut Figures| {
+            for report in reporter.take(&plan, run).map_err(ungroupable)? {
+                for (figures, per) in [(&mut *totals, Per::Run), (&mut rates, Per::Second)] {
+                    figures.add_wall_time(run.time);
+                    figures.add(&report, &plan, per, run.counting_time);
+                }
+            }
+            Ok::<_, ReplayError>(())
+        };
+        // The end of the first run, or as far as it goes.
+        let (mut first_run, mut notes) = (Reading::default(), Vec::new());
+        while replay.advance()? {
+            let reading = replay.reading();
+            if totals.reports == 0 {
+                batches.add(reading);
+                first_run.clone_from(reading);
+            }
+            if reading.last && totals.reports * totals.all.len() >= MAX_VALUES {
+                notes.push(format!("Only its first {} runs are compared.", totals.reports));
+                break;
+            } else if reading.last {
+                add_run(reading, &mut totals)?;
+            }
+        }
+        if totals.reports == 0 && !first_run.counts.is_empty() {
+            add_run(&Reading { last: true, ..first_run.clone() }, &mut totals)?;
+        }
+        let ends = batches.finish(&first_run);
+        let is_batched = totals.reports == 1 && ends.len() > 1;
+        if is_batched {
+            let mut reporter = Reporter::new(&plan, topology, View { intervals: true, ..view }).map_err(ungroupable)?;
+            (rates, _) = ends.iter().try_fold((Figures::new(), 0), |(mut rates, start), end| {
+                for report in reporter.take(&plan, end).map_err(ungroupable)? {
+                    rates.add(&report, &plan, Per::Second, end.counting_time.saturating_sub(start));
+                }
+                Ok::<_, ReplayError>((rates, end.counting_time))
+            })?;
+            rates.add_wall_time(first_run.time);
+        }
+        // The rows say why an event was not counted, and totals need no grouping.
+        notes.extend(replay.notes.into_iter().filter(|note| !note.starts_with("Cannot count")));
+        let counts_cpus = plan.threads.is_empty();
+        let is_attached =
+            plan.subject.starts_with("process id") || replay.is_own && plan.subject.starts_with("thread id");
+        Ok(Self {
+            is_open_ended: replay.config.interval > 0 && (counts_cpus || is_attached),
+            subject: plan.subject,
+            name,
+            hardware,
+            counts_cpus,
+            totals,
+            rates,
+            is_batched,
+            notes,
+        })
+    }
+
+    fn figures(&self, per: Per) -> &Figures {
+        if per == Per::Run { &self.totals } else { &self.rates }
+    }
+
+    fn events(&self) -> impl Iterator<Item = &Figure> {
+        self.totals.all.iter().filter(|figure| figure.key.kind == FigureKind::Event && figure.is_counted())
+    }
+
+    fn side(&self, per: Per) -> Side {
+        Side {
+            name: self.name.clone(),
+            target: Some(self.subject.clone()),
+            machine: self.hardware.description(),
+            runs: Some(self.totals.reports),
+            batches: (per == Per::Second && self.is_batched).then_some(self.rates.reports),
+            samples: None,
+        }
+    }
+}
+
+/// A note that both sides have is given once, and any other under its file's name.
+pub fn merged_notes(sides: [(&str, &[String]); 2]) -> Vec<String> {
+    let [(before, old), (after, new)] = sides;
+    let of_before = old.iter().map(|note| if new.contains(note) { note.clone() } else { format!("{before}: {note}") });
+    of_before.chain(new.iter().filter(|note| !old.contains(note)).map(|note| format!("{after}: {note}"))).collect()
+}
+
+fn require_common_event(before: &Counted, after: &Counted) -> Result<(), CompareError> {
+    if before.events().any(|event| after.totals.get(&event.key).is_some_and(Figure::is_counted)) {
+        return Ok(());
+    }
+    let [old, new] = [before, after].map(|side| format!("{} has {}.", side.name, listed(side.events())));
+    let has_namesake = |one: &Counted, other: &Counted| {
+        one.events().any(|event| other.events().any(|namesake| namesake.answers_to(&event.name, true)))
+    };
+    let advice = match has_namesake(before, after) || has_namesake(after, before) {
+        true => "Modifiers such as :u change what is counted. Record both with the same -e, as the same user.",
+        false => "Record both with the same -e.",
+    };
+    Err(CompareError::NothingInCommon(format!("{old}\n{new}\n{advice}")))
+}
+
+/// `events` picks events by name. Empty, it picks all.
+pub fn compare_counts(
+    [before, after]: &[Counted; 2],
+    events: &[String],
+    per: Option<Per>,
+    criteria: &Criteria,
+) -> Result<Comparison, CompareError> {
+    require_common_event(before, after)?;
+    let chosen = per.unwrap_or(if before.is_open_ended && after.is_open_ended { Per::Second } else { Per::Run });
+    let sides = [before.figures(chosen), after.figures(chosen)];
+    let pairing = Pairing { sides, interleaved: false, per: chosen };
+    let changes = pairing.changes(events, criteria)?;
+
+    let mut warnings = Vec::from_iter(before.hardware.warning(&after.hardware));
+    if before.counts_cpus != after.counts_cpus || before.counts_cpus && before.subject != after.subject {
+        warnings.push(format!("The targets differ: {} against {}.", before.subject, after.subject));
+    }
+    let mut notes = merged_notes([(&before.name, &before.notes), (&after.name, &after.notes)]);
+    if per.is_none() && chosen == Per::Second {
+        notes.push(
+            "Counts are per second, as both recordings watch CPUs or tasks at intervals. `--per run` gives totals."
+                .into(),
+        );
+    } else if per.is_none() && before.counts_cpus && after.counts_cpus {
+        notes.push("Counts of whole CPUs grow with the length of a run. `--per second` compares rates.".into());
+    } else if per.is_none() && before.is_batched && after.is_batched {
+        notes.push(
+            "These are totals. `--per second` compares the rates of the intervals, with a confidence interval.".into(),
+        );
+    }
+    Ok(Comparison {
+        before: before.side(chosen),
+        after: after.side(chosen),
+        changes: Changes::Counts(changes),
+        warnings,
+        notes,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn batch_ends(times: impl IntoIterator<Item = u64>) -> Vec<u64> {
+        let (mut batches, mut last) = (Batches::default(), Reading::default());
+        for time in times {
+            last.time = time;
+            batches.add(&last);
+        }
+        batches.finish(&last).iter().map(|end| end.time).collect()
+    }
+
+    #[test]
+    fn batches_are_few_and_even_and_cover_the_run() {
+        assert_eq!(batch_ends([100, 200, 300, 301]), [100, 200, 301]);
+        assert_eq!(batch_ends([7]), [7]);
+        assert_eq!(batch_ends(1..=1050), [128, 256, 384, 512, 640, 768, 896, 1050]);
+    }
+}

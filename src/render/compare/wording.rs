@@ -1,0 +1,258 @@
+//! The numbers and sentences that a comparison has in every format for people.
+
+use crate::render::text::{counted, with_separators};
+use crate::report::compare::{
+    Change, ChangeRow, Changes, Comparison, CountChanges, Direction, FigureKind, FindingChange, FindingChanges,
+    FindingGate, Interval, LimitVerdict, Per, SECONDS, Side, Sighting, Spread,
+};
+use crate::report::findings::{GateOutcome, Region, Verdict};
+
+const MAX_NAMES: usize = 6;
+
+/// Four digits, or all of a whole number.
+fn digits(value: f64) -> String {
+    let decimals = match value.abs() {
+        size if size >= 1000.0 || size == 0.0 => 0,
+        size if size < 1e-4 => return format!("{value:.2e}"),
+        size => (3.0 - size.log10().floor()).min(6.0) as usize,
+    };
+    with_separators(&format!("{value:.decimals$}"))
+}
+
+/// Both sides of a row share a prefix, so that they can be read against each other.
+fn amount(value: f64, row: &ChangeRow) -> String {
+    let size = row.before.iter().chain(&row.after).map(|side| side.mean.abs()).fold(0.0, f64::max);
+    let prefixes: &[(f64, f64, &str)] = match row.unit == SECONDS {
+        true => &[(1.0, 1.0, " s"), (1e-3, 1e-3, " ms"), (0.0, 1e-6, " us")],
+        false => &[(1e12, 1e12, " T"), (1e9, 1e9, " G"), (1e6, 1e6, " M")],
+    };
+    match prefixes.iter().find(|(least, ..)| size >= *least) {
+        _ if size >= 1e18 => format!("{value:.2e}"),
+        Some((_, divisor, prefix)) => digits(value / divisor) + prefix,
+        None if row.kind == FigureKind::Event && row.unit.is_empty() && size < 1000.0 => {
+            format!("{value:.1}").trim_end_matches(".0").to_owned()
+        }
+        None => digits(value),
+    }
+}
+
+pub fn label(row: &ChangeRow) -> String {
+    match row.unit.as_str() {
+        "" | SECONDS => row.name.clone(),
+        "/s" => format!("{}/s", row.name),
+        // Such a name says it already.
+        unit if row.name.contains("_per_") && !unit.contains('%') => row.name.clone(),
+        unit => format!("{} ({unit})", row.name),
+    }
+}
+
+/// The mean, and the deviation if there is one.
+pub fn spread(spread: Option<&Spread>, row: &ChangeRow) -> (String, String) {
+    let Some(spread) = spread else { return ("n/a".to_owned(), String::new()) };
+    let deviation = |percent: f64| format!("±{percent:.*}%", usize::from(percent < 99.95));
+    let mark = if spread.estimated { "~" } else { "" };
+    (mark.to_owned() + &amount(spread.mean, row), spread.deviation_percent.map(deviation).unwrap_or_default())
+}
+
+pub fn signed_percent(percent: f64) -> String {
+    let sign = if percent < 0.0 { "-" } else { "+" };
+    match percent.abs() {
+        0.0 => "0%".to_owned(),
+        size if size < 0.005 || size >= 1e7 => format!("{sign}{size:.0e}%"),
+        size if size < 0.995 => format!("{sign}{size:.2}%"),
+        size if size < 999.95 => format!("{sign}{size:.1}%"),
+        size => format!("{sign}{}%", with_separators(&format!("{size:.0}"))),
+    }
+}
+
+fn signed_amount(value: f64, row: &ChangeRow) -> String {
+    format!("{}{}", if value > 0.0 { "+" } else { "" }, amount(value, row))
+}
+
+/// As a percentage, or in the row's unit for a change from 0.
+pub fn change(change: &Change, row: &ChangeRow) -> String {
+    change.percent.map_or_else(|| signed_amount(change.difference, row), signed_percent)
+}
+
+pub fn interval(change: &Change, row: &ChangeRow) -> String {
+    match (change.interval, change.difference_interval) {
+        (Some(Interval { low: -0.01..=0.0, high: 0.0..0.01 }), _) => "within ±0.01%".to_owned(),
+        (Some(Interval { low, high }), _) => format!("{} to {}", signed_percent(low), signed_percent(high)),
+        _ if row.before.iter().chain(&row.after).all(|side| side.min == 0.0 && side.max == 0.0) => String::new(),
+        (None, Some(Interval { low, high })) => format!("{} to {}", signed_amount(low, row), signed_amount(high, row)),
+        (None, None) => "none".to_owned(),
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tone {
+    Bad,
+    Good,
+    Neutral,
+}
+
+/// Only a significant change has one.
+pub fn mark(row: &ChangeRow) -> Option<(Tone, &'static str)> {
+    let rose = row.change.filter(|change| change.significant == Some(true))?.difference > 0.0;
+    let tone = |tone| if row.lower_is_better { tone } else { Tone::Neutral };
+    Some(if rose { (tone(Tone::Bad), "higher") } else { (tone(Tone::Good), "lower") })
+}
+
+/// What stands after a side's name.
+pub fn details(side: &Side) -> String {
+    let samples =
+        |count: u64| format!("{} sample{}", with_separators(&count.to_string()), if count == 1 { "" } else { "s" });
+    let batches = side.batches.map(|count| format!("; {count} batches")).unwrap_or_default();
+    let size = side.runs.map(|runs| counted(runs, "run")).or(side.samples.map(samples)).unwrap_or_default();
+    let [target, machine] = [("of", &side.target), ("on", &side.machine)]
+        .map(|(word, text)| text.as_ref().map(|text| format!(" {word} {text}")).unwrap_or_default());
+    size + &target + &machine + &batches
+}
+
+/// How to read the table, and why any row has no change.
+pub fn remarks(counts: &CountChanges) -> Vec<String> {
+    let changes = || counts.rows.iter().filter_map(|row| row.change);
+    let mut remarks = Vec::new();
+    if changes().all(|change| change.significant.is_none()) {
+        let flag = if counts.interleaved { "Use -r 10." } else { "Record both with `percache stat record -r 10`." };
+        remarks.push(format!("One run gives no confidence interval, so no change is marked. {flag}"));
+    } else {
+        let marks = match changes().any(|change| change.significant == Some(true)) {
+            true => "A change is marked when its interval leaves out 0.",
+            false => "No change is significant.",
+        };
+        let per = if counts.per == Per::Run { "run" } else { "second" };
+        remarks.push(format!("Means per {per}, ± the standard deviation. {marks}"));
+        let has_none = changes().any(|change| change.significant.is_none());
+        remarks.extend(has_none.then(|| "A figure that was measured once has no interval, and is not marked.".into()));
+    }
+    if counts.rows.iter().flat_map(|row| row.before.iter().chain(&row.after)).any(|side| side.estimated) {
+        remarks.push("~ marks an estimate: its events took turns on the counters.".to_owned());
+    }
+    let mut by_reason: Vec<(&str, Vec<&str>)> = Vec::new();
+    for (name, reason) in counts.rows.iter().filter_map(|row| Some((&row.name, row.reason.as_deref()?))) {
+        match by_reason.iter_mut().find(|(known, _)| *known == reason) {
+            Some((_, names)) => names.push(name),
+            None => by_reason.push((reason, vec![name])),
+        }
+    }
+    remarks.extend(by_reason.iter().map(|(reason, names)| format!("Not compared: {}: {reason}", few(names))));
+    remarks
+}
+
+pub fn few(names: &[impl AsRef<str>]) -> String {
+    let shown = names.iter().take(MAX_NAMES).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    if names.len() > MAX_NAMES { format!("{shown} and {} more", names.len() - MAX_NAMES) } else { shown }
+}
+
+fn limit_sentence(verdict: &LimitVerdict, row: &ChangeRow) -> Option<String> {
+    let (moved, limit) = (row.change?, verdict.limit);
+    let (sign, side) = if verdict.direction == Direction::Above { ("+", "above") } else { ("-", "below") };
+    let what = format!("{} changed by {}", row.name, change(&moved, row));
+    Some(match (verdict.outcome, verdict.exceeded) {
+        (GateOutcome::Failed, _) => format!("FAILED: {what}, significantly and {side} the limit of {sign}{limit}%."),
+        (GateOutcome::CannotJudge, _) => {
+            format!(
+                "CANNOT JUDGE: {what}, {side} the limit of {sign}{limit}%, but one run cannot tell that from noise."
+            )
+        }
+        (GateOutcome::Passed, true) => {
+            format!("Passed: {what}, {side} the limit of {sign}{limit}% but not significantly. More runs would tell.")
+        }
+        (GateOutcome::Passed, false) => format!("Passed: {what}, and the limit is {sign}{limit}%."),
+    })
+}
+
+fn finding_sentence(gate: &FindingGate) -> String {
+    let numbered = |numbers: &[usize]| {
+        let numbers: Vec<String> = numbers.iter().map(usize::to_string).collect();
+        format!("new finding{} {}", if numbers.len() == 1 { "" } else { "s" }, few(&numbers))
+    };
+    let verdict = match gate.outcome {
+        GateOutcome::Passed => "Passed: no new finding fails the gate.".to_owned(),
+        GateOutcome::Failed => format!("FAILED on {}.", numbered(&gate.failed)),
+        GateOutcome::CannotJudge => "CANNOT JUDGE: a recording saw too little.".to_owned(),
+    };
+    match &gate.minor[..] {
+        [] => verdict,
+        minor => format!("{verdict} Below the threshold of {}%: {}.", gate.threshold, numbered(minor)),
+    }
+}
+
+pub fn gate_sentences(report: &Comparison) -> Vec<(Tone, String)> {
+    let tone = |outcome| match outcome {
+        GateOutcome::Passed => Tone::Good,
+        GateOutcome::Failed => Tone::Bad,
+        GateOutcome::CannotJudge => Tone::Neutral,
+    };
+    match &report.changes {
+        Changes::Counts(counts) => (counts.gate.iter().flat_map(|gate| &gate.limits))
+            .filter_map(|verdict| Some((tone(verdict.outcome), limit_sentence(verdict, &counts.rows[verdict.row])?)))
+            .collect(),
+        Changes::Findings(findings) => {
+            findings.gate.iter().map(|gate| (tone(gate.outcome), finding_sentence(gate))).collect()
+        }
+    }
+}
+
+pub fn finding_lists(findings: &FindingChanges) -> [(&'static str, Tone, &[FindingChange]); 3] {
+    [
+        ("New", Tone::Bad, &findings.new),
+        ("Gone", Tone::Good, &findings.gone),
+        ("Still there", Tone::Neutral, &findings.still_there),
+    ]
+}
+
+pub fn verdict(sighting: &Sighting) -> &'static str {
+    match sighting.verdict {
+        Verdict::FalseSharing => "FALSE SHARING",
+        Verdict::TrueSharing => "TRUE SHARING",
+        Verdict::Unknown => "UNKNOWN",
+    }
+}
+
+/// `global`, or `heap, 4 lines`.
+pub fn place(sighting: &Sighting) -> String {
+    let region = match sighting.region {
+        Region::Global => "global",
+        Region::Heap => "heap",
+        Region::Stack => "stack",
+        Region::Mapping => "mapping",
+        Region::Kernel => "kernel",
+        Region::Unknown => "unmapped memory",
+    };
+    if sighting.line_count > 1 { format!("{region}, {} lines", sighting.line_count) } else { region.to_owned() }
+}
+
+pub fn shares(change: &FindingChange) -> String {
+    match [&change.before, &change.after].map(|side| side.as_ref().map(|sighting| sighting.percent)) {
+        [Some(before), Some(after)] => format!("{before:.1}% of samples before, {after:.1}% after"),
+        [before, after] => format!("{:.1}% of samples", before.or(after).unwrap_or_default()),
+    }
+}
+
+/// A label and a text for each thing that is known of a finding.
+pub fn facts(change: &FindingChange) -> Vec<(&'static str, String)> {
+    let Some(latest) = change.latest() else { return Vec::new() };
+    let earlier = change.before.as_ref().filter(|before| before.fields != latest.fields);
+    let advice = if latest.verdict == Verdict::FalseSharing { "Fix" } else { "Advice" };
+    let facts = [
+        ("Fields", few(&latest.fields)),
+        ("Fields before", earlier.map(|before| few(&before.fields)).unwrap_or_default()),
+        ("Where", few(&latest.sites)),
+        (advice, change.after.as_ref().and_then(|after| after.fix.clone()).unwrap_or_default()),
+    ];
+    facts.into_iter().filter(|(_, text)| !text.is_empty()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_small_change_keeps_its_sign_and_a_digit() {
+        let shown = [0.0, -0.0003, 0.25, -12.34, 4321.9].map(signed_percent);
+        assert_eq!(shown, ["0%", "-3e-4%", "+0.25%", "-12.3%", "+4,322%"]);
+        assert_eq!([0.0, 0.01234567, 1.0, 123.456, 12345.6].map(digits), ["0", "0.01235", "1.000", "123.5", "12,346"]);
+    }
+}

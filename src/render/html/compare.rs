@@ -1,0 +1,105 @@
+//! The page of `compare`.
+
+use std::io::{self, Write};
+
+use maud::{Markup, html};
+
+use super::forest;
+use super::page::{Page, missing, name, prose, section, table};
+use super::svg::bar;
+use crate::render::compare::wording::{self, Tone};
+use crate::report::compare::{Changes, Comparison, CountChanges, FindingChange, FindingChanges};
+
+fn class(tone: Tone) -> &'static str {
+    match tone {
+        Tone::Bad => "bad",
+        Tone::Good => "good",
+        Tone::Neutral => "",
+    }
+}
+
+fn counts(counts: &CountChanges) -> Markup {
+    let plot = html! {
+        (forest::draw(counts))
+        p.hint {
+            "Each line is a " (counts.confidence) "% confidence interval, and a filled point is a significant change. "
+            @if counts.gate.is_some() { "A dashed mark is the limit of a gate. " }
+            "The axis is compressed away from 0."
+        }
+    };
+    let head = html! {
+        th.text { "Figure" } th { "Before" } th { "After" } th { "Change" } th { (counts.confidence) "% interval" }
+        th.text { "Significant" }
+    };
+    let rows = html! {
+        @for row in &counts.rows {
+            tr {
+                th.text scope="row" { (name(&wording::label(row))) }
+                @for side in [&row.before, &row.after] {
+                    @let (mean, deviation) = wording::spread(side.as_ref(), row);
+                    td { @if side.is_some() { (mean) " " span.hint { (deviation) } } @else { (missing(row.reason.as_deref().unwrap_or_default())) } }
+                }
+                td { @if let Some(change) = &row.change { (wording::change(change, row)) } }
+                td { @if let Some(change) = &row.change { (wording::interval(change, row)) } }
+                td.text { @if let Some((tone, word)) = wording::mark(row) { span.badge.(class(tone)) { (word) } } }
+            }
+        }
+    };
+    html! {
+        (section("Changes", plot))
+        (section("Figures", html! { (table(head, rows)) @for remark in wording::remarks(counts) { p.hint { (prose(&remark)) } } }))
+    }
+}
+
+fn finding(number: usize, change: &FindingChange) -> Markup {
+    html! {
+        @if let Some(latest) = change.latest() {
+            h3 {
+                (number) ". " span.badge { (wording::verdict(latest)) } " "
+                @if let Some(what) = &latest.name { code { (name(what)) } " " }
+                span.hint { (wording::place(latest)) }
+            }
+            p {
+                @for (label, side) in [("Before", &change.before), ("After", &change.after)] {
+                    @if let Some(side) = side {
+                        span style="display:inline-block;margin-right:24px" {
+                            (label) ": " (format!("{:.1}%", side.percent)) " of samples" (bar(side.percent / 100.0))
+                        }
+                    }
+                }
+            }
+            @for (label, text) in wording::facts(change) { p { span.hint { (label) ": " } (prose(&text)) } }
+        }
+    }
+}
+
+fn findings(findings: &FindingChanges) -> Markup {
+    let lists = wording::finding_lists(findings);
+    html! {
+        dl.facts {
+            @for (title, tone, changes) in lists {
+                div { dt { (title) } dd.(class(if changes.is_empty() { Tone::Neutral } else { tone })) { (changes.len()) } }
+            }
+        }
+        @for (title, _, changes) in lists.into_iter().filter(|(.., changes)| !changes.is_empty()) {
+            (section(title, html! { @for (number, change) in (1..).zip(changes) { (finding(number, change)) } }))
+        }
+    }
+}
+
+pub fn write(out: &mut dyn Write, report: &Comparison, command: &str) -> io::Result<()> {
+    let body = html! {
+        dl.facts {
+            @for (title, side) in [("Before", &report.before), ("After", &report.after)] {
+                div { dt { (title) } dd { code { (name(&side.name)) } div.hint style="font-weight:400" { (name(&wording::details(side))) } } }
+            }
+        }
+        @for warning in &report.warnings { p.callout.bad { b { "Warning: " } (prose(warning)) } }
+        @for (tone, sentence) in wording::gate_sentences(report) { p.callout.(class(tone)) { (name(&sentence)) } }
+        @match &report.changes {
+            Changes::Counts(changes) => (counts(changes)),
+            Changes::Findings(changes) => (findings(changes)),
+        }
+    };
+    Page { title: "What changed", command, notes: &report.notes }.write(out, body)
+}
