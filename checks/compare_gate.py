@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """On the real kernel, `compare --fail-above` lets an unchanged program pass and stops a worse one.
 
-$TRIES (200) sets how often each comparison is made. 20 would often miss a rate of false alarms just above 1 in 20.
+$TRIES (200) sets how often each comparison is made. At most 1 in 20 may go wrong.
 """
 import json
 import os

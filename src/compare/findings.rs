@@ -47,6 +47,7 @@ fn field_name(access: &LineAccess) -> Option<String> {
 struct Identity {
     /// `None` for an unknown verdict, which may be either.
     is_false_sharing: Option<bool>,
+    region: u8,
     symbol: Option<String>,
     fields: BTreeSet<String>,
     functions: BTreeSet<String>,
@@ -66,6 +67,7 @@ impl Identity {
         let parties = parties(finding);
         Self {
             is_false_sharing: (finding.verdict != Verdict::Unknown).then_some(finding.verdict == Verdict::FalseSharing),
+            region: finding.region as u8,
             symbol: finding.symbol.as_deref().map(local),
             fields: parties.iter().filter_map(|access| Some(local(&field_name(access)?))).collect(),
             functions: parties.iter().filter_map(|access| access.function.as_deref().map(local)).collect(),
@@ -83,14 +85,17 @@ impl Identity {
             inner.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
         };
         let overlaps = |own: &String| other.fields.iter().any(|field| holds(own, field) || holds(field, own));
+        let member = |field: &str| field.rsplit('.').next().map(str::to_owned);
+        let shares_member = |own: &String| other.fields.iter().any(|field| member(own) == member(field));
+        let shares_function = || self.region == other.region && !self.functions.is_disjoint(&other.functions);
         match (&self.symbol, &other.symbol) {
             _ if self.is_false_sharing.zip(other.is_false_sharing).is_some_and(|(own, other)| own != other) => false,
+            // Outside a variable, the sampled instructions decide whether a field is named by its struct or an outer one.
+            (None, None) if self.fields.iter().any(shares_member) && shares_function() => true,
             _ if !self.fields.is_empty() && !other.fields.is_empty() => self.fields.iter().any(overlaps),
             (Some(own), Some(other)) => own == other,
-            _ if !self.functions.is_empty() && !other.functions.is_empty() => {
-                !self.functions.is_disjoint(&other.functions)
-            }
-            _ => !self.offsets.is_disjoint(&other.offsets),
+            _ if !self.functions.is_empty() && !other.functions.is_empty() => shares_function(),
+            _ => self.region == other.region && !self.offsets.is_disjoint(&other.offsets),
         }
     }
 }
@@ -198,4 +203,39 @@ pub fn compare_findings([before, after]: &[Sampled; 2], request: Option<&GateReq
     };
     let notes = merged_notes([(&before.name, &old.notes), (&after.name, &new.notes)]);
     Comparison { before: side(before), after: side(after), changes: Changes::Findings(changes), warnings, notes }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::report::findings::Region;
+
+    /// Each list is split at spaces.
+    fn identity(region: Region, symbol: Option<&str>, fields: &str, functions: &str) -> Identity {
+        let [fields, functions] = [fields, functions].map(|list| list.split_whitespace().map(str::to_owned).collect());
+        let (symbol, offsets) = (symbol.map(str::to_owned), ["0x1200".to_owned()].into());
+        Identity { is_false_sharing: Some(true), region: region as u8, symbol, fields, functions, offsets }
+    }
+
+    #[test]
+    fn the_most_exact_name_that_both_have_decides() {
+        let global = |symbol, fields| identity(Region::Global, Some(symbol), fields, "work");
+        let heap = |fields, functions| identity(Region::Heap, None, fields, functions);
+        let cases = [
+            (global("s", "s.a s.b"), global("s", "s.b s.c"), true),
+            (global("s", "s.a s.b"), global("s", "s.c s.d"), false),
+            (global("s", "s.a s.b"), global("s", "s"), true),
+            (global("s", "s"), global("stats", "stats"), false),
+            (global("s", "s.a"), global("t", "t.a"), false),
+            (global("s", "s.a"), heap("", "work"), false),
+            (heap("Stats.hits", "work"), heap("Server.stats[].hits", "work"), true),
+            (heap("Stats.hits", "work"), heap("Cache.hits", "evict"), false),
+            (heap("Stats.hits", "work"), heap("", "work"), true),
+            (heap("", "work"), heap("", "evict"), false),
+            (heap("", "work"), heap("", ""), true),
+        ];
+        for (one, other, expected) in cases {
+            assert_eq!([one.matches(&other), other.matches(&one)], [expected; 2], "{one:?} and {other:?}");
+        }
+    }
 }

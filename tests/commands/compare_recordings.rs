@@ -121,6 +121,7 @@ fn unlike_recordings_are_refused_or_warned_of() {
 fn recordings_are_told_from_commands_and_never_overwritten() {
     let recording = recorded("-e cycles");
     recording.percache("compare perf.data true").exits(2).says("perf.data is a recording and 'true' is a command");
+    recording.percache("compare perf.data").args(&["sleep 1"]).exits(2).says("is a command");
     recording.percache("compare perf.data typo").exits(1).says("typo cannot be opened");
     recording.percache("compare old.data new.data").exits(1).says("old.data cannot be opened");
     recording.percache("compare perf.data .").exits(1).says("cannot be read");
@@ -162,7 +163,7 @@ fn findings_are_matched_by_name_when_everything_has_moved() {
 
     let failed = compare(&table, &both, "--fail-on false-sharing").exits(3);
     failed.says("New: 1 1. FALSE SHARING: Job (heap), 50.0% of samples Fields: Job.done, Job.total").fits_the_screen();
-    failed.says("Gone: none").says("100.0% of samples before, 50.0% after").says("FAILED on new finding 1");
+    failed.says("Gone: none").says("100.0% of samples before, 50.0% after").says("FAILED on new finding 1 (Job).");
     compare(&table, &both, "--fail-on false-sharing --threshold 51").ok().says("Below the threshold");
     compare(&both, &job, "--fail-on false-sharing").ok();
     compare(&table, &both, "--format html").ok().says("<h2>Still there</h2>").says("Job.done, Job.total");

@@ -41,7 +41,10 @@ fn kind(operand: &OsStr) -> Kind {
         Ok(file) if file.is_dir() || file.is_file() && has_magic(path).is_ok() => Kind::OtherFile,
         // A pipe, or a file whose opening will say what is wrong with it.
         Ok(_) => Kind::Recording,
-        Err(_) => Kind::Unknown,
+        Err(_) => match text.split_once(' ') {
+            Some((program, _)) if kind(OsStr::new(program)) == Kind::Command => Kind::Command,
+            _ => Kind::Unknown,
+        },
     }
 }
 

@@ -163,9 +163,13 @@ fn limit_sentence(verdict: &LimitVerdict, row: &ChangeRow) -> Option<String> {
     })
 }
 
-fn finding_sentence(gate: &FindingGate) -> String {
+fn finding_sentence(gate: &FindingGate, new: &[FindingChange]) -> String {
+    let named = |&number: &usize| match new[number - 1].latest().and_then(|sighting| sighting.name.as_ref()) {
+        Some(name) => format!("{number} ({name})"),
+        None => number.to_string(),
+    };
     let numbered = |numbers: &[usize]| {
-        let numbers: Vec<String> = numbers.iter().map(usize::to_string).collect();
+        let numbers: Vec<String> = numbers.iter().map(named).collect();
         format!("new finding{} {}", if numbers.len() == 1 { "" } else { "s" }, few(&numbers))
     };
     let verdict = match gate.outcome {
@@ -190,7 +194,7 @@ pub fn gate_sentences(report: &Comparison) -> Vec<(Tone, String)> {
             .filter_map(|verdict| Some((tone(verdict.outcome), limit_sentence(verdict, &counts.rows[verdict.row])?)))
             .collect(),
         Changes::Findings(findings) => {
-            findings.gate.iter().map(|gate| (tone(gate.outcome), finding_sentence(gate))).collect()
+            findings.gate.iter().map(|gate| (tone(gate.outcome), finding_sentence(gate, &findings.new))).collect()
         }
     }
 }

@@ -19,10 +19,18 @@ fn class(tone: Tone) -> &'static str {
 }
 
 fn counts(counts: &CountChanges) -> Markup {
+    let changes = || counts.rows.iter().filter_map(|row| row.change);
     let plot = html! {
         (forest::draw(counts))
         p.hint {
-            "Each line is a " (counts.confidence) "% confidence interval, and a filled point is a significant change. "
+            @if changes().any(|change| change.significant.is_some()) {
+                "Each line is a " (counts.confidence) "% confidence interval, and a filled point is a significant change. "
+            } @else {
+                "One run gives no confidence interval, so any of these changes may be noise. "
+            }
+            @if changes().any(|change| forest::is_unbounded(&change)) {
+                "A dotted line has no ends, since the figure before is too noisy for a percentage. "
+            }
             @if counts.gate.is_some() { "A dashed mark is the limit of a gate. " }
             "The axis is compressed away from 0."
         }

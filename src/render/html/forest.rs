@@ -67,11 +67,18 @@ fn limits(counts: &CountChanges, row: usize) -> impl Iterator<Item = f64> {
     own.map(|verdict| if verdict.direction == Direction::Above { verdict.limit } else { -verdict.limit })
 }
 
+/// A bare point would look exact.
+pub fn is_unbounded(change: &Change) -> bool {
+    change.interval.is_none() && change.significant.is_some() && change.percent.is_some() && change.difference != 0.0
+}
+
 fn estimate(change: &Change, axis: &Axis, y: u32) -> Markup {
     html! {
         @if let Some(interval) = change.interval {
             @let (low, high) = (axis.x(interval.low), axis.x(interval.high));
             path.interval d={ "M" (low) " " (y - 4) "v8m0 -4H" (high) "m0 -4v8" } fill="none" stroke="currentColor" stroke-width="2" {}
+        } @else if is_unbounded(change) {
+            path d={ "M" (axis.left) " " (y) "h" (axis.width) } stroke="currentColor" stroke-width="2" stroke-dasharray="2 4" {}
         }
         @if let Some(percent) = change.percent {
             @let fill = if change.significant == Some(true) { "currentColor" } else { "var(--card)" };
