@@ -13,6 +13,8 @@ mod events;
 mod export;
 mod groupings;
 mod html;
+mod html_counts;
+mod html_lines;
 mod hybrid;
 mod kernel;
 mod list;

@@ -75,12 +75,12 @@ fn site(letter: char, kind: Kind, access: &LineAccess, sources: &mut Sources) ->
             p {
                 span class={ "letter " (kind.class()) } { (letter) }
                 code { b { (name(&unqualified(&function(access)))) } }
-                @if let Some(source) = &access.source { " " span.hint { (name(source)) } }
+                " " span.hint { (name(access.source.as_deref().unwrap_or("(source line unknown)"))) }
             }
             @match access.source_place().map(|(path, line)| (path, line, sources.around(path, line, REACH))) {
                 Some((_, line, Ok(excerpt))) => (quotation(&excerpt, line)),
                 Some((path, _, Err(why))) => p.hint { "No source: " (name(&format!("{path} {why}"))) "." },
-                None => p.hint { "No source: there is no debug information for this code." },
+                None => {}
             }
         }
     }

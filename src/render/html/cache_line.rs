@@ -122,6 +122,13 @@ fn fields(finding: &Finding, size: u64) -> Vec<(Range<u64>, String)> {
     fields
 }
 
+/// Of many fields, only the first is named in full. The others leave out this much, as in `[7]` or `.hits`.
+fn shared_start(fields: &[(Range<u64>, String)]) -> usize {
+    let [(_, first), _, _, _, ..] = fields else { return 0 };
+    let is_shared = |end: &usize| fields.iter().all(|(_, name)| name.starts_with(&first[..=*end]));
+    first.rmatch_indices(['.', '[']).map(|(end, _)| end).find(is_shared).unwrap_or(0)
+}
+
 impl<'a> CacheLine<'a> {
     /// `letter` gives the label of an access's place in the source.
     pub fn new(finding: &'a Finding, size: u64, letter: &dyn Fn(&LineAccess) -> Option<char>) -> Self {
@@ -134,8 +141,9 @@ impl<'a> CacheLine<'a> {
     /// Each field's label, left edge and level. One rises above the labels that it would run into.
     fn labels(&self, x: &dyn Fn(u64) -> f64, width: u32) -> Vec<(String, f64, u32)> {
         let mut placed: Vec<(String, f64, u32)> = Vec::new();
-        for (bytes, name) in self.fields.iter().rev() {
-            let text = fitted(name, width - 8);
+        let shared = shared_start(&self.fields);
+        for (number, (bytes, name)) in self.fields.iter().enumerate().rev() {
+            let text = fitted(&name[if number == 0 { 0 } else { shared }..], width - 8);
             let left = (x(bytes.start) + 4.0).min(f64::from(width.saturating_sub(text_width(&text))));
             let right = left + f64::from(text_width(&text) + 6);
             let level = placed.iter().filter(|(_, other, _)| *other < right).map(|(.., level)| level + 1).max();
@@ -188,11 +196,15 @@ impl<'a> CacheLine<'a> {
                         @let (first, end) = mark.bytes;
                         @let letters: String = mark.letters.iter().collect();
                         @let texts = [format!("{} {letters}", mark.kind.word()), letters];
+                        @let later = marks.iter().filter(|other| other.bytes.1 > end);
+                        @let next = later.map(|other| other.bytes.0).min().unwrap_or(self.size);
                         g class=(mark.kind.class()) {
                             (tooltip(&format!("{label}\n{} of bytes {first}-{}", mark.kind.word(), end - 1)))
                             rect x=(x(first)) y=(y) width=(span(mark.bytes)) height=(BYTE_HEIGHT) rx="2" {}
                             @if let Some(text) = texts.iter().find(|text| f64::from(text_width(text) + 2) <= x(end) - x(first)) {
                                 text.middle x=(format!("{:.1}", x(first).midpoint(x(end)))) y=(y + 14) { (text.trim_end()) }
+                            } @else if f64::from(text_width(&texts[1]) + 4) <= x(next) - x(end) {
+                                text.beside-mark x=(x(end) + 2.0) y=(y + 14) { (texts[1]) }
                             }
                         }
                     }

@@ -7,19 +7,23 @@ use maud::{Markup, html};
 
 use super::page::{count, missing, name, prose, table};
 use super::scale::Scale;
-use crate::report::grid::{Column, Figure, PlaceId};
+use crate::machine::Grouping;
+use crate::report::grid::{Column, Figure, Measure, PlaceId};
 use crate::report::stat::Place;
 
 const MAX_NAMES: usize = 6;
 
 /// Shows one panel at a time, by radio buttons and a style rule.
-pub fn chooser(panels: &[(String, Markup)], chosen: usize) -> Markup {
+pub fn chooser(panels: &[(&Measure, Markup)], chosen: usize) -> Markup {
     html! {
         div.chooser role="radiogroup" aria-label="Colour by" {
             span.hint { "Colour by" }
-            @for (number, (title, panel)) in panels.iter().enumerate() {
+            @for (number, (measure, panel)) in panels.iter().enumerate() {
+                @if number > 0 && panels[number - 1].0.is_metric && !measure.is_metric {
+                    span.break {} span.hint { "or by a count" }
+                }
                 input type="radio" name="measure" id={ "measure" (number) } checked[number == chosen];
-                label for={ "measure" (number) } { (name(title)) }
+                label for={ "measure" (number) } { (name(&measure.title())) }
                 div.panel { (panel) }
             }
         }
@@ -42,7 +46,7 @@ impl Tables {
         html! {
             @if figure.is_alarming { "▲ " }
             @if figure.coverage < 1.0 {
-                span title=(format!("Counted for {:.2}% of the time", 100.0 * figure.coverage)) { "~" }
+                span title=(format!("Counted for {:.2}% of the time", 100.0 * figure.coverage)) { "≈" }
             }
             @if self.separate_thousands { (digits) } @else { (digits.replace(',', "")) }
             @if let Some(noise) = figure.noise.filter(|_| self.shows_noise && value != 0.0) {
@@ -68,7 +72,8 @@ impl Tables {
                     }
                 }
             };
-            return table(html! { th {} th { (name(&first.to_string())) } th {} }, rows);
+            let place = if first.grouping() == Grouping::Global { "Value".to_owned() } else { first.to_string() };
+            return table(html! { th.text { "Name" } th { (name(&place)) } th {} }, rows);
         }
         let head = html! {
             th.text { (first.grouping().noun()) }
@@ -83,7 +88,7 @@ impl Tables {
                     @for (column, scale) in &scaled {
                         @let figure = column.at(place);
                         @let value = figure.and_then(|figure| figure.value.as_ref().ok());
-                        td class=[value.map(|value| scale.class(*value))] {
+                        td style=[value.map(|value| format!("--share:{:.0}%", 100.0 * scale.share(*value)))] {
                             @if let Some(figure) = figure { (self.figure(figure, *scale)) }
                         }
                     }
@@ -110,7 +115,7 @@ impl Tables {
             @for alike in &by_kind { (self.of_one_kind(alike)) }
             @if least_coverage < 1.0 {
                 p.hint {
-                    "~ marks an estimate: the events took turns on the counters, and were counted for as little as "
+                    "≈ marks an estimate: the events took turns on the counters, and were counted for as little as "
                     (format!("{:.1}%", 100.0 * least_coverage)) " of the time."
                 }
             }

@@ -68,7 +68,7 @@ fn shapes(levels: &[Level], width: u32) -> (u32, Markup) {
         @if is_wide { text.soft.middle x=(left + axis.width / 2) y="11" { "latency in cycles" } }
         @for power in (first..=last).filter(|_| timed().next().is_some()) {
             text.soft.middle x=(axis.x(tick(power))) y=(HEADER - 10) {
-                @if power < 4 { (count(tick(power))) } @else { "1e" (power) }
+                (10u32.pow(power % 3)) (["", "k", "M", "G"].get(power as usize / 3).unwrap_or(&"T"))
             }
         }
         @for (row, level) in (0..).zip(levels) {

@@ -1,11 +1,11 @@
 //! The machine as nested boxes, with a colour for the figure of each place.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, html};
 
 use super::boxes::{self, Node};
-use super::page::brief;
+use super::page::{brief, prose};
 use super::scale::{Scale, key};
 use super::svg::fitted;
 use crate::machine::{Cache, CpuSet, Grouping, Scope};
@@ -20,12 +20,23 @@ const DETAIL_WIDTH: u32 = 170;
 /// With more places than this, each has only its name and figure.
 const MAX_DETAILED: usize = 64;
 
+const NO_ROW: &str = "it was not counted on those CPUs.";
+
 pub struct Drawing<'a> {
     machine: &'a TopologyReport<'a>,
     branches: Vec<Branch<'a>>,
     cores: Vec<CpuSet>,
     /// The places that have no figures on purpose, and the word for that.
     pub left_out: (Vec<&'a Place>, &'a str),
+}
+
+/// What a tile shows besides its name and figure.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Detail {
+    None,
+    Cpus,
+    /// And a square for each core.
+    Cores,
 }
 
 /// A box, with the CPUs by which it is nested.
@@ -97,34 +108,27 @@ impl<'a> Drawing<'a> {
         self.machine.topology.data_caches().find(|cache| cache.level == level && cache.cpus.first() == cpus.first())
     }
 
-    fn tile(&self, scope: Scope, cpus: &CpuSet, figure: Option<&Figure>, scale: Scale, is_detailed: bool) -> Node {
+    fn tile(&self, scope: Scope, cpus: &CpuSet, figure: Option<&Figure>, scale: Scale, detail: Detail) -> Node {
         let is_left_out = |place: &&Place| located(place).is_some_and(|(own, _)| own == scope);
         let (class, value, remark) = match figure.map(|figure| (&figure.value, figure.coverage)) {
             Some((&Ok(value), coverage)) if coverage < 1.0 => {
-                (scale.class(value), format!("~{}", brief(value)), format!("about {}", scale.in_full(value)))
+                (scale.class(value), format!("≈{}", brief(value)), format!("about {}", scale.in_full(value)))
             }
             Some((&Ok(value), _)) => (scale.class(value), brief(value), scale.in_full(value)),
             Some((Err(why), _)) => ("absent", "n/a".to_owned(), format!("No value, because {why}")),
             None if self.left_out.0.iter().any(is_left_out) => {
                 ("unused", self.left_out.1.to_owned(), self.left_out.1.to_owned())
             }
-            None => ("absent", "n/a".to_owned(), "It has no row in this run.".to_owned()),
+            None => ("absent", "n/a".to_owned(), format!("No value, because {NO_ROW}")),
         };
         let size = self.cache(scope, cpus).and_then(|cache| cache.geometry.size).map(bytes);
         let title = size.map_or_else(|| scope.to_string(), |size| format!("{scope}, {size}"));
         let is_within = |core: &&CpuSet| core.first().is_some_and(|cpu| cpus.contains(cpu));
-        let cores = if is_detailed { self.cores.iter().filter(is_within).count() as u32 } else { 0 };
+        let cores = if detail == Detail::Cores { self.cores.iter().filter(is_within).count() as u32 } else { 0 };
         let mut lines = vec![scope.to_string()];
-        lines.extend((is_detailed && scope.grouping() != Grouping::Cpu).then(|| fitted(&cpu_list(cpus), DETAIL_WIDTH)));
+        lines.extend((detail != Detail::None).then(|| fitted(&cpu_list(cpus), DETAIL_WIDTH)));
         let tooltip = format!("{title}\n{}\n{remark}", cpu_list(cpus));
-        Node {
-            class,
-            lines,
-            value: Some(value),
-            pips: if cores > 1 { cores } else { 0 },
-            tooltip,
-            children: Vec::new(),
-        }
+        Node { class, lines, value: Some(value), pips: cores, tooltip, children: Vec::new() }
     }
 
     /// `None` for figures that are of threads, or of the machine as a whole.
@@ -141,24 +145,33 @@ impl<'a> Drawing<'a> {
         let domains = self.machine.domains(grouping);
         let tile_size = domains.values().flat_map(|cpus| cpus.iter().map(|cpu| (cpu, cpus.len()))).collect();
         let (mut roots, scale) = (frames(&self.branches, &tile_size), Scale::of(column.values()));
-        let (mut has_gaps, mut has_pips) = (false, false);
+        let detail = match domains.len() {
+            _ if grouping == Grouping::Cpu => Detail::None,
+            tiles if tiles > MAX_DETAILED => Detail::None,
+            tiles if tiles < self.cores.len() => Detail::Cores,
+            _ => Detail::Cpus,
+        };
+        let mut gaps = BTreeSet::new();
         for (&scope, cpus) in &domains {
             let (scope, figure) = cpus.iter().find_map(|cpu| figures.get(&cpu).copied()).unwrap_or((scope, None));
-            let node = self.tile(scope, cpus, figure, scale, domains.len() <= MAX_DETAILED);
-            (has_gaps, has_pips) = (has_gaps || node.class == "absent", has_pips || node.pips > 0);
+            let node = self.tile(scope, cpus, figure, scale, detail);
+            if node.class == "absent" {
+                gaps.insert(figure.and_then(|figure| figure.value.as_ref().err()).map_or(NO_ROW, String::as_str));
+            }
             insert(&mut roots, Placed { cpus: cpus.clone(), node, is_tile: true, inside: Vec::new() });
         }
         let has_estimates = column.figures.iter().any(|(_, figure)| figure.value.is_ok() && figure.coverage < 1.0);
         let keys = html! {
-            @if has_gaps { (key("absent", "no value")) }
-            @if has_estimates { span { "~ estimate" } }
-            @if has_pips { span { "■ a core" } }
+            @if !gaps.is_empty() { (key("absent", "no value")) }
+            @if has_estimates { span { "≈ estimate" } }
+            @if detail == Detail::Cores { span { "■ a core" } }
         };
         let description = format!("The machine, with each {} coloured by {}", grouping.noun(), column.measure.title());
         (!domains.is_empty()).then(|| {
             html! {
                 @if column.has_value() { (scale.legend(&column.measure.unit, keys)) }
                 (boxes::draw(&description, &nodes(roots)))
+                @for why in gaps { p.hint { "Hatched where " (prose(why)) } }
             }
         })
     }

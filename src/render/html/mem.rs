@@ -1,5 +1,6 @@
 //! The page of `mem`.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use maud::{Markup, html};
@@ -61,20 +62,24 @@ fn levels(accesses: &Accesses) -> Markup {
     }
 }
 
+/// A class and a name for levels that are about as far away. The further, the hotter.
+fn family(level: &Level) -> (&'static str, &'static str) {
+    const FAMILIES: [(&str, &[&str]); 7] = [
+        ("L1", &["L0", "L1"]),
+        ("L2", &["L2"]),
+        ("L3 or L4", &["L3", "L4"]),
+        ("other core", &["other core"]),
+        ("local RAM", &["local RAM"]),
+        ("remote cache", &["remote cache"]),
+        ("remote RAM", &["remote RAM"]),
+    ];
+    let has = |(_, (_, starts)): &(&&str, (&str, &[&str]))| starts.iter().any(|start| level.level.starts_with(start));
+    HEAT[1..].iter().zip(FAMILIES).find(has).map_or(("other", "elsewhere"), |(class, (name, _))| (class, name))
+}
+
 struct Rankings<'a>(&'a Overview);
 
 impl Rankings<'_> {
-    /// The further the level, the hotter.
-    fn class(&self, level: &Level) -> &'static str {
-        let all = &self.0.loads.levels;
-        let position = all.iter().position(|own| own.level == level.level).unwrap_or(0);
-        HEAT[if all.len() < HEAT.len() {
-            1 + position * (HEAT.len() - 2) / (all.len() - 1).max(1)
-        } else {
-            position * HEAT.len() / all.len()
-        }]
-    }
-
     /// Of all waiting, or where nothing was timed, of all loads.
     fn weight(&self, level: &Level) -> f64 {
         match self.0.ranked_by {
@@ -92,7 +97,7 @@ impl Rankings<'_> {
         html! {
             svg.stack role="img" aria-label="Its loads by level" {
                 @for (level, start, share) in parts {
-                    rect class=(self.class(level)) x=(stretch(start)) width=(stretch(share)) height="100%" {
+                    rect class=(family(level).0) x=(stretch(start)) width=(stretch(share)) height="100%" {
                         (tooltip(&format!("{}: {}", level.level, percent(self.weight(level)))))
                     }
                 }
@@ -126,8 +131,9 @@ impl Rankings<'_> {
                 }
             }
         };
+        let families: BTreeSet<_> = self.0.loads.levels.iter().map(family).collect();
         let body = html! {
-            div.legend { @for level in &self.0.loads.levels { (key(self.class(level), level.level)) } }
+            div.legend { @for (class, family) in families { (key(class, family)) } }
             (table(head, rows))
             @if by_latency && listed.iter().any(|(.., usage)| usage.latency.is_none()) { p.hint { "n/a: it has no timed load." } }
             @if listed.len() < all { p.hint { "The first " (listed.len()) " of " (count(all as u64)) ". " code { "-v" } " lists all." } }
@@ -138,7 +144,8 @@ impl Rankings<'_> {
 }
 
 pub fn write(out: &mut dyn Write, report: &Overview, command: &str) -> io::Result<()> {
-    let mut headline = vec![("Loads", count(report.loads.samples)), ("Stores", count(report.stores.samples))];
+    let mut headline =
+        vec![("Sampled loads", count(report.loads.samples)), ("Sampled stores", count(report.stores.samples))];
     headline.extend((report.other_operations > 0).then(|| ("Other samples", count(report.other_operations))));
     if let Some(latency) = &report.loads.latency {
         headline.extend(

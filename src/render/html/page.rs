@@ -90,6 +90,11 @@ pub fn missing(reason: &str) -> Markup {
     html! { span.missing title=(printable(reason)) { "n/a" } }
 }
 
+/// For a title. perf has its own words for the whole machine.
+pub fn target(subject: &str) -> &str {
+    if subject == "'system wide'" { "the whole machine" } else { subject }
+}
+
 pub fn count(count: u64) -> String {
     with_separators(&count.to_string())
 }

@@ -21,10 +21,14 @@ impl Scale {
         Self { least, most }
     }
 
+    /// From 0 to 1.
+    pub fn share(self, value: f64) -> f64 {
+        if self.most > self.least { (value - self.least) / (self.most - self.least) } else { 0.0 }
+    }
+
     /// A position in [`HEAT`].
     pub fn step(self, value: f64) -> usize {
-        // A scale without a range divides to NaN, which casts to 0.
-        (((value - self.least) / (self.most - self.least) * HEAT.len() as f64) as usize).min(HEAT.len() - 1)
+        ((self.share(value) * HEAT.len() as f64) as usize).min(HEAT.len() - 1)
     }
 
     pub fn class(self, value: f64) -> &'static str {

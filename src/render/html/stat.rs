@@ -1,5 +1,6 @@
 //! The page of `stat`.
 
+use std::collections::HashSet;
 use std::io::{self, Write};
 
 use maud::{Markup, html};
@@ -7,11 +8,11 @@ use maud::{Markup, html};
 use super::figures::{Tables, chooser};
 use super::heat_map::HeatMaps;
 use super::machine::Drawing;
-use super::page::{Page, count, duration, facts, name, section, table};
+use super::page::{Page, count, duration, facts, name, section, table, target};
 use super::svg::{stretch, tooltip};
 use crate::machine::{CacheLevel, Grouping};
 use crate::render::text::seconds;
-use crate::report::grid::{Column, Grid, Timeline, is_named};
+use crate::report::grid::{Column, Grid, Measure, Timeline, is_named};
 use crate::report::metric::remarks;
 use crate::report::stat::{Period, StatReport, Timing};
 use crate::report::topology::TopologyReport;
@@ -47,6 +48,8 @@ pub fn drawn_columns<'a>(grid: &'a Grid, colour_by: Option<&str>, steps: usize) 
     let is_chosen = |column: &Column| colour_by.is_some_and(|typed| is_named(&column.measure.name, typed));
     let mut columns: Vec<&Column> = grid.columns.iter().filter(|own| own.has_value() || is_chosen(own)).collect();
     columns.sort_by_key(|column| (!is_chosen(column), !column.has_value()));
+    let mut seen = HashSet::new();
+    columns.retain(|column| seen.insert(&column.measure));
     let mut places = 0;
     let fits = |column: &&Column| {
         let is_first = places == 0;
@@ -68,7 +71,7 @@ fn runs(timing: &Timing, is_listed: bool) -> Markup {
             "A bar for the time of each run, from 0 to " (duration(longest)) ". The line is the mean."
             @if shown.len() < timing.runs.len() { " Only the first " (MAX_RUNS_DRAWN) " are drawn." }
         }
-        svg.runs role="img" aria-label="The time of each run" {
+        svg.runs style={ "max-width:" (shown.len() * 48) "px" } role="img" aria-label="The time of each run" {
             @for (number, &run) in shown.iter().enumerate() {
                 rect x=(stretch((number as f64 + 0.1) * width)) y=(stretch(top(run))) width=(stretch(0.8 * width)) height="100%" {
                     (tooltip(&format!("Run {}: {} s", number + 1, seconds(run))))
@@ -88,7 +91,7 @@ fn place_noun(grouping: Grouping) -> String {
     }
 }
 
-impl StatPage<'_> {
+impl<'a> StatPage<'a> {
     fn facts(&self, whole: &StatReport, timing: &Timing) -> Markup {
         let spread = timing.spread.filter(|_| timing.runs.len() > 1);
         let mut all = vec![match spread {
@@ -115,33 +118,42 @@ impl StatPage<'_> {
         };
         let has_places = self.drawn.iter().any(|column| column.figures.len() > 1);
         let overview = maps.as_mut().filter(|_| !has_places).map(|maps| maps.of_measures(self.drawn));
-        let panel = |(number, column): (usize, &&Column)| {
+        let panel = |(number, &column): (usize, &&'a Column)| {
             let map = maps.as_mut().filter(|_| has_places).map(|maps| maps.of_places(number, column));
             let boxes = machine.draw(column);
             let panel = html! {
                 @if let Some(map) = &map { h3 { (name(&column.measure.title())) " over time" } (map) (explanation) }
                 @if let Some(boxes) = &boxes { h3 { (name(&column.measure.title())) " over the whole run" } (boxes) }
             };
-            (map.is_some() || boxes.is_some()).then(|| (column.measure.title(), panel))
+            (map.is_some() || boxes.is_some()).then_some((&column.measure, panel))
         };
-        let panels: Vec<(String, Markup)> = self.drawn.iter().enumerate().filter_map(panel).collect();
-        let undrawn =
-            self.grid.columns.iter().filter(|column| column.has_value()).count().saturating_sub(self.drawn.len());
+        let mut panels: Vec<(&Measure, Markup)> = self.drawn.iter().enumerate().filter_map(panel).collect();
+        // The chosen one was drawn first, to have the first claim on tooltips. Its button keeps its place.
+        let first = panels.first().map(|(measure, _)| *measure);
+        panels.sort_by_key(|(measure, _)| self.grid.columns.iter().position(|column| column.measure == **measure));
+        let shown = panels.iter().position(|(measure, _)| Some(*measure) == first).unwrap_or(0);
+        let with_values = self.grid.columns.iter().filter(|column| column.has_value()).map(|column| &column.measure);
+        let is_undrawn = |measure: &&Measure| self.drawn.iter().all(|column| column.measure != **measure);
+        let undrawn = with_values.filter(is_undrawn).count();
         let rest = html! {
             @if undrawn > 0 {
                 p.hint { "To keep the page small, " (undrawn) " more are only in the tables. " code { "--colour-by" } " draws any one." }
             }
         };
-        let chosen = self.colour_by.and(self.drawn.first()).map(|column| column.measure.title());
+        let is_coloured = |typed: &&str| match overview {
+            Some(_) => self.drawn.first().is_some_and(|column| is_named(&column.measure.name, typed)),
+            None => first.is_some_and(|measure| is_named(&measure.name, typed)),
+        };
+        let colourless = self.colour_by.filter(|typed| !is_coloured(typed));
         html! {
             @if let Some(overview) = overview.filter(|_| !self.drawn.is_empty()) {
                 (section("Over time", html! { (overview) (explanation) (rest) }))
             }
             @if !panels.is_empty() {
-                (section(&format!("By {}", place_noun(whole.grouping)), html! { (chooser(&panels, 0)) (rest) }))
+                (section(&format!("By {}", place_noun(whole.grouping)), html! { (chooser(&panels, shown)) (rest) }))
             }
-            @if let Some(chosen) = chosen.filter(|chosen| self.timeline.is_none() && panels.first().is_none_or(|(title, _)| title != chosen)) {
-                p.callout { (name(&chosen)) " is not counted by place here, so it colours nothing." }
+            @if let Some(typed) = colourless {
+                p.callout { (name(typed)) " has no figures by place or over time here, so it colours nothing." }
             }
         }
     }
@@ -167,6 +179,6 @@ impl StatPage<'_> {
             notes.extend(meaning.filter(|meaning| !notes.contains(meaning)));
         }
         notes.extend(remarks(&whole.metrics.iter().filter(|metric| metric.value.is_ok()).cloned().collect::<Vec<_>>()));
-        Page { title: &format!("Counts for {}", whole.subject), command, notes: &notes }.write(out, body)
+        Page { title: &format!("Counts for {}", target(&whole.subject)), command, notes: &notes }.write(out, body)
     }
 }

@@ -6,7 +6,7 @@ use maud::html;
 
 use super::figures::{Tables, chooser};
 use super::machine::Drawing;
-use super::page::{Page, count, duration, facts, section};
+use super::page::{Page, count, duration, facts, section, target};
 use crate::render::summary::COLUMNS;
 use crate::report::grid::{Column, Figure, Grid, Measure};
 use crate::report::metric::remarks;
@@ -69,7 +69,7 @@ impl SummaryPage<'_> {
         let offered =
             grid.columns.iter().zip(names).filter(|(own, name)| own.has_value() || Some(*name) == self.colour_by);
         let (drawn, panels): (Vec<&str>, Vec<_>) =
-            offered.filter_map(|(column, name)| Some((name, (column.measure.title(), drawing.draw(column)?)))).unzip();
+            offered.filter_map(|(column, name)| Some((name, (&column.measure, drawing.draw(column)?)))).unzip();
         let position = |name: &str| drawn.iter().position(|own| *own == name);
         let chosen = self.colour_by.into_iter().chain(FAVOURITES).find_map(position).unwrap_or(0);
 
@@ -99,6 +99,6 @@ impl SummaryPage<'_> {
         let mut metrics = report.all_metrics();
         metrics.retain(|metric| metric.value.is_ok());
         let notes = [report.notes.clone(), remarks(&metrics)].concat();
-        Page { title: &format!("Caches of {}", report.subject), command, notes: &notes }.write(out, body)
+        Page { title: &format!("Caches of {}", target(&report.subject)), command, notes: &notes }.write(out, body)
     }
 }

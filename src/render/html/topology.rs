@@ -8,7 +8,7 @@ use super::boxes::{self, Node};
 use super::machine::cpu_list;
 use super::page::{Page, count, facts, missing, section, table};
 use super::scale::key;
-use crate::machine::{Cache, CpuSet, Grouping};
+use crate::machine::{Cache, CpuSet, Grouping, Scope};
 use crate::render::text::bytes;
 use crate::render::topology::{part_name, remarks};
 use crate::report::topology::{Branch, Part, TopologyReport};
@@ -50,6 +50,7 @@ fn nodes(branch: &Branch) -> Vec<Node> {
                 inside = vec![core(kind, &branch.cpus)];
                 continue;
             }
+            Part::Scope(Scope::Cluster { .. }) if branch.parts.len() > 1 && parts.len() == 1 => continue,
             Part::Scope(_) if branch.parts.len() > parts.len() => ("frame", vec![title]),
             Part::Scope(_) => ("frame", in_full),
             Part::Cache(cache) if cache.level > 2 && branch.children.len() > 1 => (level_class(cache.level), in_full),

@@ -1,5 +1,6 @@
 //! Fake machines, a fake PMU, and ways to run percache and read what it printed.
 
+pub mod browser;
 mod home;
 mod machine;
 mod output;
