@@ -162,7 +162,11 @@ fn an_unknown_colour_is_refused_before_the_run_and_spoils_no_file() {
 #[test]
 fn the_one_step_forms_keep_the_workloads_output_out_of_the_page() {
     for tool in ["mem", "c2c"] {
-        let output = Machine::with_ibs().sampled(&format!("{tool} --format html")).script("echo chatter").ok();
+        let output = Machine::with_ibs()
+            .sampled(&format!("{tool} --format html"))
+            .pmu("SAMPLES", 50)
+            .script("echo chatter")
+            .ok();
         assert!(page(&output).contains("IBS") && output.stderr.contains("chatter"), "{output}");
     }
 }

@@ -112,12 +112,15 @@ fn a_long_run_joins_intervals_and_loses_no_count() {
 #[test]
 fn a_signal_still_gives_a_whole_page() {
     let zen = Machine::zen();
-    for (signal, flags) in [("INT", "-I 1"), ("TERM", "-I 60000"), ("INT", "-r 0 true")] {
+    for (signal, flags) in [("INT", "-I 1"), ("TERM", "-I 60000")] {
         let mut running = zen.percache(&format!("stat --format html -o page.html -a --per-cache -D 1 {flags}")).start();
         running.wait_for("Events enabled");
         running.signal(signal);
         assert!(page(&running.finish()).contains("Counts for the whole machine"), "{flags}");
     }
+    let endless = zen.percache("stat --format html -o page.html -e cycles -r 0");
+    let stopped = endless.script("echo >>runs; [ $(wc -l <runs) -lt 3 ] || kill -INT $PPID").run();
+    assert_eq!(page(&stopped).matches("<title>Run ").count(), 3);
 }
 
 #[test]

@@ -89,13 +89,16 @@ impl Tables {
                         @let figure = column.at(place);
                         @let value = figure.and_then(|figure| figure.value.as_ref().ok());
                         td style=[value.map(|value| format!("--share:{:.0}%", 100.0 * scale.share(*value)))] {
-                            @if let Some(figure) = figure { (self.figure(figure, *scale)) }
+                            @if let Some(figure) = figure { (self.figure(figure, *scale)) } @else { span.missing { "–" } }
                         }
                     }
                 }
             }
         };
-        html! { div.matrix { (table(head, rows)) } }
+        html! {
+            div.matrix { (table(head, rows)) }
+            @if columns.iter().any(|column| column.figures.len() < places.len()) { p.hint { "A dash stands where there is no such row." } }
+        }
     }
 
     /// A table for each kind of place. A measure without any value is only named, with the reason.

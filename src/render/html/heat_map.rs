@@ -171,13 +171,16 @@ impl<'a> HeatMaps<'a> {
 
     pub fn explanation(&self) -> Markup {
         let Timeline { intervals, intervals_per_step, ends, has_estimates, .. } = self.timeline;
-        let last = ends.windows(2).last().map(|step| step[1] - step[0]);
+        let short_last = match ends[..] {
+            [.., before, end] => Some(end - before).filter(|last| *last < before / (ends.len() as u64 - 1) / 4 * 3),
+            _ => None,
+        };
         html! {
             p.hint {
                 @if *intervals_per_step > 1 {
                     "Each step joins " (count(*intervals_per_step)) " of the " (count(*intervals)) " intervals, and has the figures of that whole time."
                 } @else { "Each step is one interval." }
-                @if let Some(last) = last.filter(|last| *last < ends[0] / 10 * 9) {
+                @if let Some(last) = short_last {
                     " The last is only " (duration(last)) " long, so its counts are smaller."
                 }
                 @if *has_estimates { " The events took turns on the counters, so the figures are estimates." }

@@ -125,7 +125,7 @@ impl<'a> Drawing<'a> {
         let title = size.map_or_else(|| scope.to_string(), |size| format!("{scope}, {size}"));
         let is_within = |core: &&CpuSet| core.first().is_some_and(|cpu| cpus.contains(cpu));
         let cores = if detail == Detail::Cores { self.cores.iter().filter(is_within).count() as u32 } else { 0 };
-        let mut lines = vec![scope.to_string()];
+        let mut lines = vec![if detail == Detail::Cores { title.clone() } else { scope.to_string() }];
         lines.extend((detail != Detail::None).then(|| fitted(&cpu_list(cpus), DETAIL_WIDTH)));
         let tooltip = format!("{title}\n{}\n{remark}", cpu_list(cpus));
         Node { class, lines, value: Some(value), pips: cores, tooltip, children: Vec::new() }
@@ -154,8 +154,10 @@ impl<'a> Drawing<'a> {
         let mut gaps = BTreeSet::new();
         for (&scope, cpus) in &domains {
             let (scope, figure) = cpus.iter().find_map(|cpu| figures.get(&cpu).copied()).unwrap_or((scope, None));
-            let node = self.tile(scope, cpus, figure, scale, detail);
-            if node.class == "absent" {
+            let mut node = self.tile(scope, cpus, figure, scale, detail);
+            if column.measure.unit.starts_with('%') && figure.is_some_and(|figure| figure.value.is_ok()) {
+                node.value.iter_mut().for_each(|value| value.push('%'));
+            } else if node.class == "absent" {
                 gaps.insert(figure.and_then(|figure| figure.value.as_ref().err()).map_or(NO_ROW, String::as_str));
             }
             insert(&mut roots, Placed { cpus: cpus.clone(), node, is_tile: true, inside: Vec::new() });
@@ -171,6 +173,7 @@ impl<'a> Drawing<'a> {
             html! {
                 @if column.has_value() { (scale.legend(&column.measure.unit, keys)) }
                 (boxes::draw(&description, &nodes(roots)))
+                @if domains.len() == 1 { p.hint { "There is only one, so its colour compares it with nothing." } }
                 @for why in gaps { p.hint { "Hatched where " (prose(why)) } }
             }
         })

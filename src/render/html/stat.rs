@@ -21,6 +21,8 @@ use crate::report::topology::TopologyReport;
 const MAX_MEASURES: usize = 48;
 const MAX_BOXES: usize = 4_000;
 const MAX_CELLS: usize = 120_000;
+/// More buttons than this for the events behind the metrics would bury the metrics.
+const MAX_COUNTS_BESIDE_METRICS: usize = 8;
 const MAX_RUNS_DRAWN: usize = 500;
 
 #[derive(Clone, Copy)]
@@ -50,6 +52,10 @@ pub fn drawn_columns<'a>(grid: &'a Grid, colour_by: Option<&str>, steps: usize) 
     columns.sort_by_key(|column| (!is_chosen(column), !column.has_value()));
     let mut seen = HashSet::new();
     columns.retain(|column| seen.insert(&column.measure));
+    let (metrics, counts): (Vec<&Column>, Vec<_>) = columns.iter().partition(|column| column.measure.is_metric);
+    if metrics.iter().any(|column| column.figures.len() > 1) && counts.len() > MAX_COUNTS_BESIDE_METRICS {
+        columns.retain(|column| column.measure.is_metric || is_chosen(column));
+    }
     let mut places = 0;
     let fits = |column: &&Column| {
         let is_first = places == 0;
@@ -137,7 +143,7 @@ impl<'a> StatPage<'a> {
         let undrawn = with_values.filter(is_undrawn).count();
         let rest = html! {
             @if undrawn > 0 {
-                p.hint { "To keep the page small, " (undrawn) " more are only in the tables. " code { "--colour-by" } " draws any one." }
+                p.hint { "The tables have " (undrawn) " more. " code { "--colour-by" } " draws any one." }
             }
         };
         let is_coloured = |typed: &&str| match overview {
