@@ -8,7 +8,7 @@ use super::index::is_timer;
 use crate::code::Arch;
 use crate::machine::{CpuId, Topology};
 use crate::perfdata::features::{self, Features};
-use crate::perfdata::{Attr, Described, Sampler};
+use crate::perfdata::{Attr, Described, Provenance, Sampler};
 
 #[derive(Clone, Debug)]
 pub struct Setting {
@@ -23,6 +23,8 @@ pub struct Setting {
     pub line_size: u64,
     pub kernel_release: Option<String>,
     pub kernel_build_id: Option<Vec<u8>>,
+    pub model: Option<String>,
+    pub provenance: Provenance,
     memory_nodes: Vec<(Range<u64>, u32)>,
 }
 
@@ -37,10 +39,23 @@ impl Setting {
                 cpu_id: features.cpu_id().map(|cpu| cpu.to_string()),
                 topology: features.topology().unwrap_or_else(nodes),
                 kernel_release: features.string(features::OS_RELEASE),
+                model: features.string(features::CPU_NAME),
+                provenance: Provenance::of_foreign(features),
                 ..Described::default()
             }
         });
-        let Described { sampler, fallback, arch, cpu_id, topology, kernel_release, kernel_build_id, .. } = described;
+        let Described {
+            sampler,
+            fallback,
+            arch,
+            cpu_id,
+            topology,
+            kernel_release,
+            kernel_build_id,
+            model,
+            provenance,
+            ..
+        } = described;
         let usual = if arch.starts_with("ppc") { 128 } else { 64 };
         let stated = topology.data_caches().find_map(|cache| cache.geometry.line_size).or(features.line_size());
         Self {
@@ -52,6 +67,8 @@ impl Setting {
             topology,
             kernel_release,
             kernel_build_id,
+            model,
+            provenance,
             memory_nodes: features.memory_nodes().unwrap_or_default(),
         }
     }

@@ -37,6 +37,10 @@ pub fn nmi_watchdog_is_on() -> bool {
     Folder::new("/proc/sys/kernel").value("nmi_watchdog") == Some(1)
 }
 
+pub fn host_name() -> Option<String> {
+    Folder::new("/proc/sys/kernel").text("hostname")
+}
+
 pub fn kernel_release() -> Option<String> {
     Folder::new("/proc/sys/kernel").text("osrelease")
 }

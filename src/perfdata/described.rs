@@ -4,6 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Provenance;
 use crate::machine::Topology;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,6 +60,7 @@ pub struct Described {
     pub events: Vec<String>,
     pub kernel_release: Option<String>,
     pub kernel_build_id: Option<Vec<u8>>,
+    pub provenance: Provenance,
 }
 
 /// The one key tells this block from that of a stat recording.

@@ -14,6 +14,7 @@ use crate::machine::{
 
 pub const TRACING_DATA: u8 = 1;
 pub const BUILD_IDS: u8 = 2;
+pub const HOST: u8 = 3;
 pub const OS_RELEASE: u8 = 4;
 pub const VERSION: u8 = 5;
 pub const ARCH: u8 = 6;
@@ -34,8 +35,9 @@ pub const LINE_SIZE: u8 = 34;
 pub const NAMES: u8 = 200;
 
 /// The features that anything here reads.
-pub(super) const KNOWN: [u8; 18] = [
+pub(super) const KNOWN: [u8; 19] = [
     BUILD_IDS,
+    HOST,
     OS_RELEASE,
     VERSION,
     ARCH,

@@ -8,6 +8,7 @@ mod bytes;
 mod described;
 pub mod emit;
 pub mod features;
+mod provenance;
 mod reader;
 pub mod records;
 pub mod sample;
@@ -20,6 +21,7 @@ use std::io;
 
 pub use self::attr::{Attr, Sampling};
 pub use self::described::{Described, Sampler};
+pub use self::provenance::Provenance;
 pub use self::reader::{Ending, Reader};
 pub use self::writer::{Destination, Preamble, Writer, add_feature};
 

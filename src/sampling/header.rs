@@ -8,7 +8,7 @@ use crate::machine::{CpuId, Machine, Node, Parts, Topology, policy};
 use crate::perfdata::emit::{self, SpeCpu};
 use crate::perfdata::features::{self, Features};
 use crate::perfdata::records::Update;
-use crate::perfdata::{Attr, Described, Preamble, Sampler};
+use crate::perfdata::{Attr, Described, Preamble, Provenance, Sampler};
 use crate::stat::recording::common_features;
 
 /// The events that the file lists, with their positions in the plan.
@@ -64,6 +64,7 @@ pub fn preamble(
         events: events.iter().map(|event| event.name.clone()).collect(),
         kernel_release: policy::kernel_release(),
         kernel_build_id: machine.kernel_build_id(None),
+        provenance: Provenance::here_and_now(),
     };
     let named: Vec<_> =
         attrs.iter().zip(&events).map(|(attr, event)| (attr, event.name.as_str(), event.pmu.name.as_str())).collect();

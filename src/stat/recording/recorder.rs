@@ -13,7 +13,7 @@ use crate::machine::{CpuSet, Machine, Parts, Topology, policy};
 use crate::metric::AggregationMode;
 use crate::perfdata::features::{self, Features};
 use crate::perfdata::records::{CpuMap, Round, Stat, ThreadMap, Update};
-use crate::perfdata::{Attr, Destination, Preamble, Writer};
+use crate::perfdata::{Attr, Destination, Preamble, Provenance, Writer};
 use crate::stat::constants::constant;
 use crate::stat::metrics::count_instances;
 use crate::stat::plan::Cell;
@@ -27,6 +27,7 @@ pub struct Recorder<'a> {
     machine: &'a Machine,
     destination: Destination,
     saved_machine: SavedMachine,
+    provenance: Provenance,
     config: Config,
     presentation: Presentation,
     /// Those that are not in the file yet.
@@ -99,6 +100,7 @@ impl<'a> Recorder<'a> {
             machine,
             destination,
             saved_machine,
+            provenance: Provenance::here_and_now(),
             config,
             presentation,
             notes: Vec::new(),
@@ -128,6 +130,7 @@ impl<'a> Recorder<'a> {
             plan: plan.clone(),
             presentation: self.presentation,
             notes: std::mem::take(&mut self.notes),
+            provenance: std::mem::take(&mut self.provenance),
         };
         let writer = self.writer.insert(Writer::create(
             &self.destination,

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::machine::Topology;
 use crate::machine::process::CpuTime;
+use crate::perfdata::Provenance;
 use crate::stat::Plan;
 
 /// The private block. The grouping, interval and scaling are in perf's STAT_CONFIG record.
@@ -18,6 +19,8 @@ pub struct Saved {
     pub plan: Plan,
     pub presentation: Presentation,
     pub notes: Vec<String>,
+    #[serde(default)]
+    pub provenance: Provenance,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

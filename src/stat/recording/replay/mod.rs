@@ -1,14 +1,18 @@
 //! Reads a recording back, one round at a time.
 
-use std::collections::{BTreeSet, HashMap};
+mod damage;
+mod regroup;
+
+use std::collections::HashMap;
 use std::fs::File;
 
+use self::damage::{Faults, why_empty};
 use super::config::{Config, NUMBERING_VERSION};
 use super::foreign::{self, Prelude};
 use super::saved::{Presentation, RoundTrailer, Saved, SavedMachine};
-use crate::machine::{Cache, CacheLabel, CacheLevel, CacheType, Grouping, GroupingError, Scopes, Topology};
+use crate::machine::Grouping;
 use crate::perfdata::records::{self, CpuMap, Round, Stat, StatConfig, ThreadMap, Update};
-use crate::perfdata::{Ending, PerfDataError, Reader, features};
+use crate::perfdata::{PerfDataError, Provenance, Reader, features};
 use crate::stat::plan::PlannedEvent;
 use crate::stat::{Count, Plan, Reading};
 
@@ -42,6 +46,7 @@ pub struct Replay {
     pub plan: Plan,
     pub config: Config,
     pub presentation: Presentation,
+    pub provenance: Provenance,
     pub is_own: bool,
     /// The run's own notes, and warnings about the file, that have not been taken.
     pub notes: Vec<String>,
@@ -53,19 +58,6 @@ pub struct Replay {
     /// The record that ends the first round, until that round is handed out.
     first_round: Option<Vec<u8>>,
     faults: Faults,
-}
-
-/// What was wrong with single records.
-#[derive(Default)]
-struct Faults {
-    unknown_ids: BTreeSet<u64>,
-    misplaced: usize,
-    running_above_enabled: usize,
-    backwards: usize,
-    malformed: usize,
-    incomplete_rounds: usize,
-    stats_this_round: usize,
-    stats_per_round: Option<usize>,
 }
 
 fn foreign_machine(reader: &Reader) -> SavedMachine {
@@ -154,13 +146,14 @@ impl Replay {
         };
 
         let is_own = saved.is_some();
-        let Saved { machine, plan, presentation, mut notes } = saved.unwrap_or_else(|| {
+        let Saved { machine, plan, presentation, mut notes, provenance } = saved.unwrap_or_else(|| {
             let machine = foreign_machine(&reader);
             Saved {
                 plan: foreign::plan(&reader, &prelude, &machine.topology),
                 machine,
                 presentation: Presentation::default(),
                 notes: Vec::new(),
+                provenance: Provenance::of_foreign(&reader.features),
             }
         });
         check_size(&plan, prelude.stats.len())?;
@@ -182,6 +175,7 @@ impl Replay {
             plan,
             config,
             presentation,
+            provenance,
             is_own,
             notes,
             run_notes,
@@ -268,154 +262,8 @@ impl Replay {
     pub fn reading(&self) -> &Reading {
         &self.reading
     }
-
-    fn note_faults(&mut self) {
-        let faults = &self.faults;
-        // After its last interval, perf writes one more set of counts and no round.
-        let is_perfs_tail =
-            !self.is_own && self.config.interval > 0 && faults.stats_per_round == Some(faults.stats_this_round);
-        let ends_early = faults.stats_this_round > 0 && !is_perfs_tail || self.is_own && !self.reading.last;
-        // A signal also ends `-r` early, but then a file has its features, and is as the run was seen.
-        let (runs, planned) = (self.whole_runs, self.presentation.runs);
-        let lacks_runs = runs < planned && self.reader.features.0.is_empty();
-        self.notes.extend(match self.reader.ending {
-            Ending::Whole if !ends_early && lacks_runs => {
-                Some(format!("The recording ends after {runs} of its {planned} runs."))
-            }
-            Ending::Whole if !ends_early => None,
-            Ending::Whole if !self.reader.is_pipe && faults.stats_this_round == 0 => {
-                Some("The recording ends early: its recorder could not go on.".to_owned())
-            }
-            Ending::Unfinished => Some(
-                "The recording is cut short: its recorder was killed, or is still running. These are its whole rounds."
-                    .to_owned(),
-            ),
-            Ending::Damaged(offset) => {
-                Some(format!("The recording is damaged at byte {offset}. These are its whole rounds up to there."))
-            }
-            Ending::Whole | Ending::Cut => Some("The recording is cut short. These are its whole rounds.".to_owned()),
-        });
-        let left_out = self.run_notes.saturating_sub(MAX_NOTES);
-        self.notes.extend((left_out > 0).then(|| format!("The recording has {left_out} more notes.")));
-        let ids: Vec<String> = faults.unknown_ids.iter().map(u64::to_string).collect();
-        let problems = [
-            (ids.len(), format!("counts with an unknown counter id ({}) were left out", ids.join(", "))),
-            (
-                faults.misplaced,
-                format!("{} counts for a CPU or thread that was not counted were left out", faults.misplaced),
-            ),
-            (
-                faults.running_above_enabled,
-                format!("{} counts have a running time above their enabled time", faults.running_above_enabled),
-            ),
-            (faults.backwards, format!("{} counts are below those of the round before", faults.backwards)),
-            (faults.malformed, format!("{} records are malformed", faults.malformed)),
-            (
-                faults.incomplete_rounds,
-                format!("{} rounds do not have as many counts as the first", faults.incomplete_rounds),
-            ),
-        ];
-        let damage = problems
-            .into_iter()
-            .filter(|(count, _)| *count > 0)
-            .map(|(_, problem)| format!("The recording is damaged: {problem}."));
-        self.notes.extend(damage);
-    }
-
-    /// Why the recording cannot give rows for this grouping, if it cannot.
-    fn obstacle(&self, grouping: Grouping) -> Option<String> {
-        let (plan, topology) = (&self.plan, &self.machine.topology);
-        let reason = match grouping {
-            Grouping::Global => return None,
-            Grouping::Thread if plan.separate_threads => return None,
-            Grouping::Thread => "its threads were not counted apart\nRecord with --per-thread, -p or -t.",
-            _ if counts_on_any_cpu(plan) => {
-                "its counters followed their tasks from CPU to CPU\nRecord with -a, or with a grouping such as --per-cache."
-            }
-            Grouping::Cpu => return None,
-            _ if topology.cpus.is_empty() => "it does not describe its machine\nUse -A for a row for each CPU.",
-            Grouping::Cluster if !self.is_own => "perf does not record clusters\nUse another grouping.",
-            Grouping::Node if topology.nodes.is_empty() && !self.is_own => {
-                "it does not describe its machine's nodes\nUse another grouping."
-            }
-            _ => {
-                return Scopes::new(topology, grouping, CacheLabel::FirstCpu)
-                    .err()
-                    .map(|error| error.to_string().replace("this machine", "its machine"));
-            }
-        };
-        Some(reason.to_owned())
-    }
-
-    /// The grouping that was asked for, or else the nearest to the recorded one that the file supports.
-    pub fn grouping(&mut self, asked: Option<Grouping>) -> Result<Grouping, ReplayError> {
-        let grouping = asked.unwrap_or(self.config.grouping);
-        let Some(reason) = self.obstacle(grouping) else { return Ok(grouping) };
-        if asked.is_some() {
-            return Err(ReplayError::Ungroupable { grouping, reason });
-        }
-        let topology = &mut self.machine.topology;
-        let (nearest, rows) = match (grouping, Scopes::new(topology, grouping, CacheLabel::FirstCpu).err()) {
-            _ if counts_on_any_cpu(&self.plan) || grouping == Grouping::Thread => {
-                (Grouping::Global, "These are totals.")
-            }
-            _ if topology.cpus.is_empty() => (Grouping::Cpu, "There is a row for each CPU instead."),
-            (Grouping::Cluster, _) => (grouping, "Each die is shown as one cluster."),
-            (_, Some(GroupingError::NoSuchLevel { wanted, .. })) => {
-                (Grouping::Cache(CacheLevel::Absent(wanted)), "As perf did, each row sums a die.")
-            }
-            (Grouping::Cache(CacheLevel::Level(1)), _) => {
-                topology.caches = private_caches(topology);
-                (grouping, "")
-            }
-            _ => (Grouping::Die, "There is a row for each die instead."),
-        };
-        let cause = reason.lines().next().unwrap_or_default();
-        self.notes
-            .push(format!("The recording was made per {}, but {cause}. {rows}", grouping.noun()).trim_end().to_owned());
-        Ok(nearest)
-    }
-}
-
-fn counts_on_any_cpu(plan: &Plan) -> bool {
-    plan.events.iter().any(|event| event.cpus.is_none() && event.refusal.is_none())
-}
-
-/// An L1 for each core, which is so on every CPU that perf runs on.
-fn private_caches(topology: &Topology) -> Vec<Cache> {
-    let cores =
-        Scopes::new(topology, Grouping::Core, CacheLabel::FirstCpu).map(|scopes| scopes.members()).unwrap_or_default();
-    let cache = |cpus| Cache {
-        level: 1,
-        kind: Some(CacheType::Data),
-        id: None,
-        cpus,
-        cpus_reported: false,
-        geometry: Default::default(),
-    };
-    cores.into_values().map(cache).collect()
 }
 
 fn too_many_cells() -> PerfDataError {
     PerfDataError::damaged(format!("it claims more than {MAX_CELLS} counters"))
-}
-
-fn why_empty(reader: &Reader, is_of_stat: bool) -> &'static str {
-    match reader.ending {
-        // Nothing marks the end of a pipe.
-        Ending::Whole if reader.is_pipe && is_of_stat => {
-            ": it is cut short, or its run could not start\nLook at what the recorder printed."
-        }
-        Ending::Whole if is_of_stat => {
-            ": its run could not start, or there was no room for them\nLook at what the recorder printed."
-        }
-        Ending::Whole => {
-            "\nIt is not a stat recording, or its run could not start. Record with `percache stat record`."
-        }
-        Ending::Unfinished => {
-            ": it is cut short, because its recorder was killed or is still running\nWith -I, counts are saved at each interval."
-        }
-        Ending::Cut => ": it is cut short before the end of its first round\nCopy it again in full, or record again.",
-        Ending::Damaged(_) => ": it is damaged before the end of its first round\nCopy it again, or record again.",
-    }
 }
