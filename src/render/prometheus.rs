@@ -1,1 +1,85 @@
-//! prometheus
+//! Prometheus's text format, version 0.0.4.
+
+use std::fmt::Write;
+
+use super::text::printable;
+use crate::report::serve::{EventTotal, Figures, Labels};
+
+pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+/// A name, its help, and its value.
+type Counter = (&'static str, &'static str, fn(&EventTotal) -> Option<f64>);
+
+const COUNTERS: [Counter; 4] = [
+    ("event_raw_total", "What was counted while the event had a counter.", EventTotal::raw),
+    ("event_scaled_total", "The same, plus an estimate for any time without a counter.", EventTotal::scaled),
+    ("event_enabled_seconds_total", "The time for which it should have counted, summed.", EventTotal::enabled_seconds),
+    ("event_running_seconds_total", "The time for which it had a counter, summed.", EventTotal::running_seconds),
+];
+
+/// With their braces, or empty.
+fn label_set(labels: &Labels) -> String {
+    let mut text = String::with_capacity(128);
+    for (name, value) in labels {
+        text.extend([if text.is_empty() { "{" } else { "," }, name, "=\""]);
+        // No line break is left in a printable text.
+        for character in printable(value).chars() {
+            text.extend(matches!(character, '"' | '\\').then_some('\\'));
+            text.push(character);
+        }
+        text.push('"');
+    }
+    text + if labels.is_empty() { "" } else { "}" }
+}
+
+/// Nothing for a family without samples.
+fn family(out: &mut String, name: &str, help: &str, samples: impl Iterator<Item = (impl AsRef<str>, f64)>) {
+    let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+    for (position, (labels, value)) in samples.filter(|(_, value)| value.is_finite()).enumerate() {
+        if position == 0 {
+            out.extend(["# HELP percache_", name, " ", help, "\n# TYPE percache_", name, " ", kind, "\n"]);
+        }
+        out.extend(["percache_", name, labels.as_ref()]);
+        let _ = writeln!(out, " {value}");
+    }
+}
+
+pub fn text(parts: &[&Figures]) -> String {
+    let (mut text, parts) = (String::new(), parts.iter());
+    let out = &mut text;
+    let events: Vec<_> =
+        parts.clone().flat_map(|part| &part.events).map(|event| (label_set(&event.labels), event)).collect();
+    for (name, help, value) in COUNTERS {
+        family(out, name, help, events.iter().filter_map(|(labels, event)| Some((labels, value(event)?))));
+    }
+    let levels = parts.clone().flat_map(|part| &part.levels).map(|level| (label_set(&level.labels), level.value));
+    family(out, "event_level", "An event that is a level, not a running total.", levels);
+    let missing = parts.clone().flat_map(|part| &part.missing_events).map(|labels| (label_set(labels), 1.0));
+    family(out, "event_missing", "1 for an event that is not being counted, with the reason.", missing);
+
+    let metrics: Vec<_> =
+        parts.clone().flat_map(|part| &part.metrics).map(|metric| (label_set(&metric.labels), metric)).collect();
+    let values = metrics.iter().map(|(labels, metric)| (labels, metric.value));
+    family(out, "metric", "A metric of -M, over the latest window.", values);
+    let coverages = metrics.iter().map(|(labels, metric)| (labels, metric.coverage));
+    family(out, "metric_coverage_ratio", "Below 1, the metric rests on estimated counts.", coverages);
+    let windows = parts.clone().flat_map(|part| &part.window).map(|window| (label_set(&window.labels), window.value));
+    family(out, "metric_window_seconds", "The length of the latest window.", windows);
+    let missing = parts.flat_map(|part| &part.missing_metrics).map(|labels| (label_set(labels), 1.0));
+    family(out, "metric_missing", "1 for a metric that has no value somewhere, with the reason.", missing);
+
+    let version = label_set(&vec![("version", env!("CARGO_PKG_VERSION").to_owned())]);
+    family(out, "build_info", "The version of percache.", [(version, 1.0)].into_iter());
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_leave_its_label() {
+        let labels = vec![("cgroup", "a\"} 1\n\\x2d\x1b\u{202e}é".to_owned()), ("die", "0".to_owned())];
+        assert_eq!(label_set(&labels), r#"{cgroup="a\"} 1\\n\\x2d\\u{1b}\\u{202e}é",die="0"}"#);
+    }
+}

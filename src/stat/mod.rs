@@ -27,13 +27,18 @@ mod watch;
 pub use self::control::{Control, ControlSpec};
 pub use self::error::{StatError, cannot};
 pub use self::history::History;
-pub use self::layout::View;
-pub use self::open::{add_modifier, with_room};
-pub use self::plan::{Plan, refusal_notes};
+pub use self::layout::{Layout, View};
+pub use self::naming::merge_events;
+pub use self::open::{Opener, add_modifier, with_room};
+pub use self::plan::{Cell, Plan, PlannedEvent, PmuRole, refusal_notes};
 pub use self::planner::{Request, Target, cpus_open_to_target, find_threads, usable_cpus};
 pub use self::probe::Prober;
 pub use self::reading::{Count, Reading};
 pub use self::refusal::{Attempt, Reach, explain, is_denial};
 pub use self::reporter::Reporter;
-pub use self::run::{GRACE, Observer, Schedule, Start, exec_error, exit_status, run, run_with};
+pub use self::run::{
+    GRACE, Observer, Schedule, Start, exec_error, exit_status, inheritance_note, plan_run, run, run_with,
+};
+pub use self::session::Session;
+pub use self::sum::Span;
 pub use self::watch::Watch;

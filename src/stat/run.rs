@@ -100,6 +100,29 @@ struct Live<'a> {
     intervals_shown: u32,
 }
 
+/// A plan that is ready for an [`Opener`].
+pub fn plan_run(machine: &Machine, request: &Request) -> Result<Planned, StatError> {
+    let mut planned = plan(machine, request)?;
+    for event in &mut planned.plan.events {
+        let Some(tool) = event.encoding.tool().filter(|tool| !tool.is_time()) else { continue };
+        event.snapshot = true;
+        event.refusal =
+            constant(tool, machine, &request.target)?.is_none().then(|| "this machine does not report it.".to_owned());
+    }
+    Ok(planned)
+}
+
+/// For a target whose new threads inherit so many counters that it matters.
+pub fn inheritance_note(copied: usize) -> Option<String> {
+    (copied > COSTLY_COUNTERS).then(|| {
+        format!(
+            "Each thread or process that the target starts copies {copied} counters, at an estimated {:.1} ms. \
+             Counting with -a or -G has no such cost.",
+            (copied * MICROSECONDS_PER_COPIED_COUNTER) as f64 / 1000.0
+        )
+    })
+}
+
 /// Returns the status to exit with: the workload's, or that of the last run that failed.
 pub fn run<O: Observer>(
     machine: &Machine,
@@ -126,13 +149,7 @@ pub fn run_with<O: Observer>(
     schedule: &Schedule,
     observer: &mut O,
 ) -> Result<Ended, O::Error> {
-    let mut planned = plan(machine, request)?;
-    for event in &mut planned.plan.events {
-        let Some(tool) = event.encoding.tool().filter(|tool| !tool.is_time()) else { continue };
-        event.snapshot = true;
-        event.refusal =
-            constant(tool, machine, &request.target)?.is_none().then(|| "this machine does not report it.".to_owned());
-    }
+    let mut planned = plan_run(machine, request)?;
     let control = schedule.control.as_ref().map(Control::open).transpose()?;
     let signals = match signals {
         Some(signals) => signals,
@@ -270,13 +287,7 @@ impl<'a, O: Observer> Runner<'a, O> {
         let (notes, copied) = (std::mem::take(&mut planned.notes), counters.copied_per_thread());
         if first {
             notes.into_iter().for_each(|note| self.observer.note(note));
-            if copied > COSTLY_COUNTERS && *inherit {
-                self.observer.note(format!(
-                    "Each thread or process that the target starts copies {copied} counters, at an estimated {:.1} ms. \
-                     Counting with -a or -G has no such cost.",
-                    (copied * MICROSECONDS_PER_COPIED_COUNTER) as f64 / 1000.0
-                ));
-            }
+            inheritance_note(copied).filter(|_| *inherit).into_iter().for_each(|note| self.observer.note(note));
             self.observer.begin(&planned.plan)?;
         }
         let session = Session::new(self.machine, target, counters);

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::layout::Slot;
+use super::locate::Location;
 use super::plan::PmuRole;
 use super::reading::Count;
 use super::{Plan, Reading, View};
-use crate::machine::Grouping;
+use crate::machine::{Grouping, Scope};
 use crate::report::stat::Missing;
 
 /// The counts between two readings. Without `earlier`, since the start.
@@ -45,6 +46,13 @@ impl Span<'_> {
 
     pub fn sum(&self, slot: &Slot) -> Sum {
         self.add_up(slot.cells.iter().map(|&cell| self.count(cell)))
+    }
+
+    /// One counter, as if it had a row to itself.
+    pub fn alone(&self, event: usize, cell: usize) -> (Sum, Option<Missing>) {
+        let slot = Slot { cells: vec![(event, cell)], ..Slot::new(Location::Scope(Scope::Machine), event) };
+        let sum = self.sum(&slot);
+        (sum, self.why_missing(&slot, sum))
     }
 
     /// Like [`Self::sum`], for one event on several kinds of core. A counter that follows a task

@@ -17,11 +17,11 @@ pub use self::child::{Child, ExecReport, Exit};
 pub use self::counter::{Counter, OpenOptions, Owner};
 pub use self::mapped::SharedBytes;
 pub use self::process::{
-    Affinity, adopt_descriptor, descriptor_limit, local_time, monotonic_time, mount_private_tracefs,
+    Affinity, adopt_descriptor, descriptor_limit, lengthen_backlog, local_time, monotonic_time, mount_private_tracefs,
     raise_descriptor_limit, sync_filesystems, tsc_frequency,
 };
 pub use self::ring::{Ring, page_bytes};
-pub use self::signals::{Readiness, Signals, exit_notifier, wait_for_input, wait_for_readiness};
+pub use self::signals::{Interest, Readiness, Signals, exit_notifier, wait_for, wait_for_input, wait_for_readiness};
 
 /// Turns the -1 of a failed call into its error.
 fn checked<T: PartialOrd + Default>(result: T) -> io::Result<T> {

@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 use std::fs::File;
+use std::net::TcpListener;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::OnceLock;
@@ -104,6 +105,12 @@ pub fn mount_private_tracefs() -> Option<PathBuf> {
         checked(libc::syscall(libc::SYS_fsmount, context.as_raw_fd(), CLOSE_ON_EXEC, 0usize)).ok()?
     };
     Some(format!("/proc/self/fd/{mount}").into())
+}
+
+/// The standard library lets 128 clients wait for `accept`, and one more has to try again a second later.
+pub fn lengthen_backlog(listener: &TcpListener) -> io::Result<()> {
+    // SAFETY: the call takes no pointer.
+    checked(unsafe { libc::listen(listener.as_raw_fd(), libc::SOMAXCONN) }).map(drop)
 }
 
 pub fn sync_filesystems() {

@@ -108,20 +108,39 @@ pub fn wait_for_input(descriptors: &[BorrowedFd], timeout: Option<Duration>) -> 
     Ok(wait_for_readiness(descriptors, timeout)?.into_iter().map(|state| state != Readiness::Quiet).collect())
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interest {
+    Input = libc::POLLIN as isize,
+    Output = libc::POLLOUT as isize,
+}
+
+/// Like [`wait_for_input`], where some descriptors wait for room to write.
+pub fn wait_for(descriptors: &[(BorrowedFd, Interest)], timeout: Option<Duration>) -> io::Result<Vec<bool>> {
+    Ok(poll(descriptors.iter().copied(), timeout)?.iter().map(|fd| fd.revents != 0).collect())
+}
+
 pub fn wait_for_readiness(descriptors: &[BorrowedFd], timeout: Option<Duration>) -> io::Result<Vec<Readiness>> {
     let readiness = |fd: &libc::pollfd| match fd.revents {
         0 => Readiness::Quiet,
         libc::POLLIN => Readiness::Readable,
         _ => Readiness::Closed,
     };
-    let watch = |fd: &BorrowedFd| libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLIN, revents: 0 };
-    let mut watched: Vec<_> = descriptors.iter().map(watch).collect();
+    Ok(poll(descriptors.iter().map(|&fd| (fd, Interest::Input)), timeout)?.iter().map(readiness).collect())
+}
+
+fn poll<'a>(
+    descriptors: impl Iterator<Item = (BorrowedFd<'a>, Interest)>,
+    timeout: Option<Duration>,
+) -> io::Result<Vec<libc::pollfd>> {
+    let mut watched: Vec<_> = descriptors
+        .map(|(fd, interest)| libc::pollfd { fd: fd.as_raw_fd(), events: interest as _, revents: 0 })
+        .collect();
     let timeout =
         timeout.map(|time| libc::timespec { tv_sec: time.as_secs() as _, tv_nsec: time.subsec_nanos().into() });
     let timeout = timeout.as_ref().map_or(ptr::null(), ptr::from_ref);
     // SAFETY: the list is as long as stated, and the timeout is null or alive.
     match checked(unsafe { libc::ppoll(watched.as_mut_ptr(), watched.len() as _, timeout, ptr::null()) }) {
         Err(error) if error.kind() != io::ErrorKind::Interrupted => Err(error),
-        _ => Ok(watched.iter().map(readiness).collect()),
+        _ => Ok(watched),
     }
 }

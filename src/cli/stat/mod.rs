@@ -87,7 +87,7 @@ fn destination(args: &StatArgs) -> anyhow::Result<Destination> {
 }
 
 /// Of several groupings the finest wins, as in perf.
-fn grouping(rows: &RowFlags, notes: &mut Vec<String>) -> Option<Grouping> {
+pub fn grouping(rows: &RowFlags, notes: &mut Vec<String>) -> Option<Grouping> {
     let given = rows.groupings();
     let (finest, others) = given.split_first()?;
     let flag = |other: &Grouping| {
@@ -99,7 +99,7 @@ fn grouping(rows: &RowFlags, notes: &mut Vec<String>) -> Option<Grouping> {
     Some(*finest)
 }
 
-fn presentation(args: &StatArgs) -> anyhow::Result<Presentation> {
+pub fn presentation(args: &StatArgs) -> anyhow::Result<Presentation> {
     let (rows, output) = (&args.rows, &args.output);
     if output.table && args.timing.repeat < 2 {
         return usage("--table lists the runs of -r\nAdd -r with a count of 2 or more.");
@@ -194,7 +194,7 @@ fn target<'a>(
     }
 }
 
-fn request(
+pub fn request(
     args: &StatArgs,
     matches: &ArgMatches,
     machine: &Machine,

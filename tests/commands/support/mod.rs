@@ -18,7 +18,7 @@ pub use self::machine::{AMD_DF, AMD_L3, CPU_ATOM, HV_24X7, IMC, Machine, ZEN_L3_
 pub use self::output::{Output, Row};
 pub use self::programs::{busy_program, threads_program};
 pub use self::recording::Recording;
-pub use self::run::{Run, percache, wait_until};
+pub use self::run::{Run, Running, percache, wait_until};
 
 /// An event's type and config.
 pub type Code = (u32, u64);

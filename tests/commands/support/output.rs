@@ -88,6 +88,12 @@ impl Output {
         fs::read_to_string(self.folder.path().join(name)).ok()
     }
 
+    /// Of all that is in the run's folder.
+    pub fn names(&self) -> Vec<String> {
+        let entries = fs::read_dir(self.folder.path()).unwrap();
+        entries.map(|entry| entry.unwrap().file_name().to_string_lossy().into_owned()).collect()
+    }
+
     pub fn write(&self, name: &str, text: &str) {
         fs::write(self.folder.path().join(name), text).unwrap();
     }

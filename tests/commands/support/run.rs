@@ -149,6 +149,12 @@ impl Running {
         self.wait(&format!("printed {text}"), |running| running.read(".stderr").contains(text).then_some(()));
     }
 
+    /// Waits for a whole line of standard error that starts so, and gives the rest of it.
+    pub fn line_after(&mut self, start: &str) -> String {
+        let rest = |line: &str| Some(line.strip_prefix(start)?.strip_suffix('\n')?.to_owned());
+        self.wait(&format!("printed {start}"), |running| running.read(".stderr").split_inclusive('\n').find_map(rest))
+    }
+
     /// Waits for this many whole lines on standard error.
     pub fn wait_for_lines(&mut self, count: usize) {
         self.wait("printed enough", |running| (running.read(".stderr").matches('\n').count() >= count).then_some(()));

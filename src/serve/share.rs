@@ -1,0 +1,64 @@
+//! Divides a request by cgroup, so that each cgroup's counters can come and go without the others'.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::ServeError;
+use crate::event::{Event, Group};
+use crate::machine::Machine;
+use crate::stat::Request;
+
+fn events(request: &Request) -> impl Iterator<Item = &Event> {
+    request.groups.iter().flat_map(|group| &group.events)
+}
+
+/// Those of `-G`, in order, with `None` for events that have no cgroup. There is at least one.
+pub fn cgroups(request: &Request) -> Vec<Option<String>> {
+    let mut seen = BTreeSet::new();
+    let counted = events(request).filter(|event| event.encoding.tool().is_none());
+    let found: Vec<_> =
+        counted.map(|event| event.cgroup.clone()).filter(|cgroup| seen.insert(cgroup.clone())).collect();
+    if found.is_empty() { vec![None] } else { found }
+}
+
+/// What is counted in one cgroup, on the CPUs that `machine` has now. What belongs to none goes with the first.
+pub fn of(request: &Request, cgroup: &Option<String>, machine: &Machine) -> Request {
+    let first = cgroups(request).swap_remove(0);
+    let is_own = |event: Option<&Event>| {
+        let counted = event.filter(|event| event.encoding.tool().is_none());
+        request.for_each_cgroup || counted.map_or(&first, |event| &event.cgroup) == cgroup
+    };
+    let mut groups: Vec<Group> = request.groups.iter().filter(|group| is_own(group.events.first())).cloned().collect();
+    for event in groups.iter_mut().flat_map(|group| &mut group.events) {
+        // A PMU's list of CPUs changes as they go offline.
+        event.pmu = machine.pmu(&event.pmu.name).unwrap_or_else(|| event.pmu.clone());
+        if request.for_each_cgroup {
+            event.cgroup.clone_from(cgroup);
+        }
+    }
+    let metrics = request.metrics.iter().filter(|metric| {
+        is_own(metric.formula.terms().next().and_then(|origin| events(request).find(|event| event.origin == origin)))
+    });
+    Request {
+        target: request.target.clone(),
+        command: request.command.clone(),
+        groups,
+        optional: BTreeSet::new(),
+        hidden: BTreeSet::new(),
+        metrics: metrics.cloned().collect(),
+        // A counter that follows a task waits while that is on another kind of core, which is not multiplexing.
+        split_cpus: request.split_cpus || machine.is_hybrid(),
+        ..*request
+    }
+}
+
+/// A series is known by its labels alone.
+pub fn require_distinct_names(request: &Request) -> Result<(), ServeError> {
+    let mut meanings = HashMap::new();
+    for event in events(request) {
+        let meaning = (event.encoding, &event.filter);
+        if *meanings.entry((&event.name, &event.pmu.name, &event.cgroup)).or_insert(meaning) != meaning {
+            return Err(ServeError::SameName(event.name.clone()));
+        }
+    }
+    Ok(())
+}

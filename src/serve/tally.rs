@@ -1,0 +1,202 @@
+//! The figures of one cgroup or target. They outlast its counters, which may be opened many times.
+
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use super::meter::Meter;
+use super::places::Places;
+use crate::machine::{Scope, Topology};
+use crate::report::metric::MetricValue;
+use crate::report::serve::{EventTotal, Figures, Gauge, Labels, MetricGauge};
+use crate::report::stat::Place;
+use crate::stat::{Layout, Plan, Reporter, Session, StatError, View};
+
+/// Metrics are not worked out over less, so a second scraper cannot leave the first a sliver of time.
+const SHORTEST_WINDOW: Duration = Duration::from_secs(1);
+
+/// Positions in a reading: the event, then its cell.
+type Cells = Vec<(usize, usize)>;
+
+struct Counting<'a> {
+    plan: Plan,
+    session: Session<'a>,
+    meters: Vec<Vec<Meter>>,
+    /// Each with its position in [`Figures::events`].
+    totals: Vec<(usize, Cells)>,
+    /// In the order of [`Figures::levels`], each with its scale.
+    levels: Vec<(f64, Cells)>,
+    reporter: Reporter,
+    /// The counting time at which the window began.
+    window_start: u64,
+    window_due: Instant,
+}
+
+#[derive(Default)]
+pub struct Tally<'a> {
+    pub figures: Figures,
+    cgroup: Option<String>,
+    positions: HashMap<Labels, usize>,
+    counting: Option<Counting<'a>>,
+}
+
+/// Prometheus takes an empty label for an absent one.
+fn labels<const N: usize>(pairs: [(&'static str, Option<&str>); N]) -> Labels {
+    let given = pairs.into_iter().filter_map(|(name, value)| Some((name, value.filter(|value| !value.is_empty())?)));
+    given.map(|(name, value)| (name, value.to_owned())).collect()
+}
+
+fn with_reason(mut labels: Labels, reason: &str) -> Labels {
+    labels.push(("reason", reason.replace('\n', " ")));
+    labels
+}
+
+impl<'a> Tally<'a> {
+    pub fn new(cgroup: Option<String>) -> Self {
+        Self { cgroup, ..Self::default() }
+    }
+
+    pub fn is_counting(&self) -> bool {
+        self.counting.is_some()
+    }
+
+    /// Whether any event has, or has had, a series.
+    pub fn has_events(&self) -> bool {
+        !self.figures.events.is_empty() || !self.figures.levels.is_empty()
+    }
+
+    /// Goes on from the totals so far, with new counters. Returns the notes on their layout.
+    pub fn resume(
+        &mut self,
+        (plan, session): (Plan, Session<'a>),
+        topology: Rc<Topology>,
+        view: &View,
+        places: &mut Places,
+    ) -> Result<Vec<String>, StatError> {
+        let layout = Layout::new(&plan, &topology, view)?;
+        let reporter = Reporter::new(&plan, topology, View { intervals: true, ..view.clone() })?;
+        let (mut rows, mut missing) = (BTreeMap::<Labels, (usize, Cells)>::new(), BTreeSet::new());
+        for (slot, (place, series)) in layout.rows.into_iter().zip(&layout.labels) {
+            let event = &plan.events[slot.event];
+            let mut labels = labels([
+                ("event", Some(&event.name)),
+                ("pmu", series.pmu.as_deref()),
+                ("unit", Some(&event.unit)),
+                ("cgroup", self.cgroup.as_deref().filter(|_| event.cgroup.is_some())),
+            ]);
+            if slot.cells.is_empty() {
+                missing.extend(event.refusal.as_deref().map(|reason| with_reason(labels, reason)));
+                continue;
+            }
+            let everywhere = Place::Scope { scope: Scope::Machine, cpus: Default::default() };
+            labels.extend(places.labels(if event.encoding.tool().is_some() { &everywhere } else { place }));
+            // Metrics may count an event in several groups. It has one series, or its sums would be doubled.
+            let row = rows.entry(labels).or_default();
+            if slot.cells.len() > row.1.len() {
+                *row = (slot.event, slot.cells);
+            }
+        }
+        let window_due = Instant::now() + if self.has_events() { SHORTEST_WINDOW } else { Duration::ZERO };
+        (self.figures.levels, self.figures.missing_events) = (Vec::new(), missing.into_iter().collect());
+        let (mut totals, mut levels) = (Vec::new(), Vec::new());
+        for (labels, (event, cells)) in rows {
+            let event = &plan.events[event];
+            if event.snapshot {
+                self.figures.levels.push(Gauge { labels, value: f64::NAN });
+                levels.push((event.scale, cells));
+            } else {
+                totals.push((self.position_of(labels, event.scale, event.encoding.tool().is_none()), cells));
+            }
+        }
+        let meters =
+            session.counters.reading.counts.iter().map(|counts| vec![Meter::default(); counts.len()]).collect();
+        self.counting = Some(Counting { plan, session, meters, totals, levels, reporter, window_start: 0, window_due });
+        Ok(layout.notes)
+    }
+
+    fn position_of(&mut self, labels: Labels, scale: f64, is_timed: bool) -> usize {
+        match self.positions.entry(labels) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(new) => {
+                let events = &mut self.figures.events;
+                events.push(EventTotal { labels: new.key().clone(), scale, is_timed, ..EventTotal::default() });
+                *new.insert(events.len() - 1)
+            }
+        }
+    }
+
+    /// Adds what the counters hold, and closes them.
+    pub fn pause(&mut self) {
+        // Counters that cannot be read have nothing to add.
+        let _ = self.read_events();
+        self.counting = None;
+    }
+
+    /// The totals stay, and all that describes the present goes.
+    pub fn give_up<'n>(&mut self, events: impl Iterator<Item = &'n str>, reason: &str) {
+        let missing = |event| with_reason(labels([("event", Some(event)), ("cgroup", self.cgroup.as_deref())]), reason);
+        let missing_events = events.collect::<BTreeSet<_>>().into_iter().map(missing).collect();
+        self.figures =
+            Figures { events: std::mem::take(&mut self.figures.events), missing_events, ..Figures::default() };
+        self.counting = None;
+    }
+
+    pub fn read(&mut self, places: &mut Places) -> Result<(), StatError> {
+        self.read_events()?;
+        let is_due =
+            |counting: &&mut Counting| !counting.plan.metrics.is_empty() && counting.window_due <= Instant::now();
+        let Some(counting) = self.counting.as_mut().filter(is_due) else { return Ok(()) };
+        let reading = &counting.session.counters.reading;
+        let values = counting.reporter.take(&counting.plan, reading)?.pop().map(|report| report.metrics);
+        let seconds = reading.counting_time.saturating_sub(counting.window_start) as f64 / 1e9;
+        (counting.window_start, counting.window_due) = (reading.counting_time, Instant::now() + SHORTEST_WINDOW);
+        self.figures.window = Some(Gauge { labels: labels([("cgroup", self.cgroup.as_deref())]), value: seconds });
+        self.set_metrics(&values.unwrap_or_default(), places);
+        Ok(())
+    }
+
+    fn read_events(&mut self) -> Result<(), StatError> {
+        let Some(Counting { plan, session, meters, totals, levels, .. }) = &mut self.counting else { return Ok(()) };
+        let counts = session.read(plan, false)?.counts.iter().flatten();
+        meters.iter_mut().flatten().zip(counts).for_each(|(meter, &count)| meter.take(count));
+        for (position, cells) in totals {
+            let total = &mut self.figures.events[*position];
+            for meter in cells.iter().map(|&(event, cell)| &meters[event][cell]) {
+                total.counted += meter.change.value as f64;
+                total.missed += meter.missed;
+                total.enabled += meter.change.enabled as f64;
+                total.running += meter.change.running as f64;
+            }
+        }
+        for ((scale, cells), level) in levels.iter().zip(&mut self.figures.levels) {
+            level.value = scale * cells.iter().map(|&(event, cell)| meters[event][cell].last.value as f64).sum::<f64>();
+        }
+        Ok(())
+    }
+
+    fn set_metrics(&mut self, values: &[MetricValue], places: &mut Places) {
+        let (mut known, mut missing, mut located) = (BTreeMap::new(), BTreeSet::new(), HashMap::new());
+        for MetricValue { info, place, value, coverage, .. } in values {
+            let part = info.instance.map(|(mode, number)| format!("{} {number}", mode.noun()));
+            let mut labels = labels([
+                ("metric", Some(&info.name)),
+                ("pmu", info.core_pmu.as_deref()),
+                ("unit", info.unit.as_deref().map(str::trim)),
+                ("basis", info.basis.as_deref()),
+                ("part", part.as_deref()),
+                ("cgroup", self.cgroup.as_deref()),
+            ]);
+            match value {
+                Ok(value) => {
+                    labels.extend_from_slice(located.entry(Rc::as_ptr(place)).or_insert_with(|| places.labels(place)));
+                    known.entry(labels).or_insert((*value, *coverage));
+                }
+                Err(reason) => _ = missing.insert(with_reason(labels, reason)),
+            }
+        }
+        let gauge = |(labels, (value, coverage))| MetricGauge { labels, value, coverage };
+        self.figures.metrics = known.into_iter().map(gauge).collect();
+        self.figures.missing_metrics = missing.into_iter().collect();
+    }
+}
