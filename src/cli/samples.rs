@@ -42,7 +42,7 @@ impl SymbolFlags {
 }
 
 /// One bar for each pass, which clears itself at the end of the pass.
-fn progress() -> Option<Progress> {
+pub fn progress() -> Option<Progress> {
     let start = std::io::stderr().is_terminal().then(Instant::now)?;
     let style = ProgressStyle::with_template("Reading samples {bar:40} {percent}%").ok()?;
     let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr());

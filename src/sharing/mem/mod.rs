@@ -1,5 +1,6 @@
 //! `mem report`: where loads and stores found their data.
 
+mod annotate;
 mod catalog;
 mod filter;
 mod index;
@@ -17,6 +18,7 @@ mod wording;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use self::annotate::{Annotated, Annotator};
 pub use self::filter::{Filter, Operation};
 pub use self::layout::{Layout, LayoutRequest};
 pub use self::namer::Namer;

@@ -62,7 +62,7 @@ pub struct Sites<'a, 'found> {
 }
 
 /// `table[3].hits` becomes `table[].hits`, so that an array is one object.
-fn without_indices(path: &str) -> String {
+pub fn without_indices(path: &str) -> String {
     let mut parts = path.split('[');
     let first = parts.next().unwrap_or_default().to_owned();
     parts.fold(first, |name, part| name + "[" + part.trim_start_matches(|c: char| c.is_ascii_digit()))
@@ -74,7 +74,7 @@ pub fn own_line(namer: &Namer, code: Mapped, ip: u64) -> Option<String> {
     source_line(frames.iter().find(|frame| !frame.is_library).or(frames.last())?)
 }
 
-fn type_name(namer: &Namer, code: Mapped, ip: u64) -> Option<String> {
+pub fn type_name(namer: &Namer, code: Mapped, ip: u64) -> Option<String> {
     let typed = namer.typed(code, ip)?;
     Some(typed.field.map_or(typed.name.clone(), |field| {
         [typed.name.as_str(), if field.starts_with('[') { "" } else { "." }, &without_indices(&field)].concat()
@@ -137,7 +137,7 @@ impl<'a, 'found> Sites<'a, 'found> {
 }
 
 /// Of memory that has no symbol, with its file.
-fn region(namer: &Namer, data: Mapped, is_on_stack: bool) -> (&'static str, Option<String>) {
+pub fn region(namer: &Namer, data: Mapped, is_on_stack: bool) -> (&'static str, Option<String>) {
     let Some(mapping) = data.0 else { return ("unknown", None) };
     let (tasks, file) = (&namer.recording.tasks, || namer.binary(data).map(|file| file.short));
     if mapping.shared_memory.is_some() {

@@ -10,7 +10,7 @@ use crate::perfdata::PerfDataError;
 use crate::sharing::binaries::Spot;
 
 /// How many instructions are emulated after a sample.
-const LOOK_AHEAD: usize = 64;
+pub const LOOK_AHEAD: usize = 64;
 /// Of one sample, besides the blamed access. It bounds the memory that a sample takes.
 const MOST_WITNESSES: usize = 15;
 /// Decoded code takes some 50 times its size, so a recording with more than this is read in several passes.

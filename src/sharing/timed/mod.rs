@@ -15,6 +15,7 @@ mod verdict;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub(super) use self::collect::LOOK_AHEAD;
 use self::coverage::Seen;
 use self::line::Judge;
 use self::schedule::{Evidence, Schedule};

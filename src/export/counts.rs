@@ -1,0 +1,120 @@
+//! A row for each counter in each round of a stat recording.
+
+use std::collections::HashMap;
+
+use super::ExportError;
+use super::position::Positions;
+use super::schema::Column;
+use super::table::Table;
+use crate::machine::Grouping;
+use crate::report::stat::Missing;
+use crate::stat::recording::Replay;
+use crate::stat::{Cell, Plan, PmuRole, Reading, Span, View, merge_events};
+
+/// What all the rows of one of the plan's events have in common.
+#[derive(Clone, Default)]
+struct Naming {
+    /// As `stat report` prints it.
+    name: String,
+    /// How many before it have that name, as when two metrics each count `instructions`.
+    copy: u32,
+    cells: Vec<Cell>,
+}
+
+fn namings(plan: &Plan, view: &View) -> Vec<Naming> {
+    let (mut namings, mut copies) = (vec![Naming::default(); plan.events.len()], HashMap::new());
+    let mut rows = merge_events(plan, view);
+    // The first copy is one that has counts, and that the report shows.
+    rows.sort_by_key(|row| plan.events.get(row.events[0]).map(|event| (event.refusal.is_some(), event.hidden)));
+    for row in rows {
+        let copies: &mut u32 = copies.entry((row.name.clone(), &plan.events[row.events[0]].cgroup)).or_default();
+        for event in row.events {
+            namings[event] = Naming { name: row.name.clone(), copy: *copies, cells: plan.cells(&plan.events[event]) };
+        }
+        *copies += 1;
+    }
+    namings
+}
+
+struct Round<'a> {
+    span: Span<'a>,
+    run: u32,
+    positions: &'a Positions<'a>,
+}
+
+impl Round<'_> {
+    fn start_row(&self, table: &mut Table, event: usize, naming: &Naming) {
+        let event = &self.span.plan.events[event];
+        table.text(Column::RowKind, Some(if event.snapshot { "level" } else { "count" }));
+        table.text(Column::Event, Some(&naming.name));
+        table.text(Column::BaseEvent, Some(&event.name));
+        table.number(Column::EventCopy, Some(naming.copy));
+        table.text(Column::Pmu, Some(&event.pmu));
+        table.text(Column::Cgroup, event.cgroup.as_deref());
+        table.text(Column::Unit, Some(event.unit.as_str()).filter(|unit| !unit.is_empty()));
+        table.number(Column::Run, Some(self.run));
+        table.number(Column::Time, Some(self.span.reading.time));
+        table.number(Column::Duration, Some(self.span.counting_time()));
+    }
+
+    fn put(&self, table: &mut Table, index: usize, naming: &Naming) -> Result<(), ExportError> {
+        let (plan, event) = (self.span.plan, &self.span.plan.events[index]);
+        if event.refusal.is_some() && event.optional {
+            return Ok(());
+        } else if event.refusal.is_some() {
+            self.start_row(table, index, naming);
+            table.text(Column::Status, Some("not supported"));
+            return table.end_row();
+        }
+        // A tool event belongs to the whole run, and its times only count the readings.
+        let is_counter = event.encoding.tool().is_none();
+        for (position, cell) in naming.cells.iter().enumerate() {
+            let (sum, missing) = self.span.alone(index, position);
+            // A thread that did not run has counted nothing, which is not the same as having no counter.
+            let count = missing.is_none_or(|missing| missing == Missing::Idle).then_some(sum.count);
+            self.start_row(table, index, naming);
+            let status = match count {
+                Some(_) if self.span.view.scale && sum.raw.coverage() < 1.0 => "estimated",
+                Some(_) => "counted",
+                None => "not counted",
+            };
+            table.text(Column::Status, Some(status));
+            table.number(Column::Count, count);
+            table.number(Column::RawCount, count.and(Some(sum.raw.value)));
+            table.real(Column::Value, count.map(|count| count as f64 * event.scale));
+            if is_counter {
+                table.number(Column::Enabled, Some(sum.raw.enabled));
+                table.number(Column::Running, Some(sum.raw.running));
+                self.positions.of(cell.cpu, event.domain).put(table);
+                let thread = cell.thread.filter(|_| plan.separate_threads).map(|thread| &plan.threads[thread]);
+                table.number(Column::Tid, thread.map(|thread| thread.id));
+                table.text(Column::Thread, thread.map(|thread| thread.name.as_str()));
+            }
+            table.end_row()?;
+        }
+        Ok(())
+    }
+}
+
+/// Returns the notes.
+pub fn put(mut replay: Replay, table: &mut Table) -> Result<Vec<String>, ExportError> {
+    let view = View::new(replay.presentation, Grouping::Global, replay.config.interval > 0, replay.config.scale);
+    let topology = std::mem::take(&mut replay.machine.topology);
+    let positions = Positions::new(&topology, replay.plan.events.iter().filter_map(|event| event.domain));
+    let namings = namings(&replay.plan, &view);
+    table.text_of_all(Column::Target, Some(&replay.plan.subject));
+    let (mut earlier, mut run): (Option<Reading>, u32) = (None, 1);
+    while replay.advance()? {
+        let reading = replay.reading();
+        let span = Span { plan: &replay.plan, reading, earlier: earlier.as_ref(), view: &view };
+        let round = Round { span, run, positions: &positions };
+        namings.iter().enumerate().try_for_each(|(event, naming)| round.put(table, event, naming))?;
+        (earlier, run) = ((!reading.last).then(|| reading.clone()), run.saturating_add(reading.last.into()));
+    }
+    let follows_task =
+        |event: &crate::stat::PlannedEvent| event.role == PmuRole::HybridCore && event.cpus.is_none() && view.scale;
+    let overlap = replay.plan.events.iter().any(follows_task).then(|| {
+        "Each kind of core's count is scaled to the whole run, as in the report. Add the kinds up by raw_count.".into()
+    });
+    Ok(replay.notes.into_iter().chain(overlap).collect())
+}
