@@ -57,7 +57,8 @@ def compiled(name: str, *command: str, arguments: tuple[str, ...] = ()) -> list[
     return [str(BUILT / name), *arguments]
 
 
-def workloads() -> Iterator[tuple[str, Program, Truth]]:
+def truths() -> Iterator[tuple[Path, Truth, bool]]:
+    """Each workload's source, and whether it has a padded twin."""
     with open(SHARED / "workloads/truth.tsv") as table:
         rows = list(csv.DictReader(table, delimiter="\t"))
     for row in rows:
@@ -65,13 +66,18 @@ def workloads() -> Iterator[tuple[str, Program, Truth]]:
         source = SHARED / "workloads" / row["file"]
         truth = Truth(row["verdict"], next(iter(cells["symbol"]), None), tuple(map(int, cells["offsets"])),
                       tuple(cells["fields"]), is_serial=source.stem in ("one_cpu", "phases"))
+        yield source, truth, row["has_padded_twin"] == "yes"
+
+
+def workloads() -> Iterator[tuple[str, Program, Truth]]:
+    for source, truth, has_twin in truths():
         for build, flags in BUILDS.items():
             if not re.search(os.environ.get("BUILDS", ""), build):
                 continue
             name, command = f"{source.stem}-{build}", [*flags, "-pthread", str(source)]
             named = replace(truth, where=None, fields=()) if "-s" in flags else truth
             yield name, partial(compiled, name, *command), named
-            if row["has_padded_twin"] == "yes":
+            if has_twin:
                 yield f"{name}-padded", partial(compiled, f"{name}-padded", *command, "-DPADDED"), SILENT
 
 

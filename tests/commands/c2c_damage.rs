@@ -30,6 +30,7 @@ fn other_samples_are_refused_with_what_the_file_holds() {
         let output = Samples::cycles().repeat(3, load(0)).file().percache(command).exits(1);
         output.says("perf.data has no memory samples: it holds 3 samples of cycles");
         Samples::intel()
+            .round()
             .file()
             .percache(command)
             .exits(1)

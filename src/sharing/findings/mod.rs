@@ -28,19 +28,9 @@ pub fn findings(names: &Names, line_size: u64, programs: &[String]) -> Result<Fi
         } else {
             c2c::analyse(names, line_size, is_selected)?
         };
-    let mut without_debug_info = BTreeMap::new();
-    for touch in lines.iter().flat_map(|line| &line.touches) {
-        let code = touch.code();
-        if let Some(mapping) = names.binaries.mapping(code)
-            && names.has_debug_info(code) == Some(false)
-            && !names.frames(code).first().is_some_and(|frame| frame.is_library)
-        {
-            without_debug_info.entry(names.object_name(mapping)).or_insert_with(|| names.language(code));
-        }
-    }
+    let touches = lines.iter().flat_map(|line| &line.touches);
+    let advice: BTreeSet<String> = touches.filter_map(|touch| debug_info_advice(names, touch.code())).collect();
     let lines = lines.iter().map(|line| finding(line, line_size, names)).collect();
-    let advice =
-        without_debug_info.into_iter().map(|(object, language)| debug_info_advice(&object, language)).collect();
     Ok(Findings {
         sampler: recording.setting.sampler,
         fallback: recording.setting.fallback.clone(),
@@ -52,7 +42,7 @@ pub fn findings(names: &Names, line_size: u64, programs: &[String]) -> Result<Fi
         cannot_judge: cannot_judge.filter(|_| samples > 0).or_else(|| (samples == 0).then(|| no_samples(programs))),
         lines,
         gate: None,
-        notes: [recording_notes(recording), notes, names.notes(), advice].concat(),
+        notes: [recording_notes(recording), notes, names.notes(), Vec::from_iter(advice)].concat(),
     })
 }
 
@@ -74,8 +64,21 @@ fn is_named(recording: &Recording, process: ProcessId, wanted: &[String]) -> boo
     })
 }
 
-pub fn debug_info_advice(object: &str, language: Option<Language>) -> String {
-    let setting = match language {
+/// If the instruction is in a program that lacks debug information.
+pub fn debug_info_advice(names: &Names, code: Spot) -> Option<String> {
+    let mapping = names.binaries.mapping(code)?;
+    if names.has_debug_info(code)? || names.frames(code).last().is_some_and(|frame| frame.is_library) {
+        return None;
+    }
+    let lack = format!("{} has no debug information. For fields and source lines,", names.object_name(mapping));
+    let path = names.binaries.path(mapping.file);
+    if ["/usr/lib", "/usr/lib64", "/usr/bin", "/usr/sbin", "/lib", "/lib64"]
+        .iter()
+        .any(|folder| path.starts_with(folder))
+    {
+        return Some(format!("{lack} install its package of debug symbols."));
+    }
+    let setting = match names.language(code) {
         Some(Language::Rust) => {
             "build it with `CARGO_PROFILE_RELEASE_DEBUG=true` (for `cargo bench`, `CARGO_PROFILE_BENCH_DEBUG=true`)"
         }
@@ -83,7 +86,7 @@ pub fn debug_info_advice(object: &str, language: Option<Language>) -> String {
         Some(Language::C | Language::Cpp) => "compile it with `-g`",
         None => "compile it with `-g`, or for Rust with `CARGO_PROFILE_RELEASE_DEBUG=true`",
     };
-    format!("{object} has no debug information. For fields and source lines, {setting}, and do not strip it.")
+    Some(format!("{lack} {setting}, and do not strip it."))
 }
 
 fn region(touches: &[Touch], names: &Names) -> (Region, Option<String>) {

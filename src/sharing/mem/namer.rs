@@ -158,13 +158,8 @@ impl<'a> Namer<'a> {
         Some((last_part(&frame.file?).to_owned(), frame.line?))
     }
 
-    /// If the instruction is in a program that lacks debug information.
     pub(super) fn debug_info_advice(&self, (code, ip): (Mapped, u64)) -> Option<String> {
-        let (spot, names) = (code.spot(ip)?, self.names());
-        if names.has_debug_info(spot)? || names.frames(spot).last().is_some_and(|frame| frame.is_library) {
-            return None;
-        }
-        Some(debug_info_advice(&self.binary(code)?.short, names.language(spot)))
+        debug_info_advice(&self.names(), code.spot(ip)?)
     }
 
     pub(super) fn typed(&self, code: Mapped, ip: u64) -> Option<Typed> {

@@ -1,0 +1,98 @@
+//! Recordings stand alone: their findings need neither the program nor the machine.
+//!
+//! The files in `tests/fixtures/samples-1` are never made again. They are real runs of `examples/false_sharing.rs`,
+//! and of `generated.c` and `goroutines.go` in `checks/sharing`, whose binaries are gone.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const GATE: &str = "c2c report --fail-on false-sharing";
+
+fn stored(name: &str) -> Recording {
+    Recording(
+        fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/samples-1/{name}.data"))).unwrap(),
+    )
+}
+
+/// The only finding, and these keys of each of its accesses.
+#[track_caller]
+fn finding(name: &str, keys: &[&str]) -> (Value, Value) {
+    let report = stored(name).percache("c2c report --format json").ok().json();
+    let [line] = &report["lines"].as_array().unwrap()[..] else { panic!("{report}") };
+    let accesses = line["accesses"].as_array().unwrap().iter();
+    (line.clone(), accesses.map(|access| keys.iter().map(|&key| access[key].clone()).collect::<Value>()).collect())
+}
+
+#[test]
+fn the_timer_and_ptrace_name_both_fields_and_measure_no_transfer() {
+    for sampler in ["timer", "ptrace"] {
+        let (line, accesses) = finding(sampler, &["offset", "size", "field", "source"]);
+        let expected = json!([
+            [0, 8, "false_sharing::COUNTERS.hits", "false_sharing.rs:20"],
+            [8, 8, "false_sharing::COUNTERS.misses", "false_sharing.rs:24"]
+        ]);
+        assert_eq!(accesses, expected);
+        assert!(
+            line["verdict"] == "false-sharing" && line["region"] == "global" && line["transfers"].is_null(),
+            "{line}"
+        );
+        let output = stored(sampler).percache(GATE).exits(3);
+        output.says(&format!("Sampled by {sampler}")).says("give `misses` a line of its own").fits_the_screen();
+    }
+}
+
+#[test]
+fn silence_comes_with_its_evidence() {
+    let output = stored("timer-padded").percache(GATE).ok();
+    output.says("914 samples, 913 with an address, 2 threads, 90% of the run in parallel").says("No contended");
+    stored("one-cpu").percache(GATE).exits(4).says("cannot be judged").never_says("No contended");
+}
+
+#[test]
+fn generated_code_is_decoded_from_its_copy() {
+    let (line, accesses) = finding("generated", &["field", "function"]);
+    assert_eq!(
+        (&line["verdict"], accesses),
+        (&json!("false-sharing"), json!([["slots[0]", "count_up"], ["slots[1]", "count_up"]]))
+    );
+    let (line, accesses) = finding("generated-same-bytes", &["field", "tids"]);
+    assert_eq!((&line["verdict"], accesses), (&json!("true-sharing"), json!([["slots[0]", [534, 535]]])));
+}
+
+#[test]
+fn goroutines_that_swap_threads_share_falsely() {
+    let (line, accesses) = finding("go", &["field", "tids"]);
+    assert_eq!(accesses, json!([["main.Metrics.requests", [538, 540]], ["main.Metrics.errors", [538, 540]]]));
+    assert_eq!(line["fix"], "give `errors` a line of its own, with `_ [64]byte` as padding.");
+}
+
+#[test]
+fn mem_keeps_its_names_too() {
+    let output = stored("page-faults").percache("mem report -v").ok();
+    output.says("84 other samples").says("std::rt::lang_start_internal (rt.rs:152)");
+}
+
+#[test]
+fn a_new_recording_outlives_a_rebuild_and_a_deletion() {
+    if !kernel_allows("sample-timer") {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let program = folder.path().join("busy").to_str().unwrap().to_owned();
+    let copy = percache("c2c record --sampler timer").after_shell(&format!("cp '{}' '{program}'", busy_program()));
+    let recording = copy.args(&[&program, "2", "sleep", "1000"]).ok().recording();
+    let lines = || recording.percache("c2c report --format json").ok().json()["lines"].clone();
+    let before = lines();
+    if before == json!([]) {
+        return skip("two threads did not have a CPU each for long enough");
+    }
+    assert!(before[0]["symbol"].as_str().is_some_and(|symbol| symbol.ends_with("COUNTERS")), "{before}");
+    fs::copy(threads_program(), &program).unwrap();
+    assert_eq!(lines(), before);
+    fs::remove_file(&program).unwrap();
+    assert_eq!(lines(), before);
+}
