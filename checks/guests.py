@@ -133,6 +133,31 @@ def recorded(flags: str) -> str:
     return f"percache stat record -x, -o /tmp/data {flags} sleep 0.1 && echo perf: && perf stat -x, report -i /tmp/data"
 
 
+def spinning(root: str, cgroup: str, cpus: str) -> str:
+    """It is pinned before it joins the cgroup, so the cgroup never runs anywhere else."""
+    return f"taskset -c {cpus} " + script(f"echo $$ >{root}/{cgroup}/cgroup.procs", "while :; do :; done")
+
+
+NEIGHBOURS = "percache summary -a --neighbours --format json"
+NOISY = "tenants/batch/noisy"
+
+
+def noisy_neighbour(root: str, before: str = ":") -> str:
+    """Beside a cgroup that wakes now and then on the same L3, and one that is busy on another."""
+    waking = script(f"echo $$ >{root}/tenants/quiet/cgroup.procs", "while :; do sleep 0.2; done")
+    return f"""mkdir -p {root}/{NOISY} {root}/tenants/quiet {root}/other
+        {spinning(root, NOISY, "4,5")} & jobs=$!
+        {spinning(root, "other", "0")} & jobs="$jobs $!"
+        taskset -c 4,5 {waking} & jobs="$jobs $!"
+        sleep 1; ({before}; taskset -c 7 {NEIGHBOURS} sleep 3); status=$?; kill $jobs; wait; exit $status"""
+
+
+# It exists only for the middle of the run.
+PASSING = script(f"mkdir {CGROUPS}/passing", "sleep 2", f"timeout 2 {spinning(CGROUPS, 'passing', '2')} || :",
+                 f"rmdir {CGROUPS}/passing", "sleep 1")
+CROWD = f"mkdir $(seq -f {CGROUPS}/crowd%g 300); ulimit -n 256"
+VERSION_1 = "/tmp/perf_event"
+
 CHIPLET = Guest("chiplet", lambda _: PERCACHE, f"""
     mkdir {CGROUPS}/web1 {CGROUPS}/web2 {CGROUPS}/db {CGROUPS}/confined
     echo 2,3,6 >{CGROUPS}/confined/cpuset.cpus""", {
@@ -153,6 +178,12 @@ CHIPLET = Guest("chiplet", lambda _: PERCACHE, f"""
     "cgroup names": f"{STAT} -a {WRITES} --for-each-cgroup db,web1 {IN_CGROUPS}",
     "cgroup regex": f"{STAT} -a {WRITES} --for-each-cgroup '^web[0-9]$' {IN_CGROUPS}",
     **{f"recorded {number}": recorded(flags) for number, flags in enumerate(RECORDED)},
+    "neighbours": noisy_neighbour(CGROUPS),
+    "neighbours passing": f"{NEIGHBOURS} {PASSING}",
+    "neighbours as a user": f"{paranoid(2)}; " + as_user("percache summary --neighbours true"),
+    "neighbours in a crowd": noisy_neighbour(CGROUPS, CROWD),
+    "neighbours in version 1": f"""mkdir {VERSION_1}; mount -t cgroup -o perf_event none {VERSION_1} || exit
+        {noisy_neighbour(VERSION_1)}""",
     **{name: hotplug(*how) for name, how in HOTPLUGS.items()},
 })
 
@@ -225,6 +256,37 @@ def survives_hotplug(step: str) -> list[str]:
     # A task's counters miss nothing while a CPU is away, so there is nothing to say of them.
     return (difference([*expected], [(row["cpus"], row["value"]) for row in report["rows"]])
             + expect(said or "-a" not in flags.split(), f"no note says that CPU 3 went offline: {report['notes']}"))
+
+
+def rankings(step: str) -> dict[int, list[Row]]:
+    """By the first CPU of each L3."""
+    return {cache["cpus"][0]: cache["cgroups"] for cache in CHIPLET.report(step)["neighbours"]["rows"]}
+
+
+def names_the_noisy_neighbour(step: str) -> list[str]:
+    ranked = rankings(step)
+    names = {cpu: [row["cgroup"] for row in rows] for cpu, rows in ranked.items()}
+    first = ranked[4][0]
+    show(f"chiplet, {step}: {first['cgroup']} used {first['cpus_used']:.3f} CPUs of its L3; all L3s: {names}")
+    parents = {"tenants", "tenants/batch"} & {name for listed in names.values() for name in listed}
+    said = any("most active" in note for note in CHIPLET.report(step)["notes"])
+    return (difference([NOISY, "other"], [names[4][0], names[0][0]])
+            + difference([4], [cpu for cpu, listed in names.items() if NOISY in listed])
+            + expect(not parents, f"{parents} have no tasks of their own")
+            + expect(0.7 < first["cpus_used"] < 1.05, f"one thread used {first['cpus_used']} CPUs")
+            + expect(said == step.endswith("crowd"), "the note on descriptors is for a crowd alone"))
+
+
+def passing_cgroup() -> list[str]:
+    seen = [(cpu, row["time"]) for cpu, rows in rankings("neighbours passing").items()
+            for row in rows if row["cgroup"] == "passing"]
+    show(f"chiplet, a cgroup that was made, ran for up to 2 s and was removed, by L3: {seen}")
+    return difference([(2, True)], [(cpu, 0.5 < time < 3) for cpu, time in seen])
+
+
+def neighbours_refused() -> list[str]:
+    status, text = CHIPLET.result("neighbours as a user")
+    return expect(status == 1 and "sudo sysctl kernel.perf_event_paranoid=0" in text, f"status {status}: {text}")
 
 
 def build_for_arm(folder: Path) -> str:
@@ -302,6 +364,10 @@ CHECKS: dict[str, Check] = {
     "chiplet cgroup per socket": partial(chiplet_rows, "cgroup", "scope", {"S0": 120, "S1": 7}),
     "chiplet cgroups by name": partial(chiplet_rows, "cgroup names", "cgroup", {"db": 55, "web1": 127}),
     "chiplet cgroups by regex": partial(chiplet_rows, "cgroup regex", "cgroup", {"web1": 127, "web2": 31}),
+    **{f"chiplet {step}": partial(names_the_noisy_neighbour, step)
+       for step in ("neighbours", "neighbours in a crowd", "neighbours in version 1")},
+    "chiplet neighbours that come and go": passing_cgroup,
+    "chiplet neighbours refused to a user": neighbours_refused,
     **{f"chiplet CPU {step}": partial(survives_hotplug, step) for step in HOTPLUGS},
     **{f"chiplet perf reads {flags}": partial(perf_reads, f"recorded {number}") for number, flags in enumerate(RECORDED)},
     "arm multiplexing": multiplexed_sums,

@@ -16,6 +16,7 @@ mod event;
 mod export;
 mod machine;
 mod metric;
+mod neighbours;
 mod perfdata;
 mod render;
 mod report;

@@ -1,13 +1,16 @@
 //! `summary`: the `cache` metrics for each last-level cache, with the time that was spent there.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
-use std::rc::Rc;
 use std::time::Duration;
 
 use crate::event::Resolver;
+use crate::machine::cgroup::{Cgroup, Hierarchy};
 use crate::machine::process::busy_times;
-use crate::machine::{CacheLabel, CacheLevel, CpuSet, Grouping, GroupingError, Machine};
+use crate::machine::{CacheLabel, CacheLevel, CpuSet, Grouping, GroupingError, Machine, Scope};
+use crate::neighbours::{NeighbourRequest, Neighbours};
+use crate::report::metric::MetricValue;
+use crate::report::neighbours::NeighbourReport;
 use crate::report::stat::{Period, Place, Row, StatReport};
 use crate::report::summary::{SummaryReport, SummaryRow, TimeBasis};
 use crate::stat::metrics::{LiveSource, MetricOptions, Selector, pack};
@@ -16,6 +19,10 @@ use crate::table::{CACHE_GROUP, Tables};
 
 /// A cache with less than this share of the time, and of its own CPUs' time, counts as idle.
 const IDLE_SHARE: f64 = 0.005;
+/// How often `--neighbours` looks for new cgroups.
+const SURVEY_INTERVAL: Duration = Duration::from_millis(250);
+
+pub const NO_CACHES: &str = "The kernel describes no caches, so there is a row for each socket.";
 
 pub struct SummaryRequest {
     pub target: Target,
@@ -23,13 +30,45 @@ pub struct SummaryRequest {
     pub command: Vec<OsString>,
     pub timeout: Option<Duration>,
     pub cache_label: CacheLabel,
+    /// Also rank the cgroups on each cache.
+    pub neighbours: bool,
+}
+
+impl SummaryRequest {
+    pub fn view(&self) -> View {
+        View { cache_label: self.cache_label, scale: true, hybrid_merge: true, runs: 1, ..View::default() }
+    }
+
+    pub fn cgroup_subject(&self) -> Option<String> {
+        self.cgroup.as_ref().map(|cgroup| format!("cgroup '{cgroup}'"))
+    }
+}
+
+/// What the counts of some period do not say about it.
+pub struct Span {
+    pub basis: TimeBasis,
+    pub elapsed: u64,
+    /// Each CPU's busy time in it.
+    pub busy: HashMap<u32, u64>,
+}
+
+pub fn busy_between(before: &HashMap<u32, u64>, now: &HashMap<u32, u64>) -> HashMap<u32, u64> {
+    now.iter().filter_map(|(cpu, now)| Some((*cpu, now.saturating_sub(*before.get(cpu)?)))).collect()
+}
+
+pub fn totals_note(too_few_descriptors: &StatError) -> String {
+    format!("These are totals, because a row for each cache takes {too_few_descriptors}")
 }
 
 struct Collector<'a> {
     machine: &'a Machine,
+    tables: &'a Tables<'a>,
+    request: &'a SummaryRequest,
     view: View,
     reporter: Option<Reporter>,
     report: Option<StatReport>,
+    neighbours: Option<Neighbours<'a>>,
+    ranking: Option<NeighbourReport>,
     notes: Vec<String>,
     /// Each CPU's busy time: at the start, and in the end during the run.
     busy: HashMap<u32, u64>,
@@ -41,16 +80,23 @@ impl Observer for Collector<'_> {
     fn begin(&mut self, plan: &Plan) -> Result<(), StatError> {
         let reporter = self.reporter.insert(Reporter::on_machine(plan, self.machine, self.view.clone())?);
         self.notes.extend_from_slice(reporter.notes());
+        if self.request.neighbours {
+            let SummaryRequest { target, cgroup, cache_label, .. } = self.request;
+            let (grouping, cgroup) = (self.view.grouping, cgroup.as_deref());
+            let request =
+                NeighbourRequest { cpus: None, grouping, cache_label: *cache_label, level: None, target, cgroup };
+            self.neighbours = Some(Neighbours::start(self.machine, self.tables, request)?);
+        }
         self.busy = busy_times();
         Ok(())
     }
 
     fn reading(&mut self, plan: &Plan, reading: &Reading) -> Result<(), StatError> {
-        let before = std::mem::take(&mut self.busy);
-        self.busy = busy_times()
-            .into_iter()
-            .filter_map(|(cpu, now)| Some((cpu, now.saturating_sub(*before.get(&cpu)?))))
-            .collect();
+        if !reading.last {
+            return self.neighbours.as_mut().map_or(Ok(()), Neighbours::follow_changes);
+        }
+        self.busy = busy_between(&self.busy, &busy_times());
+        self.ranking = self.neighbours.take().map(|mut neighbours| neighbours.take_report()).transpose()?;
         self.report = self
             .reporter
             .as_mut()
@@ -67,8 +113,10 @@ impl Observer for Collector<'_> {
     fn progress(&mut self, _: &str) {}
 }
 
-fn time_basis(request: &SummaryRequest, machine: &Machine) -> Result<TimeBasis, StatError> {
-    if request.cgroup.is_some() || !matches!(request.target, Target::Cpus(_)) {
+pub fn time_basis(request: &SummaryRequest, machine: &Machine) -> Result<TimeBasis, StatError> {
+    // The idle task is in the machine's root cgroup.
+    let is_root = |name| Cgroup::tidy_name(name) == "/" && Hierarchy::find().is_ok_and(|all| all.is_whole());
+    if request.cgroup.as_deref().is_some_and(|name| !is_root(name)) || !matches!(request.target, Target::Cpus(_)) {
         return Ok(TimeBasis::Running);
     }
     // A CPU's clock runs while it idles too. Some containers rewrite /proc/stat to hide CPUs.
@@ -77,7 +125,7 @@ fn time_basis(request: &SummaryRequest, machine: &Machine) -> Result<TimeBasis, 
     Ok(if complete || machine.core_pmus().is_empty() { TimeBasis::Busy } else { TimeBasis::Cycles })
 }
 
-fn stat_request(
+pub fn stat_request(
     request: &SummaryRequest,
     basis: TimeBasis,
     machine: &Machine,
@@ -108,95 +156,117 @@ fn stat_request(
 }
 
 /// Also returns the status to exit with.
-pub fn summarize(
-    machine: &Machine,
-    tables: &Tables,
-    request: &SummaryRequest,
+pub fn summarize<'a>(
+    machine: &'a Machine,
+    tables: &'a Tables<'a>,
+    request: &'a SummaryRequest,
 ) -> Result<(Option<SummaryReport>, u8), StatError> {
     let basis = time_basis(request, machine)?;
     let mut counted = stat_request(request, basis, machine, tables)?;
-    let schedule = Schedule { runs: Some(1), timeout: request.timeout, ..Schedule::default() };
-    let view = View { cache_label: request.cache_label, scale: true, hybrid_merge: true, runs: 1, ..View::default() };
-    let mut collector =
-        Collector { machine, view, reporter: None, report: None, notes: Vec::new(), busy: HashMap::new() };
+    let interval = request.neighbours.then_some(SURVEY_INTERVAL);
+    let schedule = Schedule { runs: Some(1), timeout: request.timeout, interval, ..Schedule::default() };
+    let mut collector = Collector {
+        machine,
+        tables,
+        request,
+        view: request.view(),
+        reporter: None,
+        report: None,
+        neighbours: None,
+        ranking: None,
+        notes: Vec::new(),
+        busy: HashMap::new(),
+    };
     counted.grouping = Grouping::Cache(CacheLevel::Last);
     // Both of these failures come before the command starts.
     let status = loop {
         collector.view.grouping = counted.grouping;
         let (grouping, why) = match stat::run(machine, tables, &counted, &schedule, &mut collector) {
             Err(StatError::Grouping(GroupingError::NoCaches)) if counted.grouping != Grouping::Socket => {
-                (Grouping::Socket, "The kernel describes no caches, so there is a row for each socket.".to_owned())
+                (Grouping::Socket, NO_CACHES.to_owned())
             }
             Err(error @ StatError::TooFewDescriptors { .. }) if counted.grouping != Grouping::Global => {
-                (Grouping::Global, format!("These are totals, because a row for each cache takes {error}"))
+                (Grouping::Global, totals_note(&error))
             }
             outcome => break outcome?,
         };
         (counted.grouping, collector.notes) = (grouping, vec![why]);
     };
-    let mut summary = collector.report.take().map(|report| build(&report, basis, collector));
-    if let Some((summary, cgroup)) = summary.as_mut().zip(request.cgroup.as_ref()) {
-        summary.subject = format!("cgroup '{cgroup}'");
+    let Collector { report: Some(report), ranking, notes, busy, .. } = collector else { return Ok((None, status)) };
+    let elapsed = if let Period::Whole(timing) = &report.period { timing.elapsed } else { 0 };
+    let mut summary = every_row(&report, &Span { basis, elapsed, busy }, machine, notes);
+    if basis == TimeBasis::Busy && summary.rows.iter().all(|row| row.share.is_none()) {
+        summary.notes.push("The run was too short or too idle to show where the CPUs were busy.".to_owned());
     }
-    Ok((summary, status))
+    fold_idle_rows(&mut summary);
+    summary.subject = request.cgroup_subject().unwrap_or(summary.subject);
+    summary.neighbours = ranking.map(|mut ranking| {
+        ranking.places.retain(|listed| !summary.idle.contains(&listed.place));
+        summary.notes.append(&mut ranking.notes);
+        ranking
+    });
+    Ok((Some(summary), status))
 }
 
-fn build(report: &StatReport, basis: TimeBasis, collector: Collector) -> SummaryReport {
-    let elapsed = if let Period::Whole(timing) = &report.period { timing.elapsed } else { 0 };
+/// With the idle places among the rows.
+pub fn every_row(report: &StatReport, span: &Span, machine: &Machine, mut notes: Vec<String>) -> SummaryReport {
+    let mut places: BTreeMap<Option<Scope>, (Vec<&Row>, Vec<MetricValue>)> = BTreeMap::new();
+    report.rows.iter().for_each(|row| places.entry(row.place.scope()).or_default().0.push(row));
     // The time, migrations and faults come first in each place.
-    let places = report.rows.chunk_by(|left, right| left.place == right.place);
-    let own_rows = places.filter_map(|rows| {
-        rows.first_chunk().filter(|[_, second, _]| second.series.name.starts_with("cpu-migrations"))
-    });
-    let metrics_at =
-        |place: &Rc<Place>| report.metrics.iter().filter(|metric| metric.place == *place).cloned().collect();
-    let row = |[time, migrations, faults]: &[Row; 3]| {
+    places.retain(|_, (rows, _)| rows.len() >= 3 && rows[1].series.name.starts_with("cpu-migrations"));
+    let mut wider = Vec::new();
+    for metric in &report.metrics {
+        places.get_mut(&metric.place.scope()).map_or(&mut wider, |(_, metrics)| metrics).push(metric.clone());
+    }
+    let row = |(rows, metrics): (Vec<&Row>, _)| {
+        let (time, migrations, faults) = (rows[0], rows[1], rows[2]);
         let cpus = match &*time.place {
             Place::Scope { cpus, .. } if !cpus.is_empty() => cpus.clone(),
-            _ => collector.machine.online().cloned().unwrap_or_default(),
+            _ => machine.online().cloned().unwrap_or_default(),
         };
-        let busy = || cpus.iter().map(|cpu| collector.busy.get(&cpu)).sum();
+        let busy = || cpus.iter().map(|cpu| span.busy.get(&cpu)).sum();
         // The kernel counts a migration as its own doing, so a count of user space never sees one.
         let unseen = migrations.series.name.ends_with(":u") && migrations.count == Ok(0);
         SummaryRow {
             place: time.place.clone(),
-            time: if basis == TimeBasis::Busy { busy() } else { time.count.ok() },
+            time: if span.basis == TimeBasis::Busy { busy() } else { time.count.ok() },
             share: None,
             migrations: migrations.count.ok().filter(|_| !unseen),
             faults: faults.count.ok(),
-            metrics: metrics_at(&time.place),
+            metrics,
             cpus,
         }
     };
-    let mut rows: Vec<SummaryRow> = own_rows.map(row).collect();
+    let mut rows: Vec<SummaryRow> = places.into_values().map(row).collect();
     let total: u64 = rows.iter().filter_map(|row| row.time).sum();
     rows.iter_mut().for_each(|row| row.share = row.time.filter(|_| total > 0).map(|time| time as f64 / total as f64));
-    let places: Vec<Rc<Place>> = rows.iter().map(|row| row.place.clone()).collect();
 
-    let is_idle = |row: &SummaryRow| match basis {
+    notes.retain(|note| !note.starts_with("Events marked :u"));
+    let user_only = report.rows.iter().any(|row| row.series.name.ends_with(":u"));
+    notes.extend(user_only.then(|| "User space only, where migrations cannot be seen. For the kernel's share too: `sudo sysctl kernel.perf_event_paranoid=1`".to_owned()));
+    SummaryReport {
+        subject: report.subject.clone(),
+        elapsed: span.elapsed,
+        time_basis: span.basis,
+        rows,
+        idle: Vec::new(),
+        idle_cpus: CpuSet::default(),
+        wider,
+        neighbours: None,
+        notes,
+    }
+}
+
+fn fold_idle_rows(summary: &mut SummaryReport) {
+    let (basis, elapsed) = (summary.time_basis, summary.elapsed);
+    let is_idle = |row: &mut SummaryRow| match basis {
         TimeBasis::Running => row.share == Some(0.0),
         TimeBasis::Busy => row.share.zip(row.time).is_some_and(|(share, busy)| {
             share < IDLE_SHARE && (busy as f64) < IDLE_SHARE * 2.0 * (elapsed * row.cpus.len() as u64) as f64
         }),
         TimeBasis::Cycles => row.share.is_some_and(|share| share < IDLE_SHARE / 5.0),
     };
-    let (idle, rows): (Vec<_>, Vec<_>) = rows.into_iter().partition(is_idle);
-    let mut notes = collector.notes;
-    notes.retain(|note| !note.starts_with("Events marked :u"));
-    let user_only = report.rows.iter().any(|row| row.series.name.ends_with(":u"));
-    notes.extend(user_only.then(|| "User space only, where migrations cannot be seen. For the kernel's share too: `sudo sysctl kernel.perf_event_paranoid=1`".to_owned()));
-    notes.extend(
-        (total == 0 && basis == TimeBasis::Busy)
-            .then(|| "The run was too short or too idle to show where the CPUs were busy.".to_owned()),
-    );
-    SummaryReport {
-        subject: report.subject.clone(),
-        elapsed,
-        time_basis: basis,
-        idle_cpus: idle.iter().flat_map(|row| row.cpus.iter()).collect::<CpuSet>(),
-        idle: idle.into_iter().map(|row| row.place).collect(),
-        rows,
-        wider: report.metrics.iter().filter(|metric| !places.contains(&metric.place)).cloned().collect(),
-        notes,
-    }
+    let idle: Vec<SummaryRow> = summary.rows.extract_if(.., is_idle).collect();
+    summary.idle_cpus = idle.iter().flat_map(|row| row.cpus.iter()).collect();
+    summary.idle = idle.into_iter().map(|row| row.place).collect();
 }

@@ -6,6 +6,7 @@ mod doctor;
 mod export;
 mod flags;
 mod input;
+mod keys;
 mod list;
 mod mem;
 mod notes;
@@ -16,6 +17,7 @@ mod serve;
 mod stat;
 mod summary;
 mod tables;
+mod terminal;
 mod top;
 mod topology;
 

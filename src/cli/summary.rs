@@ -31,6 +31,9 @@ pub struct SummaryArgs {
     /// Count this cgroup
     #[arg(short = 'G', long)]
     cgroup: Option<String>,
+    /// Also rank the cgroups that ran on each cache, by misses and time (needs the privileges of -a)
+    #[arg(long, alias = "neighbors")]
+    neighbours: bool,
     /// Stop after this many milliseconds, and send the command SIGTERM
     #[arg(long, value_name = "MS", value_parser = clap::value_parser!(u64).range(10..=u32::MAX.into()))]
     timeout: Option<u64>,
@@ -65,7 +68,14 @@ pub fn run(args: &SummaryArgs, machine: &Machine, tables: &Tables) -> anyhow::Re
     let (report, status) = summarize(
         machine,
         tables,
-        &SummaryRequest { target, cgroup, command, timeout, cache_label: CacheId::label(args.cache_id) },
+        &SummaryRequest {
+            target,
+            cgroup,
+            command,
+            timeout,
+            cache_label: CacheId::label(args.cache_id),
+            neighbours: args.neighbours,
+        },
     )?;
     if let Some(report) = report {
         output.send(|out| match args.report.format.unwrap_or_default() {

@@ -1,6 +1,7 @@
 //! Control groups: where they are mounted, and which of them a name or pattern means.
 
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use regex_lite::Regex;
 
@@ -29,12 +30,63 @@ fn mount_point(controller: &str) -> Option<(PathBuf, bool)> {
     Some((fields[1].replace("\\040", " ").into(), version_1.is_some()))
 }
 
-/// The hierarchy in which counters can be confined.
-pub struct Hierarchy(Folder);
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Cgroup {
+    /// The root is `/`, and the others have no leading slash.
+    pub name: String,
+    /// It tells a cgroup from an earlier one of the same name.
+    inode: u64,
+}
+
+impl Cgroup {
+    /// The usual spelling of a name that was typed.
+    pub fn tidy_name(name: &str) -> String {
+        let parts: Vec<&str> = name.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+        if parts.is_empty() { "/".to_owned() } else { parts.join("/") }
+    }
+
+    /// Nearest first.
+    pub fn ancestors_of(name: &str) -> impl Iterator<Item = &str> {
+        name.rmatch_indices('/')
+            .filter(|(end, _)| *end > 0)
+            .map(|(end, _)| &name[..end])
+            .chain((name != "/").then_some("/"))
+    }
+
+    pub fn ancestors(&self) -> impl Iterator<Item = &str> {
+        Self::ancestors_of(&self.name)
+    }
+}
+
+/// The hierarchy in which counters can be confined, and whether it is of version 1.
+pub struct Hierarchy(Folder, bool);
 
 impl Hierarchy {
+    /// A tree that SYSFS_PATH names may bring cgroups of its own.
     pub fn find() -> Result<Self, CgroupError> {
-        mount_point("perf_event").map(|(root, _)| Self(Folder::new(root))).ok_or(CgroupError::NotMounted)
+        let moved = std::env::var_os("SYSFS_PATH").filter(|path| !path.is_empty());
+        let own = moved.map(|sysfs| Folder::new(sysfs).join("fs/cgroup")).filter(|root| root.has("cgroup.procs"));
+        let mounted = || mount_point("perf_event").map(|(root, version_1)| Self(Folder::new(root), version_1));
+        own.map(|root| Self(root, false)).or_else(mounted).ok_or(CgroupError::NotMounted)
+    }
+
+    /// Whether its root is that of the machine. A container may see only a branch.
+    pub fn is_whole(&self) -> bool {
+        if self.1 { self.0.has("release_agent") } else { !self.0.has("cgroup.type") }
+    }
+
+    pub fn of_task(&self, thread: u32) -> Option<String> {
+        membership(thread, self.1.then_some("perf_event")).map(|name| Cgroup::tidy_name(&name))
+    }
+
+    /// In microseconds, with the cgroups below it. Only version 2 has it here.
+    pub fn cpu_time(&self, name: &str) -> Option<u64> {
+        let statistics = self.0.join(name.trim_start_matches('/')).text("cpu.stat")?;
+        statistics.lines().find_map(|line| line.strip_prefix("usage_usec ")?.parse().ok())
+    }
+
+    pub fn has_tasks(&self, name: &str) -> bool {
+        self.0.join(name.trim_start_matches('/')).text("cgroup.procs").is_some_and(|ids| !ids.is_empty())
     }
 
     pub fn path_of(&self, name: &str) -> Result<PathBuf, CgroupError> {
@@ -60,16 +112,35 @@ impl Hierarchy {
         if names.is_empty() { Err(self.unknown(pattern)) } else { Ok(names) }
     }
 
-    /// Sorted. The root is `/`, and the others have no leading slash.
+    /// The names that [`Self::survey`] finds.
     pub fn all(&self) -> Vec<String> {
-        let (mut found, mut pending) = (vec!["/".to_owned()], self.0.subfolders());
+        self.survey().into_iter().map(|cgroup| cgroup.name).collect()
+    }
+
+    /// Every cgroup, sorted by name.
+    pub fn survey(&self) -> Vec<Cgroup> {
+        let (mut found, mut pending) = (Vec::new(), vec![String::new()]);
         while let Some(name) = pending.pop() {
-            pending.extend(self.0.join(&name).subfolders().iter().map(|child| format!("{name}/{child}")));
-            found.push(name);
+            let folder = self.0.join(&name);
+            let Ok(metadata) = folder.path().metadata() else { continue };
+            // A folder with two links has no subfolders, which saves listing most of them.
+            if metadata.nlink() != 2 {
+                let separator = if name.is_empty() { "" } else { "/" };
+                pending.extend(folder.subfolders().iter().map(|child| format!("{name}{separator}{child}")));
+            }
+            found.push(Cgroup { name: if name.is_empty() { "/".to_owned() } else { name }, inode: metadata.ino() });
         }
         found.sort();
         found
     }
+}
+
+/// A thread's cgroup in the hierarchy of version 1 that has `controller`, or else in that of version 2.
+fn membership(thread: u32, controller: Option<&str>) -> Option<String> {
+    Folder::new(format!("/proc/{thread}")).text("cgroup")?.lines().find_map(|line| {
+        let (controllers, name) = line.split_once(':')?.1.split_once(':')?;
+        controllers.split(',').any(|known| known == controller.unwrap_or("")).then(|| name.to_owned())
+    })
 }
 
 /// The CPUs that a thread's cpuset confines it to, whatever it does to its affinity.
@@ -77,13 +148,19 @@ pub(super) fn cpuset_of(sysfs: &Folder, thread: u32) -> Option<CpuSet> {
     let (mount, version_1) = mount_point("cpuset")?;
     // CPU numbers only make sense in the sysfs tree that the topology comes from.
     let root = sysfs.join(mount.strip_prefix("/sys").unwrap_or(&mount));
-    let memberships = Folder::new(format!("/proc/{thread}")).text("cgroup")?;
-    let name = memberships.lines().find_map(|line| {
-        let (controllers, name) = line.split_once(':')?.1.split_once(':')?;
-        (if version_1 { controllers.split(',').any(|known| known == "cpuset") } else { controllers.is_empty() })
-            .then_some(name)
-    })?;
+    let name = membership(thread, version_1.then_some("cpuset"))?;
     // A cgroup without the controller has the CPUs of the nearest one above it.
     let file = if version_1 { "cpuset.effective_cpus" } else { "cpuset.cpus.effective" };
-    std::path::Path::new(name.trim_start_matches('/')).ancestors().find_map(|ancestor| root.join(ancestor).value(file))
+    Path::new(name.trim_start_matches('/')).ancestors().find_map(|ancestor| root.join(ancestor).value(file))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_a_name_has_the_same_ancestors() {
+        let ancestors = |name| Cgroup::ancestors_of(&Cgroup::tidy_name(name)).collect::<Vec<_>>().join(" ");
+        assert_eq!(["a/b/c", "/a//b/./c/", "a", "/", ""].map(ancestors), ["a/b a /", "a/b a /", "/", "", ""]);
+    }
 }

@@ -50,6 +50,11 @@ pub fn all_processes() -> Vec<u32> {
     Folder::new("/proc").numbered("")
 }
 
+/// How many descriptors this process has.
+pub fn open_descriptors() -> usize {
+    Folder::new("/proc/self/fd").names().len()
+}
+
 pub fn all_threads() -> Vec<Thread> {
     all_processes().into_iter().flat_map(threads_of).collect()
 }

@@ -6,6 +6,7 @@ pub mod doctor;
 pub mod html;
 pub mod list;
 pub mod mem;
+pub mod neighbours;
 pub mod prometheus;
 pub mod stat;
 pub mod summary;

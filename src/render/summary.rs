@@ -4,10 +4,10 @@ use std::io::{self, Write};
 
 use serde_json::{Map, Value, json};
 
-use super::json_document;
 use super::stat::{Column, metric_json, place_json, write_columns};
 use super::text::{printable, with_separators, wrapped};
-use crate::machine::{CacheLevel, Grouping};
+use super::{json_document, neighbours};
+use crate::machine::{CacheLevel, CpuSet, Grouping};
 use crate::report::metric::{MetricValue, remarks};
 use crate::report::stat::Place;
 use crate::report::summary::{SummaryReport, SummaryRow, TimeBasis};
@@ -27,20 +27,32 @@ pub const COLUMNS: [(&str, &str, Option<usize>); 11] = [
     ("memory_bandwidth", "total MB/s", Some(0)),
 ];
 const MAX_CPU_LIST: usize = 22;
-const ABSENT: &str = "n/a";
+pub const ABSENT: &str = "n/a";
 
-fn percent(ratio: f64) -> String {
+pub fn percent(ratio: f64) -> String {
     format!("{:.1}%", 100.0 * ratio)
+}
+
+/// `name` is one of [`COLUMNS`].
+pub fn metric_text(name: &str, value: f64) -> String {
+    let decimals = COLUMNS.iter().find(|(known, ..)| *known == name).and_then(|(.., decimals)| *decimals);
+    decimals.map_or_else(|| percent(value), |decimals| with_separators(&format!("{value:.decimals$}")))
+}
+
+/// Where the metrics come from, why any is absent, and whether they are estimates.
+pub fn remarks_on(metrics: &[MetricValue]) -> Vec<String> {
+    let estimated = metrics.iter().any(|metric| metric.value.is_ok() && metric.coverage < 1.0);
+    let estimates =
+        estimated.then(|| "The events took turns on the counters, so the figures are estimates.".to_owned());
+    remarks(metrics).into_iter().chain(estimates).collect()
 }
 
 /// A column for each metric that has a value on some line.
 fn metric_columns(lines: &[&[MetricValue]]) -> Vec<Column> {
-    let column = |&(name, title, decimals): &(&str, &str, Option<usize>)| {
+    let column = |&(name, title, _): &(&str, &str, _)| {
         let value =
             |line: &&[MetricValue]| line.iter().find(|metric| metric.info.name == name)?.value.as_ref().ok().copied();
-        let text = |value: f64| {
-            decimals.map_or_else(|| percent(value), |decimals| with_separators(&format!("{value:.decimals$}")))
-        };
+        let text = |value| metric_text(name, value);
         let cells = lines.iter().map(|line| value(line).map_or(ABSENT.to_owned(), text));
         lines
             .iter()
@@ -55,8 +67,8 @@ fn label_column<'a>(places: impl Iterator<Item = &'a Place> + Clone) -> Column {
     Column { title: title.to_owned(), cells: places.map(Place::to_string).collect() }
 }
 
-fn cpu_list(row: &SummaryRow) -> String {
-    let list = row.cpus.to_string();
+pub fn cpu_list(cpus: &CpuSet) -> String {
+    let list = cpus.to_string();
     match list.get(..MAX_CPU_LIST).and_then(|start| start.rsplit_once(',')) {
         Some((start, _)) if list.len() > MAX_CPU_LIST => format!("{start},..."),
         _ => list,
@@ -72,7 +84,7 @@ pub fn text(out: &mut dyn Write, report: &SummaryReport) -> io::Result<()> {
     let count = |count: Option<u64>| count.map(|count| with_separators(&count.to_string()));
     let share_title = if report.time_basis == TimeBasis::Cycles { "cycles" } else { "time" };
     let mut figures =
-        vec![column("CPUs", &|row| Some(cpu_list(row))), column(share_title, &|row| row.share.map(percent))];
+        vec![column("CPUs", &|row| Some(cpu_list(&row.cpus))), column(share_title, &|row| row.share.map(percent))];
     figures.extend(metric_columns(&report.rows.iter().map(|row| &row.metrics[..]).collect::<Vec<_>>()));
     figures.extend([column("migrations", &|row| count(row.migrations)), column("faults", &|row| count(row.faults))]);
     write_columns(out, &[label_column(report.rows.iter().map(|row| &*row.place))], &figures, true)?;
@@ -93,12 +105,11 @@ pub fn text(out: &mut dyn Write, report: &SummaryReport) -> io::Result<()> {
         writeln!(out)?;
         write_columns(out, &[label_column(wider.iter().map(|line| &*line[0].place))], &metric_columns(&wider), true)?;
     }
-    let metrics = report.all_metrics();
-    let estimated = metrics.iter().any(|metric| metric.value.is_ok() && metric.coverage < 1.0);
-    let estimates =
-        estimated.then(|| "The events took turns on the counters, so the figures are estimates.".to_owned());
+    report.neighbours.iter().try_for_each(|ranking| neighbours::text(out, ranking))?;
     writeln!(out)?;
-    remarks(&metrics).iter().chain(&estimates).try_for_each(|line| write!(out, "{}", wrapped(line, "", "  ")))
+    let remarks = remarks_on(&report.all_metrics());
+    let on_cgroups = report.neighbours.as_ref().map_or(Vec::new(), |ranking| neighbours::remarks(ranking, &remarks));
+    remarks.iter().chain(&on_cgroups).try_for_each(|line| write!(out, "{}", wrapped(line, "", "  ")))
 }
 
 /// Each metric's value under its name, then each with its details.
@@ -134,6 +145,7 @@ pub fn json(out: &mut dyn Write, report: &SummaryReport) -> io::Result<()> {
         "idle": {"count": report.idle.len(), "scopes": report.idle.iter().map(ToString::to_string).collect::<Vec<_>>(), "cpus": report.idle_cpus},
         "wider": wider.collect::<Vec<_>>(),
         "absent": absent.iter().map(metric_json).collect::<Vec<_>>(),
+        "neighbours": report.neighbours.as_ref().map(neighbours::json),
         "notes": report.notes,
     });
     json_document(out, &body)

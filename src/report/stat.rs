@@ -103,6 +103,10 @@ pub enum Place {
 }
 
 impl Place {
+    pub fn scope(&self) -> Option<Scope> {
+        if let Self::Scope { scope, .. } = self { Some(*scope) } else { None }
+    }
+
     pub fn grouping(&self) -> Grouping {
         match self {
             Self::Scope { scope, .. } => scope.grouping(),

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use serde::Serialize;
 
 use super::metric::MetricValue;
+use super::neighbours::NeighbourReport;
 use super::stat::Place;
 use crate::machine::CpuSet;
 
@@ -30,6 +31,8 @@ pub struct SummaryReport {
     pub idle_cpus: CpuSet,
     /// The metrics that are wider than a cache, and those that cannot be had at all.
     pub wider: Vec<MetricValue>,
+    /// Only under `--neighbours`.
+    pub neighbours: Option<NeighbourReport>,
     pub notes: Vec<String>,
 }
 

@@ -21,6 +21,8 @@ pub enum StatError {
     Metric(#[from] super::metrics::MetricError),
     #[error("No supported events found.\n{0}")]
     NothingToCount(String),
+    #[error("the cgroups cannot be ranked, which takes counters on whole CPUs\n{0}")]
+    CannotRankCgroups(String),
     #[error("nothing was counted: no event ever got a counter\n{0}")]
     NeverScheduled(&'static str),
     #[error("nothing was counted: the run ended before the delay did\nGive -D a shorter one.")]

@@ -14,7 +14,7 @@ use crate::machine::{CpuSet, Machine};
 
 pub struct Session<'a> {
     machine: &'a Machine,
-    target: &'a Target,
+    target: Target,
     pub counters: Counters,
     /// Set by the caller once the command has been reaped, when /proc no longer knows it.
     pub command_time: Option<CpuTime>,
@@ -35,10 +35,10 @@ fn nanoseconds(time: Duration) -> u64 {
 }
 
 impl<'a> Session<'a> {
-    pub fn new(machine: &'a Machine, target: &'a Target, counters: Counters) -> Self {
+    pub fn new(machine: &'a Machine, target: &Target, counters: Counters) -> Self {
         Self {
             machine,
-            target,
+            target: target.clone(),
             counters,
             command_time: None,
             started: Instant::now(),
@@ -56,7 +56,7 @@ impl<'a> Session<'a> {
     fn used(&mut self, plan: &Plan) -> CpuTime {
         let wanted =
             plan.events.iter().any(|event| matches!(event.encoding.tool(), Some(Tool::UserTime | Tool::SystemTime)));
-        let used = wanted.then(|| match self.target {
+        let used = wanted.then(|| match &self.target {
             Target::Command => self.command_time.or_else(|| process::process_time(plan.threads[0].id)),
             Target::Processes(ids) => ids.iter().map(|&id| process::process_time(id)).sum(),
             Target::Threads(ids) => ids.iter().map(|&id| process::thread_time(id)).sum(),
@@ -94,14 +94,14 @@ impl<'a> Session<'a> {
         let used: CpuTime = self.on_since.map(|(_, then)| used.since(then)).into_iter().chain([self.used_before]).sum();
         let reading = &mut self.counters.reading;
         (reading.time, reading.counting_time) = (nanoseconds(now - self.started), nanoseconds(counted));
-        (reading.last, reading.command_time) = (last, self.command_time.filter(|_| *self.target == Target::Command));
+        (reading.last, reading.command_time) = (last, self.command_time.filter(|_| self.target == Target::Command));
         for (event, counts) in plan.events.iter().zip(&mut reading.counts) {
             let value = match event.encoding.tool() {
                 None => continue,
                 Some(Tool::Duration) => reading.counting_time,
                 Some(Tool::UserTime) => used.user,
                 Some(Tool::SystemTime) => used.system,
-                Some(tool) => constant(tool, self.machine, self.target)?.unwrap_or(0),
+                Some(tool) => constant(tool, self.machine, &self.target)?.unwrap_or(0),
             };
             // As in perf, a tool event's times count its readings.
             counts.fill(Count { value, enabled: self.readings, running: self.readings });

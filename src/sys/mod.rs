@@ -10,6 +10,7 @@ mod process;
 pub mod ptrace;
 mod ring;
 mod signals;
+pub mod terminal;
 
 use std::io;
 

@@ -22,6 +22,7 @@ mod list;
 mod mem_overview;
 mod mem_tables;
 mod metrics;
+mod neighbours;
 mod one_command;
 mod output;
 mod record_hardware;

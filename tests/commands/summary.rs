@@ -96,11 +96,14 @@ fn a_cgroup_is_named_and_counted_with_core_events() {
     if has_cgroups() {
         let zen4 = Machine::zen4();
         let output = summary(&zen4, "--format json -G / true");
-        let expected: Vec<f64> = (0..8).map(zen_l3_cpus).map(l1d_mpki).collect();
-        assert_close(&numbers(&output.json()["rows"], "l1d_mpki"), &expected);
-        assert!(output.opens().iter().all(|open| open.kind != AMD_L3));
+        // The root holds the idle task, so its clock does not say where the work is.
+        assert_ne!(output.json()["time_basis"], "running");
         summary(&zen4, "-G / true").says("Caches of cgroup '/'");
     }
+    let output = summary(&Machine::zen4().with_cgroups(&[("web", VISITS)]), "--format json -G web true");
+    assert_two_visits(&output.json());
+    assert_close(&numbers(&output.json()["rows"], "l1d_mpki"), &[l1d_mpki([17]), l1d_mpki([10])]);
+    assert!(output.opens().iter().all(|open| open.kind != AMD_L3));
 }
 
 #[test]

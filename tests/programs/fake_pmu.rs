@@ -2,6 +2,8 @@
 //!
 //! Each read of an event that was on since the last read adds one period. A period is a second of
 //! each CPU, or one round of a task's visits. A count is [`rate`] for each second with a counter.
+//! A cgroup runs everywhere, unless its folder has a file `visits` like `FAKE_PMU_VISITS`. It then makes those
+//! visits and the ones of the folders below it, and `CPU:MS:x3` triples the counts of a visit's raw events.
 //!
 //! | Variable | Meaning |
 //! |---|---|
@@ -17,6 +19,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_int, c_long, c_ulong, c_void};
 use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex};
 use std::{env, fs, mem, ptr};
 
@@ -92,6 +95,25 @@ struct Visit {
     cpu: i32,
     time: u64,
     starved: bool,
+    raw_factor: u64,
+}
+
+impl Visit {
+    fn parse(text: &str) -> Self {
+        let parts: Vec<&str> = text.split(':').collect();
+        Self {
+            cpu: parts[0].parse().unwrap(),
+            time: parts[1].parse::<u64>().unwrap() * 1_000_000,
+            starved: parts.get(2) == Some(&"starved"),
+            raw_factor: parts.get(2).and_then(|part| part.strip_prefix('x')?.parse().ok()).unwrap_or(1),
+        }
+    }
+
+    fn of_cgroup(folder: &Path) -> Option<Vec<Self>> {
+        let own = fs::read_to_string(folder.join("visits")).ok()?;
+        let below = fs::read_dir(folder).ok()?.flatten().filter_map(|entry| Self::of_cgroup(&entry.path()));
+        Some(own.trim().split_terminator(',').map(Self::parse).chain(below.flatten()).collect())
+    }
 }
 
 struct World {
@@ -108,6 +130,7 @@ struct Event {
     pmu: Option<&'static Pmu>,
     /// `None` for a whole CPU or a cgroup.
     task: Option<i32>,
+    cgroup: Option<PathBuf>,
     cpu: i32,
     leader: c_int,
     on: bool,
@@ -149,16 +172,11 @@ impl World {
                 has_slots: text("events/slots").is_some(),
             }
         };
-        let visit = |text: &str| {
-            let parts: Vec<&str> = text.split(':').collect();
-            let time = parts[1].parse::<u64>().unwrap() * 1_000_000;
-            Visit { cpu: parts[0].parse().unwrap(), time, starved: parts.len() > 2 }
-        };
         Self {
             pmus: fs::read_dir(format!("{sysfs}/bus/event_source/devices")).unwrap().flatten().map(pmu).collect(),
             online: fs::read_to_string(format!("{sysfs}/devices/system/cpu/online")).map(cpu_list).unwrap_or_default(),
             counters: setting("COUNTERS").map_or(6, |text| text.parse().unwrap()),
-            visits: setting("VISITS").as_deref().unwrap_or("0:1000").split(',').map(visit).collect(),
+            visits: setting("VISITS").as_deref().unwrap_or("0:1000").split(',').map(Visit::parse).collect(),
         }
     }
 
@@ -191,10 +209,10 @@ impl Event {
     }
 
     /// As in the kernel, a task's counter on one CPU is "enabled" while the task runs elsewhere too.
-    fn add_period(&mut self, rivals: u64) {
-        let whole_cpu = [Visit { cpu: self.cpu, time: SECOND, starved: false }];
+    fn add_period(&mut self, rivals: u64, of_cgroup: Option<&[Visit]>) {
+        let whole_cpu = [Visit { cpu: self.cpu, time: SECOND, starved: false, raw_factor: 1 }];
         let Attributes { kind, config, .. } = self.attributes;
-        for visit in if self.task.is_some() { &WORLD.visits[..] } else { &whole_cpu } {
+        for visit in if self.task.is_some() { &WORLD.visits[..] } else { of_cgroup.unwrap_or(&whole_cpu) } {
             let running = match self.pmu {
                 _ if !(self.cpu == -1 || self.cpu == visit.cpu) || !self.runs_on(visit.cpu) => 0,
                 None => visit.time,
@@ -202,6 +220,7 @@ impl Event {
                 Some(_) => visit.time * WORLD.counters / rivals.max(WORLD.counters),
             };
             let count = u128::from(rate(kind, config, visit.cpu)) * u128::from(running) / u128::from(SECOND);
+            let count = count * u128::from(if kind == RAW { visit.raw_factor } else { 1 });
             self.totals[0] += if kind == SOFTWARE && config <= 1 { running } else { count as u64 };
             self.totals[1] += visit.time;
             self.totals[2] += running;
@@ -239,7 +258,8 @@ fn open(attributes: Attributes, pid: i32, cpu: i32, leader: c_int, flags: c_long
     let on = !attributes.has("disabled") || attributes.has("enable_on_exec");
     let task = (pid != -1 && flags & PID_IS_CGROUP == 0).then_some(pid);
     let pmu = WORLD.pmu_of(&attributes)?;
-    let event = Event { attributes, pmu, task, cpu, leader, on, was_on: on, totals: [0; 3] };
+    let cgroup = (flags & PID_IS_CGROUP != 0).then(|| fs::read_link(format!("/proc/self/fd/{pid}")).ok()).flatten();
+    let event = Event { attributes, pmu, task, cgroup, cpu, leader, on, was_on: on, totals: [0; 3] };
     let group: Vec<Event> =
         EVENTS.lock().unwrap().iter().filter(|(_, other)| other.leader == leader).map(|(_, e)| e.clone()).collect();
     if leader != -1 && group.is_empty() {
@@ -266,8 +286,12 @@ fn open(attributes: Attributes, pid: i32, cpu: i32, leader: c_int, flags: c_long
 
 /// The words that a read gives, or `None` if the descriptor is no event.
 fn read_event(fd: c_int) -> Option<Vec<u64>> {
+    let event = EVENTS.lock().unwrap().iter().find(|(own, _)| *own == fd)?.1.clone();
+    // Nothing runs in a cgroup that has been removed.
+    let visits_in = |folder: &PathBuf| Visit::of_cgroup(folder).or_else(|| (!folder.exists()).then(Vec::new));
+    let mut visits = event.cgroup.as_ref().and_then(visits_in);
+    visits.iter_mut().for_each(|visits| visits.retain(|visit| visit.cpu == event.cpu));
     let mut events = EVENTS.lock().unwrap();
-    let event = events.iter().find(|(own, _)| *own == fd)?.1.clone();
     let format = |bit: u32| event.attributes.read_format >> bit & 1 == 1;
     let (with_id, whole_group) = (format(2), format(3));
     let counting = events.iter().any(|(own, leader)| *own == event.leader && leader.was_on);
@@ -278,7 +302,7 @@ fn read_event(fd: c_int) -> Option<Vec<u64>> {
     let mut read = Vec::new();
     for (own, member) in events.iter_mut().filter(|(own, e)| *own == fd || whole_group && e.leader == event.leader) {
         if counting {
-            member.add_period(demand[&member.pmu_kind()]);
+            member.add_period(demand[&member.pmu_kind()], visits.as_deref());
         }
         member.was_on = member.on;
         read.push((*own as u64, member.totals));

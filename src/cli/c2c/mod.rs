@@ -1,5 +1,6 @@
 //! `percache c2c`
 
+mod browser;
 pub mod gate;
 pub mod report;
 

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use clap::builder::TypedValueParser;
 use clap::{ArgAction, Args};
 
+use super::browser;
 use super::gate::{GateFlags, exit_status};
 use crate::access::Recording;
 use crate::cli::flags::{Format, ReportFlags, command_line, usage};
@@ -19,7 +20,7 @@ use crate::render::c2c::tables::Style;
 use crate::render::{self, json_document};
 use crate::report::c2c::{CallGraphShape, Key, Metric};
 use crate::sharing::c2c::{CallGraphRequest, TableRequest, tables};
-use crate::sharing::{Names, findings, require_memory_samples};
+use crate::sharing::{Inspector, Names, findings, require_memory_samples};
 use crate::symbols::source_text::Sources;
 
 /// The flags that the one-step form has too. They leave the short letters to the recorder.
@@ -28,6 +29,9 @@ use crate::symbols::source_text::Sources;
 pub struct ViewFlags {
     #[command(flatten)]
     pub report: ReportFlags,
+    /// Browse the findings in the terminal: each line's bytes, threads, callers and source
+    #[arg(long)]
+    tui: bool,
     /// Print perf's statistics and tables instead of findings
     #[arg(long)]
     stdio: bool,
@@ -85,7 +89,7 @@ pub fn one_of<T: Copy + Send + Sync>(choices: &'static [(&'static str, T)]) -> i
 
 #[derive(Args, Debug)]
 #[command(
-    after_help = "Examples:\n  percache c2c report\n  percache c2c report -i server.data --stdio -c tid,iaddr",
+    after_help = "Examples:\n  percache c2c report\n  percache c2c report --tui\n  percache c2c report -i server.data --stdio -c tid,iaddr",
     mut_arg("vmlinux", |flag| flag.short('k'))
 )]
 pub struct ReportArgs {
@@ -146,6 +150,15 @@ impl Request<'_> {
 
     /// What can be refused before anything is recorded or read.
     pub fn check(&self) -> anyhow::Result<()> {
+        if self.view.tui {
+            let ReportFlags { format, output } = &self.view.report;
+            if self.wants_tables() || format.is_some() || output.is_some() || self.view.gate.request()?.is_some() {
+                return usage(
+                    "--tui is a view of its own\nLeave out --format, -o, --fail-on, --stdio and the flags that imply it.",
+                );
+            }
+            browser::terminal()?;
+        }
         if self.wants_tables() && self.view.report.format.is_some() {
             return usage(
                 "--format is for findings, and --stdio or a flag that implies it for perf's tables\nGive one or the other.",
@@ -196,6 +209,12 @@ impl Request<'_> {
                 if view.stats { Ok(()) } else { render::c2c::tables::write(out, &report, style) }
             })?;
             report.notes
+        } else if view.tui {
+            let sources = Sources::new(&view.symbols.search()?, compiled_by(&recording, recorded));
+            let mut inspector =
+                Inspector::new(&names, line_size, &view.comm, sources).map_err(|error| complaint(error.to_string()))?;
+            status = browser::browse(&mut inspector)?;
+            inspector.findings.notes
         } else {
             let mut report = findings(&names, line_size, &view.comm).map_err(|error| complaint(error.to_string()))?;
             view.gate.request()?.inspect(|gate| gate.apply(&mut report));

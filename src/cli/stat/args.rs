@@ -317,7 +317,7 @@ impl RefusedFlags {
     }
 }
 
-fn cache_level(text: &str) -> Result<CacheLevel, &'static str> {
+pub fn cache_level(text: &str) -> Result<CacheLevel, &'static str> {
     match text.to_ascii_uppercase().as_bytes() {
         b"LLC" => Ok(CacheLevel::Last),
         [b'L', digit @ b'1'..=b'4'] => Ok(CacheLevel::Level(digit - b'0')),

@@ -14,8 +14,8 @@ use std::time::Duration;
 
 use clap::{ArgMatches, FromArgMatches};
 
-pub use self::args::StatArgs;
 use self::args::{OutputFlags, RowFlags};
+pub use self::args::{StatArgs, cache_level};
 use self::live::Live;
 use self::printer::{Printer, Sink};
 use super::flags::{CacheId, usage};

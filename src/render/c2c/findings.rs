@@ -12,7 +12,7 @@ const INDENT: &str = "   ";
 const MOST_ACCESSES: usize = 12;
 const MOST_FINDINGS: usize = 20;
 
-fn many(count: u64, noun: &str) -> String {
+pub fn many(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", with_separators(&count.to_string()), if count == 1 { "" } else { "s" })
 }
 
@@ -32,7 +32,7 @@ pub fn sampler_name(sampler: Sampler) -> &'static str {
     }
 }
 
-fn opening(report: &Findings) -> String {
+pub fn opening(report: &Findings) -> String {
     let sampler = sampler_name(report.sampler);
     let why = report.fallback.as_ref().map(|why| format!(" ({why})")).unwrap_or_default();
     let mut figures = vec![many(report.samples, "sample"), counted(report.threads, "thread")];
@@ -56,7 +56,7 @@ pub fn ranges(ids: &[u32]) -> String {
     ids.chunk_by(|id, next| id.checked_add(1) == Some(*next)).map(range).collect::<Vec<_>>().join(",")
 }
 
-fn heading(finding: &Finding) -> String {
+pub fn heading(finding: &Finding) -> String {
     let verdict = match finding.verdict {
         Verdict::FalseSharing => "FALSE SHARING",
         Verdict::TrueSharing => "TRUE SHARING",
@@ -106,7 +106,7 @@ pub fn unqualified(name: &str) -> String {
 }
 
 /// Each step of `brevity` leaves out more.
-fn access_cells(access: &LineAccess, program: Option<&str>, brevity: u8) -> [String; 6] {
+pub fn access_cells(access: &LineAccess, program: Option<&str>, brevity: u8) -> [String; 6] {
     let bytes = match access.size {
         Some(size @ 2..) => format!("{}-{}", access.offset, access.offset + size - 1),
         _ => access.offset.to_string(),
@@ -204,22 +204,32 @@ pub fn circumstances(finding: &Finding) -> String {
     text + "."
 }
 
-pub fn write(out: &mut dyn Write, report: &Findings) -> io::Result<()> {
-    let mut paragraph = |text: &str| out.write_all(wrapped(text, "", "").as_bytes());
-    paragraph(&opening(report))?;
+/// What must be said of the run as a whole, if anything.
+pub fn outcome(report: &Findings) -> Option<String> {
     match (&report.cannot_judge, report.lines.is_empty()) {
-        (Some(why), true) => paragraph(&format!("This run cannot be judged. {why}"))?,
-        (Some(why), false) => paragraph(&format!("Other lines cannot be judged. {why}"))?,
-        (None, true) => paragraph("No contended cache line was found.")?,
-        (None, false) => {}
+        (Some(why), true) => Some(format!("This run cannot be judged. {why}")),
+        (Some(why), false) => Some(format!("Other lines cannot be judged. {why}")),
+        (None, true) => Some("No contended cache line was found.".to_owned()),
+        (None, false) => None,
+    }
+}
+
+/// Why its verdict is unknown, and what to do about it.
+pub fn advice(finding: &Finding) -> Vec<String> {
+    let reason = finding.reason.as_ref().map(|reason| format!("Why: {reason}."));
+    let label = if finding.verdict == Verdict::FalseSharing { "Fix: " } else { "" };
+    reason.into_iter().chain(finding.fix.as_ref().map(|fix| format!("{label}{fix}"))).collect()
+}
+
+pub fn write(out: &mut dyn Write, report: &Findings) -> io::Result<()> {
+    for text in [opening(report)].into_iter().chain(outcome(report)) {
+        out.write_all(wrapped(&text, "", "").as_bytes())?;
     }
     for (number, finding) in (1..).zip(&report.lines).take(MOST_FINDINGS) {
         write!(out, "\n{}", wrapped(&heading(finding), &format!("{number}. "), INDENT))?;
         accesses(out, finding)?;
-        let reason = finding.reason.as_ref().map(|reason| format!("Why: {reason}."));
-        let label = if finding.verdict == Verdict::FalseSharing { "Fix: " } else { "" };
-        for text in [Some(circumstances(finding)), reason, finding.fix.as_ref().map(|fix| format!("{label}{fix}"))] {
-            text.map_or(Ok(()), |text| out.write_all(wrapped(&text, INDENT, INDENT).as_bytes()))?;
+        for text in [circumstances(finding)].into_iter().chain(advice(finding)) {
+            out.write_all(wrapped(&text, INDENT, INDENT).as_bytes())?;
         }
     }
     if let rest @ 1.. = report.lines.len().saturating_sub(MOST_FINDINGS) {

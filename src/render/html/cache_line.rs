@@ -48,10 +48,10 @@ impl Kind {
 
 /// What one thread does to some bytes.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Mark {
-    kind: Kind,
+pub struct Mark {
+    pub kind: Kind,
     /// The first byte, and the one after the last.
-    bytes: (u64, u64),
+    pub bytes: (u64, u64),
     /// Of the places in the source.
     letters: Vec<char>,
 }
@@ -72,7 +72,7 @@ fn bytes(access: &LineAccess, size: u64) -> (u64, u64) {
     (first, first.saturating_add(access.size.unwrap_or(1).max(1)).min(size))
 }
 
-fn lanes(finding: &Finding, size: u64, letter: &dyn Fn(&LineAccess) -> Option<char>) -> Vec<(String, Vec<Mark>)> {
+pub fn lanes(finding: &Finding, size: u64, letter: &dyn Fn(&LineAccess) -> Option<char>) -> Vec<(String, Vec<Mark>)> {
     let mut threads: BTreeMap<u32, (Option<&str>, BTreeMap<(u64, u64), Mark>)> = BTreeMap::new();
     for access in &finding.accesses {
         let (kind, bytes, letter) = (Kind::of(access), bytes(access, size), letter(access));
@@ -103,7 +103,7 @@ fn lanes(finding: &Finding, size: u64, letter: &dyn Fn(&LineAccess) -> Option<ch
 }
 
 /// The busiest fields. Of those that start at one byte, it has one.
-fn fields(finding: &Finding, size: u64) -> Vec<(Range<u64>, String)> {
+pub fn fields(finding: &Finding, size: u64) -> Vec<(Range<u64>, String)> {
     let mut busiest: Vec<&LineAccess> = finding.accesses.iter().collect();
     busiest.sort_by_key(|access| Reverse(access.samples));
     let mut fields: Vec<(Range<u64>, String)> = Vec::new();

@@ -2,7 +2,7 @@
 
 mod boxes;
 pub mod c2c;
-mod cache_line;
+pub mod cache_line;
 pub mod compare;
 mod figures;
 mod forest;
@@ -10,6 +10,7 @@ mod heat_map;
 mod latency;
 mod machine;
 pub mod mem;
+mod neighbours;
 pub mod page;
 mod scale;
 pub mod stat;

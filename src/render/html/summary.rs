@@ -95,6 +95,7 @@ impl SummaryPage<'_> {
             }
             @if !panels.is_empty() { (section("The machine", chooser(&panels, chosen))) }
             (section("Figures", figures))
+            @if let Some(ranking) = &report.neighbours { (super::neighbours::draw(ranking)) }
         };
         let mut metrics = report.all_metrics();
         metrics.retain(|metric| metric.value.is_ok());

@@ -20,6 +20,15 @@ use crate::symbols::Language;
 
 /// `programs` picks processes by name. Empty, it picks all.
 pub fn findings(names: &Names, line_size: u64, programs: &[String]) -> Result<Findings, PerfDataError> {
+    Ok(findings_with_touches(names, line_size, programs)?.0)
+}
+
+/// Also gives what each finding was made from.
+pub(super) fn findings_with_touches(
+    names: &Names,
+    line_size: u64,
+    programs: &[String],
+) -> Result<(Findings, Vec<Contended>), PerfDataError> {
     let recording = names.binaries.recording;
     let is_selected = |process: ProcessId| programs.is_empty() || is_named(recording, process, programs);
     let Analysis { samples, threads, transfers, coverage, cannot_judge, lines, notes } =
@@ -30,8 +39,8 @@ pub fn findings(names: &Names, line_size: u64, programs: &[String]) -> Result<Fi
         };
     let touches = lines.iter().flat_map(|line| &line.touches);
     let advice: BTreeSet<String> = touches.filter_map(|touch| debug_info_advice(names, touch.code())).collect();
-    let lines = lines.iter().map(|line| finding(line, line_size, names)).collect();
-    Ok(Findings {
+    let named = lines.iter().map(|line| finding(line, line_size, names)).collect();
+    let findings = Findings {
         sampler: recording.setting.sampler,
         fallback: recording.setting.fallback.clone(),
         samples,
@@ -40,10 +49,11 @@ pub fn findings(names: &Names, line_size: u64, programs: &[String]) -> Result<Fi
         transfers,
         coverage,
         cannot_judge: cannot_judge.filter(|_| samples > 0).or_else(|| (samples == 0).then(|| no_samples(programs))),
-        lines,
+        lines: named,
         gate: None,
         notes: [recording_notes(recording), notes, names.notes(), Vec::from_iter(advice)].concat(),
-    })
+    };
+    Ok((findings, lines))
 }
 
 fn no_samples(programs: &[String]) -> String {

@@ -205,6 +205,12 @@ impl<'a> Selector<'a, '_> {
         Ok(bound)
     }
 
+    /// One of the counts that the portable metrics are made of, such as `cache_l3_misses`.
+    pub fn portable(&mut self, name: &str) -> Result<Vec<Bound>, MetricError> {
+        let row = self.tables.portable_metrics().find(|row| row.name == name);
+        self.bind_all(row.map(|row| Choice { row, through: name, modifiers: "", portable: true }).into_iter().collect())
+    }
+
     /// What plain `stat` shows, at this level of `-d`, less what this machine lacks.
     pub fn defaults(&mut self, detail: u8) -> Result<Vec<Bound>, MetricError> {
         let groups = ["Default", "Default2", "Default3", "Default4"].into_iter().take(1 + usize::from(detail));

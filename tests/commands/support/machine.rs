@@ -258,6 +258,13 @@ impl Machine {
         self
     }
 
+    /// Gives it cgroups of its own: names, each with its visits as `tests/programs/fake_pmu.rs` reads them.
+    pub fn with_cgroups(self, cgroups: &[(&str, &str)]) -> Self {
+        self.write("fs/cgroup/cgroup.procs", "1");
+        cgroups.iter().for_each(|(name, visits)| self.write(&format!("fs/cgroup/{name}/visits"), visits));
+        self
+    }
+
     pub fn online(&self) -> Vec<u32> {
         self.online.clone()
     }

@@ -9,6 +9,7 @@ pub mod recording;
 mod run;
 pub mod samples;
 pub mod sampling;
+pub mod tmux;
 
 use std::io::Write;
 use std::process::{Command, Stdio};

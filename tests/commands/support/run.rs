@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -10,7 +11,7 @@ use tempfile::TempDir;
 use super::output::Output;
 
 /// Only a run that hangs comes near this.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 #[must_use]
 pub struct Run {
@@ -61,6 +62,16 @@ impl Run {
     /// Has the fake PMU treat percache as an ordinary user's.
     pub fn unprivileged(self) -> Self {
         self.pmu("USER", 1)
+    }
+
+    /// Makes its files in `folder`, and gives a script that runs it there.
+    pub fn into_script(self, folder: &Path) -> String {
+        self.files.iter().for_each(|(name, bytes)| fs::write(folder.join(name), bytes).unwrap());
+        let settings = self.environment.iter().map(|(name, value)| format!("{name}={value}"));
+        let words = settings.chain([env!("CARGO_BIN_EXE_percache").to_owned()]).chain(self.words);
+        let quoted: Vec<String> = words.map(|word| format!("'{}'", word.replace('\'', r"'\''"))).collect();
+        let unset = "-u SYSFS_PATH -u PERF_CPUID -u NO_COLOR XDG_DATA_HOME=\"$PWD/.data\"";
+        format!("{}\necho $$ >.pid\nexec env {unset} {}\n", self.prelude.unwrap_or_default(), quoted.join(" "))
     }
 
     pub fn start(self) -> Running {

@@ -60,11 +60,24 @@ pub struct Sample {
     cpu: u32,
     source: Option<u64>,
     weight: u32,
+    /// Innermost first, filled up with 0.
+    callers: [u64; 8],
 }
 
 /// Unless told otherwise, an L1 hit with no weight, by the first thread of [`PID`] on CPU 0.
 pub fn load(address: u64) -> Sample {
-    Sample { operation: LOAD, address, physical: 0, ip: 0x1000, pid: PID, tid: PID, cpu: 0, source: None, weight: 0 }
+    Sample {
+        operation: LOAD,
+        address,
+        physical: 0,
+        ip: 0x1000,
+        pid: PID,
+        tid: PID,
+        cpu: 0,
+        source: None,
+        weight: 0,
+        callers: [0; 8],
+    }
 }
 
 pub fn store(address: u64) -> Sample {
@@ -99,6 +112,12 @@ impl Sample {
         Self { weight, ..self }
     }
 
+    /// Return addresses, for [`Samples::with_call_chains`].
+    pub fn called_by(mut self, callers: &[u64]) -> Self {
+        self.callers[..callers.len()].copy_from_slice(callers);
+        self
+    }
+
     pub fn physical(self, physical: u64) -> Self {
         Self { physical, ..self }
     }
@@ -120,6 +139,7 @@ pub struct Samples {
     records: Vec<u8>,
     features: BTreeMap<u8, Vec<u8>>,
     time: u64,
+    has_call_chains: bool,
 }
 
 fn halves(values: &[u32]) -> Vec<u8> {
@@ -142,7 +162,14 @@ impl Samples {
         let node = |number, cpus| [halves(&[number]), words(&[1 << 20, 1 << 19]), string(cpus)].concat();
         let nodes = [halves(&[2]), node(0, "0-1"), node(1, "2-3")].concat();
         let features = [(6, string(arch)), (7, halves(&[4, 4])), (9, string(cpuid)), (14, nodes)].into();
-        Self { kind, events: events.to_vec(), records: Vec::new(), features, time: 1_000_000_000 }
+        Self {
+            kind,
+            events: events.to_vec(),
+            records: Vec::new(),
+            features,
+            time: 1_000_000_000,
+            has_call_chains: false,
+        }
     }
 
     pub fn intel() -> Self {
@@ -172,6 +199,11 @@ impl Samples {
     pub fn feature(mut self, number: u8, body: &[u8]) -> Self {
         self.features.insert(number, body.to_vec());
         self
+    }
+
+    /// Comes before the first sample.
+    pub fn with_call_chains(self) -> Self {
+        Self { has_call_chains: true, ..self }
     }
 
     pub fn without_feature(mut self, number: u8) -> Self {
@@ -266,7 +298,8 @@ impl Samples {
         if self.kind == Kind::Spe {
             return self.trace(sample);
         }
-        let Sample { operation, address, physical, ip, pid, tid, cpu, source, weight } = sample;
+        let Sample { operation, address, physical, ip, pid, tid, cpu, source, weight, callers } = sample;
+        let chain: Vec<u64> = [ip].into_iter().chain(callers).filter(|&address| address != 0).collect();
         let id = if operation == STORE { self.events.len() as u64 } else { 1 };
         let of_memory = |values: &[u64]| if self.kind == Kind::Memory { words(values) } else { Vec::new() };
         let body = [
@@ -276,6 +309,7 @@ impl Samples {
             of_memory(&[address]),
             halves(&[cpu, 0]),
             words(&[4000]),
+            if self.has_call_chains { [words(&[chain.len() as u64]), words(&chain)].concat() } else { Vec::new() },
             of_memory(&[weight.into(), operation | source.unwrap_or(source::L1), physical]),
         ];
         self.record(SAMPLE, 1 << 14 | if ip >> 63 == 1 { KERNEL } else { USER }, &body.concat())
@@ -311,7 +345,9 @@ impl Samples {
     }
 
     fn attrs(&self) -> Vec<Vec<u8>> {
-        let fields = PLAIN_FIELDS | if self.kind == Kind::Plain { 0 } else { MEMORY_FIELDS };
+        let fields = PLAIN_FIELDS
+            | u64::from(self.has_call_chains) << 5
+            | if self.kind == Kind::Plain { 0 } else { MEMORY_FIELDS };
         let (precise, sample_id_all) = (2 << 15, 1 << 18);
         let attr = |&(_, kind, config): &(&str, u32, u64)| {
             let head = [halves(&[kind, ATTR_SIZE as u32]), words(&[config, 4000, fields, 0, precise | sample_id_all])];

@@ -1,0 +1,41 @@
+//! Counters that stay open, for a caller that has a loop of its own and reads when it likes.
+
+use std::time::Instant;
+
+use super::open::Opener;
+use super::run::{inheritance_note, plan_run};
+use super::session::Session;
+use super::{Plan, Reading, Request, StatError};
+use crate::machine::{CpuSet, Machine};
+use crate::sys::OpenOptions;
+use crate::table::Tables;
+
+pub struct Meter<'a> {
+    pub plan: Plan,
+    /// What was left out or changed on opening.
+    pub notes: Vec<String>,
+    session: Session<'a>,
+}
+
+impl<'a> Meter<'a> {
+    /// Starts counting at once. The request has no command.
+    pub fn start(machine: &'a Machine, tables: &Tables, request: &Request) -> Result<Self, StatError> {
+        let mut planned = plan_run(machine, request)?;
+        let options = OpenOptions { inherit: request.inherit, ..OpenOptions::default() };
+        let counters = Opener::new(machine, tables, &mut planned, options, false).open_all()?;
+        planned.notes.extend(inheritance_note(counters.copied_per_thread()));
+        let mut session = Session::new(machine, &request.target, counters);
+        session.started = Instant::now();
+        session.set_enabled(true, &planned.plan)?;
+        Ok(Self { plan: planned.plan, notes: planned.notes, session })
+    }
+
+    pub fn read(&mut self) -> Result<(&Plan, &Reading), StatError> {
+        Ok((&self.plan, self.session.read(&self.plan, false)?))
+    }
+
+    /// The CPUs whose counters have stopped since the last call.
+    pub fn newly_offline(&mut self) -> CpuSet {
+        self.session.newly_offline(&self.plan)
+    }
+}
