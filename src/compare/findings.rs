@@ -42,6 +42,11 @@ fn field_name(access: &LineAccess) -> Option<String> {
     Some(field.rsplit_once('+').filter(|(_, offset)| is_offset(offset)).map_or(&*field, |(name, _)| name).to_owned())
 }
 
+/// Two builds often have two names, and a Rust program's name starts each of its symbols.
+fn without_crate<'a>(name: &'a str, programs: &BTreeSet<String>) -> &'a str {
+    name.split_once("::").filter(|(first, _)| programs.contains(*first)).map_or(name, |(_, rest)| rest)
+}
+
 /// What stays the same about a finding from one build to the next.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Identity {
@@ -56,10 +61,9 @@ struct Identity {
 }
 
 impl Identity {
-    fn of(finding: &Finding) -> Self {
-        // Two builds often have two names, and a Rust program's name starts each of its symbols.
-        let own_crate = finding.program.as_ref().map(|program| program.replace('-', "_") + "::").unwrap_or_default();
-        let local = |name: &str| name.strip_prefix(&own_crate).unwrap_or(name).to_owned();
+    /// `programs` are those of both recordings, since either may be a renamed copy.
+    fn of(finding: &Finding, programs: &BTreeSet<String>) -> Self {
+        let local = |name: &str| without_crate(name, programs).to_owned();
         let offset = |access: &&LineAccess| match access.code.as_ref().and_then(|code| code.rsplit_once('+')) {
             Some((_, offset)) => offset.to_owned(),
             None => access.offset.to_string(),
@@ -106,8 +110,12 @@ type Group<'a> = [Vec<&'a Finding>; 2];
 /// Lines of one identity are one group, and a match between the sides joins two groups.
 fn groups(sides: [&[Finding]; 2]) -> Vec<Group<'_>> {
     let mut alike = BTreeMap::<Identity, Group>::new();
+    let programs =
+        sides.into_iter().flatten().filter_map(|line| Some(line.program.as_ref()?.replace('-', "_"))).collect();
     for (side, findings) in sides.into_iter().enumerate() {
-        findings.iter().for_each(|finding| alike.entry(Identity::of(finding)).or_default()[side].push(finding));
+        findings
+            .iter()
+            .for_each(|finding| alike.entry(Identity::of(finding, &programs)).or_default()[side].push(finding));
     }
     let alike: Vec<(Identity, Group)> = alike.into_iter().collect();
     let on_side = |side: usize| alike.iter().enumerate().filter(move |(_, (_, group))| !group[side].is_empty());
@@ -192,7 +200,7 @@ pub fn compare_findings([before, after]: &[Sampled; 2], request: Option<&GateReq
         let warning = |why| format!("{} cannot be judged, so a finding that seems {doubt}. {why}", side.name);
         warnings.extend(side.findings.cannot_judge.as_ref().map(warning));
     }
-    if old.lines.iter().chain(&new.lines).any(|line| Identity::of(line).is_nameless()) {
+    if old.lines.iter().chain(&new.lines).any(|line| Identity::of(line, &BTreeSet::new()).is_nameless()) {
         warnings.push("Some findings have no name, and are matched by offsets, which move when the code does.".into());
     }
     let side = |side: &Sampled| Side {

@@ -178,3 +178,20 @@ fn the_same_address_with_another_verdict_is_another_finding() {
     compare(&falsely, &falsely, "--fail-above cycles=5").exits(2).says("Use --fail-on");
     compare(&falsely, &Samples::cycles().repeat(3, load(0)).file(), "").exits(1).says("new has no memory samples");
 }
+
+#[test]
+fn a_rust_program_may_have_another_name_in_each_recording() {
+    let recorded = |mangled: &str, name: &str| {
+        let program =
+            Program::compile(&format!("long {mangled}[8] __attribute__((aligned(64))) = {{1}}; int main() {{}}"), "")?;
+        let (line, samples) = (program.address(mangled), Samples::intel().program(PID, &program).comm(PID, PID, name));
+        Some((duel(samples, store(line + 8), load(line)).file(), program))
+    };
+    let Some((before, _binary)) = recorded("_ZN3old4HITSE", "old") else { return };
+    for (mangled, name) in [("_ZN3new4HITSE", "new"), ("_ZN3old4HITSE", "copy")] {
+        let (after, _binary) = recorded(mangled, name).unwrap();
+let [new, gone, still_there] =
+            lists(&compare(&before, &after, "--format json").ok());
+        assert!(new.is_empty() && gone.is_empty() && still_there[0].ends_with("::HITS"), "{name}: {new:?} {gone:?}");
+    }
+}
