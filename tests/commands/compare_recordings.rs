@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use crate::c2c_findings::{HEAP, SOURCE, duel, heap, program, table_duel};
 use crate::compare::{names, row};
-use crate::support::recording::{STAT, set_word};
+use crate::support::recording::{STAT, STAT_ROUND, set_word};
 use crate::support::samples::{PID, Program, Samples, load, store};
-use crate::support::{Machine, Recording, Run, assert_close};
+use crate::support::{CYCLES, Machine, Output, Recording, Run, SECOND, assert_close, rate};
 
 fn compare(before: &Recording, after: &Recording, flags: &str) -> Run {
     before.percache(&format!("compare {flags} perf.data new")).with_file("new", &after.0)
@@ -88,16 +88,26 @@ fn metrics_are_those_recorded_or_named_and_can_be_gated() {
 
 #[test]
 fn the_intervals_of_an_open_ended_run_are_compared_as_rates() {
-    let watched = |count| Machine::zen().record(&format!("-a -e cycles -I 10 --interval-count {count}")).recording();
-    let (short, long) = (watched(4), watched(8));
+    // Each interval of the fake PMU counts a second, and here it lasts one too.
+    let watched = |count| {
+        let recording = Machine::zen().record(&format!("-a -e cycles -I 10 --interval-count {count}")).recording();
+        recording.foreign().edited(|parts| {
+            for (body, seconds) in parts.bodies(STAT_ROUND).zip(1..) {
+                body.truncate(16);
+                set_word(body, 1, seconds * SECOND);
+            }
+        })
+    };
+    let (short, long) = (watched(4), watched(40));
     let rates = compare(&short, &long, "--format json").ok().json();
     assert_eq!((&rates["per"], &row(&rates, "cycles")["unit"]), (&json!("second"), &json!("/s")));
     let totals = compare(&short, &long, "--format json --per run").ok().json();
-    assert_eq!(numbers(&row(&totals, "cycles")["change"], ["percent"]), [100.0]);
+    assert_eq!(numbers(&row(&totals, "cycles")["change"], ["percent"]), [900.0]);
     assert_eq!(row(&totals, "cycles")["change"]["significant"], Value::Null);
-    let mean = |report: &Value, name| row(report, name)["after"]["mean"].as_f64().unwrap();
-    assert!((mean(&rates, "cycles") * mean(&rates, "wall-time") / mean(&totals, "cycles") - 1.0).abs() < 0.5);
-    assert_eq!(row(&rates, "cycles")["after"]["count"], rates["after"]["batches"]);
+    let per_second = row(&rates, "cycles");
+    assert_close(&numbers(&per_second["after"], ["mean", "count"]), &[rate(CYCLES, 0..32), 10.0]);
+    assert_eq!((&per_second["change"]["significant"], &rates["before"]["batches"]), (&json!(false), &json!(4)));
+    assert_close(&numbers(&row(&rates, "wall-time")["after"], ["mean", "count"]), &[40.0, 1.0]);
     let command = recorded("-e cycles -I 1000");
     assert_eq!(compare(&command, &command, "--format json").ok().json()["per"], "run");
 }
@@ -142,7 +152,7 @@ fn job_duel(samples: Samples, program: &Program, line: u64) -> Samples {
     duel(samples.anonymous(PID, HEAP..HEAP + 0x1000), write, read)
 }
 
-fn lists(output: &crate::support::Output) -> [Vec<String>; 3] {
+fn lists(output: &Output) -> [Vec<String>; 3] {
     let name =
         |change: &Value| change["after"]["name"].as_str().or(change["before"]["name"].as_str()).unwrap().to_owned();
     ["new", "gone", "still_there"].map(|list| output.json()[list].as_array().unwrap().iter().map(name).collect())
@@ -190,8 +200,7 @@ fn a_rust_program_may_have_another_name_in_each_recording() {
     let Some((before, _binary)) = recorded("_ZN3old4HITSE", "old") else { return };
     for (mangled, name) in [("_ZN3new4HITSE", "new"), ("_ZN3old4HITSE", "copy")] {
         let (after, _binary) = recorded(mangled, name).unwrap();
-let [new, gone, still_there] =
-            lists(&compare(&before, &after, "--format json").ok());
+        let [new, gone, still_there] = lists(&compare(&before, &after, "--format json").ok());
         assert!(new.is_empty() && gone.is_empty() && still_there[0].ends_with("::HITS"), "{name}: {new:?} {gone:?}");
     }
 }

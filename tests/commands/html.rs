@@ -53,6 +53,17 @@ fn every_page() -> Vec<(String, String)> {
     let compiled = program("-g");
     reports.extend(compiled.iter().map(|program| ("c2c report --format html", table_duel(program).file())));
     pages.extend(reports.iter().map(|(line, file)| (line.to_string(), page(&file.percache(line).ok()))));
+    for line in [
+        "compare --format html -r 3 -e cycles,task-clock -M cache --fail-above cycles=5% true true",
+        "compare --format html -r 1 true true",
+    ] {
+        pages.push((line.to_owned(), page(&zen4.percache(line).ok())));
+    }
+    let line = "compare --format html perf.data new";
+    let (shared, quiet) = (&reports.last().unwrap().1, &reports[3].1);
+    for (before, after) in [(&reports[2].1, shared), (shared, quiet)] {
+        pages.push((line.to_owned(), page(&before.percache(line).with_file("new", &after.0).ok())));
+    }
     pages
 }
 

@@ -58,7 +58,7 @@ pub fn signed_percent(percent: f64) -> String {
     let sign = if percent < 0.0 { "-" } else { "+" };
     match percent.abs() {
         0.0 => "0%".to_owned(),
-        size if size < 0.005 || size >= 1e7 => format!("{sign}{size:.0e}%"),
+        size if !(0.005..1e7).contains(&size) => format!("{sign}{size:.0e}%"),
         size if size < 0.995 => format!("{sign}{size:.2}%"),
         size if size < 999.95 => format!("{sign}{size:.1}%"),
         size => format!("{sign}{}%", with_separators(&format!("{size:.0}"))),
