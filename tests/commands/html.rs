@@ -42,10 +42,13 @@ fn every_page() -> Vec<(String, String)> {
     for machine in [&zen4, &hybrid, &power] {
         pages.extend(lines.map(|line| (line.to_owned(), page(&machine.percache(line).ok()))));
     }
+    let comparison = "compare --format html -r 3 -e cycles,instructions true true";
+    pages.push((comparison.to_owned(), page(&zen4.percache(comparison).ok())));
     let recorded = zen4.record("-a -e cycles,instructions -I 1 --interval-count 4").recording();
     let contended = duel(heap(Samples::intel()), store(HEAP + 8), load(HEAP)).file();
     let mut reports = vec![
         ("stat report --format html", recorded),
+        ("compare --format html perf.data perf.data", contended.clone()),
         ("mem report --format html", levels().file()),
         ("c2c report --format html --double-cl", contended),
         ("c2c report --format html", heap(Samples::intel()).add(load(HEAP)).file()),
@@ -115,6 +118,7 @@ fn hostile_pages() -> Vec<String> {
     let samples = duel(mapped, store(HEAP + 8), load(HEAP)).file();
     let mut outputs = vec![
         zen4.percache("summary --format html true").args(&[HOSTILE]).ok(),
+        zen4.percache("compare --format html -r 2 -e cycles true").args(&[&format!("true '{HOSTILE}'")]).ok(),
         renamed.report("--format html").ok(),
         renamed.report("--format html --global").ok(),
         renamed.percache("topology -i perf.data --format html").ok(),

@@ -89,7 +89,7 @@ pub fn one_of<T: Copy + Send + Sync>(choices: &'static [(&'static str, T)]) -> i
 
 #[derive(Args, Debug)]
 #[command(
-    after_help = "Examples:\n  percache c2c report\n  percache c2c report --tui\n  percache c2c report -i server.data --stdio -c tid,iaddr",
+    after_help = "Examples:\n  percache c2c report\n  percache c2c report --tui\n  percache c2c report --format html -o lines.html\n  percache c2c report -i server.data --stdio -c tid,iaddr",
     mut_arg("vmlinux", |flag| flag.short('k'))
 )]
 pub struct ReportArgs {

@@ -10,7 +10,8 @@ use crate::stat::ControlSpec;
 
 #[derive(Args, Debug)]
 #[command(
-    after_help = "Examples:\n  percache stat --per-cache -e task-clock,page-faults -- make\n  percache stat -a --per-cache -I 1000 -e l3_misses\n\n\
+    after_help = "Examples:\n  percache stat --per-cache -e task-clock,page-faults -- make\n  percache stat -a --per-cache -I 1000 -e l3_misses\n  \
+    percache stat -a --per-cache -I 1000 -M cache --format html -o run.html\n\n\
     `percache stat record` takes the same flags, and also saves the run: to perf.data, or where -o says.\n\
     `percache stat report` prints a saved run; see its --help."
 )]

@@ -70,10 +70,13 @@ impl<'a> HeatMaps<'a> {
         let row =
             |&place: &usize| Row { label: column.figures[place].0.to_string(), unit, cells: &cells[place], scale };
         let rows: Vec<Row> = kept.iter().map(row).collect();
+        // A thread's name cannot be told from its neighbours'.
+        let is_numbered = column.figures.iter().all(|(place, _)| place.grouping().splits_cpus());
+        let per_label = if is_numbered && rows.len() > MAX_LABELLED_ROWS { THIN_ROWS_PER_LABEL } else { 1 };
         let caption = if column.measure.is_metric { unit.to_owned() } else { format!("{unit} in a step") };
         html! {
             (scale.legend(&caption, gap_key(&rows)))
-            (self.draw(&format!("{} over time", column.measure.title()), &rows))
+            (self.draw(&format!("{} over time", column.measure.title()), &rows, per_label))
             @if cells.len() > MAX_ROWS {
                 p.hint { "These are the " (MAX_ROWS) " rows of " (count(cells.len() as u64)) " with the highest peaks." }
             }
@@ -89,7 +92,7 @@ impl<'a> HeatMaps<'a> {
             scale: Scale::of(values(&cells[0])),
         });
         let rows: Vec<Row> = rows.collect();
-        html! { (legend("0", "the row's peak", "", gap_key(&rows))) (self.draw("Each measure over time", &rows)) }
+        html! { (legend("0", "the row's peak", "", gap_key(&rows))) (self.draw("Each measure over time", &rows, 1)) }
     }
 
     fn cells(&mut self, rows: &[Row]) -> Markup {
@@ -119,8 +122,7 @@ impl<'a> HeatMaps<'a> {
         shapes
     }
 
-    fn draw(&mut self, description: &str, rows: &[Row]) -> Markup {
-        let per_label = if rows.len() > MAX_LABELLED_ROWS { THIN_ROWS_PER_LABEL } else { 1 };
+    fn draw(&mut self, description: &str, rows: &[Row], per_label: usize) -> Markup {
         let height = rows.len().next_multiple_of(per_label);
         let mut reasons: Vec<&str> =
             rows.iter().flat_map(|row| row.cells).filter_map(|cell| value(cell).err()).collect();

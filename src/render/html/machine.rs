@@ -125,7 +125,7 @@ impl<'a> Drawing<'a> {
         let title = size.map_or_else(|| scope.to_string(), |size| format!("{scope}, {size}"));
         let is_within = |core: &&CpuSet| core.first().is_some_and(|cpu| cpus.contains(cpu));
         let cores = if detail == Detail::Cores { self.cores.iter().filter(is_within).count() as u32 } else { 0 };
-        let mut lines = vec![if detail == Detail::Cores { title.clone() } else { scope.to_string() }];
+        let mut lines = vec![scope.to_string()];
         lines.extend((detail != Detail::None).then(|| fitted(&cpu_list(cpus), DETAIL_WIDTH)));
         let tooltip = format!("{title}\n{}\n{remark}", cpu_list(cpus));
         Node { class, lines, value: Some(value), pips: cores, tooltip, children: Vec::new() }

@@ -119,6 +119,7 @@ pub fn brief(value: f64) -> String {
 /// Nanoseconds in the unit that suits them.
 pub fn duration(nanoseconds: u64) -> String {
     match nanoseconds as f64 / 1e9 {
+        0.0 => "0 s".to_owned(),
         seconds @ 100.0.. => format!("{} s", count(seconds.round() as u64)),
         seconds @ 0.9995.. => format!("{} s", brief(seconds)),
         seconds @ 0.0009995.. => format!("{} ms", brief(seconds * 1e3)),
