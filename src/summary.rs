@@ -30,6 +30,8 @@ pub struct SummaryRequest {
     pub command: Vec<OsString>,
     pub timeout: Option<Duration>,
     pub cache_label: CacheLabel,
+    /// Send the command's standard output to standard error.
+    pub diverts_output: bool,
     /// Also rank the cgroups on each cache.
     pub neighbours: bool,
 }
@@ -164,7 +166,13 @@ pub fn summarize<'a>(
     let basis = time_basis(request, machine)?;
     let mut counted = stat_request(request, basis, machine, tables)?;
     let interval = request.neighbours.then_some(SURVEY_INTERVAL);
-    let schedule = Schedule { runs: Some(1), timeout: request.timeout, interval, ..Schedule::default() };
+    let schedule = Schedule {
+        runs: Some(1),
+        timeout: request.timeout,
+        divert_output: request.diverts_output,
+        interval,
+        ..Schedule::default()
+    };
     let mut collector = Collector {
         machine,
         tables,

@@ -42,8 +42,8 @@ pub struct SummaryArgs {
     cache_id: Option<CacheId>,
     #[command(flatten)]
     report: ReportFlags,
-    /// With --format html, colour the machine by this at first
-    #[arg(long, alias = "color-by", value_name = "FIGURE", ignore_case = true, value_parser = PossibleValuesParser::new(measure_names()))]
+    /// With --format html, colour the machine by time, migrations, faults or a metric such as l3_mpki
+    #[arg(long, alias = "color-by", value_name = "NAME", hide_possible_values = true, ignore_case = true, value_parser = PossibleValuesParser::new(measure_names()))]
     colour_by: Option<String>,
     /// The command to count. With another target, counting lasts as long as it runs
     #[arg(trailing_var_arg = true)]
@@ -75,6 +75,7 @@ pub fn run(args: &SummaryArgs, machine: &Machine, tables: &Tables) -> anyhow::Re
             timeout,
             cache_label: CacheId::label(args.cache_id),
             neighbours: args.neighbours,
+            diverts_output: args.report.format == Some(Format::Html) && args.report.uses_standard_output(),
         },
     )?;
     if let Some(report) = report {

@@ -100,6 +100,7 @@ pub fn run(matches: &ArgMatches, machine: &Machine, tables: &Tables) -> anyhow::
         timeout: None,
         cache_label: CacheId::label(args.cache_id),
         neighbours: false,
+        diverts_output: false,
     };
     let monitor = Monitor::start(machine, tables, &request, args.grouping()).map_err(|error| match error {
         StatError::NothingToCount(why) if args.pid.is_empty() => {

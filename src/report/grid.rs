@@ -38,6 +38,8 @@ pub struct Figure {
 
 impl Figure {
     pub fn exact(value: Result<f64, String>) -> Self {
+        // A damaged recording can have any scale.
+        let value = value.and_then(|value| Some(value).filter(|it| it.is_finite()).ok_or("it is not a number.".into()));
         Self { value, count: None, coverage: 1.0, noise: None, is_alarming: false }
     }
 

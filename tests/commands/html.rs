@@ -175,7 +175,7 @@ fn an_unknown_colour_is_refused_before_the_run_and_spoils_no_file() {
 }
 
 #[test]
-fn the_one_step_forms_keep_the_workloads_output_out_of_the_page() {
+fn a_workloads_output_stays_out_of_a_page_on_standard_output() {
     for tool in ["mem", "c2c"] {
         let output = Machine::with_ibs()
             .sampled(&format!("{tool} --format html"))
@@ -184,6 +184,8 @@ fn the_one_step_forms_keep_the_workloads_output_out_of_the_page() {
             .ok();
         assert!(page(&output).contains("IBS") && output.stderr.contains("chatter"), "{output}");
     }
+    let output = Machine::zen4().percache("summary --format html").script("echo chatter").ok();
+    assert!(page(&output).contains("Caches of") && output.stderr.contains("chatter"), "{output}");
 }
 
 #[test]

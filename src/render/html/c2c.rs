@@ -156,7 +156,7 @@ fn contents(shown: &[Finding], all: usize) -> Markup {
         }
     };
     html! {
-        (table(head, rows))
+        div.contents { (table(head, rows)) }
         @if all > shown.len() { p.hint { "And " (all - shown.len()) " lesser. " code { "--format json" } " has them all." } }
     }
 }
