@@ -73,7 +73,7 @@ fn bytes(access: &LineAccess, size: u64) -> (u64, u64) {
 }
 
 pub fn lanes(finding: &Finding, size: u64, letter: &dyn Fn(&LineAccess) -> Option<char>) -> Vec<(String, Vec<Mark>)> {
-    let mut threads: BTreeMap<u32, (Option<&str>, BTreeMap<(u64, u64), Mark>)> = BTreeMap::new();
+    let mut threads: BTreeMap<u32, (Option<&str>, BTreeMap<_, Mark>)> = BTreeMap::new();
     for access in &finding.accesses {
         let (kind, bytes, letter) = (Kind::of(access), bytes(access, size), letter(access));
         for (tid, name) in access.tids.iter().zip(&access.thread_names) {
@@ -84,7 +84,7 @@ pub fn lanes(finding: &Finding, size: u64, letter: &dyn Fn(&LineAccess) -> Optio
         }
     }
     let shares_lanes = threads.len() > MAX_SINGLE_LANES;
-    let mut alike: BTreeMap<(Vec<Mark>, Option<u32>), (Vec<u32>, Option<&str>)> = BTreeMap::new();
+    let mut alike: BTreeMap<_, (Vec<u32>, Option<&str>)> = BTreeMap::new();
     for (tid, (name, marks)) in threads {
         let mut marks: Vec<Mark> = marks.into_values().collect();
         marks.iter_mut().for_each(|mark| mark.letters.sort_unstable());
