@@ -181,7 +181,7 @@ impl<'a> Index<'a> {
                 let total = &mut self.losses.samples[usize::from(kind == kind::LOST_SAMPLES)];
                 *total = total.saturating_add(kind::lost_count(kind, body)?);
             }
-            kind::AUX => self.losses.trace_gaps += u64::from(kind::aux_has_gap(body)?),
+            kind::AUX => self.losses.trace_gaps += u64::from(kind::Aux::read(body)?.has_gap),
             kind::TEXT_POKE if Mode::of(misc) == Mode::User => {
                 let origin = origin();
                 self.copies.add(origin.pid, origin.time, CodeCopy::read(body)?);

@@ -46,13 +46,17 @@ impl Trace {
                 }
                 // Without a time, the last mapping of an address is the best guess.
                 let time = self.clock.zip(record.timestamp).map_or(u64::MAX - 1, |(clock, ticks)| clock.time(ticks));
-                let tid =
-                    record.context.or_else(|| running(switches, owner.cpu?, time)).or(owner.tid).unwrap_or(u32::MAX);
-                let (_, pid) = *last_thread.insert(
-                    last_thread
-                        .filter(|&(last, _)| last == tid)
-                        .unwrap_or_else(|| (tid, tasks.pid_of(tid, time).unwrap_or(tid))),
-                );
+                let mut known = |tid: u32| {
+                    let cached = last_thread.filter(|&(last, _)| last == tid);
+                    let (_, pid) = *last_thread.insert(cached.unwrap_or_else(|| (tid, tasks.pid_of(tid, time))));
+                    Some((pid?, tid))
+                };
+                // In a container, the context is the host's number for a thread, which no other record uses.
+                let (pid, tid) = record.context.and_then(&mut known).unwrap_or_else(|| {
+                    let on_cpu = owner.cpu.and_then(|cpu| running(switches, cpu, time));
+                    let tid = on_cpu.or(record.context).or(owner.tid).unwrap_or(u32::MAX);
+                    known(tid).unwrap_or((tid, tid))
+                });
                 visit(&Sample {
                     event: self.event,
                     mode: if record.is_kernel { Mode::Kernel } else { Mode::User },

@@ -55,7 +55,10 @@ fn path_to(function: &Function, goal: usize) -> Option<Vec<&Instruction>> {
     let mut queue = std::collections::VecDeque::from([goal]);
     while goal != 0 && leads_to[0].is_none() {
         let index = queue.pop_front()?;
-        for source in function.predecessors(index).filter(|&source| source != goal) {
+        // What nothing else leads to is a case of the jump table before it.
+        let is_table = |&source: &usize| function.instructions()[source].flow == Flow::IndirectJump;
+        let table = function.predecessors(index).next().is_none().then(|| (0..index).rfind(is_table)).flatten();
+        for source in function.predecessors(index).chain(table).filter(|&source| source != goal) {
             if leads_to[source].is_none() {
                 leads_to[source] = Some(index);
                 queue.push_back(source);
@@ -103,6 +106,12 @@ mod tests {
         let (back, not_after_a_call) = (START + 7, START + 5);
         assert_eq!(callers(&code, 7, &[(7, 0x800)], &[0, 0, back, 0, 0, back, 0, 0, not_after_a_call]), [7, 7]);
         assert_eq!(callers(&code, 0, &[(7, 0x800)], &[back, 0]), [7]);
+    }
+
+    #[test]
+    fn a_case_of_a_jump_table_has_its_functions_frame() {
+        // 0: push rbx;  1: jmp rax;  3: call rax;  5: nop
+        assert_eq!(callers(&x86("53 ffe0 ffd0 90"), 5, &[(7, 0x800)], &[0, START + 5]), [5]);
     }
 
     #[test]

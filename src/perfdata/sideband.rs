@@ -173,9 +173,19 @@ pub fn lost_count(kind: u32, body: &[u8]) -> Option<u64> {
     Cursor(body.get(if kind == LOST { 8 } else { 0 }..)?).u64()
 }
 
-/// Whether an AUX record says that trace data was dropped.
-pub fn aux_has_gap(body: &[u8]) -> Option<bool> {
-    Some(Cursor(body.get(16..)?).u64()? & u64::from(abi::PERF_AUX_FLAG_TRUNCATED) != 0)
+/// What an AUX record says of the trace data that it announces.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Aux {
+    pub has_gap: bool,
+    pub has_collision: bool,
+}
+
+impl Aux {
+    pub fn read(body: &[u8]) -> Option<Self> {
+        let flags = Cursor(body.get(16..)?).u64()?;
+        let has = |flag: u32| flags & u64::from(flag) != 0;
+        Some(Self { has_gap: has(abi::PERF_AUX_FLAG_TRUNCATED), has_collision: has(abi::PERF_AUX_FLAG_COLLISION) })
+    }
 }
 
 /// Whose trace data follows an AUXTRACE record.

@@ -13,7 +13,7 @@ use crate::perfdata::emit::{self, Compressor, Emitter, Trace};
 use crate::perfdata::features::Features;
 use crate::perfdata::records::SAMPLE;
 use crate::perfdata::sample::Layouts;
-use crate::perfdata::sideband::{self, BuildId, MISC_FLAG, Mmap};
+use crate::perfdata::sideband::{self, Aux, BuildId, MISC_FLAG, Mmap};
 use crate::perfdata::walk::{Record, Records};
 use crate::perfdata::{Destination, Preamble, Sampler, Sampling, Writer};
 use crate::symbols::Binary;
@@ -137,7 +137,11 @@ impl SampleFile {
             sideband::LOST_SAMPLES => tally.dropped += lost(),
             sideband::COMM => self.saw_exec |= misc & MISC_FLAG != 0,
             sideband::THROTTLE => tally.throttles += 1,
-            sideband::AUX => tally.trace_gaps += u64::from(sideband::aux_has_gap(body) == Some(true)),
+            sideband::AUX => {
+                let Aux { has_gap, has_collision } = Aux::read(body).unwrap_or_default();
+                tally.trace_gaps += u64::from(has_gap);
+                tally.collisions += u64::from(has_collision);
+            }
             sideband::MMAP2 if misc & MISC_FLAG == 0 => {
                 if let Some(mmap) = Mmap::read(kind, misc, body) {
                     self.generated.iter_mut().for_each(|generated| generated.note_mapping(&mmap));

@@ -45,6 +45,8 @@ pub struct Tally {
     pub throttles: u64,
     pub trace_bytes: u64,
     pub trace_gaps: u64,
+    /// Parts of a trace in which a sample was due while the last was still under way.
+    pub collisions: u64,
     pub file_bytes: u64,
 }
 

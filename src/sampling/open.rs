@@ -9,6 +9,7 @@ use super::plan::{Plan, Planned, Role, flag};
 use super::{Need, Request, SamplingError};
 use crate::event::Resolver;
 use crate::machine::cgroup::Hierarchy;
+use crate::machine::policy::Policy;
 use crate::perfdata::Sampler;
 use crate::stat::{self, Attempt, Reach, StatError, Target, add_modifier, cannot, with_room};
 use crate::sys::{self, Counter, Owner, describe_error};
@@ -152,21 +153,24 @@ impl Opener<'_> {
         }
     }
 
-    /// The kernel and physical addresses need the same privilege, so both go at once.
+    /// The kernel and physical addresses need the same privilege, so both go at once. An older SPE driver asks more
+    /// for the addresses.
     fn ask_for_less_privilege(&mut self, failed: usize, reason: &str) -> bool {
         let Planned { encoding, sampling, .. } = self.plan.events[failed];
         let (sees_kernel, has_physical) = (!encoding.exclude_kernel, sampling.has(abi::PERF_SAMPLE_PHYS_ADDR));
         if encoding.exclude_user || self.request.physical == Need::Yes || !(sees_kernel || has_physical) {
             return false;
         }
+        let may_see_kernel = || Policy::read().paranoid.is_some_and(|level| level <= 1);
+        let keeps_kernel = has_physical && self.plan.events[failed].role == Role::Trace && may_see_kernel();
         for event in &mut self.plan.events {
             drop_physical_addresses(event);
-            if !event.encoding.exclude_kernel && !event.encoding.exclude_user {
+            if !keeps_kernel && !event.encoding.exclude_kernel && !event.encoding.exclude_user {
                 event.encoding = event.encoding.user_only();
                 add_modifier(&mut event.name, 'u');
             }
         }
-        let loss = match (sees_kernel, has_physical) {
+        let loss = match (sees_kernel && !keeps_kernel, has_physical) {
             (true, true) => "Sampling user space only, and without physical addresses",
             (true, false) => "Sampling user space only",
             _ => "Sampling without physical addresses",
@@ -200,11 +204,29 @@ impl Opener<'_> {
             Target::Command => Reach::OwnTask,
             _ => Reach::OtherTask,
         };
+        const NMI_CLOCKS: [i32; 2] = [libc::CLOCK_MONOTONIC, libc::CLOCK_MONOTONIC_RAW];
+        let code = failure.error.raw_os_error().unwrap_or(0);
         let (is_denial, is_ibs) = (stat::is_denial(&failure.error), pmu.name.starts_with("ibs_"));
         if !is_denial && is_ibs && pmu.format("swfilt").is_none() && (encoding.exclude_kernel || encoding.exclude_user)
         {
             let fix = self.denial.as_deref().unwrap_or("Drop --all-user or --all-kernel.");
             return format!("before Linux 6.14, IBS cannot keep to user space or the kernel. {fix}");
+        } else if code == libc::EINVAL
+            && is_ibs
+            && pmu.format("swfilt").is_none()
+            && matches!(reach, Reach::OwnTask | Reach::OtherTask)
+        {
+            return "before Linux 6.2, IBS samples only whole CPUs. Add -a, and run with sudo.".to_owned();
+        } else if code == libc::ENODATA && pmu.alias("mem-loads-aux").is_some() {
+            return format!(
+                "this CPU samples loads only in a group, as in {{{0}/mem-loads-aux/,{0}/mem-loads,ldlat=50/}}:P",
+                pmu.name
+            );
+        } else if code == libc::EINVAL
+            && (is_ibs || pmu.is_core())
+            && self.request.clock.is_some_and(|id| !NMI_CLOCKS.contains(&id))
+        {
+            return "the PMU takes only the clocks monotonic and monotonic_raw. Change --clockid.".to_owned();
         } else if !is_denial && encoding.precise > 0 && !self.resolver.machine.core_pmus().is_empty() {
             return format!(
                 "the {} PMU refused precise samples ({}). A virtual machine is seldom given them.",

@@ -16,8 +16,8 @@ pub const MASK: Option<u64> = if cfg!(target_arch = "x86_64") {
     None
 };
 
-/// Enough to reach the return address of a function as small as a lock.
-pub const STACK_BYTES: u32 = 64;
+/// Enough to reach the caller of a lock, or of an atomic that was not inlined.
+pub const STACK_BYTES: u32 = 256;
 
 pub const PARTS: u32 =
     abi::PERF_SAMPLE_CPU | abi::PERF_SAMPLE_PERIOD | abi::PERF_SAMPLE_REGS_USER | abi::PERF_SAMPLE_STACK_USER;

@@ -11,7 +11,7 @@ use super::workload::{UNTIL_INTERRUPTED, Workload};
 use super::{Choice, Observer, Outcome, Request, SamplingError, Tally, header, registers, timer};
 use crate::event::Resolver;
 use crate::machine::{Machine, process};
-use crate::perfdata::{emit, sideband};
+use crate::perfdata::{Sampler, emit, sideband};
 use crate::stat::{Control, Start, Target};
 use crate::sys::Readiness;
 
@@ -86,7 +86,14 @@ pub fn record(
         header::put_event_names(&plan, &attrs, &mut first);
     }
     if plan.events.iter().any(|event| event.role == Role::Trace) {
-        buffers.time_conversion().inspect(|conversion| conversion.write(&mut first));
+        match buffers.time_conversion() {
+            Some(conversion) => conversion.write(&mut first),
+            None => plan.notes.push(
+                "This kernel cannot place SPE samples in time, so they may be given to the wrong threads. \
+                 Use a newer one, or --sampler timer."
+                    .to_owned(),
+            ),
+        }
     }
     header::put_trace_info(machine, &plan, &mut first)?;
     emit::mark(&mut first, sideband::FINISHED_ROUND);
@@ -122,13 +129,14 @@ pub fn record(
 
 /// What a tally means for the report, and what to do about it.
 fn warnings(tally: &Tally) -> impl Iterator<Item = String> {
-    let Tally { samples, lost, dropped, throttles, trace_gaps, .. } = *tally;
+    let Tally { samples, lost, dropped, throttles, trace_gaps, collisions, .. } = *tally;
     let share = 100.0 * lost as f64 / (samples + lost).max(1) as f64;
     [
         (lost, format!("{lost} samples or other records ({share:.1}%) were lost to full buffers. Give larger ones with -m, or a lower rate with -F or -c.")),
         (dropped, format!("The driver dropped {dropped} samples that the hardware had taken.")),
         (throttles, format!("The kernel paused sampling {throttles} times, because the rate was above kernel.perf_event_max_sample_rate.")),
         (trace_gaps, format!("The trace has {trace_gaps} gaps, where its buffer was full. Give a larger one, as with -m ,16M, or a longer period with -c.")),
+        (collisions, format!("In {collisions} parts of the trace, the hardware skipped samples that came too close together. Give a longer period with -c.")),
     ]
     .into_iter()
     .filter_map(|(count, warning)| (count > 0).then_some(warning))
@@ -235,8 +243,11 @@ impl Run<'_> {
         self.buffers.switch(&[Role::Samples, Role::Trace, Role::SlowTimer, Role::Tracking], false)?;
         self.buffers.drain(&mut self.file)?;
         let (lost, id) = self.buffers.lost(&self.plan);
-        if lost > self.file.tally.lost {
-            let unreported = lost - self.file.tally.lost;
+        let unreported = lost.saturating_sub(self.file.tally.lost);
+        if self.plan.sampler == Sampler::Power {
+            // Its driver adds the samples that it cannot interpret to this count.
+            self.file.tally.dropped += unreported;
+        } else if unreported > 0 {
             self.file.emitter(0).lost(id, unreported);
             self.file.end_round()?;
         }

@@ -1,7 +1,7 @@
 //! What a reader should know about a recording before trusting its figures.
 
 use crate::access::Recording;
-use crate::perfdata::Ending;
+use crate::perfdata::{Ending, Sampler};
 
 /// Completes "FILE ...".
 #[derive(Debug, thiserror::Error)]
@@ -30,6 +30,10 @@ pub fn require_memory_samples(recording: &Recording) -> Result<(), NoMemorySampl
         ),
         0 if recording.attrs.is_empty() => ("no events".to_owned(), "Record again."),
         0 => (format!("0 samples of {events}"), "Record for longer, or at a higher rate with -F."),
+        total if recording.setting.sampler == Sampler::Ibs => (
+            format!("{total} of {events} without an address"),
+            "Before Linux 6.1, the IBS driver gives none. Use `percache c2c --sampler timer`.",
+        ),
         total => (
             format!("{total} sample{} of {events}", if total == 1 { "" } else { "s" }),
             "Record with `percache mem record` or `percache c2c record`.",

@@ -181,3 +181,11 @@ fn names_from_the_recording_stay_text() {
         samples.file().percache(&format!("c2c report {flags}")).ok().says("\\u{1b}[2Jx\\ny").never_says("\x1b");
     }
 }
+
+#[test]
+fn in_a_container_an_spe_sample_belongs_to_the_thread_on_its_cpu() {
+    const SWITCH: u32 = 14;
+    let by_the_hosts_number = load(HEAP).by(90_001, 90_001).cpu(0);
+    let samples = heap(Samples::spe()).sideband(SWITCH, 0, (PID, PID), &[]).add(by_the_hosts_number);
+    samples.file().percache("mem report -D -q -x,").ok().says(&format!("{PID},{PID},"));
+}

@@ -14,6 +14,7 @@ const MOST_NAMES: usize = 3;
 struct Users<'a> {
     writers: BTreeSet<u64>,
     all: BTreeSet<u64>,
+    writing_code: BTreeSet<u64>,
     field: Option<&'a Field>,
 }
 
@@ -28,6 +29,8 @@ enum Border {
     Variables(String),
     /// Their type.
     Objects(String),
+    /// One instruction writes both sides, which have no name.
+    Alike,
     /// The offset on the far side.
     Unnamed(u64),
 }
@@ -81,6 +84,7 @@ fn borders_between(user: impl Fn(&Touch) -> u64, line: &Contended, fields: &Fiel
     for touch in &line.touches {
         let users = by_offset.entry(touch.data.address & (line_size - 1)).or_default();
         users.writers.extend(touch.writes.then_some(user(touch)));
+        users.writing_code.extend(touch.writes.then_some(touch.ip));
         users.all.insert(user(touch));
         users.field = users.field.or(fields.get(touch));
     }
@@ -90,7 +94,11 @@ fn borders_between(user: impl Fn(&Touch) -> u64, line: &Contended, fields: &Fiel
     for (&offset, users) in &by_offset {
         let differs = |other: &Users| other.writers != users.writers && (clash(other, users) || clash(users, other));
         if let Some(&(near, other)) = zone.iter().rfind(|(_, other)| differs(other)) {
-            borders.push(border((near, other.field), (offset, users.field), fields.is_by_address));
+            let is_alike = zone.iter().any(|(_, earlier)| !earlier.writing_code.is_disjoint(&users.writing_code));
+            borders.push(match border((near, other.field), (offset, users.field), fields.is_by_address) {
+                Border::Unnamed(_) if is_alike => Border::Alike,
+                named => named,
+            });
             zone.clear();
         }
         zone.push((offset, users));
@@ -137,6 +145,11 @@ fn separate(borders: &[Border], is_by_address: bool, language: Option<Language>,
             }
             Border::Objects(name) => {
                 return format!("give each `{name}` a line of its own, with {alignment}{on_type}{allocation}.");
+            }
+            Border::Alike => {
+                return format!(
+                    "give each thread's element or object a line of its own, with {alignment}{allocation}."
+                );
             }
             Border::Members(name) | Border::Variables(name) => {
                 names.extend(Some(format!("`{name}`")).filter(|name| !names.contains(name)));
