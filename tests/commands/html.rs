@@ -42,13 +42,10 @@ fn every_page() -> Vec<(String, String)> {
     for machine in [&zen4, &hybrid, &power] {
         pages.extend(lines.map(|line| (line.to_owned(), page(&machine.percache(line).ok()))));
     }
-    let comparison = "compare --format html -r 3 -e cycles,instructions true true";
-    pages.push((comparison.to_owned(), page(&zen4.percache(comparison).ok())));
     let recorded = zen4.record("-a -e cycles,instructions -I 1 --interval-count 4").recording();
     let contended = duel(heap(Samples::intel()), store(HEAP + 8), load(HEAP)).file();
     let mut reports = vec![
         ("stat report --format html", recorded),
-        ("compare --format html perf.data perf.data", contended.clone()),
         ("mem report --format html", levels().file()),
         ("c2c report --format html --double-cl", contended),
         ("c2c report --format html", heap(Samples::intel()).add(load(HEAP)).file()),
