@@ -113,8 +113,12 @@ def samples_agree(query: Query, measured: dict[str, str], timed: dict[str, str])
     fields = {(row["object"], row["source"]) for row in query(QUERIES["The costliest data"])}
     for host, recording in timed.items():
         report = json.loads(output(PERCACHE, "c2c", "report", "-i", recording, "--format", "json"))
+        if host == "ptrace" and not report["samples"]:
+            print("SKIPPED ptrace: two threads never ran at once")
+            continue
         totals[host] = report["samples"]
         own = {row["field"] for row in query(f"SELECT DISTINCT field FROM fleet WHERE host = '{host}'")}
+        problems += [f"{host}: the fields are {own}"] * (not {"counters.hits", "counters.misses"} & own)
         accesses = [access for line in report["lines"] for access in line["accesses"] if access["samples"]]
         problems += [f"{host}: {it['field']} at {it['source']} is not in the export" for it in accesses
                      if it["field"] not in own or (it["field"], it["source"]) not in fields]

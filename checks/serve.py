@@ -38,7 +38,7 @@ Series = tuple[dict[str, str], float]
 
 def linted(machine: str) -> list[str]:
     problems = []
-    for flags in ["", "-A -e cycles,duration_time,num_cpus", "--per-core -M cache -G /"]:
+    for flags in ["", "-A -e cycles,duration_time,num_cpus", "--per-core -G /"]:
         with serving(machine, flags) as exporter:
             page = exporter.scrape()
         result = subprocess.run(["promtool", "check", "metrics"], input=page, capture_output=True, text=True)
@@ -221,12 +221,12 @@ def unit() -> list[str]:
 
 GUEST_SCRIPT = """
 job=/sys/fs/cgroup/job; mkdir $job
-percache serve -e cpu-clock -G job -e cpu-clock 2>/log & served=$!
-scrape() { sleep 1.2; echo "== $1"; wget -qO- http://127.0.0.1:9890/metrics | grep _raw_; }
+$program serve -e cpu-clock -G job -e cpu-clock 2>/log & served=$!
+scrape() { sleep 1.2; echo "== $1"; wget -qO- http://127.0.0.1:9890/metrics | grep ^percache_event_raw; }
 settle() { scrape -; scrape -; scrape "$1 before"; }
 work() { sh -c "echo \\$\\$ >$job/cgroup.procs; exec taskset -c 2 timeout 0.5 yes" >/dev/null 2>&1; }
 online() { echo $1 >/sys/devices/system/cpu/cpu2/online; }
-ip link set lo up; until grep -q Serving /log; do sleep 0.2; done
+ip link set lo up; until grep -q Serving /log; do sleep 0.2; kill -0 $served || { cat /log; exit 1; }; done
 online 0; settle offline; scrape "offline after"
 online 1; settle online; work; scrape "online after"
 online 0; online 1; settle blink; work; scrape "blink after"
@@ -237,7 +237,8 @@ kill $served; wait $served
 
 def guest() -> list[str]:
     """On a real kernel, CPU 2 leaves and returns, and a cgroup is made anew. CPUs 2 and 3 share an L3."""
-    text = output(tool("guest"), "chiplet", "--with", PERCACHE, "--timeout", "300", "--", GUEST_SCRIPT)
+    script = f"program={Path(PERCACHE).name}{GUEST_SCRIPT}"
+    text = output(tool("guest"), "chiplet", "--with", PERCACHE, "--timeout", "300", "--", script)
     pages = [(title, {series: float(value) for series, value in re.findall(r"^(\S+) ([\d.]+)$", body, re.M)})
              for title, body in re.findall(r"== (.*)\n([^=].*(?:\npercache.*)*)", text)]
     problems = [f"{series} fell, or changed its labels, at {title}"

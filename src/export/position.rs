@@ -52,8 +52,9 @@ impl<'a> Positions<'a> {
         let position = |cpu: &crate::machine::Cpu| {
             let (last, second) = (cache(&last, cpu.number), cache(&second, cpu.number));
             let numbers = [
-                cpu.socket.map(i64::from),
-                cpu.die.map(i64::from),
+                // As in the report, a kernel that names no die has one.
+                Some(cpu.socket.unwrap_or(0).into()),
+                Some(cpu.die.unwrap_or(0).into()),
                 cpu.node.map(i64::from),
                 last.map(|(level, ..)| level.into()),
                 last.map(|(_, first_cpu, _)| first_cpu.into()),

@@ -22,6 +22,8 @@ pub struct Page {
 
 enum Stage {
     Receiving(Vec<u8>),
+    /// For the page of this turn.
+    Waiting(Reply),
     Sending {
         head: String,
         page: Option<Rc<Page>>,
@@ -40,6 +42,10 @@ pub struct Connection {
     pub deadline: Instant,
     /// When it arrived, or last took some of its answer. A trickle of input does not count.
     pub progressed: Instant,
+}
+
+fn is_alive(outcome: io::Result<bool>) -> bool {
+    outcome.unwrap_or_else(|error| matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted))
 }
 
 impl Connection {
@@ -64,9 +70,14 @@ impl Connection {
     }
 
     /// Does a bounded amount of work. Says whether the connection is still wanted.
-    pub fn advance(&mut self, metrics: &mut impl FnMut() -> Rc<Page>) -> bool {
-        let outcome = if matches!(self.stage, Stage::Sending { .. }) { self.send() } else { self.receive(metrics) };
-        outcome.unwrap_or_else(|error| matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted))
+    pub fn advance(&mut self) -> bool {
+        is_alive(if matches!(self.stage, Stage::Sending { .. }) { self.send() } else { self.receive() })
+    }
+
+    /// Sends the page, if it asked for one. Says whether the connection is still wanted.
+    pub fn offer(&mut self, page: impl FnOnce() -> Rc<Page>) -> bool {
+        let Stage::Waiting(reply) = self.stage else { return true };
+        is_alive(self.answer(reply, Some(page())))
     }
 
     /// Its deadline has passed.
@@ -76,21 +87,25 @@ impl Connection {
         }
     }
 
-    fn receive(&mut self, metrics: &mut impl FnMut() -> Rc<Page>) -> io::Result<bool> {
+    fn receive(&mut self) -> io::Result<bool> {
         let mut buffer = [0; MAX_REQUEST_BYTES];
         let length = self.stream.read(&mut buffer)?;
         match &mut self.stage {
             _ if length == 0 => Ok(false),
             Stage::Receiving(request) => {
                 request.extend_from_slice(&buffer[..length]);
-                let Some(reply) = reply_to(request) else { return Ok(true) };
-                self.answer(reply, (reply.answer == Answer::Metrics).then(metrics))
+                match reply_to(request) {
+                    Some(reply) if reply.answer == Answer::Metrics => self.stage = Stage::Waiting(reply),
+                    Some(reply) => return self.answer(reply, None),
+                    None => {}
+                }
+                Ok(true)
             }
             Stage::Leaving { ignored } => {
                 *ignored += length;
                 Ok(*ignored <= MAX_IGNORED_BYTES)
             }
-            Stage::Sending { .. } => Ok(true),
+            Stage::Waiting(_) | Stage::Sending { .. } => Ok(true),
         }
     }
 

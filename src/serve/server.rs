@@ -45,18 +45,19 @@ impl Server {
         let mut ready = sys::wait_for(&watched, timeout.into_iter().chain(patience).min())?.into_iter();
 
         let (now, mut page) = (Instant::now(), None);
-        let mut metrics = || page.get_or_insert_with(|| Rc::new(collect())).clone();
+        self.connections.retain_mut(|connection| ready.next() != Some(true) || connection.advance());
+        if ready.next() == Some(true) {
+            self.accept();
+        }
+        // The counters are read after the last request, so no page is older than its request.
         self.connections.retain_mut(|connection| {
-            let is_wanted = ready.next() != Some(true) || connection.advance(&mut metrics);
+            let is_wanted = connection.offer(|| page.get_or_insert_with(|| Rc::new(collect())).clone());
             let is_late = is_wanted && connection.deadline <= now;
             if is_late {
                 connection.dismiss();
             }
             is_wanted && !is_late
         });
-        if ready.next() == Some(true) {
-            self.accept(&mut metrics);
-        }
         let was_scraped = page.take().is_some();
         if was_scraped {
             self.limit_memory();
@@ -64,11 +65,11 @@ impl Server {
         Ok(was_scraped)
     }
 
-    fn accept(&mut self, metrics: &mut impl FnMut() -> Rc<Page>) {
+    fn accept(&mut self) {
         for _ in 0..ACCEPTS_PER_TURN {
             match self.listener.accept().and_then(|(stream, peer)| Connection::new(stream, peer.ip())) {
                 Ok(mut connection) => {
-                    if !connection.advance(metrics) {
+                    if !connection.advance() {
                         continue;
                     } else if self.connections.len() == MAX_CONNECTIONS {
                         self.evict(|_| true);

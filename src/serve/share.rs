@@ -1,6 +1,6 @@
 //! Divides a request by cgroup, so that each cgroup's counters can come and go without the others'.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::ServeError;
 use crate::event::{Event, Group};
@@ -51,14 +51,16 @@ pub fn of(request: &Request, cgroup: &Option<String>, machine: &Machine) -> Requ
     }
 }
 
-/// A series is known by its labels alone.
+/// A series is known by its labels alone. The events of one typed name, as for each chip of POWER, are one sum.
 pub fn require_distinct_names(request: &Request) -> Result<(), ServeError> {
-    let mut meanings = HashMap::new();
+    let mut sums: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for event in events(request) {
-        let meaning = (event.encoding, &event.filter);
-        if *meanings.entry((&event.name, &event.pmu.name, &event.cgroup)).or_insert(meaning) != meaning {
-            return Err(ServeError::SameName(event.name.clone()));
-        }
+        let labels = (&event.name, &event.pmu.name, &event.cgroup);
+        sums.entry((labels, event.origin)).or_default().push((event.encoding, &event.filter));
     }
-    Ok(())
+    let mut neighbours = sums.iter().zip(sums.iter().skip(1));
+    match neighbours.find(|((left, one), (right, other))| left.0 == right.0 && one != other) {
+        Some(((((name, ..), _), _), _)) => Err(ServeError::SameName((*name).clone())),
+        None => Ok(()),
+    }
 }

@@ -211,12 +211,19 @@ fn code_and_data_are_named() {
     let Some(program) = Program::compile(PROGRAM, "-g -O2 -fcf-protection=none") else { return };
     let samples = Samples::intel().program(PID, &program).anonymous(PID, HEAP..HEAP + 4096);
     let samples = samples.add(load(program.address("table") + 56).ip(program.address("main")));
-    let export = Export::of(&samples.add(load(HEAP + 8).ip(program.address("read_value"))).file(), "");
+    let export = Export::of(
+        &samples
+            .add(load(HEAP + 8).ip(program.address("read_value")))
+            .add(load(0).ip(program.address("read_value")))
+            .file(),
+        "",
+    );
     let rows = export.rows("binary_name function source region variable data_type field");
     assert_eq!(rows[0], json!(["program", "main", "program.c:4", "global", "table", null, "table[].misses"]));
     // Elsewhere the function may not start with its load.
     if cfg!(target_arch = "x86_64") {
         assert_eq!(rows[1], json!(["program", "read_value", "program.c:3", "heap", null, "node", "node.value"]));
+        assert_eq!(rows[2], json!(["program", "read_value", "program.c:3", "unknown", null, "node", "node.value"]));
     }
 }
 
@@ -287,4 +294,21 @@ fn a_recording_that_is_cut_short_gives_its_whole_rounds_and_says_so() {
     let export = Export::read(&output.says("cut short").says("Wrote 64 counts").bytes("out"));
     assert!(export.metadata("percache.notes").contains("cut short"));
     assert_eq!(export.sums("event count")["cycles"], 2.0 * rate(CYCLES, 0..32));
+}
+
+#[test]
+fn a_damaged_recording_gives_a_readable_export_or_an_error() {
+    let counts = Machine::hybrid().record("-a -e cycles,uncore_imc/cas_count_read/ true").recording().foreign();
+    let samples = Samples::intel().anonymous(PID, HEAP..HEAP + 4096).repeat(5, load(HEAP).physical(64)).file();
+    for whole in [counts, samples] {
+        for start in (0..whole.0.len() - 8).step_by(whole.0.len() / 40) {
+            let mut damaged = whole.clone();
+            damaged.0[start..start + 8].fill(0xff);
+            let output = damaged.percache("export -o out").run();
+            match output.status {
+                0 => _ = Export::read(&output.bytes("out")).rows("kind"),
+                status => assert!(status == 1 && !output.names().contains(&"out".to_owned()), "{output}"),
+            }
+        }
+    }
 }

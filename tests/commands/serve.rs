@@ -160,6 +160,14 @@ fn the_default_is_the_cache_group_with_the_values_of_stat() {
 }
 
 #[test]
+#[cfg(feature = "builtin-tables")]
+fn a_metric_for_each_chip_names_its_chip() {
+    let page = Served::on(&Machine::power9(), "--global -M PowerBUS_Frequency").scrape();
+    let expected = 2.5e-7 * rate((HV_24X7, 0x20_0001_0001), [0]);
+    assert_close(&page.values(r#"metric{metric="PowerBUS_Frequency_1" part="chip"#), &[expected]);
+}
+
+#[test]
 fn what_cannot_be_counted_says_why_and_has_no_count() {
     let machine = Machine::zen();
     let served = Served::on(&machine, "-e cycles,LLC-loads");
@@ -172,6 +180,7 @@ fn what_cannot_be_counted_says_why_and_has_no_count() {
 
     let virtual_machine = Machine::zen().without_pmus("[ac][mp]*");
     virtual_machine.percache(&format!("{SERVE} -M cache")).exits(1).says("no core PMU");
+    virtual_machine.percache(&format!("{SERVE} -M cache -G /")).exits(1).never_says("names more cgroups");
     assert_eq!(Served::on(&virtual_machine, "").scrape().values("raw page-faults").len(), 8);
 }
 

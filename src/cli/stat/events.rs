@@ -96,7 +96,7 @@ fn add_filter(groups: &mut [Group], filter: &str) -> anyhow::Result<()> {
 /// One name serves every event. Several go with the typed events in order, and an empty one skips an event.
 pub fn assign_cgroups(groups: &mut [Group], names: &[String]) -> anyhow::Result<()> {
     let origins: BTreeSet<usize> = events_of(groups).map(|event| event.origin).collect();
-    if names.len() > origins.len() {
+    if names.len() > origins.len().max(1) {
         return usage(
             "-G names more cgroups than there are events before it\nTo count the same events in each, use --for-each-cgroup.",
         );

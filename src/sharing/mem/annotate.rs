@@ -48,6 +48,7 @@ pub struct Annotated {
     pub size: Option<u16>,
     pub is_atomic: Option<bool>,
     pub address: Option<u64>,
+    /// Even without an address, the instruction may tell the field.
     pub data: Option<Rc<Data>>,
     pub level: Option<&'static str>,
 }
@@ -111,7 +112,7 @@ impl<'a> Annotator<'a> {
             size: decoded.map(|it| it.size),
             is_atomic: source.is_locked().then_some(true).or(decoded.map(|it| it.is_atomic)),
             address,
-            data: address.map(|_| self.data(sample, mapped, None, is_on_stack)),
+            data: is_access.then(|| self.data(sample, mapped, None, is_on_stack)),
             level: is_access.then(|| Place::of(source).name()),
             code,
         }
@@ -122,9 +123,9 @@ impl<'a> Annotator<'a> {
         let decoded = self.blamed(sample, mapped, mask);
         let access = decoded.flatten();
         let (ip, address) = (access.map_or(sample.ip, |it| it.instruction), access.and_then(|it| it.address));
-        let data = access.zip(address).map(|(access, address)| {
+        let data = access.map(|access| {
             let (size, is_on_stack) = (access.size.try_into().ok(), access.base == Base::StackPointer);
-            self.data(&Sample { ip, address, ..*sample }, mapped, size, is_on_stack)
+            self.data(&Sample { ip, address: address.unwrap_or(0), ..*sample }, mapped, size, is_on_stack)
         });
         Annotated {
             process: self.locator.process(sample),
