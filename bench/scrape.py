@@ -62,8 +62,8 @@ def main() -> None:
     for name, flags in CASES.items():
         interval, (wall, cpu, size) = interval_cost(flags), scrape_cost(flags, options.runs)
         target = interval + ALLOWANCE_MS
-        print_row(name, f"`{flags}`", f"{size / 1024:.0f} KiB", *(f"{ms:.2f} ms" for ms in (interval, cpu, wall, target)),
-                  "yes" if max(wall, cpu) <= target else "no")
+        times = (f"{ms:.2f} ms" for ms in (interval, cpu, wall, target))
+        print_row(name, f"`{flags}`", f"{size / 1024:.0f} KiB", *times, "yes" if max(wall, cpu) <= target else "no")
 
 
 if __name__ == "__main__":

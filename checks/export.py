@@ -53,7 +53,8 @@ def make_fleet() -> tuple[dict[str, str], dict[str, str], dict[str, str]]:
     program = str(FOLDER / "atomic_counters")
     output("cc", "-O2", "-g", "-pthread", str(SHARED / "workloads/atomic_counters.c"), "-o", program)
     for kind in SAMPLERS:
-        output(tool("synth-recording"), "--kind", kind, "--samples", "20000", "--binary", program, "-o", f"{FOLDER}/{kind}")
+        output(tool("synth-recording"), "--kind", kind, "--samples", "20000", "--binary", program,
+               "-o", str(FOLDER / kind))
         samples[kind] = export(kind, FOLDER / kind)
     samples["weight-struct"] = export("weight-struct", SHARED / "recordings/weight-struct.data")
     for sampler in ["timer", "ptrace"]:
@@ -87,10 +88,11 @@ def counts_agree(query: Query, recordings: dict[str, str]) -> list[str]:
     totals = [row for row in query(QUERIES["Totals by host"]) if row["total"] is not None]
     busiest = {(row["host"], "S{socket}-D{die}-L{cache_level}-ID{cache_id}".format(**row)): row["cycles"]
                for row in query(QUERIES["The busiest caches"]) if row["host"] in MACHINES}
+    values = {(row["host"], row["event"]): row["in_units"] for row in totals if row["unit"]}
     multiplexed = {row["host"] for row in totals if row["coverage"] is not None and row["coverage"] < 0.99}
     return [
         *mismatches("total", plain, {(it["host"], it["event"]): it["total"] for it in totals if not it["unit"]}),
-        *mismatches("value", in_units, {(it["host"], it["event"]): it["in_units"] for it in totals if it["unit"]}, 1e-9),
+        *mismatches("value", in_units, values, 1e-9),
         *mismatches("cycles", caches, busiest),
         *(f"{host} was not multiplexed" for host in {"zen4", "raptor-lake", "neoverse-n1"} - multiplexed),
     ]
@@ -105,7 +107,8 @@ def samples_agree(query: Query, measured: dict[str, str], timed: dict[str, str])
         for operation in ["load", "store"]:
             for level in report[f"{operation}s"]["levels"]:
                 levels[host, operation, level["level"]] = level["samples"]
-                latencies.update({(host, operation, level["level"]): level["latency"]["mean"]} if level["latency"] else {})
+                if level["latency"]:
+                    latencies[host, operation, level["level"]] = level["latency"]["mean"]
         for counter, key, rows in [(objects, "name", report["objects"]), (functions, "function", report["functions"])]:
             for row in rows:
                 counter[host, row[key]] += row["loads"] + row["stores"] + row["others"]
@@ -133,12 +136,13 @@ def samples_agree(query: Query, measured: dict[str, str], timed: dict[str, str])
         text = f"SELECT host, {name} AS name, count(*) AS n FROM fleet WHERE level IS NOT NULL GROUP BY host, {name}"
         return {(row["host"], row["name"]): row["n"] for row in query(text)}
 
+    means = {key: row["mean_latency"] for key, row in by_level.items() if row["mean_latency"]}
     highest = query("SELECT max(ip) AS ip FROM fleet")[0]["ip"]
     return [
         *problems,
         *mismatches("samples", totals, sums),
         *mismatches("level", levels, {key: row["samples"] for key, row in by_level.items()}),
-        *mismatches("latency", latencies, {key: it["mean_latency"] for key, it in by_level.items() if it["mean_latency"]}, 1e-9),
+        *mismatches("latency", latencies, means, 1e-9),
         *mismatches("object", objects, counted("coalesce(field, variable, data_type)")),
         *mismatches("function", functions, counted("function")),
         *[f"the highest address is {highest}, which is not the kernel's"] * (not 2**63 < highest < 2**64),

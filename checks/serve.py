@@ -204,7 +204,8 @@ def unit() -> list[str]:
         copy.write_text(text.replace("/usr/local/bin/percache", os.path.abspath(PERCACHE)))
         verified = run("systemd-analyze", "verify", str(copy))
         # With -D the tracer is a grandchild, so the signal at the end reaches percache.
-        with serving(None, "--affinity --for-each-cgroup ^/$", ("strace", "-D", "-o", str(calls), PERCACHE)) as exporter:
+        traced = ("strace", "-D", "-o", str(calls), PERCACHE)
+        with serving(None, "--affinity --for-each-cgroup ^/$", traced) as exporter:
             time.sleep(1.1)
             exporter.scrape()
             exporter.scrape()

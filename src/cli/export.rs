@@ -23,9 +23,9 @@ pub const ABOUT: &str = "Write a recording as Parquet";
 
 #[derive(Args, Debug)]
 #[command(after_help = "Examples:\n  percache export -i perf.data -o host1.parquet\n  \
-    duckdb -c \"SELECT host, event, sum(count) FROM '*.parquet' GROUP BY ALL\"")]
+    duckdb -c \"SELECT host, event, sum(count) FROM '*.parquet' WHERE event_copy = 0 GROUP BY ALL\"")]
 struct ExportArgs {
-    /// A recording of stat, mem or c2c, or - [default: a pipe on standard input, or perf.data]
+    /// A recording of stat, mem or c2c, or - [default: a pipe, or perf.data]
     #[arg(short, long, value_name = "FILE")]
     input: Option<PathBuf>,
     /// The Parquet file, or - for standard output

@@ -1,5 +1,6 @@
 //! Takes rows, and writes them as Parquet a group at a time.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::sync::Arc;
 
@@ -18,6 +19,8 @@ use crate::sys::Signals;
 
 const ROWS_PER_GROUP: usize = 100_000;
 const TEXT_BYTES_PER_GROUP: usize = 8 << 20;
+/// Every row repeats its texts, so a long command line would cost time in each.
+const MAX_TEXT_BYTES: usize = 4096;
 const ROWS_PER_BATCH: usize = 4096;
 
 /// One column of the rows that are not written yet.
@@ -45,6 +48,14 @@ pub struct Table {
 
 fn kind_of(column: Column) -> Kind {
     COLUMNS[column as usize].1
+}
+
+fn bounded(text: &str) -> Cow<'_, str> {
+    if text.len() <= MAX_TEXT_BYTES {
+        return text.into();
+    }
+    let start = (0..=MAX_TEXT_BYTES - '…'.len_utf8()).rev().find_map(|end| text.get(..end));
+    format!("{}…", start.unwrap_or_default()).into()
 }
 
 /// `None` for a number that the column cannot hold, as from a damaged recording.
@@ -80,7 +91,7 @@ impl Table {
     }
 
     pub fn text_of_all(&mut self, column: Column, text: Option<&str>) {
-        self.constants.extend(text.map(|text| (column, 0, Some(text.into()))));
+        self.constants.extend(text.map(|text| (column, 0, Some(bounded(text).as_ref().into()))));
     }
 
     pub fn number_of_all(&mut self, column: Column, number: Option<u64>) {
@@ -110,7 +121,8 @@ impl Table {
 
     pub fn text(&mut self, column: Column, text: Option<&str>) {
         debug_assert_eq!(kind_of(column), Kind::Text);
-        let (Some(text), values) = (text, &mut self.columns[column as usize]) else { return };
+        let Some(text) = text.map(bounded) else { return };
+        let (text, values) = (text.as_ref(), &mut self.columns[column as usize]);
         let repeated = values.words.last().filter(|&&last| values.texts[last as usize].data() == text.as_bytes());
         let position = repeated.or_else(|| values.positions.get(text)).copied().unwrap_or_else(|| {
             values.positions.insert(text.to_owned(), values.texts.len() as u64);

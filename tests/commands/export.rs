@@ -163,6 +163,13 @@ fn the_host_is_the_recorded_one_unless_another_is_given() {
 }
 
 #[test]
+fn a_long_text_is_cut_between_characters() {
+    let recording = Machine::zen().record(&format!("-e cycles true x{}", "é".repeat(9000))).recording();
+    assert_eq!(Export::of(&recording, "").distinct("target"), json!([[format!("'true x{}…", "é".repeat(2043))]]));
+    percache("export --help").ok().says("duckdb").fits_the_screen();
+}
+
+#[test]
 fn the_schema_is_the_documented_one() {
     let export = Export::of(&Samples::intel().add(load(HEAP)).file(), "");
     let documented = include_str!("../../docs/export.md").lines().filter(|line| line.starts_with("| `"));
