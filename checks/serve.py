@@ -60,12 +60,12 @@ def prometheus(exporters: dict[str, Exporter]) -> Iterator[Callable[[str], list[
 
     def is_ready() -> bool:
         try:
-            return len(query("sum_over_time(up[5m]) >= 4")) == len(exporters)
+            return len(query("sum_over_time(up[5m]) >= 3")) == len(exporters)
         except OSError:
             return False
 
     targets = [{"targets": [f"127.0.0.1:{it.port}"], "labels": {"instance": name}} for name, it in exporters.items()]
-    job = {"job_name": "percache", "scrape_interval": "1s", "static_configs": targets}
+    job = {"job_name": "percache", "scrape_interval": "3s", "static_configs": targets}
     with tempfile.TemporaryDirectory() as folder, open(f"{folder}/log", "w+") as log:
         Path(folder, "config").write_text(json.dumps({"scrape_configs": [job]}))
         flags = [f"--config.file={folder}/config", f"--storage.tsdb.path={folder}/data",
