@@ -2,5 +2,6 @@
 
 mod call_graph;
 pub mod findings;
+pub mod line_map;
 pub mod statistics;
 pub mod tables;

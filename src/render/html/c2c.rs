@@ -5,10 +5,11 @@ use std::io::{self, Write};
 
 use maud::{Markup, html};
 
-use super::cache_line::{CacheLine, Kind};
+use super::cache_line::CacheLine;
 use super::page::{Page, count, facts, name, prose, section, table};
 use super::svg::bar;
 use crate::render::c2c::findings::{circumstances, gate_text, percentage, ranges, sampler_name, subject, unqualified};
+use crate::render::c2c::line_map::Kind;
 use crate::report::findings::{Finding, Findings, GateOutcome, LineAccess, Verdict};
 use crate::symbols::source_text::{Excerpt, Sources};
 

@@ -1,60 +1,19 @@
 //! A contended line as its bytes, with the fields over them and a lane for each thread under them.
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use maud::{Markup, html};
 
 use super::scale::key;
 use super::svg::{fitted, responsive_within, text_width, tooltip};
-use crate::render::c2c::findings::{ranges, unqualified};
+use crate::render::c2c::line_map::{Kind, MAX_LANES, Mark, bytes, fields, lanes, shared_start};
 use crate::report::findings::{Finding, LineAccess};
 
 /// Beside the source, on a desktop.
 const WIDTH: u32 = 580;
-const MAX_FIELDS: usize = 16;
-/// With more threads than this, those that do the same share a lane.
-const MAX_SINGLE_LANES: usize = 16;
-const MAX_LANES: usize = 64;
 const LABEL_HEIGHT: u32 = 15;
 const BYTE_HEIGHT: u32 = 20;
 const LANE_HEIGHT: u32 = 44;
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
-    Read,
-    Write,
-    Atomic,
-}
-
-impl Kind {
-    pub fn of(access: &LineAccess) -> Self {
-        match (access.atomic, access.writes) {
-            (true, _) => Self::Atomic,
-            (_, true) => Self::Write,
-            _ => Self::Read,
-        }
-    }
-
-    pub fn word(self) -> &'static str {
-        ["read", "write", "atomic"][self as usize]
-    }
-
-    pub fn class(self) -> &'static str {
-        if self == Self::Read { "read" } else { "write" }
-    }
-}
-
-/// What one thread does to some bytes.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Mark {
-    pub kind: Kind,
-    /// The first byte, and the one after the last.
-    pub bytes: (u64, u64),
-    /// Of the places in the source.
-    letters: Vec<char>,
-}
 
 pub struct CacheLine<'a> {
     finding: &'a Finding,
@@ -64,69 +23,6 @@ pub struct CacheLine<'a> {
     lanes_left_out: usize,
     /// From left to right.
     fields: Vec<(Range<u64>, String)>,
-}
-
-/// An access of unknown size has only its first byte.
-fn bytes(access: &LineAccess, size: u64) -> (u64, u64) {
-    let first = access.offset.min(size - 1);
-    (first, first.saturating_add(access.size.unwrap_or(1).max(1)).min(size))
-}
-
-pub fn lanes(finding: &Finding, size: u64, letter: &dyn Fn(&LineAccess) -> Option<char>) -> Vec<(String, Vec<Mark>)> {
-    let mut threads: BTreeMap<u32, (Option<&str>, BTreeMap<_, Mark>)> = BTreeMap::new();
-    for access in &finding.accesses {
-        let (kind, bytes, letter) = (Kind::of(access), bytes(access, size), letter(access));
-        for (tid, name) in access.tids.iter().zip(&access.thread_names) {
-            let (_, marks) = threads.entry(*tid).or_insert((name.as_deref(), BTreeMap::new()));
-            let mark = marks.entry(bytes).or_insert(Mark { kind, bytes, letters: Vec::new() });
-            mark.kind = mark.kind.max(kind);
-            mark.letters.extend(letter.filter(|letter| !mark.letters.contains(letter)));
-        }
-    }
-    let shares_lanes = threads.len() > MAX_SINGLE_LANES;
-    let mut alike: BTreeMap<_, (Vec<u32>, Option<&str>)> = BTreeMap::new();
-    for (tid, (name, marks)) in threads {
-        let mut marks: Vec<Mark> = marks.into_values().collect();
-        marks.iter_mut().for_each(|mark| mark.letters.sort_unstable());
-        // What writes is drawn last, and so on top.
-        marks.sort();
-        alike.entry((marks, Some(tid).filter(|_| !shares_lanes))).or_insert((Vec::new(), name)).0.push(tid);
-    }
-    let mut lanes: Vec<_> = alike.into_iter().collect();
-    lanes.sort_by_key(|((marks, _), (tids, _))| (marks.iter().map(|mark| mark.bytes).min(), tids[0]));
-    let label = |tids: &[u32], name: Option<&str>| match (tids, name) {
-        ([tid], Some(name)) => format!("thread {tid} {name}"),
-        ([tid], None) => format!("thread {tid}"),
-        _ => format!("{} threads: {}", tids.len(), ranges(tids)),
-    };
-    lanes.into_iter().map(|((marks, _), (tids, name))| (label(&tids, name), marks)).collect()
-}
-
-/// The busiest fields. Of those that start at one byte, it has one.
-pub fn fields(finding: &Finding, size: u64) -> Vec<(Range<u64>, String)> {
-    let mut busiest: Vec<&LineAccess> = finding.accesses.iter().collect();
-    busiest.sort_by_key(|access| Reverse(access.samples));
-    let mut fields: Vec<(Range<u64>, String)> = Vec::new();
-    for access in busiest {
-        let ((first, end), Some(name)) = (bytes(access, size), access.field.as_deref().map(unqualified)) else {
-            continue;
-        };
-        let is_free = fields.len() < MAX_FIELDS && fields.iter().all(|(own, _)| own.start != first);
-        match fields.iter_mut().find(|(own, known)| *known == name && first <= own.end && own.start <= end) {
-            Some((own, _)) => *own = own.start.min(first)..own.end.max(end),
-            None if is_free => fields.push((first..end, name)),
-            None => {}
-        }
-    }
-    fields.sort_by_key(|(own, _)| own.start);
-    fields
-}
-
-/// Of many fields, only the first is named in full. The others leave out this much, as in `[7]` or `.hits`.
-fn shared_start(fields: &[(Range<u64>, String)]) -> usize {
-    let [(_, first), _, _, _, ..] = fields else { return 0 };
-    let is_shared = |end: &usize| fields.iter().all(|(_, name)| name.starts_with(&first[..=*end]));
-    first.rmatch_indices(['.', '[']).map(|(end, _)| end).find(is_shared).unwrap_or(0)
 }
 
 impl<'a> CacheLine<'a> {

@@ -2,7 +2,7 @@
 
 mod boxes;
 pub mod c2c;
-pub mod cache_line;
+mod cache_line;
 pub mod compare;
 mod figures;
 mod forest;

@@ -7,22 +7,21 @@ use ratatui::text::{Line, Span};
 
 use super::table::shortened;
 use super::{Lines, paragraph, plain, width_of};
-use crate::render::html::cache_line::{Kind, Mark, fields, lanes};
+use crate::render::c2c::line_map::{Kind, MAX_LANES, Mark, fields, lanes, shared_start};
 use crate::render::text::printable;
 use crate::report::findings::Finding;
 
-const MAX_LANES: usize = 64;
 const LEAST_LABEL: usize = 11;
 const WORD: u64 = 8;
 
 /// Each name stands over its first byte, on the lowest row where it runs into no other.
 fn field_rows(fields: &[(Range<u64>, String)], block: &Range<u64>, room: usize) -> Vec<String> {
-    let mut rows: Vec<String> = Vec::new();
+    let (mut rows, shared) = (Vec::<String>::new(), shared_start(fields));
     for (bytes, name) in fields.iter().filter(|(bytes, _)| bytes.start < block.end && block.start < bytes.end) {
         let start = bytes.start.saturating_sub(block.start) as usize;
-        let name = printable(name);
+        let name = printable(if *bytes == fields[0].0 { name } else { &name[shared..] });
         // The variable is in the heading, and the whole path in the table below.
-        let member = name.split_once('.').filter(|_| !name.contains("].")).map_or(&*name, |(_, member)| member);
+        let member = name.split_once('.').filter(|_| !name.contains('[')).map_or(&*name, |(_, member)| member);
         let label = format!("|{}", shortened(member, room.saturating_sub(start + 1).min(30), true));
         let row = rows.iter().position(|row| width_of(row) <= start).unwrap_or_else(|| {
             rows.push(String::new());

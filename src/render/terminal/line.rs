@@ -4,7 +4,7 @@ use ratatui::style::Stylize;
 use ratatui::text::Line;
 
 use super::table::{self, Column, Kind, shortened};
-use super::{Cursor, Lines, Size, bytes, frame, key_line, paragraph, plain, title, width_of};
+use super::{Cursor, Lines, Size, bytes, frame, key_line, paragraph, title, width_of};
 use crate::render::c2c::findings::{access_cells, advice, circumstances, heading, many};
 use crate::render::summary::cpu_list;
 use crate::render::text::{printable, with_separators};
@@ -120,12 +120,17 @@ fn quotation(quotation: &Quotation, width: usize) -> Lines {
                 text.iter().filter(|(_, text)| !text.is_empty()).map(|(_, text)| blank(text)).min().unwrap_or(0);
             for (number, text) in text {
                 let margin = format!(" {} {number:>5}  ", if number == line { '>' } else { ' ' });
-                let code = plain(text.get(indent..).unwrap_or_default());
-                let code = shortened(&code.content, width.saturating_sub(margin.len()), false);
-                lines.push(match number == line {
-                    true => Line::from(margin + &code).yellow().bold(),
-                    false => Line::from(vec![margin.dim(), code.into()]),
-                });
+                let (code, room) =
+                    (printable(text.get(indent..).unwrap_or_default()), width.saturating_sub(margin.len()));
+                if number != line {
+                    lines.push(Line::from(vec![margin.dim(), shortened(&code, room, false).into()]));
+                    continue;
+                }
+                // The line itself is never cut.
+                for (part, code) in textwrap::wrap(&code, room.max(1)).iter().enumerate() {
+                    let start = if part == 0 { margin.as_str() } else { "" };
+                    lines.push(Line::from(format!("{start:0$}{code}", margin.len())).yellow().bold());
+                }
             }
         }
     }

@@ -1,5 +1,5 @@
 //! Screens for a whole terminal, each as lines that fit its size. Every text from outside passes through
-//! [`plain`], [`paragraph`] or a [`table::Column`], which keep it text.
+//! [`printable`], [`paragraph`] or a [`table::Column`], which keep it text.
 
 pub mod browser;
 mod bytes;

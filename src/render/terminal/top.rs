@@ -227,7 +227,11 @@ impl TopView {
             if is_reversed { ", reversed" } else { "" }
         );
         let (columns, hidden) = columns(report, size.width);
-        let own = [vec![format!("CPUs {}", cpu_list(&row.summary.cpus))], listed(report, row, hidden.into_iter())];
+        let plural = if row.summary.cpus.len() == 1 { "" } else { "s" };
+        let own = [
+            vec![unbroken(&format!("CPU{plural} {}", cpu_list(&row.summary.cpus)))],
+            listed(report, row, hidden.into_iter()),
+        ];
         let sentences =
             [vec![format!("{}: {}.", row.summary.place, own.concat().join(", "))], surroundings(report, row)];
         let mut foot = excerpt(&sentences.concat().join(" "), size.width, 3);
