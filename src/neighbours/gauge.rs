@@ -25,7 +25,7 @@ pub struct Gauge<'a> {
     reporter: Reporter,
 }
 
-/// What a gauge saw since it was last read.
+/// What a gauge saw between its last two readings.
 pub struct Sighting {
     /// In nanoseconds since the gauge was opened.
     pub end: u64,
@@ -94,9 +94,13 @@ impl Gauge<'_> {
         self.meter.plan.events.iter().map(|event| self.meter.plan.cells(event).len()).sum()
     }
 
-    pub fn read(&mut self) -> Result<Sighting, StatError> {
-        let (plan, reading) = self.meter.read()?;
-        let report = self.reporter.take(plan, reading)?.swap_remove(0);
+    /// It computes nothing, so that all gauges can be read close together.
+    pub fn read(&mut self) -> Result<(), StatError> {
+        self.meter.read().map(drop)
+    }
+
+    pub fn sighting(&mut self) -> Result<Sighting, StatError> {
+        let report = self.reporter.take(&self.meter.plan, self.meter.latest())?.swap_remove(0);
         let count = |row: Option<&Row>| row?.count.ok().map(|count| count as f64);
         // The time comes first in each place, and the instructions second.
         let work = |rows: &[Row]| {

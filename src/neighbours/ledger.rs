@@ -8,8 +8,9 @@ use crate::report::neighbours::Neighbour;
 /// A cgroup is listed if it used this much of one CPU, or caused this share of the misses.
 const LEAST_CPUS: f64 = 0.001;
 const LEAST_MISS_SHARE: f64 = 0.01;
-/// A parent and its children are read at different moments, so a difference below this share of theirs is noise.
-const SKEW: f64 = 0.02;
+/// A parent and its children are read at different moments. That leaves noise of at least this share of their time,
+/// and a parent with more than the second share is listed however slow the readings were.
+const NOISE: (f64, f64) = (0.02, 0.2);
 /// The busy time of whole CPUs comes in steps of this many seconds.
 const TICK: f64 = 0.01;
 
@@ -60,10 +61,12 @@ impl Ledger {
         parent.is_parent = true;
     }
 
-    /// Those that did enough to be told from noise, over `elapsed` seconds.
-    pub fn neighbours(&self, scope: Scope, elapsed: f64) -> Vec<Neighbour> {
+    /// Those that did enough to be told from noise, over `elapsed` seconds. Two counters' readings were at
+    /// most `skew` seconds apart.
+    pub fn neighbours(&self, scope: Scope, elapsed: f64, skew: f64) -> Vec<Neighbour> {
+        let noise = (skew / elapsed).clamp(NOISE.0, NOISE.1);
         let accounts = self.0.get(&scope).into_iter().flatten();
-        let real: Vec<_> = accounts.filter(|(cgroup, account)| !account.is_noise(cgroup.is_none())).collect();
+        let real: Vec<_> = accounts.filter(|(cgroup, account)| !account.is_noise(noise, cgroup.is_none())).collect();
         let all_misses: f64 = real.iter().filter_map(|(_, account)| account.misses()).sum();
         let matters = |account: &Account| {
             account.seconds().is_some_and(|seconds| seconds >= LEAST_CPUS * elapsed)
@@ -112,8 +115,8 @@ impl Account {
         (self.has_misses && mostly_seen).then_some(self.misses.max(0.0))
     }
 
-    fn is_noise(&self, is_whole: bool) -> bool {
-        let floor = SKEW * self.seconds_below + if is_whole { 1.5 * TICK } else { 0.0 };
+    fn is_noise(&self, share: f64, is_whole: bool) -> bool {
+        let floor = share * self.seconds_below + if is_whole { 1.5 * TICK } else { 0.0 };
         self.seconds().is_some_and(|seconds| seconds <= floor)
     }
 }
@@ -130,7 +133,7 @@ mod tests {
 
     fn listed(ledger: &Ledger) -> Vec<(String, Option<f64>, Option<u64>)> {
         let row = |row: Neighbour| (row.cgroup.unwrap_or_default(), row.time, row.misses);
-        ledger.neighbours(HERE, 1.0).into_iter().map(row).collect()
+        ledger.neighbours(HERE, 1.0, 0.0).into_iter().map(row).collect()
     }
 
     #[test]
@@ -141,7 +144,7 @@ mod tests {
         ledger.add(HERE, "a/b/c", Some("a"), work(2.5, Some(700.0)));
         let expected = [("", 0.5, 100), ("a", 1.0, 200), ("a/b/c", 2.5, 700)];
         assert_eq!(listed(&ledger), expected.map(|(name, time, misses)| (name.to_owned(), Some(time), Some(misses))));
-        let leaf = ledger.neighbours(HERE, 2.0).pop().unwrap();
+        let leaf = ledger.neighbours(HERE, 2.0, 0.0).pop().unwrap();
         assert_eq!([leaf.cpus_used, leaf.time_share, leaf.miss_share, leaf.mpki], [1.25, 0.625, 0.7, 0.28].map(Some));
     }
 
@@ -154,6 +157,8 @@ mod tests {
             ledger.add(HERE, "a/b", Some("a"), work(1.0, Some(500.0)));
         }
         assert_eq!(listed(&ledger), [("a/b".to_owned(), Some(2.0), Some(1000))]);
+        ledger.add(HERE, "a", None, work(0.1, Some(0.0)));
+        assert_eq!([0.001, 0.2].map(|skew| ledger.neighbours(HERE, 2.0, skew).len()), [2, 1]);
     }
 
     #[test]

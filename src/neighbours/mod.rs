@@ -6,7 +6,7 @@ mod ledger;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use self::choice::Chooser;
 use self::gauge::{Design, Gauge};
@@ -61,6 +61,8 @@ pub struct Neighbours<'a> {
     is_estimate: bool,
     /// The span of the ledger, in nanoseconds.
     span: (u64, u64),
+    /// How long it took to read the gauges, at each end of the span.
+    read_times: (Duration, Duration),
 }
 
 impl<'a> Neighbours<'a> {
@@ -104,6 +106,7 @@ impl<'a> Neighbours<'a> {
             ledger: Ledger::default(),
             is_estimate: false,
             span: (0, 0),
+            read_times: Default::default(),
         };
         // The gauges open one by one, so the first span is thrown away.
         neighbours.follow_changes()?;
@@ -149,18 +152,23 @@ impl<'a> Neighbours<'a> {
     }
 
     fn read(&mut self) -> Result<(), StatError> {
+        let started = Instant::now();
+        self.counted.values_mut().try_for_each(|(_, gauge)| gauge.read())?;
+        self.whole.read()?;
+        let now = busy_times();
+        self.read_times.1 = started.elapsed();
         let scoped = |(place, work): (Rc<Place>, Work)| Some((place.scope()?, place, work));
         let parent =
             |cgroup: &Cgroup| cgroup.ancestors().find(|name| self.counted.contains_key(*name)).map(str::to_owned);
         let parents: Vec<Option<String>> = self.counted.values().map(|(cgroup, _)| parent(cgroup)).collect();
         for ((name, (_, gauge)), parent) in self.counted.iter_mut().zip(parents) {
-            let seen = gauge.read()?;
+            let seen = gauge.sighting()?;
             self.is_estimate |= seen.is_estimate;
             for (scope, _, work) in seen.places.into_iter().filter_map(scoped) {
                 self.ledger.add(scope, name, parent.as_deref(), work);
             }
         }
-        let (seen, now) = (self.whole.read()?, busy_times());
+        let seen = self.whole.sighting()?;
         (self.span.1, self.is_estimate) = (seen.end, self.is_estimate || seen.is_estimate);
         self.places.clear();
         for (scope, place, work) in seen.places.into_iter().filter_map(scoped) {
@@ -183,12 +191,13 @@ impl<'a> Neighbours<'a> {
         self.read()?;
         let (ledger, elapsed) = (std::mem::take(&mut self.ledger), self.span.1.saturating_sub(self.span.0));
         let (is_whole, (targets, with_children)) = (self.hierarchy.is_whole(), &self.targets);
+        let skew = self.read_times.0.max(self.read_times.1).as_secs_f64();
         let is_target = |name: &str| {
             let holds = |target: &String| Cgroup::ancestors_of(name).any(|ancestor| ancestor == target);
             targets.iter().any(|target| target == name || *with_children && holds(target))
         };
         let neighbourhood = |(scope, place): &(Scope, Rc<Place>)| {
-            let mut cgroups = ledger.neighbours(*scope, elapsed as f64 / 1e9);
+            let mut cgroups = ledger.neighbours(*scope, elapsed as f64 / 1e9, skew);
             for row in &mut cgroups {
                 row.cgroup = row.cgroup.take().or_else(|| is_whole.then(|| "/".to_owned()));
                 row.is_target = row.cgroup.as_deref().is_some_and(is_target);
@@ -203,7 +212,7 @@ impl<'a> Neighbours<'a> {
             notes: self.notes(),
         };
         report.rank(Ranking::default());
-        (self.span.0, self.is_estimate) = (self.span.1, false);
+        (self.span.0, self.read_times.0, self.is_estimate) = (self.span.1, self.read_times.1, false);
         Ok(report)
     }
 
@@ -222,6 +231,9 @@ impl<'a> Neighbours<'a> {
                 self.found,
                 self.whole.descriptors()
             ));
+        }
+        if self.found > self.room && self.places.len() > 1 {
+            notes.push("`percache top` counts one cache at a time, and so has room for more cgroups.".to_owned());
         }
         if let Some((first, why)) = self.refused.first_key_value() {
             let (count, name) = (self.refused.len(), &first.name);

@@ -30,8 +30,12 @@ impl<'a> Meter<'a> {
         Ok(Self { plan: planned.plan, notes: planned.notes, session })
     }
 
-    pub fn read(&mut self) -> Result<(&Plan, &Reading), StatError> {
-        Ok((&self.plan, self.session.read(&self.plan, false)?))
+    pub fn read(&mut self) -> Result<&Reading, StatError> {
+        Ok(self.session.read(&self.plan, false)?)
+    }
+
+    pub fn latest(&self) -> &Reading {
+        &self.session.counters.reading
     }
 
     /// The CPUs whose counters have stopped since the last call.

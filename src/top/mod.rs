@@ -116,7 +116,7 @@ impl<'a> Monitor<'a> {
     }
 
     fn read(&mut self) -> Result<(), StatError> {
-        let reading = self.meter.read()?.1.clone();
+        let reading = self.meter.read()?.clone();
         let bytes = reading.counts.iter().map(Vec::len).sum::<usize>() * size_of::<Count>();
         if self.moments.len() > (MOST_BYTES / bytes.max(1)).clamp(1, MOST_INTERVALS) {
             self.moments.pop_front();
