@@ -155,7 +155,7 @@ def noisy_neighbour(root: str, before: str = ":") -> str:
 # It exists only for the middle of the run.
 PASSING = script(f"mkdir {CGROUPS}/passing", "sleep 2", f"timeout 2 {spinning(CGROUPS, 'passing', '2')} || :",
                  f"rmdir {CGROUPS}/passing", "sleep 1")
-CROWD = f"mkdir $(seq -f {CGROUPS}/crowd%g 300); ulimit -n 256"
+CROWD = f"cd {CGROUPS} && mkdir $(seq 300) && ulimit -n 256 || exit"
 VERSION_1 = "/tmp/perf_event"
 
 CHIPLET = Guest("chiplet", lambda _: PERCACHE, f"""
