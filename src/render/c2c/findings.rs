@@ -65,10 +65,9 @@ pub fn heading(finding: &Finding) -> String {
     format!("{verdict}, {} of samples: {}", percentage(finding.percent), subject(finding))
 }
 
-/// What the line is part of, and its address.
-pub fn subject(finding: &Finding) -> String {
+pub fn region_in_words(finding: &Finding) -> String {
     let within = finding.object.as_ref().or(finding.program.as_ref());
-    let place = match (finding.region, within) {
+    match (finding.region, within) {
         (Region::Kernel, _) => "kernel memory".to_owned(),
         (Region::Global, Some(object)) => format!("global in {object}"),
         (Region::Mapping, Some(object)) => format!("mapping of {object}"),
@@ -77,7 +76,12 @@ pub fn subject(finding: &Finding) -> String {
         (Region::Heap, None) => "heap".to_owned(),
         (Region::Stack, None) => "stack".to_owned(),
         _ => "unmapped memory".to_owned(),
-    };
+    }
+}
+
+/// What the line is part of, and its address.
+pub fn subject(finding: &Finding) -> String {
+    let place = region_in_words(finding);
     let what = finding
         .symbol
         .as_ref()

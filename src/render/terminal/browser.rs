@@ -7,7 +7,7 @@ use ratatui::text::Line;
 
 use super::table::{self, Column, Kind};
 use super::{Cursor, Lines, Size, excerpt, frame, help_page, key_line, paragraph, title};
-use crate::render::c2c::findings::{advice, heading, opening, outcome, percentage, unqualified};
+use crate::render::c2c::findings::{advice, heading, opening, outcome, percentage, region_in_words, unqualified};
 use crate::render::text::{counted, with_separators};
 use crate::report::findings::{Finding, Findings, Verdict};
 
@@ -26,11 +26,7 @@ const PREVIEW: usize = 5;
 
 fn memory(finding: &Finding) -> String {
     let name = finding.symbol.as_ref().or(finding.type_name.as_ref()).map(|name| unqualified(name));
-    let within = finding.object.as_ref().or(finding.program.as_ref());
-    let name = name.unwrap_or_else(|| {
-        let region = format!("{:?}", finding.region).to_lowercase();
-        within.map_or(region.clone(), |within| format!("{region} of {within}"))
-    });
+    let name = name.unwrap_or_else(|| region_in_words(finding));
     if finding.line_count > 1 { format!("{name}, {} lines", finding.line_count) } else { name }
 }
 
