@@ -14,8 +14,8 @@ use crate::sys::{self, Interest};
 pub const MAX_CONNECTIONS: usize = 128;
 /// Of pages that clients have yet to read. One page may be larger.
 const MAX_HELD_BYTES: usize = 64 << 20;
-/// Far fewer than there are slots, so that a new client has several turns in which to speak.
-const ACCEPTS_PER_TURN: usize = 8;
+/// Many, so that a queue of requests takes few pages; but a new client keeps its slot until it has been polled.
+const ACCEPTS_PER_TURN: usize = MAX_CONNECTIONS / 2;
 const PAUSE_WITHOUT_RESOURCES: Duration = Duration::from_millis(20);
 
 pub struct Server {
