@@ -1,11 +1,7 @@
-//! percache counts Linux performance events per cache instance.
+//! percache shows what the caches of a Linux machine are doing, and finds false sharing.
 //!
 //! The supported interface is the `percache` command; see the README. This crate has no public
-//! items yet.
-//!
-//! Each module uses only those before it in this order: `machine`, `metric`, `table`, `event`,
-//! `perfdata`, `report`, `sys`, `stat`, `code`, `symbols`, `access`, `sharing`, `sampling`, `summary`,
-//! `doctor`, `render`, `cli`.
+//! items yet. docs/architecture.md gives the modules, and the order in which they depend on each other.
 
 mod access;
 mod cli;
