@@ -145,7 +145,8 @@ pub struct TimingFlags {
     #[arg(long, value_name = "MS")]
     pub timeout: Option<u32>,
     /// Take the commands enable and disable from fd:N[,ACK] or fifo:PATH[,ACK]
-    #[arg(long, value_name = "SOURCE")]
+    // The alias is a prefix that is unique in perf.
+    #[arg(long, alias = "co", value_name = "SOURCE")]
     pub control: Option<ControlSpec>,
     /// A shell command to run before each run
     #[arg(long, value_name = "COMMAND")]
