@@ -1,15 +1,24 @@
 //! percache shows what the caches of a Linux machine are doing, and finds false sharing.
 //!
-//! The supported interface is the `percache` command; see the README. This crate has no public
-//! items yet. docs/architecture.md gives the modules, and the order in which they depend on each other.
+//! Most of it is the `percache` command. The library does three things:
+//!
+//! - [`caches`] reads which CPUs share which cache.
+//! - [`count_per_cache`] counts events in a piece of your own code, for each cache.
+//! - [`read_counts`] and [`read_contended_lines`] read a perf.data file.
+//!
+//! It prints nothing, and installs no signal handler.
+#![warn(missing_docs)]
 
 mod access;
+mod api;
 mod cli;
 mod code;
 mod compare;
 mod doctor;
 mod event;
 mod export;
+#[cfg(any(fuzzing, test))]
+pub mod fuzz;
 mod machine;
 mod metric;
 mod neighbours;
@@ -17,6 +26,7 @@ mod perfdata;
 mod render;
 mod report;
 mod sampling;
+mod self_test;
 mod serve;
 mod sharing;
 mod stat;
@@ -26,8 +36,16 @@ mod sys;
 mod table;
 mod top;
 
+pub use api::{
+    Cache, CacheKind, ContendedLine, Count, Error, Level, LineAccess, Verdict, caches, count_per_cache,
+    read_contended_lines, read_counts,
+};
 #[doc(hidden)]
 pub use cli::run_command_line;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/library.md")]
+struct ManualPage;
 
 /// Property tests try the same cases on every run, and leave no files behind.
 #[cfg(test)]

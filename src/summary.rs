@@ -38,7 +38,7 @@ pub struct SummaryRequest {
 
 impl SummaryRequest {
     pub fn view(&self) -> View {
-        View { cache_label: self.cache_label, scale: true, hybrid_merge: true, runs: 1, ..View::default() }
+        View { cache_label: self.cache_label, ..View::of_totals(Grouping::Global) }
     }
 
     pub fn cgroup_subject(&self) -> Option<String> {
@@ -249,7 +249,7 @@ pub fn every_row(report: &StatReport, span: &Span, machine: &Machine, mut notes:
     let total: u64 = rows.iter().filter_map(|row| row.time).sum();
     rows.iter_mut().for_each(|row| row.share = row.time.filter(|_| total > 0).map(|time| time as f64 / total as f64));
 
-    notes.retain(|note| !note.starts_with("Events marked :u"));
+    notes.retain(|note| !note.starts_with(stat::USER_ONLY_NOTE));
     let user_only = report.rows.iter().any(|row| row.series.name.ends_with(":u"));
     notes.extend(user_only.then(|| "User space only, where migrations cannot be seen. For the kernel's share too: `sudo sysctl kernel.perf_event_paranoid=1`".to_owned()));
     SummaryReport {

@@ -10,7 +10,7 @@ mod recording;
 mod setting;
 mod source;
 mod space;
-mod spe;
+pub mod spe;
 mod tasks;
 mod trace;
 

@@ -10,7 +10,7 @@ use super::flags::{perf_style, usage};
 use super::input::{DEFAULT_RECORDING, Input};
 use super::notes::{NoteStyle, Notes};
 use super::output::ReaderLeft;
-use super::samples::{SymbolFlags, open_input, progress};
+use super::samples::{SymbolFlags, progress};
 use crate::export::{ExportError, Exported, Job, export};
 use crate::machine::Machine;
 use crate::perfdata::Destination;
@@ -68,7 +68,7 @@ pub fn run(matches: &ArgMatches, _: &Machine, _: &Tables) -> anyhow::Result<u8> 
         progress: if args.quiet { || None } else { progress },
     };
     let style = if args.quiet { NoteStyle::Silent } else { NoteStyle::Prose };
-    let Exported { rows, noun, notes } = match export(open_input(&input, Some(&args.output))?, job) {
+    let Exported { rows, noun, notes } = match export(input.open(Some(&args.output))?, job) {
         Ok(exported) => exported,
         Err(ExportError::Input(problem)) => return Err(input.complaint(problem)),
         Err(ExportError::Output(error)) if error.kind() == ErrorKind::BrokenPipe => return Err(ReaderLeft.into()),

@@ -3,10 +3,13 @@
 use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use clap::builder::TypedValueParser;
 use clap::{Arg, ArgAction, Args, Command, ValueEnum};
 
 use crate::machine::CacheLabel;
+use crate::stat::Start;
 
 /// The command line is wrong, as opposed to the machine lacking something.
 #[derive(Debug, thiserror::Error)]
@@ -49,6 +52,11 @@ impl ReportFlags {
         self.output.as_deref().is_none_or(|path| path == Path::new("-"))
     }
 
+    /// Whether a program will read the report there, so that a workload must keep off it.
+    pub fn needs_standard_output(&self) -> bool {
+        matches!(self.format, Some(Format::Json | Format::Html)) && self.uses_standard_output()
+    }
+
     /// Comes before the run, whose results would be lost in a screenful of markup.
     pub fn check_page_destination(&self) -> anyhow::Result<()> {
         self.keep_page_off_terminal(self.uses_standard_output() && std::io::stdout().is_terminal())
@@ -89,6 +97,28 @@ impl CacheId {
     pub fn label(flag: Option<Self>) -> CacheLabel {
         if flag == Some(Self::Sysfs) { CacheLabel::InstanceId } else { CacheLabel::FirstCpu }
     }
+}
+
+pub fn one_of<T: Copy + Send + Sync>(choices: &'static [(&'static str, T)]) -> impl TypedValueParser<Value = T> {
+    let chosen =
+        |word: String| choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&word)).map(|(_, value)| *value);
+    clap::builder::PossibleValuesParser::new(choices.iter().map(|(name, _)| name))
+        .try_map(move |word| chosen(word).ok_or("unknown"))
+}
+
+/// What `-D` means.
+pub fn start_after(delay: Option<i32>, has_control: bool) -> anyhow::Result<Start> {
+    match delay.unwrap_or(0) {
+        -1 if has_control => Ok(Start::OnCommand),
+        -1 => usage("-D -1 waits for a command that nothing can send\nAdd --control, or give a delay in milliseconds."),
+        0 => Ok(Start::AtOnce),
+        delay => Ok(Start::After(Duration::from_millis(delay.unsigned_abs().into()))),
+    }
+}
+
+pub fn percentage(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim().trim_end_matches('%').trim_end().parse().ok();
+    number.filter(|percent| (0.0..=100.0).contains(percent)).ok_or("give a percentage from 0 to 100")
 }
 
 pub fn task_id(text: &str) -> Result<u32, &'static str> {

@@ -9,6 +9,7 @@ use std::path::Path;
 
 use anyhow::anyhow;
 
+use super::flags::usage;
 use crate::sys::describe_error;
 
 pub const DEFAULT_RECORDING: &str = "perf.data";
@@ -48,7 +49,14 @@ impl<'a> Input<'a> {
         self.0.map_or_else(standard_input, File::open)
     }
 
-    pub fn open(&self) -> anyhow::Result<File> {
+    /// `output` is where the result will go.
+    pub fn open(&self, output: Option<&Path>) -> anyhow::Result<File> {
+        if let Some(path) = output.filter(|path| self.is_file_at(path)) {
+            return usage(format!(
+                "-o {} would overwrite the recording\nName the recording with -i, and another file with -o.",
+                path.display()
+            ));
+        }
         const ADVICE: &str = "Name a recording with -i, or make one with `percache stat record`, `percache mem record` or `percache c2c record`.";
         match self.open_file() {
             Ok(file) if file.is_terminal() => Err(self.complaint(format!("is a terminal\n{ADVICE}"))),

@@ -54,9 +54,6 @@ pub struct ListArgs {
     report: ReportFlags,
 }
 
-const ALL: [Category; 5] =
-    [Category::Tracepoint, Category::Pmu, Category::Hardware, Category::Cache, Category::Software];
-
 enum Selector {
     Categories(&'static [Category]),
     /// The generic cache events, and the vendor's topic of that name.
@@ -103,7 +100,7 @@ impl Selector {
         match self {
             Self::Categories(categories) => categories,
             Self::Cache => &[Category::Cache, Category::Pmu],
-            Self::Glob(_) | Self::Everything => &ALL,
+            Self::Glob(_) | Self::Everything => &Category::ALL,
             Self::Metrics | Self::MetricGroups => &[],
         }
     }
@@ -166,8 +163,9 @@ pub fn run(args: &ListArgs, machine: &Machine, tables: &Tables) -> anyhow::Resul
         selectors.push(Selector::Everything);
     }
     let catalog = Catalog { machine, tables, each_box: args.long_desc };
-    let needed =
-        ALL.into_iter().filter(|category| selectors.iter().any(|selector| selector.categories().contains(category)));
+    let needed = Category::ALL
+        .into_iter()
+        .filter(|category| selectors.iter().any(|selector| selector.categories().contains(category)));
     let (mut events, others): (Vec<_>, Vec<_>) =
         needed.flat_map(|category| catalog.events(category)).partition(|event| {
             let on_unit = args.unit.as_ref().is_none_or(|unit| {

@@ -68,6 +68,11 @@ impl Output {
         self.is_terminal && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
     }
 
+    /// For a report with an exit status, which stands even if the reader has seen enough.
+    pub fn send_to_any_reader(&mut self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
+        self.send(write).or_else(|error| if error.is::<ReaderLeft>() { Ok(()) } else { Err(error) })
+    }
+
     /// Writes and flushes.
     pub fn send(&mut self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
         let emptied = self.to_empty.take().map_or(Ok(()), |file| file.set_len(0));

@@ -9,7 +9,6 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
 use super::flags::usage;
-use super::input::Input;
 use crate::access::{Progress, Recording};
 use crate::symbols::Search;
 use crate::sys::describe_error;
@@ -60,14 +59,6 @@ pub fn progress() -> Option<Progress> {
         }
         false => bar.finish_and_clear(),
     }))
-}
-
-/// `output` is where the report will go.
-pub fn open_input(input: &Input, output: Option<&Path>) -> anyhow::Result<File> {
-    if let Some(path) = output.filter(|path| input.is_file_at(path)) {
-        return usage(format!("-o {} would overwrite the recording\nChoose another file.", path.display()));
-    }
-    input.open()
 }
 
 /// An error completes a sentence that starts with the file's name.

@@ -75,11 +75,11 @@ pub fn run(args: &SummaryArgs, machine: &Machine, tables: &Tables) -> anyhow::Re
             timeout,
             cache_label: CacheId::label(args.cache_id),
             neighbours: args.neighbours,
-            diverts_output: args.report.format == Some(Format::Html) && args.report.uses_standard_output(),
+            diverts_output: args.report.needs_standard_output(),
         },
     )?;
     if let Some(report) = report {
-        output.send(|out| match args.report.format.unwrap_or_default() {
+        output.send_to_any_reader(|out| match args.report.format.unwrap_or_default() {
             Format::Text => render::summary::text(out, &report),
             Format::Json => render::summary::json(out, &report),
             Format::Html => write_page(out, &report, machine, args.colour_by.as_deref()),

@@ -25,13 +25,16 @@ pub struct TablesArgs {
 #[derive(Subcommand, Debug)]
 enum Action {
     /// Add descriptions, newer CPUs, or events and metrics of your own
+    #[command(after_help = "Example:\n  percache tables import linux-7.4.tar.xz")]
     Import {
         /// A kernel tree, a tarball, or a folder of JSON. One without mapfile.csv is for this CPU
         source: PathBuf,
     },
     /// Show the built-in tables and the imports
+    #[command(after_help = "Example:\n  percache tables status --format json")]
     Status(ReportFlags),
     /// Remove imports
+    #[command(after_help = "Example:\n  percache tables remove")]
     Remove {
         /// Their names, from `percache tables status`; without any, all are removed
         names: Vec<String>,

@@ -26,7 +26,8 @@ pub fn run(args: &TopologyArgs, machine: &Machine) -> anyhow::Result<()> {
     args.report.check_page_destination()?;
     let (model, cpu_id, topology) = match args.input.as_deref().map(|path| Input::choose(Some(path))) {
         Some(input) => {
-            let recorded = recorded_machine(input.open()?).map_err(|error| input.complaint(error))?;
+            let file = input.open(args.report.output.as_deref())?;
+            let recorded = recorded_machine(file).map_err(|error| input.complaint(error))?;
             (recorded.model, recorded.cpu_id, recorded.topology.into())
         }
         None => (

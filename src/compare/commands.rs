@@ -14,8 +14,11 @@ use super::{CompareError, shell};
 use crate::event::{Resolver, regroup};
 use crate::machine::Machine;
 use crate::report::compare::{Changes, Comparison, FigureKind, Per, Side};
+use crate::report::stat::SYSTEM_WIDE;
 use crate::stat::metrics::{LiveSource, MetricOptions, Packed, Selector, pack};
-use crate::stat::{self, Observer, Plan, Reading, Reporter, Request, Schedule, StatError, Target, cannot};
+use crate::stat::{
+    self, Observer, Plan, REFUSAL_NOTE, Reading, Reporter, Request, Schedule, StatError, Target, cannot,
+};
 use crate::sys::Signals;
 use crate::table::Tables;
 
@@ -75,7 +78,7 @@ impl Observer for Collector<'_> {
 
     fn note(&mut self, text: String) {
         // The rows say why an event was not counted.
-        if !self.notes.contains(&text) && !text.starts_with("Cannot count") {
+        if !self.notes.contains(&text) && !text.starts_with(REFUSAL_NOTE) {
             self.notes.push(text);
         }
     }
@@ -181,7 +184,7 @@ pub fn compare_commands(
                 figures: if is_warmup { &mut Figures::new() } else { &mut sides[side] },
                 notes: &mut notes,
             };
-            let ended = stat::run_with(Some(&signals), machine, tables, &request, &schedule, &mut collector)?;
+            let ended = stat::run_with(&signals, machine, tables, &request, &schedule, &mut collector)?;
             if let Some(signal) = ended.stopped_by {
                 stopped = Some(stat::exit_status(None, Some(signal), true));
                 break 'rounds;
@@ -208,7 +211,7 @@ pub fn compare_commands(
         format!("Left out, since they cannot be counted here: {}. `percache doctor` says why.", listed(left_out()))
     }));
     notes.extend(uses_shell.then(|| "Both commands ran in `sh -c`, whose own work is counted too.".to_owned()));
-    let target = contest.all_cpus.then(|| "'system wide'".to_owned());
+    let target = contest.all_cpus.then(|| SYSTEM_WIDE.to_owned());
     let [before, after] =
         names.map(|name| Side { name, target: target.clone(), runs: Some(whole_rounds), ..Side::default() });
     Ok((Comparison { before, after, changes: Changes::Counts(changes), warnings: Vec::new(), notes }, stopped))

@@ -10,7 +10,7 @@ use super::machines::Hardware;
 use crate::machine::{Grouping, GroupingError, Topology};
 use crate::report::compare::{Changes, Comparison, FigureKind, Per, Side};
 use crate::stat::recording::{Replay, ReplayError};
-use crate::stat::{Reading, Reporter, View};
+use crate::stat::{REFUSAL_NOTE, Reading, Reporter, View};
 
 /// Neighbouring intervals resemble each other, which would narrow a confidence interval. Long batches do so less.
 const MAX_BATCHES: usize = 16;
@@ -112,7 +112,7 @@ impl Counted {
             rates.add_wall_time(first_run.time);
         }
         // The rows say why an event was not counted, and totals need no grouping.
-        notes.extend(replay.notes.into_iter().filter(|note| !note.starts_with("Cannot count")));
+        notes.extend(replay.notes.into_iter().filter(|note| !note.starts_with(REFUSAL_NOTE)));
         let counts_cpus = plan.threads.is_empty();
         let is_attached =
             plan.subject.starts_with("process id") || replay.is_own && plan.subject.starts_with("thread id");

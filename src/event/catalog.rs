@@ -22,6 +22,10 @@ pub enum Category {
     Tracepoint,
 }
 
+impl Category {
+    pub const ALL: [Self; 5] = [Self::Tracepoint, Self::Pmu, Self::Hardware, Self::Cache, Self::Software];
+}
+
 #[derive(Clone, Debug)]
 pub struct Listed<'a> {
     pub name: Cow<'a, str>,

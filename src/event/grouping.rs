@@ -70,12 +70,19 @@ impl Event {
     }
 }
 
+/// A share is filtered as its `slots` is, whatever it asks for itself, and a group has one counter for each kind.
+fn has_room_for(group: &Group, share: &Event) -> bool {
+    let filters = |event: &Event| (event.encoding.exclude_user, event.encoding.exclude_kernel, event.cgroup.clone());
+    group.events.iter().any(|event| event.is_slots() && filters(event) == filters(share))
+        && group.events.iter().all(|event| event.top_down_config() != share.top_down_config())
+}
+
 fn put_top_down_under_slots(groups: &mut Vec<Group>, resolver: &Resolver) {
     let has_slots = |group: &Group| group.events.iter().any(Event::is_slots);
     let is_stray = |group: &Group| !has_slots(group) && group.events.iter().any(Event::needs_slots);
     while let Some(stray) = groups.iter().position(is_stray) {
-        let cgroup = groups[stray].events[0].cgroup.clone();
-        match groups.iter().position(|group| has_slots(group) && group.events[0].cgroup == cgroup) {
+        let shares = || groups[stray].events.iter().filter(|event| event.needs_slots());
+        match groups.iter().position(|group| shares().all(|share| has_room_for(group, share))) {
             Some(home) => {
                 let moved: Vec<Event> = groups[stray].events.extract_if(.., |event| event.needs_slots()).collect();
                 let events = &mut groups[home].events;

@@ -21,12 +21,16 @@ impl Draft {
         let Destination::File(path) = destination else {
             return io::stdout().as_fd().try_clone_to_owned().map(File::from).map(direct);
         };
-        let existing = fs::metadata(path).ok();
+        let existing = match fs::metadata(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            // The kernel may refuse to follow another user's link, which `canonicalize` would follow.
+            found => Some(found?),
+        };
         if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
             return OpenOptions::new().write(true).open(path).map(direct);
         }
         // A link stays a link.
-        let path = fs::canonicalize(path).unwrap_or_else(|_| Path::new(".").join(path));
+        let path = if existing.is_some() { fs::canonicalize(path)? } else { Path::new(".").join(path) };
         // Neither `*.parquet` nor Spark's listing of a folder sees such a name.
         let draft = tempfile::Builder::new().prefix(".percache-").suffix(".tmp").tempfile_in(path.with_file_name(""));
         let (file, name) = draft.map_err(|error| io::Error::from(error.kind()))?.into_parts();

@@ -26,7 +26,7 @@ pub fn modules() -> Vec<(String, Range<u64>)> {
     Folder::new("/proc").text("modules").unwrap_or_default().lines().filter_map(module).collect()
 }
 
-fn build_id_in(mut notes: &[u8]) -> Option<Vec<u8>> {
+pub fn build_id_in(mut notes: &[u8]) -> Option<Vec<u8>> {
     const GNU_BUILD_ID: usize = 3;
     loop {
         let header = notes.split_off(..12)?.as_chunks().0;

@@ -79,7 +79,8 @@ impl<'a> Neighbours<'a> {
         let (limit, taken) = (sys::descriptor_limit(), open_descriptors() + SPARE_DESCRIPTORS);
         let room = (limit as usize).saturating_sub(taken).min(MAX_DESCRIPTORS) / whole.descriptors().max(1);
         if room == 0 {
-            return Err(StatError::TooFewDescriptors { needed: taken + whole.descriptors(), limit });
+            let lack = StatError::TooFewDescriptors { needed: taken + whole.descriptors(), limit };
+            return Err(StatError::CannotRankCgroups(format!("There are {lack}")));
         }
         let own = match (cgroup, target) {
             (Some(name), _) => vec![Cgroup::tidy_name(name)],

@@ -37,6 +37,7 @@ pub fn unwrap(bytes: &[u8]) -> Result<Block, PerfDataError> {
     let (checksum, length) = (cursor.u32(), cursor.u64());
     let contents = length
         .and_then(|length| cursor.take(length as usize))
-        .filter(|contents| Some(crc32fast::hash(contents)) == checksum);
+        // A fuzzer cannot mend the checksum, as the author of a file could.
+        .filter(|contents| cfg!(fuzzing) || Some(crc32fast::hash(contents)) == checksum);
     Ok(contents.map_or(Block::Damaged, |contents| Block::Whole(contents.to_vec())))
 }

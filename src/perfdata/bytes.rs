@@ -42,9 +42,10 @@ impl<'a> Cursor<'a> {
         Some(String::from_utf8_lossy(self.take(length)?.split(|&byte| byte == 0).next()?).into_owned())
     }
 
-    /// What stands before the next NUL. A file's name need not be text.
+    /// What stands before the next NUL, up to the kernel's limit. A file's name need not be text.
     pub fn path(&self) -> PathBuf {
-        OsStr::from_bytes(self.0.split(|&byte| byte == 0).next().unwrap_or_default()).into()
+        let longest = &self.0[..self.0.len().min(libc::PATH_MAX as usize)];
+        OsStr::from_bytes(longest.split(|&byte| byte == 0).next().unwrap_or_default()).into()
     }
 
     /// Text with its length before it.

@@ -135,9 +135,16 @@ impl Sampling {
     }
 
     fn registers<'a>(mask: u64, cursor: &mut Cursor<'a>) -> Option<Words<'a>> {
+        const WITH_SIMD: u64 = 4;
         let form = cursor.u64()?;
         let words = Words::take(cursor, if form == 0 { 0 } else { mask.count_ones().into() })?;
-        Some(if form == u64::from(abi::PERF_SAMPLE_REGS_ABI_64) { words } else { Words::default() })
+        // From Linux 7.3, vector and predicate registers can follow: the number and the words of each kind.
+        if form & WITH_SIMD != 0 {
+            let [vectors, vector_words, predicates, predicate_words] = [(); 4].map(|()| cursor.u64());
+            let words = vectors?.checked_mul(vector_words?)?.checked_add(predicates?.checked_mul(predicate_words?)?)?;
+            Words::take(cursor, words)?;
+        }
+        Some(if form & !WITH_SIMD == u64::from(abi::PERF_SAMPLE_REGS_ABI_64) { words } else { Words::default() })
     }
 
     fn read_variable_parts<'a>(&self, cursor: &mut Cursor<'a>, sample: &mut Sample<'a>) -> Option<()> {

@@ -105,9 +105,11 @@ pub struct Comm {
 
 impl Comm {
     pub fn read(misc: u16, body: &[u8]) -> Option<Self> {
+        // The kernel keeps 15 bytes, and /proc shows up to 63 for its own threads.
+        const MAX_BYTES: usize = 64;
         let mut cursor = Cursor(body);
         let (pid, tid) = (cursor.u32()?, cursor.u32()?);
-        Some(Self { pid, tid, name: cursor.text(cursor.0.len())?, is_exec: misc & MISC_FLAG != 0 })
+        Some(Self { pid, tid, name: cursor.text(cursor.0.len().min(MAX_BYTES))?, is_exec: misc & MISC_FLAG != 0 })
     }
 }
 

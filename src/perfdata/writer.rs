@@ -52,15 +52,23 @@ impl Destination {
             Self::StandardOutput => return io::stdout().as_fd().try_clone_to_owned().map(File::from),
             Self::Temporary => return tempfile::tempfile(),
         };
-        let existing = fs::metadata(path).ok();
-        if existing.as_ref().is_some_and(|existing| existing.is_file() && existing.len() > 0) {
-            let mut old = path.clone().into_os_string();
-            old.push(".old");
-            fs::rename(path, old)?;
+        let mut options = OpenOptions::new();
+        options.write(true).mode(0o600);
+        match fs::metadata(path) {
+            // A FIFO that percache could read itself would never report that its reader has left.
+            Ok(existing) if !existing.is_file() => return options.open(path),
+            Ok(existing) if existing.len() > 0 => {
+                let mut old = path.clone().into_os_string();
+                old.push(".old");
+                fs::rename(path, old)?;
+            }
+            // Such as /dev/stdout, sent to a file.
+            Ok(_) if path.is_symlink() => return options.read(readable).open(path),
+            // An empty file would keep its owner and mode. One that cannot be removed may be a mount.
+            Ok(_) if fs::remove_file(path).is_err() => return options.read(readable).open(path),
+            _ => {}
         }
-        // A FIFO that percache could read itself would never report that its reader has left.
-        let readable = readable && existing.is_none_or(|existing| existing.is_file());
-        OpenOptions::new().read(readable).write(true).create(true).truncate(false).mode(0o600).open(path)
+        options.read(readable).create_new(true).open(path)
     }
 }
 

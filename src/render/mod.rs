@@ -8,6 +8,7 @@ pub mod list;
 pub mod mem;
 pub mod neighbours;
 pub mod prometheus;
+pub mod self_test;
 pub mod stat;
 pub mod summary;
 pub mod terminal;

@@ -61,6 +61,11 @@ pub fn seconds(nanoseconds: u64) -> String {
     format!("{}.{:09}", nanoseconds / 1_000_000_000, nanoseconds % 1_000_000_000)
 }
 
+/// With separators in the count.
+pub fn many(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", with_separators(&count.to_string()), if count == 1 { "" } else { "s" })
+}
+
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

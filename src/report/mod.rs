@@ -10,6 +10,7 @@ pub mod list;
 pub mod mem;
 pub mod metric;
 pub mod neighbours;
+pub mod self_test;
 pub mod serve;
 pub mod stat;
 pub mod summary;

@@ -8,6 +8,9 @@ use super::metric::{MetricValue, remarks};
 use crate::machine::process::{CpuTime, Thread};
 use crate::machine::{CpuSet, Grouping, Scope};
 
+/// The subject of a run on all CPUs. Recordings store it.
+pub const SYSTEM_WIDE: &str = "'system wide'";
+
 #[derive(Clone, Debug)]
 pub struct StatReport {
     pub subject: String,

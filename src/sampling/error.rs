@@ -8,8 +8,6 @@ use crate::perfdata::Destination;
 use crate::stat::StatError;
 use crate::sys::describe_error;
 
-const DOCTOR: &str = "`percache doctor` shows what works here.";
-
 #[derive(Debug, thiserror::Error)]
 pub enum SamplingError {
     /// What can go wrong with any run: its command, its target, its descriptors.
@@ -20,15 +18,13 @@ pub enum SamplingError {
     /// The flags ask for what cannot be had.
     #[error("{0}")]
     Usage(String),
-    #[error(
-        "cannot sample loads and stores here\n{advice}\n`percache c2c` finds false sharing even so, by timer. {DOCTOR}"
-    )]
+    #[error("cannot sample loads and stores here\n{advice}\n`percache c2c` finds false sharing even so, by timer.")]
     NoMemoryPmu { advice: String },
-    #[error("cannot sample {event}: {reason}\n{DOCTOR}")]
+    #[error("cannot sample {event}: {reason}")]
     Refused { event: String, reason: String },
     #[error(
         "cannot sample by timer: {reason}\nWithout that, `--sampler ptrace` still finds false sharing. It stops the program's threads, \
-         which can cut their system calls short and so change what the program does.\n{DOCTOR}"
+         which can cut their system calls short and so change what the program does."
     )]
     TimerRefused { reason: String },
     #[error(

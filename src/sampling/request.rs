@@ -105,6 +105,39 @@ pub struct Request {
 }
 
 impl Request {
+    /// What `c2c -- COMMAND` records.
+    pub fn for_sharing(choice: Choice, command: Vec<OsString>) -> Self {
+        Self {
+            target: Target::Command,
+            only_cpus: None,
+            cgroup: None,
+            command,
+            diverts_output: false,
+            inherit: true,
+            choice,
+            events: Vec::new(),
+            kinds: Kinds::BOTH,
+            least_latency: None,
+            privilege: Privilege::AsAllowed,
+            rate: None,
+            favours_new_programs: false,
+            parts: 0,
+            for_sharing: true,
+            weights: false,
+            physical: Need::IfAllowed,
+            call_graph: None,
+            switches: false,
+            build_ids: true,
+            clock: None,
+            start: Start::AtOnce,
+            control: None,
+            buffer_bytes: [None; 2],
+            compression: None,
+            destination: Destination::Temporary,
+            command_line: Vec::new(),
+        }
+    }
+
     /// Whether the timer may stand in for hardware that is absent or refuses.
     pub fn allows_timer(&self) -> bool {
         self.choice == Choice::Auto && registers::MASK.is_some() && registers::hardware_flag(self).is_none()

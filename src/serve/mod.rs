@@ -84,9 +84,10 @@ pub fn serve(service: &Service, front: &impl Front) -> Result<u8, ServeError> {
     child.iter_mut().try_for_each(Child::release).map_err(exec_error(command))?;
     front.ready(address);
 
-    let mut life = Life { signals, child, watch, stopped: None };
+    let mut life = Life { signals, child, watch, stopped: None, is_over: false };
     loop {
         if let Some(status) = life.end(front)? {
+            life.is_over = true;
             return Ok(status);
         }
         let watched = life.watch.as_ref().map(Watch::descriptor);
@@ -106,6 +107,14 @@ struct Life {
     watch: Option<Watch>,
     /// The signal that the command was passed, and when.
     stopped: Option<(i32, Instant)>,
+    is_over: bool,
+}
+
+/// A service that fails takes its command with it.
+impl Drop for Life {
+    fn drop(&mut self) {
+        self.child.iter().filter(|_| !self.is_over).for_each(|child| child.signal(libc::SIGTERM));
+    }
 }
 
 impl Life {

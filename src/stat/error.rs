@@ -45,6 +45,10 @@ pub enum StatError {
     Filter { event: String, filter: String, cause: io::Error },
     #[error("cannot run '{command}': {}\n{}", describe_error(.cause), if .cause.kind() == io::ErrorKind::NotFound { "Check its spelling, and PATH." } else { "Check that it is a program that you may run." })]
     Exec { command: String, cause: io::Error },
+    #[error(
+        "cannot follow the command's threads: each event takes a locked buffer on each CPU, and this user may lock too little\nCount fewer events, or allow more with `ulimit -l` or `sudo sysctl kernel.perf_event_mlock_kb=N`."
+    )]
+    TooLittleLockedMemory,
     #[error("the {option} command '{command}' failed ({status})")]
     Hook { option: &'static str, command: String, status: std::process::ExitStatus },
     #[error("cannot {action}: {}", describe_error(.cause))]

@@ -32,6 +32,11 @@ pub struct View {
 }
 
 impl View {
+    /// One run, scaled, with a hybrid's kinds of core summed.
+    pub fn of_totals(grouping: Grouping) -> Self {
+        Self { grouping, scale: true, hybrid_merge: true, runs: 1, ..Self::default() }
+    }
+
     pub fn new(shown: Presentation, grouping: Grouping, intervals: bool, scale: bool) -> Self {
         let Presentation {
             instance_ids,

@@ -1,7 +1,5 @@
 //! Counters that stay open, for a caller that has a loop of its own and reads when it likes.
 
-use std::time::Instant;
-
 use super::open::Opener;
 use super::run::{inheritance_note, plan_run};
 use super::session::Session;
@@ -18,16 +16,28 @@ pub struct Meter<'a> {
 }
 
 impl<'a> Meter<'a> {
-    /// Starts counting at once. The request has no command.
-    pub fn start(machine: &'a Machine, tables: &Tables, request: &Request) -> Result<Self, StatError> {
+    /// The request has no command. Nothing is counted yet.
+    pub fn open(machine: &'a Machine, tables: &Tables, request: &Request) -> Result<Self, StatError> {
         let mut planned = plan_run(machine, request)?;
         let options = OpenOptions { inherit: request.inherit, ..OpenOptions::default() };
         let counters = Opener::new(machine, tables, &mut planned, options, false).open_all()?;
         planned.notes.extend(inheritance_note(counters.copied_per_thread()));
-        let mut session = Session::new(machine, &request.target, counters);
-        session.started = Instant::now();
-        session.set_enabled(true, &planned.plan)?;
-        Ok(Self { plan: planned.plan, notes: planned.notes, session })
+        Ok(Self { plan: planned.plan, notes: planned.notes, session: Session::new(machine, &request.target, counters) })
+    }
+
+    /// Starts counting at once.
+    pub fn start(machine: &'a Machine, tables: &Tables, request: &Request) -> Result<Self, StatError> {
+        let mut meter = Self::open(machine, tables, request)?;
+        meter.set_enabled(true)?;
+        Ok(meter)
+    }
+
+    pub fn set_enabled(&mut self, enabled: bool) -> Result<(), StatError> {
+        self.session.set_enabled(enabled, &self.plan)
+    }
+
+    pub fn read_last(&mut self) -> Result<&Reading, StatError> {
+        Ok(self.session.read(&self.plan, true)?)
     }
 
     pub fn read(&mut self) -> Result<&Reading, StatError> {

@@ -19,6 +19,7 @@ mod probe;
 mod reading;
 pub mod recording;
 mod refusal;
+mod region;
 mod reporter;
 mod run;
 mod session;
@@ -31,12 +32,13 @@ pub use self::history::History;
 pub use self::layout::{Layout, View};
 pub use self::meter::Meter;
 pub use self::naming::merge_events;
-pub use self::open::{Opener, add_modifier, with_room};
-pub use self::plan::{Cell, Plan, PlannedEvent, PmuRole, refusal_notes};
+pub use self::open::{Opener, USER_ONLY_NOTE, add_modifier, with_room};
+pub use self::plan::{Cell, Plan, PlannedEvent, PmuRole, REFUSAL_NOTE, refusal_notes};
 pub use self::planner::{Request, Target, cpus_open_to_target, find_threads, usable_cpus};
 pub use self::probe::Prober;
 pub use self::reading::{Count, Reading};
 pub use self::refusal::{Attempt, Reach, explain, is_denial};
+pub use self::region::Region;
 pub use self::reporter::Reporter;
 pub use self::run::{
     GRACE, Observer, Schedule, Start, exec_error, exit_status, inheritance_note, plan_run, run, run_with,

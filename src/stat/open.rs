@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::fs::File;
 use std::io;
 
-use perf_event_open_sys::bindings::PERF_TYPE_SOFTWARE;
+use perf_event_open_sys::bindings::{self as abi, PERF_TYPE_SOFTWARE};
 
 use super::StatError;
 use super::counters::{Counters, OpenGroup};
@@ -15,10 +15,13 @@ use super::planner::{Planned, PlannedGroup};
 use super::refusal::{Attempt, Reach, explain, is_denial};
 use crate::event::Encoding;
 use crate::event::generic::TASK_CLOCK;
-use crate::machine::Machine;
 use crate::machine::cgroup::Hierarchy;
+use crate::machine::{Machine, Pmu};
 use crate::sys::{self, Counter, OpenOptions, Owner};
 use crate::table::Tables;
+
+/// How the note starts that says why the kernel is not counted.
+pub const USER_ONLY_NOTE: &str = "Events marked :u";
 
 pub struct Opener<'a> {
     machine: &'a Machine,
@@ -47,6 +50,27 @@ pub fn add_modifier(name: &mut String, letter: char) {
 
 fn is_bare_tracepoint(name: &str) -> bool {
     !name.contains('/') && name.rsplit(':').next().is_some_and(|last| !crate::event::Modifiers::uses_only_letters(last))
+}
+
+fn is_arm_core(pmu: &Pmu) -> bool {
+    pmu.is_core() && pmu.name.starts_with("arm")
+}
+
+/// Before Linux 6.6, Arm's driver takes no generic event that names its PMU. This is the architected event instead.
+fn as_arm_event(encoding: &Encoding, pmu: &Pmu) -> Option<Encoding> {
+    const NAMES: [(u32, u64); 6] = [
+        (abi::PERF_COUNT_HW_CPU_CYCLES, 0x11),
+        (abi::PERF_COUNT_HW_INSTRUCTIONS, 0x08),
+        (abi::PERF_COUNT_HW_CACHE_REFERENCES, 0x04),
+        (abi::PERF_COUNT_HW_CACHE_MISSES, 0x03),
+        (abi::PERF_COUNT_HW_BRANCH_MISSES, 0x10),
+        (abi::PERF_COUNT_HW_BUS_CYCLES, 0x1d),
+    ];
+    let names_pmu = encoding.type_id == abi::PERF_TYPE_HARDWARE && encoding.config[0] >> abi::PERF_PMU_TYPE_SHIFT != 0;
+    let (_, code) = NAMES.into_iter().find(|&(generic, _)| names_pmu && generic == encoding.config[0] as u32)?;
+    let mut config = encoding.config;
+    config[0] = code;
+    is_arm_core(pmu).then_some(Encoding { type_id: pmu.type_id, config, ..*encoding })
 }
 
 impl<'a> Opener<'a> {
@@ -130,8 +154,15 @@ impl<'a> Opener<'a> {
     }
 
     fn open_group(&self, members: &[usize]) -> Result<Vec<OpenGroup>, Failure> {
-        // The records of a thread that ends hold one event each.
-        let options = OpenOptions { grouped: members.len() > 1 && !self.options.report_exits, ..self.options };
+        let counts_tasks = !self.planned.plan.threads.is_empty();
+        let options = OpenOptions {
+            // From Linux 6.6 a group cannot be read as one while a thread's copy of it is incomplete, as at each exit.
+            grouped: members.len() > 1 && !(counts_tasks && self.options.inherit) && !self.options.report_exits,
+            // Arm's driver only counts a switched-off leader against the PMU's size with this, which a CPU ignores.
+            enable_on_exec: self.options.enable_on_exec
+                || !counts_tasks && members.len() > 1 && is_arm_core(&self.planned.sources[members[0]].pmu),
+            ..self.options
+        };
         let mut opened = Vec::new();
         'cells: for (index, cell) in self.planned.plan.cells(self.event(members[0])).into_iter().enumerate() {
             let mut counters: Vec<(usize, Counter)> = Vec::with_capacity(members.len());
@@ -204,7 +235,9 @@ impl<'a> Opener<'a> {
             self.machine,
             self.tables,
         );
-        let Encoding { exclude_user, exclude_kernel, exclude_host, exclude_guest, precise, .. } = event.encoding;
+        let Encoding { exclude_user, exclude_kernel, exclude_host, exclude_guest, exclude_idle, precise, .. } =
+            event.encoding;
+        let on_arm = as_arm_event(&event.encoding, &source.pmu);
         match failure.error.raw_os_error() {
             Some(libc::EACCES) if !exclude_user && !exclude_kernel => {
                 event.encoding = event.encoding.user_only();
@@ -212,8 +245,11 @@ impl<'a> Opener<'a> {
                 self.denials.insert(member, reason);
             }
             _ if precise > 0 && source.modifiers.has('P') => event.encoding.precise -= 1,
+            Some(libc::ENOENT) if on_arm.is_some() => event.encoding = on_arm.unwrap_or(event.encoding),
             // Some PMUs, such as Apple's, cannot count guests.
-            Some(libc::EOPNOTSUPP) if !exclude_guest && !exclude_host && precise == 0 && source.pmu.is_core() => {
+            Some(libc::EOPNOTSUPP)
+                if !exclude_guest && !exclude_host && !exclude_idle && precise == 0 && source.pmu.is_core() =>
+            {
                 event.encoding.exclude_guest = true;
                 add_modifier(&mut event.name, 'H');
             }
@@ -267,7 +303,7 @@ impl<'a> Opener<'a> {
             self.denials.iter().filter(|(member, _)| events[**member].refusal.is_none()).min().map(|(_, reason)| reason)
         {
             notes.push(format!(
-                "Events marked :u count user space only, where context switches and migrations read 0: {reason}"
+                "{USER_ONLY_NOTE} count user space only, where context switches and migrations read 0: {reason}"
             ));
         }
         Ok(())

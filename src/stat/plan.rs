@@ -92,6 +92,9 @@ pub struct Cell {
     pub thread: Option<usize>,
 }
 
+/// How each of [`refusal_notes`] starts.
+pub const REFUSAL_NOTE: &str = "Cannot count";
+
 impl Plan {
     pub fn cells(&self, event: &PlannedEvent) -> Vec<Cell> {
         // A tool event has one value for the whole run.
@@ -121,8 +124,8 @@ pub fn refusal_notes<'a>(events: impl Iterator<Item = &'a PlannedEvent>) -> Vec<
         }
     }
     let note = |(reason, names): (&str, Vec<&str>)| match names.len().saturating_sub(MAX_NAMES) {
-        0 => format!("Cannot count {}: {reason}", names.join(", ")),
-        more => format!("Cannot count {} and {more} more: {reason}", names[..MAX_NAMES].join(", ")),
+        0 => format!("{REFUSAL_NOTE} {}: {reason}", names.join(", ")),
+        more => format!("{REFUSAL_NOTE} {} and {more} more: {reason}", names[..MAX_NAMES].join(", ")),
     };
     by_reason.into_iter().map(note).collect()
 }

@@ -12,6 +12,7 @@ use crate::machine::process::{self, Thread};
 use crate::machine::{
     CacheDetail, CacheLabel, CpuSet, Grouping, Machine, Parts, PmuKind, Scopes, domain_of_mask, pmu_name,
 };
+use crate::report::stat::SYSTEM_WIDE;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
@@ -152,7 +153,7 @@ fn subject(request: &Request) -> String {
         Target::Processes(ids) => format!("process id '{}'", list(ids)),
         Target::Threads(ids) => format!("thread id '{}'", list(ids)),
         Target::Cpus(Some(cpus)) => format!("'CPU(s) {cpus}'"),
-        Target::Cpus(None) | Target::AllThreads => "'system wide'".to_owned(),
+        Target::Cpus(None) | Target::AllThreads => SYSTEM_WIDE.to_owned(),
     }
 }
 
@@ -260,7 +261,16 @@ impl Planner<'_> {
                     pmu_name::base_name(&event.pmu.name)
                 ));
             }
-            PmuKind::Uncore(mask) => self.place_uncore(mask, &mut planned)?,
+            PmuKind::Uncore(mask) => {
+                let chosen = planned.cpus.clone().unwrap_or_default();
+                self.place_uncore(mask, &mut planned)?;
+                // Some Arm drivers say which CPUs a box serves.
+                let served = event.pmu.attribute("associated_cpus").and_then(|list| list.parse::<CpuSet>().ok());
+                if let Some(served) = served.filter(|served| !served.is_empty()) {
+                    let reader = mask.intersection(self.machine.online()?);
+                    planned.cpus = Some(if served.overlaps(&chosen) { reader } else { CpuSet::default() });
+                }
+            }
             _ => {}
         }
         if event.per_package && !self.counts_tasks {

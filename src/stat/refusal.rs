@@ -6,7 +6,7 @@ use perf_event_open_sys::bindings::{PERF_TYPE_BREAKPOINT, PERF_TYPE_HARDWARE, PE
 
 use crate::event::{Encoding, meaning, no_core_pmu_advice};
 use crate::machine::policy::Policy;
-use crate::machine::{Machine, Pmu, pmu_name};
+use crate::machine::{Format, Machine, Pmu, pmu_name};
 use crate::sys::describe_error;
 use crate::table::Tables;
 
@@ -50,6 +50,7 @@ pub fn explain(error: &io::Error, attempt: &Attempt, machine: &Machine, tables: 
         libc::ENOENT if reach == Reach::Cgroup && !generic => {
             "the cgroup lacks the perf_event controller. Enable any controller in its parent's cgroup.subtree_control.".into()
         }
+        libc::EOPNOTSUPP if encoding.exclude_idle => format!("the {name} PMU cannot leave out idle time. Drop :I."),
         _ if encoding.precise > 0 => format!("the {name} PMU gives no precise (:p) counts. Drop the modifier, which is for sampling."),
         libc::ENOENT | libc::EINVAL | libc::EOPNOTSUPP if generic => {
             let instead = meaning::replacement(encoding, machine, tables);
@@ -71,9 +72,13 @@ fn explain_denial(error: &io::Error, attempt: &Attempt, policy: &Policy) -> Stri
     let Some(level) = policy.paranoid.filter(|_| error.raw_os_error() != Some(libc::ENOSYS)) else {
         return "this kernel has no perf events. Use one built with CONFIG_PERF_EVENTS.".into();
     };
+    let is_set = |field: Format| attempt.encoding.config[field.word] & field.place(1) != 0;
+    let counts_sibling =
+        attempt.encoding.type_id == attempt.pmu.type_id && attempt.pmu.format("any").is_some_and(is_set);
     let (what, needed) = match attempt.reach {
         Reach::Cpu(_) | Reach::Cgroup => ("counting whole CPUs or cgroups", 0),
         _ if attempt.pmu.is_uncore() => ("counting whole CPUs or cgroups", 0),
+        _ if counts_sibling => ("counting both threads of a core", 0),
         _ if !attempt.encoding.exclude_kernel => ("counting in the kernel", 1),
         _ => ("any counting", 2),
     };

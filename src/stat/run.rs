@@ -131,7 +131,10 @@ pub fn run<O: Observer>(
     schedule: &Schedule,
     observer: &mut O,
 ) -> Result<u8, O::Error> {
-    run_with(None, machine, tables, request, schedule, observer).map(|ended| ended.status)
+    let signals = Signals::take_over().map_err(cannot("set up signal handling"))?;
+    let ended = run_with(&signals, machine, tables, request, schedule, observer);
+    signals.give_back();
+    Ok(ended?.status)
 }
 
 pub struct Ended {
@@ -142,7 +145,7 @@ pub struct Ended {
 
 /// Like [`run`]. A caller with several requests holds the signals itself, and lends them to each.
 pub fn run_with<O: Observer>(
-    signals: Option<&Signals>,
+    signals: &Signals,
     machine: &Machine,
     tables: &Tables,
     request: &Request,
@@ -151,10 +154,6 @@ pub fn run_with<O: Observer>(
 ) -> Result<Ended, O::Error> {
     let mut planned = plan_run(machine, request)?;
     let control = schedule.control.as_ref().map(Control::open).transpose()?;
-    let signals = match signals {
-        Some(signals) => signals,
-        None => &Signals::take_over().map_err(cannot("set up signal handling"))?,
-    };
     let mut runner = Runner { machine, tables, request, schedule, observer, signals, control, stopped_by: None };
     let mut status = 0;
     for number in 0..schedule.runs.unwrap_or(u32::MAX) {
@@ -201,7 +200,7 @@ impl<'a, O: Observer> Runner<'a, O> {
             Child::hold(&command, self.signals, self.schedule.divert_output).map_err(exec_error(&command))?;
         child.release().map_err(exec_error(&command))?;
         let status = self.wait_for(&mut child)?.status;
-        if status.success() {
+        if status.success() || self.stopped_by.is_some() {
             Ok(())
         } else {
             Err(StatError::Hook { option, command: script.to_string_lossy().into_owned(), status })
@@ -281,7 +280,10 @@ impl<'a, O: Observer> Runner<'a, O> {
         let mut counters = Opener::new(self.machine, self.tables, planned, options, own.is_some()).open_all()?;
         counters.visit_cpus = self.schedule.visit_cpus;
         let exits = match own.filter(|_| options.report_exits) {
-            Some(id) => Some(Exits::watch(&counters, id).map_err(cannot("follow the command's threads"))?),
+            Some(id) => Some(Exits::watch(&counters, id).map_err(|error| match error.raw_os_error() {
+                Some(libc::EPERM) => StatError::TooLittleLockedMemory,
+                _ => cannot("follow the command's threads")(error),
+            })?),
             None => None,
         };
         let (notes, copied) = (std::mem::take(&mut planned.notes), counters.copied_per_thread());

@@ -39,6 +39,10 @@ impl JitMap {
     }
 
     fn read(path: &Path) -> Result<Self, Unusable> {
+        // Anyone can put a link in /tmp, and a container's would lead to the host's files.
+        if path.is_symlink() {
+            return Err(Unusable::NotRegular);
+        }
         Self::parse(BufReader::new(open_regular(path)?.take(MAX_BYTES))).map_err(unreadable)
     }
 

@@ -7,11 +7,11 @@ use super::elf::{Elf, open_regular, unreadable};
 use super::locate::{Locator, check_build, known_id};
 use super::table::{Binding, Entry, Kind, SymbolTable};
 use super::{Binary, ElfAddress, Field, Search, Symbol, Unusable};
+use crate::machine::kernel::build_id_in;
 
 const MAX_LIST_BYTES: u64 = 256 << 20;
 /// No function or variable is this large, so a longer gap is the end of the kernel or of a module.
 const MAX_LISTED_SIZE: u64 = 32 << 20;
-const NOTE_BUILD_ID: usize = 3;
 
 /// A symbol's name, and where it was during the recording.
 type Anchor<'a> = Option<(&'a str, u64)>;
@@ -133,17 +133,4 @@ fn parse_line(line: &str) -> Option<(Entry, bool)> {
     };
     let name = words.next().filter(|name| !name.starts_with('$'))?;
     Some((Entry::new(name.as_bytes(), address, 0, kind, Binding::Global), words.next().is_some()))
-}
-
-fn build_id_in(mut notes: &[u8]) -> Option<Vec<u8>> {
-    loop {
-        let (header, rest) = notes.split_first_chunk::<12>()?;
-        let [name_size, size, kind] =
-            std::array::from_fn(|word| u32::from_ne_bytes(header.as_chunks().0[word]) as usize);
-        let (name, rest) = rest.split_at_checked(name_size.checked_next_multiple_of(4)?)?;
-        if kind == NOTE_BUILD_ID && name == b"GNU\0" {
-            return rest.get(..size).map(<[u8]>::to_vec);
-        }
-        notes = rest.get(size.checked_next_multiple_of(4)?..)?;
-    }
 }

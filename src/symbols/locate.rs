@@ -32,17 +32,17 @@ impl Problems {
     }
 }
 
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
 /// Old perf files pad an id with zeros to 20 bytes, and all cut a longer one there.
 pub fn check_build(recorded: &[u8], found: Option<&[u8]>) -> Result<(), Unusable> {
     let same = found.is_some_and(|found| match recorded.strip_prefix(found) {
         Some(padding) => padding.iter().all(|&byte| byte == 0),
         None => recorded.len() == 20 && found.starts_with(recorded),
     });
-    if same { Ok(()) } else { Err(Unusable::OtherBuild { recorded: hex(recorded), found: found.map(hex) }) }
+    if same {
+        Ok(())
+    } else {
+        Err(Unusable::OtherBuild { recorded: hex::encode(recorded), found: found.map(hex::encode) })
+    }
 }
 
 /// An id of zeros stands for none.
@@ -63,7 +63,7 @@ fn build_id_names(id: &[u8]) -> impl Iterator<Item = String> {
     let unpadded = [16, 8].into_iter().filter_map(|length| id.split_at_checked(length));
     let unpadded = unpadded.filter(|(_, rest)| !rest.is_empty() && rest.iter().all(|&byte| byte == 0));
     let ids = [id].into_iter().chain(unpadded.map(|(id, _)| id));
-    ids.filter_map(<[u8]>::split_first).map(|(first, rest)| format!(".build-id/{first:02x}/{}", hex(rest)))
+    ids.filter_map(<[u8]>::split_first).map(|(first, rest)| format!(".build-id/{first:02x}/{}", hex::encode(rest)))
 }
 
 /// The file's name and checksum in DWARF 5's `.debug_sup`, after a version and a flag.

@@ -19,7 +19,7 @@ pub use self::counter::{Counter, OpenOptions, Owner};
 pub use self::mapped::SharedBytes;
 pub use self::process::{
     Affinity, adopt_descriptor, descriptor_limit, lengthen_backlog, local_time, monotonic_time, mount_private_tracefs,
-    raise_descriptor_limit, sync_filesystems, tsc_frequency,
+    raise_descriptor_limit, sync_filesystems, thread_id, tsc_frequency,
 };
 pub use self::ring::{Ring, page_bytes};
 pub use self::signals::{Interest, Readiness, Signals, exit_notifier, wait_for, wait_for_input, wait_for_readiness};

@@ -113,6 +113,11 @@ pub fn lengthen_backlog(listener: &TcpListener) -> io::Result<()> {
     checked(unsafe { libc::listen(listener.as_raw_fd(), libc::SOMAXCONN) }).map(drop)
 }
 
+pub fn thread_id() -> u32 {
+    // SAFETY: the call takes no argument.
+    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+}
+
 pub fn sync_filesystems() {
     // SAFETY: the call takes no argument.
     unsafe { libc::sync() }

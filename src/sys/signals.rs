@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::sync::OnceLock;
 use std::time::Duration;
 use std::{mem, ptr};
 
@@ -20,6 +21,9 @@ pub struct Signals {
     queue: File,
     earlier_mask: libc::sigset_t,
 }
+
+/// A second run in one process finds the mask that the first has left.
+static INHERITED_MASK: OnceLock<libc::sigset_t> = OnceLock::new();
 
 impl Signals {
     pub fn take_over() -> io::Result<Self> {
@@ -41,7 +45,7 @@ impl Signals {
             // Where SIGCHLD is ignored, the kernel throws a child's status away.
             libc::signal(libc::SIGCHLD, libc::SIG_DFL);
             let fd = checked(libc::signalfd(-1, &wanted, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK))?;
-            Ok(Self { queue: File::from_raw_fd(fd), earlier_mask })
+            Ok(Self { queue: File::from_raw_fd(fd), earlier_mask: *INHERITED_MASK.get_or_init(|| earlier_mask) })
         }
     }
 

@@ -158,3 +158,15 @@ fn a_control_descriptor_that_is_not_open_is_called_that() {
     let zen = Machine::zen();
     zen.percache("stat --control fd:7 -e cycles true").after_shell("exec 7>&-").exits(1).says("7 is not open");
 }
+
+#[test]
+fn a_format_that_would_go_nowhere_is_refused() {
+    let zen = Machine::zen();
+    zen.percache("stat --quiet --format html -o page.html true").exits(2).says("--quiet prints no counts");
+    zen.percache("stat record --format html -o page.html true").exits(2).says("percache stat report --format html");
+}
+
+#[test]
+fn a_prefix_keeps_its_meaning_when_a_longer_flag_joins_it() {
+    Machine::zen().percache("stat --co fifo:absent true").exits(1).says("absent");
+}

@@ -71,3 +71,30 @@ fn a_baseline_that_cannot_be_read_is_an_error() {
     recording.percache(&format!("{GATE} --baseline /dev/zero")).exits(1).says("at most 1 MiB");
     recording.percache(&format!("{GATE} --baseline perf.data")).exits(1).says("not UTF-8 text");
 }
+
+#[test]
+fn a_gate_fails_aloud_wherever_the_report_goes() {
+    let recording = falsely_shared().file();
+    let output = recording.percache(&format!("{GATE} --format html -o page.html")).exits(3);
+    assert!(output.stderr.contains("The gate fails on finding 1"), "{output}");
+    let closed_pipe = "mkfifo pipe; exec 3<>pipe >pipe 3<&-";
+    crate::support::percache(GATE).with_file("perf.data", &recording.0).after_shell(closed_pipe).exits(3);
+}
+
+fn heap_of(program: &str) -> Samples {
+    Samples::intel().exec(PID, program).anonymous(PID, HEAP..HEAP + 0x1000)
+}
+
+#[test]
+fn a_programs_name_cannot_add_a_line_to_the_report() {
+    let output = duel(heap_of("x\nThe gate pass"), store(HEAP + 8), load(HEAP)).file().percache(GATE).exits(3);
+    assert!(output.stdout.contains("x\\nThe gate pass"), "{output}");
+}
+
+#[test]
+fn a_name_longer_than_the_kernel_keeps_is_cut() {
+    let recording = duel(heap_of(&"\u{1}".repeat(60_000)), store(HEAP + 8), load(HEAP)).file();
+    for view in ["c2c report -c tid", "mem report --sort comm"] {
+        assert!(recording.percache(view).ok().stdout.lines().all(|line| line.len() < 1000));
+    }
+}

@@ -58,3 +58,45 @@ fn topdown_events_are_led_by_slots() {
         assert!(output.values().contains(&rate((RAW, 0x8000), [0])), "{output}");
     }
 }
+
+#[test]
+fn topdown_events_with_other_filters_get_slots_of_their_own() {
+    let machine = Machine::hybrid();
+    for second in ["topdown-be-bound/k", "topdown-retiring/u"] {
+        let output = machine.stat(&format!("-C 0 -e cpu_core/topdown-retiring/u,cpu_core/{second}"));
+        let leaders: Vec<_> =
+            output.opens().iter().filter(|open| !open.member).map(|open| open.has("exclude_user")).collect();
+        assert_eq!(leaders, [false, second.ends_with('k')]);
+    }
+}
+
+/// Two kinds of Arm core, in the shape of the hybrid.
+fn big_little() -> Machine {
+    let machine = Machine::hybrid().without_pmus("cpu_*").with_cpu_id("0x00000000410fd0b0");
+    let machine = machine.with_pmu("armv8_cortex_a76", 30, "event=config:0-15", &[("cpus", "0-3")]);
+    machine.with_pmu("armv8_cortex_a55", 31, "event=config:0-15", &[("cpus", "4-7")])
+}
+
+#[test]
+fn an_old_arm_driver_gets_architected_events_for_generic_ones() {
+    let output = big_little().percache("stat -C 0,4 -e cycles,instructions true").pmu("NO_EXTENDED_TYPES", 1).ok();
+    let mut codes: Vec<_> = output.opens().iter().map(|open| open.code()).collect();
+    codes.sort_unstable();
+    assert_eq!(codes, [(30, 0x08), (30, 0x11), (31, 0x08), (31, 0x11)]);
+}
+
+#[test]
+fn arm_is_made_to_count_a_groups_leader_against_its_size() {
+    let opens = big_little().stat("-C 0 -e {armv8_cortex_a76/event=1/,armv8_cortex_a76/event=2/}").opens();
+    assert!(opens[0].has("enable_on_exec") && opens[0].has("disabled"));
+}
+
+#[test]
+fn an_uncore_box_counts_for_the_cpus_that_its_driver_lists() {
+    let files = [("cpumask", "0"), ("associated_cpus", "0-3")];
+    let machine = big_little().without_cpu_files("cache").with_pmu("arm_dsu_0", 32, "event=config:0-15", &files);
+    let opened = |cpu| {
+        machine.stat(&format!("-C {cpu} -e cs,arm_dsu_0/event=1/")).opens().iter().any(|open| open.code() == (32, 1))
+    };
+    assert_eq!([3, 4].map(opened), [true, false]);
+}

@@ -63,3 +63,11 @@ fn a_tracepoint_counts_exactly_and_takes_a_filter() {
         assert_eq!([all, short].map(|values| values.iter().sum::<f64>()), [3.0, 2.0]);
     }
 }
+
+#[test]
+fn a_group_can_be_read_while_its_processes_come_and_go() {
+    if kernel_allows("count-user") {
+        let run = percache("stat -I 1 -o out -e {task-clock:u,cs:u,faults:u}");
+        run.script("for _ in $(seq 500); do env true & env true; wait; done").ok();
+    }
+}

@@ -1,5 +1,7 @@
 //! Runs the `percache` program as a user would: on fake machines, and on this kernel where it allows.
 
+mod as_perf;
+mod as_root;
 mod bad_input;
 mod c2c_browser;
 mod c2c_damage;
@@ -9,6 +11,7 @@ mod c2c_stored;
 mod c2c_tables;
 mod compare;
 mod compare_recordings;
+mod completions;
 mod doctor;
 mod events;
 mod export;
@@ -18,7 +21,9 @@ mod html_counts;
 mod html_lines;
 mod hybrid;
 mod kernel;
+mod library;
 mod list;
+mod manual;
 mod mem_overview;
 mod mem_tables;
 mod metrics;

@@ -148,3 +148,9 @@ fn without_caches_there_is_a_row_for_each_socket() {
     let output = summary(&Machine::zen4().without_cpu_files("cache"), "true");
     output.says("S0 0-7,16-23 60.0%").says("The kernel describes no caches");
 }
+
+#[test]
+fn the_commands_output_stays_out_of_the_json() {
+    let output = Machine::zen().percache("summary --format json echo hello").ok();
+    assert_eq!((output.json()["schema"].as_u64(), output.stderr.contains("hello")), (Some(1), true));
+}

@@ -10,6 +10,7 @@
 //! | `FAKE_PMU_COUNTERS` | counters in each PMU (6); N events on C counters each run C/N of the time |
 //! | `FAKE_PMU_USER` | refuse what `perf_event_paranoid=2` refuses |
 //! | `FAKE_PMU_ERRNO` | fail every open with this number |
+//! | `FAKE_PMU_NO_EXTENDED_TYPES` | refuse a generic event that names its PMU, as Arm does before Linux 6.6 |
 //! | `FAKE_PMU_SECCOMP` | leave opens to the kernel, behind a seccomp filter that refuses them |
 //! | `FAKE_PMU_VISITS` | where a task runs, as `CPU:MS,...` (`0:1000`); `CPU:MS:starved` gets no counter |
 //! | `FAKE_PMU_LOG` | a file that gets a line of JSON for each open that succeeds |
@@ -184,6 +185,7 @@ impl World {
         let kind = match (attributes.kind, (attributes.config >> 32) as u32) {
             (SOFTWARE | TRACEPOINT | BREAKPOINT, _) => return Ok(None),
             (HARDWARE | HARDWARE_CACHE, 0) => RAW,
+            (HARDWARE | HARDWARE_CACHE, _) if setting("NO_EXTENDED_TYPES").is_some() => return Err(ENOENT),
             (HARDWARE | HARDWARE_CACHE, named) => named,
             (kind, _) => kind,
         };
@@ -280,7 +282,9 @@ fn open(attributes: Attributes, pid: i32, cpu: i32, leader: c_int, flags: c_long
     if fd < 0 {
         return Err(std::io::Error::last_os_error().raw_os_error().unwrap());
     }
-    EVENTS.lock().unwrap().push((fd, Event { leader: if leader == -1 { fd } else { leader }, ..event }));
+    // A member is on when its leader is.
+    let (leader, on) = group.first().map_or((fd, on), |first| (leader, first.on));
+    EVENTS.lock().unwrap().push((fd, Event { leader, on, was_on: on, ..event }));
     Ok(fd)
 }
 
@@ -294,14 +298,13 @@ fn read_event(fd: c_int) -> Option<Vec<u64>> {
     let mut events = EVENTS.lock().unwrap();
     let format = |bit: u32| event.attributes.read_format >> bit & 1 == 1;
     let (with_id, whole_group) = (format(2), format(3));
-    let counting = events.iter().any(|(own, leader)| *own == event.leader && leader.was_on);
     let mut demand = BTreeMap::new();
     for (_, other) in events.iter().filter(|(_, other)| (other.cpu, other.task) == (event.cpu, event.task)) {
         *demand.entry(other.pmu_kind()).or_insert(0) += u64::from(other.takes_counter());
     }
     let mut read = Vec::new();
     for (own, member) in events.iter_mut().filter(|(own, e)| *own == fd || whole_group && e.leader == event.leader) {
-        if counting {
+        if member.was_on {
             member.add_period(demand[&member.pmu_kind()], visits.as_deref());
         }
         member.was_on = member.on;
@@ -391,12 +394,16 @@ unsafe extern "C" fn read(fd: c_int, buffer: *mut u8, length: usize) -> isize {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -> c_int {
-    if let Some((_, event)) = EVENTS.lock().unwrap().iter_mut().find(|(own, _)| *own == fd) {
+    let mut is_event = false;
+    for (_, event) in EVENTS.lock().unwrap().iter_mut().filter(|(own, event)| *own == fd || event.leader == fd) {
         match request & 0xffff {
             0x2400 => (event.on, event.was_on) = (true, true),
             0x2401 => event.on = false,
             _ => return fail(EINVAL),
         }
+        is_event = true;
+    }
+    if is_event {
         return 0;
     }
     // SAFETY: that is its type, and the arguments are the caller's.

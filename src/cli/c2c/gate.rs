@@ -8,7 +8,8 @@ use std::sync::OnceLock;
 use anyhow::{anyhow, bail};
 use clap::Args;
 
-use super::report::one_of;
+use crate::cli::failure::{CANNOT_JUDGE, FAILED_GATE};
+use crate::cli::flags::{one_of, percentage};
 use crate::report::findings::{GateOutcome, Verdict};
 use crate::sharing::gate::{Baseline, GateRequest};
 use crate::sys::describe_error;
@@ -33,11 +34,6 @@ pub struct GateFlags {
     /// Read once, since it may be a pipe.
     #[arg(skip)]
     baseline_text: OnceLock<String>,
-}
-
-pub fn percentage(text: &str) -> Result<f64, &'static str> {
-    let number = text.trim().trim_end_matches('%').trim_end().parse().ok();
-    number.filter(|percent| (0.0..=100.0).contains(percent)).ok_or("give a percentage from 0 to 100, such as 2.5")
 }
 
 fn read_baseline(path: &Path) -> anyhow::Result<String> {
@@ -79,7 +75,7 @@ impl GateFlags {
 pub fn exit_status(outcome: GateOutcome) -> u8 {
     match outcome {
         GateOutcome::Passed => 0,
-        GateOutcome::Failed => 3,
-        GateOutcome::CannotJudge => 4,
+        GateOutcome::Failed => FAILED_GATE,
+        GateOutcome::CannotJudge => CANNOT_JUDGE,
     }
 }

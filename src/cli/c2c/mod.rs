@@ -19,10 +19,19 @@ pub fn describe(command: Command) -> Command {
     record::describe::<ViewFlags>(command)
 }
 
+fn report_command() -> Command {
+    let command = Command::new("percache c2c report").about("Show the contended lines of a recording");
+    perf_style::<ReportArgs>(command.no_binary_name(true))
+}
+
+/// `record` and `report`.
+pub fn actions() -> [Command; 2] {
+    [Tool::C2c.describe_record(), report_command()]
+}
+
 /// `words` are those after `c2c`.
 pub fn run(words: &[OsString]) -> anyhow::Result<u8> {
-    let command = Command::new("percache c2c report").about("Show the contended lines of a recording");
-    let command = perf_style::<ReportArgs>(command.no_binary_name(true));
+    let command = report_command();
     match without_action(words, "report", &command) {
         Some(words) => report::run(&ReportArgs::from_arg_matches(&command.try_get_matches_from(words)?)?),
         None => record::run::<ViewFlags>(ABOUT, words),
@@ -41,10 +50,11 @@ impl View for ViewFlags {
     }
 
     fn check(&self) -> anyhow::Result<()> {
-        Request { view: self, tables: &TableFlags::default(), is_verbose: false }.check()
+        Request { view: self, tables: &TableFlags::default(), is_verbose: false, is_quiet: false }.check()
     }
 
     fn show(&self, recorded: Recorded, complaint: &dyn Fn(String) -> anyhow::Error) -> anyhow::Result<u8> {
-        Request { view: self, tables: &TableFlags::default(), is_verbose: false }.show(recorded.file, complaint)
+        let Recorded { file, is_quiet, .. } = recorded;
+        Request { view: self, tables: &TableFlags::default(), is_verbose: false, is_quiet }.show(file, complaint)
     }
 }

@@ -4,17 +4,16 @@ use std::fs::{File, Metadata};
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use clap::builder::TypedValueParser;
 use clap::{ArgAction, Args};
 
 use super::browser;
 use super::gate::{GateFlags, exit_status};
 use crate::access::Recording;
-use crate::cli::flags::{Format, ReportFlags, command_line, usage};
+use crate::cli::flags::{Format, ReportFlags, command_line, one_of, usage};
 use crate::cli::input::Input;
 use crate::cli::notes::{NoteStyle, Notes};
 use crate::cli::output::Output;
-use crate::cli::samples::{SymbolFlags, open_input, open_recording};
+use crate::cli::samples::{SymbolFlags, open_recording};
 use crate::code::Arch;
 use crate::render::c2c::tables::Style;
 use crate::render::{self, json_document};
@@ -80,13 +79,6 @@ pub struct TableFlags {
 const METRICS: [(&str, Metric); 4] =
     [("tot", Metric::AllHitms), ("lcl", Metric::LocalHitms), ("rmt", Metric::RemoteHitms), ("peer", Metric::PeerHits)];
 
-pub fn one_of<T: Copy + Send + Sync>(choices: &'static [(&'static str, T)]) -> impl TypedValueParser<Value = T> {
-    let chosen =
-        |word: String| choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&word)).map(|(_, value)| *value);
-    clap::builder::PossibleValuesParser::new(choices.iter().map(|(name, _)| name))
-        .try_map(move |word| chosen(word).ok_or("unknown"))
-}
-
 #[derive(Args, Debug)]
 #[command(
     after_help = "Examples:\n  percache c2c report\n  percache c2c report --tui\n  percache c2c report --format html -o lines.html\n  percache c2c report -i server.data --stdio -c tid,iaddr",
@@ -124,9 +116,9 @@ pub fn run(args: &ReportArgs) -> anyhow::Result<u8> {
         return usage(format!("{flag} is not supported: {why}"));
     }
     let input = Input::choose(args.input.as_deref());
-    let request = Request { view: &args.view, tables: &args.tables, is_verbose: args.verbose > 0 };
+    let request = Request { view: &args.view, tables: &args.tables, is_verbose: args.verbose > 0, is_quiet: false };
     request.check()?;
-    request.show(open_input(&input, args.view.report.output.as_deref())?, &|problem| input.complaint(problem))
+    request.show(input.open(args.view.report.output.as_deref())?, &|problem| input.complaint(problem))
 }
 
 /// A source file that is newer than this is not the one that was compiled. `recorded` is the recording's own time.
@@ -141,6 +133,7 @@ pub struct Request<'a> {
     pub view: &'a ViewFlags,
     pub tables: &'a TableFlags,
     pub is_verbose: bool,
+    pub is_quiet: bool,
 }
 
 impl Request<'_> {
@@ -220,17 +213,22 @@ impl Request<'_> {
             view.gate.request()?.inspect(|gate| gate.apply(&mut report));
             status = report.gate.as_ref().map_or(0, |gate| exit_status(gate.outcome));
             let mut sources = Sources::new(&view.symbols.search()?, compiled_by(&recording, recorded));
-            output.send(|out| match view.report.format.unwrap_or_default() {
+            let format = view.report.format.unwrap_or_default();
+            output.send_to_any_reader(|out| match format {
                 Format::Text => render::c2c::findings::write(out, &report),
                 Format::Json => json_document(out, &report),
                 Format::Html => render::html::c2c::write(out, &report, &mut sources, &command_line()),
             })?;
+            let is_unseen = format != Format::Text || !view.report.uses_standard_output();
+            if let Some(gate) = report.gate.as_ref().filter(|_| status != 0 && is_unseen) {
+                Output::standard_error().send_to_any_reader(|out| render::c2c::findings::write_gate(out, gate))?;
+            }
             report.notes
         };
         if self.is_verbose {
             notes.push(format!("Events: {}. Lines have {line_size} bytes.", recording.event_names.join(", ")));
         }
-        Notes::new(NoteStyle::Prose, notes).print_new();
+        Notes::new(if self.is_quiet { NoteStyle::Silent } else { NoteStyle::Prose }, notes).print_new();
         Ok(status)
     }
 }

@@ -5,9 +5,8 @@ use std::ffi::OsString;
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 
-use crate::cli::c2c::gate::{VERDICTS, percentage};
-use crate::cli::c2c::report::one_of;
-use crate::cli::flags::{ReportFlags, usage};
+use crate::cli::c2c::gate::VERDICTS;
+use crate::cli::flags::{ReportFlags, one_of, percentage, usage};
 use crate::cli::samples::SymbolFlags;
 use crate::compare::Limit;
 use crate::report::compare::{Direction, Per};

@@ -17,7 +17,7 @@ use super::c2c::gate::{DEFAULT_THRESHOLD, exit_status};
 use super::flags::{Format, command_line, perf_style, usage};
 use super::input::Input;
 use super::notes::{NoteStyle, Notes};
-use super::output::{Output, ReaderLeft};
+use super::output::Output;
 use super::samples::open_recording;
 use super::stat::report::replace_metrics;
 use crate::compare::{
@@ -82,13 +82,11 @@ pub fn run(matches: &ArgMatches, machine: &Machine, tables: &Tables) -> anyhow::
         Err(Err(error)) => return Err(error),
     };
     let (format, colour) = (args.report.format.unwrap_or_default(), output.takes_colour());
-    let sent = output.send(|out| match format {
+    output.send_to_any_reader(|out| match format {
         Format::Text => render::compare::text(out, &report, colour),
         Format::Json => json_document(out, &report),
         Format::Html => render::html::compare::write(out, &report, &command_line()),
-    });
-    // A reader that leaves early must not open the gate.
-    sent.or_else(|error| if error.is::<ReaderLeft>() { Ok(()) } else { Err(error) })?;
+    })?;
     report.warnings.iter().for_each(|warning| notes.print("warning: ", warning));
     report.notes.iter().for_each(|note| notes.print("note: ", note));
     let outcome = report.outcome().unwrap_or(GateOutcome::Passed);

@@ -7,7 +7,7 @@ use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgAction, Args, ValueEnum};
 
 use super::refused::RefusedFlags;
-use crate::cli::flags::ReportFlags;
+use crate::cli::flags::{ReportFlags, percentage};
 use crate::cli::samples::SymbolFlags;
 use crate::machine::CpuSet;
 use crate::sharing::mem::{Filter, Operation};
@@ -141,7 +141,7 @@ pub struct TableFlags {
     #[arg(short = 'T', long)]
     pub type_profile: bool,
     /// Leave out the rows with a smaller overhead
-    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    #[arg(long, value_name = "PERCENT", value_parser = percentage)]
     pub percent_limit: Option<f64>,
     /// Whether overheads are of all samples, or of those that --pid, --tid, -c, -d and -S select
     #[arg(long, value_name = "BASIS")]
@@ -191,10 +191,6 @@ fn time_span(text: &str) -> Result<TimeSpan, &'static str> {
     let span = time(start, 0).zip(time(stop, u64::MAX)).filter(|(start, stop)| start <= stop);
     let (start, stop) = span.ok_or("give one span in seconds: 12.5,14")?;
     Ok(TimeSpan { as_typed: text.to_owned(), nanoseconds: start..=stop })
-}
-
-fn percent(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|percent| (0.0..=100.0).contains(percent)).ok_or("give a number from 0 to 100")
 }
 
 fn name(text: &str) -> Result<String, &'static str> {

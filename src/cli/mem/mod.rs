@@ -20,6 +20,11 @@ pub fn describe(command: Command) -> Command {
     record::describe::<ViewFlags>(command)
 }
 
+/// `record` and `report`.
+pub fn actions() -> [Command; 2] {
+    [Tool::Mem.describe_record(), report::command()]
+}
+
 /// `words` are those after `mem`.
 pub fn run(words: &[OsString]) -> anyhow::Result<u8> {
     without_action(words, "report", &report::command())

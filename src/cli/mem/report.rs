@@ -10,7 +10,7 @@ use crate::cli::flags::{Format, UsageError, command_line, perf_style, usage};
 use crate::cli::input::Input;
 use crate::cli::notes::{NoteStyle, Notes};
 use crate::cli::output::Output;
-use crate::cli::samples::{open_input, open_recording};
+use crate::cli::samples::open_recording;
 use crate::perfdata::PerfDataError;
 use crate::render::mem::{RawStyle, TableStyle};
 use crate::render::{self, json_document};
@@ -37,7 +37,7 @@ pub fn run(words: Vec<OsString>) -> anyhow::Result<u8> {
     }
     let (input, request) = (Input::choose(args.input.as_deref()), Request { view: &args.view, details: &args.details });
     request.check()?;
-    request.show(open_input(&input, args.view.report.output.as_deref())?, &|problem| input.complaint(problem))
+    request.show(input.open(args.view.report.output.as_deref())?, &|problem| input.complaint(problem))
 }
 
 pub struct Request<'a> {

@@ -14,7 +14,8 @@ use anyhow::anyhow;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
 use self::args::RecordFlags;
-use super::flags::{Format, ReportFlags, UsageError, perf_style, usage, without_action};
+use super::failure::FAILED_GATE;
+use super::flags::{ReportFlags, UsageError, perf_style, usage, without_action};
 use super::input::DEFAULT_RECORDING;
 use super::notes::{NoteStyle, Notes};
 use super::output::{Output, ReaderLeft};
@@ -27,8 +28,6 @@ use crate::sampling::memory_events::MemoryPmus;
 use crate::sampling::{self, Kinds, Observer, Outcome, Request, SamplingError};
 use crate::table::Tables;
 use crate::{sharing, sys};
-
-const FAILED_GATE: u8 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tool {
@@ -87,6 +86,10 @@ impl Tool {
         if self == Self::Mem { words::OF_MEM } else { words::OF_C2C }
     }
 
+    pub fn describe_record(self) -> Command {
+        words::with_letters(self.record_command(), self.letters())
+    }
+
     /// Without the letters.
     fn record_command(self) -> Command {
         let name = self.name();
@@ -124,9 +127,9 @@ pub fn describe<V: View>(command: Command) -> Command {
 
 /// `words` are those after `mem` or `c2c`, and hold no `report`.
 pub fn run<V: View>(about: &'static str, words: &[OsString]) -> anyhow::Result<u8> {
-    let (tool, record) = (V::TOOL, V::TOOL.record_command());
-    if let Some(words) = without_action(words, "record", &words::with_letters(record.clone(), tool.letters())) {
-        let args: RecordArgs = parsed(&words::parse(record, tool.letters(), &words)?)?;
+    let tool = V::TOOL;
+    if let Some(words) = without_action(words, "record", &tool.describe_record()) {
+        let args: RecordArgs = parsed(&words::parse(tool.record_command(), tool.letters(), &words)?)?;
         return record_to_file(tool, &args);
     }
     let command =
@@ -208,11 +211,7 @@ fn record(flags: &RecordFlags, request: &Request, printer: &mut Printer) -> anyh
 }
 
 fn summary(Outcome { sampler, tally, .. }: &Outcome, destination: &Destination) -> String {
-    let samples = format!(
-        "{} sample{}",
-        text::with_separators(&tally.samples.to_string()),
-        if tally.samples == 1 { "" } else { "s" }
-    );
+    let samples = text::many(tally.samples, "sample");
     let what = match sampler {
         Sampler::Spe => format!("{} of Arm SPE trace", text::bytes(tally.trace_bytes)),
         Sampler::Timer | Sampler::Ptrace => format!("{samples} by {}", sampler.name()),
@@ -257,14 +256,13 @@ fn record_and_report<V: View>(OneStepArgs { view, flags }: &OneStepArgs<V>) -> a
         ));
     }
     view.check()?;
-    let ReportFlags { format, output } = view.report_flags();
-    let path = output.as_deref().filter(|path| *path != Path::new("-"));
+    let path = view.report_flags().output.as_deref().filter(|path| *path != Path::new("-"));
     // A report that cannot be written is better known before the run than after it.
     path.filter(|path| !path.exists() || path.is_file() || path.is_dir())
         .map(|path| Output::file(path, false))
         .transpose()?;
     let request = Request {
-        diverts_output: matches!(format, Some(Format::Json | Format::Html)) && path.is_none(),
+        diverts_output: view.report_flags().needs_standard_output(),
         favours_new_programs: view.is_gate(),
         ..request::request(V::TOOL, flags, Destination::Temporary)?
     };

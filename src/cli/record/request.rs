@@ -1,15 +1,13 @@
 //! Turns the recorder's flags into a request.
 
-use std::time::Duration;
-
 use perf_event_open_sys::bindings as abi;
 
 use super::Tool;
 use super::args::{EventFlags, Frequency, RecordFlags, SampleFlags, SamplerName, TargetFlags, Type};
-use crate::cli::flags::usage;
+use crate::cli::flags::{start_after, usage};
 use crate::perfdata::{Destination, Sampler};
 use crate::sampling::{CallGraph, Choice, Kinds, Need, Privilege, Rate, Request};
-use crate::stat::{Start, Target};
+use crate::stat::Target;
 
 fn choice(tool: Tool, name: SamplerName) -> anyhow::Result<Choice> {
     Ok(match name {
@@ -51,17 +49,6 @@ impl TargetFlags {
             _ if !self.tid.is_empty() => Ok(Target::Threads(self.tid.clone())),
             _ if has_command && !self.wants_cpus() => Ok(Target::Command),
             _ => Ok(Target::Cpus(self.cpu.clone())),
-        }
-    }
-
-    fn start(&self) -> anyhow::Result<Start> {
-        match self.delay.unwrap_or(0) {
-            -1 if self.control.is_none() => usage(
-                "-D -1 waits for a command that nothing can send\nAdd --control, or give a delay in milliseconds.",
-            ),
-            -1 => Ok(Start::OnCommand),
-            0 => Ok(Start::AtOnce),
-            delay => Ok(Start::After(Duration::from_millis(delay as u64))),
         }
     }
 }
@@ -143,7 +130,7 @@ pub fn request(tool: Tool, flags: &RecordFlags, destination: Destination) -> any
         switches: samples.switch_events,
         build_ids: !recorder.no_buildid,
         clock: samples.clockid,
-        start: target.start()?,
+        start: start_after(target.delay, target.control.is_some())?,
         control: target.control.clone(),
         buffer_bytes: recorder.mmap_pages.unwrap_or_default(),
         compression: recorder.compression_level.filter(|&level| level > 0),

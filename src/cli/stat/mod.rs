@@ -1,5 +1,6 @@
 //! `percache stat`: turns its flags into a request, a schedule and a view, and runs them.
 
+pub mod action;
 mod args;
 mod events;
 mod live;
@@ -18,19 +19,21 @@ use self::args::{OutputFlags, RowFlags};
 pub use self::args::{StatArgs, cache_level};
 use self::live::Live;
 use self::printer::{Printer, Sink};
-use super::flags::{CacheId, usage};
+use super::flags::{CacheId, Format, start_after, usage};
 use super::input::DEFAULT_RECORDING;
 use crate::event::{Group, Resolver, regroup};
 use crate::machine::{Grouping, Machine};
 use crate::perfdata::Destination;
 use crate::stat::metrics::Packed;
 use crate::stat::recording::{Presentation, Recorder};
-use crate::stat::{self, Observer, Request, Schedule, Start, Target, View};
+use crate::stat::{self, Observer, Request, Schedule, Target, View};
 use crate::table::Tables;
 
 fn check_one_output(flags: &OutputFlags) -> anyhow::Result<()> {
     if flags.log_fd.is_some() && flags.report.output.is_some() {
         return usage("--log-fd and -o both say where the counts go\nGive one of them.");
+    } else if flags.quiet && flags.report.format.is_some() {
+        return usage("--quiet prints no counts, so --format has nothing to write\nGive one or the other.");
     }
     Ok(())
 }
@@ -44,6 +47,11 @@ pub fn run(matches: &ArgMatches, records: bool, machine: &Machine, tables: &Tabl
     let destination = records.then(|| destination(&args)).transpose()?;
     if !records {
         check_one_output(&args.output)?;
+    } else if args.output.report.format == Some(Format::Html) && args.output.log_fd.is_none() {
+        return usage(
+            "under `record`, -o names the recording, so a page has nowhere to go\n\
+             Draw it afterwards: percache stat report --format html -o page.html",
+        );
     }
     let to_pipe = destination == Some(Destination::StandardOutput);
     let (mut notes, shown) = (Vec::new(), presentation(&args)?);
@@ -124,15 +132,7 @@ fn schedule(args: &StatArgs) -> anyhow::Result<Schedule> {
     let timing = &args.timing;
     let milliseconds =
         |value: Option<u32>| value.filter(|&value| value > 0).map(|value| Duration::from_millis(value.into()));
-    let start = match timing.delay {
-        Some(-1) if timing.control.is_none() => {
-            return usage(
-                "-D -1 waits for a command that nothing can send\nAdd --control, or give a delay in milliseconds.",
-            );
-        }
-        Some(-1) => Start::OnCommand,
-        delay => milliseconds(delay.map(i32::unsigned_abs)).map_or(Start::AtOnce, Start::After),
-    };
+    let start = start_after(timing.delay, timing.control.is_some())?;
     if timing.timeout.is_some_and(|timeout| (1..10).contains(&timeout)) {
         return usage("--timeout must be at least 10 ms");
     }

@@ -1,13 +1,14 @@
 //! `percache stat report`
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use clap::{ArgMatches, Args, FromArgMatches};
+use clap::{ArgMatches, Args, Command, FromArgMatches};
 
 use super::args::{OutputFlags, RowFlags};
 use super::printer::{Printer, Sink};
-use crate::cli::flags::{CacheId, usage};
+use crate::cli::flags::{CacheId, perf_style, usage};
 use crate::cli::input::Input;
 use crate::machine::CpuId;
 use crate::stat::View;
@@ -61,17 +62,19 @@ pub fn replace_metrics(replay: &mut Replay, words: &[String]) -> anyhow::Result<
     Ok(())
 }
 
-pub fn run(matches: &ArgMatches) -> anyhow::Result<()> {
+pub fn command() -> Command {
+    let command = Command::new("percache stat report").about("Print a recording as its run printed it, or regroup it");
+    perf_style::<ReportArgs>(command.no_binary_name(true))
+}
+
+/// `words` are the flags.
+pub fn run(words: &[OsString]) -> anyhow::Result<()> {
+    let matches = &command().try_get_matches_from(words)?;
     let args = ReportArgs::from_arg_matches(matches)?;
     super::check_one_output(&args.output)?;
     let (input, mut notes) = (Input::choose(args.input.as_deref()), Vec::new());
-    if args.output.report.output.as_deref().is_some_and(|path| input.is_file_at(path)) {
-        return usage(
-            "-o would write the report over its recording\nName the recording with -i, and another file with -o.",
-        );
-    }
     let about_file = |error: ReplayError| input.complaint(error);
-    let mut replay = Replay::open(input.open()?).map_err(about_file)?;
+    let mut replay = Replay::open(input.open(args.output.report.output.as_deref())?).map_err(about_file)?;
     let asked = super::grouping(&args.rows, &mut notes).or(matches.get_flag("--aggr").then(Default::default));
     let grouping = replay.grouping(asked).map_err(about_file)?;
     if !args.metrics.is_empty() {

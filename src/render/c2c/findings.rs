@@ -4,17 +4,13 @@ use std::io::{self, Write};
 
 use crate::machine::CpuSet;
 use crate::perfdata::Sampler;
-use crate::render::text::{WIDTH, counted, printable, with_separators, wrapped};
+use crate::render::text::{WIDTH, counted, many, printable, with_separators, wrapped};
 use crate::report::findings::{Finding, Findings, Gate, GateOutcome, LineAccess, Region, Verdict};
 
 const INDENT: &str = "   ";
 /// Of one line. JSON has them all.
 const MOST_ACCESSES: usize = 12;
 const MOST_FINDINGS: usize = 20;
-
-pub fn many(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", with_separators(&count.to_string()), if count == 1 { "" } else { "s" })
-}
 
 pub fn percentage(percent: f64) -> String {
     if percent < 9.5 { format!("{percent:.1}%") } else { format!("{percent:.0}%") }
@@ -66,7 +62,7 @@ pub fn heading(finding: &Finding) -> String {
 }
 
 pub fn region_in_words(finding: &Finding) -> String {
-    let within = finding.object.as_ref().or(finding.program.as_ref());
+    let within = finding.object.as_deref().or(finding.program.as_deref()).map(printable);
     match (finding.region, within) {
         (Region::Kernel, _) => "kernel memory".to_owned(),
         (Region::Global, Some(object)) => format!("global in {object}"),
@@ -86,7 +82,7 @@ pub fn subject(finding: &Finding) -> String {
         .symbol
         .as_ref()
         .or(finding.type_name.as_ref())
-        .map_or(place.clone(), |name| format!("`{}` ({place})", unqualified(name)));
+        .map_or(place.clone(), |name| format!("`{}` ({place})", printable(&unqualified(name))));
     let line = match finding.line_count {
         1 => format!("line {:#x}", finding.address),
         count => format!("a shared array of {count} lines, worst at {:#x}", finding.address),
@@ -222,7 +218,7 @@ pub fn outcome(report: &Findings) -> Option<String> {
 pub fn advice(finding: &Finding) -> Vec<String> {
     let reason = finding.reason.as_ref().map(|reason| format!("Why: {reason}."));
     let label = if finding.verdict == Verdict::FalseSharing { "Fix: " } else { "" };
-    reason.into_iter().chain(finding.fix.as_ref().map(|fix| format!("{label}{fix}"))).collect()
+    reason.into_iter().chain(finding.fix.as_ref().map(|fix| format!("{label}{}", printable(fix)))).collect()
 }
 
 pub fn write(out: &mut dyn Write, report: &Findings) -> io::Result<()> {
@@ -262,7 +258,7 @@ pub fn gate_text(gate: &Gate) -> String {
     text
 }
 
-fn write_gate(out: &mut dyn Write, gate: &Gate) -> io::Result<()> {
+pub fn write_gate(out: &mut dyn Write, gate: &Gate) -> io::Result<()> {
     write!(out, "\n{}", wrapped(&gate_text(gate), "", ""))?;
     gate.to_accept.iter().try_for_each(|entry| writeln!(out, "{INDENT}{}", printable(entry)))
 }

@@ -1,6 +1,6 @@
 //! The numbers and sentences that a comparison has in every format for people.
 
-use crate::render::text::{counted, with_separators};
+use crate::render::text::{counted, many, with_separators};
 use crate::report::compare::{
     Change, ChangeRow, Changes, Comparison, CountChanges, Direction, FigureKind, FindingChange, FindingChanges,
     FindingGate, Interval, LimitVerdict, Per, SECONDS, Side, Sighting, Spread,
@@ -100,10 +100,12 @@ pub fn mark(row: &ChangeRow) -> Option<(Tone, &'static str)> {
 
 /// What stands after a side's name.
 pub fn details(side: &Side) -> String {
-    let samples =
-        |count: u64| format!("{} sample{}", with_separators(&count.to_string()), if count == 1 { "" } else { "s" });
     let batches = side.batches.map(|count| format!("; {count} batches")).unwrap_or_default();
-    let size = side.runs.map(|runs| counted(runs, "run")).or(side.samples.map(samples)).unwrap_or_default();
+    let size = side
+        .runs
+        .map(|runs| counted(runs, "run"))
+        .or(side.samples.map(|count| many(count, "sample")))
+        .unwrap_or_default();
     let [target, machine] = [("of", &side.target), ("on", &side.machine)]
         .map(|(word, text)| text.as_ref().map(|text| format!(" {word} {text}")).unwrap_or_default());
     size + &target + &machine + &batches

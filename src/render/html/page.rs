@@ -8,6 +8,7 @@ use std::io::{self, Write};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::render::text::{printable, with_separators};
+use crate::report::stat::SYSTEM_WIDE;
 
 /// Even a fault in escaping could neither run a script nor fetch anything.
 const POLICY: &str =
@@ -92,7 +93,7 @@ pub fn missing(reason: &str) -> Markup {
 
 /// For a title. perf has its own words for the whole machine.
 pub fn target(subject: &str) -> &str {
-    if subject == "'system wide'" { "the whole machine" } else { subject }
+    if subject == SYSTEM_WIDE { "the whole machine" } else { subject }
 }
 
 pub fn count(count: u64) -> String {

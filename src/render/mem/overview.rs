@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use crate::render::text::{WIDTH, printable, with_separators, wrapped};
+use crate::render::text::{WIDTH, many, printable, with_separators, wrapped};
 use crate::report::mem::{Accesses, Function, Latency, Object, Overview, Ranking, Usage};
 
 const ABSENT: &str = "-";
@@ -10,10 +10,6 @@ const LONGEST_WHOLE_NAME: usize = 60;
 
 fn count(count: u64) -> String {
     with_separators(&count.to_string())
-}
-
-fn amount(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
 }
 
 fn percent(share: f64) -> String {
@@ -127,14 +123,14 @@ fn object_name(Object { name, region, file, .. }: &Object) -> String {
 }
 
 pub fn text(out: &mut dyn Write, report: &Overview) -> io::Result<()> {
-    let (loads, stores) = (amount(report.loads.samples, "load"), amount(report.stores.samples, "store"));
+    let (loads, stores) = (many(report.loads.samples, "load"), many(report.stores.samples, "store"));
     let sampler = match report.sampler {
         "other" => String::new(),
         sampler => format!("Sampled by {}: ", sampler.to_uppercase()),
     };
     let mut summary = match report.other_operations {
         0 => format!("{sampler}{loads} and {stores}."),
-        others => format!("{sampler}{loads}, {stores} and {}.", amount(others, "other sample")),
+        others => format!("{sampler}{loads}, {stores} and {}.", many(others, "other sample")),
     };
     if report.loads.latency.is_some() || report.stores.latency.is_some() {
         summary += " Latencies are in cycles; \"latency\" is a share of their sum.";

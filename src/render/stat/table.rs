@@ -161,7 +161,7 @@ impl Table {
         } else {
             String::new()
         };
-        let title = printable(&metric.info.title()).into_owned() + &kind;
+        let title = printable(&(metric.info.title() + &kind)).into_owned();
         let length = "  # ".len() + value.len() + 1 + title.chars().count();
         let (red, plain) =
             if self.colour && metric.alarming == Some(true) { ("\x1b[31m", "\x1b[0m") } else { ("", "") };

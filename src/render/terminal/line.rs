@@ -5,8 +5,9 @@ use ratatui::text::Line;
 
 use super::table::{self, Column, Kind, shortened};
 use super::{Cursor, Lines, Size, bytes, frame, key_line, paragraph, title, width_of};
-use crate::render::c2c::findings::{access_cells, advice, circumstances, heading, many};
+use crate::render::c2c::findings::{access_cells, advice, circumstances, heading};
 use crate::render::summary::cpu_list;
+use crate::render::text::many;
 use crate::render::text::{printable, with_separators};
 use crate::report::findings::{Finding, Findings};
 use crate::report::line::{CallChain, ChainOrigin, LineDetail, LineThread, Quotation};

@@ -4,7 +4,7 @@
 //! load is split between the other threads in proportion to their writes. A part is true sharing if that
 //! thread writes the bytes of the load.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::report::findings::{Evidence, Verdict};
 
@@ -37,16 +37,31 @@ fn overlap(one: Bytes, other: Bytes) -> Option<bool> {
     }
 }
 
+/// Each thread's most written bytes, where another thread writes them too and they are no rarity: a lock's word.
+fn common_words(uses: &[Use], written: &BTreeMap<u32, BTreeMap<Bytes, u64>>) -> BTreeMap<u32, Bytes> {
+    let (mut samples, mut writers) = (BTreeMap::<u32, u64>::new(), BTreeMap::<Bytes, usize>::new());
+    uses.iter().for_each(|it| *samples.entry(it.tid).or_default() += it.samples);
+    written.values().flat_map(BTreeMap::keys).for_each(|&bytes| *writers.entry(bytes).or_default() += 1);
+    let word = |(&tid, writes): (&u32, &BTreeMap<Bytes, u64>)| {
+        let (&bytes, &count) = writes.iter().max_by_key(|(_, count)| **count)?;
+        (writers[&bytes] > 1 && count * LEAST_OVERLAP >= samples[&tid]).then_some((tid, bytes))
+    };
+    written.iter().filter_map(word).collect()
+}
+
 fn weigh(uses: &[Use]) -> Evidence {
     let (mut written, mut loaded) =
         (BTreeMap::<u32, BTreeMap<Bytes, u64>>::new(), BTreeMap::<Bytes, BTreeMap<u32, u64>>::new());
-    for &Use { tid, position, size, writes, samples, transfers } in uses {
-        if writes {
-            *written.entry(tid).or_default().entry((position, size)).or_default() += samples;
-        }
-        if transfers > 0 {
-            *loaded.entry((position, size)).or_default().entry(tid).or_default() += transfers;
-        }
+    for &Use { tid, position, size, samples, .. } in uses.iter().filter(|it| it.writes) {
+        *written.entry(tid).or_default().entry((position, size)).or_default() += samples;
+    }
+    let (words, all_written) =
+        (common_words(uses, &written), BTreeSet::from_iter(written.values().flat_map(BTreeMap::keys)));
+    for &Use { tid, position, size, transfers, .. } in uses.iter().filter(|it| it.transfers > 0) {
+        // A constant, such as a mutex's kind, only takes the miss that the thread's next write would.
+        let is_constant = || all_written.iter().all(|&&other| overlap((position, size), other) != Some(true));
+        let bytes = words.get(&tid).copied().filter(|_| is_constant()).unwrap_or((position, size));
+        *loaded.entry(bytes).or_default().entry(tid).or_default() += transfers;
     }
     // Other bytes, the same bytes, undecided.
     let mut weights = [0.0; 3];
@@ -139,6 +154,19 @@ mod tests {
         assert_eq!(
             judge(&uses, true),
             Some((Verdict::FalseSharing, None, Evidence { other_bytes: 350, same_bytes: 10, undecided: 0 }))
+        );
+    }
+
+    #[test]
+    fn a_constant_beside_a_lock_is_falsely_shared_only_by_those_who_never_take_it() {
+        let lock = |tid| Use { transfers: 5, ..update(tid, 0, Some(4)) };
+        let kind = |tid| Use { writes: false, transfers: 90, ..update(tid, 16, Some(4)) };
+        assert_eq!(verdict(&[lock(1), lock(2), kind(1), kind(2)]), Some(Verdict::TrueSharing));
+        assert_eq!(verdict(&[lock(1), lock(2), kind(3)]), Some(Verdict::FalseSharing));
+        let own_lock = Use { position: 40, ..lock(2) };
+        assert_eq!(
+            verdict(&[lock(1), own_lock, kind(1), Use { position: 56, ..kind(2) }]),
+            Some(Verdict::FalseSharing)
         );
     }
 

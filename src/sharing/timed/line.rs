@@ -142,6 +142,14 @@ impl Usage {
         })
     }
 
+    /// The bytes that many of its samples write.
+    fn usual_writes(&self) -> Vec<Range<u16>> {
+        let is_usual = |(span, ordinals): &&(Span, Vec<u32>)| {
+            span.writes && ordinals.len() * SAMPLES_PER_CONFLICT >= self.touching.len()
+        };
+        self.spans.iter().filter(is_usual).map(|(span, _)| span.bytes.clone()).collect()
+    }
+
     /// How many bytes it writes, and how many it touches.
     fn count_bytes(&self) -> [usize; 2] {
         [true, false].map(|only_writes| {
@@ -257,6 +265,8 @@ impl Judge<'_> {
     ) -> bool {
         let (tick, span, writes) = (self.trail.tick(blamed), self.span(sample, blamed), self.writes(sample));
         let (mut contending, mut on_same_bytes, mut is_overlapped) = (0, 0, false);
+        // A read, such as that of a mutex's kind, may only take the miss that the thread's next write would.
+        let next_writes = usages.get(&tick.thread).filter(|_| !writes).map(Usage::usual_writes).unwrap_or_default();
         for &partner in partners.iter().filter(|&&partner| self.schedule.runs_beside(partner, tick)) {
             let Some(usage) = usages.get_mut(&partner) else { continue };
             let ordinals = if writes { &usage.touching } else { &usage.writing };
@@ -267,12 +277,12 @@ impl Judge<'_> {
             let next = times.partition_point(|&sampled| sampled < tick.time) as u32;
             if self.surrounds(ordinals, times, (tick.time, next), tally) {
                 // Around bytes that both write, such as a lock's word, the line moves whatever else is on it.
-                let both_write = |touch: &Touch| {
-                    self.trail.site(touch).writes
-                        && usage.shares(&Span { bytes: self.bytes(touch), writes: false }, ordinals, next)
-                };
+                let written =
+                    sample.iter().filter(|touch| self.trail.site(touch).writes).map(|touch| self.bytes(touch));
+                let mut written = written.chain(next_writes.iter().cloned());
+                let both_write = written.any(|bytes| usage.shares(&Span { bytes, writes: false }, ordinals, next));
                 contending += 1;
-                on_same_bytes += usize::from(usage.shares(&span, ordinals, next) || sample.iter().any(both_write));
+                on_same_bytes += usize::from(both_write || usage.shares(&span, ordinals, next));
                 is_overlapped |= conflicts > 0;
                 usage.takes_part = true;
             }

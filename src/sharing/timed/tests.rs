@@ -139,6 +139,16 @@ fn own_bytes_next_to_a_lock_that_both_take_are_true_sharing() {
 }
 
 #[test]
+fn a_constant_beside_a_lock_is_falsely_shared_only_by_those_who_never_take_it() {
+    let mostly_waits_for_kind = |lock: u64, thread, sample| match noise(thread, sample, 0) % 4 {
+        0 => vec![write(lock)],
+        _ => vec![read(lock + 16)],
+    };
+    assert_eq!(verdicts(2, |thread, sample| mostly_waits_for_kind(LINE, thread, sample)), TRUE_LINE);
+    assert_eq!(verdicts(2, |thread, sample| mostly_waits_for_kind(LINE + 32 * thread, thread, sample)), FALSE_LINE);
+}
+
+#[test]
 fn a_witness_shows_a_partner_that_never_waits() {
     let run = Run::parallel(2, |thread, sample| match thread {
         0 => vec![write(LINE)],

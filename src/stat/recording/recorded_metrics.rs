@@ -7,6 +7,7 @@ use crate::event::syntax::{Head, Term, parse_events, parse_number, parse_terms};
 use crate::event::{Encoding, Tool, generic};
 use crate::machine::pmu_name;
 use crate::metric::{AggregationMode, Lack};
+use crate::report::stat::SYSTEM_WIDE;
 use crate::stat::Plan;
 use crate::stat::metrics::{MetricError, MetricOptions, Selector, Source};
 use crate::stat::plan::{PlannedEvent, PlannedMetric, PmuRole};
@@ -164,7 +165,7 @@ impl Source for RecordedSource<'_> {
         let on_cpus = self.plan.threads.is_empty();
         let of_target = match tool {
             Tool::TargetCpu => Some(on_cpus),
-            Tool::CoreWide => Some(on_cpus && self.plan.subject == "'system wide'"),
+            Tool::CoreWide => Some(on_cpus && self.plan.subject == SYSTEM_WIDE),
             _ => None,
         };
         self.machine.constants.get(tool.name()).copied().or(of_target.map(u64::from))

@@ -4,7 +4,6 @@ use std::fs;
 use std::path::Path;
 
 use super::{C, Program, open, path_at};
-use crate::symbols::locate::hex;
 use crate::symbols::{Binary, ElfAddress, FileOffset, Kernel, Search, Unusable};
 
 const WITH_ID: &str = "cc -g -O2 -Wl,--build-id=md5";
@@ -53,7 +52,10 @@ fn another_build_is_never_used() {
     let open = |id: &[u8]| Binary::open(&Search::default(), &path, Some(id), &[std::process::id()]).err();
     assert_eq!(open(&id), None);
     assert_eq!(open(&[&id[..], &[0; 4]].concat()), None);
-    assert_eq!(open(&[7; 16]), Some(Unusable::OtherBuild { recorded: hex(&[7; 16]), found: Some(hex(&id)) }));
+    assert_eq!(
+        open(&[7; 16]),
+        Some(Unusable::OtherBuild { recorded: hex::encode([7; 16]), found: Some(hex::encode(&id)) })
+    );
     assert!(open(&[&id[..], &[1; 4]].concat()).is_some());
     assert!(open(&id[..8]).is_some());
 }
@@ -109,7 +111,7 @@ fn symfs_holds_binaries_and_debug_files_by_build_id() {
     }
     let search = Search { symfs: Some(program.file("root")), vmlinux: None };
     let open = || Binary::open(&search, Path::new("/srv/app"), Some(&id), &[]).unwrap();
-    let name = format!("root/usr/lib/debug/.build-id/{}/{}.debug", hex(&id[..1]), hex(&id[1..]));
+    let name = format!("root/usr/lib/debug/.build-id/{}/{}.debug", hex::encode(&id[..1]), hex::encode(&id[1..]));
     put(&program.file("debug"), &program.file(&name));
     // The debug file alone has everything but the code.
     assert_eq!(addresses(&open()), expected);
