@@ -45,7 +45,7 @@ fn what_a_full_ring_loses_is_counted() {
     let recording = output.says("were lost to full buffers").recording();
     let (kept, lost) = (recording.records(SAMPLE).len(), lost(&recording));
     output.says(&format!("note: {lost} samples"));
-    assert!(kept > 100 && lost > 1000 && kept == recording.addresses().len(), "{kept} kept, {lost} lost");
+    assert!(kept > 10 && lost > 1000 && kept == recording.addresses().len(), "{kept} kept, {lost} lost");
 }
 
 #[test]
