@@ -130,7 +130,9 @@ def public(name: str, notes: str) -> list[str]:
 
 def real_samples() -> list[str]:
     path, flags = str(RECORDINGS / "weight-struct.data"), "-s local_weight,mem,dso,dso_daddr,snoop,tlb,locked,comm,cpu"
-    return difference([*perfs_tables("intel", "mem", "report", "-i", path, *flags.split())], [*ours(path, flags)])
+    # Or perf would stretch the recorded kernel to the size of the running one.
+    expected = perfs_tables("intel", "mem", "report", "-i", path, "--kallsyms", "/dev/null", *flags.split())
+    return difference([*expected], [*ours(path, flags)])
 
 
 def checks() -> dict[str, Check]:

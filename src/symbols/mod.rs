@@ -66,7 +66,7 @@ pub enum Unusable {
     OtherBuild { recorded: String, found: Option<String> },
     #[error("is another build: its checksum is not the one that the binary gives")]
     OtherChecksum,
-    #[error("is not the kernel that is running here")]
+    #[error("is not the one that was recorded")]
     OtherKernel,
     #[error("hides its addresses from this user (see kernel.kptr_restrict)")]
     Hidden,
