@@ -18,18 +18,18 @@ SAMPLES, GROWTH, GROWTH_TARGET = 1_000_000, 10, 12
 OWN_RUNS = 7
 
 
-def make_recording(kind: str, samples: int, *options: str) -> None:
+def make_recording(kind: str, samples: int, *options: str, name: str = "data") -> None:
     if not Path("program").exists():
         output("gcc", "-O2", "-g", "-no-pie", "-pthread", "-o", "program", str(SHARED / "workloads/atomic_counters.c"))
-    output(tool("synth-recording"), "--kind", kind, "--samples", str(samples), "--binary", "program", *options, "-o", "data")
+    output(tool("synth-recording"), "--kind", kind, "--samples", str(samples), "--binary", "program", *options, "-o", name)
     os.sync()
 
 
-def report(program: str, command: str) -> tuple[float, float]:
-    """The wall time in ms and the peak memory in MiB of one run, whose report goes to a file."""
+def report(program: str, command: str, recording: str = "data", destination: str = "report") -> tuple[float, float]:
+    """The wall time in ms and the peak memory in MiB of one run."""
     Path("report").unlink(missing_ok=True)
-    words = ["/usr/bin/time", "-f", "%M", "-o", "peak", program, command, "report", "--stdio", "-i", "data"]
-    return launch(words, environment_of(None), "report")[0], int(Path("peak").read_text()) / 1024
+    words = ["/usr/bin/time", "-f", "%M", "-o", "peak", program, command, "report", "--stdio", "-i", recording]
+    return launch(words, environment_of(None), destination)[0], int(Path("peak").read_text()) / 1024
 
 
 def median_report(program: str, command: str, runs: int) -> tuple[float, float]:
@@ -51,19 +51,25 @@ def compare(kinds: list[str], own: str, perf_runs: int) -> None:
             print_row(f"`{command}`", kind, *cells[0], *cells[1], "yes" if holds else "no")
 
 
+def growth(own: str, command: str, destination: str) -> tuple[float, float]:
+    """The median times of the short and the long recording, which take turns, since the machine's speed drifts."""
+    rounds = [[report(own, command, name, destination)[0] for name in ("short", "long", "short")] for _ in range(5)]
+    return statistics.median(time for times in rounds for time in times[::2]), statistics.median(times[1] for times in rounds)
+
+
 def grow(kinds: list[str], own: str) -> None:
     """percache alone. By default a longer recording has more lines too, so a third one keeps their number."""
-    print_row("Report", "Kind", "1 M", "10 M", "Growth", "Holds", "1 M", "10 M", "10 M on the lines of 1 M")
-    print_row("---", "---", *["---:"] * 3, "---", *["---:"] * 3)
+    print_row("Report", "Kind", "1 M", "10 M", "Growth", "Holds", "Into a file", "1 M", "10 M", "10 M on the lines of 1 M")
+    print_row("---", "---", *["---:"] * 3, "---", *["---:"] * 4)
+    sizes = {"short": (SAMPLES, SAMPLES // 10), "long": (GROWTH * SAMPLES, SAMPLES), "dense": (GROWTH * SAMPLES, SAMPLES // 10)}
     for kind in kinds:
-        results = []
-        for samples, lines in (SAMPLES, SAMPLES // 10), (GROWTH * SAMPLES, SAMPLES), (GROWTH * SAMPLES, SAMPLES // 10):
-            make_recording(kind, samples, "--lines", str(lines))
-            results.append({command: median_report(own, command, OWN_RUNS if samples == SAMPLES else 3) for command in TARGETS})
+        for name, (samples, lines) in sizes.items():
+            make_recording(kind, samples, "--lines", str(lines), name=name)
         for command in TARGETS:
-            (short, long, _), peaks = zip(*(result[command] for result in results))
+            (short, long), (short_kept, long_kept) = (growth(own, command, place) for place in (os.devnull, "report"))
             print_row(f"`{command}`", kind, f"{short:,.0f} ms", f"{long:,.0f} ms", f"{long / short:.1f}x",
-                      "yes" if long / short <= GROWTH_TARGET else "no", *(f"{peak:,.0f} MiB" for peak in peaks))
+                      "yes" if long / short <= GROWTH_TARGET else "no", f"{long_kept / short_kept:.1f}x",
+                      *(f"{report(own, command, name, os.devnull)[1]:,.0f} MiB" for name in sizes))
 
 
 def main() -> None:
