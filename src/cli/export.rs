@@ -14,7 +14,7 @@ use super::samples::{SymbolFlags, progress};
 use crate::export::{ExportError, Exported, Job, export};
 use crate::machine::Machine;
 use crate::perfdata::Destination;
-use crate::render::text::{counted, with_separators};
+use crate::render::text::many;
 use crate::stat::exit_status;
 use crate::sys::describe_error;
 use crate::table::Tables;
@@ -87,7 +87,6 @@ pub fn run(matches: &ArgMatches, _: &Machine, _: &Tables) -> anyhow::Result<u8> 
     };
     let mut notes = Notes::new(style, notes);
     notes.print_new();
-    let amount = counted(rows as usize, noun).replacen(&rows.to_string(), &with_separators(&rows.to_string()), 1);
-    notes.print("", &format!("Wrote {amount} to {destination}."));
+    notes.print("", &format!("Wrote {} to {destination}.", many(rows, noun)));
     Ok(0)
 }

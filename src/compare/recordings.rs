@@ -9,6 +9,7 @@ use super::limits::listed;
 use super::machines::Hardware;
 use crate::machine::{Grouping, GroupingError, Topology};
 use crate::report::compare::{Changes, Comparison, FigureKind, Per, Side};
+use crate::report::stat::{OF_PROCESSES, OF_THREADS};
 use crate::stat::recording::{Replay, ReplayError};
 use crate::stat::{REFUSAL_NOTE, Reading, Reporter, View};
 
@@ -115,7 +116,7 @@ impl Counted {
         notes.extend(replay.notes.into_iter().filter(|note| !note.starts_with(REFUSAL_NOTE)));
         let counts_cpus = plan.threads.is_empty();
         let is_attached =
-            plan.subject.starts_with("process id") || replay.is_own && plan.subject.starts_with("thread id");
+            plan.subject.starts_with(OF_PROCESSES) || replay.is_own && plan.subject.starts_with(OF_THREADS);
         Ok(Self {
             is_open_ended: replay.config.interval > 0 && (counts_cpus || is_attached),
             subject: plan.subject,

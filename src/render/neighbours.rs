@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use serde_json::{Value, json};
 
 use super::stat::{Column, place_json, write_columns};
-use super::summary::{ABSENT, percent};
-use super::text::{WIDTH, printable, with_separators};
+use super::summary::ABSENT;
+use super::text::{WIDTH, percent, printable, with_separators};
 use crate::report::neighbours::{Neighbour, NeighbourReport, Neighbourhood, Ranking};
 
 /// Of one cache. JSON has them all.

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde_json::{Map, Value, json};
 
 use super::stat::{Column, metric_json, place_json, write_columns};
-use super::text::{printable, with_separators, wrapped};
+use super::text::{percent, printable, with_separators, wrapped};
 use super::{json_document, neighbours};
 use crate::machine::{CacheLevel, CpuSet, Grouping};
 use crate::report::metric::{MetricValue, remarks};
@@ -28,10 +28,6 @@ pub const COLUMNS: [(&str, &str, Option<usize>); 11] = [
 ];
 const MAX_CPU_LIST: usize = 22;
 pub const ABSENT: &str = "n/a";
-
-pub fn percent(ratio: f64) -> String {
-    format!("{:.1}%", 100.0 * ratio)
-}
 
 /// `name` is one of [`COLUMNS`].
 pub fn metric_text(name: &str, value: f64) -> String {

@@ -50,6 +50,10 @@ pub fn with_separators(number: &str) -> String {
     grouped
 }
 
+pub fn percent(ratio: f64) -> String {
+    format!("{:.1}%", 100.0 * ratio)
+}
+
 pub fn bytes(size: u64) -> String {
     let (shift, unit) =
         [(30, "GiB"), (20, "MiB"), (10, "KiB")].into_iter().find(|(shift, _)| size >> shift > 0).unwrap_or((0, "B"));

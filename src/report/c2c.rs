@@ -2,6 +2,7 @@
 
 use std::ops::{AddAssign, Index};
 
+use super::percent;
 use crate::machine::CpuSet;
 
 /// perf's counters, with perf's definitions. One sample can raise several.
@@ -90,11 +91,6 @@ impl Counters {
 
 fn ratio(part: u64, whole: u64) -> f64 {
     if whole == 0 { 0.0 } else { part as f64 / whole as f64 }
-}
-
-/// 0 of nothing.
-pub fn percent(part: u64, whole: u64) -> f64 {
-    ratio(100 * part, whole)
 }
 
 impl Index<Counter> for Counters {

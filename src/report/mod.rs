@@ -19,3 +19,15 @@ pub mod topology;
 
 /// The version of every `--format json` document. Keys are only ever added within one.
 pub const JSON_SCHEMA: u32 = 1;
+
+/// A list for a sentence, such as "a, b and 3 more".
+pub fn first_few(names: &[impl AsRef<str>], most: usize) -> String {
+    let shown = names.iter().take(most).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    if names.len() > most { format!("{shown} and {} more", names.len() - most) } else { shown }
+}
+
+/// 0 of nothing.
+#[inline]
+pub fn percent(part: u64, whole: u64) -> f64 {
+    if whole == 0 { 0.0 } else { 100.0 * part as f64 / whole as f64 }
+}

@@ -10,6 +10,9 @@ use crate::machine::{CpuSet, Grouping, Scope};
 
 /// The subject of a run on all CPUs. Recordings store it.
 pub const SYSTEM_WIDE: &str = "'system wide'";
+/// How the subjects of runs on running tasks start.
+pub const OF_PROCESSES: &str = "process id";
+pub const OF_THREADS: &str = "thread id";
 
 #[derive(Clone, Debug)]
 pub struct StatReport {

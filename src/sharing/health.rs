@@ -2,6 +2,7 @@
 
 use crate::access::Recording;
 use crate::perfdata::{Ending, Sampler};
+use crate::report::first_few;
 
 /// Completes "FILE ...".
 #[derive(Debug, thiserror::Error)]
@@ -18,9 +19,7 @@ pub fn require_memory_samples(recording: &Recording) -> Result<(), NoMemorySampl
     if events.is_empty() {
         events.extend(names.iter().map(String::as_str));
     }
-    let more = events.len().saturating_sub(4);
-    events.truncate(4);
-    let events = events.join(", ") + &if more > 0 { format!(" and {more} more") } else { String::new() };
+    let events = first_few(&events, 4);
     let is_counted = !recording.attrs.is_empty() && recording.attrs.iter().all(|attr| attr.sampling.is_none());
     let (mut holds, advice) = match others.values().sum::<u64>() {
         0 if is_counted => (format!("counts of {events}"), "Read it with `percache stat report`."),

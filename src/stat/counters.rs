@@ -7,6 +7,10 @@ use super::plan::{Cell, Plan};
 use super::reading::{Count, Reading};
 use crate::sys::{Affinity, Counter};
 
+/// Above this many inherited counters, starting a thread takes milliseconds.
+const COSTLY_COUNTERS: usize = 500;
+const MICROSECONDS_PER_COPIED_COUNTER: usize = 4;
+
 /// One group in one cell.
 pub struct OpenGroup {
     pub cell: Cell,
@@ -34,6 +38,17 @@ pub struct Counters {
 fn read_single(counter: &Counter, scratch: &mut Vec<u8>) -> io::Result<Option<Count>> {
     let mut words = counter.read(3, scratch)?;
     Ok((|| Some(Count { value: words.next()?, enabled: words.next()?, running: words.next()? }))())
+}
+
+/// For a target whose new threads inherit so many counters that it matters.
+pub fn inheritance_note(copied: usize) -> Option<String> {
+    (copied > COSTLY_COUNTERS).then(|| {
+        format!(
+            "Each thread or process that the target starts copies {copied} counters, at an estimated {:.1} ms. \
+             Counting with -a or -G has no such cost.",
+            (copied * MICROSECONDS_PER_COPIED_COUNTER) as f64 / 1000.0
+        )
+    })
 }
 
 impl OpenGroup {

@@ -1,5 +1,6 @@
 //! Why a run could not start or go on.
 
+use std::ffi::OsString;
 use std::io;
 
 use crate::event::EventError;
@@ -58,4 +59,8 @@ pub enum StatError {
 /// For `map_err`: completes "cannot ...".
 pub fn cannot(action: impl Into<String>) -> impl FnOnce(io::Error) -> StatError {
     |cause| StatError::System { action: action.into(), cause }
+}
+
+pub fn exec_error(command: &[OsString]) -> impl FnOnce(io::Error) -> StatError {
+    |cause| StatError::Exec { command: command[0].to_string_lossy().into_owned(), cause }
 }

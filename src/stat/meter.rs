@@ -1,7 +1,8 @@
 //! Counters that stay open, for a caller that has a loop of its own and reads when it likes.
 
+use super::counters::inheritance_note;
 use super::open::Opener;
-use super::run::{inheritance_note, plan_run};
+use super::planner::plan_run;
 use super::session::Session;
 use super::{Plan, Reading, Request, StatError};
 use crate::machine::{CpuSet, Machine};

@@ -6,6 +6,7 @@ use crate::event::Encoding;
 use crate::machine::process::Thread;
 use crate::machine::{CpuSet, Grouping};
 use crate::metric::{AggregationMode, Formula};
+use crate::report::first_few;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Plan {
@@ -123,9 +124,7 @@ pub fn refusal_notes<'a>(events: impl Iterator<Item = &'a PlannedEvent>) -> Vec<
             None => by_reason.push((reason, vec![&event.name])),
         }
     }
-    let note = |(reason, names): (&str, Vec<&str>)| match names.len().saturating_sub(MAX_NAMES) {
-        0 => format!("{REFUSAL_NOTE} {}: {reason}", names.join(", ")),
-        more => format!("{REFUSAL_NOTE} {} and {more} more: {reason}", names[..MAX_NAMES].join(", ")),
-    };
+    let note =
+        |(reason, names): (&str, Vec<&str>)| format!("{REFUSAL_NOTE} {}: {reason}", first_few(&names, MAX_NAMES));
     by_reason.into_iter().map(note).collect()
 }

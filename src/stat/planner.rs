@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::ops::Range;
 
 use super::StatError;
+use super::constants::constant;
 use super::metrics::Packed;
 use super::plan::{Plan, PlannedEvent, PlannedMetric, PmuRole};
 use crate::event::{Event, Group, meaning};
@@ -12,7 +13,7 @@ use crate::machine::process::{self, Thread};
 use crate::machine::{
     CacheDetail, CacheLabel, CpuSet, Grouping, Machine, Parts, PmuKind, Scopes, domain_of_mask, pmu_name,
 };
-use crate::report::stat::SYSTEM_WIDE;
+use crate::report::stat::{OF_PROCESSES, OF_THREADS, SYSTEM_WIDE};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
@@ -99,7 +100,19 @@ struct Planner<'a> {
     domains: HashMap<String, Grouping>,
 }
 
-pub fn plan(machine: &Machine, request: &Request) -> Result<Planned, StatError> {
+/// A plan that is ready to be opened.
+pub fn plan_run(machine: &Machine, request: &Request) -> Result<Planned, StatError> {
+    let mut planned = plan(machine, request)?;
+    for event in &mut planned.plan.events {
+        let Some(tool) = event.encoding.tool().filter(|tool| !tool.is_time()) else { continue };
+        event.snapshot = true;
+        event.refusal =
+            constant(tool, machine, &request.target)?.is_none().then(|| "this machine does not report it.".to_owned());
+    }
+    Ok(planned)
+}
+
+fn plan(machine: &Machine, request: &Request) -> Result<Planned, StatError> {
     let mut notes = Vec::new();
     let threads = find_threads(&request.target, &request.command)?;
     let cpus = match &request.target {
@@ -150,8 +163,8 @@ fn subject(request: &Request) -> String {
         Target::Command => {
             format!("'{}'", request.command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" "))
         }
-        Target::Processes(ids) => format!("process id '{}'", list(ids)),
-        Target::Threads(ids) => format!("thread id '{}'", list(ids)),
+        Target::Processes(ids) => format!("{OF_PROCESSES} '{}'", list(ids)),
+        Target::Threads(ids) => format!("{OF_THREADS} '{}'", list(ids)),
         Target::Cpus(Some(cpus)) => format!("'CPU(s) {cpus}'"),
         Target::Cpus(None) | Target::AllThreads => SYSTEM_WIDE.to_owned(),
     }

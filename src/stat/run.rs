@@ -2,21 +2,19 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::fs::File;
 use std::os::fd::AsFd;
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
-use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::constants::constant;
-use super::control::{Control, ControlSpec};
-use super::error::cannot;
+use super::control::Control;
+use super::counters::inheritance_note;
+use super::error::{cannot, exec_error};
 use super::exits::Exits;
 use super::open::Opener;
 use super::plan::{PlannedEvent, PmuRole};
-use super::planner::{Planned, plan};
+use super::planner::{Planned, plan_run};
+use super::schedule::{Schedule, Start};
 use super::session::Session;
+use super::status::{exit_status, killed};
 use super::watch::Watch;
 use super::{Plan, Reading, Request, StatError, Target};
 use crate::machine::{Machine, policy};
@@ -27,38 +25,6 @@ use crate::table::Tables;
 pub const GRACE: Duration = Duration::from_secs(2);
 /// How often to look at what has no descriptor to wait on.
 const POLL: Duration = Duration::from_millis(10);
-/// Above this many inherited counters, starting a thread takes milliseconds.
-const COSTLY_COUNTERS: usize = 500;
-const MICROSECONDS_PER_COPIED_COUNTER: usize = 4;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Start {
-    #[default]
-    AtOnce,
-    After(Duration),
-    /// When `--control` says so.
-    OnCommand,
-}
-
-/// When to count and when to read.
-#[derive(Clone, Debug, Default)]
-pub struct Schedule {
-    /// `None` repeats until interrupted.
-    pub runs: Option<u32>,
-    pub start: Start,
-    pub interval: Option<Duration>,
-    pub interval_count: Option<u32>,
-    pub timeout: Option<Duration>,
-    pub control: Option<ControlSpec>,
-    pub pre: Option<OsString>,
-    pub post: Option<OsString>,
-    pub sync: bool,
-    pub visit_cpus: bool,
-    /// Standard output carries a recording, so commands must keep off it.
-    pub divert_output: bool,
-    /// The command's standard input, output and error, in place of percache's own.
-    pub streams: Option<Rc<[File; 3]>>,
-}
 
 /// Takes what a run produces. An error from it ends the run, and the workload.
 pub trait Observer {
@@ -98,29 +64,6 @@ struct Live<'a> {
     /// The number of the next interval, which ends that many intervals after the start.
     tick: u32,
     intervals_shown: u32,
-}
-
-/// A plan that is ready for an [`Opener`].
-pub fn plan_run(machine: &Machine, request: &Request) -> Result<Planned, StatError> {
-    let mut planned = plan(machine, request)?;
-    for event in &mut planned.plan.events {
-        let Some(tool) = event.encoding.tool().filter(|tool| !tool.is_time()) else { continue };
-        event.snapshot = true;
-        event.refusal =
-            constant(tool, machine, &request.target)?.is_none().then(|| "this machine does not report it.".to_owned());
-    }
-    Ok(planned)
-}
-
-/// For a target whose new threads inherit so many counters that it matters.
-pub fn inheritance_note(copied: usize) -> Option<String> {
-    (copied > COSTLY_COUNTERS).then(|| {
-        format!(
-            "Each thread or process that the target starts copies {copied} counters, at an estimated {:.1} ms. \
-             Counting with -a or -G has no such cost.",
-            (copied * MICROSECONDS_PER_COPIED_COUNTER) as f64 / 1000.0
-        )
-    })
 }
 
 /// Returns the status to exit with: the workload's, or that of the last run that failed.
@@ -172,24 +115,6 @@ pub fn run_with<O: Observer>(
         }
     }
     Ok(Ended { status, stopped_by: runner.stopped_by })
-}
-
-fn killed(signal: i32) -> u8 {
-    128 + signal as u8
-}
-
-/// The status to exit with, after a run that a signal may have stopped.
-pub fn exit_status(ended: Option<ExitStatus>, stopped_by: Option<i32>, has_command: bool) -> u8 {
-    match (ended, stopped_by) {
-        (Some(status), _) => status.signal().map_or(status.code().unwrap_or(0) as u8, killed),
-        // Ctrl-C is the usual way to end a run that has no command.
-        (None, Some(libc::SIGINT) | None) if !has_command => 0,
-        (None, signal) => killed(signal.unwrap_or(libc::SIGTERM)),
-    }
-}
-
-pub fn exec_error(command: &[OsString]) -> impl FnOnce(std::io::Error) -> StatError {
-    |cause| StatError::Exec { command: command[0].to_string_lossy().into_owned(), cause }
 }
 
 impl<'a, O: Observer> Runner<'a, O> {

@@ -6,6 +6,7 @@ use crate::report::compare::{
     FindingGate, Interval, LimitVerdict, Per, SECONDS, Side, Sighting, Spread,
 };
 use crate::report::findings::{GateOutcome, Region, Verdict};
+use crate::report::first_few;
 
 const MAX_NAMES: usize = 6;
 
@@ -143,8 +144,7 @@ pub fn remarks(counts: &CountChanges) -> Vec<String> {
 }
 
 pub fn few(names: &[impl AsRef<str>]) -> String {
-    let shown = names.iter().take(MAX_NAMES).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
-    if names.len() > MAX_NAMES { format!("{shown} and {} more", names.len() - MAX_NAMES) } else { shown }
+    first_few(names, MAX_NAMES)
 }
 
 fn limit_sentence(verdict: &LimitVerdict, row: &ChangeRow) -> Option<String> {

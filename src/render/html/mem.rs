@@ -9,13 +9,10 @@ use super::latency;
 use super::page::{Page, count, facts, missing, name, section, table};
 use super::scale::{HEAT, key};
 use super::svg::{bar, stretch, tooltip};
+use crate::render::text::percent;
 use crate::report::mem::{Accesses, Latency, Level, Overview, Ranking, Usage};
 
 const UNTIMED: &str = "The sampler timed none of these.";
-
-fn percent(share: f64) -> String {
-    format!("{:.1}%", 100.0 * share)
-}
 
 fn cells<const N: usize>(latency: Option<&Latency>, figures: impl Fn(&Latency) -> [String; N]) -> Markup {
     html! {

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use crate::render::text::{WIDTH, many, printable, with_separators, wrapped};
+use crate::render::text::{WIDTH, many, percent, printable, with_separators, wrapped};
 use crate::report::mem::{Accesses, Function, Latency, Object, Overview, Ranking, Usage};
 
 const ABSENT: &str = "-";
@@ -10,10 +10,6 @@ const LONGEST_WHOLE_NAME: usize = 60;
 
 fn count(count: u64) -> String {
     with_separators(&count.to_string())
-}
-
-fn percent(share: f64) -> String {
-    format!("{:.1}%", 100.0 * share)
 }
 
 /// Figures stand to the right and the last `texts` columns to the left. A column with nothing in it is left out.

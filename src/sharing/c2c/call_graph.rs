@@ -6,7 +6,8 @@ use std::str::FromStr;
 
 use foldhash::HashMap;
 
-use crate::report::c2c::{CallGraph, CallGraphShape, percent};
+use crate::report::c2c::{CallGraph, CallGraphShape};
+use crate::report::percent;
 use crate::sharing::{Names, Spot, source_line};
 
 /// Of each chain, as the kernel's `perf_event_max_stack` has it by default. It bounds the depth of the graph.

@@ -12,7 +12,8 @@ use super::rows::{First, RowFolder, RowKey, RowSums};
 use crate::access::{Mode, Owner, Place, Recording, is_kernel_address};
 use crate::perfdata::PerfDataError;
 use crate::report::c2c::Counter::*;
-use crate::report::c2c::{C2cTables, Code, Counters, Key, Line, Memory, Metric, NodeShare, Row, percent};
+use crate::report::c2c::{C2cTables, Code, Counters, Key, Line, Memory, Metric, NodeShare, Row};
+use crate::report::percent;
 use crate::sharing::{Names, Spot, recording_notes, source_line};
 
 pub struct TableRequest {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::fields::Fields;
 use crate::report::findings::Verdict;
+use crate::report::first_few;
 use crate::sharing::contended::{Contended, Touch};
 use crate::symbols::{Field, Language};
 
@@ -109,9 +110,7 @@ fn borders_between(user: impl Fn(&Touch) -> u64, line: &Contended, fields: &Fiel
 fn listed(names: &[String]) -> String {
     match names {
         [] | [_] => names.concat(),
-        _ if names.len() > MOST_NAMES => {
-            format!("{} and {} more", names[..MOST_NAMES].join(", "), names.len() - MOST_NAMES)
-        }
+        _ if names.len() > MOST_NAMES => first_few(names, MOST_NAMES),
         [others @ .., last] => format!("{} and {last}", others.join(", ")),
     }
 }

@@ -14,8 +14,8 @@ use super::contended::{Analysis, Contended, Touch};
 use super::{Names, Spot, c2c, recording_notes, timed};
 use crate::access::{ProcessId, Recording, is_kernel_address};
 use crate::perfdata::PerfDataError;
-use crate::report::c2c::percent;
 use crate::report::findings::{Finding, Findings, LineAccess, Region};
+use crate::report::percent;
 use crate::symbols::Language;
 
 /// `programs` picks processes by name. Empty, it picks all.

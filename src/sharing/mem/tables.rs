@@ -13,6 +13,7 @@ use crate::access::{Recording, is_kernel_address};
 use crate::code::Arch;
 use crate::perfdata::{PerfDataError, Sampler, features};
 use crate::report::mem::{Cell, Column, Location, Rows, Shape, Table, Tables};
+use crate::report::percent;
 
 /// A symbol's text and length, and an address's offset in it.
 type DataSymbol = (u32, usize, u64);
@@ -136,11 +137,6 @@ pub fn tables<'a>(
     });
     let (lost_samples, sort_order) = (recording.losses().samples.into_iter().max().unwrap_or(0), layout.sort_order);
     Ok((Tables { lost_samples, fixed, sort_order, time_span: None, texts, tables, rows: all }, note))
-}
-
-#[inline]
-fn percent(part: u64, total: u64) -> f64 {
-    100.0 * part as f64 / total.max(1) as f64
 }
 
 impl TableRows<'_> {

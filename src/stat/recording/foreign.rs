@@ -11,7 +11,7 @@ use crate::machine::{CacheLabel, CpuSet, Grouping, Scopes, Topology, domain_of_m
 use crate::perfdata::Reader;
 use crate::perfdata::features::{self, Features};
 use crate::perfdata::records::{CpuMap, Stat, ThreadMap, Update};
-use crate::report::stat::SYSTEM_WIDE;
+use crate::report::stat::{OF_THREADS, SYSTEM_WIDE};
 use crate::stat::plan::{Plan, PlannedEvent, PmuRole};
 
 /// The records that come before the end of the first round.
@@ -71,7 +71,10 @@ fn subject(reader: &Reader, threads: &[Thread], cpus: &CpuSet, topology: &Topolo
         [] if cpus.len() < topology.cpus.len() => format!("'CPU(s) {cpus}'"),
         [] => SYSTEM_WIDE.to_owned(),
         _ => {
-            format!("thread id '{}'", threads.iter().map(|thread| thread.id.to_string()).collect::<Vec<_>>().join(","))
+            format!(
+                "{OF_THREADS} '{}'",
+                threads.iter().map(|thread| thread.id.to_string()).collect::<Vec<_>>().join(",")
+            )
         }
     }
 }
