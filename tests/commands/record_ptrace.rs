@@ -43,8 +43,24 @@ fn the_samples_of_a_round_share_a_time_and_have_their_mappings() {
         return skip("two threads never had a CPU each");
     }
     assert!(recording.has_record_naming(MMAP2, busy_program()) && recording.has_record_naming(COMM, "counter"));
+    recording.percache("c2c report").ok().never_says("of the run");
     let report = recording.percache("c2c report --format json").ok().json();
     assert!(report["sampler"] == "ptrace" && report["samples"] == recording.records(SAMPLE).len(), "{report}");
+}
+
+#[test]
+fn the_first_rounds_come_sooner_unless_a_rate_is_given() {
+    if !kernel_allows("sample-ptrace") {
+        return;
+    }
+    for (rate, first_period) in [("", 250_000), ("-F 500", 2_000_000)] {
+        let recording =
+            percache(&format!("{TRACE} {rate}")).args(&[busy_program(), "2", "sleep", "500"]).ok().recording();
+        let Some(first) = recording.records(SAMPLE).first().map(|body| word(body, 4)) else {
+            return skip("two threads never had a CPU each");
+        };
+        assert_eq!(first, first_period);
+    }
 }
 
 #[test]

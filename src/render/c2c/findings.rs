@@ -28,6 +28,11 @@ pub fn sampler_name(sampler: Sampler) -> &'static str {
     }
 }
 
+/// ptrace does not sample a thread that runs alone, so its samples do not stand for the whole run.
+pub fn parallel_share(sampler: Sampler, percent: f64) -> String {
+    format!("{percent:.0}% of the {}", if sampler == Sampler::Ptrace { "samples" } else { "run" })
+}
+
 pub fn opening(report: &Findings) -> String {
     let sampler = sampler_name(report.sampler);
     let why = report.fallback.as_ref().map(|why| format!(" ({why})")).unwrap_or_default();
@@ -35,7 +40,7 @@ pub fn opening(report: &Findings) -> String {
     figures.extend(report.transfers.map(|count| many(count, "load") + " from another core"));
     if let Some(coverage) = report.coverage {
         figures.insert(1, format!("{} with an address", with_separators(&coverage.with_address.to_string())));
-        figures.push(format!("{:.0}% of the run in parallel", coverage.parallel_percent));
+        figures.push(format!("{} in parallel", parallel_share(report.sampler, coverage.parallel_percent)));
     }
     format!("Sampled by {sampler}{why}: {}.", figures.join(", "))
 }

@@ -8,7 +8,9 @@ use maud::{Markup, html};
 use super::cache_line::CacheLine;
 use super::page::{Page, count, facts, name, prose, section, table};
 use super::svg::bar;
-use crate::render::c2c::findings::{circumstances, gate_text, percentage, ranges, sampler_name, subject, unqualified};
+use crate::render::c2c::findings::{
+    circumstances, gate_text, parallel_share, percentage, ranges, sampler_name, subject, unqualified,
+};
 use crate::render::c2c::line_map::Kind;
 use crate::report::findings::{Finding, Findings, GateOutcome, LineAccess, Verdict};
 use crate::symbols::source_text::{Excerpt, Sources};
@@ -171,7 +173,7 @@ fn headline(report: &Findings) -> Markup {
     all.extend(report.transfers.map(|transfers| ("Loads from another core", count(transfers))));
     if let Some(coverage) = report.coverage {
         all.insert(2, ("With an address", count(coverage.with_address)));
-        all.push(("Run in parallel", format!("{:.0}%", coverage.parallel_percent)));
+        all.push(("In parallel", parallel_share(report.sampler, coverage.parallel_percent)));
     }
     all.push(("Sampled by", sampler_name(report.sampler).to_owned()));
     // Finding nothing in a run that cannot be judged is no count of lines.

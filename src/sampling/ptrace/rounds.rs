@@ -41,7 +41,7 @@ pub struct Rounds {
     affinity: Option<Affinity>,
     allowed_cpus: Vec<u32>,
     /// Of the rounds that stopped threads.
-    parallel_rounds: u64,
+    pub parallel_rounds: u64,
     /// The CPUs of the last of those, if the tracer is due to move.
     due_to_move: Option<BTreeSet<u32>>,
 }

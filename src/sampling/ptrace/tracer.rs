@@ -23,6 +23,9 @@ use crate::sys::{self, Child, monotonic_time};
 const MAX_STOPS_AT_ONCE: usize = 256;
 /// However many threads there are, looking at them takes at most a fifth of the time.
 const PAUSE_PER_LOOKING_TIME: u64 = 4;
+/// So that a short run can be judged, the first rounds that stop threads come sooner, unless a rate was asked for.
+const EAGER_ROUNDS: u64 = 200;
+const EAGERNESS: u64 = 4;
 
 pub enum Message {
     Note(String),
@@ -40,6 +43,8 @@ pub struct Tracer<'a> {
     spaces: Spaces,
     /// The time of the latest round, and how many of its threads have yet to stop.
     round: (u64, usize),
+    /// The time from the latest round to the next, before scrambling.
+    spacing: u64,
 }
 
 impl<'a> Tracer<'a> {
@@ -59,6 +64,7 @@ impl<'a> Tracer<'a> {
             rounds: Rounds::new(),
             spaces: Spaces::new(request.build_ids),
             round: (0, 0),
+            spacing: period,
         }
     }
 
@@ -130,7 +136,7 @@ impl<'a> Tracer<'a> {
                 write_at = now + write_every;
             } else if now >= round_at && has_company {
                 self.start_round();
-                round_at = now + self.rounds.pause(self.period).max(PAUSE_PER_LOOKING_TIME * (monotonic_time() - now));
+                round_at = now + self.rounds.pause(self.spacing).max(PAUSE_PER_LOOKING_TIME * (monotonic_time() - now));
             } else if !has_more {
                 if self.round.1 == 0 {
                     self.spaces.refresh(self.file, false);
@@ -155,6 +161,8 @@ impl<'a> Tracer<'a> {
         let runners = self.rounds.runners();
         let busy: BTreeSet<u32> = runners.iter().map(|runner| runner.cpu).collect();
         self.round = (monotonic_time(), 0);
+        let is_eager = self.request.rate.is_none() && busy.len() > 1 && self.rounds.parallel_rounds < EAGER_ROUNDS;
+        self.spacing = if is_eager { self.period / EAGERNESS } else { self.period };
         // A thread that runs alone shares nothing, and is spared the harm that a stop can do.
         if busy.len() < 2 {
             return;
@@ -259,7 +267,7 @@ impl<'a> Tracer<'a> {
         let sample = RegisterSample {
             origin: Origin { pid: thread.process, tid: id, time: self.round.0, cpu },
             ip,
-            period: self.period,
+            period: self.spacing,
             registers: &stopped.sampled(),
             stack: ptrace::read_memory(id, stack_pointer, &mut stack),
         };
