@@ -2,7 +2,7 @@
 
 use super::Function;
 use super::frame::Frame;
-use super::instruction::{Computation, Condition, FlagEffect, Flow, Operation, low_bits};
+use super::instruction::{Computation, Condition, Effect, FlagEffect, Flow, Instruction, Operation, Value, low_bits};
 use super::registers::Registers;
 
 /// The work for one sample stays small at a label that many branches share.
@@ -33,6 +33,38 @@ pub fn predecessor(function: &Function, bias: u64, index: usize, after: &Registe
     }
     let is_return = matches!(function.instructions()[*source].flow, Flow::Call(_));
     last.filter(|_| (fitting == 1 || back_edges == 1) && !is_return)
+}
+
+/// The back edge of an unoptimised loop that this branch ends, if the loop's counter is still small.
+///
+/// Such a loop compares its counter with a limit in memory, which is unknown. But samples fall just after a loop's
+/// start as often as just before its end, so a small counter says as well as a near limit that the loop is short.
+fn young_loop(function: &Function, branch: usize, state: &Registers) -> Option<usize> {
+    let code = function.instructions();
+    let [load, compare] = &code[branch.checked_sub(2)?..branch] else { return None };
+    let (Effect::Load { to, .. }, Effect::Opaque, FlagEffect::From(difference)) =
+        (load.effect, compare.effect, compare.flags)
+    else {
+        return None;
+    };
+    let Computation { operation: Operation::Subtract, left: Value::Register(counter), right: Value::Unknown, .. } =
+        difference
+    else {
+        return None;
+    };
+    let back_edge = function.target(branch)?.saturating_sub(1).max(branch);
+    let body = &code[function.target(back_edge).filter(|&start| start + 2 <= branch)?..=back_edge];
+    let is_young = state.scaled(counter)? < LONGEST_SKIP / body.len() as u64;
+    let is_straight = || body.iter().filter(|step| !matches!(step.flow, Flow::Next | Flow::Jump(_))).count() == 1;
+    let slot = load.memory().next()?.address;
+    let is_counted = || body.iter().flat_map(Instruction::memory).any(|used| used.writes && used.address == slot);
+    (counter.register == to && is_young && is_straight() && is_counted()).then_some(back_edge)
+}
+
+fn forget_loop(function: &Function, back_edge: usize, state: &mut Registers, frame: &mut Frame) {
+    state.forget(function.written_in_loop(back_edge));
+    state.flags = Default::default();
+    frame.forget();
 }
 
 /// Follows the way that a thread is certain to take.
@@ -67,15 +99,17 @@ impl Ahead {
             Flow::Next => false,
             Flow::Jump(_) => true,
             Flow::Conditional { condition, .. } => {
+                if let Some(back_edge) = young_loop(function, index, state) {
+                    forget_loop(function, back_edge, state, frame);
+                    return Some(back_edge + 1).filter(|&exit| exit < function.instructions().len());
+                }
                 let is_taken = state.is_taken(condition)?;
                 let is_counted = matches!(condition, Condition::Flags { .. });
                 let loops = is_counted && is_taken && function.target(index).is_some_and(|target| target <= index);
                 let skips = loops && self.ends_soon(index) == Some(true);
                 self.last_branch = Some((index, self.steps, self.difference));
                 if skips {
-                    state.forget(function.written_in_loop(index));
-                    state.flags = Default::default();
-                    frame.forget();
+                    forget_loop(function, index, state, frame);
                 }
                 is_taken && !skips
             }

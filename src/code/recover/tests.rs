@@ -57,6 +57,23 @@ fn the_instruction_before_the_sample_is_blamed() {
 }
 
 #[test]
+fn an_unoptimised_loop_is_skipped_while_its_counter_is_small() {
+    let reaches_the_store = |code: &str, branch, counter| {
+        path(&x86(code), branch, 64, &[(AX, counter), (DI, 0x900), (BP, 0x7000)]).ends_with(" 900")
+    };
+    // again: add qword ptr [rbp-0x18],1; mov rax,[rbp-0x18]; cmp rax,[rbp-8]; jl again; mov [rdi],rax; ret
+    let tested_last = "488345e801 488b45e8 483b45f8 7cf1 488907 c3";
+    // again: mov rax,[rbp-0x18]; cmp rax,[rbp-8]; jge out; add qword ptr [rbp-0x18],1; jmp again; out: as above
+    let tested_first = "488b45e8 483b45f8 7d07 488345e801 ebef 488907 c3";
+    for (code, branch) in [(tested_last, 3), (tested_first, 2)] {
+        assert!(reaches_the_store(code, branch, 150));
+        assert!(!reaches_the_store(code, branch, 1_000_000));
+        let waits_for_another_thread = code.replace("488345e801", "488345e001");
+        assert!(!reaches_the_store(&waits_for_another_thread, branch, 150));
+    }
+}
+
+#[test]
 fn steps_are_undone() {
     // mov eax,[rdi+rcx*4]; push rax; add rdi,16; inc ecx; mov [rdi],eax; nop
     let code = x86("8b048f 50 4883c710 ffc1 8907 90");

@@ -218,6 +218,11 @@ impl Judge<'_> {
         judged
     }
 
+    /// `touches` are those of one line, by tick.
+    pub fn writing_samples(&self, touches: &[Touch]) -> u64 {
+        touches.chunk_by(|first, second| first.tick == second.tick).filter(|sample| self.writes(sample)).count() as u64
+    }
+
     fn writes(&self, touches: &[Touch]) -> bool {
         touches.iter().any(|touch| self.trail.site(touch).writes)
     }

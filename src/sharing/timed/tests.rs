@@ -149,6 +149,19 @@ fn a_constant_beside_a_lock_is_falsely_shared_only_by_those_who_never_take_it() 
 }
 
 #[test]
+fn a_line_that_is_written_all_the_time_needs_no_share() {
+    let seen_in_one_of = |samples: u64| {
+        move |thread, sample: u64| match sample % 250 {
+            100 => vec![write(LINE + 8 * thread)],
+            _ if sample.is_multiple_of(samples) => vec![witness(write(LINE + 8 * thread))],
+            _ => vec![],
+        }
+    };
+    assert_eq!(verdicts(2, seen_in_one_of(1)), FALSE_LINE);
+    assert_eq!(verdicts(2, seen_in_one_of(3)), []);
+}
+
+#[test]
 fn a_witness_shows_a_partner_that_never_waits() {
     let run = Run::parallel(2, |thread, sample| match thread {
         0 => vec![write(LINE)],
