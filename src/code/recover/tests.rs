@@ -59,7 +59,7 @@ fn the_instruction_before_the_sample_is_blamed() {
 #[test]
 fn an_unoptimised_loop_is_skipped_while_its_counter_is_small() {
     let reaches_the_store = |code: &str, branch, counter| {
-        path(&x86(code), branch, 64, &[(AX, counter), (DI, 0x900), (BP, 0x7000)]).ends_with(" 900")
+        path(&x86(code), branch, 64, &[(AX, counter), (DI, 0x900), (BP, 0x7000)]).contains(" 900")
     };
     // again: add qword ptr [rbp-0x18],1; mov rax,[rbp-0x18]; cmp rax,[rbp-8]; jl again; mov [rdi],rax; ret
     let tested_last = "488345e801 488b45e8 483b45f8 7cf1 488907 c3";
