@@ -162,7 +162,6 @@ fn a_control_descriptor_that_is_not_open_is_called_that() {
 #[test]
 fn a_format_that_would_go_nowhere_is_refused() {
     let zen = Machine::zen();
-    zen.percache("stat --quiet --format html -o page.html true").exits(2).says("--quiet prints no counts");
     zen.percache("stat record --format html -o page.html true").exits(2).says("percache stat report --format html");
 }
 

@@ -31,6 +31,7 @@ fn text_separates_thousands_unless_told_not_to() {
     zen.percache("stat -e instructions true").ok().says("stats for 'true':").says("12,012,000 instructions");
     zen.percache("stat --no-big-num -e instructions true").ok().says("12012000 instructions");
     assert_eq!(zen.percache("stat --quiet -e instructions true").ok().stderr, "");
+    assert_eq!(zen.percache("stat --quiet --format json -e instructions true").ok().stderr, "");
 }
 
 #[test]

@@ -32,8 +32,6 @@ use crate::table::Tables;
 fn check_one_output(flags: &OutputFlags) -> anyhow::Result<()> {
     if flags.log_fd.is_some() && flags.report.output.is_some() {
         return usage("--log-fd and -o both say where the counts go\nGive one of them.");
-    } else if flags.quiet && flags.report.format.is_some() {
-        return usage("--quiet prints no counts, so --format has nothing to write\nGive one or the other.");
     }
     Ok(())
 }
