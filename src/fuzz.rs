@@ -55,13 +55,14 @@ pub fn spe_packets(bytes: &[u8]) {
 
 /// A list for `-e`, on the machine that `SYSFS_PATH` and `PERF_CPUID` describe.
 pub fn event_syntax(bytes: &[u8]) {
-    thread_local!(static MACHINE: Machine = Machine::local(|| None));
-    MACHINE.with(|machine| {
-        let tables = Tables::of(machine);
-        match Resolver::new(machine, &tables, None).resolve_list(&String::from_utf8_lossy(bytes)) {
-            Ok(groups) => assert!(groups.iter().all(|group| !group.events.is_empty())),
-            Err(error) => assert!(!error.to_string().is_empty()),
-        }
+    thread_local! {
+        static MACHINE: &'static Machine = Box::leak(Box::new(Machine::local(|| None)));
+        static TABLES: Tables<'static> = Tables::of(MACHINE.with(|machine| *machine));
+    }
+    let (machine, list) = (MACHINE.with(|machine| *machine), String::from_utf8_lossy(bytes));
+    TABLES.with(|tables| match Resolver::new(machine, tables, None).resolve_list(&list) {
+        Ok(groups) => assert!(groups.iter().all(|group| !group.events.is_empty())),
+        Err(error) => assert!(!error.to_string().is_empty()),
     });
 }
 
@@ -102,6 +103,7 @@ pub fn table_json(bytes: &[u8]) {
     if let Err(error) = converter.add_for_cpu(file.path(), &cpu) {
         return drop(error.to_string());
     }
+    assert!(bytes.contains(&b'['), "the file was accepted unread");
     for (name, text) in converter.files.iter().filter(|(name, _)| name.contains("/own")) {
         for line in text.lines() {
             let again = if name.contains("metrics") {

@@ -91,8 +91,9 @@ fn for_each_entry(
 ) -> Result<(), ConvertError> {
     for path in if source.is_file() { vec![source.to_owned()] } else { sorted_entries(source)? } {
         let file_name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        // metricgroups.json holds only descriptions of groups, and a hidden file is an editor's or a Mac's.
-        let stem = file_name.strip_suffix(".json").filter(|stem| *stem != "metricgroups" && !stem.starts_with('.'));
+        // metricgroups.json holds only descriptions of groups, and a hidden file in a folder is an editor's or a Mac's.
+        let is_stray = file_name.starts_with('.') && path != source;
+        let stem = file_name.strip_suffix(".json").filter(|stem| *stem != "metricgroups" && !is_stray);
         let Some(topic) = stem.map(|stem| stem.replace(|c: char| c == '-' || c.is_control(), " ")) else { continue };
         let entries =
             match serde_json::from_str(&read_text(&path)?).map_err(|problem| file_error(&path, problem.to_string()))? {

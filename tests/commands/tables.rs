@@ -104,6 +104,18 @@ fn json_without_a_map_is_for_this_cpu_alone() {
 }
 
 #[test]
+fn a_hidden_file_is_read_only_if_it_is_named() {
+    let home = Home::on(Machine::zen());
+    home.write("mine/cache.json", entries().to_string()).write("mine/._cache.json", "Not JSON");
+    home.write(".own.json", entries().to_string());
+    for source in ["mine", ".own.json"] {
+        home.import(source).ok().says("1 event and 1 metric");
+        assert_in_use(&home);
+        home.percache("tables remove").ok();
+    }
+}
+
+#[test]
 fn the_latest_import_wins_until_it_is_removed() {
     let home = Home::on(Machine::zen());
     let code = || home.stat("-e ex_ret_brn").opens()[0].config;
