@@ -237,23 +237,22 @@ impl<'a> Opener<'a> {
         );
         let Encoding { exclude_user, exclude_kernel, exclude_host, exclude_guest, exclude_idle, precise, .. } =
             event.encoding;
-        let on_arm = as_arm_event(&event.encoding, &source.pmu);
-        match failure.error.raw_os_error() {
-            Some(libc::EACCES) if !exclude_user && !exclude_kernel => {
+        match (failure.error.raw_os_error(), as_arm_event(&event.encoding, &source.pmu)) {
+            (Some(libc::EACCES), _) if !exclude_user && !exclude_kernel => {
                 event.encoding = event.encoding.user_only();
                 add_modifier(&mut event.name, 'u');
                 self.denials.insert(member, reason);
             }
             _ if precise > 0 && source.modifiers.has('P') => event.encoding.precise -= 1,
-            Some(libc::ENOENT) if on_arm.is_some() => event.encoding = on_arm.unwrap_or(event.encoding),
+            (Some(libc::ENOENT), Some(on_arm)) => event.encoding = on_arm,
             // Some PMUs, such as Apple's, cannot count guests.
-            Some(libc::EOPNOTSUPP)
+            (Some(libc::EOPNOTSUPP), _)
                 if !exclude_guest && !exclude_host && !exclude_idle && precise == 0 && source.pmu.is_core() =>
             {
                 event.encoding.exclude_guest = true;
                 add_modifier(&mut event.name, 'H');
             }
-            code => {
+            (code, _) => {
                 // A PMU that cannot leave the kernel out was really refused for privilege.
                 let denial =
                     self.denials.remove(&member).filter(|_| code == Some(libc::EINVAL) && !source.pmu.is_core());

@@ -7,8 +7,7 @@ use super::table::{self, Column, Kind, shortened};
 use super::{Cursor, Lines, Size, bytes, frame, key_line, paragraph, title, width_of};
 use crate::render::c2c::findings::{access_cells, advice, circumstances, heading};
 use crate::render::summary::cpu_list;
-use crate::render::text::many;
-use crate::render::text::{printable, with_separators};
+use crate::render::text::{many, printable, with_separators};
 use crate::report::findings::{Finding, Findings};
 use crate::report::line::{CallChain, ChainOrigin, LineDetail, LineThread, Quotation};
 

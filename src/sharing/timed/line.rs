@@ -1,6 +1,7 @@
 //! Judges the samples of one cache line.
 
 use std::ops::{AddAssign, Range};
+use std::rc::Rc;
 
 use foldhash::HashMap;
 
@@ -104,6 +105,8 @@ struct Usage {
     /// The ordinals of its samples that use these bytes in this way.
     spans: Vec<(Span, Vec<u32>)>,
     byte_counts: [usize; 2],
+    /// The bytes that many of its samples write.
+    usual_writes: Rc<[Range<u16>]>,
     takes_part: bool,
 }
 
@@ -142,8 +145,7 @@ impl Usage {
         })
     }
 
-    /// The bytes that many of its samples write.
-    fn usual_writes(&self) -> Vec<Range<u16>> {
+    fn find_usual_writes(&self) -> Rc<[Range<u16>]> {
         let is_usual = |(span, ordinals): &&(Span, Vec<u32>)| {
             span.writes && ordinals.len() * SAMPLES_PER_CONFLICT >= self.touching.len()
         };
@@ -255,7 +257,9 @@ impl Judge<'_> {
                 }
             }
         }
-        usages.values_mut().for_each(|usage| usage.byte_counts = usage.count_bytes());
+        for usage in usages.values_mut() {
+            (usage.byte_counts, usage.usual_writes) = (usage.count_bytes(), usage.find_usual_writes());
+        }
         usages
     }
 
@@ -271,7 +275,8 @@ impl Judge<'_> {
         let (tick, span, writes) = (self.trail.tick(blamed), self.span(sample, blamed), self.writes(sample));
         let (mut contending, mut on_same_bytes, mut is_overlapped) = (0, 0, false);
         // A read, such as that of a mutex's kind, may only take the miss that the thread's next write would.
-        let next_writes = usages.get(&tick.thread).filter(|_| !writes).map(Usage::usual_writes).unwrap_or_default();
+        let next_writes =
+            usages.get(&tick.thread).filter(|_| !writes).map(|own| own.usual_writes.clone()).unwrap_or_default();
         for &partner in partners.iter().filter(|&&partner| self.schedule.runs_beside(partner, tick)) {
             let Some(usage) = usages.get_mut(&partner) else { continue };
             let ordinals = if writes { &usage.touching } else { &usage.writing };

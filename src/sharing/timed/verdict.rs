@@ -54,11 +54,10 @@ pub fn sort_by_line(touches: &mut Vec<Touch>, line_size: u64) {
 /// `program_samples` is told the threads of a line. The findings are worst first.
 pub fn findings<'a>(judge: &Judge<'a>, program_samples: impl Fn(&[u32]) -> u64) -> Vec<Finding<'a>> {
     let is_enough = |tally: &Tally, line: &Line| {
-        let samples = || program_samples(&line.judged.threads);
         // A store's wait shows up at later instructions, so a line that is written all the time needs no share.
-        tally.contended() >= FEWEST_SAMPLES
-            && (tally.contended() * SAMPLES_PER_FINDING >= samples()
-                || judge.writing_samples(line.touches) * 2 >= samples())
+        let has_share_of =
+            |all: u64| tally.contended() * SAMPLES_PER_FINDING >= all || judge.writing_samples(line.touches) * 2 >= all;
+        tally.contended() >= FEWEST_SAMPLES && has_share_of(program_samples(&line.judged.threads))
     };
     let is_hot = |line: &Line| is_enough(&line.judged.tally, line) && line.judged.tally.shows_meetings();
     let mut findings = Vec::new();
