@@ -74,6 +74,8 @@ def oldest_rust() -> list[str]:
 
 def main() -> None:
     """One at a time, unlike the other checks: each takes all CPUs."""
+    if len(os.sched_getaffinity(0)) < 2:
+        sys.exit("install: the trial of c2c needs two CPUs")
     checks = [check for check in (from_git, from_crate, static, oldest_rust)
               if any(word in check.__name__ for word in sys.argv[1:] or [""])]
     failed = 0
