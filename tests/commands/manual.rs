@@ -51,8 +51,9 @@ fn the_examples_run() {
             let complaint = String::from_utf8_lossy(&output.stderr);
             assert!(
                 output.status.code() == Some(if is_gate { 3 } else { 0 }),
-                "{}: {line}\n{complaint}",
-                path.display()
+                "{}: {line}\n{}\n{complaint}",
+                path.display(),
+                output.status
             );
             run += 1;
         }
