@@ -35,11 +35,18 @@ pub fn predecessor(function: &Function, bias: u64, index: usize, after: &Registe
     last.filter(|_| (fitting == 1 || back_edges == 1) && !is_return)
 }
 
-/// The back edge of an unoptimised loop that this branch ends, if the loop's counter is still small.
+/// An unoptimised loop that may be short.
+struct YoungLoop {
+    back_edge: usize,
+    /// Its counter is unknown. A leaf function keeps it below the stack pointer, where no sample reaches.
+    is_guess: bool,
+}
+
+/// The unoptimised loop that this branch ends, unless its counter is known to be large.
 ///
 /// Such a loop compares its counter with a limit in memory, which is unknown. But samples fall just after a loop's
 /// start as often as just before its end, so a small counter says as well as a near limit that the loop is short.
-fn young_loop(function: &Function, branch: usize, state: &Registers) -> Option<usize> {
+fn young_loop(function: &Function, branch: usize, state: &Registers) -> Option<YoungLoop> {
     let code = function.instructions();
     let [load, compare] = &code[branch.checked_sub(2)?..branch] else { return None };
     let (Effect::Load { to, .. }, Effect::Opaque, FlagEffect::From(difference)) =
@@ -54,11 +61,13 @@ fn young_loop(function: &Function, branch: usize, state: &Registers) -> Option<u
     };
     let back_edge = function.target(branch)?.saturating_sub(1).max(branch);
     let body = &code[function.target(back_edge).filter(|&start| start + 2 <= branch)?..=back_edge];
-    let is_young = state.scaled(counter)? < LONGEST_SKIP / body.len() as u64;
+    let count = state.scaled(counter);
+    let is_young = count.is_none_or(|count| count < LONGEST_SKIP / body.len() as u64);
     let is_straight = || body.iter().filter(|step| !matches!(step.flow, Flow::Next | Flow::Jump(_))).count() == 1;
     let slot = load.memory().next()?.address;
     let is_counted = || body.iter().flat_map(Instruction::memory).any(|used| used.writes && used.address == slot);
-    (counter.register == to && is_young && is_straight() && is_counted()).then_some(back_edge)
+    (counter.register == to && is_young && is_straight() && is_counted())
+        .then_some(YoungLoop { back_edge, is_guess: count.is_none() })
 }
 
 fn forget_loop(function: &Function, back_edge: usize, state: &mut Registers, frame: &mut Frame) {
@@ -70,6 +79,8 @@ fn forget_loop(function: &Function, back_edge: usize, state: &mut Registers, fra
 /// Follows the way that a thread is certain to take.
 #[derive(Default)]
 pub struct Ahead {
+    /// It has skipped a loop of unknown length, so what follows may be far off.
+    pub has_guessed: bool,
     steps: u64,
     /// By how much the two sides differed when the flags were last set.
     difference: Option<u64>,
@@ -99,7 +110,8 @@ impl Ahead {
             Flow::Next => false,
             Flow::Jump(_) => true,
             Flow::Conditional { condition, .. } => {
-                if let Some(back_edge) = young_loop(function, index, state) {
+                if let Some(YoungLoop { back_edge, is_guess }) = young_loop(function, index, state) {
+                    self.has_guessed |= is_guess;
                     forget_loop(function, back_edge, state, frame);
                     return Some(back_edge + 1).filter(|&exit| exit < function.instructions().len());
                 }

@@ -25,6 +25,8 @@ pub struct Access {
     pub base: Base,
     /// The thread was waiting for this access. The others are witnesses: they carry no time.
     pub blamed: bool,
+    /// It comes after a loop of unknown length, so perhaps not for a long time.
+    pub is_guess: bool,
 }
 
 /// The register that an address counts from.
@@ -93,7 +95,9 @@ impl Recovery {
         for step in 0..self.look_ahead.max(1) {
             let Some(index) = next.filter(|_| self.accesses.len() < MOST_ACCESSES) else { break };
             next = ahead.successor(function, index, &mut state, &mut self.frame);
+            let known = self.accesses.len();
             self.run(arch, &code[index], bias, &mut state, step == 0 && blamed == Some(0));
+            self.accesses[known..].iter_mut().for_each(|access| access.is_guess = ahead.has_guessed);
         }
         self.blame_next_link();
         Some(&self.accesses)
@@ -105,7 +109,7 @@ impl Recovery {
         let mut from_blamed = self.accesses.iter_mut().skip_while(|access| !access.blamed);
         let Some(lost) = from_blamed.next().filter(|blamed| blamed.address.is_none()) else { return };
         let is_again = |next: &&mut Access| (next.instruction, next.writes) == (lost.instruction, lost.writes);
-        if let Some(next) = from_blamed.find(is_again).filter(|next| next.address.is_some()) {
+        if let Some(next) = from_blamed.find(is_again).filter(|next| next.address.is_some() && !next.is_guess) {
             (lost.blamed, next.blamed) = (false, true);
         }
     }
@@ -169,6 +173,7 @@ impl Recovery {
                 thread_local,
                 base,
                 blamed,
+                is_guess: false,
             });
             blamed = false;
             let in_frame = address.filter(|_| base != Base::Other);

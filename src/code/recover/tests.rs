@@ -26,7 +26,7 @@ fn at_ip(ip: u64, registers: &Registers) -> Interrupted<'_> {
     Interrupted { ip, registers, stack: &[] }
 }
 
-/// The addresses around a sample at the given instruction. `*` marks the blamed one.
+/// The addresses around a sample at the given instruction. `*` marks the blamed one, and `~` a guess.
 fn path(code: &Function, index: usize, look_ahead: usize, values: &[(u8, u64)]) -> String {
     path_with_stack(code, index, look_ahead, values, &[])
 }
@@ -35,7 +35,7 @@ fn path_with_stack(code: &Function, index: usize, look_ahead: usize, values: &[(
     let (ip, sampled) = (code.instructions()[index].address + BIAS, registers(code.arch(), values));
     let describe = |access: &Access| {
         let address = access.address.map_or("?".to_owned(), |address| format!("{address:x}"));
-        if access.blamed { format!("*{address}") } else { address }
+        format!("{}{}{address}", if access.blamed { "*" } else { "" }, if access.is_guess { "~" } else { "" })
     };
     let mut recovery = Recovery::new(look_ahead);
     recovery
@@ -71,6 +71,14 @@ fn an_unoptimised_loop_is_skipped_while_its_counter_is_small() {
         let waits_for_another_thread = code.replace("488345e801", "488345e001");
         assert!(!reaches_the_store(&waits_for_another_thread, branch, 150));
     }
+}
+
+#[test]
+fn what_follows_a_loop_with_an_unknown_counter_is_a_guess() {
+    // again: add qword ptr [rbp-0x18],1; mov rax,[rbp-0x18]; cmp rax,[rbp-8]; jl again; mov [rdi],rax; ret
+    let code = x86("488345e801 488b45e8 483b45f8 7cf1 488907 c3");
+    let found = path(&code, 1, 4, &[(DI, 0x900), (BP, 0x7000)]);
+    assert!(found.ends_with(" 6fe8 6ff8 ~900"), "{found}");
 }
 
 #[test]

@@ -162,15 +162,17 @@ impl Collector {
         let process = locator.process(sample);
         let is_shareable = |access: &&Access| access.address.is_some() || !access.thread_local;
         let blamed = accesses.iter().filter(is_shareable).find(|access| access.blamed);
+        let certain = || accesses.iter().filter(is_shareable).filter(|access| !access.is_guess);
         // A frame is seldom shared, and unoptimised code would fill the list with it.
-        let witnesses = [false, true].into_iter().flat_map(|in_frame| {
-            accesses.iter().filter(is_shareable).filter(move |access| (access.base != Base::Other) == in_frame)
-        });
+        let is_outside_frame = |access: &&Access| access.base == Base::Other;
+        let guesses = accesses.iter().filter(|access| access.is_guess && access.address.is_some());
+        let witnesses = (certain().chain(guesses).filter(is_outside_frame))
+            .chain(certain().filter(|access| !is_outside_frame(access)));
         self.seen.clear();
         let distinct =
             blamed.into_iter().chain(witnesses).filter(|access| self.seen.insert((access.instruction, access.address)));
         let tick = self.trail.ticks.len() as u32;
-        for &Access { instruction, address, size, writes, atomic, base, blamed, .. } in
+        for &Access { instruction, address, size, writes, atomic, base, blamed, is_guess, .. } in
             distinct.take(1 + MOST_WITNESSES)
         {
             let is_on_stack = base == Base::StackPointer;
@@ -178,7 +180,8 @@ impl Collector {
             if let Some(address) = address {
                 let place = locator.place(sample, address);
                 self.trail.note_address(process, place, address);
-                self.trail.touches.push(Touch::new(place, tick, site, blamed));
+                let touches = if is_guess { &mut self.trail.guesses } else { &mut self.trail.touches };
+                touches.push(Touch::new(place, tick, site, blamed));
             } else {
                 self.trail.lost.push(Touch::new((), tick, site, blamed));
             }

@@ -64,6 +64,7 @@ fn judge(
     is_threaded: bool,
     is_selected: impl Fn(ProcessId) -> bool,
 ) -> Analysis {
+    trail.confirm_guesses();
     trail.fill_steady_addresses();
     let schedule = Schedule::new(&trail, evidence);
     let seen = Seen::new(&trail, &schedule, &is_selected);

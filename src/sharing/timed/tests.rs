@@ -16,10 +16,11 @@ struct Use {
     size: u16,
     writes: bool,
     is_blamed: bool,
+    is_guess: bool,
 }
 
 fn write(address: u64) -> Use {
-    Use { address: Some(address), size: 8, writes: true, is_blamed: true }
+    Use { address: Some(address), size: 8, writes: true, is_blamed: true, is_guess: false }
 }
 
 fn read(address: u64) -> Use {
@@ -62,12 +63,13 @@ impl Run {
         let is_addressed = uses.iter().any(|access| access.is_blamed && access.address.is_some());
         let outcome = if is_addressed { Outcome::Addressed } else { Outcome::NoAccess };
         trail.ticks.push(Tick { time, thread, cpu: cpu as u32, period: PERIOD as u32, outcome });
-        for &Use { address, size, writes, is_blamed } in uses {
+        for &Use { address, size, writes, is_blamed, is_guess } in uses {
             let site = Site { process, instruction: 0x400, size, writes, atomic: false, is_on_stack: false };
             let site = trail.sites.number(site);
             match address {
                 Some(address) => {
-                    trail.touches.push(Touch::new(Place::new(process, None, address), tick, site, is_blamed))
+                    let touches = if is_guess { &mut trail.guesses } else { &mut trail.touches };
+                    touches.push(Touch::new(Place::new(process, None, address), tick, site, is_blamed))
                 }
                 None => trail.lost.push(Touch::new((), tick, site, is_blamed)),
             }
@@ -115,6 +117,29 @@ fn tasks_that_change_threads_keep_their_own_bytes() {
     }
     let at_random = |thread, sample| vec![write(LINE + noise(thread, sample, 0) % 4 * 8)];
     assert_eq!(verdicts(2, at_random), [(Verdict::TrueSharing, 1)]);
+}
+
+#[test]
+fn a_guess_counts_only_if_its_thread_is_seen_to_make_it_true_around_then() {
+    // The threads overlap for the first 500 samples. The quiet one goes on alone, and is seen at `address` then.
+    let verdicts = |sightings: &[u64], address| {
+        let mut run = Run::default();
+        for sample in 0..8000 {
+            if sample < 500 {
+                run.sample(1, 0, 0, sample * PERIOD, &[write(LINE)]);
+            }
+            let quiet = match sightings.contains(&sample) {
+                true => witness(write(address)),
+                false => Use { is_guess: true, ..witness(write(LINE + 8)) },
+            };
+            run.sample(1, 1, 1, sample * PERIOD + PERIOD / 2, &[quiet]);
+        }
+        run.judge().lines.iter().map(|line| line.verdict).collect::<Vec<_>>()
+    };
+    assert_eq!(verdicts(&[1000, 2000, 3000], LINE + 8), [Verdict::FalseSharing]);
+    assert_eq!(verdicts(&[1000, 2000], LINE + 8), [], "too seldom");
+    assert_eq!(verdicts(&[5000, 6000, 7000], LINE + 8), [], "too late");
+    assert_eq!(verdicts(&[1000, 2000, 3000], LINE + 16), [], "elsewhere");
 }
 
 #[test]

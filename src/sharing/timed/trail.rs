@@ -109,6 +109,8 @@ pub struct Trail {
     pub ticks: Vec<Tick>,
     pub touches: Vec<Touch>,
     pub lost: Vec<Touch<()>>,
+    /// Witnesses that come after a loop of unknown length.
+    pub guesses: Vec<Touch>,
     /// Where a process has a page of shared memory.
     shared_pages: HashMap<(ProcessId, Place), u64>,
 }
@@ -134,6 +136,7 @@ impl Trail {
             let first = whole.ticks.len() as u32;
             whole.ticks.extend(part.ticks.iter().map(|tick| Tick { thread: threads[tick.thread as usize], ..*tick }));
             whole.touches.extend(renumbered(part.touches, first, &sites));
+            whole.guesses.extend(renumbered(part.guesses, first, &sites));
             whole.lost.extend(renumbered(part.lost, first, &sites));
             part.shared_pages
                 .into_iter()
@@ -151,7 +154,7 @@ impl Trail {
             moved_to[was as usize] = position;
             self.ticks.push(tick);
         }
-        self.touches.iter_mut().for_each(|touch| touch.tick = moved_to[touch.tick as usize]);
+        self.touches.iter_mut().chain(&mut self.guesses).for_each(|touch| touch.tick = moved_to[touch.tick as usize]);
         self.lost.iter_mut().for_each(|touch| touch.tick = moved_to[touch.tick as usize]);
     }
 
@@ -177,6 +180,29 @@ impl Trail {
 
     pub fn site<Where>(&self, touch: &Touch<Where>) -> &Site {
         &self.sites[touch.site()]
+    }
+
+    /// Keeps the guesses that the same thread was seen to make true, at that instruction and address and near in
+    /// time. Samples would not keep falling at the end of a long loop.
+    pub fn confirm_guesses(&mut self) {
+        const FEWEST_SIGHTINGS: usize = 3;
+        const NEAR_NS: u64 = 1_000_000_000;
+        let guesses = std::mem::take(&mut self.guesses);
+        let key = |touch: &Touch| (self.tick(touch).thread, touch.site(), touch.place);
+        let mut sightings: HashMap<_, Vec<u64>> = guesses.iter().map(|guess| (key(guess), Vec::new())).collect();
+        for touch in &self.touches {
+            if let Some(times) = sightings.get_mut(&key(touch)) {
+                times.push(self.tick(touch).time);
+            }
+        }
+        sightings.values_mut().for_each(|times| times.sort_unstable());
+        let is_confirmed = |guess: &Touch| {
+            let (times, time) = (&sightings[&key(guess)], self.tick(guess).time);
+            let first = times.partition_point(|&seen| seen < time.saturating_sub(NEAR_NS));
+            times.get(first + FEWEST_SIGHTINGS - 1).is_some_and(|seen| seen.abs_diff(time) <= NEAR_NS)
+        };
+        let confirmed: Vec<Touch> = guesses.into_iter().filter(is_confirmed).collect();
+        self.touches.extend(confirmed);
     }
 
     /// Gives an address to loads that overwrote their base, where the same thread was seen to use that one address
