@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::fields::Fields;
-use crate::report::findings::Verdict;
+use crate::report::findings::{Evidence, Verdict};
 use crate::report::first_few;
 use crate::sharing::contended::{Contended, Touch};
 use crate::symbols::{Field, Language};
@@ -165,12 +165,19 @@ fn separate(borders: &[Border], is_by_address: bool, language: Option<Language>,
     }
 }
 
+/// The fields of one lock give up to 36% of conflicts over different bytes, so it takes more to blame the layout.
+fn why_not_pad(evidence: &Evidence) -> &'static str {
+    if evidence.other_bytes * 5 > (evidence.other_bytes + evidence.same_bytes) * 2 {
+        "Padding helps only in part: the threads also need the same bytes."
+    } else {
+        "Padding does not help: the threads need the same bytes."
+    }
+}
+
 pub fn advice(line: &Contended, fields: &Fields, language: Option<Language>, line_size: u64) -> Option<String> {
     Some(match line.verdict {
         Verdict::Unknown => return None,
-        Verdict::TrueSharing => {
-            "Padding does not help: the threads need the same bytes. Shard them, or touch them less often.".to_owned()
-        }
+        Verdict::TrueSharing => format!("{} Shard them, or touch them less often.", why_not_pad(&line.evidence)),
         Verdict::FalseSharing if line.line_count > 1 => format!(
             "give each thread its own range of {}, a multiple of {line_size} bytes long, instead of neighbouring elements.",
             fields.root().filter(|_| fields.is_by_address).map_or("the array".to_owned(), |array| format!("`{array}`"))
@@ -215,6 +222,13 @@ pub(super) mod tests {
         let between = |far: Field| border((0, Some(&at("Slot.count", 0))), (8, Some(&far)), false);
         assert_eq!(between(at("Slot.sum", -8)), Border::Members("sum".into()));
         assert_eq!(between(at("Slot.count", 0)), Border::Objects("Slot".into()));
+    }
+
+    #[test]
+    fn padding_is_not_ruled_out_for_a_line_with_much_of_both_kinds() {
+        let why = |other_bytes, same_bytes| why_not_pad(&Evidence { other_bytes, same_bytes, undecided: 0 });
+        assert!(why(46, 54).contains("in part"));
+        assert!(why(36, 64).contains("does not help") && why(0, 0).contains("does not help"));
     }
 
     #[test]
