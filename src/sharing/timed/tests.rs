@@ -176,13 +176,13 @@ fn a_constant_beside_a_lock_is_falsely_shared_only_by_those_who_never_take_it() 
 #[test]
 fn a_line_that_is_written_all_the_time_needs_no_share() {
     let seen_in_one_of = |samples: u64| {
-        move |thread, sample: u64| match sample % 250 {
-            100 => vec![write(LINE + 8 * thread)],
-            _ if sample.is_multiple_of(samples) => vec![witness(write(LINE + 8 * thread))],
+        move |_, sample: u64| match sample % 250 {
+            100 => vec![write(LINE)],
+            _ if sample.is_multiple_of(samples) => vec![witness(write(LINE))],
             _ => vec![],
         }
     };
-    assert_eq!(verdicts(2, seen_in_one_of(1)), FALSE_LINE);
+    assert_eq!(verdicts(2, seen_in_one_of(1)), [(Verdict::TrueSharing, 1)]);
     assert_eq!(verdicts(2, seen_in_one_of(3)), []);
 }
 
@@ -209,6 +209,21 @@ fn a_minor_line_is_left_out() {
     };
     assert_eq!(verdicts(2, one_in(15)), FALSE_LINE);
     assert_eq!(verdicts(2, one_in(400)), []);
+}
+
+#[test]
+fn clear_false_sharing_needs_a_smaller_share_than_true_sharing() {
+    let verdicts = |one_in: u64, stride: u64| {
+        let mut run = Run::default();
+        for (sample, thread) in (0..20_000u64).flat_map(|sample| [(sample, 0), (sample, 1)]) {
+            let used = Use { is_blamed: sample % one_in == 100, ..write(LINE + stride * thread) };
+            let uses = Some(used).filter(|used| used.is_blamed || noise(thread, sample, 0).is_multiple_of(3));
+            run.sample(1, thread, thread, sample * PERIOD + thread * PERIOD / 2, uses.as_slice());
+        }
+        run.judge().lines.iter().map(|line| line.verdict).collect::<Vec<_>>()
+    };
+    assert_eq!((verdicts(160, 0), verdicts(800, 0)), (vec![Verdict::TrueSharing], vec![]));
+    assert_eq!((verdicts(800, 8), verdicts(1600, 8)), (vec![Verdict::FalseSharing], vec![]));
 }
 
 #[test]

@@ -14,6 +14,8 @@ use crate::report::findings::Verdict;
 /// A finding has this many contended samples, and one in so many of its program's.
 const FEWEST_SAMPLES: u64 = 10;
 const SAMPLES_PER_FINDING: u64 = 200;
+/// False sharing that no sample contradicts needs less, since it costs little while two virtual CPUs share a core.
+const SAMPLES_PER_CLEAR_FINDING: u64 = 1000;
 const FEWEST_LINES_IN_ARRAY: usize = 8;
 /// Contended lines that are at most this many apart are neighbours in one array.
 const ARRAY_STRIDE_IN_LINES: u64 = 4;
@@ -53,13 +55,18 @@ pub fn sort_by_line(touches: &mut Vec<Touch>, line_size: u64) {
 
 /// `program_samples` is told the threads of a line. The findings are worst first.
 pub fn findings<'a>(judge: &Judge<'a>, program_samples: impl Fn(&[u32]) -> u64) -> Vec<Finding<'a>> {
-    let is_enough = |tally: &Tally, line: &Line| {
+    let has_one_in = |samples: u64, tally: &Tally, line: &Line| {
         // A store's wait shows up at later instructions, so a line that is written all the time needs no share.
         let has_share_of =
-            |all: u64| tally.contended() * SAMPLES_PER_FINDING >= all || judge.writing_samples(line.touches) * 2 >= all;
+            |all: u64| tally.contended() * samples >= all || judge.writing_samples(line.touches) * 2 >= all;
         tally.contended() >= FEWEST_SAMPLES && has_share_of(program_samples(&line.judged.threads))
     };
-    let is_hot = |line: &Line| is_enough(&line.judged.tally, line) && line.judged.tally.shows_meetings();
+    let is_enough = |tally: &Tally, line: &Line| has_one_in(SAMPLES_PER_FINDING, tally, line);
+    let is_hot = |line: &Line| {
+        let tally = &line.judged.tally;
+        let samples = if tally.true_samples == 0 { SAMPLES_PER_CLEAR_FINDING } else { SAMPLES_PER_FINDING };
+        has_one_in(samples, tally, line) && tally.shows_meetings()
+    };
     let mut findings = Vec::new();
     for lines in by_instruction(judge.trail, judged_lines(judge)) {
         let in_array = array_members(&lines, judge.line_size);
