@@ -20,8 +20,14 @@ use crate::symbols::Binary;
 
 /// The most that a killed recorder loses.
 pub const WRITE_EVERY: Duration = Duration::from_millis(200);
+const FIRST_WRITE_AFTER: Duration = Duration::from_millis(20);
 /// So much is gathered from the CPUs for one write.
 const WRITE_BYTES: usize = 1 << 20;
+
+/// The first writes come sooner, since generated code can be copied only while its program lives.
+pub fn write_pause(sampled: Duration) -> Duration {
+    sampled.clamp(FIRST_WRITE_AFTER, WRITE_EVERY)
+}
 const MAX_BINARIES: usize = 1 << 16;
 
 pub struct SampleFile {
@@ -181,5 +187,17 @@ impl SampleFile {
         }
         let failed = |cause| SamplingError::Write { destination: self.destination, cause, has_records };
         Ok(Outcome { status: 0, sampler, tally: self.tally, file: self.writer.finish_with(last).map_err(failed)? })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_run_is_written_several_times_before_the_usual_pace_sets_in() {
+        let times = std::iter::successors(Some(Duration::ZERO), |&time| Some(time + write_pause(time)));
+        let milliseconds: Vec<_> = times.take(8).map(|time| time.as_millis()).collect();
+        assert_eq!(milliseconds, [0, 20, 40, 80, 160, 320, 520, 720]);
     }
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::buffers::Buffers;
-use super::file::{SampleFile, WRITE_EVERY};
+use super::file::{SampleFile, WRITE_EVERY, write_pause};
 use super::open::{Opened, open};
 use super::plan::{Plan, Role};
 use super::snapshot::{self, Mapper};
@@ -212,7 +212,8 @@ impl Run<'_> {
             let delay = self.enable_at.map(|end| end.saturating_duration_since(Instant::now()));
             let control = self.control.as_ref().and_then(Control::descriptor);
             let others: Vec<_> = control.into_iter().chain(self.workload.descriptors()).collect();
-            let ready = self.buffers.wait(&others, delay.unwrap_or(WRITE_EVERY).min(WRITE_EVERY))?;
+            let pause = self.sampled_time().map_or(WRITE_EVERY, write_pause);
+            let ready = self.buffers.wait(&others, delay.unwrap_or(pause).min(pause))?;
             if control.is_some() && ready[0] != Readiness::Quiet {
                 self.obey()?;
             }

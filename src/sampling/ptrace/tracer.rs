@@ -12,7 +12,7 @@ use crate::machine::{maps, process};
 use crate::perfdata::emit::RegisterSample;
 use crate::perfdata::sample::Origin;
 use crate::perfdata::sideband::{Comm, EXIT, FORK, Task};
-use crate::sampling::file::{SampleFile, WRITE_EVERY};
+use crate::sampling::file::{SampleFile, WRITE_EVERY, write_pause};
 use crate::sampling::workload::{UNTIL_INTERRUPTED, Workload};
 use crate::sampling::{Request, SamplingError, registers, snapshot};
 use crate::stat::{Start, Target, cannot, exec_error};
@@ -119,9 +119,9 @@ impl<'a> Tracer<'a> {
     }
 
     fn until_over(&mut self) -> Result<(), SamplingError> {
-        let write_every = WRITE_EVERY.as_nanos() as u64;
         let delay = if let Start::After(delay) = self.request.start { delay.as_nanos() as u64 } else { 0 };
-        let (mut round_at, mut write_at) = (monotonic_time() + delay, 0);
+        let start = monotonic_time() + delay;
+        let (mut round_at, mut write_at) = (start, 0);
         // The signals are read first: a stop that comes after that ends the next wait.
         while !self.workload.is_stopped() {
             let has_more = self.answer_stops();
@@ -133,7 +133,7 @@ impl<'a> Tracer<'a> {
                 // A thread that stops after this is too late for its round.
                 self.round = (0, 0);
                 self.end_file_round()?;
-                write_at = now + write_every;
+                write_at = now + write_pause(Duration::from_nanos(now.saturating_sub(start))).as_nanos() as u64;
             } else if now >= round_at && has_company {
                 self.start_round();
                 round_at = now + self.rounds.pause(self.spacing).max(PAUSE_PER_LOOKING_TIME * (monotonic_time() - now));
