@@ -25,7 +25,7 @@ const MAX_STOPS_AT_ONCE: usize = 256;
 const PAUSE_PER_LOOKING_TIME: u64 = 4;
 /// So that a short run can be judged, the first rounds that stop threads come sooner, unless a rate was asked for.
 const EAGER_ROUNDS: u64 = 200;
-const EAGERNESS: u64 = 4;
+const EAGERNESS: u64 = 6;
 
 pub enum Message {
     Note(String),
