@@ -53,7 +53,7 @@ fn the_first_rounds_come_sooner_unless_a_rate_is_given() {
     if !kernel_allows("sample-ptrace") {
         return;
     }
-    for (rate, first_period) in [("", 250_000), ("-F 500", 2_000_000)] {
+    for (rate, first_period) in [("", 1_000_000 / 6), ("-F 500", 2_000_000)] {
         let recording =
             percache(&format!("{TRACE} {rate}")).args(&[busy_program(), "2", "sleep", "500"]).ok().recording();
         let Some(first) = recording.records(SAMPLE).first().map(|body| word(body, 4)) else {
