@@ -20,13 +20,15 @@ pub struct Fields {
     line_size: u64,
     /// With the samples that fell on each.
     named: BTreeMap<Bytes, (Field, u64)>,
+    written: BTreeSet<Bytes>,
 }
 
 impl Fields {
     pub fn of(touches: &[Touch], region: Region, line_size: u64, names: &Names) -> Self {
         let is_by_address =
             region == Region::Global || region == Region::Kernel && names.global(touches[0].data, None).is_some();
-        let mut fields = Self { is_by_address, line_size, named: BTreeMap::new() };
+        let mut fields = Self { is_by_address, line_size, named: BTreeMap::new(), written: BTreeSet::new() };
+        fields.written = touches.iter().filter(|touch| touch.writes).map(|touch| fields.bytes(touch)).collect();
         let mut by_bytes = BTreeMap::<Bytes, Vec<&Touch>>::new();
         touches.iter().for_each(|touch| by_bytes.entry(fields.bytes(touch)).or_default().push(touch));
         let anchors = if is_by_address { Vec::new() } else { fields.anchors(touches, names) };
@@ -62,11 +64,16 @@ impl Fields {
         self.named.get(&self.bytes(touch)).map(|(field, _)| field)
     }
 
-    /// The variable or type with the most samples.
+    /// The variable or type with the most samples. One that is written in several places goes first, since a
+    /// neighbour may only take its misses, as the flag that gcc's atomics read on arm64 does.
     pub fn root(&self) -> Option<&str> {
-        let mut samples = BTreeMap::<&str, u64>::new();
-        self.named.values().for_each(|(field, more)| *samples.entry(&field.root).or_default() += more);
-        samples.into_iter().rev().max_by_key(|(_, samples)| *samples).map(|(root, _)| root)
+        let mut roots = BTreeMap::<&str, (usize, u64)>::new();
+        for (bytes, (field, more)) in &self.named {
+            let (written, samples) = roots.entry(&field.root).or_default();
+            *written += usize::from(self.written.contains(bytes));
+            *samples += more;
+        }
+        roots.into_iter().rev().max_by_key(|&(_, (written, samples))| (written > 1, samples)).map(|(root, _)| root)
     }
 
     pub fn language(&self) -> Option<Language> {
@@ -97,10 +104,23 @@ fn agreed(candidates: impl Iterator<Item = Field>) -> Option<Field> {
 
 #[cfg(test)]
 mod tests {
+    use super::super::fix::tests::field;
     use super::*;
 
     fn agreed_path(paths: &[&str]) -> Option<String> {
-        agreed(paths.iter().map(|path| super::super::fix::tests::field(path))).map(|field| field.path)
+        agreed(paths.iter().map(|path| field(path))).map(|field| field.path)
+    }
+
+    #[test]
+    fn a_variable_that_is_written_in_two_places_heads_the_line_before_a_busier_neighbour() {
+        let root = |written: &[u64]| {
+            let named = [(0, "counters.hits", 10), (8, "counters.misses", 10), (16, "flag", 50)]
+                .map(|(offset, path, samples)| ((offset, None), (field(path), samples)));
+            let written = written.iter().map(|&offset| (offset, None)).collect();
+            Fields { is_by_address: true, line_size: 64, named: named.into(), written }.root().map(str::to_owned)
+        };
+        assert_eq!(root(&[0, 8]).as_deref(), Some("counters"));
+        assert_eq!(root(&[0]).as_deref(), Some("flag"));
     }
 
     #[test]
