@@ -23,12 +23,12 @@ pub const WRITE_EVERY: Duration = Duration::from_millis(200);
 const FIRST_WRITE_AFTER: Duration = Duration::from_millis(20);
 /// So much is gathered from the CPUs for one write.
 const WRITE_BYTES: usize = 1 << 20;
+const MAX_BINARIES: usize = 1 << 16;
 
 /// The first writes come sooner, since generated code can be copied only while its program lives.
 pub fn write_pause(sampled: Duration) -> Duration {
     sampled.clamp(FIRST_WRITE_AFTER, WRITE_EVERY)
 }
-const MAX_BINARIES: usize = 1 << 16;
 
 pub struct SampleFile {
     writer: Writer,

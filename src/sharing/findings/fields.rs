@@ -18,17 +18,20 @@ pub struct Fields {
     /// Paths start with a variable, not with a type.
     pub is_by_address: bool,
     line_size: u64,
-    /// With the samples that fell on each.
-    named: BTreeMap<Bytes, (Field, u64)>,
-    written: BTreeSet<Bytes>,
+    named: BTreeMap<Bytes, Named>,
+}
+
+struct Named {
+    field: Field,
+    samples: u64,
+    is_written: bool,
 }
 
 impl Fields {
     pub fn of(touches: &[Touch], region: Region, line_size: u64, names: &Names) -> Self {
         let is_by_address =
             region == Region::Global || region == Region::Kernel && names.global(touches[0].data, None).is_some();
-        let mut fields = Self { is_by_address, line_size, named: BTreeMap::new(), written: BTreeSet::new() };
-        fields.written = touches.iter().filter(|touch| touch.writes).map(|touch| fields.bytes(touch)).collect();
+        let mut fields = Self { is_by_address, line_size, named: BTreeMap::new() };
         let mut by_bytes = BTreeMap::<Bytes, Vec<&Touch>>::new();
         touches.iter().for_each(|touch| by_bytes.entry(fields.bytes(touch)).or_default().push(touch));
         let anchors = if is_by_address { Vec::new() } else { fields.anchors(touches, names) };
@@ -42,7 +45,8 @@ impl Fields {
                     .or_else(|| agreed(touches.iter().filter_map(|touch| passed_to_library(touch, names))))
             };
             let samples = touches.iter().map(|touch| touch.samples).sum();
-            fields.named.extend(field.map(|field| ((offset, size), (field, samples))));
+            let is_written = touches.iter().any(|touch| touch.writes);
+            fields.named.extend(field.map(|field| ((offset, size), Named { field, samples, is_written })));
         }
         fields
     }
@@ -61,23 +65,23 @@ impl Fields {
     }
 
     pub fn get(&self, touch: &Touch) -> Option<&Field> {
-        self.named.get(&self.bytes(touch)).map(|(field, _)| field)
+        self.named.get(&self.bytes(touch)).map(|named| &named.field)
     }
 
     /// The variable or type with the most samples. One that is written in several places goes first, since a
     /// neighbour may only take its misses, as the flag that gcc's atomics read on arm64 does.
     pub fn root(&self) -> Option<&str> {
         let mut roots = BTreeMap::<&str, (usize, u64)>::new();
-        for (bytes, (field, more)) in &self.named {
-            let (written, samples) = roots.entry(&field.root).or_default();
-            *written += usize::from(self.written.contains(bytes));
-            *samples += more;
+        for named in self.named.values() {
+            let (written, samples) = roots.entry(&named.field.root).or_default();
+            *written += usize::from(named.is_written);
+            *samples += named.samples;
         }
         roots.into_iter().rev().max_by_key(|&(_, (written, samples))| (written > 1, samples)).map(|(root, _)| root)
     }
 
     pub fn language(&self) -> Option<Language> {
-        self.named.values().find_map(|(field, _)| field.language)
+        self.named.values().find_map(|named| named.field.language)
     }
 }
 
@@ -114,10 +118,12 @@ mod tests {
     #[test]
     fn a_variable_that_is_written_in_two_places_heads_the_line_before_a_busier_neighbour() {
         let root = |written: &[u64]| {
-            let named = [(0, "counters.hits", 10), (8, "counters.misses", 10), (16, "flag", 50)]
-                .map(|(offset, path, samples)| ((offset, None), (field(path), samples)));
-            let written = written.iter().map(|&offset| (offset, None)).collect();
-            Fields { is_by_address: true, line_size: 64, named: named.into(), written }.root().map(str::to_owned)
+            let named = [(0, "counters.hits", 10), (8, "counters.misses", 10), (16, "flag", 50)].map(
+                |(offset, path, samples)| {
+                    ((offset, None), Named { field: field(path), samples, is_written: written.contains(&offset) })
+                },
+            );
+            Fields { is_by_address: true, line_size: 64, named: named.into() }.root().map(str::to_owned)
         };
         assert_eq!(root(&[0, 8]).as_deref(), Some("counters"));
         assert_eq!(root(&[0]).as_deref(), Some("flag"));
