@@ -3,6 +3,7 @@
 //! A first pass notes where the samples are and builds the address spaces, versioned by time. Each
 //! later pass folds the blocks of samples in parallel, in no order and without keeping any.
 
+mod blindness;
 mod copies;
 mod index;
 mod locator;
@@ -14,6 +15,7 @@ pub mod spe;
 mod tasks;
 mod trace;
 
+pub use self::blindness::Blindness;
 pub use self::index::Switch;
 pub use self::locator::{Locator, Owner, Place, is_kernel_address};
 pub use self::recording::{Progress, Recording};

@@ -7,6 +7,7 @@ mod cache;
 pub mod cgroup;
 mod cpuid;
 mod cpuset;
+pub mod descendants;
 pub mod kernel;
 pub mod maps;
 mod pmu;

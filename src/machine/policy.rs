@@ -2,8 +2,18 @@
 
 use super::sysfs::Folder;
 
+const CAP_SYS_PTRACE: u32 = 19;
 const CAP_SYS_ADMIN: u32 = 21;
 const CAP_PERFMON: u32 = 38;
+
+/// What an operation that was denied would have needed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Capability {
+    /// To use perf events without limits.
+    Perfmon,
+    /// To look into another user's process.
+    Ptrace,
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
@@ -11,6 +21,9 @@ pub struct Policy {
     pub paranoid: Option<i32>,
     pub has_perfmon: bool,
     pub has_sys_admin: bool,
+    pub has_sys_ptrace: bool,
+    /// The effective user is root, though perhaps only in a container.
+    pub is_root: bool,
     pub under_seccomp: bool,
 }
 
@@ -28,6 +41,29 @@ impl Policy {
             has_perfmon: has(CAP_PERFMON),
             has_sys_admin: has(CAP_SYS_ADMIN),
             under_seccomp: status_field(&status, "Seccomp") == Some("2"),
+            has_sys_ptrace: has(CAP_SYS_PTRACE),
+            is_root: status_field(&status, "Uid").and_then(|ids| ids.split_whitespace().nth(1)) == Some("0"),
+        }
+    }
+
+    pub fn has(&self, capability: Capability) -> bool {
+        match capability {
+            Capability::Perfmon => self.has_perfmon || self.has_sys_admin,
+            Capability::Ptrace => self.has_sys_ptrace,
+        }
+    }
+
+    /// What to do about a denial that the capability would lift. `sudo` is no help to root.
+    pub fn way_to_gain(&self, capability: Capability) -> String {
+        let name = if capability == Capability::Perfmon { "PERFMON" } else { "SYS_PTRACE" };
+        match (self.has(capability), self.is_root) {
+            (true, _) => {
+                "This user has the privilege, so look for the denial in the kernel's log and the audit log.".to_owned()
+            }
+            (false, true) => {
+                format!("Root lacks CAP_{name} here: start the container with `--cap-add {name}`, or run on the host.")
+            }
+            (false, false) => "Run with sudo.".to_owned(),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::memory_events::{midr_of, spe_event_filter};
 use super::plan::{Plan, Planned, Role, least_spe_interval};
 use super::{Request, SamplingError};
 use crate::machine::{CpuId, Machine, Node, Parts, Topology, policy};
@@ -104,14 +105,12 @@ pub fn put_trace_info(machine: &Machine, plan: &Plan, out: &mut Vec<u8>) -> Resu
     let Some(first) = tracers.first() else { return Ok(()) };
     let describe = |number| {
         let pmu = tracers.iter().find(|event| event.cpus.contains(number)).map(|event| &event.pmu);
-        let filter = pmu
-            .and_then(|pmu| u64::from_str_radix(pmu.attribute("caps/event_filter")?.trim_start_matches("0x"), 16).ok());
         SpeCpu {
             number,
-            midr: if let Some(CpuId::Arm64(midr)) = machine.cpu_id(Some(number)) { midr } else { 0 },
+            midr: midr_of(machine, number),
             pmu_type: pmu.map(|pmu| pmu.type_id),
             least_interval: pmu.and_then(|pmu| least_spe_interval(pmu)).unwrap_or(0),
-            event_filter: filter.unwrap_or(0),
+            event_filter: pmu.map_or(0, |pmu| spe_event_filter(pmu)),
         }
     };
     emit::spe_info(out, first.pmu.type_id, &machine.online()?.iter().map(describe).collect::<Vec<_>>());

@@ -5,7 +5,9 @@ use std::rc::Rc;
 
 use super::error::usage;
 use super::{Kinds, SamplingError};
-use crate::machine::{Machine, Pmu};
+use crate::access::{Blindness, spe::Core};
+use crate::event::Event;
+use crate::machine::{CpuId, CpuSet, Machine, Pmu};
 use crate::perfdata::Sampler;
 
 /// In cycles.
@@ -24,6 +26,44 @@ pub struct MemoryPmus {
 
 pub fn is_spe(pmu_name: &str) -> bool {
     pmu_name.starts_with("arm_spe")
+}
+
+/// 0 if it is unknown.
+pub fn midr_of(machine: &Machine, cpu: u32) -> u32 {
+    if let Some(CpuId::Arm64(midr)) = machine.cpu_id(Some(cpu)) { midr } else { 0 }
+}
+
+/// The bits of the events packet that an SPE unit implements, or 0 if its driver does not say.
+pub fn spe_event_filter(pmu: &Pmu) -> u64 {
+    let bits = pmu.attribute("caps/event_filter");
+    bits.and_then(|bits| u64::from_str_radix(bits.trim_start_matches("0x"), 16).ok()).unwrap_or(0)
+}
+
+/// Why the samples of this PMU, on these CPUs, could not show a line moving between cores.
+pub fn blindness(machine: &Machine, pmu: &Pmu, cpus: &CpuSet) -> Option<Blindness> {
+    if is_spe(&pmu.name) {
+        let events = spe_event_filter(pmu);
+        cpus.iter().find_map(|cpu| Blindness::of_spe(Core::new(midr_of(machine, cpu).into(), events)))
+    } else {
+        machine.cpu_id(None).filter(|_| pmu.name == "ibs_op").and_then(|cpu| Blindness::of_ibs(&cpu))
+    }
+}
+
+/// Whether this Intel event, at precision 3, would have to take turns with the stores among `all`.
+///
+/// On Sapphire Rapids and on both kinds of core in Alder Lake, only counter 0 gives precision 3, and the store event
+/// is on it. Precision 2 has the same exact address and data source, on any counter.
+pub fn would_take_the_stores_counter<'a>(event: &Event, mut all: impl Iterator<Item = &'a Event>) -> bool {
+    const LOADS_AUX: u64 = 0x8203;
+    const SMALL_CORE_LOADS: u64 = 0x5d0;
+    const SMALL_CORE_STORES: u64 = 0x6d0;
+    match event.encoding.config[0] {
+        LOADS_AUX => event.pmu.alias("mem-loads-aux").is_some(),
+        SMALL_CORE_LOADS => {
+            all.any(|other| other.pmu.name == event.pmu.name && other.encoding.config[0] == SMALL_CORE_STORES)
+        }
+        _ => false,
+    }
 }
 
 /// As in perf, a part of a name stands for every name that holds it.
@@ -103,18 +143,23 @@ impl MemoryPmus {
         self.pmus[0].attribute("caps/ldlat").is_some_and(|value| value != "0")
     }
 
-    /// The events to open, as they would be typed.
-    pub fn events(&self, kinds: Kinds, least_latency: Option<u32>) -> Result<Vec<String>, SamplingError> {
+    /// The events to open, as they would be typed. `for_sharing` is set for `c2c`, which must see who writes to a line.
+    pub fn events(
+        &self,
+        kinds: Kinds,
+        least_latency: Option<u32>,
+        for_sharing: bool,
+    ) -> Result<Vec<String>, SamplingError> {
         least_latency.map_or(Ok(()), |cycles| self.check_latency(kinds, cycles))?;
         let events: Vec<String> =
-            self.pmus.iter().flat_map(|pmu| self.events_on(pmu, kinds, least_latency)).flatten().collect();
+            self.pmus.iter().flat_map(|pmu| self.events_on(pmu, kinds, least_latency, for_sharing)).flatten().collect();
         if events.is_empty() {
             return usage("this CPU cannot sample stores\nSample its loads, with -t load.");
         }
         Ok(events)
     }
 
-    fn events_on(&self, pmu: &Pmu, kinds: Kinds, least_latency: Option<u32>) -> [Option<String>; 2] {
+    fn events_on(&self, pmu: &Pmu, kinds: Kinds, least_latency: Option<u32>, for_sharing: bool) -> [Option<String>; 2] {
         let (name, latency) = (&pmu.name, least_latency.unwrap_or(USUAL_LATENCY));
         let separate = |loads, precision| {
             let has_stores = kinds.stores && pmu.alias("mem-stores").is_some();
@@ -129,6 +174,12 @@ impl MemoryPmus {
                 let filters = match kinds {
                     Kinds::STORES => "store_filter=1".to_owned(),
                     Kinds::LOADS => format!("load_filter=1,min_latency={latency}"),
+                    // The latency filter applies to stores too, and a store is quick even when its line is elsewhere.
+                    // Jitter keeps the fixed period from picking the same instruction of a short loop every time.
+                    _ if for_sharing && least_latency.is_none() => {
+                        let jitter = if pmu.format("jitter").is_some() { ",jitter=1" } else { "" };
+                        format!("load_filter=1,store_filter=1{jitter}")
+                    }
                     _ => format!("load_filter=1,store_filter=1,min_latency={latency}"),
                 };
                 [Some(format!("{name}/ts_enable=1,pa_enable=1,{filters}/")), None]
@@ -143,13 +194,16 @@ impl MemoryPmus {
     }
 
     /// Where the hardware does other than the flags say.
-    pub fn caveat(&self, kinds: Kinds, least_latency: Option<u32>) -> Option<&'static str> {
+    pub fn caveat(&self, kinds: Kinds, least_latency: Option<u32>, for_sharing: bool) -> Option<&'static str> {
         match self.sampler {
             Sampler::Ibs if least_latency.is_some_and(|cycles| cycles > 0) => {
                 Some("With --ldlat, IBS samples no stores, so the writers of a line will not show.")
             }
             Sampler::Ibs if kinds != Kinds::BOTH => {
                 Some("IBS cannot choose between loads and stores, so both are recorded. The report's -t picks one.")
+            }
+            Sampler::Spe if for_sharing && kinds == Kinds::BOTH && least_latency.is_some_and(|cycles| cycles > 0) => {
+                Some("With --ldlat, SPE drops nearly all stores too, so the writers of a line may not show.")
             }
             _ => None,
         }

@@ -63,7 +63,7 @@ pub fn record(resolver: &Resolver, request: &Request, observer: &mut dyn Observe
     if request.choice == Choice::Ptrace {
         ptrace::check_request(request)?;
     }
-    let mut workload = workload::Workload::hold(request)?;
+    let mut workload = workload::Workload::hold(request, observer)?;
     let recorded = match request.choice {
         Choice::Ptrace => ptrace::record(resolver.machine, request, &mut workload, observer),
         _ => run::record(resolver, request, &mut workload, observer),

@@ -158,7 +158,8 @@ impl Opener<'_> {
     fn ask_for_less_privilege(&mut self, failed: usize, reason: &str) -> bool {
         let Planned { encoding, sampling, .. } = self.plan.events[failed];
         let (sees_kernel, has_physical) = (!encoding.exclude_kernel, sampling.has(abi::PERF_SAMPLE_PHYS_ADDR));
-        if encoding.exclude_user || self.request.physical == Need::Yes || !(sees_kernel || has_physical) {
+        let needs_kernel = encoding.exclude_user || self.request.call_graph.is_some_and(|graph| !graph.user);
+        if needs_kernel || self.request.physical == Need::Yes || !(sees_kernel || has_physical) {
             return false;
         }
         let may_see_kernel = || Policy::read().paranoid.is_some_and(|level| level <= 1);
@@ -216,7 +217,7 @@ impl Opener<'_> {
             && pmu.format("swfilt").is_none()
             && matches!(reach, Reach::OwnTask | Reach::OtherTask)
         {
-            return "before Linux 6.2, IBS samples only whole CPUs. Add -a, and run with sudo.".to_owned();
+            return "before Linux 6.2, IBS samples only whole CPUs. Add -a.".to_owned();
         } else if code == libc::ENODATA && pmu.alias("mem-loads-aux").is_some() {
             return format!(
                 "this CPU samples loads only in a group, as in {{{0}/mem-loads-aux/,{0}/mem-loads,ldlat=50/}}:P",

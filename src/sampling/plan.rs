@@ -8,6 +8,7 @@ use super::error::usage;
 use super::memory_events::{self, MemoryPmus, is_spe};
 use super::{Choice, Kinds, Need, Privilege, Rate, Request, SamplingError};
 use crate::event::{Encoding, Event, Group, Resolver, regroup};
+use crate::machine::descendants::Descendants;
 use crate::machine::{CpuSet, Machine, Pmu, PmuKind, policy};
 use crate::perfdata::{Attr, Destination, Sampler, Sampling};
 use crate::stat::{Start, Target, cpus_open_to_target, usable_cpus};
@@ -34,6 +35,8 @@ pub mod flag {
 const USUAL_HERTZ: u64 = 4000;
 /// The longest that an SPE unit may state as its least.
 const SPE_INTERVAL: u64 = 4096;
+/// In operations. Without its latency filter, SPE keeps every load and store that it picks, so it has to pick fewer.
+const UNFILTERED_SPE_INTERVAL: u64 = 16384;
 const IBS_LEAST_PERIOD: u64 = 0x90;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,7 +68,11 @@ pub struct Planned {
 
 impl Planned {
     pub fn attr(&self, ids: Vec<u64>) -> Attr {
-        Attr { encoding: self.encoding, sample_period: self.period, sampling: Some(self.sampling), ids }
+        // The kernel's part of a chain needs the same privilege as samples in the kernel, even where it would be empty.
+        let has_user_chains = self.encoding.exclude_kernel && self.sampling.has(abi::PERF_SAMPLE_CALLCHAIN);
+        let flags = self.sampling.flags | flag::when(has_user_chains, flag::NO_KERNEL_CHAIN);
+        let sampling = Some(Sampling { flags, ..self.sampling });
+        Attr { encoding: self.encoding, sample_period: self.period, sampling, ids }
     }
 }
 
@@ -82,6 +89,11 @@ pub fn cpus(machine: &Machine, request: &Request, notes: &mut Vec<String>) -> Re
     Ok(match (&request.target, &request.only_cpus) {
         (Target::Cpus(wanted), _) => usable_cpus(machine, wanted.as_ref(), notes)?,
         (_, Some(wanted)) => usable_cpus(machine, Some(wanted), notes)?,
+        // A child may be in another cpuset than its parent.
+        (Target::Processes(ids), None) if request.inherit => cpus_open_to_target(
+            machine,
+            &Target::Processes(ids.iter().copied().chain(Descendants::of(ids).visible).collect()),
+        )?,
         (target, None) => cpus_open_to_target(machine, target)?,
     })
 }
@@ -143,8 +155,8 @@ fn groups(
         } else {
             pmus.kinds_in(named.iter().flat_map(|list| list.split(',')))?
         };
-        lists = pmus.events(kinds, request.least_latency)?;
-        notes.extend(pmus.caveat(kinds, request.least_latency).map(str::to_owned));
+        lists = pmus.events(kinds, request.least_latency, request.for_sharing)?;
+        notes.extend(pmus.caveat(kinds, request.least_latency, request.for_sharing).map(str::to_owned));
         own = Some((pmus.sampler, kinds));
     } else if request.least_latency.is_some() {
         return usage(
@@ -183,12 +195,20 @@ fn check_samples(event: &Event, request: &Request) -> Result<(), SamplingError> 
     usage(format!("'{}' {problem}", event.name))
 }
 
+/// Whether the event gives this term of its PMU a value other than 0.
+fn has_term(event: &Event, name: &str) -> bool {
+    event.pmu.format(name).is_some_and(|format| event.encoding.config[format.word] & format.bits != 0)
+}
+
 /// `None` for an event that is sampled by frequency.
 fn period(event: &Event, request: &Request) -> Result<Option<u64>, SamplingError> {
     let period = match request.rate {
         _ if event.sample_period > 0 => Some(event.sample_period),
         Some(Rate::Period(period)) => Some(period),
         Some(_) => None,
+        None if is_spe(&event.pmu.name) && request.for_sharing && !has_term(event, "min_latency") => {
+            Some(UNFILTERED_SPE_INTERVAL)
+        }
         None if is_spe(&event.pmu.name) => Some(least_spe_interval(&event.pmu).unwrap_or(SPE_INTERVAL)),
         None => matches!(event.encoding.type_id, abi::PERF_TYPE_TRACEPOINT | abi::PERF_TYPE_BREAKPOINT).then_some(1),
     };
@@ -246,15 +266,15 @@ impl Plan {
         if has_trace && request.clock.is_some() {
             return usage("--clockid cannot go with Arm SPE, whose timestamps follow the kernel's own clock\nDrop it.");
         }
-        if has_trace && request.call_graph.is_some() {
-            notes.push("Arm SPE gives no call chains, so its samples will have none.".to_owned());
-        }
         let (wanted, mut events) = (cpus(machine, request, &mut notes)?, Vec::new());
         for group in &groups {
             let cpus = group.events.iter().fold(wanted.clone(), |cpus, event| cpus_of(event, &cpus));
             for (position, event) in group.events.iter().enumerate().filter(|_| !cpus.is_empty()) {
                 let flags = common.flags & !flag::when(position > 0, flag::ENABLE_ON_EXEC);
-                let planned = planned(event, request, Sampling { flags, ..common }, &mut notes)?;
+                let mut planned = planned(event, request, Sampling { flags, ..common }, &mut notes)?;
+                if event.modifiers.has('P') && memory_events::would_take_the_stores_counter(event, typed()) {
+                    planned.encoding.precise = planned.encoding.precise.min(2);
+                }
                 // A memory event that is not precise has no address.
                 let least_precision = planned.least_precision.max(planned.encoding.precise.min(own.is_some().into()));
                 events.push(Planned { cpus: cpus.clone(), is_member: position > 0, least_precision, ..planned });
@@ -316,6 +336,22 @@ impl Plan {
         Ok(())
     }
 
+    /// What the user should know about the callers that the samples will have.
+    pub fn note_on_callers(&self, request: &Request) -> Option<&'static str> {
+        match (self.sampler, request.call_graph?.stands_for_dwarf) {
+            (Sampler::Spe, _) => Some("Arm SPE gives no call chains, so its samples will have none."),
+            (_, false) => None,
+            (Sampler::Timer, true) => Some(
+                "--call-graph dwarf: recording callers by frame pointers instead, so a stack size has no effect. Each \
+                 finding gets its nearest callers in any case. For whole chains, build with -fno-omit-frame-pointer.",
+            ),
+            (_, true) => Some(
+                "--call-graph dwarf: recording callers by frame pointers instead, so a stack size has no effect. For \
+                 whole chains, build with -fno-omit-frame-pointer.",
+            ),
+        }
+    }
+
     pub fn sees_kernel(&self) -> bool {
         self.events.iter().any(|event| !event.encoding.exclude_kernel)
     }
@@ -344,7 +380,7 @@ fn planned(
     if encoding.type_id == abi::PERF_TYPE_TRACEPOINT {
         sampling.sample_type |= u64::from(abi::PERF_SAMPLE_RAW);
     }
-    if event.pmu.format("pa_enable").is_some_and(|format| encoding.config[format.word] & format.bits != 0) {
+    if has_term(event, "pa_enable") {
         sampling.sample_type |= u64::from(abi::PERF_SAMPLE_PHYS_ADDR);
     }
     Ok(Planned {

@@ -59,6 +59,8 @@ pub enum Rate {
 pub struct CallGraph {
     pub user: bool,
     pub kernel: bool,
+    /// The user asked for unwinding by DWARF, and gets the callers that the sampler can give instead.
+    pub stands_for_dwarf: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -138,7 +140,7 @@ impl Request {
         }
     }
 
-    /// Whether the timer may stand in for hardware that is absent or refuses.
+    /// Whether the timer may stand in for hardware that is absent, refuses, or cannot see contention.
     pub fn allows_timer(&self) -> bool {
         self.choice == Choice::Auto && registers::MASK.is_some() && registers::hardware_flag(self).is_none()
     }

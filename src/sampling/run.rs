@@ -4,12 +4,14 @@ use std::time::{Duration, Instant};
 
 use super::buffers::Buffers;
 use super::file::{SampleFile, WRITE_EVERY, write_pause};
+use super::memory_events::blindness;
 use super::open::{Opened, open};
 use super::plan::{Plan, Role};
 use super::snapshot::{self, Mapper};
 use super::workload::{UNTIL_INTERRUPTED, Workload};
 use super::{Choice, Observer, Outcome, Request, SamplingError, Tally, header, registers, timer};
 use crate::event::Resolver;
+use crate::machine::policy::{Capability, Policy};
 use crate::machine::{Machine, process};
 use crate::perfdata::{Sampler, emit, sideband};
 use crate::stat::{Control, Start, Target};
@@ -36,24 +38,29 @@ struct Run<'a> {
     slow_from: Duration,
 }
 
-/// The hardware's events or, where the request allows it and they cannot be had, the timer's.
+/// The hardware's events or, where the request allows it and they cannot be had or cannot see contention,
+/// the timer's.
 fn open_best(resolver: &Resolver, request: &Request, threads: &[u32]) -> Result<(Plan, Vec<Opened>), SamplingError> {
     let opened = |mut plan| open(resolver, request, &mut plan, threads).map(|counters| (plan, counters));
     if request.choice == Choice::Timer {
         return opened(timer::plan(resolver.machine, request, None)?);
     }
-    let error = match Plan::for_hardware(resolver, request).and_then(opened) {
-        Err(error) if request.allows_timer() => error,
-        result => return result,
-    };
-    let (brief, reason) = match &error {
-        SamplingError::NoMemoryPmu { .. } => {
-            ("no memory-sampling PMU here", "no PMU samples memory accesses here.".to_owned())
-        }
-        SamplingError::Refused { event, reason } => {
-            ("the memory-sampling PMU was refused", format!("{event} cannot be opened: {reason}"))
-        }
-        _ => return Err(error),
+    let planned = Plan::for_hardware(resolver, request);
+    if !request.allows_timer() {
+        return planned.and_then(opened);
+    }
+    let mut events = planned.iter().flat_map(|plan| &plan.events);
+    let (brief, reason) = match events.find_map(|event| blindness(resolver.machine, &event.pmu, &event.cpus)) {
+        Some(blindness) => ("this CPU's memory samples cannot show contention", format!("{blindness}.")),
+        None => match planned.and_then(opened) {
+            Err(SamplingError::NoMemoryPmu { .. }) => {
+                ("no memory-sampling PMU here", "no PMU samples memory accesses here.".to_owned())
+            }
+            Err(SamplingError::Refused { event, reason }) => {
+                ("the memory-sampling PMU was refused", format!("{event} cannot be opened: {reason}"))
+            }
+            result => return result,
+        },
     };
     let (mut plain, mut notes) = (request.clone(), vec![format!("Sampling by timer, since {reason}")]);
     notes.extend(
@@ -99,6 +106,7 @@ pub fn record(
     emit::mark(&mut first, sideband::FINISHED_ROUND);
     file.write_plain(&first)?;
 
+    plan.notes.extend(plan.note_on_callers(request).map(str::to_owned));
     plan.notes.drain(..).for_each(|note| observer.note(note));
     for event in &plan.events {
         let (name, cpus, config, parts) = (&event.name, &event.cpus, event.encoding.config, event.sampling.sample_type);
@@ -155,13 +163,14 @@ impl Run<'_> {
         }
         let (mut mapper, mut hidden) = (Mapper::new(self.request.build_ids), 0);
         let of_cpus = matches!(self.request.target, Target::Cpus(_)).then(process::all_processes);
-        for pid in of_cpus.into_iter().flatten().chain(self.workload.processes.iter().copied()) {
+        for pid in of_cpus.into_iter().flatten().chain(self.workload.running_processes()) {
             hidden += usize::from(!mapper.put_process(pid, &mut self.file.emitter(0)));
             self.file.write_if_large()?;
         }
         if hidden > 0 {
             self.observer.note(format!(
-                "The mappings of {hidden} processes cannot be read, so their samples will have no names. Run with sudo."
+                "The mappings of {hidden} processes cannot be read, so their samples will have no names. {}",
+                Policy::read().way_to_gain(Capability::Ptrace)
             ));
         }
         self.file.end_round()?;

@@ -6,6 +6,7 @@ use std::process::ExitStatus;
 use std::time::Instant;
 
 use super::{Observer, Request};
+use crate::machine::descendants::Descendants;
 use crate::machine::process;
 use crate::stat::{GRACE, StatError, Target, Watch, cannot, exec_error, exit_status, find_threads};
 use crate::sys::{Child, ExecReport, Signals};
@@ -19,6 +20,8 @@ pub struct Workload {
     pub threads: Vec<u32>,
     /// Those of the threads, if they were running already.
     pub processes: BTreeSet<u32>,
+    /// The processes that those had started before percache attached. Their threads are sampled too.
+    pub descendants: BTreeSet<u32>,
     watch: Option<Watch>,
     is_released: bool,
     pub ended: Option<ExitStatus>,
@@ -30,9 +33,18 @@ pub struct Workload {
 
 impl Workload {
     /// The command does not start yet.
-    pub fn hold(request: &Request) -> Result<Self, StatError> {
+    pub fn hold(request: &Request, observer: &mut dyn Observer) -> Result<Self, StatError> {
         let Request { target, command, .. } = request;
         let mut threads: Vec<u32> = find_threads(target, command)?.iter().map(|thread| thread.id).collect();
+        let mut descendants = BTreeSet::new();
+        if let Target::Processes(ids) = target
+            && request.inherit
+        {
+            let found = Descendants::of(ids);
+            found.note_on_hidden().into_iter().for_each(|note| observer.note(note));
+            threads.extend(found.threads().map(|thread| thread.id));
+            descendants = found.visible;
+        }
         let signals = Signals::take_over().map_err(cannot("set up signal handling"))?;
         let hold = || Child::hold(command, &signals, request.diverts_output);
         let child = (!command.is_empty()).then(hold).transpose().map_err(exec_error(command))?;
@@ -51,12 +63,18 @@ impl Workload {
             child,
             threads,
             processes,
+            descendants,
             watch,
             is_released: false,
             ended: None,
             stopped_by: None,
             give_up_at: None,
         })
+    }
+
+    /// The sampled processes that were there before the recording, and that the kernel will therefore not describe.
+    pub fn running_processes(&self) -> Vec<u32> {
+        self.processes.union(&self.descendants).copied().collect()
     }
 
     /// For a tracer, which must be free to answer the command's stops.

@@ -5,7 +5,7 @@ use std::io;
 use perf_event_open_sys::bindings::{PERF_TYPE_BREAKPOINT, PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE};
 
 use crate::event::{Encoding, meaning, no_core_pmu_advice};
-use crate::machine::policy::Policy;
+use crate::machine::policy::{Capability, Policy};
 use crate::machine::{Format, Machine, Pmu, pmu_name};
 use crate::sys::describe_error;
 use crate::table::Tables;
@@ -87,11 +87,11 @@ fn explain_denial(error: &io::Error, attempt: &Attempt, policy: &Policy) -> Stri
             "kernel.perf_event_paranoid is {level}, which denies this user {what}.\nTo allow it: sudo sysctl kernel.perf_event_paranoid={needed}"
         )
     } else if attempt.reach == Reach::OtherTask {
-        "permission denied: the target belongs to another user, or forbids tracing. Run as its user, or with sudo."
-            .into()
+        let remedy = policy.way_to_gain(Capability::Perfmon);
+        format!("permission denied: the target belongs to another user, or forbids tracing. {remedy}")
     } else {
-        "permission denied: the driver, or a security module such as SELinux, wants more privilege. Run with sudo."
-            .into()
+        let remedy = policy.way_to_gain(Capability::Perfmon);
+        format!("permission denied by the driver, or by a security module such as SELinux. {remedy}")
     }
 }
 

@@ -31,8 +31,11 @@ fn each_kind_of_intel_core_gets_its_own_events() {
     let [aux, loads, stores, dummy] = &output.events_on(0)[..] else { unreachable!() };
     assert_eq!(
         [aux, loads, stores].map(|open| (open.member, open.precise, open.config1)),
-        [(false, 3, 0), (true, 3, 31), (false, 3, 0)]
+        [(false, 2, 0), (true, 3, 31), (false, 3, 0)]
     );
+    // Only one counter gives precision 3, and the stores must have it to themselves.
+    assert_eq!(output.events_on(4).iter().map(|open| open.precise).collect::<Vec<_>>(), [2, 3, 0]);
+    assert_eq!(Machine::with_pebs().sampled("mem -t load record true").ok().events_on(4)[0].precise, 3);
     for name in ["freq", "inherit", "addr", "data_src", "weight_struct", "phys_addr", "cpu"] {
         assert!(loads.has(name) && stores.has(name) && loads.period == 4000, "{name}: {loads:?}");
     }
@@ -112,7 +115,7 @@ fn ibs_filters_in_software_and_takes_only_some_thresholds() {
 #[test]
 fn spe_has_a_fixed_period_and_a_dummy_that_follows_tasks() {
     let machine = Machine::with_spe();
-    let output = machine.sampled("c2c record true").ok();
+    let output = machine.sampled("mem record true").ok();
     let [spe, dummy] = &output.events_on(31)[..] else { panic!("{output}") };
     assert_eq!((spe.code(), spe.config2, spe.period, dummy.code()), ((SPE, 0x6_0000_0003), 30, 1024, DUMMY));
     assert!(dummy.has("context_switch") && dummy.has("mmap_data") && dummy.has("exclude_kernel"));
@@ -121,6 +124,76 @@ fn spe_has_a_fixed_period_and_a_dummy_that_follows_tasks() {
         assert_eq!((spe.config, spe.config2), (config, latency));
     }
     machine.sampled("c2c record -F 100 true").exits(2).says("takes no frequency");
+}
+
+#[test]
+fn c2c_on_spe_keeps_the_quick_stores_that_a_latency_filter_would_drop() {
+    let machine = Machine::with_spe();
+    machine.write("devices/arm_spe_0/format/jitter", "config:16");
+    let spe = machine.sampled("c2c record true").ok().events_on(0).remove(0);
+    assert_eq!((spe.config, spe.config2, spe.period), (0x6_0001_0003, 0, 16384));
+    let output = machine.sampled("c2c record --ldlat 50 true").ok();
+    let spe = output.says("SPE drops nearly all stores too").events_on(0).remove(0);
+    assert_eq!((spe.config2, spe.period), (50, 1024));
+}
+
+#[test]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+fn c2c_takes_the_timer_where_the_hardware_cannot_see_contention() {
+    let (zen3, kunpeng) =
+        (Machine::with_ibs().with_cpu_id("AuthenticAMD-25-1-1"), Machine::with_spe().with_cpu_id("0x00000000481fd010"));
+    for (machine, pmu, reason) in [(&zen3, IBS, "IBS on Zen 3"), (&kunpeng, SPE, "SPE on this kind of core")] {
+        let output = machine.sampled("c2c record true").ok();
+        assert_eq!(codes(output.says(&format!("Sampling by timer, since {reason}")), 0), [CPU_CLOCK; 2]);
+        for line in ["c2c record --sampler hardware true", "mem record true"] {
+            assert_eq!(codes(&machine.sampled(line).ok(), 0)[0].0, pmu, "{line}");
+        }
+    }
+    // A core that reports snoops needs no table of its data sources.
+    kunpeng.write("devices/arm_spe_0/caps/event_filter", "0x00a0080a");
+    assert_eq!(codes(&kunpeng.sampled("c2c record true").ok(), 0)[0].0, SPE);
+}
+
+#[test]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+fn an_ordinary_user_gets_call_chains_of_user_space() {
+    for machine in [Machine::zen(), Machine::with_pebs(), Machine::with_ibs()] {
+        for flags in ["-g", "-g -D 1", "-g --all-user"] {
+            let output = machine.sampled(&format!("c2c record {flags} true")).unprivileged().ok();
+            assert!(output.never_says("SELinux").events_on(0)[0].has("callchain"), "{output}");
+        }
+    }
+    let machine = Machine::with_pebs();
+    assert!(!machine.sampled("c2c record -g true").ok().events_on(0)[0].has("exclude_callchain_kernel"));
+    machine.sampled("c2c record -g --kernel-callchains true").unprivileged().exits(1).says("cannot sample");
+}
+
+#[test]
+fn root_is_never_told_to_use_sudo() {
+    let output = Machine::with_pebs().sampled("mem record --all-user true").pmu("ERRNO", 13).exits(1);
+    let is_root = own_status("Uid").unwrap().split_whitespace().nth(1) == Some("0");
+    if !is_root {
+        return skip("this user is not root");
+    }
+    output.never_says("with sudo");
+}
+
+#[test]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+fn dwarf_call_graphs_are_recorded_by_frame_pointers_with_a_note() {
+    let (pebs, without_pmu) = (Machine::with_pebs(), Machine::zen());
+    for (machine, line) in [
+        (&pebs, "c2c record --call-graph dwarf"),
+        (&pebs, "c2c record -- --call-graph dwarf,8192"),
+        (&pebs, "mem record --call-graph=dwarf,65528"),
+        (&without_pmu, "c2c record --call-graph dwarf,8192"),
+    ] {
+        let output = machine.sampled(&format!("{line} true")).ok();
+        output.says("recording callers by frame pointers instead").fits_the_screen();
+        assert!(output.events_on(0)[0].has("callchain"), "{output}");
+    }
+    pebs.sampled("c2c record --call-graph fp true").ok().never_says("instead");
+    Machine::with_spe().sampled("c2c record --call-graph dwarf true").ok().says("SPE gives no call chains");
 }
 
 #[test]
@@ -223,7 +296,9 @@ fn what_cannot_be_had_is_refused_by_name_before_the_command_runs() {
         ("mem record -u root", "--uid is not supported"),
         ("c2c record -- --threads=core", "--threads is not supported"),
         ("c2c --overwrite", "--overwrite is not supported"),
-        ("c2c record --call-graph dwarf", "--call-graph dwarf is not supported"),
+        ("c2c record --call-graph lbr", "--call-graph lbr is not supported"),
+        ("c2c record --call-graph dwarf,lots", "Give 1 to 65528 bytes"),
+        ("mem record --call-graph dwarf,0", "Give 1 to 65528 bytes"),
         ("mem record -e spe-load", "This one has ldlat-loads, ldlat-stores"),
         ("mem record -e duration_time", "can only be counted"),
         ("mem record -e cycels", "Did you mean cycles"),

@@ -134,3 +134,46 @@ fn the_timer_slows_down_on_a_long_run_in_inherited_threads_too() {
     let (first, last) = (samples[0].1, samples[samples.len() - 1].1);
     assert!(last > 1_000_000 && first < last, "periods {first} and {last}");
 }
+
+/// Gives `measure` the ID of an idle shell, whose child's child is running two busy threads.
+pub fn with_busy_grandchild<T>(measure: impl FnOnce(u32) -> T) -> T {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = Command::new("sh");
+    command.args(["-c", "(\"$0\" 2 until-told & wait) & wait", busy_program()]);
+    let mut parent = command.current_dir(&folder).stdout(Stdio::null()).spawn().unwrap();
+    wait_until(|| folder.path().join("started").exists());
+    let result = measure(parent.id());
+    std::fs::write(folder.path().join("stop"), "").unwrap();
+    assert!(parent.wait().unwrap().success());
+    result
+}
+
+#[test]
+fn the_children_that_a_process_has_already_are_sampled_unless_inheritance_is_off() {
+    if !has_timer() {
+        return;
+    }
+    with_busy_grandchild(|parent| {
+        let record = |line: &str| percache(&format!("{line} --pid {parent} -- sleep 0.5")).ok().recording();
+        for line in ["c2c record --sampler timer", "mem record -e cpu-clock"] {
+            let recording = record(line);
+            assert!(
+                recording.records(SAMPLE).len() > 10 && recording.has_record_naming(MMAP2, busy_program()),
+                "{line}"
+            );
+        }
+        assert!(record("c2c record --sampler timer --no-inherit").records(SAMPLE).is_empty());
+    });
+}
+
+#[test]
+fn percache_does_not_sample_itself_as_a_child_of_its_target() {
+    if has_timer() {
+        let mut run = Command::new("sh");
+        let script = "\"$0\" c2c record --sampler timer -o - -p $$ -- sleep 0.1; exit $?";
+        let output = run.args(["-c", script, env!("CARGO_BIN_EXE_percache")]).output().unwrap();
+        assert!(output.status.success());
+        // Each process that is sampled has the mapping of its stack recorded.
+        assert_eq!(memchr::memmem::find_iter(&output.stdout, b"[stack]").count(), 1);
+    }
+}

@@ -1,10 +1,10 @@
 //! `--sampler ptrace` on the real kernel: the program must behave as it would untraced.
 #![cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use crate::record_kernel::attach;
+use crate::record_kernel::{attach, with_busy_grandchild};
 use crate::support::recording::word;
 use crate::support::sampling::*;
 use crate::support::*;
@@ -13,6 +13,14 @@ const TRACE: &str = "c2c record --sampler ptrace";
 
 fn busy(arguments: &str) -> Output {
     percache(TRACE).args(&[busy_program()]).args(&arguments.split(' ').collect::<Vec<_>>()).run()
+}
+
+fn can_attach() -> bool {
+    if std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").is_ok_and(|scope| scope.trim() != "0") {
+        skip("Yama allows tracing only descendants");
+        return false;
+    }
+    kernel_allows("sample-ptrace")
 }
 
 fn state_of(process: &str) -> char {
@@ -67,6 +75,45 @@ fn the_first_rounds_come_sooner_unless_a_rate_is_given() {
 fn a_thread_that_runs_alone_is_never_stopped() {
     if kernel_allows("sample-ptrace") {
         percache(TRACE).script("i=0; while [ $i -lt 50000 ]; do i=$((i + 1)); done").ok().says("Recorded 0 samples");
+    }
+}
+
+#[test]
+fn processes_that_have_one_thread_and_share_no_memory_are_never_stopped() {
+    if kernel_allows("sample-ptrace") {
+        // A stop shortens a read of /dev/zero, and dd counts a short block as one of its 400.
+        let script = "dd if=/dev/zero bs=1M count=400 | dd bs=1M | wc -c; \
+            count() { i=0; while [ $i -lt 100000 ]; do i=$((i + 1)); done; }; count & count & count & count; wait";
+        let output = percache(TRACE).script(script).ok();
+        assert_eq!(output.says("Recorded 0 samples").stdout.trim(), (400 << 20).to_string());
+    }
+}
+
+#[test]
+fn processes_that_share_memory_are_sampled_though_each_has_one_thread() {
+    if !kernel_allows("sample-ptrace") {
+        return;
+    }
+    let recording = busy("0 with-child 1500").recording();
+    let sampled: BTreeSet<usize> = recording.records(SAMPLE).iter().map(|body| word(body, 1)).collect();
+    if sampled.is_empty() && busy("2 sleep 1500").recording().records(SAMPLE).len() < 1000 {
+        return skip("two threads seldom had a CPU each");
+    }
+    assert_eq!(sampled.len(), 2);
+}
+
+#[test]
+fn dwarf_call_graphs_are_answered_with_the_nearest_callers() {
+    if kernel_allows("sample-ptrace") {
+        percache(&format!("{TRACE} --call-graph dwarf true")).ok().says("each finding gets its nearest callers");
+    }
+}
+
+#[test]
+fn it_attaches_to_the_children_that_a_process_has_already() {
+    if can_attach() {
+        let output = with_busy_grandchild(|parent| percache(&format!("{TRACE} -p {parent} -- sleep 0.3")).ok());
+        assert!(output.recording().has_record_naming(COMM, "counter1"), "{output}");
     }
 }
 
@@ -144,10 +191,8 @@ fn what_outlives_the_command_is_let_go() {
 
 #[test]
 fn it_attaches_to_every_thread_and_ends_with_the_process() {
-    if !kernel_allows("sample-ptrace") {
+    if !can_attach() {
         return;
-    } else if std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").is_ok_and(|scope| scope.trim() != "0") {
-        return skip("Yama allows tracing only descendants");
     }
     let start = Instant::now();
     let recording = attach("--sampler ptrace", |bytes| bytes > 20_000 || start.elapsed().as_secs() > 1).recording();

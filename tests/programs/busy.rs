@@ -9,7 +9,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 #[repr(align(64))]
@@ -20,6 +20,8 @@ static SIGNALS: AtomicU64 = AtomicU64::new(0);
 
 unsafe extern "C" {
     fn signal(number: c_int, handler: extern "C" fn(c_int)) -> usize;
+    fn mmap(address: *mut c_void, length: usize, access: c_int, flags: c_int, fd: c_int, offset: i64) -> *mut c_void;
+    fn fork() -> c_int;
     safe fn raise(number: c_int) -> c_int;
     safe fn epoll_create1(flags: c_int) -> c_int;
     fn epoll_wait(fd: c_int, events: *mut c_void, room: c_int, milliseconds: c_int) -> c_int;
@@ -59,6 +61,20 @@ fn until_told() -> u64 {
     0
 }
 
+/// This process and a child count side by side in a shared line, for so many milliseconds. Start no threads with it.
+fn count_with_a_child(milliseconds: u64) -> u64 {
+    const READ_WRITE: c_int = 3;
+    const SHARED_ANONYMOUS: c_int = 0x21;
+    // SAFETY: a new page of zeros is a valid line, and the process has one thread, so its child may do anything.
+    let (line, child) =
+        unsafe { (&*mmap(std::ptr::null_mut(), 4096, READ_WRITE, SHARED_ANONYMOUS, -1, 0).cast::<Line>(), fork()) };
+    let start = Instant::now();
+    while start.elapsed() < Duration::from_millis(milliseconds) {
+        (0..10_000).for_each(|_| _ = line.0[usize::from(child == 0)].fetch_add(1, Relaxed));
+    }
+    milliseconds
+}
+
 fn main() {
     let words: Vec<String> = env::args().collect();
     let number = words.get(3).map_or(0, |word| word.parse().unwrap());
@@ -77,6 +93,7 @@ fn main() {
         }
         "signals" => signals(number),
         "waits" => waits(number),
+        "with-child" => count_with_a_child(number),
         "until-told" => until_told(),
         "exec" => panic!("{}", thread::spawn(|| Command::new("sh").args(["-c", "exit 9"]).exec()).join().unwrap()),
         other => panic!("no task {other}"),

@@ -42,7 +42,7 @@ const LINE: u64 = 0x7000_0000;
 const DATA_HEAD: usize = 128;
 const AUX_HEAD: usize = 132;
 
-const FLAGS: [(u32, &str); 11] = [
+const FLAGS: [(u32, &str); 12] = [
     (1, "inherit"),
     (4, "exclude_user"),
     (5, "exclude_kernel"),
@@ -51,6 +51,7 @@ const FLAGS: [(u32, &str); 11] = [
     (12, "enable_on_exec"),
     (17, "mmap_data"),
     (20, "exclude_guest"),
+    (21, "exclude_callchain_kernel"),
     (25, "use_clockid"),
     (26, "context_switch"),
     (34, "build_id"),
@@ -139,6 +140,7 @@ fn setting(name: &str) -> Option<u64> {
 fn check(attributes: &Attributes, pid: i32) -> Result<(), c_int> {
     let (kind, has) = (attributes.kind, |name| attributes.has(name));
     let is_privileged = !has("exclude_kernel") || has("phys_addr") || kind == SPE && attributes.config & 2 != 0;
+    let is_privileged = is_privileged || has("callchain") && !has("exclude_callchain_kernel");
     let is_new = attributes.read_format & 16 != 0 || has("build_id") || has("weight_struct");
     let faults = [
         (setting("OLD").is_some() && is_new, EINVAL),

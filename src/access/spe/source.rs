@@ -110,6 +110,11 @@ impl Core {
         };
         Self { sources, reports_snoops: events & SNOOPED != 0 }
     }
+
+    /// Whether its records can say that another core's cache answered a load.
+    pub fn names_other_cores(self) -> bool {
+        self.sources.is_some() || self.reports_snoops
+    }
 }
 
 /// From a MIDR alone, which does not say whether the core reports snoops.

@@ -68,7 +68,7 @@ pub struct TargetFlags {
     /// Sample on these CPUs, as in 0-3,8
     #[arg(short = 'C', long, value_name = "CPUS")]
     pub cpu: Option<CpuSet>,
-    /// Sample these running processes
+    /// Sample these running processes and their children
     #[arg(long, value_name = "PIDS", value_delimiter = ',', action = ArgAction::Set, value_parser = task_id)]
     pub pid: Vec<u32>,
     /// Sample these running threads
@@ -93,7 +93,7 @@ pub struct SampleFlags {
     /// Record call chains, by frame pointers
     #[arg(short = 'g')]
     pub chains: bool,
-    /// The same, as fp, or none, as no
+    /// The same, as fp, or none, as no. dwarf[,SIZE] records the callers that fp gives, and says so
     #[arg(long, value_name = "MODE")]
     pub call_graph: Option<String>,
     /// Keep only the kernel's part of each chain

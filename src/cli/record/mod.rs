@@ -180,10 +180,10 @@ fn by_kind(error: SamplingError) -> anyhow::Error {
 }
 
 /// As perf does, on standard error.
-fn list_events(machine: &Machine, is_verbose: bool) -> anyhow::Result<()> {
+fn list_events(machine: &Machine, for_sharing: bool, is_verbose: bool) -> anyhow::Result<()> {
     let pmus = MemoryPmus::find(machine).map_err(by_kind)?;
     Output::standard_error().send(|out| {
-        pmus.names().iter().try_for_each(|&(name, kinds)| match pmus.events(kinds, None) {
+        pmus.names().iter().try_for_each(|&(name, kinds)| match pmus.events(kinds, None, for_sharing) {
             Ok(events) if is_verbose => writeln!(out, "{name:13}{:25}: available", events.join(",")),
             Ok(_) => writeln!(out, "{name:13}: available"),
             Err(_) => writeln!(out, "{name}"),
@@ -197,7 +197,7 @@ fn record(flags: &RecordFlags, request: &Request, printer: &mut Printer) -> anyh
     let tables = Tables::of(&machine);
     let resolver = Resolver::new(&machine, &tables, None);
     if request.events.iter().any(|list| list == "list") {
-        return list_events(&machine, printer.is_verbose).map(|()| None);
+        return list_events(&machine, request.for_sharing, printer.is_verbose).map(|()| None);
     } else if flags.recorder.dry_run {
         return sampling::check(&resolver, request).map(|()| None).map_err(by_kind);
     }

@@ -67,9 +67,24 @@ impl EventFlags {
     }
 }
 
+/// Whether a mode of `--call-graph` is `dwarf`, with or without the size of the stack to copy.
+fn is_dwarf(mode: &str) -> anyhow::Result<bool> {
+    /// The kernel's limit, in bytes.
+    const MAX_STACK: u32 = 65528;
+    match mode.split_once(',') {
+        Some(("dwarf", size)) if size.trim().parse().is_ok_and(|bytes| (1..=MAX_STACK).contains(&bytes)) => Ok(true),
+        Some(("dwarf", size)) => {
+            usage(format!("--call-graph dwarf has the stack size '{size}'\nGive 1 to {MAX_STACK} bytes, or no size."))
+        }
+        _ => Ok(mode == "dwarf"),
+    }
+}
+
 impl SampleFlags {
     fn call_graph(&self) -> anyhow::Result<Option<CallGraph>> {
+        let stands_for_dwarf = self.call_graph.as_deref().map_or(Ok(false), is_dwarf)?;
         let is_wanted = match self.call_graph.as_deref() {
+            _ if stands_for_dwarf => true,
             None => self.chains,
             Some("fp") => true,
             Some("no") => false,
@@ -83,7 +98,11 @@ impl SampleFlags {
         if !is_wanted && (self.kernel_callchains || self.user_callchains) {
             return usage("--kernel-callchains and --user-callchains choose a part of each call chain\nAdd -g.");
         }
-        Ok(is_wanted.then_some(CallGraph { user: !self.kernel_callchains, kernel: !self.user_callchains }))
+        Ok(is_wanted.then_some(CallGraph {
+            user: !self.kernel_callchains,
+            kernel: !self.user_callchains,
+            stands_for_dwarf,
+        }))
     }
 
     fn parts(&self) -> u32 {

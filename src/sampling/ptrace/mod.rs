@@ -1,11 +1,12 @@
 //! Records without perf events: stops the threads that run in parallel, reads their registers, and lets them go.
 
+mod company;
 mod rounds;
 mod spaces;
 mod stopped;
 mod tracer;
 
-use std::sync::mpsc;
+use std::sync::mpsc::{self, Sender};
 use std::{io, thread};
 
 use perf_event_open_sys::bindings as abi;
@@ -17,7 +18,7 @@ use super::plan::{Plan, Planned, flag};
 use super::timer::{self, SECOND};
 use super::workload::Workload;
 use super::{Observer, Outcome, Rate, Request, SamplingError, header, registers};
-use crate::machine::policy::{self, Policy};
+use crate::machine::policy::{self, Capability, Policy};
 use crate::machine::{Machine, process};
 use crate::perfdata::{Sampler, Sampling};
 use crate::stat::{Target, cannot};
@@ -31,7 +32,7 @@ pub fn check_request(request: &Request) -> Result<(), SamplingError> {
     registers::check_request(request)?;
     let flags = [
         (matches!(request.target, Target::Cpus(_)) || request.only_cpus.is_some(), "-a, -C and -G"),
-        (request.call_graph.is_some(), "-g"),
+        (request.call_graph.is_some_and(|graph| !graph.stands_for_dwarf), "-g"),
         (request.switches, "--switch-events"),
         (request.clock.is_some(), "--clockid"),
         (request.control.is_some(), "--control"),
@@ -79,14 +80,18 @@ fn plan(machine: &Machine, period: u64) -> Result<Plan, SamplingError> {
 }
 
 fn explain(error: &io::Error, thread: u32, is_own: bool) -> String {
+    let remedy = || Policy::read().way_to_gain(Capability::Ptrace);
     match (process::status_number(thread, "TracerPid").filter(|&tracer| tracer != 0), policy::ptrace_scope()) {
         (Some(tracer), _) => format!("process {tracer}, perhaps a debugger, traces it already. End that first."),
         (_, Some(3)) => "kernel.yama.ptrace_scope is 3, which forbids ptrace until the next boot.".to_owned(),
-        (_, Some(2)) => "kernel.yama.ptrace_scope is 2, which needs CAP_SYS_PTRACE. Run with sudo, or start the container with `--cap-add SYS_PTRACE`.".to_owned(),
+        (_, Some(2)) => format!("kernel.yama.ptrace_scope is 2, which needs CAP_SYS_PTRACE. {}", remedy()),
         (_, Some(1)) if !is_own => "kernel.yama.ptrace_scope is 1, which allows only a command that percache starts.\n\
-            Give it as a command, or: sudo sysctl kernel.yama.ptrace_scope=0".to_owned(),
-        _ if !is_own => "it belongs to another user, or forbids tracing. Run as its user, or with sudo.".to_owned(),
-        _ if Policy::read().under_seccomp => "a seccomp filter blocks ptrace. Start the container with `--cap-add SYS_PTRACE`.".to_owned(),
+            Give it as a command, or: sudo sysctl kernel.yama.ptrace_scope=0"
+            .to_owned(),
+        _ if !is_own => format!("it belongs to another user, or forbids tracing. {}", remedy()),
+        _ if Policy::read().under_seccomp => {
+            "a seccomp filter blocks ptrace. Start the container with `--cap-add SYS_PTRACE`.".to_owned()
+        }
         _ => format!("the kernel refused ({}).", describe_error(error)),
     }
 }
@@ -101,9 +106,9 @@ pub fn probe() -> Result<(), String> {
 }
 
 /// Gives the threads that are traced now. A process may start more meanwhile, so it is listed until none is new.
-fn seize_all(request: &Request, first: &[u32]) -> Result<Vec<u32>, SamplingError> {
+fn seize_all(request: &Request, workload: &Workload, notes: &Sender<Message>) -> Result<Vec<u32>, SamplingError> {
     const MAX_LISTINGS: usize = 100;
-    let (mut seized, mut tried, mut found) = (Vec::new(), foldhash::HashSet::default(), first.to_vec());
+    let (mut seized, mut tried, mut found) = (Vec::new(), foldhash::HashSet::default(), workload.threads.clone());
     for listing in 0..MAX_LISTINGS {
         found.retain(|&thread| tried.insert(thread));
         if found.is_empty() {
@@ -116,12 +121,21 @@ fn seize_all(request: &Request, first: &[u32]) -> Result<Vec<u32>, SamplingError
                 Err(_) if listing > 0 || !process::is_running(thread) => {}
                 Err(error) => {
                     let reason = explain(&error, thread, request.target == Target::Command);
-                    return Err(SamplingError::Refused { event: format!("thread {thread} by ptrace"), reason });
+                    if !process::status_number(thread, "Tgid").is_some_and(|pid| workload.descendants.contains(&pid)) {
+                        return Err(SamplingError::Refused { event: format!("thread {thread} by ptrace"), reason });
+                    } else if workload.descendants.contains(&thread) {
+                        let _ = notes.send(Message::Note(format!("The child process {thread} is left out: {reason}")));
+                    }
                 }
             }
         }
-        if let Target::Processes(ids) = &request.target {
-            found = ids.iter().flat_map(|&id| process::threads_of(id)).map(|thread| thread.id).collect();
+        if matches!(request.target, Target::Processes(_)) {
+            found = workload
+                .running_processes()
+                .into_iter()
+                .flat_map(process::threads_of)
+                .map(|thread| thread.id)
+                .collect();
         }
     }
     Ok(seized)
@@ -138,9 +152,14 @@ pub fn record(
     let preamble = header::preamble(machine, request, &plan, vec![plan.events[0].attr(vec![1])])?;
     let mut names = Vec::new();
     header::put_event_names(&plan, &preamble.attrs, &mut names);
+    if request.call_graph.is_some() {
+        let note = "--call-graph dwarf: ptrace records no call chains, and copies the same part of the stack whatever \
+                    size is given. From that, each finding gets its nearest callers.";
+        observer.note(note.to_owned());
+    }
     let (sender, messages) = mpsc::channel();
     let trace = move || {
-        let seized = seize_all(request, &workload.threads)?;
+        let seized = seize_all(request, workload, &sender)?;
         let mut file = SampleFile::create(request, preamble)?;
         let traced = file
             .write_plain(&names)

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 
+use super::company::Company;
 use crate::machine::activity::Activity;
 use crate::sys::{self, Affinity};
 
@@ -29,12 +30,14 @@ pub struct Thread {
 /// A thread that is running, or would be if it had a CPU.
 pub struct Runner {
     pub id: u32,
+    process: u32,
     pub cpu: u32,
     pub new_name: Option<String>,
 }
 
 pub struct Rounds {
     pub threads: HashMap<u32, Thread>,
+    company: Company,
     number: u64,
     /// How many more threads may keep their files open.
     room: u64,
@@ -52,6 +55,7 @@ impl Rounds {
         let affinity = Affinity::save().ok();
         Self {
             threads: HashMap::default(),
+            company: Company::default(),
             number: 0,
             room: sys::descriptor_limit().saturating_sub(SPARE_DESCRIPTORS) / 2,
             allowed_cpus: affinity.iter().flat_map(Affinity::cpus).collect(),
@@ -63,6 +67,7 @@ impl Rounds {
 
     pub fn add(&mut self, id: u32, process: u32, name: String) {
         self.remove(id);
+        self.company.add_thread(process);
         let (activity, ran_in) = (Activity::of(process, id), self.number);
         self.threads.insert(
             id,
@@ -71,7 +76,10 @@ impl Rounds {
     }
 
     pub fn remove(&mut self, id: u32) -> Option<Thread> {
-        self.threads.remove(&id).inspect(|thread| self.room += u64::from(thread.holds_descriptors))
+        let thread = self.threads.remove(&id)?;
+        self.room += u64::from(thread.holds_descriptors);
+        self.company.remove_thread(thread.process);
+        Some(thread)
     }
 
     /// From three quarters to five quarters of the period, so that rounds keep step with nothing in the program.
@@ -82,6 +90,7 @@ impl Rounds {
     }
 
     /// Starts a round. A sleeper is never among the runners: a stop would start its timeout again, for ever.
+    /// Nor is a thread that shares its memory with no other.
     pub fn runners(&mut self) -> Vec<Runner> {
         self.number += 1;
         let (number, mut runners) = (self.number, Vec::new());
@@ -104,11 +113,14 @@ impl Rounds {
             if place.is_runnable {
                 runners.push(Runner {
                     id,
+                    process: thread.process,
                     cpu: place.cpu,
                     new_name: (place.name != thread.name).then_some(place.name),
                 });
             }
         }
+        let loners = self.company.loners(&runners.iter().map(|runner| (runner.process, runner.id)).collect());
+        runners.retain(|runner| !loners.contains(&runner.process));
         runners
     }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::rounds::Rounds;
 use super::spaces::Spaces;
 use super::stopped::Stopped;
+use crate::machine::policy::{Capability, Policy};
 use crate::machine::{maps, process};
 use crate::perfdata::emit::RegisterSample;
 use crate::perfdata::sample::Origin;
@@ -73,7 +74,7 @@ impl<'a> Tracer<'a> {
     }
 
     pub fn run(mut self, seized: &[u32]) -> Result<(), SamplingError> {
-        for pid in self.workload.processes.clone() {
+        for pid in self.workload.running_processes() {
             snapshot::put_threads(pid, &mut self.file.emitter(0));
         }
         for &id in seized {
@@ -103,7 +104,8 @@ impl<'a> Tracer<'a> {
         if let Some(pid) = self.spaces.hidden {
             self.note(format!(
                 "The mappings of process {pid} cannot be read, so nothing can be found in it. It has made itself undumpable, \
-                 or is privileged. Run with sudo."
+                 or is privileged. {}",
+                Policy::read().way_to_gain(Capability::Ptrace)
             ));
         }
         self.file.end_round()
