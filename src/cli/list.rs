@@ -1,10 +1,12 @@
 //! `percache list`
 
 use std::collections::{BTreeMap, HashMap};
+use std::io::IsTerminal;
 
 use clap::Args;
 use glob::{MatchOptions, Pattern};
 
+use super::as_perf;
 use super::flags::{ReportFlags, UsageError, usage};
 use super::notes::{NoteStyle, Notes};
 use super::output::Output;
@@ -58,6 +60,8 @@ enum Selector {
     Categories(&'static [Category]),
     /// The generic cache events, and the vendor's topic of that name.
     Cache,
+    /// What perf means by `pmu`: all but the tracepoints and the kernel's software events.
+    PerfsPmu,
     Glob(Pattern),
     Everything,
     Metrics,
@@ -65,8 +69,10 @@ enum Selector {
 }
 
 impl Selector {
-    fn parse(word: &str) -> anyhow::Result<Self> {
+    fn parse(word: &str, as_perf: bool) -> anyhow::Result<Self> {
         Ok(match word.to_lowercase().as_str() {
+            "cache" | "hwcache" if as_perf => Self::Categories(&[Category::Cache]),
+            "pmu" if as_perf => Self::PerfsPmu,
             "hw" | "hardware" => Self::Categories(&[Category::Hardware]),
             "sw" | "software" => Self::Categories(&[Category::Software]),
             "cache" | "hwcache" => Self::Cache,
@@ -100,6 +106,7 @@ impl Selector {
         match self {
             Self::Categories(categories) => categories,
             Self::Cache => &[Category::Cache, Category::Pmu],
+            Self::PerfsPmu => &[Category::Hardware, Category::Cache, Category::Software, Category::Pmu],
             Self::Glob(_) | Self::Everything => &Category::ALL,
             Self::Metrics | Self::MetricGroups => &[],
         }
@@ -110,7 +117,7 @@ impl Selector {
             Self::Everything | Self::Metrics | Self::MetricGroups => true,
             Self::Glob(glob) => fits(glob, metric.name) || fits(glob, group),
             Self::Cache => group == CACHE_GROUP,
-            Self::Categories(_) => false,
+            Self::Categories(_) | Self::PerfsPmu => false,
         }
     }
 
@@ -119,6 +126,7 @@ impl Selector {
             Self::Categories(_) | Self::Everything | Self::Metrics | Self::MetricGroups => {
                 self.categories().contains(&event.category)
             }
+            Self::PerfsPmu => self.categories().contains(&event.category) && &*event.unit != "software",
             Self::Cache => event.category == Category::Cache || event.topic.ends_with("cache"),
             Self::Glob(glob) => {
                 let fits = |text: &str| fits(glob, text);
@@ -158,7 +166,10 @@ fn metrics<'a>(args: &ListArgs, selectors: &[Selector], tables: &'a Tables) -> B
 
 pub fn run(args: &ListArgs, machine: &Machine, tables: &Tables) -> anyhow::Result<()> {
     let wants_json = args.report.wants_json("list")?;
-    let mut selectors = args.selectors.iter().map(|word| Selector::parse(word)).collect::<anyhow::Result<Vec<_>>>()?;
+    // perf has no `--format json`, so its clients do not read that.
+    let as_perf = as_perf::is_linked() && !wants_json;
+    let mut selectors =
+        args.selectors.iter().map(|word| Selector::parse(word, as_perf)).collect::<anyhow::Result<Vec<_>>>()?;
     if selectors.is_empty() {
         selectors.push(Selector::Everything);
     }
@@ -171,7 +182,9 @@ pub fn run(args: &ListArgs, machine: &Machine, tables: &Tables) -> anyhow::Resul
             let on_unit = args.unit.as_ref().is_none_or(|unit| {
                 pmu_name::matches(unit, &event.unit) || pmu_name::base_name(unit) == &*event.unit && !args.long_desc
             });
-            on_unit && (args.deprecated || !event.deprecated) && selectors.iter().any(|selector| selector.picks(event))
+            // perf does not count the other spellings of the generic events as deprecated.
+            let is_current = !event.deprecated || as_perf && event.category == Category::Hardware;
+            on_unit && (args.deprecated || is_current) && selectors.iter().any(|selector| selector.picks(event))
         });
     events.sort_by(|left, right| {
         let key = |event: &Listed| !event.pmu.as_ref().is_some_and(|pmu| pmu.is_core());
@@ -191,24 +204,43 @@ pub fn run(args: &ListArgs, machine: &Machine, tables: &Tables) -> anyhow::Resul
     let resolver = Resolver::new(machine, tables, None);
     let (prober, mut of_unit) = (Prober::new(&resolver), HashMap::new());
     let mut obstacle = |event: &Listed| match event.category {
-        _ if args.raw_dump => None,
+        _ if args.raw_dump && !as_perf => None,
         Category::Hardware | Category::Cache => prober.obstacle(event),
         _ => of_unit.entry(event.unit.clone()).or_insert_with(|| prober.obstacle(event)).clone(),
     };
-    let events: Vec<_> = events.into_iter().map(|event| ListedEvent { obstacle: obstacle(&event), event }).collect();
+    let events = events.into_iter().map(|event| ListedEvent { obstacle: obstacle(&event), event });
+    let events = if as_perf { events.filter_map(as_perf_lists).collect() } else { events.collect() };
     let groups_only = selectors.iter().all(|selector| !matches!(selector, Selector::Metrics | Selector::Glob(_)))
         && selectors.iter().any(|selector| matches!(selector, Selector::MetricGroups));
     let listing = Listing { events, metrics, groups_only };
-    let detail =
-        Detail { descriptions: args.desc || !args.no_desc, long_descriptions: args.long_desc, encodings: args.details };
+    let detail = Detail {
+        descriptions: args.desc || !args.no_desc,
+        long_descriptions: args.long_desc,
+        encodings: args.details,
+        as_perf,
+    };
     Output::file_or_standard_output(args.report.output.as_deref())?.send(|out| match wants_json {
         _ if args.raw_dump => render::names(out, &listing),
         _ if args.json => render::perf_json(out, &listing),
         true => render::json(out, &listing),
         false => render::text(out, &listing, detail),
     })?;
-    Notes::new(if args.json { NoteStyle::Comment } else { NoteStyle::Prose }, notes).print_new();
+    let style = match args.json {
+        // A script that searches both streams for a name would find it in "Did you mean".
+        _ if as_perf && !args.debug && !std::io::stderr().is_terminal() => NoteStyle::Silent,
+        true => NoteStyle::Comment,
+        false => NoteStyle::Prose,
+    };
+    Notes::new(style, notes).print_new();
     Ok(())
+}
+
+/// perf's clients take every listed event to be usable, so perf leaves out an event whose PMU is absent, and a generic
+/// event that it cannot open. It keeps those that only need more privilege, which a client may have when it counts.
+fn as_perf_lists(ListedEvent { event, obstacle }: ListedEvent) -> Option<ListedEvent> {
+    let is_generic = matches!(event.category, Category::Hardware | Category::Cache);
+    let is_usable = event.pmu.is_some() && !(is_generic && obstacle.is_some());
+    is_usable.then_some(ListedEvent { event, obstacle: None })
 }
 
 /// `unmatched` holds the events that were passed over, if none was picked.

@@ -37,7 +37,7 @@ use crate::sys;
 use crate::table::Tables;
 
 pub fn dispatch(mut words: Vec<OsString>) -> anyhow::Result<u8> {
-    if completions::answer(&words, commands::in_full)? || as_perf::is_linked(&words) && as_perf::answer(&mut words)? {
+    if completions::answer(&words, commands::in_full)? || as_perf::is_linked() && as_perf::answer(&mut words)? {
         return Ok(0);
     }
     match words.get(1).and_then(|word| word.to_str()) {
@@ -77,5 +77,9 @@ pub fn dispatch(mut words: Vec<OsString>) -> anyhow::Result<u8> {
 
 /// The whole of the `percache` program.
 pub fn run_command_line() -> ExitCode {
-    dispatch(std::env::args_os().collect()).unwrap_or_else(|error| failure::report(&error)).into()
+    let fail = |error| {
+        let own_status = failure::report(&error);
+        as_perf::failure_status(&error).unwrap_or(own_status)
+    };
+    dispatch(std::env::args_os().collect()).unwrap_or_else(fail).into()
 }

@@ -9,6 +9,8 @@ pub enum NoteStyle {
     Prose,
     /// Each line starts with `# `, so that it can share a stream with rows for programs.
     Comment,
+    /// Only progress, as bare lines such as `Events enabled`. perf prints no more than that among its rows.
+    ProgressOnly,
     Silent,
 }
 
@@ -41,7 +43,7 @@ impl Notes {
     pub fn print_new(&mut self) {
         self.all[self.printed..]
             .iter()
-            .filter(|note| !self.withheld.contains(note))
+            .filter(|note| self.style != NoteStyle::ProgressOnly && !self.withheld.contains(note))
             .for_each(|note| self.print("note: ", note));
         self.printed = self.all.len();
     }
@@ -49,7 +51,7 @@ impl Notes {
     /// A closed standard error is no reason to stop.
     pub fn print(&self, label: &str, text: &str) {
         let text = match self.style {
-            NoteStyle::Prose => wrapped(text, label, &" ".repeat(label.len())),
+            NoteStyle::Prose | NoteStyle::ProgressOnly => wrapped(text, label, &" ".repeat(label.len())),
             NoteStyle::Comment => text.lines().map(|line| format!("# {}\n", printable(line))).collect(),
             NoteStyle::Silent => return,
         };

@@ -15,6 +15,8 @@ pub struct Detail {
     pub descriptions: bool,
     pub long_descriptions: bool,
     pub encodings: bool,
+    /// As in perf, a name from a table stands alone on its line, and its PMU ends its description.
+    pub as_perf: bool,
 }
 
 fn is_from_sysfs(event: &Listed) -> bool {
@@ -63,7 +65,7 @@ fn metrics_text(out: &mut dyn Write, listing: &Listing, detail: Detail) -> io::R
     for (group, metrics) in &listing.metrics {
         writeln!(out, "\n{}:", printable(filled(group).unwrap_or("No_group")))?;
         for metric in metrics {
-            match filled(metric.pmu) {
+            match filled(metric.pmu).filter(|_| !detail.as_perf) {
                 Some(pmu) => writeln!(out, "  {:50} [{pmu}]", printable(metric.name))?,
                 None => writeln!(out, "  {}", printable(metric.name))?,
             }
@@ -93,12 +95,19 @@ pub fn text(out: &mut dyn Write, listing: &Listing, detail: Detail) -> io::Resul
             Category::Tracepoint => (printable(&event.name), event_type(event)),
             _ => (printable(&event.name), &*event.unit),
         };
+        let stands_alone = detail.as_perf && !event.topic.is_empty();
         match obstacle {
+            _ if stands_alone => writeln!(out, "  {name}")?,
             Some(obstacle) => writeln!(out, "  {name:50} [{tag}; unavailable: {}]", obstacle.brief)?,
             None => writeln!(out, "  {name:50} [{tag}]")?,
         }
         obstacles.extend(obstacle.as_ref().filter(|obstacle| !obstacles.contains(obstacle)));
-        bracketed(out, detail.description(&event.description, event.long_description))?;
+        let description = detail.description(&event.description, event.long_description);
+        match description.trim_end_matches('.') {
+            "" if stands_alone && detail.descriptions => bracketed(out, &format!("Unit: {}", event.unit))?,
+            text if stands_alone && detail.descriptions => bracketed(out, &format!("{text}. Unit: {}", event.unit))?,
+            _ => bracketed(out, description)?,
+        }
         if let Some(encoding) = detail.encodings.then(|| encoding(event)).flatten() {
             writeln!(out, "       {}", printable(&encoding))?;
         }

@@ -1,6 +1,7 @@
 //! A file for each report in each format. Nothing here computes a figure.
 
 pub mod c2c;
+pub mod cells;
 pub mod compare;
 pub mod doctor;
 pub mod html;

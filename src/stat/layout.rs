@@ -8,7 +8,7 @@ use super::metric_layout::MetricLayout;
 use super::naming::{Merged, merge_events};
 use super::plan::{Cell, Plan, PlannedEvent, PmuRole};
 use super::recording::Presentation;
-use crate::machine::{CacheDetail, CacheLabel, Grouping, GroupingError, Parts, Scope, Topology, pmu_name};
+use crate::machine::{CacheDetail, CacheLabel, CpuSet, Grouping, GroupingError, Parts, Scope, Topology, pmu_name};
 use crate::report::stat::{Place, Series};
 
 /// How readings are shown. None of it changes what is counted.
@@ -16,8 +16,12 @@ use crate::report::stat::{Place, Series};
 pub struct View {
     pub grouping: Grouping,
     pub cache_label: CacheLabel,
-    /// Under `-A`, label an uncore counter with the CPU that reads it rather than with its domain.
+    /// File an uncore counter under the CPU that reads it, even where its domain is wider than a row.
     pub raw_counters: bool,
+    /// The CPUs of `-C`, if each of them is to show the uncore counters that serve it, as in perf.
+    pub listed_cpus: Option<CpuSet>,
+    /// A cgroup that never ran in a row's place has no count there, as in perf, rather than a count of 0.
+    pub as_perf: bool,
     pub hybrid_merge: bool,
     pub percore_show_thread: bool,
     pub scale: bool,
@@ -54,6 +58,8 @@ impl View {
             grouping,
             cache_label,
             raw_counters,
+            listed_cpus: None,
+            as_perf: false,
             hybrid_merge,
             percore_show_thread,
             scale,

@@ -68,8 +68,30 @@ impl<'a> Locator<'a> {
         }
     }
 
-    /// The rows of an event that a cell adds to. Only `--percore-show-thread` gives several.
+    /// The rows of the listed CPUs that an uncore counter serves. Each row comes once, so none counts it twice.
+    fn rows_served(&self, event: &PlannedEvent, cell: Cell) -> Option<Vec<Location>> {
+        let listed = self.view.listed_cpus.as_ref().filter(|_| self.view.grouping.splits_cpus())?;
+        let domains = &self.divisions[&event.domain?];
+        let served = domains.members.get(&domains.scopes.of(cell.cpu?))?.intersection(listed);
+        let rows: BTreeSet<_> = served.iter().map(|cpu| self.locate(Cell { cpu: Some(cpu), ..cell }, None)).collect();
+        (!rows.is_empty()).then(|| rows.into_iter().collect())
+    }
+
+    /// Where to show a metric of these events that was computed for `location`. If the counters of a wider PMU are filed
+    /// under the CPUs that read them, the metric goes with them.
+    pub fn row_of_metric(&self, location: Location, events: &[&PlannedEvent]) -> Location {
+        let domain = self.wider_domain(events.iter().copied()).filter(|_| self.view.raw_counters);
+        let widest = events.iter().filter(|event| domain.is_some() && event.domain == domain);
+        let mut cells = widest.flat_map(|event| self.plan.cells(event).into_iter().map(move |cell| (event, cell)));
+        let first = cells.find(|(_, cell)| self.locate(*cell, domain) == location);
+        first.and_then(|(event, cell)| self.rows_of(event, cell).first().copied()).unwrap_or(location)
+    }
+
+    /// The rows of an event that a cell adds to. Only `--percore-show-thread` and [`View::listed_cpus`] give several.
     pub fn rows_of(&self, event: &PlannedEvent, cell: Cell) -> Vec<Location> {
+        if let Some(rows) = self.rows_served(event, cell) {
+            return rows;
+        }
         let Some(cpu) = cell.cpu.filter(|_| event.per_core && self.view.grouping == Grouping::Cpu) else {
             return vec![self.locate(cell, self.wider_domain([event]).filter(|_| !self.view.raw_counters))];
         };

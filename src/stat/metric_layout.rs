@@ -60,20 +60,23 @@ impl MetricLayout {
         let (mut slots, mut uses) = (BTreeMap::new(), vec![0; rows.len()]);
         for (index, metric) in plan.metrics.iter().enumerate() {
             let origins = builder.origins(metric);
+            let events: Vec<_> =
+                origins.iter().flat_map(|&origin| builder.events(origin)).map(|(_, event)| event).collect();
             for (order, cgroup) in builder.cgroups(&origins).into_iter().enumerate() {
                 let info = Rc::new(builder.info(metric, &origins, cgroup));
                 for (location, terms) in builder.locations(metric, &origins, cgroup) {
+                    let shown_at = builder.locator.row_of_metric(location, &events);
                     let candidates = origins.iter().filter(|origin| {
                         metric.anchor.is_none_or(|anchor| anchor == **origin) && metric.heading.is_none()
                     });
                     let row = candidates
-                        .filter_map(|&origin| row_of.get(&(origin, cgroup, location)).copied())
+                        .filter_map(|&origin| row_of.get(&(origin, cgroup, shown_at)).copied())
                         .min_by_key(|&row| uses[row]);
                     row.into_iter().for_each(|row| uses[row] += 1);
                     let slot = MetricSlot {
                         metric: index,
                         info: info.clone(),
-                        place: builder.locator.place(location),
+                        place: builder.locator.place(shown_at),
                         terms,
                         row,
                     };

@@ -107,8 +107,14 @@ pub fn run_with<O: Observer>(
         if schedule.sync {
             sys::sync_filesystems();
         }
-        status = Some(runner.run_once(&mut planned, number == 0)?).filter(|&status| status != 0).unwrap_or(status);
-        runner.hook("--post", schedule.post.as_ref())?;
+        let latest = runner.run_once(&mut planned, number == 0)?;
+        if latest != 0 || schedule.as_perf {
+            status = latest;
+        }
+        match runner.hook("--post", schedule.post.as_ref()) {
+            Err(error @ StatError::Hook { .. }) => runner.fail_unless_as_perf(error)?,
+            result => result?,
+        }
         runner.pass_on_signals(None);
         if runner.stopped_by.is_some() {
             break;
@@ -118,6 +124,15 @@ pub fn run_with<O: Observer>(
 }
 
 impl<'a, O: Observer> Runner<'a, O> {
+    /// For what percache takes as a failure, and perf does not.
+    fn fail_unless_as_perf(&mut self, error: StatError) -> Result<(), StatError> {
+        if !self.schedule.as_perf {
+            return Err(error);
+        }
+        self.observer.note(error.to_string());
+        Ok(())
+    }
+
     fn hook(&mut self, option: &'static str, script: Option<&OsString>) -> Result<(), StatError> {
         let Some(script) = script else { return Ok(()) };
         let command = ["/bin/sh".into(), "-c".into(), script.clone()];
@@ -163,6 +178,8 @@ impl<'a, O: Observer> Runner<'a, O> {
         // Counting ends with the last reading, whatever the workload does after it.
         let Live { mut child, exit, give_up_at, session, .. } = live;
         drop(session);
+        // perf does not pass on the status of a command that ends while it is printing intervals.
+        let drops_status = self.schedule.as_perf && self.schedule.interval.is_some() && exit.is_some();
         let exit = match (exit, &mut child) {
             (None, Some(child)) if measured.is_err() => {
                 child.signal(libc::SIGTERM);
@@ -177,7 +194,7 @@ impl<'a, O: Observer> Runner<'a, O> {
             (exit, _) => exit,
         };
         measured?;
-        Ok(exit_status(exit.map(|exit| exit.status), self.stopped_by, child.is_some()))
+        Ok(if drops_status { 0 } else { exit_status(exit.map(|exit| exit.status), self.stopped_by, child.is_some()) })
     }
 
     fn prepare(&mut self, planned: &mut Planned, first: bool) -> Result<Live<'a>, O::Error> {
@@ -345,10 +362,12 @@ impl<'a, O: Observer> Runner<'a, O> {
         }
         let reading = &live.session.counters.reading;
         self.observer.reading(plan, reading)?;
-        if last && live.enable_at.is_some() && reading.counting_time == 0 {
-            return Err(StatError::EndedDuringDelay.into());
-        }
-        if last { Ok(require_a_counter(plan, reading)?) } else { Ok(()) }
+        let counted = match last {
+            true if live.enable_at.is_some() && reading.counting_time == 0 => Err(StatError::EndedDuringDelay),
+            true => require_a_counter(plan, reading),
+            false => Ok(()),
+        };
+        Ok(counted.or_else(|error| self.fail_unless_as_perf(error))?)
     }
 }
 

@@ -33,4 +33,7 @@ pub struct Schedule {
     pub divert_output: bool,
     /// The command's standard input, output and error, in place of percache's own.
     pub streams: Option<Rc<[File; 3]>>,
+    /// End as perf does: with its choice of status, and without an error if the run counted nothing. Programs probe
+    /// perf with runs that cannot count, and read the answer from the `<not counted>` rows.
+    pub as_perf: bool,
 }

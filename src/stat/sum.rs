@@ -79,6 +79,7 @@ impl Span<'_> {
             }
             Count { enabled: 1.., .. } => Some(Missing::NoCounter),
             _ if self.counting_time() == 0 => Some(Missing::SwitchedOff),
+            _ if self.view.as_perf && event.cgroup.is_some() => Some(Missing::Idle),
             _ if self.plan.follows_visits(event) && self.view.grouping != Grouping::Thread => None,
             _ if self.plan.threads.is_empty() => Some(Missing::Offline),
             _ => Some(Missing::Idle),

@@ -22,7 +22,9 @@ pub use self::process::{
     raise_descriptor_limit, sync_filesystems, thread_id, tsc_frequency,
 };
 pub use self::ring::{Ring, page_bytes};
-pub use self::signals::{Interest, Readiness, Signals, exit_notifier, wait_for, wait_for_input, wait_for_readiness};
+pub use self::signals::{
+    Interest, Readiness, Signals, die_of, exit_notifier, wait_for, wait_for_input, wait_for_readiness,
+};
 
 /// Turns the -1 of a failed call into its error.
 fn checked<T: PartialOrd + Default>(result: T) -> io::Result<T> {

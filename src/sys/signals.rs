@@ -85,6 +85,17 @@ impl Signals {
     }
 }
 
+/// Ends the process as if `signal` had never been taken over, so that its parent sees what stopped it.
+pub fn die_of(signal: i32) -> ! {
+    // SAFETY: the default action needs no handler, and `raise` takes no pointer.
+    unsafe {
+        libc::signal(signal, libc::SIG_DFL);
+        libc::raise(signal);
+    }
+    // This is only reached if the process was started with the signal blocked.
+    std::process::exit(128 + signal)
+}
+
 impl AsFd for Signals {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.queue.as_fd()

@@ -6,12 +6,14 @@ use std::fs::File;
 use clap::{Command, FromArgMatches};
 
 use super::args::{DetailFlags, ReportArgs, RowFlags, TableFlags, ViewFlags};
+use crate::cli::as_perf;
 use crate::cli::flags::{Format, UsageError, command_line, perf_style, usage};
 use crate::cli::input::Input;
 use crate::cli::notes::{NoteStyle, Notes};
 use crate::cli::output::Output;
 use crate::cli::samples::open_recording;
 use crate::perfdata::PerfDataError;
+use crate::render::cells::Cells;
 use crate::render::mem::{RawStyle, TableStyle};
 use crate::render::{self, json_document};
 use crate::sharing::mem::{self, Filter, Layout, LayoutRequest, Namer, Operation, RawSamples, TableRequest};
@@ -43,6 +45,10 @@ pub fn run(words: Vec<OsString>) -> anyhow::Result<u8> {
 pub struct Request<'a> {
     pub view: &'a ViewFlags,
     pub details: &'a DetailFlags,
+}
+
+fn cells(rows: &RowFlags) -> Option<Cells<'_>> {
+    rows.field_separator.as_deref().map(|separator| Cells { separator, verbatim: as_perf::is_linked() })
 }
 
 enum View {
@@ -150,23 +156,22 @@ impl Job<'_> {
     }
 
     fn tables(mut self, layout: Layout) -> anyhow::Result<Vec<String>> {
-        let (details, separator) = (self.details, self.details.rows.field_separator.as_deref());
+        let (details, cells) = (self.details, cells(&self.details.rows));
         let request = TableRequest {
             layout,
             least_percent: details.tables.percent_limit.unwrap_or(0.0),
             is_verbose: details.verbose > 0,
-            has_separator: separator.is_some(),
+            has_separator: cells.is_some(),
         };
         let (mut report, note) = mem::tables(self.namer, self.filter, request).map_err(self.about_file)?;
         report.time_span = details.samples.time.as_ref().map(|span| span.as_typed.clone());
-        self.output.send(|out| TableStyle { separator, is_quiet: details.quiet }.write(out, &report))?;
+        self.output.send(|out| TableStyle { cells, is_quiet: details.quiet }.write(out, &report))?;
         Ok(self.notes(report.tables.iter().any(|table| !table.rows.is_empty()), note))
     }
 
     fn raw(mut self) -> anyhow::Result<Vec<String>> {
-        let RowFlags { field_separator, phys_data, data_page_size } = &self.details.rows;
-        let separator = field_separator.as_deref().unwrap_or(" ");
-        let style = RawStyle { separator, physical: *phys_data, page_size: *data_page_size };
+        let rows = &self.details.rows;
+        let style = RawStyle { cells: cells(rows), physical: rows.phys_data, page_size: rows.data_page_size };
         let mut samples = RawSamples::new(self.namer, self.filter).map_err(self.about_file)?;
         let mut lines = if self.details.quiet { Vec::new() } else { style.header().into_bytes() };
         let mut has_samples = false;

@@ -1,6 +1,8 @@
 //! The flags of `stat`, as typed. They have perf's spellings and meanings.
 
 use std::ffi::OsString;
+use std::num::ParseIntError;
+use std::str::FromStr;
 
 use clap::{ArgAction, Args};
 
@@ -130,19 +132,19 @@ impl TargetFlags {
 #[derive(Args, Debug)]
 pub struct TimingFlags {
     /// Print the counts of each interval of this many milliseconds
-    #[arg(short = 'I', long, value_name = "MS")]
+    #[arg(short = 'I', long, value_name = "MS", value_parser = number::<u32>)]
     pub interval_print: Option<u32>,
     /// Stop counting after this many intervals
-    #[arg(long, value_name = "N", requires = "interval_print")]
+    #[arg(long, value_name = "N", requires = "interval_print", value_parser = number::<u32>)]
     pub interval_count: Option<u32>,
     /// Run this many times and print the mean; 0 runs until interrupted
-    #[arg(short, long, value_name = "N", default_value_t = 1, hide_default_value = true)]
+    #[arg(short, long, value_name = "N", default_value_t = 1, hide_default_value = true, value_parser = number::<u32>)]
     pub repeat: u32,
     /// Start counting after this many milliseconds; -1 waits for --control
-    #[arg(short = 'D', long, value_name = "MS", allow_negative_numbers = true, value_parser = clap::value_parser!(i32).range(-1..))]
+    #[arg(short = 'D', long, value_name = "MS", allow_negative_numbers = true, value_parser = at_least::<-1>)]
     pub delay: Option<i32>,
     /// Stop after this many milliseconds, and send the command SIGTERM
-    #[arg(long, value_name = "MS")]
+    #[arg(long, value_name = "MS", value_parser = number::<u32>)]
     pub timeout: Option<u32>,
     /// Take the commands enable and disable from fd:N[,ACK] or fifo:PATH[,ACK]
     // The alias is a prefix that is unique in perf.
@@ -246,7 +248,7 @@ pub struct OutputFlags {
     #[arg(long)]
     pub append: bool,
     /// Write to this open descriptor
-    #[arg(long, value_name = "FD", value_parser = clap::value_parser!(i32).range(0..))]
+    #[arg(long, value_name = "FD", value_parser = at_least::<0>)]
     pub log_fd: Option<i32>,
     /// Put commas between thousands (the default)
     #[arg(short = 'B', long, overrides_with = "no_big_num")]
@@ -317,6 +319,15 @@ impl RefusedFlags {
         ];
         flags.iter().find(|(given, ..)| *given).map(|(_, flag, why)| format!("{flag} is not supported: {why}"))
     }
+}
+
+/// As in perf, a space may come first, for the programs that pass `-D 100` as a single argument.
+fn number<T: FromStr<Err = ParseIntError>>(text: &str) -> Result<T, ParseIntError> {
+    text.trim_start().parse()
+}
+
+fn at_least<const LEAST: i32>(text: &str) -> Result<i32, String> {
+    number(text).ok().filter(|&value| value >= LEAST).ok_or_else(|| format!("give a whole number from {LEAST} up"))
 }
 
 pub fn cache_level(text: &str) -> Result<CacheLevel, &'static str> {

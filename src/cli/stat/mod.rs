@@ -19,6 +19,7 @@ use self::args::{OutputFlags, RowFlags};
 pub use self::args::{StatArgs, cache_level};
 use self::live::Live;
 use self::printer::{Printer, Sink};
+use super::as_perf;
 use super::flags::{CacheId, Format, start_after, usage};
 use super::input::DEFAULT_RECORDING;
 use crate::event::{Group, Resolver, regroup};
@@ -26,7 +27,8 @@ use crate::machine::{Grouping, Machine};
 use crate::perfdata::Destination;
 use crate::stat::metrics::Packed;
 use crate::stat::recording::{Presentation, Recorder};
-use crate::stat::{self, Observer, Request, Schedule, Target, View};
+use crate::stat::{self, Observer, Request, Schedule, Target, View, cannot};
+use crate::sys::{self, Signals};
 use crate::table::Tables;
 
 fn check_one_output(flags: &OutputFlags) -> anyhow::Result<()> {
@@ -52,10 +54,15 @@ pub fn run(matches: &ArgMatches, records: bool, machine: &Machine, tables: &Tabl
         );
     }
     let to_pipe = destination == Some(Destination::StandardOutput);
-    let (mut notes, shown) = (Vec::new(), presentation(&args)?);
+    let (mut notes, mut shown) = (Vec::new(), presentation(&args)?);
     let schedule = Schedule { divert_output: to_pipe, ..schedule(&args)? };
+    shown.raw_counters |= schedule.as_perf;
     let grouping = grouping(&args.rows, &mut notes).unwrap_or_default();
-    let view = View::new(shown, grouping, schedule.interval.is_some(), !args.rows.no_scale);
+    let view = View {
+        as_perf: schedule.as_perf,
+        listed_cpus: args.target.cpu.clone().filter(|_| schedule.as_perf),
+        ..View::new(shown, grouping, schedule.interval.is_some(), !args.rows.no_scale)
+    };
     let request =
         Request { for_any_grouping: records, ..request(&args, matches, machine, tables, grouping, &mut notes)? };
     if request.follows_exits() && (view.intervals || schedule.runs != Some(1)) {
@@ -75,8 +82,17 @@ pub fn run(matches: &ArgMatches, records: bool, machine: &Machine, tables: &Tabl
     let printer = Printer::new(&args.output, sink, shown, view.intervals, Vec::new())?;
     let mut live = Live { machine, view, printer, recorder, plan_comes_late: request.follows_exits(), has_read: false };
     notes.into_iter().for_each(|note| live.note(note));
-    let status = stat::run(machine, tables, &request, &schedule, &mut live);
-    live.finish(status)
+    let signals = Signals::take_over().map_err(cannot("set up signal handling"))?;
+    let ended = stat::run_with(&signals, machine, tables, &request, &schedule, &mut live);
+    signals.give_back();
+    let stopped_by = ended.as_ref().ok().and_then(|ended| ended.stopped_by);
+    let status = live.finish(ended.map(|ended| ended.status))?;
+    // perf ends by the signal that stopped it, except that it leaves SIGINT to a command that it only waits for.
+    let only_waits = !request.command.is_empty() && schedule.interval.is_none();
+    match stopped_by.filter(|&signal| schedule.as_perf && !(signal == libc::SIGINT && only_waits)) {
+        Some(signal) => sys::die_of(signal),
+        None => Ok(status),
+    }
 }
 
 fn destination(args: &StatArgs) -> anyhow::Result<Destination> {
@@ -147,6 +163,7 @@ fn schedule(args: &StatArgs) -> anyhow::Result<Schedule> {
         visit_cpus: args.target.affinity,
         divert_output: false,
         streams: None,
+        as_perf: as_perf::is_linked(),
     })
 }
 

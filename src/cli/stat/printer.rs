@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use super::args::OutputFlags;
 use super::page::PageMaker;
+use crate::cli::as_perf;
 use crate::cli::flags::{Format, usage};
 use crate::cli::notes::{NoteStyle, Notes};
 use crate::cli::output::Output;
@@ -65,6 +66,7 @@ fn format(flags: &OutputFlags, shown: Presentation) -> Option<StatFormat> {
                 [("\\t", "\t"), ("", "=")].iter().find(|(known, _)| *known == typed).map_or(typed, |(_, meant)| meant);
             StatFormat::Csv(Csv {
                 separator: separator.to_owned(),
+                verbatim: as_perf::is_linked(),
                 mark_summary: summary && !no_csv_summary,
                 metric_only,
                 header_written: false,
@@ -101,6 +103,10 @@ impl<'a> Printer<'a> {
             shares_stream && flags.json_output && flags.verbose == 0 && !std::io::stderr().is_terminal();
         let style = match format {
             _ if sink == Sink::Nowhere || only_in_documents => NoteStyle::Silent,
+            // perf's clients take every line for a row, and many of them join standard error to the rows' stream.
+            Some(StatFormat::Csv(_) | StatFormat::PerfJson { .. }) if as_perf::is_linked() && flags.verbose == 0 => {
+                NoteStyle::ProgressOnly
+            }
             Some(StatFormat::Csv(_) | StatFormat::PerfJson { .. }) => NoteStyle::Comment,
             Some(StatFormat::Text(_) | StatFormat::Json) | None => NoteStyle::Prose,
         };

@@ -8,6 +8,7 @@ use clap::{ArgMatches, Args, Command, FromArgMatches};
 
 use super::args::{OutputFlags, RowFlags};
 use super::printer::{Printer, Sink};
+use crate::cli::as_perf;
 use crate::cli::flags::{CacheId, perf_style, usage};
 use crate::cli::input::Input;
 use crate::machine::CpuId;
@@ -41,7 +42,11 @@ fn presentation(args: &ReportArgs, matches: &ArgMatches, recorded: Presentation)
     let (rows, output) = (&args.rows, &args.output);
     Presentation {
         instance_ids: rows.cache_id.map_or(recorded.instance_ids, |source| source == CacheId::Sysfs),
-        raw_counters: choose(rows.no_merge, "--merge", recorded.raw_counters && rows.groupings().is_empty()),
+        raw_counters: choose(
+            rows.no_merge,
+            "--merge",
+            as_perf::is_linked() || recorded.raw_counters && rows.groupings().is_empty(),
+        ),
         hybrid_merge: choose(rows.hybrid_merge, "--no-hybrid-merge", recorded.hybrid_merge),
         percore_show_thread: choose(rows.percore_show_thread, "--no-percore-show-thread", recorded.percore_show_thread),
         hide_zero: choose(rows.hide_zero_events, "--no-hide-zero-events", recorded.hide_zero),
@@ -87,7 +92,7 @@ pub fn run(words: &[OsString]) -> anyhow::Result<()> {
         return usage("--table lists the runs of -r, and this recording has one");
     }
     let scale = matches.get_flag("--scale") || replay.config.scale && !args.rows.no_scale;
-    let view = View::new(shown, grouping, replay.config.interval > 0, scale);
+    let view = View { as_perf: as_perf::is_linked(), ..View::new(shown, grouping, replay.config.interval > 0, scale) };
 
     notes.append(&mut replay.notes);
     let mut printer = Printer::new(&args.output, Sink::of(&args.output), shown, view.intervals, notes)?;

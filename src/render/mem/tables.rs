@@ -7,6 +7,7 @@ use std::sync::mpsc;
 use std::thread;
 
 use super::{put_decimal, put_hexadecimal};
+use crate::render::cells::Cells;
 use crate::render::text::printable;
 use crate::report::mem::{Cell, Column, Location, Rows, Shape, Table, Tables};
 
@@ -15,7 +16,8 @@ const ROWS_AT_ONCE: usize = 1024;
 const MAX_THREADS: usize = 3;
 
 pub struct TableStyle<'a> {
-    pub separator: Option<&'a str>,
+    /// `None` for the layout with aligned columns.
+    pub cells: Option<Cells<'a>>,
     /// Rows only.
     pub is_quiet: bool,
 }
@@ -41,21 +43,27 @@ fn titles(column: &Column) -> [String; 2] {
 }
 
 impl TableStyle<'_> {
+    fn separator(&self) -> Option<&str> {
+        self.cells.map(|cells| cells.separator)
+    }
+
     pub fn write(&self, out: &mut dyn Write, report: &Tables<impl Rows>) -> io::Result<()> {
         if !self.is_quiet {
             report.fixed.iter().try_for_each(|(key, value)| writeln!(out, "# {key}: {}", printable(value)))?;
             writeln!(out, "#\n# Total Lost Samples: {}\n#", report.lost_samples)?;
         }
         // No name may hold the separator.
-        let first = self.separator.and_then(|separator| separator.chars().next());
-        let safe =
-            |text: &String| first.map_or(printable(text).into_owned(), |first| printable(text).replace(first, "."));
+        let first = self.separator().and_then(|separator| separator.chars().next());
+        let safe = |text: &String| match self.cells.zip(first) {
+            Some((cells, first)) => cells.unquoted(&printable(text).replace(first, ".")).into_owned(),
+            None => printable(text).into_owned(),
+        };
         let texts: Vec<String> = report.texts.iter().map(safe).collect();
         for (number, table) in report.tables.iter().enumerate() {
             if !self.is_quiet {
                 self.write_heading(out, report, table)?;
             }
-            let lines = Lines { separator: self.separator, texts: &texts, rows: &report.rows, table, number };
+            let lines = Lines { separator: self.separator(), texts: &texts, rows: &report.rows, table, number };
             lines.write(out)?;
             out.write_all(b"\n\n")?;
         }
@@ -72,14 +80,14 @@ impl TableStyle<'_> {
             writeln!(
                 out,
                 "# {}",
-                table.columns.iter().map(cell).collect::<Vec<_>>().join(self.separator.unwrap_or("  "))
+                table.columns.iter().map(cell).collect::<Vec<_>>().join(self.separator().unwrap_or("  "))
             )
         };
         if table.columns.iter().any(|column| matches!(column.shape, Shape::Parts(_))) {
             line(&|column| titles(column)[0].clone())?;
         }
         line(&|column| titles(column)[1].clone())?;
-        if self.separator.is_none() {
+        if self.cells.is_none() {
             line(&|column| ".".repeat(column.width))?;
             writeln!(out, "#")?;
         }

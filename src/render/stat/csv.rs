@@ -5,12 +5,15 @@ use std::io::{self, Write};
 
 use super::{count_text, metric_text, shows_counters, shows_place};
 use crate::machine::Grouping;
-use crate::render::text::{printable, seconds};
+use crate::render::cells::Cells;
+use crate::render::text::seconds;
 use crate::report::metric::{MetricTable, MetricValue};
 use crate::report::stat::{Line, Period, Place, StatReport};
 
 pub struct Csv {
     pub separator: String,
+    /// See [`Cells::verbatim`].
+    pub verbatim: bool,
     /// Start the rows of a whole run with the word `summary`, where intervals have their time.
     pub mark_summary: bool,
     pub metric_only: bool,
@@ -18,14 +21,8 @@ pub struct Csv {
 }
 
 impl Csv {
-    /// Quotes as RFC 4180 does. Control characters are escaped, so a row is always one line.
     fn field<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        match printable(text) {
-            text if text.contains('"') || text.contains(&self.separator) => {
-                format!("\"{}\"", text.replace('"', "\"\"")).into()
-            }
-            text => text,
-        }
+        Cells { separator: &self.separator, verbatim: self.verbatim }.quoted(text)
     }
 
     /// The fields that say when and where.

@@ -1,4 +1,9 @@
 //! Linked as `perf`: perf's version line, and the hand-over of the commands that percache lacks.
+//!
+//! Under that name the commands also print perf's rows and exit with perf's statuses, since the caller is likely to be
+//! a program that was written for perf. Each command asks [`is_linked`], and docs/perf-differences.md lists the effects.
+
+mod status;
 
 use std::env;
 use std::ffi::OsString;
@@ -9,6 +14,7 @@ use std::process::Command;
 
 use anyhow::anyhow;
 
+pub use self::status::failure_status;
 use super::commands::is_command;
 use super::output::Output;
 use crate::sys::describe_error;
@@ -19,14 +25,19 @@ const VERSION: &str = concat!("perf version 7.3.0-percache-", env!("CARGO_PKG_VE
 /// wrapper or a copy that leads back here.
 const TRIED: &str = "PERCACHE_HANDED_TO";
 
-pub fn is_linked(words: &[OsString]) -> bool {
-    words.first().is_some_and(|program| Path::new(program).file_name().is_some_and(|name| name == "perf"))
+/// Whether this process was started under the name `perf`.
+pub fn is_linked() -> bool {
+    env::args_os().next().is_some_and(|program| Path::new(&program).file_name().is_some_and(|name| name == "perf"))
+}
+
+/// Where the command's name stands. `--no-pager` may come before it, and asks for nothing, since percache never pages.
+fn command_position(words: &[OsString]) -> usize {
+    1 + words[1..].iter().take_while(|word| *word == "--no-pager").count()
 }
 
 /// Says whether the command line is answered. If not, `words` are now percache's own.
 pub fn answer(words: &mut Vec<OsString>) -> anyhow::Result<bool> {
-    // percache never pages.
-    let start = 1 + words[1..].iter().take_while(|word| *word == "--no-pager").count();
+    let start = command_position(words);
     let rest: Vec<_> = words[start..].iter().map(|word| word.to_str().unwrap_or_default()).collect();
     match rest[..] {
         ["--version" | "-v" | "version"] => {
