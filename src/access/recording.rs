@@ -92,6 +92,11 @@ impl Recording {
         })
     }
 
+    /// When the recording's file was last written.
+    pub fn modified(&self) -> Option<std::time::SystemTime> {
+        self.data.file.metadata().and_then(|file| file.modified()).ok()
+    }
+
     /// The event whose samples come from an SPE trace.
     pub fn trace_event(&self) -> Option<u32> {
         self.trace.as_ref().map(|trace| trace.event)

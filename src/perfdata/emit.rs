@@ -250,7 +250,7 @@ mod tests {
         for length in 0..20 {
             let path = "/".repeat(length).into();
             let file = match length % 2 {
-                0 => MappedFile { path, device: (8, 1), inode: 7, build_id: None },
+                0 => MappedFile { path, device: (8, 1), inode: 7, ..MappedFile::default() },
                 _ => MappedFile { path, build_id: Some(vec![9; length]), ..MappedFile::default() },
             };
             let (mut out, mmap) = (Vec::new(), Mmap { pid: 3, length: 4096, is_shared: true, file, ..Mmap::default() });

@@ -81,6 +81,7 @@ impl Mapper {
                 device,
                 inode,
                 build_id: self.build_ids.as_ref().and_then(|known| known.get(&(device, inode))?.clone()),
+                checksum: None,
             };
             out.mmap(&Mmap {
                 pid,

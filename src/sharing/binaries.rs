@@ -2,13 +2,16 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::path::Path;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
 use crate::access::{FileId, KERNEL_NAME, Mapping, ProcessId, Recording, is_kernel_address};
-use crate::symbols::{Binary, ElfAddress, FileOffset, JitMap, Kernel, Search, Symbol, Unusable};
+use crate::perfdata::sideband::MappedFile;
+use crate::symbols::{Binary, Build, ElfAddress, FileOffset, JitMap, Kernel, Search, Symbol, Unusable};
 
-/// An address in one address space, at a time that tells its mapping.
+/// An address of code or data in one process. The time says which mapping held the address, since a process can map
+/// one file after another in the same place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Spot {
     pub process: ProcessId,
@@ -16,9 +19,13 @@ pub struct Spot {
     pub time: u64,
 }
 
+/// Binaries that the recorder opened when they were mapped. They stay readable after their paths are deleted or reused.
+pub type OpenBinaries = HashMap<MappedFile, Arc<Binary>>;
+
 pub struct Binaries<'a> {
     pub recording: &'a Recording,
     search: Search,
+    pub already_open: OpenBinaries,
     /// By [`FileId`].
     opened: Vec<OnceCell<Result<Binary, Unusable>>>,
     kernel: OnceCell<Result<Kernel, Unusable>>,
@@ -34,6 +41,7 @@ impl<'a> Binaries<'a> {
         Self {
             recording,
             search,
+            already_open: OpenBinaries::default(),
             opened,
             kernel: OnceCell::new(),
             jit_maps: RefCell::default(),
@@ -55,7 +63,13 @@ impl<'a> Binaries<'a> {
             return None;
         }
         let file = self.recording.tasks.file(mapping.file);
-        let open = || Binary::open(&self.search, &file.path, file.build_id.as_deref(), &[pid]);
+        if let Some(binary) = self.already_open.get(file) {
+            return Some(binary);
+        }
+        let open = || {
+            let build = Build::new(file.build_id.as_deref(), file.checksum, self.recording.modified());
+            Binary::open_build(&self.search, &file.path, build, &[pid])
+        };
         self.opened[mapping.file.0 as usize].get_or_init(open).as_ref().ok()
     }
 

@@ -45,6 +45,12 @@ impl<'a> Names<'a> {
         Self { binaries: Binaries::new(recording, search), memo: memo.flatten().unwrap_or_default(), memo_is_damaged }
     }
 
+    /// These are used in place of the files at the recorded paths.
+    pub fn with_open_binaries(mut self, binaries: super::binaries::OpenBinaries) -> Self {
+        self.binaries.already_open = binaries;
+        self
+    }
+
     /// Keeps up to `room` bytes of answers, for [`Self::to_section`].
     pub fn learning(recording: &'a Recording, room: usize) -> Self {
         Self::new(recording, Search::default()).with_room(room)

@@ -1,6 +1,7 @@
 //! A program or library, and the questions that it answers. Each part is read on first need.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -16,7 +17,7 @@ use super::segments::Segments;
 use super::table::{Entry, Kind, SymbolTable, read_symbols};
 use super::trace::{Analysis, ObjectAccess};
 use super::unwind::FunctionBounds;
-use super::{ElfAddress, FileOffset, Frame, Language, Search, Symbol, Unusable, demangle, library, plt};
+use super::{Build, ElfAddress, FileOffset, Frame, Language, Search, Symbol, Unusable, demangle, library, plt};
 use crate::code::Arch;
 
 pub struct Binary {
@@ -38,8 +39,21 @@ pub struct Binary {
 impl Binary {
     /// Finds the file that was at `path` for the processes `pids`. One of another build is never used.
     pub fn open(search: &Search, path: &Path, build_id: Option<&[u8]>, pids: &[u32]) -> Result<Self, Unusable> {
+        Self::open_build(search, path, Build::new(build_id, None, None), pids)
+    }
+
+    /// Like [`Self::open`], for a recording that may identify the build by other means than its ID.
+    pub fn open_build(search: &Search, path: &Path, build: Build<'_>, pids: &[u32]) -> Result<Self, Unusable> {
         let locator = Locator::new(search, path, pids);
-        let elf = locator.binary(search, build_id)?;
+        let elf = locator.binary(search, build)?;
+        Ok(Self { is_library: library::is_library_binary(path), ..Self::new(elf, locator) })
+    }
+
+    /// Reads a file that is already open, which process `pid` has mapped from `path`. The path and the process are
+    /// used only to look for separate debug files.
+    pub fn from_file(file: &File, path: &Path, pid: u32) -> Result<Self, Unusable> {
+        let locator = Locator::new(&Search::default(), path, &[pid]);
+        let elf = Elf::from_file(file, path)?;
         Ok(Self { is_library: library::is_library_binary(path), ..Self::new(elf, locator) })
     }
 
@@ -62,6 +76,15 @@ impl Binary {
 
     pub fn build_id_of(path: &Path) -> Option<Vec<u8>> {
         Elf::open(path).ok()?.build_id
+    }
+
+    pub fn build_id(&self) -> Option<&[u8]> {
+        self.elf.build_id.as_deref()
+    }
+
+    /// The CRC-32 of the whole file, which is read again on each call.
+    pub fn checksum(&self) -> u32 {
+        self.elf.checksum()
     }
 
     /// `None` if its instructions cannot be decoded.

@@ -49,11 +49,14 @@ pub fn unreadable(error: io::Error) -> Unusable {
 
 impl Elf {
     pub fn open(path: &Path) -> Result<Self, Unusable> {
-        let file = open_regular(path)?;
+        Self::from_file(&open_regular(path)?, path)
+    }
+
+    pub fn from_file(file: &File, path: &Path) -> Result<Self, Unusable> {
         if file.metadata().map_err(unreadable)?.len() == 0 {
             return Err(Unusable::NotElf);
         }
-        Self::parse(path, SharedBytes::map(&file).map_err(unreadable)?)
+        Self::parse(path, SharedBytes::map(file).map_err(unreadable)?)
     }
 
     pub fn parse(path: &Path, bytes: SharedBytes) -> Result<Self, Unusable> {
@@ -68,6 +71,11 @@ impl Elf {
 
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
+    }
+
+    /// The CRC-32 of the whole file, as `.gnu_debuglink` defines it.
+    pub fn checksum(&self) -> u32 {
+        crc32fast::hash(self.bytes())
     }
 
     /// Reads the headers again, which is cheap, since the result borrows from `self`.

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use object::Object;
 
 use super::elf::Elf;
-use super::{Search, Unusable};
+use super::{Build, Search, Unusable};
 
 const DEBUG_FOLDER: &str = "usr/lib/debug";
 /// How many processes' roots are tried for one file.
@@ -135,21 +135,32 @@ impl Locator {
         paths.flat_map(|path| self.in_each_root(&path)).collect()
     }
 
-    pub fn binary(&self, search: &Search, build_id: Option<&[u8]>) -> Result<Elf, Unusable> {
+    /// Finds the binary itself. A file of another build is never returned.
+    pub fn binary(&self, search: &Search, build: Build<'_>) -> Result<Elf, Unusable> {
         let mut candidates = self.in_each_root(&self.path);
-        let found = match (known_id(build_id), &search.symfs) {
-            (Some(id), symfs) => {
-                candidates.extend(symfs.iter().zip(self.path.file_name()).map(|(symfs, name)| symfs.join(name)));
+        let in_symfs_by_name = search.symfs.iter().zip(self.path.file_name()).map(|(symfs, name)| symfs.join(name));
+        let found = match (build, &search.symfs) {
+            (Build::Id(id), _) => {
+                candidates.extend(in_symfs_by_name);
                 candidates.extend(Self::cached(id, &["elf", "vdso", "debug"]));
                 candidates.extend(["", ".debug"].iter().flat_map(|suffix| self.installed(id, suffix)));
                 first_usable(candidates, |elf| check_build(id, elf.build_id.as_deref()))
             }
-            // Nothing could tell this machine's file of the same name from the recorded one.
-            (None, Some(symfs)) => first_usable([under(symfs, &self.path)], |_| Ok(())),
-            (None, None) => {
+            (Build::Checksum(recorded), _) => {
+                candidates.extend(in_symfs_by_name);
+                let check = |elf: &Elf| if elf.checksum() == recorded { Ok(()) } else { Err(Unusable::OtherContents) };
+                first_usable(candidates, check)
+            }
+            // Nothing could tell this machine's file of the same name from the recorded one, so only the user's
+            // folder is searched. Its files are copies, whose times say nothing.
+            (Build::NotAfter(_) | Build::Any, Some(symfs)) => first_usable([under(symfs, &self.path)], |_| Ok(())),
+            (Build::NotAfter(_) | Build::Any, None) => {
                 // For the same reason, a process's own view comes before ours.
                 candidates[..self.roots.len()].rotate_left(1);
-                first_usable(candidates, |_| Ok(()))
+                first_usable(candidates, |elf| match (build, elf.path.metadata().and_then(|file| file.modified())) {
+                    (Build::NotAfter(recorded), Ok(modified)) if modified > recorded => Err(Unusable::ModifiedLater),
+                    _ => Ok(()),
+                })
             }
         };
         found.map_err(|failure| failure.map_or(Unusable::Missing, |(_, reason)| reason))
@@ -177,7 +188,7 @@ impl Locator {
         candidates.retain(|path| *path != binary.path);
         let found = first_usable(candidates, |elf| match (&binary.build_id, &elf.build_id) {
             (Some(id), Some(found)) => check_build(id, Some(found)),
-            _ if link.is_some_and(|(_, checksum)| checksum == crc32fast::hash(elf.bytes())) => Ok(()),
+            _ if link.is_some_and(|(_, checksum)| checksum == elf.checksum()) => Ok(()),
             _ => Err(Unusable::OtherChecksum),
         });
         self.noting_failure(found, None)

@@ -24,6 +24,7 @@ mod trace;
 mod unwind;
 
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
@@ -48,6 +49,25 @@ pub struct Search {
     pub vmlinux: Option<PathBuf>,
 }
 
+/// How the recorded build of a binary is told from other builds at the same path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Build<'a> {
+    Id(&'a [u8]),
+    /// The CRC-32 of the whole file.
+    Checksum(u32),
+    /// The recording identifies no build, but a file that was modified after this time cannot be the one that ran.
+    NotAfter(SystemTime),
+    Any,
+}
+
+impl<'a> Build<'a> {
+    /// Picks the strongest evidence that a recording has. `recorded` is when the recording's own file was last written.
+    pub fn new(build_id: Option<&'a [u8]>, checksum: Option<u32>, recorded: Option<SystemTime>) -> Self {
+        let by_id = locate::known_id(build_id).map(Self::Id);
+        by_id.or(checksum.map(Self::Checksum)).or(recorded.map(Self::NotAfter)).unwrap_or(Self::Any)
+    }
+}
+
 /// Why a file gives no names. The text completes a sentence that starts with the file's path.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Unusable {
@@ -66,6 +86,10 @@ pub enum Unusable {
     OtherBuild { recorded: String, found: Option<String> },
     #[error("is another build: its checksum is not the one that the binary gives")]
     OtherChecksum,
+    #[error("is another build: it has no build id, and its checksum is not the recorded one")]
+    OtherContents,
+    #[error("may be another build: the recording has no build id for it, and it was modified after the recording")]
+    ModifiedLater,
     #[error("is not the one that was recorded")]
     OtherKernel,
     #[error("hides its addresses from this user (see kernel.kptr_restrict)")]
