@@ -194,6 +194,13 @@ impl Tasks {
         self.name_within(process.pid, process)
     }
 
+    /// The file of the program that a process runs, which is the first code that `exec` maps.
+    pub fn executable(&self, process: ProcessId) -> Option<&MappedFile> {
+        let (oldest, _) = self.ancestry(process, u64::MAX).last()?;
+        let first = oldest.mappings.iter().find(|mapping| mapping.is_executable && mapping.has_file)?;
+        Some(self.file(first.file))
+    }
+
     /// The space of a process, then those that it was forked from, each with the last time that counts in it.
     fn ancestry(&self, process: ProcessId, time: u64) -> impl Iterator<Item = (&Space, u64)> {
         let life = |id: ProcessId| self.processes.get(&id.pid)?.get(id.generation as usize);

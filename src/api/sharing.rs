@@ -107,7 +107,7 @@ pub fn read_contended_lines(path: impl AsRef<Path>) -> Result<Vec<ContendedLine>
     let names = Names::new(&recording, Search::default());
     let found =
         sharing::findings(&names, recording.setting.line_size, &[]).map_err(|error| Error::in_file(path, error))?;
-    match found.cannot_judge.filter(|_| found.lines.is_empty()) {
+    match found.why_absence_is_no_proof().filter(|_| found.lines.is_empty()) {
         Some(reason) => Err(Error::in_file(path, format!("cannot be judged\n{reason}"))),
         None => Ok(found.lines.into_iter().map(line).collect()),
     }

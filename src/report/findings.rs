@@ -16,12 +16,67 @@ pub struct Findings {
     pub transfers: Option<u64>,
     /// Only for samples whose addresses were worked out from registers.
     pub coverage: Option<Coverage>,
-    /// Why finding nothing would mean nothing.
+    /// Why a contended line could have gone unseen, in the whole run or in one of its programs.
     pub cannot_judge: Option<String>,
+    /// Those that used most CPU time first.
+    pub programs: Vec<ProgramSummary>,
     /// Worst first.
     pub lines: Vec<Finding>,
     pub gate: Option<Gate>,
     pub notes: Vec<String>,
+}
+
+impl Findings {
+    /// Whether the run has programs, and every one of them was too short, or set aside as part of the toolchain.
+    pub fn has_no_judged_program(&self) -> bool {
+        !self.programs.is_empty() && self.programs.iter().all(|program| !program.judged)
+    }
+
+    /// Why a line that is not among the findings may be contended all the same. This is stricter than the gate,
+    /// which lets short programs pass: it is for callers who draw a conclusion from the absence of a finding.
+    pub fn why_absence_is_no_proof(&self) -> Option<String> {
+        let has_threads = self.programs.iter().any(|program| program.threads > 1);
+        let too_short = || "Its threads ran too briefly to be judged. Run for longer.".to_owned();
+        self.cannot_judge.clone().or_else(|| (has_threads && self.has_no_judged_program()).then(too_short))
+    }
+}
+
+/// One program of a run: a process, or several processes that share writable memory.
+#[derive(Clone, Debug, Serialize)]
+pub struct ProgramSummary {
+    pub name: Option<String>,
+    pub pids: Vec<u32>,
+    /// How many of its threads were seen to run.
+    pub threads: usize,
+    /// `None` where the samples do not measure time.
+    pub cpu_seconds: Option<f64>,
+    pub judged: bool,
+    pub standing: Standing,
+    /// Why it was not judged.
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Standing {
+    Judged,
+    TooShort,
+    Toolchain,
+    /// The only standing that keeps a gate from passing.
+    CannotJudge,
+}
+
+impl ProgramSummary {
+    /// Its name, or else its process ID.
+    pub fn label(&self) -> String {
+        self.name.clone().unwrap_or_else(|| format!("process {}", self.pids[0]))
+    }
+
+    /// The labels of some programs, each once and in their order.
+    pub fn distinct_names<'a>(programs: impl Iterator<Item = &'a Self>) -> Vec<String> {
+        let mut seen = std::collections::BTreeSet::new();
+        programs.map(Self::label).filter(|label| seen.insert(label.clone())).collect()
+    }
 }
 
 /// What `--fail-on` made of the findings, which it gives by their numbers, from 1.
@@ -35,6 +90,8 @@ pub struct Gate {
     pub accepted: Vec<usize>,
     /// Below the threshold.
     pub minor: Vec<usize>,
+    /// In a compiler, a linker or a build tool.
+    pub in_toolchain: Vec<usize>,
     /// The baseline entries that would accept those that failed.
     pub to_accept: Vec<String>,
 }
@@ -105,6 +162,8 @@ pub struct Finding {
     pub address: u64,
     pub pids: Vec<u32>,
     pub program: Option<String>,
+    /// It is in a compiler, a linker or a build tool that the run used on the way. A gate lets it pass.
+    pub in_toolchain: bool,
     pub region: Region,
     /// The variable, for a global.
     pub symbol: Option<String>,

@@ -85,7 +85,7 @@ fn judge(adjacent: &Findings, padded: &Findings) -> Judgement {
         line.verdict == Verdict::FalseSharing && writes(0) && writes(8)
     };
     let (found, alarms) = (adjacent.lines.iter().find(is_planted), padded.lines.len());
-    if let Some(reason) = adjacent.cannot_judge.clone().filter(|_| found.is_none()) {
+    if let Some(reason) = adjacent.why_absence_is_no_proof().filter(|_| found.is_none()) {
         return Err(reason);
     }
     let share = found.map_or("Not found in".to_owned(), |line| format!("Found in {:.0}% of", line.percent));

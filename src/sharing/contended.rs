@@ -1,6 +1,7 @@
 //! What every sampler's analysis hands over to be named.
 
 use super::binaries::Spot;
+use super::programs::Judgement;
 use crate::report::findings::{Coverage, Evidence, Transfers, Verdict};
 
 /// How many callers of an access are kept, to get from a lock's code to the user's.
@@ -12,7 +13,10 @@ pub struct Analysis {
     pub threads: usize,
     pub transfers: Option<u64>,
     pub coverage: Option<Coverage>,
+    /// Why no program of the run can be judged, whatever its samples show.
     pub cannot_judge: Option<String>,
+    /// The selected programs, each judged by itself.
+    pub programs: Vec<Judgement>,
     /// Worst first.
     pub lines: Vec<Contended>,
     pub notes: Vec<String>,

@@ -68,11 +68,12 @@ pub struct GateRequest {
 impl GateRequest {
     /// Adds the outcome to the findings.
     pub fn apply(&self, findings: &mut Findings) {
-        let (mut failed, mut accepted, mut minor) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut failed, mut accepted, mut minor, mut in_toolchain) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for (number, finding) in
             (1..).zip(&findings.lines).filter(|(_, finding)| self.verdicts.contains(&finding.verdict))
         {
             match (self.baseline.covers(finding), finding.percent >= self.least_percent) {
+                _ if finding.in_toolchain => in_toolchain.push(number),
                 (true, _) => accepted.push(number),
                 (false, true) => failed.push(number),
                 (false, false) => minor.push(number),
@@ -98,7 +99,7 @@ impl GateRequest {
             (true, None) => GateOutcome::Passed,
         };
         let (threshold, to_accept) = (self.least_percent, entries.into_iter().collect());
-        findings.gate = Some(Gate { outcome, threshold, failed, accepted, minor, to_accept });
+        findings.gate = Some(Gate { outcome, threshold, failed, accepted, minor, in_toolchain, to_accept });
     }
 }
 

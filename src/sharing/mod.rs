@@ -11,6 +11,7 @@ mod keep;
 pub mod mem;
 mod memo;
 mod names;
+mod programs;
 mod timed;
 
 pub use self::binaries::Spot;

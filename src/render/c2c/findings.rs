@@ -5,12 +5,19 @@ use std::io::{self, Write};
 use crate::machine::CpuSet;
 use crate::perfdata::Sampler;
 use crate::render::text::{WIDTH, counted, many, printable, with_separators, wrapped};
-use crate::report::findings::{Finding, Findings, Gate, GateOutcome, LineAccess, Region, Verdict};
+use crate::report::findings::{
+    Finding, Findings, Gate, GateOutcome, LineAccess, ProgramSummary, Region, Standing, Verdict,
+};
+use crate::report::first_few;
 
 const INDENT: &str = "   ";
 /// Of one line. JSON has them all.
 const MOST_ACCESSES: usize = 12;
 const MOST_FINDINGS: usize = 20;
+/// Of each standing.
+const MOST_PROGRAMS: usize = 4;
+
+pub const ALL_TOO_SHORT: &str = "No program ran long enough to be judged.";
 
 pub fn percentage(percent: f64) -> String {
     if percent < 9.5 { format!("{percent:.1}%") } else { format!("{percent:.0}%") }
@@ -212,11 +219,27 @@ pub fn circumstances(finding: &Finding) -> String {
 /// What must be said of the run as a whole, if anything.
 pub fn outcome(report: &Findings) -> Option<String> {
     match (&report.cannot_judge, report.lines.is_empty()) {
-        (Some(why), true) => Some(format!("This run cannot be judged. {why}")),
-        (Some(why), false) => Some(format!("Other lines cannot be judged. {why}")),
+        (Some(why), true) => Some(format!("This run cannot be judged. {}", printable(why))),
+        (Some(why), false) => Some(format!("Other lines cannot be judged. {}", printable(why))),
+        (None, true) if report.has_no_judged_program() => Some(ALL_TOO_SHORT.to_owned()),
         (None, true) => Some("No contended cache line was found.".to_owned()),
         (None, false) => None,
     }
+}
+
+/// Which programs were judged and which were not. A run of one program needs no such list.
+pub fn programs(report: &Findings) -> Option<String> {
+    let groups = [
+        (Standing::Judged, "Judged"),
+        (Standing::CannotJudge, "Cannot be judged"),
+        (Standing::TooShort, "Too short to judge"),
+        (Standing::Toolchain, "Left out as the toolchain"),
+    ];
+    let sentence = |(standing, heading): (Standing, &str)| {
+        let names = ProgramSummary::distinct_names(report.programs.iter().filter(|it| it.standing == standing));
+        (!names.is_empty()).then(|| format!("{heading}: {}.", printable(&first_few(&names, MOST_PROGRAMS))))
+    };
+    (report.programs.len() > 1).then(|| groups.into_iter().filter_map(sentence).collect::<Vec<_>>().join(" "))
 }
 
 /// Why its verdict is unknown, and what to do about it.
@@ -227,7 +250,7 @@ pub fn advice(finding: &Finding) -> Vec<String> {
 }
 
 pub fn write(out: &mut dyn Write, report: &Findings) -> io::Result<()> {
-    for text in [opening(report)].into_iter().chain(outcome(report)) {
+    for text in [opening(report)].into_iter().chain(programs(report)).chain(outcome(report)) {
         out.write_all(wrapped(&text, "", "").as_bytes())?;
     }
     for (number, finding) in (1..).zip(&report.lines).take(MOST_FINDINGS) {
@@ -256,6 +279,9 @@ pub fn gate_text(gate: &Gate) -> String {
     }
     if !gate.minor.is_empty() {
         text += &format!(" Below the threshold of {}%: {}.", gate.threshold, numbered(&gate.minor));
+    }
+    if !gate.in_toolchain.is_empty() {
+        text += &format!(" In the toolchain, which the gate leaves out: {}.", numbered(&gate.in_toolchain));
     }
     if !gate.to_accept.is_empty() {
         text += " To accept what fails, put these lines in a file and give it to --baseline:";

@@ -9,7 +9,8 @@ use super::cache_line::CacheLine;
 use super::page::{Page, count, facts, name, prose, section, table};
 use super::svg::bar;
 use crate::render::c2c::findings::{
-    circumstances, gate_text, parallel_share, percentage, ranges, sampler_name, subject, unqualified,
+    ALL_TOO_SHORT, circumstances, gate_text, parallel_share, percentage, programs, ranges, sampler_name, subject,
+    unqualified,
 };
 use crate::render::c2c::line_map::Kind;
 use crate::report::findings::{Finding, Findings, GateOutcome, LineAccess, Verdict};
@@ -177,7 +178,8 @@ fn headline(report: &Findings) -> Markup {
     }
     all.push(("Sampled by", sampler_name(report.sampler).to_owned()));
     // Finding nothing in a run that cannot be judged is no count of lines.
-    facts(all.into_iter().skip(usize::from(report.lines.is_empty() && report.cannot_judge.is_some())))
+    let is_unjudged = report.cannot_judge.is_some() || report.has_no_judged_program();
+    facts(all.into_iter().skip(usize::from(report.lines.is_empty() && is_unjudged)))
 }
 
 pub fn write(out: &mut dyn Write, report: &Findings, sources: &mut Sources, command: &str) -> io::Result<()> {
@@ -187,9 +189,11 @@ pub fn write(out: &mut dyn Write, report: &Findings, sources: &mut Sources, comm
         @match (&report.cannot_judge, shown.is_empty()) {
             (Some(why), true) => p.callout { b { "This run cannot be judged. " } (prose(why)) },
             (Some(why), false) => p.callout { b { "Other lines cannot be judged. " } (prose(why)) },
+            (None, true) if report.has_no_judged_program() => p.callout { b { (ALL_TOO_SHORT) } },
             (None, true) => p.callout.good { b { "No contended cache line was found." } },
             (None, false) => {}
         }
+        @if let Some(list) = programs(report) { p.hint { (list) } }
         @if let Some(gate) = &report.gate {
             div.callout.good[gate.outcome == GateOutcome::Passed].bad[gate.outcome == GateOutcome::Failed] {
                 (prose(&gate_text(gate)))

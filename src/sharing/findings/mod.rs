@@ -11,6 +11,7 @@ use self::fields::Fields;
 use self::site::Site;
 pub use self::site::source_line;
 use super::contended::{Analysis, Contended, Touch};
+use super::programs::{self, Toolchain};
 use super::{Names, Spot, c2c, recording_notes, timed};
 use crate::access::{ProcessId, Recording, is_kernel_address};
 use crate::perfdata::PerfDataError;
@@ -31,7 +32,7 @@ pub(super) fn findings_with_touches(
 ) -> Result<(Findings, Vec<Contended>), PerfDataError> {
     let recording = names.binaries.recording;
     let is_selected = |process: ProcessId| programs.is_empty() || is_named(recording, process, programs);
-    let Analysis { samples, threads, transfers, coverage, cannot_judge, lines, notes } =
+    let Analysis { samples, threads, transfers, coverage, cannot_judge, programs: judgements, lines, notes } =
         if recording.setting.sampler.is_timed() {
             timed::analyse(recording, &|spot| names.function(spot), line_size, is_selected)?
         } else {
@@ -39,7 +40,13 @@ pub(super) fn findings_with_touches(
         };
     let touches = lines.iter().flat_map(|line| &line.touches);
     let advice: BTreeSet<String> = touches.filter_map(|touch| debug_info_advice(names, touch.code())).collect();
-    let named = lines.iter().map(|line| finding(line, line_size, names)).collect();
+    let toolchain = Toolchain::of(&recording.tasks, &judgements, !programs.is_empty());
+    let named = lines.iter().map(|line| finding(line, line_size, names, &toolchain)).collect();
+    let summaries = programs::summaries(&judgements, &recording.tasks, &toolchain);
+    let cannot_judge = match samples == 0 && summaries.is_empty() {
+        true => Some(no_samples(programs)),
+        false => cannot_judge.or_else(|| programs::cannot_judge(&summaries)),
+    };
     let findings = Findings {
         sampler: recording.setting.sampler,
         fallback: recording.setting.fallback.clone(),
@@ -48,7 +55,8 @@ pub(super) fn findings_with_touches(
         line_size,
         transfers,
         coverage,
-        cannot_judge: cannot_judge.filter(|_| samples > 0).or_else(|| (samples == 0).then(|| no_samples(programs))),
+        cannot_judge,
+        programs: summaries,
         lines: named,
         gate: None,
         notes: [recording_notes(recording), notes, names.notes(), Vec::from_iter(advice)].concat(),
@@ -120,7 +128,7 @@ fn region(touches: &[Touch], names: &Names) -> (Region, Option<String>) {
     }
 }
 
-fn finding(line: &Contended, line_size: u64, names: &Names) -> Finding {
+fn finding(line: &Contended, line_size: u64, names: &Names, toolchain: &Toolchain) -> Finding {
     let (setting, tasks) = (&names.binaries.recording.setting, &names.binaries.recording.tasks);
     let ((region, object), first) = (region(&line.touches, names), line.touches[0].data);
     let fields = Fields::of(&line.touches, region, line_size, names);
@@ -140,6 +148,7 @@ fn finding(line: &Contended, line_size: u64, names: &Names) -> Finding {
         address: first.address & !(line_size - 1),
         pids: pids.into_iter().collect(),
         program: tasks.program_name(first.process).map(str::to_owned),
+        in_toolchain: toolchain.holds(line.touches.iter().map(|touch| touch.data.process)),
         region,
         symbol: root.clone().filter(|_| fields.is_by_address),
         type_name: root.filter(|_| !fields.is_by_address),
