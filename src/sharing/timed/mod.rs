@@ -7,7 +7,7 @@ mod collect;
 mod coverage;
 mod line;
 mod schedule;
-mod sets;
+pub(super) mod sets;
 #[cfg(test)]
 mod tests;
 mod trail;
