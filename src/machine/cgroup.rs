@@ -1,7 +1,13 @@
 //! Control groups: where they are mounted, and which of them a name or pattern means.
+//!
+//! The kernel allows almost any bytes in a cgroup's name, while percache handles names as text. A byte that is not
+//! UTF-8 is therefore spelled `\x{ff}`, and that spelling leads back to the folder. The braces keep it apart from
+//! the `\x2d` that systemd puts in names, which stays as it is.
 
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use regex_lite::Regex;
 
@@ -18,6 +24,35 @@ pub enum CgroupError {
     Unknown { name: String, root: PathBuf },
     #[error("'{pattern}' is not a cgroup or a regular expression: {problem}")]
     BadPattern { pattern: String, problem: String },
+}
+
+/// How the spelling of a byte starts. Two hexadecimal digits and `}` follow.
+const BYTE_ESCAPE: &str = r"\x{";
+
+/// A name as text. Where a name itself contains [`BYTE_ESCAPE`], the backslash is spelled as a byte too, so that no
+/// two names have the same text.
+fn spelled(name: &[u8]) -> String {
+    let mut text = String::new();
+    for chunk in name.utf8_chunks() {
+        text += &chunk.valid().replace(BYTE_ESCAPE, r"\x{5c}x{");
+        text.extend(chunk.invalid().iter().map(|byte| format!("{BYTE_ESCAPE}{byte:02x}}}")));
+    }
+    text
+}
+
+/// The path of a cgroup from the root of its hierarchy. It undoes [`spelled`].
+fn relative_path(name: &str) -> PathBuf {
+    let mut pieces = name.trim_start_matches('/').split(BYTE_ESCAPE);
+    let mut bytes = Vec::from(pieces.next().unwrap_or_default());
+    for piece in pieces {
+        let escaped =
+            piece.split_once('}').and_then(|(digits, rest)| Some((u8::from_str_radix(digits, 16).ok()?, rest)));
+        match escaped.filter(|&(byte, _)| byte == b'\\' || !byte.is_ascii()) {
+            Some((byte, rest)) => bytes.extend([byte].into_iter().chain(rest.bytes())),
+            None => bytes.extend(BYTE_ESCAPE.bytes().chain(piece.bytes())),
+        }
+    }
+    OsString::from_vec(bytes).into()
 }
 
 /// The mount point of the hierarchy that has `controller`, and whether it is of version 1.
@@ -81,16 +116,16 @@ impl Hierarchy {
 
     /// In microseconds, with the cgroups below it. Only version 2 has it here.
     pub fn cpu_time(&self, name: &str) -> Option<u64> {
-        let statistics = self.0.join(name.trim_start_matches('/')).text("cpu.stat")?;
+        let statistics = self.0.join(relative_path(name)).text("cpu.stat")?;
         statistics.lines().find_map(|line| line.strip_prefix("usage_usec ")?.parse().ok())
     }
 
     pub fn has_tasks(&self, name: &str) -> bool {
-        self.0.join(name.trim_start_matches('/')).text("cgroup.procs").is_some_and(|ids| !ids.is_empty())
+        self.0.join(relative_path(name)).text("cgroup.procs").is_some_and(|ids| !ids.is_empty())
     }
 
     pub fn path_of(&self, name: &str) -> Result<PathBuf, CgroupError> {
-        let path = self.0.path().join(name.trim_start_matches('/'));
+        let path = self.0.path().join(relative_path(name));
         if path.is_dir() { Ok(path) } else { Err(self.unknown(name)) }
     }
 
@@ -121,12 +156,13 @@ impl Hierarchy {
     pub fn survey(&self) -> Vec<Cgroup> {
         let (mut found, mut pending) = (Vec::new(), vec![String::new()]);
         while let Some(name) = pending.pop() {
-            let folder = self.0.join(&name);
+            let folder = self.0.join(relative_path(&name));
             let Ok(metadata) = folder.path().metadata() else { continue };
             // A folder with two links has no subfolders, which saves listing most of them.
             if metadata.nlink() != 2 {
                 let separator = if name.is_empty() { "" } else { "/" };
-                pending.extend(folder.subfolders().iter().map(|child| format!("{name}{separator}{child}")));
+                let children = folder.raw_subfolders().map(|child| spelled(child.as_bytes()));
+                pending.extend(children.map(|child| format!("{name}{separator}{child}")));
             }
             found.push(Cgroup { name: if name.is_empty() { "/".to_owned() } else { name }, inode: metadata.ino() });
         }
@@ -137,7 +173,7 @@ impl Hierarchy {
 
 /// A thread's cgroup in the hierarchy of version 1 that has `controller`, or else in that of version 2.
 fn membership(thread: u32, controller: Option<&str>) -> Option<String> {
-    Folder::new(format!("/proc/{thread}")).text("cgroup")?.lines().find_map(|line| {
+    spelled(&Folder::new(format!("/proc/{thread}")).bytes("cgroup")?).split('\n').find_map(|line| {
         let (controllers, name) = line.split_once(':')?.1.split_once(':')?;
         controllers.split(',').any(|known| known == controller.unwrap_or("")).then(|| name.to_owned())
     })
@@ -151,12 +187,29 @@ pub(super) fn cpuset_of(sysfs: &Folder, thread: u32) -> Option<CpuSet> {
     let name = membership(thread, version_1.then_some("cpuset"))?;
     // A cgroup without the controller has the CPUs of the nearest one above it.
     let file = if version_1 { "cpuset.effective_cpus" } else { "cpuset.cpus.effective" };
-    Path::new(name.trim_start_matches('/')).ancestors().find_map(|ancestor| root.join(ancestor).value(file))
+    relative_path(&name).ancestors().find_map(|ancestor| root.join(ancestor).value(file))
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn the_text_of_a_name_leads_back_to_its_bytes(
+            pieces in prop::collection::vec(
+                prop::sample::select(&[&b"\\"[..], b"x{", b"\\x{", b"ff}", b"5c}", b"\xff", b"\xc3", b"\xa9"][..]),
+                0..8,
+            ),
+        ) {
+            let name = pieces.concat();
+            prop_assert_eq!(relative_path(&spelled(&name)).into_os_string().into_vec(), name);
+        }
+    }
 
     #[test]
     fn every_spelling_of_a_name_has_the_same_ancestors() {

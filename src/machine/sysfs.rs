@@ -1,5 +1,6 @@
 //! Reads the small text files of sysfs and procfs. A file that cannot be read is absent.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -24,11 +25,15 @@ impl Folder {
         Self(self.0.join(name))
     }
 
-    pub fn text(&self, name: &str) -> Option<String> {
+    pub fn bytes(&self, name: &str) -> Option<Vec<u8>> {
         let mut bytes = Vec::with_capacity(64);
         let file = File::open(self.0.join(name)).ok()?;
         file.take(MAX_ATTRIBUTE_BYTES).read_to_end(&mut bytes).ok()?;
-        Some(String::from_utf8_lossy(&bytes).trim().to_owned())
+        Some(bytes)
+    }
+
+    pub fn text(&self, name: &str) -> Option<String> {
+        Some(String::from_utf8_lossy(&self.bytes(name)?).trim().to_owned())
     }
 
     pub fn value<T: FromStr>(&self, name: &str) -> Option<T> {
@@ -41,16 +46,20 @@ impl Folder {
 
     /// The names of the entries, in no particular order.
     pub fn names(&self) -> Vec<String> {
-        self.names_where(|_| true)
+        self.entries().filter_map(|entry| entry.file_name().into_string().ok()).collect()
     }
 
     pub fn subfolders(&self) -> Vec<String> {
-        self.names_where(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+        self.raw_subfolders().filter_map(|name| name.into_string().ok()).collect()
     }
 
-    fn names_where(&self, test: impl Fn(&fs::DirEntry) -> bool) -> Vec<String> {
-        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten().filter(test);
-        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
+    /// Also gives the names that are not UTF-8, which can occur where users name the folders.
+    pub fn raw_subfolders(&self) -> impl Iterator<Item = OsString> {
+        self.entries().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.file_name())
+    }
+
+    fn entries(&self) -> impl Iterator<Item = fs::DirEntry> {
+        fs::read_dir(&self.0).into_iter().flatten().flatten()
     }
 
     /// The sorted numbers N of the entries called `{prefix}N`.

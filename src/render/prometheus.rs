@@ -17,13 +17,26 @@ const COUNTERS: [Counter; 4] = [
     ("event_running_seconds_total", "The time for which it had a counter, summed.", EventTotal::running_seconds),
 ];
 
+/// Spells out control characters, in such a way that two names never give the same text. Prometheus would take them
+/// for one series. A name's own backslash is spelled out only where it would look like the start of such a spelling,
+/// so systemd's `\x2d` stays as it is.
+fn label_value(name: &str) -> String {
+    let mut pieces = name.split('\\');
+    let mut text = printable(pieces.next().unwrap_or_default()).into_owned();
+    for piece in pieces {
+        let is_ambiguous = piece.starts_with(['t', 'n', 'r']) || piece.starts_with("u{");
+        text.extend([if is_ambiguous { r"\u{5c}" } else { r"\" }, &printable(piece)]);
+    }
+    text
+}
+
 /// With their braces, or empty.
 fn label_set(labels: &Labels) -> String {
     let mut text = String::with_capacity(128);
     for (name, value) in labels {
         text.extend([if text.is_empty() { "{" } else { "," }, name, "=\""]);
         // No line break is left in a printable text.
-        for character in printable(value).chars() {
+        for character in label_value(value).chars() {
             text.extend(matches!(character, '"' | '\\').then_some('\\'));
             text.push(character);
         }
@@ -75,11 +88,23 @@ pub fn text(parts: &[&Figures]) -> String {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::HashSet;
+
     use super::*;
 
     #[test]
     fn a_name_cannot_leave_its_label() {
         let labels = vec![("cgroup", "a\"} 1\n\\x2d\x1b\u{202e}é".to_owned()), ("die", "0".to_owned())];
         assert_eq!(label_set(&labels), r#"{cgroup="a\"} 1\\n\\x2d\\u{1b}\\u{202e}é",die="0"}"#);
+    }
+
+    #[test]
+    fn no_two_names_share_a_label() {
+        let pieces = ["", "\\", "t", "\t", "n", "\n", "r", "\r", "u{1b}", "\x1b", "u{5c}"];
+        let longer = |names: HashSet<String>, _| {
+            names.iter().flat_map(|name| pieces.map(|piece| format!("{name}{piece}"))).collect()
+        };
+        let names = (0..4).fold(HashSet::from([String::new()]), longer);
+        assert_eq!(names.iter().map(|name| label_value(name)).collect::<HashSet<_>>().len(), names.len());
     }
 }

@@ -42,11 +42,17 @@ pub fn remarks(report: &TopologyReport) -> Vec<String> {
     let topology = report.topology;
     let empty_nodes: Vec<String> =
         topology.nodes.iter().filter(|node| node.cpus.is_empty()).map(|node| node.id.to_string()).collect();
+    let has_ids = topology.caches.iter().any(|cache| cache.id.is_some());
     let remarks = [
         (!topology.offline.is_empty(), format!("Offline CPUs: {}", topology.offline)),
         (!empty_nodes.is_empty(), format!("Nodes without CPUs: {}", empty_nodes.join(", "))),
         (topology.caches.is_empty(), "The kernel describes no caches.".to_owned()),
-        (topology.caches.iter().any(|cache| cache.id.is_none()), "Cache IDs are not reported.".to_owned()),
+        (
+            !topology.caches.is_empty(),
+            "The number after ID is a cache's first CPU, as in the rows of `stat`, `summary` and `top`.".to_owned(),
+        ),
+        (has_ids, "With `--cache-id sysfs`, those rows have the cache's number in sysfs instead.".to_owned()),
+        (topology.caches.iter().any(|cache| cache.id.is_none()), "Cache IDs are not reported by sysfs.".to_owned()),
         (
             topology.caches.iter().any(|cache| !cache.cpus_reported),
             "The kernel does not say which CPUs share a cache, so one cache for each core is assumed.".to_owned(),
@@ -101,12 +107,11 @@ fn label(part: &Part, branch: &Branch, folded: bool) -> String {
         Part::Scope(Scope::Node(number)) => format!("node {number}"),
         Part::Scope(scope) => scope.to_string(),
         Part::Cache(cache) => {
-            let id = cache.id.filter(|_| !folded && cache.level > 1).map(|id| format!("id {id}"));
-            [Some(cache.short_name()), cache.geometry.size.map(bytes), id]
-                .into_iter()
-                .flatten()
-                .collect::<Vec<_>>()
-                .join(" ")
+            let size = cache.geometry.size.map(|size| format!(" {}", bytes(size)));
+            let in_sysfs = cache.id.map(|number| format!(", sysfs {number}")).unwrap_or_default();
+            let names = format!(" (L{}-ID{}{in_sysfs})", cache.level, cache.first_cpu());
+            let names = (!folded && cache.level > 1).then_some(names);
+            [Some(cache.short_name()), size, names].into_iter().flatten().collect()
         }
         Part::Core(None) => format!("core of {}", counted(branch.cpus.len(), "CPU")),
         Part::Core(Some(kind)) => format!("{kind} of {}", counted(branch.cpus.len(), "CPU")),

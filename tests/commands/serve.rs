@@ -227,6 +227,32 @@ fn cgroups_are_followed_as_they_come_and_go() {
 }
 
 #[test]
+fn every_cgroup_is_found_and_has_a_label_of_its_own() {
+    use std::os::unix::ffi::OsStrExt;
+    let names_and_labels: [(&[u8], &str); 7] = [
+        (b"job\t", r"job\\t"),
+        (br"job\t", r"job\\u{5c}t"),
+        (b"job\xff", r"job\\x{ff}"),
+        (b"job\xff/child", r"job\\x{ff}/child"),
+        (b"job\xfe", r"job\\x{fe}"),
+        (br"job\x{ff}", r"job\\x{5c}x{ff}"),
+        (br"job\x2d1", r"job\\x2d1"),
+    ];
+    let machine = Machine::zen().with_cgroups(&[]);
+    let root = std::path::Path::new(machine.sysfs()).join("fs/cgroup");
+    for (name, _) in names_and_labels {
+        fs::create_dir(root.join(std::ffi::OsStr::from_bytes(name))).unwrap();
+    }
+    let faults = rate((1, 2), 0..32);
+    let page = Served::on(&machine, "--global -e page-faults --for-each-cgroup ^job").scrape();
+    for (_, label) in names_and_labels {
+        assert_eq!(page.values(&format!("raw cgroup=\"{label}\"")), [faults], "{label}");
+    }
+    assert_eq!(machine.stat("-a -e page-faults --for-each-cgroup ^job").values().len(), names_and_labels.len());
+    assert_eq!(machine.stat(r"-a -e page-faults -G job\x{fe}").values(), [faults]);
+}
+
+#[test]
 fn a_cgroup_confines_the_events_that_it_follows() {
     if !has_cgroups() {
         return;

@@ -34,8 +34,24 @@ fn each_instance_is_listed_once_with_its_geometry() {
 fn the_tree_shows_each_l3_and_fits_the_screen() {
     let output = Machine::zen().percache("topology").ok();
     output.says("2 sockets, 4 dies, 4 nodes, 16 cores, 32 CPUs");
-    output.says("L3 8 MiB id 4: CPUs 0-1,16-17").says("L3 8 MiB id 18: CPUs 14-15,30-31");
+    output.says("L3 8 MiB (L3-ID0, sysfs 4): CPUs 0-1,16-17").says("L3 8 MiB (L3-ID14, sysfs 18): CPUs 14-15,30-31");
     assert!(output.stderr.is_empty() && output.stdout.lines().all(|line| line.chars().count() <= 100), "{output}");
+}
+
+#[test]
+fn a_cache_has_the_name_that_its_rows_have() {
+    let machine = Machine::zen();
+    let [text, page] = ["text", "html"].map(|format| machine.percache(&format!("topology --format {format}")).ok());
+    let summary = machine.percache("summary -- true").pmu("VISITS", "0:9,2:9,4:9,6:9,8:9,10:9,12:9,14:9").ok();
+    let map = machine.percache("stat -a --per-core -e cycles --format html -o page -- true").ok().file("page").unwrap();
+    for (l3, in_sysfs) in (0..8).zip(ZEN_L3_IDS) {
+        let (first, cpus) = (2 * l3, format!("{}-{},{}-{}", 2 * l3, 2 * l3 + 1, 2 * l3 + 16, 2 * l3 + 17));
+        let name = format!("L3 8 MiB (L3-ID{first}, sysfs {in_sysfs})");
+        text.says(&format!("{name}: CPUs {cpus}")).says("first CPU");
+        page.says(&name);
+        assert!(map.contains(&format!("L3 of CPU {first}, 8 MiB")), "{map}");
+        summary.says(&format!("L3-ID{first} {cpus}"));
+    }
 }
 
 #[test]

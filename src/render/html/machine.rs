@@ -84,7 +84,15 @@ fn frames(branches: &[Branch], tile_size: &BTreeMap<u32, usize>) -> Vec<Placed> 
             Part::Cache(cache) => is_wider && cache.level > 1,
             Part::Core(_) => false,
         };
-        let names: Vec<String> = branch.parts.iter().filter(is_named).map(|part| part_name(part, branch)).collect();
+        // The tiles may be labelled by either of a cache's numbers, so a frame says which one it gives.
+        let name = |part: &Part| match part {
+            Part::Cache(cache) => {
+                let size = cache.geometry.size.map(|size| format!(", {}", bytes(size))).unwrap_or_default();
+                format!("{} of CPU {}{size}", cache.short_name(), cache.first_cpu())
+            }
+            _ => part_name(part, branch),
+        };
+        let names: Vec<String> = branch.parts.iter().filter(is_named).map(name).collect();
         let title = if names.is_empty() && is_wider { "core".to_owned() } else { names.join(" · ") };
         let tooltip = format!("{title}\n{}", cpu_list(&branch.cpus));
         (!title.is_empty()).then(|| Placed {
