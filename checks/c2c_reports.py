@@ -19,6 +19,9 @@ from call_chains import with_call_chains
 from harness import PERCACHE, SHARED, Check, difference, main, output, perf, run, tool
 
 KINDS = ["intel", "intel-spr", "amd", "spe"]
+VARIANTS = ["intel-lion-cove", "intel-sierra", "amd-own-dirty", "amd-zen3", "spe-kunpeng", "spe-few-stores"]
+BLIND = ["amd-zen3", "spe-kunpeng"]
+FAILED, CANNOT_JUDGE = 3, 4
 SEEDS = range(1, 1 + int(os.environ.get("SEEDS", "3")))
 FLAGS = ["", "-d lcl", "-d rmt", "-d peer", "-d tot", "-N", "-NN", "-c tid", "-c pid,iaddr", "-c dso,tid,iaddr",
          "--double-cl", "--show-all", "--full-symbols", "--no-source"]
@@ -72,8 +75,8 @@ def whole_report(kind: str, seed: int, flags: str, has_chains: bool = False) -> 
         if has_chains:
             with_call_chains(path, path)
         expected, actual = reports(path, flags)
-    # perf calls the rest of a call graph a function, and an inlined one.
-    return difference([row.replace("[...] (inlined)", "[...]") for row in expected], [*actual])
+    # perf calls the rest of a call graph a function, and an inlined one. Its share of no misses is not a number.
+    return difference([row.replace("[...] (inlined)", "[...]").replace("-nan", " 0.0") for row in expected], [*actual])
 
 
 def by_line(report: list[str]) -> dict[str, list[str]]:
@@ -112,8 +115,23 @@ def planted(kind: str, seed: int) -> list[str]:
     report = json.loads(output(PERCACHE, "c2c", "report", "--format", "json", "-i", str(recording(kind, seed, False, 50_000))))
     worst = report["lines"][: len(expected)]
     found = Counter((line["region"], int(line["address"], 16) % 4096, tuple(line["pids"]), line["verdict"]) for line in worst)
-    sampler = {"amd": "ibs", "spe": "spe"}.get(kind, "pebs")
+    sampler = {"amd": "ibs", "spe": "spe"}.get(kind.split("-")[0], "pebs")
     return difference([sampler, 50_000, *sorted(expected)], [report["sampler"], report["samples"], *sorted(found.elements())])
+
+
+def gate(kind: str, seed: int, samples: int) -> list[str]:
+    """Planted lines fail the gate wherever the samples show them. Where they cannot, the run is not judged."""
+    result = run(PERCACHE, "c2c", "report", "--fail-on", "false-sharing", "-i", str(recording(kind, seed, False, samples)))
+    return difference([CANNOT_JUDGE if samples < 100 or kind == "spe-few-stores" else FAILED], [result.returncode])
+
+
+def nothing_shared(kind: str) -> list[str]:
+    path = f"{FOLDER.name}/{kind}-nothing-shared.data"
+    output(tool("synth-recording"), "--kind", kind, "--samples", "20000", "--nothing-shared", "-o", path)
+    result = run(PERCACHE, "c2c", "report", "--fail-on", "false-sharing", "--format", "json", "-i", path)
+    report, overview = json.loads(result.stdout), output(PERCACHE, "mem", "report", "-i", path)
+    expected = [CANNOT_JUDGE, [], None, False] if kind in BLIND else [0, [], 0, False]
+    return difference([*expected], [result.returncode, report["lines"], report["transfers"], "other core" in overview])
 
 
 def public_recording(row: list[str]) -> list[str]:
@@ -141,6 +159,14 @@ def checks() -> dict[str, Check]:
             all_checks[f"planted {kind} {seed}"] = partial(planted, kind, seed)
             for flags in FLAGS if seed == 1 else [""]:
                 all_checks[f"tables {kind} {seed} {flags}"] = partial(whole_report, kind, seed, flags)
+    for kind in VARIANTS:
+        all_checks[f"tables {kind}"] = partial(whole_report, kind, 1, "")
+        if kind != "spe-few-stores":
+            all_checks[f"planted {kind}"] = partial(planted, kind, 1)
+    for kind in KINDS + VARIANTS:
+        all_checks[f"gate {kind} nothing shared"] = partial(nothing_shared, kind)
+        for samples in (30, 20_000):
+            all_checks[f"gate {kind} {samples} samples"] = partial(gate, kind, 1, samples)
     for flags in CHAIN_FLAGS:
         all_checks[f"chains {flags}"] = partial(whole_report, "intel", 1, flags, True)
     for row in (SHARED / "recordings/SOURCES.tsv").read_text().splitlines()[1:]:

@@ -14,8 +14,11 @@ from harness import PERCACHE, SHARED, Check, difference, machines, main, opens, 
 IDENTITY = 1 << 6 | 1 << 16
 # With -g on arm64, perf asks for the link register, which an SPE trace never gives.
 USER_REGISTERS = 1 << 12
+SPE_JITTER = 1 << 16
 FLAGS = {"inherit", "exclude_user", "exclude_kernel", "freq", "enable_on_exec"}
 TRACKING = {"mmap2", "mmap_data", "comm", "task"}
+# SPE cannot show contention here, so `c2c` takes the timer unless it is told otherwise.
+BLIND = {"kunpeng920"}
 LINES = ["c2c record", "mem record"]
 # The flags are tried on one machine of each kind.
 KINDS = ["raptor-lake", "zen4", "neoverse-n1", "power9"]
@@ -29,6 +32,8 @@ def opened(machine: str, program: str, line: str, options: tuple[str, ...] = ())
         log, words = Path(folder, "log"), line.split()
         position = words.index("record") + 1
         words[position:position] = ["-o", f"{folder}/perf.data"]
+        if machine in BLIND and program == PERCACHE:
+            words[position:position] = ["--sampler", "hardware"]
         result = pretend(machine, program, *words, "true", options=["--log", str(log), *options])
         # perf tries the kernel out on itself, and with events that take no samples.
         calls = [call for call in opens(log.read_text().splitlines()) if call["pid"] != "0" and call["period"] != "0"]
@@ -41,6 +46,17 @@ def samplers(calls: list[dict[str, str]]) -> list[object]:
                     configs.get(call["leader"], ""), call["period"], call["precise"],
                     hex(int(call["sample_type"], 16) & ~IDENTITY & ~USER_REGISTERS), " ".join(sorted(FLAGS & set(call["flags"].split(",")))))
                    for call in calls if call["pmu"] != "software"})
+
+
+def as_intended(call: dict[str, str], line: str) -> dict[str, str]:
+    """One of perf's events, with the changes that docs/recording-samples.md gives."""
+    has_both_kinds = " -t " not in line
+    if call["config"] == "0x8203" or call["config"] == "0x5d0" and has_both_kinds:
+        return {**call, "precise": min(call["precise"], "2")}
+    if call["pmu"].startswith("arm_spe") and line.startswith("c2c"):
+        period = call["period"] if " -c " in line else "16384"
+        return {**call, "config": hex(int(call["config"], 16) | SPE_JITTER), "config2": "0x0", "period": period}
+    return call
 
 
 def tracked_cpus(calls: list[dict[str, str]], flags: set[str]) -> set[str]:
@@ -61,7 +77,7 @@ def same_events(machine: str, line: str) -> list[str]:
         return [f"{'percache' if own is None else 'perf'} failed"]
     unwatched = [f"CPU {cpu} does not report {sorted(flags)}" for flags in (TRACKING, {"context_switch"})
                  for cpu in tracked_cpus(expected, flags) - tracked_cpus(own, flags)]
-    return difference(samplers(expected), samplers(own)) + unwatched
+    return difference(samplers([as_intended(call, line) for call in expected]), samplers(own)) + unwatched
 
 
 def ordinary_user(machine: str) -> list[str]:

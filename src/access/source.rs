@@ -46,6 +46,31 @@ impl DataSource {
         self.field(abi::PERF_MEM_HOPS_SHIFT, 3)
     }
 
+    /// Whether the level has a number. Older kernels give only flags.
+    pub fn has_level_number(self) -> bool {
+        !matches!(self.level_number(), 0 | abi::PERF_MEM_LVLNUM_NA)
+    }
+
+    /// AMD and POWER call a core of the same node remote too, but count no hop to it.
+    pub fn is_from_other_node(self) -> bool {
+        const REMOTE_FLAGS: u32 = abi::PERF_MEM_LVL_REM_RAM1
+            | abi::PERF_MEM_LVL_REM_RAM2
+            | abi::PERF_MEM_LVL_REM_CCE1
+            | abi::PERF_MEM_LVL_REM_CCE2;
+        self.hops() != abi::PERF_MEM_HOPS_0
+            && (self.is_remote() || !self.has_level_number() && self.level(REMOTE_FLAGS))
+    }
+
+    /// For IBS only. It has one code for the L3 of the core's own complex and for the caches of the other cores in it.
+    pub fn is_in_own_complex(self) -> bool {
+        self.level(abi::PERF_MEM_LVL_L3) && self.level(abi::PERF_MEM_LVL_HIT) && !self.is_remote()
+    }
+
+    /// Whether the sample says anything of the other cores' caches, if only that they were not asked.
+    pub fn names_snoop(self) -> bool {
+        self.snoop(!abi::PERF_MEM_SNOOP_NA) || self.extended_snoop(abi::PERF_MEM_SNOOPX_FWD | abi::PERF_MEM_SNOOPX_PEER)
+    }
+
     pub fn is_locked(self) -> bool {
         self.field(abi::PERF_MEM_LOCK_SHIFT, 2) & abi::PERF_MEM_LOCK_LOCKED != 0
     }

@@ -11,6 +11,7 @@ use crate::event::Encoding;
 pub const WRITTEN_BYTES: usize = 128;
 /// The size of the first version.
 pub const LEAST_BYTES: usize = 64;
+const FREQUENCY: u32 = 10;
 const PRECISE_SHIFT: u32 = 15;
 const SAMPLE_ID_ALL: u32 = 18;
 const CONTEXT_SWITCH: u32 = 26;
@@ -40,6 +41,11 @@ pub struct Sampling {
 }
 
 impl Sampling {
+    /// Whether the attribute's `sample_period` is in hertz.
+    pub fn has_frequency(&self) -> bool {
+        self.flags >> FREQUENCY & 1 == 1
+    }
+
     pub fn has_switch_records(&self) -> bool {
         self.flags >> CONTEXT_SWITCH & 1 == 1
     }

@@ -101,7 +101,8 @@ fn on_arm_a_store_without_a_level_is_a_writer_and_readers_alone_are_no_finding()
 
 #[test]
 fn a_dirty_line_whose_writer_was_not_sampled_is_unknown() {
-    let samples = heap(Samples::amd()).repeat(20, load(HEAP).from(L3 | HITM));
+    let read = load(HEAP).from(L3 | HITM);
+    let samples = heap(Samples::amd()).repeat(10, read).repeat(10, read.by(PID, 101).cpu(1));
     assert_eq!(findings(&samples)["sampler"], "ibs");
     samples.file().percache("c2c report").ok().says("UNKNOWN").says("no sample shows by whom");
 }

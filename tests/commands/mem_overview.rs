@@ -52,6 +52,31 @@ fn spe_stores_have_no_level_and_still_count() {
     assert_eq!((&report["stores"]["samples"], &report["objects"][0]["stores"]), (&json!(2), &json!(2)));
 }
 
+fn load_levels(samples: Samples, sources: &[u64]) -> Value {
+    let samples = sources.iter().fold(samples, |samples, &source| samples.add(load(HEAP).from(source)));
+    column(&overview(&samples, "")["loads"]["levels"], "level")
+}
+
+#[test]
+fn amds_own_l3_is_not_called_another_core() {
+    assert_eq!(load_levels(Samples::amd(), &[ZEN3_COMPLEX, L3 | HITM]), json!(["L3", "L3, modified"]));
+    assert_eq!(load_levels(Samples::intel(), &[L3 | HITM]), json!(["other core, HITM"]));
+}
+
+#[test]
+fn the_snoop_tells_a_remote_cache_from_remote_ram_where_the_level_does_not() {
+    let levels = load_levels(Samples::intel(), &[REMOTE_RAM | FORWARDED, REMOTE_RAM | HITM, REMOTE_RAM]);
+    assert_eq!(levels, json!(["remote cache", "remote cache, HITM", "remote RAM"]));
+    let before_skylake = 0x102 << 5 | 3 << 33 | 1 << 37;
+    assert_eq!(load_levels(Samples::intel(), &[before_skylake]), json!(["remote RAM"]));
+}
+
+#[test]
+fn spes_latency_filter_is_said_to_hide_stores_too() {
+    let samples = Samples::spe().with_latency_filter().add(store(HEAP).weight(40));
+    samples.file().percache("mem report").ok().says("stores quicker than 30 cycles");
+}
+
 #[test]
 fn memory_without_names_is_grouped_by_region() {
     let samples = Samples::intel()

@@ -3,7 +3,10 @@
 mod call_graph;
 mod census;
 mod classes;
+mod programs;
 mod rows;
+mod supplier;
+mod survey;
 mod tables;
 mod touches;
 mod verdict;

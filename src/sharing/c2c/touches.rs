@@ -2,18 +2,17 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Add;
 
 use foldhash::{HashMap, HashSet};
 
-use super::census::Census;
-use super::classes::Classes;
-use super::verdict::{Use, judge};
+use super::programs::judge_programs;
+use super::supplier::Supplier;
+use super::survey::{Selection, Sums, Survey};
+use super::verdict::{LEAST_SAMPLES, Use, judge};
 use crate::access::{DataSource, Place, ProcessId, Recording};
-use crate::machine::CpuId;
-use crate::perfdata::{PerfDataError, Sampler};
-use crate::report::c2c::Counter::*;
-use crate::report::c2c::{HITMS, Metric};
-use crate::report::findings::Transfers;
+use crate::perfdata::PerfDataError;
+use crate::report::findings::{Evidence, Transfers, Verdict};
 use crate::sharing::contended::{Analysis, CALLERS, Contended, Touch};
 use crate::sharing::{Names, Spot};
 
@@ -22,6 +21,17 @@ const LEAST_TRANSFERS: u64 = 3;
 const LEAST_SHARE: u64 = 400;
 /// Of all owners together.
 const MAX_LINES: usize = 1000;
+/// Where the hardware names no supplier, a line has moved if one in this many of its samples is a load that missed L1.
+const LEAST_MISS_SHARE: u64 = 10;
+/// A program's stores are too rare to show every writer if it has this many loads for each.
+const LOADS_PER_RARE_STORE: u64 = 100;
+/// A line without a writer is listed only if it has one in this many of its program's samples.
+const BUSY_SHARE: u64 = 200;
+
+const WRITER_IS_HIDDEN: &str = "its loads keep coming from other cores, but too few stores were sampled to show who \
+    writes to it. Record with `percache c2c record` and without --ldlat, since SPE's latency filter drops stores too";
+const FINDINGS_ARE_INFERRED: &str = "This CPU does not say which loads another core answered. The findings are \
+    inferred instead: each is a busy line that several threads use, one of them writes, and whose loads keep missing L1.";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 struct TouchKey {
@@ -35,15 +45,39 @@ struct TouchKey {
     callers: [u64; CALLERS],
 }
 
+/// Some loads that may have come from another core.
+#[derive(Clone, Copy, Debug, Default)]
+struct Loads {
+    count: u64,
+    /// From another node.
+    remote: u64,
+    /// How many have a latency, and the sum of those.
+    timed: u64,
+    cycles: u64,
+}
+
+impl Add for Loads {
+    type Output = Self;
+
+    fn add(self, more: Self) -> Self {
+        Self {
+            count: self.count + more.count,
+            remote: self.remote + more.remote,
+            timed: self.timed + more.timed,
+            cycles: self.cycles.saturating_add(more.cycles),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 struct TouchSums {
     first_time: Option<u64>,
     samples: u64,
-    transfers: u64,
-    hitms: u64,
-    remote: u64,
-    timed: u64,
-    cycles: u64,
+    weight: u64,
+    from_writers: Loads,
+    from_peers: Loads,
+    own_complex: Loads,
+    unnamed: u64,
     cpus: HashSet<u32>,
 }
 
@@ -51,24 +85,24 @@ impl TouchSums {
     fn merge(&mut self, other: Self) {
         self.first_time = self.first_time.into_iter().chain(other.first_time).min();
         self.samples += other.samples;
-        self.transfers += other.transfers;
-        self.hitms += other.hitms;
-        self.remote += other.remote;
-        self.timed += other.timed;
-        self.cycles = self.cycles.saturating_add(other.cycles);
+        self.weight += other.weight;
+        self.from_writers = self.from_writers + other.from_writers;
+        self.from_peers = self.from_peers + other.from_peers;
+        self.own_complex = self.own_complex + other.own_complex;
+        self.unnamed += other.unnamed;
         self.cpus.extend(other.cpus);
     }
 }
 
-fn candidates(census: &Census) -> HashSet<Place> {
+fn candidates(survey: &Survey) -> HashSet<Place> {
     let mut totals = BTreeMap::<_, u64>::new();
-    census.moved.iter().for_each(|(line, moves)| *totals.entry(line.owner()).or_default() += moves.samples);
+    survey.moved.iter().for_each(|(line, loads)| *totals.entry(line.owner()).or_default() += loads);
     let is_busy = |line: &Place, transfers: u64| transfers >= LEAST_TRANSFERS.max(totals[&line.owner()] / LEAST_SHARE);
-    let mut lines: Vec<_> = census
+    let mut lines: Vec<_> = survey
         .moved
         .iter()
-        .filter(|(line, moves)| is_busy(line, moves.samples))
-        .map(|(line, moves)| (Reverse(moves.samples), *line))
+        .filter(|(line, loads)| is_busy(line, **loads))
+        .map(|(line, loads)| (Reverse(*loads), *line))
         .collect();
     lines.sort_unstable();
     lines.into_iter().take(MAX_LINES).map(|(_, line)| line).collect()
@@ -77,10 +111,10 @@ fn candidates(census: &Census) -> HashSet<Place> {
 fn gather(
     recording: &Recording,
     lines: &HashSet<Place>,
+    selection: Selection,
     line_size: u64,
 ) -> Result<Vec<(TouchKey, TouchSums)>, PerfDataError> {
-    let start = || (Classes::new(Metric::AllHitms), HashMap::<TouchKey, TouchSums>::default());
-    let parts = recording.fold(start, |(classes, touches), sample, locator| {
+    let parts = recording.fold(HashMap::<TouchKey, TouchSums>::default, |touches, sample, locator| {
         let source = DataSource(sample.source);
         if sample.address == 0 || !source.is_load() && !source.is_store() {
             return;
@@ -97,18 +131,20 @@ fn gather(
             touches.entry(TouchKey { place, tid, ip, process, address, is_store, is_locked, callers }).or_default();
         sums.first_time = Some(sums.first_time.map_or(sample.time, |time| time.min(sample.time)));
         sums.samples += 1;
+        sums.weight += selection.weight_of(sample);
         sums.cpus.extend(sample.cpu);
-        let class = classes.of(sample);
-        if class.is_transfer {
-            sums.transfers += 1;
-            sums.hitms += u64::from(class.counters.sum(HITMS) > 0);
-            sums.remote += u64::from(class.counters.sum(&[RemoteHitms, RemotePeerHits]) > 0);
-            sums.timed += u64::from(sample.weight > 0);
-            sums.cycles = sums.cycles.saturating_add(sample.weight);
-        }
+        let loads = match Supplier::of(source, selection.sampler) {
+            Supplier::NoOtherCore => return,
+            Supplier::Unnamed => return sums.unnamed += 1,
+            Supplier::Writer => &mut sums.from_writers,
+            Supplier::Peer => &mut sums.from_peers,
+            Supplier::OwnComplex => &mut sums.own_complex,
+        };
+        let (remote, timed) = (source.is_from_other_node().into(), (sample.weight > 0).into());
+        *loads = *loads + Loads { count: 1, remote, timed, cycles: sample.weight };
     })?;
     let mut touches = BTreeMap::<TouchKey, TouchSums>::new();
-    parts.into_iter().flat_map(|(_, part)| part).for_each(|(key, sums)| touches.entry(key).or_default().merge(sums));
+    parts.into_iter().flatten().for_each(|(key, sums)| touches.entry(key).or_default().merge(sums));
     Ok(touches.into_iter().collect())
 }
 
@@ -135,53 +171,89 @@ fn touch(key: &TouchKey, sums: &TouchSums, names: &Names) -> Touch {
     }
 }
 
-/// `None` for a line that is only read.
-fn contended(sampled: &[(TouchKey, TouchSums)], census: &Census, names: &Names) -> Option<Contended> {
-    let touches: Vec<Touch> = sampled.iter().map(|(key, sums)| touch(key, sums, names)).collect();
-    let uses = touches.iter().zip(sampled).map(|(touch, (key, sums))| Use {
-        tid: touch.tid,
-        position: key.place.position,
-        size: touch.size,
-        writes: touch.writes,
-        samples: sums.samples,
-        transfers: sums.transfers,
-    });
-    let mut total = TouchSums::default();
-    sampled.iter().for_each(|(_, sums)| total.merge(sums.clone()));
-    let (verdict, reason, evidence) = judge(&uses.collect::<Vec<_>>(), total.hitms > 0)?;
-    let processes: BTreeSet<_> = sampled.iter().map(|(key, _)| key.process).collect();
-    let mean_latency = total.cycles.saturating_add(total.timed / 2).checked_div(total.timed);
-    Some(Contended {
-        verdict,
-        reason: reason.map(str::to_owned),
-        evidence,
-        samples: total.samples,
-        program_samples: processes
-            .iter()
-            .flat_map(|&process| census.threads.range((process, 0)..=(process, u32::MAX)))
-            .map(|(_, sums)| sums.samples)
-            .sum(),
-        line_count: 1,
-        transfers: Some(Transfers { count: total.transfers, remote: total.remote, mean_latency }),
-        touches,
-    })
+/// One line, with its touches and what they add up to.
+struct Line<'a> {
+    sampled: &'a [(TouchKey, TouchSums)],
+    total: TouchSums,
+    /// Of the processes that touched it.
+    program: Sums,
+    /// Whether it was sampled in two threads, and not only on one CPU.
+    has_two_users: bool,
 }
 
-/// Why the samples could not show a contended line, even if there were one.
-fn blindness(recording: &Recording, census: &Census) -> Option<&'static str> {
-    if census.all[Loads] == 0 {
-        Some(
-            "No sample is a load with a data source, and only those show a line moving. Record with `percache c2c record`.",
-        )
-    } else if !census.moved.is_empty() {
-        (census.all[Stores] == 0 && census.has_peer_hits()).then_some(
-            "No store was sampled, and a peer hit does not say whether a line was written to. Record stores too.",
-        )
-    } else {
-        let is_zen3 =
-            matches!(recording.setting.cpu, Some(CpuId::X86 { family: 0x19, model: 0..0x10 | 0x20..0x60, .. }));
-        (recording.setting.sampler == Sampler::Ibs && is_zen3)
-            .then_some("Zen 3 does not report loads from another core's cache. Record with `--sampler timer`.")
+impl<'a> Line<'a> {
+    fn new(sampled: &'a [(TouchKey, TouchSums)], survey: &Survey) -> Self {
+        let mut total = TouchSums::default();
+        sampled.iter().for_each(|(_, sums)| total.merge(sums.clone()));
+        let has_two_users = total.cpus.len() != 1 && sampled.iter().any(|(key, _)| key.tid != sampled[0].0.tid);
+        let processes: BTreeSet<_> = sampled.iter().map(|(key, _)| key.process).collect();
+        Self { sampled, total, program: survey.sum_of(processes), has_two_users }
+    }
+
+    /// The loads among `sums` that the hardware saw come from another core. A modified line in the core's own complex
+    /// counts only if another core used the line.
+    fn transfers(&self, sums: &TouchSums) -> Loads {
+        let own_complex = if self.has_two_users { sums.own_complex } else { Loads::default() };
+        sums.from_writers + sums.from_peers + own_complex
+    }
+
+    /// Whether its loads miss L1 so often, with no supplier named, that other cores must be taking the line away.
+    /// Left to itself, a line that is used this much would stay in the cache.
+    fn keeps_missing(&self) -> bool {
+        let TouchSums { samples, unnamed, .. } = self.total;
+        self.has_two_users && samples >= LEAST_SAMPLES && unnamed * LEAST_MISS_SHARE >= samples
+    }
+
+    /// Whether a line with peer hits and no sampled writer may have one all the same, and is busy enough to matter.
+    fn may_hide_its_writer(&self, survey: &Survey) -> bool {
+        let (samples, peer_hits) = (self.total.samples, self.total.from_peers.count);
+        let is_suspect = if self.program.stores * LOADS_PER_RARE_STORE < self.program.loads {
+            samples * BUSY_SHARE >= self.program.samples
+        } else {
+            survey.selection.drops_quick_stores && peer_hits * BUSY_SHARE >= 2 * self.program.samples
+        };
+        self.has_two_users && samples >= LEAST_SAMPLES && peer_hits > 0 && is_suspect
+    }
+
+    /// The size of its program, counted in samples that weigh as much as the line's do on average. The line's share
+    /// of these is then its share of the weight.
+    fn program_samples(&self) -> u64 {
+        let scaled = u128::from(self.program.weight) * u128::from(self.total.samples);
+        (scaled / u128::from(self.total.weight.max(1))) as u64
+    }
+
+    /// `None` for a line that is only read, or that never left its core.
+    fn contended(&self, survey: &Survey, names: &Names) -> Option<Contended> {
+        let (transfers, is_inferred) =
+            (self.transfers(&self.total), survey.blindness.is_some() && self.keeps_missing());
+        if transfers.count < LEAST_TRANSFERS && !is_inferred {
+            return None;
+        }
+        let touches: Vec<Touch> = self.sampled.iter().map(|(key, sums)| touch(key, sums, names)).collect();
+        let uses = touches.iter().zip(self.sampled).map(|(touch, (key, sums))| Use {
+            tid: touch.tid,
+            position: key.place.position,
+            size: touch.size,
+            writes: touch.writes,
+            samples: sums.samples,
+            transfers: self.transfers(sums).count + if is_inferred { sums.unnamed } else { 0 },
+        });
+        let was_dirty = transfers.count > self.total.from_peers.count;
+        let unwritten = || (Verdict::Unknown, Some(WRITER_IS_HIDDEN), Evidence::default());
+        let (verdict, reason, evidence) =
+            judge(&uses.collect::<Vec<_>>(), was_dirty).or_else(|| self.may_hide_its_writer(survey).then(unwritten))?;
+        let Loads { count, remote, timed, cycles } = transfers;
+        let mean_latency = cycles.saturating_add(timed / 2).checked_div(timed);
+        Some(Contended {
+            verdict,
+            reason: reason.map(str::to_owned),
+            evidence,
+            samples: self.total.samples,
+            program_samples: self.program_samples(),
+            line_count: 1,
+            transfers: (count > 0).then_some(Transfers { count, remote, mean_latency }),
+            touches,
+        })
     }
 }
 
@@ -191,18 +263,29 @@ pub fn analyse(
     is_selected: impl Fn(ProcessId) -> bool,
 ) -> Result<Analysis, PerfDataError> {
     let recording = names.binaries.recording;
-    let census = Census::take(recording, line_size, Metric::AllHitms)?;
-    let touches = gather(recording, &candidates(&census), line_size)?;
+    let survey = Survey::take(recording, line_size)?;
+    let touches = gather(recording, &candidates(&survey), survey.selection, line_size)?;
     let by_line = touches.chunk_by(|left, right| left.0.place.line(line_size) == right.0.place.line(line_size));
     let by_line = by_line.filter(|line| line.iter().any(|(key, _)| is_selected(key.process)));
-    let selected = || census.threads.iter().filter(|((process, _), _)| is_selected(*process));
-    let mut lines: Vec<Contended> = by_line.filter_map(|line| contended(line, &census, names)).collect();
-    lines.sort_by_key(|line| Reverse(line.transfers.map(|transfers| transfers.count)));
+    let mut candidates: Vec<Line> = by_line.map(|sampled| Line::new(sampled, &survey)).collect();
+    candidates.sort_by_key(|line| Reverse((line.transfers(&line.total).count, line.total.unnamed)));
+    let lines: Vec<Contended> = candidates.iter().filter_map(|line| line.contended(&survey, names)).collect();
+
+    let selected = survey.sum_of(survey.processes.keys().copied().filter(|&process| is_selected(process)));
+    let with_two_users = candidates.iter().filter(|line| line.has_two_users).flat_map(|line| line.sampled);
+    let in_complex = with_two_users.filter(|(key, _)| is_selected(key.process)).map(|(_, sums)| sums.own_complex.count);
+    let transfers = selected.transfers + in_complex.sum::<u64>();
+    let threads = survey.stints.keys().filter(|stint| is_selected(stint.process)).map(|stint| stint.tid);
+    let (programs, cannot_judge) = judge_programs(recording, &survey, &lines, &is_selected);
     Ok(Analysis {
-        samples: selected().map(|(_, sums)| sums.samples).sum(),
-        threads: selected().map(|((_, tid), _)| tid).collect::<BTreeSet<_>>().len(),
-        transfers: Some(selected().map(|(_, sums)| sums.transfers).sum()),
-        cannot_judge: blindness(recording, &census).map(str::to_owned),
+        samples: selected.samples,
+        threads: threads.collect::<BTreeSet<_>>().len(),
+        transfers: (transfers > 0 || survey.blindness.is_none()).then_some(transfers),
+        cannot_judge,
+        programs,
+        notes: Vec::from_iter(
+            (survey.blindness.is_some() && !lines.is_empty()).then(|| FINDINGS_ARE_INFERRED.to_owned()),
+        ),
         lines,
         ..Analysis::default()
     })

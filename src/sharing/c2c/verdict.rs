@@ -11,7 +11,7 @@ use crate::report::findings::{Evidence, Verdict};
 /// A thread writes some bytes if one in this many of its writes to the line does.
 const LEAST_OVERLAP: u64 = 10;
 /// With fewer samples, the one that would show an overlap is easily missing.
-const LEAST_SAMPLES: u64 = 16;
+pub const LEAST_SAMPLES: u64 = 16;
 /// An access of unknown size is taken to end within this many bytes.
 const WORD: u64 = 8;
 

@@ -113,7 +113,7 @@ impl<'a> Annotator<'a> {
             is_atomic: source.is_locked().then_some(true).or(decoded.map(|it| it.is_atomic)),
             address,
             data: is_access.then(|| self.data(sample, mapped, None, is_on_stack)),
-            level: is_access.then(|| Place::of(source).name()),
+            level: is_access.then(|| Place::of(source, self.namer.recording.setting.sampler).name()),
             code,
         }
     }

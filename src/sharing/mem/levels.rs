@@ -3,6 +3,7 @@
 use perf_event_open_sys::bindings::*;
 
 use crate::access::DataSource;
+use crate::perfdata::Sampler;
 
 /// Nearest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -13,6 +14,8 @@ pub enum Place {
     L2,
     L2Buffer,
     L3,
+    /// On AMD: modified in the L3, or in any core that shares it.
+    L3Modified,
     L4,
     Cache,
     OtherCore,
@@ -49,28 +52,30 @@ fn flagged_level(source: DataSource) -> u32 {
 }
 
 impl Place {
-    pub fn of(source: DataSource) -> Self {
-        const REMOTE_FLAGS: u32 =
-            PERF_MEM_LVL_REM_RAM1 | PERF_MEM_LVL_REM_RAM2 | PERF_MEM_LVL_REM_CCE1 | PERF_MEM_LVL_REM_CCE2;
-        let numbered = Some(source.level_number()).filter(|&number| number != 0 && number != PERF_MEM_LVLNUM_NA);
-        let level = numbered.unwrap_or_else(|| flagged_level(source));
-        // AMD and POWER call a core of the same node remote.
-        let is_neighbour = source.hops() == PERF_MEM_HOPS_0;
-        let is_remote = !is_neighbour && (source.is_remote() || numbered.is_none() && source.level(REMOTE_FLAGS));
+    pub fn of(source: DataSource, sampler: Sampler) -> Self {
+        let level = if source.has_level_number() { source.level_number() } else { flagged_level(source) };
+        let (is_neighbour, is_remote) = (source.hops() == PERF_MEM_HOPS_0, source.is_from_other_node());
         let is_modified = source.snoop(PERF_MEM_SNOOP_HITM);
+        // Sierra Forest numbers a line from another socket's cache as RAM, and only the snoop tells the two apart.
+        let is_from_cache = is_modified || source.extended_snoop(PERF_MEM_SNOOPX_FWD);
+        // Before Skylake, shared remote RAM has the number of L3, and only its flag is right.
+        let is_ram = level == PERF_MEM_LVLNUM_RAM || source.level(PERF_MEM_LVL_REM_RAM1 | PERF_MEM_LVL_REM_RAM2);
+        let is_in_complex = sampler == Sampler::Ibs && source.is_in_own_complex();
         let has_missed = source.level(PERF_MEM_LVL_MISS) && !source.level(PERF_MEM_LVL_HIT);
         match level {
             PERF_MEM_LVLNUM_CXL => Self::Cxl,
             PERF_MEM_LVLNUM_PMEM => Self::Persistent,
             PERF_MEM_LVLNUM_UNC => Self::Uncached,
             PERF_MEM_LVLNUM_IO => Self::Io,
-            PERF_MEM_LVLNUM_RAM if is_remote => Self::RemoteRam,
-            PERF_MEM_LVLNUM_RAM => Self::Ram,
+            _ if is_ram && !is_from_cache && is_remote => Self::RemoteRam,
+            _ if is_ram && !is_from_cache => Self::Ram,
+            _ if is_in_complex && is_modified => Self::L3Modified,
+            _ if is_in_complex => Self::L3,
             _ if is_remote && is_modified => Self::RemoteCacheModified,
             _ if is_remote && (has_missed || level == PERF_MEM_LVLNUM_NA) => Self::Remote,
             _ if is_remote => Self::RemoteCache,
             _ if is_modified => Self::OtherCoreModified,
-            _ if is_neighbour || source.extended_snoop(PERF_MEM_SNOOPX_PEER) => Self::OtherCore,
+            _ if is_ram || is_neighbour || source.extended_snoop(PERF_MEM_SNOOPX_PEER) => Self::OtherCore,
             PERF_MEM_LVLNUM_L1 if has_missed => Self::BeyondL1,
             PERF_MEM_LVLNUM_L2 if has_missed => Self::BeyondL2,
             PERF_MEM_LVLNUM_L3 if has_missed => Self::BeyondL3,
@@ -96,6 +101,7 @@ impl Place {
             Self::L2 => "L2",
             Self::L2Buffer => "L2 fill buffer",
             Self::L3 => "L3",
+            Self::L3Modified => "L3, modified",
             Self::L4 => "L4",
             Self::Cache => "some cache",
             Self::OtherCore => "other core",
@@ -123,7 +129,7 @@ mod tests {
     use super::*;
 
     fn place(flags: u32, number: u32, rest: u64) -> Place {
-        Place::of(DataSource(u64::from(flags) << 5 | u64::from(number) << 33 | rest))
+        Place::of(DataSource(u64::from(flags) << 5 | u64::from(number) << 33 | rest), Sampler::Pebs)
     }
 
     #[test]

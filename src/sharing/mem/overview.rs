@@ -175,7 +175,7 @@ pub fn overview<'a>(namer: &'a Namer<'a>, filter: &'a Filter, limit: usize) -> R
             _ if sample.address != 0 => Kind::Other,
             _ => return worker.without_memory += 1,
         };
-        let place = Place::of(source);
+        let place = Place::of(source, recording.setting.sampler);
         let latency = u32::try_from(sample.weight).unwrap_or(u32::MAX);
         let groups = worker.sites.add(sample, locator, if kind == Kind::Load { latency.into() } else { 0 });
         for (bars, group) in worker.bars.iter_mut().zip([groups.0, groups.1]) {
@@ -207,11 +207,21 @@ pub fn overview<'a>(namer: &'a Namer<'a>, filter: &'a Filter, limit: usize) -> R
     let samples = accessing + workers.iter().map(|worker| worker.without_memory).sum::<u64>();
     let is_ibs = recording.setting.sampler == Sampler::Ibs;
     let untimed = (is_ibs && loads.latency.is_some()).then_some("IBS times only the loads that miss L1.".to_owned());
+    let has_l3 = by_function.iter().any(|(bar, _)| matches!(bar.place, Place::L3 | Place::L3Modified));
+    let complex =
+        (is_ibs && has_l3).then(|| "On AMD, L3 includes the caches of the other cores that share it.".to_owned());
+    let least_latency = least_latency(&recording.event_names);
+    let filtered =
+        least_latency.filter(|_| recording.setting.sampler == Sampler::Spe && stores.samples > 0).map(|cycles| {
+            format!(
+                "SPE did not sample stores quicker than {cycles} cycles either. For all stores, record with -t store."
+            )
+        });
     Ok(Overview {
         sampler: recording.setting.sampler.name(),
         samples,
         other_operations: samples - loads.samples - stores.samples,
-        least_latency: least_latency(&recording.event_names),
+        least_latency,
         ranked_by: if loads.latency.is_some() { Ranking::LoadLatency } else { Ranking::Samples },
         loads,
         stores,
@@ -219,7 +229,7 @@ pub fn overview<'a>(namer: &'a Namer<'a>, filter: &'a Filter, limit: usize) -> R
         function_count: function_names.len(),
         objects: ranked(&by_object, &object_names, limit).into_iter().map(object).collect(),
         object_count: object_names.len(),
-        notes: untimed.into_iter().chain(debug_info_note(namer, &workers, &listed)).collect(),
+        notes: [untimed, complex, filtered, debug_info_note(namer, &workers, &listed)].into_iter().flatten().collect(),
     })
 }
 

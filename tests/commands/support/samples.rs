@@ -24,6 +24,10 @@ pub mod source {
     pub const REMOTE_RAM: u64 = hit(0, 0xd) | 1 << 37;
     pub const REMOTE_CACHE: u64 = hit(0, 0xb) | 1 << 37;
     pub const L1_MISS: u64 = 0xc << 5 | 0xf << 33;
+    pub const L3_MISS: u64 = 0x44 << 5 | 3 << 33;
+    /// Zen 3's one source for its L3 and for the other cores that share it.
+    pub const ZEN3_COMPLEX: u64 = hit(0x440, 0xb) | 1 << 43;
+    pub const FORWARDED: u64 = 1 << 38;
     pub const NO_LEVEL: u64 = 1 << 5 | 0xf << 33;
     pub const HITM: u64 = 0x10 << 19;
     pub const LOCKED: u64 = 2 << 24;
@@ -140,6 +144,8 @@ pub struct Samples {
     features: BTreeMap<u8, Vec<u8>>,
     time: u64,
     has_call_chains: bool,
+    /// Of every event. SPE keeps its least latency there.
+    config2: u64,
 }
 
 fn halves(values: &[u32]) -> Vec<u8> {
@@ -169,6 +175,7 @@ impl Samples {
             features,
             time: 1_000_000_000,
             has_call_chains: false,
+            config2: 0,
         }
     }
 
@@ -184,9 +191,13 @@ impl Samples {
 
     /// Each sample is an AUXTRACE record of its own.
     pub fn spe() -> Self {
-        let cpus = (0..4).flat_map(|cpu| [0x1010_1010_1010_1010, cpu, 4, NEOVERSE_N1, 9, 1024, 0]);
+        Self::spe_on(NEOVERSE_N1)
+    }
+
+    pub fn spe_on(midr: u64) -> Self {
+        let cpus = (0..4).flat_map(|cpu| [0x1010_1010_1010_1010, cpu, 4, midr, 9, 1024, 0]);
         let info: Vec<u64> = [2, 4, 9, 4].into_iter().chain(cpus).collect();
-        Self::new(Kind::Spe, "aarch64", "0x00000000413fd0c1", &[("arm_spe_0//", 9, 0x6_0000_0003)])
+        Self::new(Kind::Spe, "aarch64", &format!("{midr:#018x}"), &[("arm_spe_0//", 9, 0x6_0000_0003)])
             .record(79, 0, &words(&[0, 1, 0]))
             .record(70, 0, &[halves(&[4, 0]), words(&info)].concat())
     }
@@ -204,6 +215,11 @@ impl Samples {
     /// Comes before the first sample.
     pub fn with_call_chains(self) -> Self {
         Self { has_call_chains: true, ..self }
+    }
+
+    /// As perf opens SPE.
+    pub fn with_latency_filter(self) -> Self {
+        Self { config2: 30, events: vec![("arm_spe_0/min_latency=30/", 9, 0x6_0000_0003)], ..self }
     }
 
     pub fn without_feature(mut self, number: u8) -> Self {
@@ -325,7 +341,7 @@ impl Samples {
             (0xb0, sample.ip << 8 >> 8 | state << 56),
             (0x65, sample.tid.into()),
             (if sample.operation & (LOAD | STORE) == 0 { 0x4a } else { 0x49 }, u64::from(sample.operation == STORE)),
-            (0x52, 0x16),
+            (0x52, if sample.source.is_some_and(|code| code != source::SPE_L1) { 0x1e } else { 0x16 }),
             (0x98, sample.weight.into()),
             (0xb2, sample.address),
             (0xb3, sample.physical),
@@ -351,7 +367,7 @@ impl Samples {
         let (precise, sample_id_all) = (2 << 15, 1 << 18);
         let attr = |&(_, kind, config): &(&str, u32, u64)| {
             let head = [halves(&[kind, ATTR_SIZE as u32]), words(&[config, 4000, fields, 0, precise | sample_id_all])];
-            let mut attr = head.concat();
+            let mut attr = [head.concat(), words(&[0, 0, self.config2])].concat();
             attr.resize(ATTR_SIZE as usize, 0);
             attr
         };
