@@ -15,6 +15,7 @@ mod cli;
 mod code;
 mod compare;
 mod doctor;
+mod draft;
 mod event;
 mod export;
 #[cfg(any(fuzzing, test))]

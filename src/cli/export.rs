@@ -1,22 +1,22 @@
 //! `percache export`
 
-use std::io::{ErrorKind, IsTerminal};
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use anyhow::bail;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
 use super::flags::{perf_style, usage};
 use super::input::{DEFAULT_RECORDING, Input};
 use super::notes::{NoteStyle, Notes};
-use super::output::ReaderLeft;
+use super::output::cannot_write;
+use super::overwrite;
 use super::samples::{SymbolFlags, progress};
+use crate::draft::is_standard_output;
 use crate::export::{ExportError, Exported, Job, export};
 use crate::machine::Machine;
 use crate::perfdata::Destination;
 use crate::render::text::many;
 use crate::stat::exit_status;
-use crate::sys::describe_error;
 use crate::table::Tables;
 
 pub const ABOUT: &str = "Write a recording as Parquet";
@@ -34,6 +34,9 @@ struct ExportArgs {
     /// The host column [default: the name that was recorded]
     #[arg(long, value_name = "NAME", value_parser = host_name)]
     host: Option<String>,
+    /// Keep the arguments of the recorded command, which may hold passwords, in the target column
+    #[arg(long)]
+    with_arguments: bool,
     #[command(flatten)]
     symbols: SymbolFlags,
     /// Print nothing but errors
@@ -52,9 +55,12 @@ pub fn describe(command: Command) -> Command {
 pub fn run(matches: &ArgMatches, _: &Machine, _: &Tables) -> anyhow::Result<u8> {
     let args = ExportArgs::from_arg_matches(matches)?;
     let destination = match &args.output {
-        path if path != Path::new("-") => Destination::File(path.clone()),
+        path if !is_standard_output(path) => Destination::File(path.clone()),
         _ if std::io::stdout().is_terminal() => {
-            return usage("-o - would write Parquet to the terminal\nPipe it, or name a file.");
+            return usage(format!(
+                "-o {} would write Parquet to the terminal\nPipe it, or name a file.",
+                args.output.display()
+            ));
         }
         _ => Destination::StandardOutput,
     };
@@ -63,23 +69,20 @@ pub fn run(matches: &ArgMatches, _: &Machine, _: &Tables) -> anyhow::Result<u8> 
     let job = Job {
         destination: &destination,
         host: args.host.as_deref(),
+        with_arguments: args.with_arguments,
         recording_name: (!input.is_standard_input()).then_some(&name),
         search: args.symbols.search()?,
         progress: if args.quiet { || None } else { progress },
     };
     let style = if args.quiet { NoteStyle::Silent } else { NoteStyle::Prose };
-    let Exported { rows, noun, notes } = match export(input.open(Some(&args.output))?, job) {
+    let recording = input.open(Some(&args.output))?;
+    if let Destination::File(path) = &destination {
+        overwrite::spare_recordings_and_programs(path)?;
+    }
+    let Exported { rows, noun, notes } = match export(recording, job) {
         Ok(exported) => exported,
         Err(ExportError::Input(problem)) => return Err(input.complaint(problem)),
-        Err(ExportError::Output(error)) if error.kind() == ErrorKind::BrokenPipe => return Err(ReaderLeft.into()),
-        Err(ExportError::Output(error)) => bail!(
-            "cannot write to {destination}: {}\n{}",
-            describe_error(&error),
-            match error.kind() {
-                ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "Make room there, or choose another file with -o.",
-                _ => "Choose another file with -o.",
-            }
-        ),
+        Err(ExportError::Output(error)) => return Err(cannot_write(&destination, &error)),
         Err(ExportError::Stopped(signal)) => {
             Notes::new(style, Vec::new()).print("", &format!("Stopped. Nothing was written to {destination}."));
             return Ok(exit_status(None, Some(signal), true));

@@ -2,12 +2,13 @@
 
 use std::ffi::OsString;
 use std::io::IsTerminal;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::TypedValueParser;
 use clap::{Arg, ArgAction, Args, Command, ValueEnum};
 
+use crate::draft::is_standard_output;
 use crate::machine::CacheLabel;
 use crate::stat::Start;
 
@@ -49,7 +50,7 @@ impl ReportFlags {
     }
 
     pub fn uses_standard_output(&self) -> bool {
-        self.output.as_deref().is_none_or(|path| path == Path::new("-"))
+        self.output.as_deref().is_none_or(is_standard_output)
     }
 
     /// Whether a program will read the report there, so that a workload must keep off it.

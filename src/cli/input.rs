@@ -4,12 +4,13 @@ use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
 use anyhow::anyhow;
 
 use super::flags::usage;
+use crate::draft::is_same_file;
 use crate::sys::describe_error;
 
 pub const DEFAULT_RECORDING: &str = "perf.data";
@@ -36,8 +37,7 @@ impl<'a> Input<'a> {
     /// Under any of its names.
     pub fn is_file_at(&self, path: &Path) -> bool {
         let own = self.0.map_or_else(|| standard_input()?.metadata(), fs::metadata);
-        let identity = |file: fs::Metadata| file.is_file().then(|| (file.dev(), file.ino()));
-        own.ok().and_then(identity).is_some_and(|own| fs::metadata(path).ok().and_then(identity) == Some(own))
+        is_same_file(own, fs::metadata(path))
     }
 
     /// `problem` completes a sentence that starts with the file's name.

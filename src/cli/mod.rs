@@ -16,6 +16,7 @@ mod man;
 mod mem;
 mod notes;
 mod output;
+mod overwrite;
 mod record;
 mod samples;
 mod serve;

@@ -1,58 +1,90 @@
-//! Where a report goes, and what to say when it cannot get there.
+//! Where a report or a recording goes, and what to say when it cannot get there.
 
-use std::fs::{File, OpenOptions};
+use std::ffi::OsString;
+use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::Path;
 
 use anyhow::anyhow;
 
+use super::flags::usage;
+use super::input::DEFAULT_RECORDING;
+use super::overwrite;
+use crate::draft::{self, Draft, Kind};
+use crate::perfdata::Destination;
 use crate::sys::{self, describe_error};
+
+const BUFFER_BYTES: usize = 64 << 10;
 
 /// The other end of the output pipe has closed.
 #[derive(Debug, thiserror::Error)]
 #[error("the output pipe was closed")]
 pub struct ReaderLeft;
 
+enum Sink {
+    Stream(Box<dyn Write>),
+    File(Draft),
+}
+
+/// A file keeps its old contents, or stays absent, until [`Output::send`] has succeeded.
 pub struct Output {
-    writer: BufWriter<Box<dyn Write>>,
+    sink: Sink,
     name: String,
-    /// A file keeps its old contents until there is something to replace them.
-    to_empty: Option<File>,
     pub is_terminal: bool,
 }
 
+pub fn cannot_write(name: impl Display, error: &io::Error) -> anyhow::Error {
+    let advice = match error.kind() {
+        io::ErrorKind::BrokenPipe => return ReaderLeft.into(),
+        _ if draft::is_lack_of_room(error) => "Make room there, or choose another file with -o.",
+        _ => "Choose another file with -o.",
+    };
+    anyhow!("cannot write to {name}: {}\n{advice}", describe_error(error))
+}
+
+/// Where the `-o` of a recorder leads. `tool` is `stat`, `mem` or `c2c`, and `command` is what it will run.
+pub fn recording_destination(tool: &str, output: Option<&Path>, command: &[OsString]) -> anyhow::Result<Destination> {
+    let path = output.unwrap_or(Path::new(DEFAULT_RECORDING));
+    if !draft::is_standard_output(path) {
+        overwrite::check_recording(path, command).map(|()| Destination::File(path.to_owned()))
+    } else if io::stdout().is_terminal() {
+        usage(format!(
+            "-o {} would write the recording to the terminal\nPipe it, as in: percache {tool} record -o - ls | percache {tool} report",
+            path.display()
+        ))
+    } else {
+        Ok(Destination::StandardOutput)
+    }
+}
+
 impl Output {
-    fn new(writer: impl Write + IsTerminal + 'static, name: impl Into<String>) -> Self {
-        let is_terminal = writer.is_terminal();
-        Self {
-            writer: BufWriter::with_capacity(64 << 10, Box::new(writer)),
-            name: name.into(),
-            to_empty: None,
-            is_terminal,
-        }
+    fn stream(writer: impl Write + IsTerminal + 'static, name: impl Into<String>) -> Self {
+        Self { is_terminal: writer.is_terminal(), sink: Sink::Stream(Box::new(writer)), name: name.into() }
     }
 
     pub fn standard_error() -> Self {
-        Self::new(io::stderr(), "standard error")
+        Self::stream(io::stderr(), "standard error")
     }
 
     /// Standard output without a path, or for `-`.
     pub fn file_or_standard_output(path: Option<&Path>) -> anyhow::Result<Self> {
         match path.filter(|path| *path != Path::new("-")) {
-            Some(path) => Self::file(path, false),
-            None => Ok(Self::new(io::stdout(), "standard output")),
+            Some(path) => Self::file(path, Kind::Report),
+            None => Ok(Self::stream(io::stdout(), "standard output")),
         }
     }
 
-    pub fn file(path: &Path, append: bool) -> anyhow::Result<Self> {
-        let open = || {
-            let file = OpenOptions::new().write(true).create(true).append(append).truncate(false).open(path)?;
-            let to_empty = (!append && file.metadata()?.is_file()).then(|| file.try_clone()).transpose()?;
-            Ok(Self { to_empty, ..Self::new(file, path.display().to_string()) })
-        };
-        open().map_err(|error| {
-            anyhow!("cannot write to {}: {}\nChoose another file with -o.", path.display(), describe_error(&error))
-        })
+    pub fn file(path: &Path, kind: Kind) -> anyhow::Result<Self> {
+        overwrite::spare_recordings_and_programs(path)?;
+        let draft = Draft::new(path, kind).map_err(|error| cannot_write(path.display(), &error))?;
+        Ok(Self { is_terminal: draft.file().is_terminal(), sink: Sink::File(draft), name: path.display().to_string() })
+    }
+
+    /// Fails as [`Self::file_or_standard_output`] would. That is better known before a run than after it.
+    pub fn check(path: Option<&Path>) -> anyhow::Result<()> {
+        let Some(path) = path.filter(|path| *path != Path::new("-")) else { return Ok(()) };
+        overwrite::spare_recordings_and_programs(path)?;
+        Draft::check(path, Kind::Report).map_err(|error| cannot_write(path.display(), &error))
     }
 
     pub fn descriptor(fd: i32) -> anyhow::Result<Self> {
@@ -61,11 +93,19 @@ impl Output {
                 "descriptor {fd} is not open\nOpen it for percache, as in: percache stat --log-fd {fd} ... {fd}>results"
             )
         };
-        Ok(Self::new(sys::adopt_descriptor(fd).map_err(failure)?, format!("descriptor {fd}")))
+        Ok(Self::stream(sys::adopt_descriptor(fd).map_err(failure)?, format!("descriptor {fd}")))
     }
 
     pub fn takes_colour(&self) -> bool {
         self.is_terminal && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+    }
+
+    /// Makes the file now, for whoever wants to follow it, unless that would cost an earlier file its contents.
+    pub fn create_if_absent(&mut self) -> anyhow::Result<()> {
+        match &self.sink {
+            Sink::File(draft) if !draft.would_replace() => self.send(|_| Ok(())),
+            _ => Ok(()),
+        }
     }
 
     /// For a report with an exit status, which stands even if the reader has seen enough.
@@ -73,18 +113,30 @@ impl Output {
         self.send(write).or_else(|error| if error.is::<ReaderLeft>() { Ok(()) } else { Err(error) })
     }
 
-    /// Writes and flushes.
+    /// Writes a whole report, or the last part of one. A file then has it under its name.
     pub fn send(&mut self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
-        let emptied = self.to_empty.take().map_or(Ok(()), |file| file.set_len(0));
-        emptied.and_then(|()| write(&mut self.writer)).and_then(|()| self.writer.flush()).map_err(|error| {
-            match error.kind() {
-                io::ErrorKind::BrokenPipe => ReaderLeft.into(),
-                _ => anyhow!(
-                    "cannot write to {}: {}\nMake room there, or send the output elsewhere.",
-                    self.name,
-                    describe_error(&error)
-                ),
-            }
-        })
+        self.send_part(write)?;
+        let Sink::File(draft) = &mut self.sink else { return Ok(()) };
+        draft.publish().map_err(|error| self.failure(&error))
+    }
+
+    /// Writes a part of a report. A stream gets it at once, and a file with the next [`Self::send`].
+    pub fn send_part(&mut self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
+        let buffered = |sink: &mut dyn Write| {
+            let mut buffer = BufWriter::with_capacity(BUFFER_BYTES, sink);
+            write(&mut buffer).and_then(|()| buffer.flush())
+        };
+        let written = match &mut self.sink {
+            Sink::Stream(stream) => buffered(stream),
+            Sink::File(draft) => buffered(&mut draft.file()),
+        };
+        written.map_err(|error| self.failure(&error))
+    }
+
+    fn failure(&mut self, error: &io::Error) -> anyhow::Error {
+        if let Sink::File(draft) = &mut self.sink {
+            draft.retract();
+        }
+        cannot_write(&self.name, error)
     }
 }

@@ -10,6 +10,7 @@ use clap::{ArgAction, Args};
 use super::flags::{CacheId, Format, ReportFlags, command_line, task_id};
 use super::notes::{NoteStyle, Notes};
 use super::output::Output;
+use super::overwrite;
 use crate::machine::{Machine, Parts};
 use crate::render;
 use crate::render::html::summary::{SummaryPage, measure_names};
@@ -58,6 +59,7 @@ pub fn run(args: &SummaryArgs, machine: &Machine, tables: &Tables) -> anyhow::Re
     };
     args.report.check_page_destination()?;
     args.report.check_colour_by(args.colour_by.is_some())?;
+    overwrite::spare_command(args.report.output.as_deref(), &args.command)?;
     let mut notes = Notes::new(NoteStyle::Prose, Vec::new());
     if args.command.is_empty() && args.timeout.is_none() && std::io::stderr().is_terminal() {
         notes.print("", "Counting. Press Ctrl-C for the summary.");

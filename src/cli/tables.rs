@@ -8,10 +8,11 @@ use serde_json::json;
 
 use super::flags::ReportFlags;
 use super::output::Output;
+use crate::draft::Draft;
 use crate::render::json_document;
 use crate::render::text::{counted, wrapped};
 use crate::sys::describe_error;
-use crate::table::convert::{Converter, Prose, write_files};
+use crate::table::convert::{Converter, Prose};
 use crate::table::import::{self, Import};
 use crate::table::{Tables, built_in_version};
 
@@ -101,7 +102,14 @@ pub fn run(args: &TablesArgs, tables: &Tables) -> anyhow::Result<()> {
         Action::Generate { tree, release, folder } => {
             let mut converter = Converter::new(release, Prose::Drop);
             converter.add_tree(tree)?;
-            write_files(&converter.files, folder)
+            let save = |path: PathBuf, text: &String| {
+                std::fs::create_dir_all(path.parent().unwrap_or(folder))?;
+                Draft::save(&path, text.as_bytes())
+            };
+            converter
+                .files
+                .iter()
+                .try_for_each(|(name, text)| save(folder.join(name), text))
                 .map_err(|error| anyhow!("cannot write to {}: {}", folder.display(), describe_error(&error)))
         }
     }

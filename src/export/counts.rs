@@ -7,7 +7,7 @@ use super::position::Positions;
 use super::schema::Column;
 use super::table::Table;
 use crate::machine::Grouping;
-use crate::report::stat::Missing;
+use crate::report::stat::{Missing, OF_PROCESSES, OF_THREADS};
 use crate::stat::recording::Replay;
 use crate::stat::{Cell, Plan, PmuRole, Reading, Span, View, merge_events};
 
@@ -96,13 +96,29 @@ impl Round<'_> {
     }
 }
 
+/// The plan's subject, where a command is cut down to the name of its program.
+///
+/// A subject joins a command's words with spaces, and a program's path may have spaces too. So the name is that of
+/// the plan's first thread, unless the program has renamed that thread.
+fn subject_without_arguments(plan: &Plan) -> String {
+    let subject = &plan.subject;
+    let is_command = !(plan.all_threads || subject.starts_with(OF_PROCESSES) || subject.starts_with(OF_THREADS));
+    // A run on CPUs has no threads, and its subject does not mention its command.
+    let Some(thread) = plan.threads.first().filter(|_| is_command) else { return subject.clone() };
+    let command = subject.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\'')).unwrap_or(subject);
+    let has_own_name = format!("/{command} ").contains(&format!("/{} ", thread.name));
+    let first_word = command.split(' ').next().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
+    format!("'{}'", if has_own_name { &thread.name } else { first_word })
+}
+
 /// Returns the notes.
-pub fn put(mut replay: Replay, table: &mut Table) -> Result<Vec<String>, ExportError> {
+pub fn put(mut replay: Replay, with_arguments: bool, table: &mut Table) -> Result<Vec<String>, ExportError> {
     let view = View::new(replay.presentation, Grouping::Global, replay.config.interval > 0, replay.config.scale);
     let topology = std::mem::take(&mut replay.machine.topology);
     let positions = Positions::new(&topology, replay.plan.events.iter().filter_map(|event| event.domain));
     let namings = namings(&replay.plan, &view);
-    table.text_of_all(Column::Target, Some(&replay.plan.subject));
+    let target = if with_arguments { replay.plan.subject.clone() } else { subject_without_arguments(&replay.plan) };
+    table.text_of_all(Column::Target, Some(&target));
     let (mut earlier, mut run): (Option<Reading>, u32) = (None, 1);
     while replay.advance()? {
         let reading = replay.reading();

@@ -2,20 +2,20 @@
 
 mod accesses;
 mod counts;
-mod draft;
 mod position;
 mod schema;
 mod table;
 
 use std::fs::File;
 use std::io::{self, Seek};
+use std::os::fd::AsFd;
 
 use parquet::errors::ParquetError;
 
-use self::draft::Draft;
 use self::schema::Column;
 use self::table::Table;
 use crate::access::{Progress, Recording};
+use crate::draft::{Draft, Kind};
 use crate::perfdata::walk::Opened;
 use crate::perfdata::{Destination, PerfDataError};
 use crate::sharing::require_memory_samples;
@@ -57,6 +57,8 @@ pub struct Job<'a> {
     pub destination: &'a Destination,
     /// In place of the recorded one.
     pub host: Option<&'a str>,
+    /// Whether the `target` column keeps the arguments of the command, which may hold secrets.
+    pub with_arguments: bool,
     pub recording_name: Option<&'a str>,
     pub search: Search,
     /// Gives one for each pass over the samples.
@@ -91,12 +93,15 @@ fn open(file: File, job: &Job) -> Result<Source, ExportError> {
 }
 
 pub fn export(file: File, job: Job) -> Result<Exported, ExportError> {
-    job.destination.probe().map_err(ExportError::Output)?;
+    let draft = match job.destination {
+        Destination::File(path) => Draft::new(path, Kind::Export),
+        _ => io::stdout().as_fd().try_clone_to_owned().map(File::from).map(Draft::direct),
+    };
+    let mut draft = draft.map_err(ExportError::Output)?;
     let source = open(file, &job)?;
-    let draft = Draft::new(job.destination).map_err(ExportError::Output)?;
-    // A signal must not leave the draft behind.
-    let signals = draft.leaves_a_file().then(Signals::take_over).transpose().map_err(ExportError::Output)?;
-    let mut table = Table::new(draft.file.try_clone().map_err(ExportError::Output)?, signals)?;
+    // After a signal, the user is told that nothing was written.
+    let signals = draft.is_unpublished().then(Signals::take_over).transpose().map_err(ExportError::Output)?;
+    let mut table = Table::new(draft.file().try_clone().map_err(ExportError::Output)?, signals)?;
 
     let (provenance, model, cpu_id) = match &source {
         Source::Counts(replay) => (&replay.provenance, &replay.machine.model, replay.machine.cpu_id.clone()),
@@ -113,7 +118,7 @@ pub fn export(file: File, job: Job) -> Result<Exported, ExportError> {
     table.text_of_all(Column::CpuId, cpu_id.as_deref());
 
     let (noun, mut notes) = match source {
-        Source::Counts(replay) => ("count", counts::put(*replay, &mut table)?),
+        Source::Counts(replay) => ("count", counts::put(*replay, job.with_arguments, &mut table)?),
         Source::Accesses(recording) => ("sample", accesses::put(&recording, job.search, (job.progress)(), &mut table)?),
     };
     notes.extend(nameless);

@@ -23,7 +23,7 @@ pub use self::attr::{Attr, Sampling};
 pub use self::described::{Described, Sampler};
 pub use self::provenance::Provenance;
 pub use self::reader::{Ending, Reader};
-pub use self::writer::{Destination, Preamble, Writer, add_feature};
+pub use self::writer::{Destination, Medium, Preamble, Writer, add_feature};
 
 const MAGIC: u64 = u64::from_le_bytes(*b"PERFILE2");
 const FILE_HEADER_BYTES: usize = 104;

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::fs::{self, File, OpenOptions};
+use std::fs::File;
 use std::io::{self, Seek, Write};
-use std::os::fd::AsFd;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 
 use super::attr::{self, Attr};
 use super::bytes::{Cursor, Put, built};
@@ -33,43 +32,12 @@ impl fmt::Display for Destination {
     }
 }
 
-impl Destination {
-    /// Whether a file can be made there, for a run that only writes at its end. Nothing is changed.
-    pub fn probe(&self) -> io::Result<()> {
-        match self {
-            Self::File(path) if path.is_dir() => Err(io::Error::from_raw_os_error(libc::EISDIR)),
-            Self::File(path) if path.is_file() || !path.exists() => {
-                tempfile::tempfile_in(Path::new(".").join(path).with_file_name("")).map(drop)
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// A recording shows what a machine was doing, so only its owner may read it.
-    fn create(&self, readable: bool) -> io::Result<File> {
-        let path = match self {
-            Self::File(path) => path,
-            Self::StandardOutput => return io::stdout().as_fd().try_clone_to_owned().map(File::from),
-            Self::Temporary => return tempfile::tempfile(),
-        };
-        let mut options = OpenOptions::new();
-        options.write(true).mode(0o600);
-        match fs::metadata(path) {
-            // A FIFO that percache could read itself would never report that its reader has left.
-            Ok(existing) if !existing.is_file() => return options.open(path),
-            Ok(existing) if existing.len() > 0 => {
-                let mut old = path.clone().into_os_string();
-                old.push(".old");
-                fs::rename(path, old)?;
-            }
-            // Such as /dev/stdout, sent to a file.
-            Ok(_) if path.is_symlink() => return options.read(readable).open(path),
-            // An empty file would keep its owner and mode. One that cannot be removed may be a mount.
-            Ok(_) if fs::remove_file(path).is_err() => return options.read(readable).open(path),
-            _ => {}
-        }
-        options.read(readable).create_new(true).open(path)
-    }
+/// What a recording is written to.
+pub enum Medium {
+    /// It gets the file format, unless it turns out not to be seekable.
+    File(File),
+    /// It gets the pipe format, after whatever it holds already.
+    Stream(File),
 }
 
 /// What comes before the records, and what perf expects after them.
@@ -160,19 +128,19 @@ fn whole_records(bytes: &[u8]) -> usize {
 }
 
 impl Writer {
-    /// What cannot be sought in gets the pipe format.
-    pub fn create(destination: &Destination, preamble: Preamble) -> io::Result<Self> {
-        Self::start(destination, preamble, false)
+    pub fn create(medium: Medium, preamble: Preamble) -> io::Result<Self> {
+        Self::start(medium, preamble, false)
     }
 
     /// The features come first, and the header is kept up to date, so that perf too can read the file at any time.
-    pub fn for_samples(destination: &Destination, preamble: Preamble) -> io::Result<Self> {
-        Self::start(destination, preamble, true)
+    pub fn for_samples(medium: Medium, preamble: Preamble) -> io::Result<Self> {
+        Self::start(medium, preamble, true)
     }
 
-    fn start(destination: &Destination, preamble: Preamble, of_samples: bool) -> io::Result<Self> {
-        let mut file = destination.create(of_samples)?;
-        if *destination == Destination::StandardOutput || file.stream_position().is_err() {
+    fn start(medium: Medium, preamble: Preamble, of_samples: bool) -> io::Result<Self> {
+        let is_stream = matches!(medium, Medium::Stream(_));
+        let (Medium::File(mut file) | Medium::Stream(mut file)) = medium;
+        if is_stream || file.stream_position().is_err() {
             file.write_all(&pipe_preamble(preamble, of_samples)?)?;
             return Ok(Self { file, layout: None, data_bytes: 0 });
         }
@@ -192,6 +160,11 @@ impl Writer {
         bytes[..FILE_HEADER_BYTES].copy_from_slice(&layout.header(0, &Table::default(), (0, 0)));
         file.write_all(&bytes)?;
         Ok(Self { file, layout: Some(layout), data_bytes: 0 })
+    }
+
+    /// Goes on in a file that holds all that has been written so far, and is positioned at its end.
+    pub fn continue_in(&mut self, file: File) {
+        self.file = file;
     }
 
     pub fn is_pipe(&self) -> bool {
@@ -286,6 +259,8 @@ pub fn add_feature(file: &File, feature: u8, section: &[u8]) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use super::super::{Ending, Reader, emit, sideband};
     use super::*;
 
@@ -312,7 +287,8 @@ mod tests {
         emit::mark(&mut round, sideband::FINISHED_ROUND);
         let features = with_string(features::ARCH, "early");
         let preamble = Preamble { attrs: vec![Attr::default()], private: b"own".to_vec(), features };
-        let mut writer = Writer::for_samples(&Destination::File(path.clone()), preamble).unwrap();
+        let file = File::create_new(&path).unwrap();
+        let mut writer = Writer::for_samples(Medium::File(file), preamble).unwrap();
         for written in 1..4 {
             writer.write(&round).unwrap();
             let (count, features, ending) = contents(&path);

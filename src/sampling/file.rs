@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::generated::GeneratedCode;
 use super::{Outcome, Request, SamplingError, Tally};
+use crate::draft::RecordingDraft;
 use crate::machine::maps;
 use crate::perfdata::emit::{self, Compressor, Emitter, Trace};
 use crate::perfdata::features::Features;
@@ -32,6 +33,7 @@ pub fn write_pause(sampled: Duration) -> Duration {
 
 pub struct SampleFile {
     writer: Writer,
+    draft: RecordingDraft,
     destination: Destination,
     /// Of the first event, which made-up records are taken to come from.
     sampling: Sampling,
@@ -56,9 +58,11 @@ impl SampleFile {
         let failed = |cause| SamplingError::Write { destination: destination.clone(), cause, has_records: false };
         let compressor = request.compression.map(Compressor::new).transpose().map_err(failed)?;
         let generated = (sampling.user_registers != 0).then(|| GeneratedCode::new(Layouts::new(&preamble.attrs)));
-        let writer = Writer::for_samples(&destination, preamble).map_err(failed)?;
+        let draft = RecordingDraft::new(&destination).map_err(failed)?;
+        let writer = draft.medium().and_then(|medium| Writer::for_samples(medium, preamble)).map_err(failed)?;
         Ok(Self {
             writer,
+            draft,
             destination,
             sampling,
             pending: Vec::new(),
@@ -82,8 +86,26 @@ impl SampleFile {
         Emitter { out: &mut self.pending, sampling: self.sampling, time }
     }
 
+    pub fn is_published(&self) -> bool {
+        self.draft.is_published()
+    }
+
+    fn has_records(&self) -> bool {
+        self.is_published() && self.tally.file_bytes > 0
+    }
+
     fn failure(&self, cause: io::Error) -> SamplingError {
-        SamplingError::Write { destination: self.destination.clone(), cause, has_records: self.tally.file_bytes > 0 }
+        SamplingError::Write { destination: self.destination.clone(), cause, has_records: self.has_records() }
+    }
+
+    /// Gives the file its name. Call it once the workload has started: until then a failure costs no earlier file.
+    pub fn publish(&mut self) -> Result<(), SamplingError> {
+        let published = self.draft.publish(&mut self.writer);
+        published.map_err(|cause| SamplingError::Write {
+            destination: self.destination.clone(),
+            cause,
+            has_records: false,
+        })
     }
 
     /// For perf's own records, which are never compressed.
@@ -175,8 +197,9 @@ impl SampleFile {
     }
 
     /// Call it after a failure too.
-    pub fn finish(self, sampler: Sampler) -> Result<Outcome, SamplingError> {
-        let (mut last, has_records) = (Features::default(), self.tally.file_bytes > 0);
+    pub fn finish(mut self, sampler: Sampler) -> Result<Outcome, SamplingError> {
+        let named = if self.is_published() { self.publish() } else { Ok(()) };
+        let (mut last, has_records) = (Features::default(), self.has_records());
         let ids: Vec<BuildId> =
             self.build_ids.into_iter().flatten().filter_map(|(path, id)| Some(BuildId { path, id: id? })).collect();
         if !ids.is_empty() {
@@ -186,7 +209,8 @@ impl SampleFile {
             last.set_trace_index(&self.trace_offsets);
         }
         let failed = |cause| SamplingError::Write { destination: self.destination, cause, has_records };
-        Ok(Outcome { status: 0, sampler, tally: self.tally, file: self.writer.finish_with(last).map_err(failed)? })
+        let finished = self.writer.finish_with(last).map_err(failed);
+        Ok(Outcome { status: 0, sampler, tally: self.tally, file: named.and(finished)? })
     }
 }
 

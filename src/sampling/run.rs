@@ -186,7 +186,8 @@ impl Run<'_> {
         } else if self.workload.child.is_none() {
             self.observer.progress(UNTIL_INTERRUPTED);
         }
-        Ok(self.workload.release(self.request)?)
+        self.workload.release(self.request)?;
+        self.file.publish()
     }
 
     fn switch(&mut self, on: bool) -> Result<(), SamplingError> {

@@ -32,6 +32,10 @@ pub trait Observer {
 
     /// The counters are open, and the workload has not started.
     fn begin(&mut self, plan: &Plan) -> Result<(), Self::Error>;
+    /// The workload of the first run has started.
+    fn started(&mut self) -> Result<(), Self::Error> {
+        Ok(())
+    }
     fn reading(&mut self, plan: &Plan, reading: &Reading) -> Result<(), Self::Error>;
     /// Something to know when reading the counts.
     fn note(&mut self, text: String);
@@ -174,7 +178,8 @@ impl<'a, O: Observer> Runner<'a, O> {
     fn run_once(&mut self, planned: &mut Planned, first: bool) -> Result<u8, O::Error> {
         let mut live = self.prepare(planned, first)?;
         self.start(&mut live, &planned.plan)?;
-        let measured = self.measure(&mut live, &mut planned.plan);
+        let announced = if first { self.observer.started() } else { Ok(()) };
+        let measured = announced.and_then(|()| self.measure(&mut live, &mut planned.plan));
         // Counting ends with the last reading, whatever the workload does after it.
         let Live { mut child, exit, give_up_at, session, .. } = live;
         drop(session);

@@ -6,10 +6,11 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::time::Duration;
 use std::{mem, ptr};
 
 use super::process::restore_descriptor_limit;
-use super::{Signals, checked};
+use super::{Signals, checked, wait_for_input};
 use crate::machine::process::CpuTime;
 
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +29,11 @@ pub struct Child {
 pub struct ExecReport(PipeReader);
 
 impl ExecReport {
+    /// Whether [`Self::failure`] would return at once.
+    pub fn has_arrived(&self) -> bool {
+        wait_for_input(&[self.0.as_fd()], Some(Duration::ZERO)).is_ok_and(|ready| ready[0])
+    }
+
     /// Waits until the command has replaced the child or failed to.
     pub fn failure(mut self) -> Option<io::Error> {
         let mut code = [0; 4];

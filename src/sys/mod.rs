@@ -5,6 +5,7 @@
 
 mod child;
 mod counter;
+mod files;
 mod mapped;
 mod process;
 pub mod ptrace;
@@ -16,6 +17,9 @@ use std::io;
 
 pub use self::child::{Child, ExecReport, Exit};
 pub use self::counter::{Counter, OpenOptions, Owner};
+pub use self::files::{
+    effective_user, inherited_output, is_open_elsewhere, survive_file_size_limit, without_interruption,
+};
 pub use self::mapped::SharedBytes;
 pub use self::process::{
     Affinity, adopt_descriptor, descriptor_limit, lengthen_backlog, local_time, monotonic_time, mount_private_tracefs,

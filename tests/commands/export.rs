@@ -165,7 +165,10 @@ fn the_host_is_the_recorded_one_unless_another_is_given() {
 #[test]
 fn a_long_text_is_cut_between_characters() {
     let recording = Machine::zen().record(&format!("-e cycles true x{}", "é".repeat(9000))).recording();
-    assert_eq!(Export::of(&recording, "").distinct("target"), json!([[format!("'true x{}…", "é".repeat(2043))]]));
+    assert_eq!(
+        Export::of(&recording, "--with-arguments").distinct("target"),
+        json!([[format!("'true x{}…", "é".repeat(2043))]])
+    );
     percache("export --help").ok().says("duckdb").fits_the_screen();
 }
 
@@ -263,6 +266,43 @@ fn a_long_recording_is_written_in_groups() {
 }
 
 #[test]
+fn the_commands_arguments_are_exported_only_on_request() {
+    let machine = Machine::zen();
+    let record = |flags: &str, program: &str| {
+        let run =
+            machine.percache(&format!("stat record -e cycles {flags} --")).args(&[program, "--password", "a/hunter2"]);
+        run.after_shell("mkdir 'my tools'; ln -s \"$(command -v env | xargs dirname)/true\" 'my tools/true'")
+            .ok()
+            .recording()
+    };
+    let cases = [
+        ("", "true", "'true'"),
+        ("", "my tools/true", "'true'"),
+        ("--no-inherit", "my tools/true", "'true'"),
+        ("-o -", "true", "'true'"),
+        ("-a", "true", "'system wide'"),
+        ("-C 1", "true", "'CPU(s) 1'"),
+    ];
+    for (flags, program, target) in cases {
+        let bytes = record(flags, program).percache("export -o out").ok().bytes("out");
+        assert_eq!(Export::read(&bytes).distinct("target"), json!([[target]]), "{flags} {program}");
+        // The footer has each column's least and greatest value, uncompressed.
+        assert_eq!(memchr::memmem::find(&bytes, b"hunter2"), None);
+    }
+    let export = Export::of(&record("", "true"), "--with-arguments");
+    assert_eq!(export.distinct("target"), json!([["'true --password a/hunter2'"]]));
+    assert_eq!(export.metadata("percache.schema"), "1");
+}
+
+#[test]
+fn a_program_that_renames_its_thread_is_exported_under_its_own_name() {
+    if kernel_allows("count-user") {
+        let run = percache("stat record --per-thread -e page-faults:u").script("printf other >/proc/$$/comm # hunter2");
+        assert_eq!(Export::of(&run.ok().recording(), "").distinct("target thread"), json!([["'sh'", "other"]]));
+    }
+}
+
+#[test]
 fn pipes_work_at_both_ends() {
     let machine = Machine::zen();
     for recording in [machine.record("-e cycles -o - true").recording(), Samples::intel().add(load(HEAP)).file()] {
@@ -289,7 +329,7 @@ fn a_failure_loses_nothing() {
     attempt(&recording, "", "-o absent/out", 1).says("cannot write to absent/out: No such file");
     attempt(&recording, "", "-o .", 1).says("Is a directory");
     attempt(&recording, "", "", 2).says("--output");
-    attempt(&recording, "", "-i out -o perf.data", 1).says("out is not a perf.data file");
+    attempt(&recording, "", "-i out -o other", 1).says("out is not a perf.data file");
     attempt(&recording.cut(200), "", "-o out", 1).says("cut short");
     attempt(&Samples::cycles().add(load(0)).file(), "", "-o out", 1).says("has no memory samples");
 }

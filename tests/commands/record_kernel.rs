@@ -55,7 +55,8 @@ fn a_killed_recorder_leaves_its_samples_and_its_machine() {
     }
     for flags in ["", "-z"] {
         let script = format!(
-            "before=$(wc -c < perf.data); {} worker=2000; until [ $(wc -c < perf.data) -gt $((before + 4000)) ]; do sleep 0.1; done; \
+            "until [ -e perf.data ]; do sleep 0.01; done; \
+             before=$(wc -c < perf.data); {} worker=2000; until [ $(wc -c < perf.data) -gt $((before + 4000)) ]; do sleep 0.1; done; \
              sleep 0.5; echo written >&2; while kill -0 $PPID; do sleep 0.1; done",
             threads_program()
         );

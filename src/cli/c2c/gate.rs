@@ -30,7 +30,7 @@ pub struct GateFlags {
     threshold: Option<f64>,
     /// Let the findings pass that this file lists, by field or as FUNCTION+OFFSET
     #[arg(long, value_name = "FILE", requires = "fail_on")]
-    baseline: Option<PathBuf>,
+    pub baseline: Option<PathBuf>,
     /// Read once, since it may be a pipe.
     #[arg(skip)]
     baseline_text: OnceLock<String>,

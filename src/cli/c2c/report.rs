@@ -13,6 +13,7 @@ use crate::cli::flags::{Format, ReportFlags, command_line, one_of, usage};
 use crate::cli::input::Input;
 use crate::cli::notes::{NoteStyle, Notes};
 use crate::cli::output::Output;
+use crate::cli::overwrite;
 use crate::cli::samples::{SymbolFlags, open_recording};
 use crate::code::Arch;
 use crate::render::c2c::tables::Style;
@@ -162,6 +163,7 @@ impl Request<'_> {
                 "--fail-on and --comm are for findings, not for perf's tables\nLeave out --stdio, and the flags that imply it.",
             );
         }
+        overwrite::spare_input(self.view.report.output.as_deref(), self.view.gate.baseline.as_deref(), "the baseline")?;
         self.view.report.check_page_destination()?;
         self.view.gate.request().and(self.view.symbols.search()).map(drop)
     }

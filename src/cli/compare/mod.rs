@@ -18,6 +18,7 @@ use super::flags::{Format, command_line, perf_style, usage};
 use super::input::Input;
 use super::notes::{NoteStyle, Notes};
 use super::output::Output;
+use super::overwrite;
 use super::samples::open_recording;
 use super::stat::report::replace_metrics;
 use crate::compare::{
@@ -61,6 +62,7 @@ pub fn run(matches: &ArgMatches, machine: &Machine, tables: &Tables) -> anyhow::
     if let Some(path) = path.filter(|path| operands.iter().any(|operand| input(operand).is_file_at(path))) {
         return usage(format!("-o {} would overwrite what is compared\nChoose another file.", path.display()));
     }
+    operands.iter().try_for_each(|operand| overwrite::spare_command_line(path, operand))?;
     args.report.check_page_destination()?;
     let notes = Notes::new(NoteStyle::Prose, Vec::new());
     let outcome = match operand::are_recordings(operands)? {

@@ -179,7 +179,7 @@ impl Job<'_> {
             style.put(&mut lines, &sample);
             has_samples = true;
             if lines.len() >= RAW_BYTES_AT_ONCE {
-                self.output.send(|out| out.write_all(&lines))?;
+                self.output.send_part(|out| out.write_all(&lines))?;
                 lines.clear();
             }
         }

@@ -7,8 +7,7 @@ mod words;
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::IsTerminal;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::anyhow;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
@@ -16,9 +15,9 @@ use clap::{ArgMatches, Args, Command, FromArgMatches};
 use self::args::RecordFlags;
 use super::failure::FAILED_GATE;
 use super::flags::{ReportFlags, UsageError, perf_style, usage, without_action};
-use super::input::DEFAULT_RECORDING;
 use super::notes::{NoteStyle, Notes};
-use super::output::{Output, ReaderLeft};
+use super::output::{Output, ReaderLeft, recording_destination};
+use super::overwrite;
 use super::samples::open_recording;
 use crate::event::Resolver;
 use crate::machine::Machine;
@@ -225,16 +224,7 @@ fn keep_names(file: &File) -> Result<(), PerfDataError> {
 }
 
 fn record_to_file(tool: Tool, RecordArgs { output, flags }: &RecordArgs) -> anyhow::Result<u8> {
-    let destination = match output.as_deref().unwrap_or(Path::new(DEFAULT_RECORDING)) {
-        path if path != Path::new("-") => Destination::File(path.to_owned()),
-        _ if std::io::stdout().is_terminal() => {
-            let name = tool.name();
-            return usage(format!(
-                "-o - would write the recording to the terminal\nPipe it, as in: percache {name} record -o - ls | percache {name} report"
-            ));
-        }
-        _ => Destination::StandardOutput,
-    };
+    let destination = recording_destination(tool.name(), output.as_deref(), &flags.command)?;
     let (request, mut printer) = (request::request(tool, flags, destination)?, Printer::new(flags));
     let Some(outcome) = record(flags, &request, &mut printer)? else { return Ok(0) };
     let kept = outcome.file.as_ref().filter(|file| file.metadata().is_ok_and(|file| file.is_file())).map(keep_names);
@@ -256,11 +246,9 @@ fn record_and_report<V: View>(OneStepArgs { view, flags }: &OneStepArgs<V>) -> a
         ));
     }
     view.check()?;
-    let path = view.report_flags().output.as_deref().filter(|path| *path != Path::new("-"));
-    // A report that cannot be written is better known before the run than after it.
-    path.filter(|path| !path.exists() || path.is_file() || path.is_dir())
-        .map(|path| Output::file(path, false))
-        .transpose()?;
+    let output = view.report_flags().output.as_deref();
+    overwrite::spare_command(output, &flags.command)?;
+    Output::check(output)?;
     let request = Request {
         diverts_output: view.report_flags().needs_standard_output(),
         favours_new_programs: view.is_gate(),

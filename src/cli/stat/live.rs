@@ -22,28 +22,29 @@ pub struct Live<'a> {
     pub has_read: bool,
 }
 
-fn recording_error(destination: &Destination, error: &io::Error) -> anyhow::Error {
+fn recording_error(destination: &Destination, error: &io::Error, is_kept: bool) -> anyhow::Error {
     if error.kind() == io::ErrorKind::BrokenPipe {
         return ReaderLeft.into();
     }
     anyhow!(
-        "cannot write the recording to {destination}: {}\nMake room there, or choose another file with -o. Rounds that were written can be read.",
-        describe_error(error)
+        "cannot write the recording to {destination}: {}\nMake room there, or choose another file with -o.{}",
+        describe_error(error),
+        if is_kept { " Rounds that were written can be read." } else { "" }
     )
 }
 
 impl Live<'_> {
     fn record(&mut self, act: impl FnOnce(&mut Recorder) -> io::Result<()>) -> anyhow::Result<()> {
-        self.recorder
-            .as_mut()
-            .map_or(Ok(()), |recorder| act(recorder).map_err(|error| recording_error(recorder.destination(), &error)))
+        self.recorder.as_mut().map_or(Ok(()), |recorder| {
+            act(recorder).map_err(|error| recording_error(recorder.destination(), &error, recorder.is_published()))
+        })
     }
 
     /// However the run ended, the recording is finished and the runs that were made are printed.
     pub fn finish(self, status: anyhow::Result<u8>) -> anyhow::Result<u8> {
         let recorded = self.recorder.map_or(Ok(()), |recorder| {
             let destination = recorder.destination().clone();
-            recorder.finish().map_err(|error| recording_error(&destination, &error))
+            recorder.finish().map_err(|error| recording_error(&destination, &error, false))
         });
         // Notes on counts that never came would only hide the error.
         let printed = if status.is_ok() || self.has_read { self.printer.finish() } else { Ok(()) };
@@ -64,7 +65,12 @@ impl Observer for Live<'_> {
         self.printer.name_machine(|| self.machine.model_name());
         self.printer.start(plan, topology, self.view.clone())?;
         let comes_late = self.plan_comes_late;
-        self.record(|recorder| if comes_late { recorder.destination().probe() } else { recorder.start(plan) })
+        self.record(|recorder| if comes_late { recorder.open().map(drop) } else { recorder.start(plan) })
+    }
+
+    fn started(&mut self) -> anyhow::Result<()> {
+        self.record(|recorder| recorder.publish())?;
+        self.printer.workload_started()
     }
 
     /// Neither failure costs the other its copy of this reading.

@@ -9,8 +9,6 @@ mod page;
 mod printer;
 pub mod report;
 
-use std::io::IsTerminal;
-use std::path::Path;
 use std::time::Duration;
 
 use clap::{ArgMatches, FromArgMatches};
@@ -21,7 +19,8 @@ use self::live::Live;
 use self::printer::{Printer, Sink};
 use super::as_perf;
 use super::flags::{CacheId, Format, start_after, usage};
-use super::input::DEFAULT_RECORDING;
+use super::output::recording_destination;
+use super::overwrite;
 use crate::event::{Group, Resolver, regroup};
 use crate::machine::{Grouping, Machine};
 use crate::perfdata::Destination;
@@ -44,6 +43,9 @@ pub fn run(matches: &ArgMatches, records: bool, machine: &Machine, tables: &Tabl
     if let Some(complaint) = args.refused.complaint() {
         return usage(complaint);
     }
+    let output = args.output.report.output.as_deref();
+    overwrite::spare_command(output, &args.command)?;
+    args.timing.pre.iter().chain(&args.timing.post).try_for_each(|hook| overwrite::spare_command_line(output, hook))?;
     let destination = records.then(|| destination(&args)).transpose()?;
     if !records {
         check_one_output(&args.output)?;
@@ -96,16 +98,10 @@ pub fn run(matches: &ArgMatches, records: bool, machine: &Machine, tables: &Tabl
 }
 
 fn destination(args: &StatArgs) -> anyhow::Result<Destination> {
-    match args.output.report.output.as_deref().unwrap_or(Path::new(DEFAULT_RECORDING)) {
-        _ if args.output.append && args.output.log_fd.is_none() => {
-            usage("--append cannot add to a recording\nGive each run its own file with -o.")
-        }
-        path if path != Path::new("-") => Ok(Destination::File(path.to_owned())),
-        _ if std::io::stdout().is_terminal() => usage(
-            "-o - would write the recording to the terminal\nPipe it, as in: percache stat record -o - ls | percache stat report",
-        ),
-        _ => Ok(Destination::StandardOutput),
+    if args.output.append && args.output.log_fd.is_none() {
+        return usage("--append cannot add to a recording\nGive each run its own file with -o.");
     }
+    recording_destination("stat", args.output.report.output.as_deref(), &args.command)
 }
 
 /// Of several groupings the finest wins, as in perf.

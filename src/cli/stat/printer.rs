@@ -1,6 +1,6 @@
 //! Prints the reports of a run as its readings arrive.
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::path::Path;
 use std::rc::Rc;
 
@@ -10,6 +10,7 @@ use crate::cli::as_perf;
 use crate::cli::flags::{Format, usage};
 use crate::cli::notes::{NoteStyle, Notes};
 use crate::cli::output::Output;
+use crate::draft::Kind;
 use crate::machine::Topology;
 use crate::render::json_document;
 use crate::render::stat::{Csv, StatFormat, Table};
@@ -47,6 +48,8 @@ pub struct Printer<'a> {
     notes_in_documents: Option<usize>,
     /// Opened once the counters are, so that a run that cannot start spoils no file.
     output: Option<Output>,
+    /// Whether reports are printed while the run goes on, so that somebody may be following the file.
+    is_log: bool,
     /// What a file starts with, until it is written.
     date_line: Option<String>,
     reporter: Option<Reporter>,
@@ -117,6 +120,7 @@ impl<'a> Printer<'a> {
         }
         let (notes, notes_in_documents) =
             (Notes::new(style, notes), (only_in_documents && intervals && page.is_none()).then_some(usize::MAX));
+        let is_log = (intervals || shown.runs == 0) && page.is_none();
         Ok(Self {
             flags,
             sink,
@@ -125,6 +129,7 @@ impl<'a> Printer<'a> {
             notes,
             notes_in_documents,
             output,
+            is_log,
             date_line: None,
             reporter: None,
             remarked: only_warnings,
@@ -134,7 +139,7 @@ impl<'a> Printer<'a> {
     }
 
     pub fn for_replay(&mut self, from_pipe: bool) {
-        self.held = Some(None);
+        (self.held, self.is_log) = (Some(None), self.is_log && from_pipe);
         if let Some(StatFormat::Text(table)) = &mut self.format {
             table.from_pipe = from_pipe;
         }
@@ -158,9 +163,14 @@ impl<'a> Printer<'a> {
             Sink::File(path) => {
                 let is_dated = matches!(self.format, Some(StatFormat::Text(_) | StatFormat::Csv(_)));
                 self.date_line = is_dated.then(|| format!("# started on {}\n\n", sys::local_time()));
-                Output::file(path, self.flags.append).map(Some)
+                let kind = if self.is_log { Kind::Log } else { Kind::Report };
+                Output::file(path, if self.flags.append { Kind::Addition } else { kind }).map(Some)
             }
         }
+    }
+
+    pub fn workload_started(&mut self) -> anyhow::Result<()> {
+        self.output.as_mut().filter(|_| self.is_log).map_or(Ok(()), Output::create_if_absent)
     }
 
     fn print(&mut self, report: &StatReport) -> anyhow::Result<()> {
@@ -180,9 +190,11 @@ impl<'a> Printer<'a> {
         }
         if let Some(output) = &mut self.output {
             let date_line = self.date_line.take().unwrap_or_default();
-            output.send(|out| {
+            let write = |out: &mut dyn Write| {
                 out.write_all(date_line.as_bytes()).and_then(|()| format.write(out, report, self.notes.all()))
-            })?;
+            };
+            // The replay of a file is one report, however many intervals it has.
+            if self.held.is_some() && !self.is_log { output.send_part(write) } else { output.send(write) }?;
         }
         self.notes_in_documents = self.notes_in_documents.and(Some(self.notes.all().len()));
         self.notes.print_new();
@@ -197,6 +209,7 @@ impl<'a> Printer<'a> {
             reporter.take(plan, &end)?.iter().try_for_each(|report| self.print(report))?;
         }
         let unfinished = self.reporter.as_mut().and_then(Reporter::finish);
+        let is_replay = self.held.is_some();
         let printed = self.held.take().flatten().iter().chain(&unfinished).try_for_each(|report| self.print(report));
         self.notes.print_new();
         let notes = self.notes.all();
@@ -207,6 +220,7 @@ impl<'a> Printer<'a> {
             Some(output) => printed.and(
                 output.send(|out| json_document(out, &serde_json::json!({"rows": [], "metrics": [], "notes": notes}))),
             ),
+            None if is_replay => printed.and_then(|()| self.output.as_mut().map_or(Ok(()), |it| it.send(|_| Ok(())))),
             None => printed,
         }
     }

@@ -18,7 +18,7 @@ use crate::sampling::workload::{UNTIL_INTERRUPTED, Workload};
 use crate::sampling::{Request, SamplingError, registers, snapshot};
 use crate::stat::{Start, Target, cannot, exec_error};
 use crate::sys::ptrace::{self, Stop};
-use crate::sys::{self, Child, monotonic_time};
+use crate::sys::{self, Child, ExecReport, monotonic_time};
 
 /// A program that does nothing but start threads must not keep the tracer from its signals and its file.
 const MAX_STOPS_AT_ONCE: usize = 256;
@@ -38,6 +38,8 @@ pub struct Tracer<'a> {
     workload: &'a mut Workload,
     file: &'a mut SampleFile,
     messages: Sender<Message>,
+    /// Until it is known whether the command could be run.
+    exec: Option<ExecReport>,
     /// In nanoseconds.
     period: u64,
     rounds: Rounds,
@@ -61,6 +63,7 @@ impl<'a> Tracer<'a> {
             workload,
             file,
             messages,
+            exec: None,
             period,
             rounds: Rounds::new(),
             spaces: Spaces::new(request.build_ids),
@@ -81,7 +84,7 @@ impl<'a> Tracer<'a> {
             let (owner, name) = (process::status_number(id, "Tgid"), process::thread(id));
             owner.zip(name).into_iter().for_each(|(owner, thread)| self.rounds.add(id, owner, thread.name));
         }
-        let exec = self.workload.release_at_once();
+        self.exec = self.workload.release_at_once();
         if self.workload.child.is_none() {
             let _ = self.messages.send(Message::Progress(UNTIL_INTERRUPTED));
         }
@@ -93,10 +96,18 @@ impl<'a> Tracer<'a> {
             self.answer_stops();
         }
         ran?;
-        if let Some(error) = exec.filter(|_| self.workload.ended.is_some()).and_then(|report| report.failure()) {
-            return Err(exec_error(&self.request.command)(error).into());
-        }
+        self.publish_once_started()?;
         self.end_file_round()
+    }
+
+    /// Gives the file its name when the command has started, and fails if that could not be run.
+    fn publish_once_started(&mut self) -> Result<(), SamplingError> {
+        let has_ended = self.workload.ended.is_some();
+        match self.exec.take_if(|report| has_ended || report.has_arrived()).and_then(ExecReport::failure) {
+            Some(error) => Err(exec_error(&self.request.command)(error).into()),
+            None if self.exec.is_none() && !self.file.is_published() => self.file.publish(),
+            None => Ok(()),
+        }
     }
 
     fn end_file_round(&mut self) -> Result<(), SamplingError> {
@@ -126,6 +137,7 @@ impl<'a> Tracer<'a> {
         let (mut round_at, mut write_at) = (start, 0);
         // The signals are read first: a stop that comes after that ends the next wait.
         while !self.workload.is_stopped() {
+            self.publish_once_started()?;
             let has_more = self.answer_stops();
             if self.is_over() {
                 break;

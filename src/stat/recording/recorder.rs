@@ -8,6 +8,7 @@ use perf_event_open_sys::bindings::{PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE, PERF
 
 use super::config::{Config, NUMBERING_VERSION};
 use super::saved::{Presentation, RoundTrailer, Saved, SavedMachine};
+use crate::draft::RecordingDraft;
 use crate::event::generic::TOOLS;
 use crate::machine::{CpuSet, Machine, Parts, Topology, policy};
 use crate::metric::AggregationMode;
@@ -32,6 +33,7 @@ pub struct Recorder<'a> {
     presentation: Presentation,
     /// Those that are not in the file yet.
     pub notes: Vec<String>,
+    draft: Option<RecordingDraft>,
     writer: Option<Writer>,
     /// Of each event; none for one that was refused.
     cells: Vec<Vec<Cell>>,
@@ -104,6 +106,7 @@ impl<'a> Recorder<'a> {
             config,
             presentation,
             notes: Vec::new(),
+            draft: None,
             writer: None,
             cells: Vec::new(),
         })
@@ -113,11 +116,28 @@ impl<'a> Recorder<'a> {
         &self.destination
     }
 
+    /// Finds out whether the file can be written. Nothing is changed yet.
+    pub fn open(&mut self) -> io::Result<&RecordingDraft> {
+        let draft = self.draft.take().map_or_else(|| RecordingDraft::new(&self.destination), Ok)?;
+        Ok(self.draft.insert(draft))
+    }
+
+    /// Gives the file its name, if anything has been written. Call it once the workload has started.
+    pub fn publish(&mut self) -> io::Result<()> {
+        self.draft.as_mut().zip(self.writer.as_mut()).map_or(Ok(()), |(draft, writer)| draft.publish(writer))
+    }
+
+    /// Whether the file has its name, so that what has been written can be read there.
+    pub fn is_published(&self) -> bool {
+        self.draft.as_ref().is_some_and(RecordingDraft::is_published)
+    }
+
     /// Writes everything that comes before the readings, unless that is done.
     pub fn start(&mut self, plan: &Plan) -> io::Result<()> {
         if self.writer.is_some() {
             return Ok(());
         }
+        let medium = self.open()?.medium()?;
         let attrs: Vec<Attr> = plan
             .events
             .iter()
@@ -132,10 +152,9 @@ impl<'a> Recorder<'a> {
             notes: std::mem::take(&mut self.notes),
             provenance: std::mem::take(&mut self.provenance),
         };
-        let writer = self.writer.insert(Writer::create(
-            &self.destination,
-            Preamble { attrs, private: serde_json::to_vec(&saved)?, features },
-        )?);
+        let writer = self
+            .writer
+            .insert(Writer::create(medium, Preamble { attrs, private: serde_json::to_vec(&saved)?, features })?);
 
         let all_cpus: CpuSet = plan.events.iter().flat_map(|event| event.cpus.iter().flat_map(CpuSet::iter)).collect();
         let mut records = Vec::new();
@@ -201,10 +220,12 @@ impl<'a> Recorder<'a> {
         };
         Round { is_final: self.config.interval == 0, time: reading.time, trailer: &serde_json::to_vec(&trailer)? }
             .write(&mut records);
-        self.writer.as_mut().map_or(Ok(()), |writer| writer.write(&records))
+        self.writer.as_mut().map_or(Ok(()), |writer| writer.write(&records))?;
+        if self.is_published() { Ok(()) } else { self.publish() }
     }
 
-    pub fn finish(self) -> io::Result<()> {
-        self.writer.map_or(Ok(()), Writer::finish)
+    pub fn finish(mut self) -> io::Result<()> {
+        let named = if self.is_published() { self.publish() } else { Ok(()) };
+        named.and(self.writer.map_or(Ok(()), Writer::finish))
     }
 }
