@@ -7,7 +7,7 @@ use std::rc::Rc;
 use perf_event_open_sys::bindings::{PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE};
 
 use super::generic::{self, Generic, Tool};
-use super::terms::generic_terms;
+use super::terms::{generic_terms, with_placed_filter};
 use crate::machine::{CpuId, Machine, Pmu, pmu_name};
 use crate::table::{DEPRECATED, EventRow, Tables, own_description};
 
@@ -65,7 +65,8 @@ impl<'a> Listed<'a> {
     }
 
     fn from_row(row: EventRow<'a>, unit: &Unit) -> Self {
-        let listed = Self::new(row.name, Category::Pmu, unit, row.terms);
+        let placed = unit.pmu.as_ref().and_then(|pmu| with_placed_filter(pmu, row.terms));
+        let listed = Self::new(row.name, Category::Pmu, unit, placed.map_or(Cow::from(row.terms), Cow::from));
         Self {
             topic: row.topic,
             scale_unit: row.scale_unit.into(),

@@ -1,5 +1,6 @@
 //! From the names that users type to what the kernel is asked to count.
 
+mod capacity;
 pub mod catalog;
 mod error;
 pub mod generic;
@@ -16,6 +17,7 @@ use std::rc::Rc;
 use perf_event_open_sys::bindings::{PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE, PERF_TYPE_RAW, PERF_TYPE_SOFTWARE};
 use serde::{Deserialize, Serialize};
 
+pub use self::capacity::first_without_a_counter;
 pub use self::error::{EventError, driver_module, missing_pmu_advice, no_core_pmu_advice};
 pub use self::generic::Tool;
 pub use self::grouping::{Group, regroup};

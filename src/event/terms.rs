@@ -48,6 +48,26 @@ pub fn raw_code(name: &str) -> Option<u64> {
     parse_number(&format!("0x{}", digits.strip_prefix("0x").unwrap_or(digits)))
 }
 
+/// The `config1` that a table's event, or a vendor's formula, means by `value`.
+///
+/// The CHA of Skylake-SP and Cascade Lake has two filter registers, which are the two halves of `config1`. The tables
+/// give the filters of its TOR events as values of the second register, without moving them into the upper half. The
+/// driver would drop those bits, and count with no filter. Only a thread's ID belongs in the lower half.
+fn placed_filter(pmu: &Pmu, config: u64, value: u64) -> u64 {
+    const LARGEST_THREAD_ID: u64 = 0x1ff;
+    let is_misplaced = matches!(config & 0xff, 0x35 | 0x36)
+        && (LARGEST_THREAD_ID + 1..1 << 32).contains(&value)
+        && pmu.format("filter_opc0").is_some();
+    if is_misplaced { value << 32 } else { value }
+}
+
+/// A table's terms, with the filter that is really asked for. See [`placed_filter`].
+pub fn with_placed_filter(pmu: &Pmu, terms: &str) -> Option<String> {
+    let (others, filter) = terms.split_once(",config1=")?;
+    let code = parse_number(others.strip_prefix("event=")?.split(',').next()?)?;
+    Some(format!("{others},config1={:#x}", placed_filter(pmu, code, parse_number(filter)?)))
+}
+
 pub struct Encoder<'a> {
     pub machine: &'a Machine,
     pub tables: &'a Tables<'a>,
@@ -110,7 +130,7 @@ impl Encoder<'_> {
                     }
                     self.apply_definition(event, text, name, definition, terms)?;
                 }
-                _ => self.apply_field(event, text, term)?,
+                _ => self.apply_field(event, text, term, named.is_some())?,
             }
         }
         if event.encoding.type_id == PERF_TYPE_SOFTWARE && event.encoding.config[0] <= generic::TASK_CLOCK {
@@ -131,7 +151,7 @@ impl Encoder<'_> {
             if term.value.as_deref() != Some("?") {
                 // A driver's default sampling period says nothing about counting.
                 if term.name != "period" {
-                    self.apply_field(event, text, &term)?;
+                    self.apply_field(event, text, &term, true)?;
                 }
             } else if !given.iter().any(|given| given.name == term.name) {
                 let wanted = definition.terms.split(',').filter(|term| term.ends_with("=?"));
@@ -180,7 +200,8 @@ impl Encoder<'_> {
         Ok(true)
     }
 
-    fn apply_field(&self, event: &mut Event, text: &str, term: &Term) -> Result<(), EventError> {
+    /// `is_named` is false for an event that is spelt out in terms, which reaches the kernel exactly as it was typed.
+    fn apply_field(&self, event: &mut Event, text: &str, term: &Term, is_named: bool) -> Result<(), EventError> {
         let generic_type = match term.name.as_str() {
             "legacy-hardware-config" => Some(PERF_TYPE_HARDWARE),
             "legacy-cache-config" => Some(PERF_TYPE_HW_CACHE),
@@ -192,7 +213,13 @@ impl Encoder<'_> {
             event.encoding.type_id = type_id;
             event.encoding.config[0] |= pmu | number(text, term, u32::MAX.into())?;
         } else if let Some(format) = Format::whole_word(&term.name).or_else(|| event.pmu.format(&term.name)) {
-            event.encoding.config[format.word] |= format.place(number(text, term, format.max_value())?);
+            let value = number(text, term, format.max_value())?;
+            let value = if is_named && term.name == "config1" {
+                placed_filter(&event.pmu, event.encoding.config[0], value)
+            } else {
+                value
+            };
+            event.encoding.config[format.word] |= format.place(value);
         } else if let Some(code) = raw_code(&term.name).filter(|_| term.value.is_none()) {
             event.encoding.config[0] |= code;
         } else {

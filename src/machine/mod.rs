@@ -145,10 +145,22 @@ impl Machine {
         self.cpuinfo().get("model name").or(self.cpuinfo().get("cpu"))
     }
 
-    /// In hertz, from a model name that ends in `@ 2.10GHz`.
+    /// The frequency of x86's time-stamp counter in hertz: from a model name that ends in `@ 2.10GHz`, or else from the
+    /// kernel's own calibration, which it shows as two BogoMIPS for each megahertz.
     pub fn nominal_frequency(&self) -> Option<u64> {
-        let gigahertz: f64 = self.model_name()?.rsplit_once("@ ")?.1.strip_suffix("GHz")?.parse().ok()?;
-        Some((gigahertz * 1e9).round() as u64)
+        let named = || self.model_name()?.rsplit_once("@ ")?.1.strip_suffix("GHz")?.parse::<f64>().ok();
+        let calibrated = || Some(self.cpuinfo().get("bogomips")?.parse::<f64>().ok()? / 2000.0);
+        named().or_else(calibrated).map(|gigahertz| (gigahertz * 1e9).round() as u64)
+    }
+
+    /// Whether PERF_CPUID names the model, so that the CPU which runs this program says nothing about it.
+    pub fn is_described(&self) -> bool {
+        self.forced_cpu_id.is_some()
+    }
+
+    /// Only x86 tells a guest that it is one, so only there can a hypervisor be ruled out.
+    pub fn may_be_virtual(&self) -> bool {
+        self.is_described() || self.is_virtual() || self.cpuinfo().get("flags").is_none()
     }
 
     pub fn is_virtual(&self) -> bool {

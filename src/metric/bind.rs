@@ -33,17 +33,32 @@ pub struct Definition<'a> {
 #[error("{reason}")]
 pub struct Lack {
     pub reason: String,
-    /// Whether the user can do something about it, which makes it the reason worth giving.
-    pub fixable: bool,
+    pub weight: Weight,
+}
+
+/// Of the reasons why each definition of a metric failed, the weightiest is the one worth giving.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Weight {
+    /// Most definitions are for other CPUs, so a missing event says little.
+    #[default]
+    Lasting,
+    /// The user can do something about it.
+    Fixable,
+    /// The definition is the one for this machine and target, and only this stands in its way.
+    Decisive,
 }
 
 impl Lack {
     pub fn lasting(reason: impl Into<String>) -> Self {
-        Self { reason: reason.into(), fixable: false }
+        Self { reason: reason.into(), weight: Weight::Lasting }
     }
 
     pub fn fixable(reason: impl Into<String>) -> Self {
-        Self { reason: reason.into(), fixable: true }
+        Self { reason: reason.into(), weight: Weight::Fixable }
+    }
+
+    pub fn decisive(reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), weight: Weight::Decisive }
     }
 }
 
@@ -227,7 +242,7 @@ impl<'a, 'e> Binder<'a, 'e> {
         })
     }
 
-    /// If none binds, the reason is the first that can be fixed, or else that of the last.
+    /// If none binds, the reason is the first of the greatest weight. Of lasting reasons it is the last.
     fn first_that_binds(&mut self, name: &str, definitions: &[Definition<'a>]) -> Result<usize, BindError> {
         if let Some(start) = self.path.iter().position(|earlier| earlier.eq_ignore_ascii_case(name)) {
             return Err(BindError::Cycle([&self.path[start..], &[name.to_owned()]].concat()));
@@ -250,7 +265,7 @@ impl<'a, 'e> Binder<'a, 'e> {
                 self.alternative = alternative;
                 return outcome;
             };
-            lack = if lack.fixable { lack } else { latest };
+            lack = if latest.weight > lack.weight || lack.weight == Weight::Lasting { latest } else { lack };
             self.steps.truncate(steps);
             self.bases.truncate(bases);
             self.bound.retain(|_, step| *step < steps);

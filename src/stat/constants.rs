@@ -22,7 +22,9 @@ pub fn constant(tool: Tool, machine: &Machine, target: &Target) -> Result<Option
         Tool::Packages => count(domains(Grouping::Socket)?.len()),
         Tool::Slots => machine.issue_slots().filter(|&slots| slots > 0),
         Tool::SmtOn => Some(machine.smt_is_on()?.into()),
-        Tool::TscFrequency => sys::tsc_frequency().or_else(|| machine.nominal_frequency()),
+        Tool::TscFrequency => {
+            sys::tsc_frequency().filter(|_| !machine.is_described()).or_else(|| machine.nominal_frequency())
+        }
         Tool::CoreWide => Some(match target {
             Target::Cpus(None) => 1,
             Target::Cpus(Some(cpus)) => domains(Grouping::Core)?

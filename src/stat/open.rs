@@ -13,8 +13,8 @@ use super::error::cannot;
 use super::plan::{Cell, PlannedEvent, refusal_notes};
 use super::planner::{Planned, PlannedGroup};
 use super::refusal::{Attempt, Reach, explain, is_denial};
-use crate::event::Encoding;
 use crate::event::generic::TASK_CLOCK;
+use crate::event::{Encoding, first_without_a_counter};
 use crate::machine::cgroup::Hierarchy;
 use crate::machine::{Machine, Pmu};
 use crate::sys::{self, Counter, OpenOptions, Owner};
@@ -105,7 +105,7 @@ impl<'a> Opener<'a> {
             if group.members.is_empty() {
                 continue;
             }
-            match self.open_group(&group.members) {
+            match self.open_group(&group) {
                 Ok(counters) => {
                     opened.extend(counters);
                     self.planned.groups.push(group);
@@ -153,18 +153,38 @@ impl<'a> Opener<'a> {
         with_room(|| Counter::open(encoding, options, owner, cell.cpu, leader))
     }
 
-    fn open_group(&self, members: &[usize]) -> Result<Vec<OpenGroup>, Failure> {
-        let counts_tasks = !self.planned.plan.threads.is_empty();
+    /// Also fails for a group that the driver would accept and then never run.
+    fn open_group(&self, group: &PlannedGroup) -> Result<Vec<OpenGroup>, Failure> {
+        let (members, counts_tasks) = (&group.members[..], !self.planned.plan.threads.is_empty());
         let options = OpenOptions {
             // From Linux 6.6 a group cannot be read as one while a thread's copy of it is incomplete, as at each exit.
             grouped: members.len() > 1 && !(counts_tasks && self.options.inherit) && !self.options.report_exits,
-            // Arm's driver only counts a switched-off leader against the PMU's size with this, which a CPU ignores.
-            enable_on_exec: self.options.enable_on_exec
-                || !counts_tasks && members.len() > 1 && is_arm_core(&self.planned.sources[members[0]].pmu),
             ..self.options
         };
+        let sources: Vec<_> = members.iter().map(|&member| &self.planned.sources[member]).collect();
+        // Arm's driver counts a switched-off leader against the PMU's size only if an exec would switch it on. A CPU
+        // ignores that flag. A task does not, so its group is tried once with the flag and then opened without.
+        let on_arm = members.len() > 1 && is_arm_core(&sources[0].pmu);
+        let checked = OpenOptions { enable_on_exec: options.enable_on_exec || on_arm, ..options };
+        if counts_tasks && checked.enable_on_exec != options.enable_on_exec {
+            self.open_cells(members, checked, 1)?;
+        }
+        let opened = self.open_cells(members, if counts_tasks { options } else { checked }, usize::MAX)?;
+        match first_without_a_counter(&sources, group.weak, self.machine).zip(opened.first()) {
+            Some((position, first)) => {
+                Err(Failure { position, cell: first.cell, error: io::Error::from_raw_os_error(libc::EINVAL) })
+            }
+            None => Ok(opened),
+        }
+    }
+
+    /// Opens the group in each of its cells, up to `limit` of them.
+    fn open_cells(&self, members: &[usize], options: OpenOptions, limit: usize) -> Result<Vec<OpenGroup>, Failure> {
         let mut opened = Vec::new();
         'cells: for (index, cell) in self.planned.plan.cells(self.event(members[0])).into_iter().enumerate() {
+            if opened.len() == limit {
+                break;
+            }
             let mut counters: Vec<(usize, Counter)> = Vec::with_capacity(members.len());
             for (position, &member) in members.iter().enumerate() {
                 let PlannedEvent { encoding, cgroup, .. } = self.event(member);

@@ -6,7 +6,7 @@ use perf_event_open_sys::bindings::{PERF_COUNT_SW_DUMMY, PERF_TYPE_SOFTWARE};
 
 use super::refusal::{Attempt, Reach, explain};
 use crate::event::catalog::{Category, Listed};
-use crate::event::{Encoding, Resolver, missing_pmu_advice};
+use crate::event::{Encoding, Event, Resolver, missing_pmu_advice};
 use crate::machine::{Pmu, PmuKind};
 use crate::report::list::Obstacle;
 use crate::sys::{Counter, OpenOptions, Owner};
@@ -38,6 +38,12 @@ impl<'a> Prober<'a> {
         let groups = self.resolver.resolve_list(text).map_err(|error| error.to_string())?;
         let event = &groups[0].events[0];
         self.open(&event.encoding, &event.pmu, reach, sample_period)
+    }
+
+    /// Whether the driver rejects the event itself, rather than this user or this moment.
+    pub fn is_unknown_to_driver(&self, event: &Event, cpu: u32) -> bool {
+        let opened = Counter::open(&event.encoding, OpenOptions::default(), Owner::Everyone, Some(cpu), None);
+        opened.is_err_and(|error| matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ENOENT | libc::EOPNOTSUPP)))
     }
 
     fn dummy(&self, user_only: bool, reach: Reach) -> Result<(), String> {

@@ -112,6 +112,8 @@ fn for_each_entry(
 
 pub struct Converter {
     prose: Prose,
+    /// A user's own entries are refused for a doubtful key. In a kernel's tree, one such entry must not stop the rest.
+    is_kernel_tree: bool,
     /// What `ArchStdEvent` refers to, by lower-case name.
     standard: HashMap<String, Entry>,
     pub files: Files,
@@ -122,6 +124,7 @@ impl Converter {
     pub fn new(version: &str, prose: Prose) -> Self {
         Self {
             prose,
+            is_kernel_tree: false,
             standard: HashMap::new(),
             files: Files::from([(VERSION_FILE.to_owned(), format!("{version}\n"))]),
         }
@@ -129,6 +132,7 @@ impl Converter {
 
     /// A folder like `pmu-events/arch`.
     pub fn add_tree(&mut self, tree: &Path) -> Result<(), ConvertError> {
+        self.is_kernel_tree = true;
         for architecture in ARCHITECTURES.into_iter().filter(|name| tree.join(name).join(MAP_FILE).exists()) {
             self.add_architecture(&tree.join(architecture))?;
         }
@@ -194,6 +198,9 @@ impl Converter {
                 if let Some(name) = entry.get("ArchStdEvent") {
                     let missing = || format!("ArchStdEvent '{name}' is in no JSON file beside {MAP_FILE}");
                     entry.inherit(self.standard.get(&name.to_lowercase()).ok_or_else(missing)?);
+                }
+                if !self.is_kernel_tree {
+                    entry.check_keys()?;
                 }
                 // The kernel's counter.json files describe PMUs, and have neither name.
                 if entry.name().is_none()

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use super::keys;
 use super::row::{self, DEPRECATED, EventRow, MetricRow, PER_PACKAGE, RETIRE_LATENCY, split_scale_unit};
 use crate::metric::{AggregationMode, Constraint, Expression};
 
@@ -68,9 +69,16 @@ pub enum Prose {
     Drop,
 }
 
-/// An entry's values as single-line text. Empty ones are left out.
+/// An entry's values as single-line text, by their [folded](keys::fold) keys. Empty ones are left out.
 #[derive(Clone, Debug, Default)]
-pub struct Entry(BTreeMap<String, String>);
+pub struct Entry(BTreeMap<String, Field>);
+
+#[derive(Clone, Debug)]
+struct Field {
+    /// As the file spells it.
+    key: String,
+    text: String,
+}
 
 impl Entry {
     pub fn from_json(json: &Value) -> Result<Self, String> {
@@ -84,15 +92,21 @@ impl Entry {
                 Value::Null => String::new(),
                 Value::Array(_) | Value::Object(_) => return Err(format!("{key} must be a string or a number")),
             };
-            if !text.is_empty() {
-                entry.0.insert(key.to_ascii_lowercase(), text);
+            if text.is_empty() {
+                continue;
             }
+            let folded = keys::fold(key);
+            if let Some(earlier) = entry.0.get(&folded).filter(|earlier| earlier.text != text && keys::is_used(&folded))
+            {
+                return Err(format!("{:?} and {key:?} are the same key, with different values; keep one", earlier.key));
+            }
+            entry.0.insert(folded, Field { key: key.clone(), text });
         }
         Ok(entry)
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.0.get(&key.to_ascii_lowercase()).map(String::as_str)
+        self.0.get(&keys::fold(key)).map(|field| field.text.as_str())
     }
 
     pub fn text(&self, key: &str) -> &str {
@@ -122,6 +136,28 @@ impl Entry {
 
     pub fn is_set(&self, key: &str) -> Result<bool, String> {
         Ok(self.number(key)?.is_some_and(|value| value != 0))
+    }
+
+    /// The unknown keys of an event that hold a number other than 0, and so look like fields of its encoding.
+    fn unknown_fields(&self) -> impl Iterator<Item = (&Field, u64)> {
+        let numbers = self.0.iter().filter_map(|(key, field)| Some((key, field, self.number(key).ok()??)));
+        numbers
+            .filter(|(key, _, value)| *value != 0 && self.get("EventName").is_some() && !keys::is_known(key))
+            .map(|(_, field, value)| (field, value))
+    }
+
+    /// Fails for a key that percache does not know, if passing over it could give another event or metric.
+    pub fn check_keys(&self) -> Result<(), String> {
+        let mut unknown = self.0.iter().filter(|(key, _)| !keys::is_known(key));
+        if let Some((field, meant)) = unknown.find_map(|(key, field)| Some((field, keys::misspelling_of(key)?))) {
+            return Err(format!("the key {:?} is unknown. Did you mean {meant}? If not, remove it", field.key));
+        }
+        self.unknown_fields().next().map_or(Ok(()), |(Field { key, .. }, _)| {
+            Err(format!(
+                "the key {key:?} is unknown, and its number may belong in the encoding. Remove it, or give the term \
+                 that it stands for in Filter, as in \"Filter\": \"cmask=1\""
+            ))
+        })
     }
 
     pub fn pmu(&self) -> String {
@@ -162,6 +198,8 @@ impl Entry {
         for (key, term) in FIELD_TERMS {
             terms.extend(self.number(key)?.filter(|&value| value != 0).map(|value| format!("{term}={value:#x}")));
         }
+        // A newer kernel's table may have a new field. Its events then fail by name, unless the driver has that term.
+        terms.extend(self.unknown_fields().map(|(field, value)| format!("{}={value:#x}", keys::fold(&field.key))));
         if let Some(filter) = self.get("Filter") {
             if !filter.chars().all(|c| c.is_ascii_alphanumeric() || "_=,? ".contains(c)) {
                 return Err(format!("Filter is '{filter}', which is not a list of terms such as a=1,b=0x2"));

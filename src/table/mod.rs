@@ -4,6 +4,7 @@ pub mod convert;
 mod cpumap;
 mod entry;
 pub mod import;
+mod keys;
 mod portable;
 mod references;
 pub mod row;

@@ -20,6 +20,10 @@ pub const SYSTEM_MODEL: &str = "sys";
 /// The table of every CPU.
 pub const COMMON_TABLE: &str = "common";
 
+/// The CPUs that the kernel's map leaves out, although it has their table. It lists the Neoverse V3 only by the part
+/// number of the V3AE.
+const FURTHER_CPUS: &str = "arm64\t0x00000000410fd840\tneoverse-v3\n";
+
 fn built_in(name: &str) -> Option<&'static str> {
     BUILT_IN.iter().find(|(known, _)| *known == name).map(|(_, text)| *text)
 }
@@ -69,7 +73,9 @@ impl Store {
     }
 
     pub fn model_of(&self, cpu: &CpuId) -> Option<String> {
-        cpumap::model_of(&read(self.folder(), CPU_MAP_FILE), cpu).map(str::to_owned)
+        let map = read(self.folder(), CPU_MAP_FILE);
+        let is_here = |model: &&str| self.is_from_kernel() && map.lines().any(|line| line.ends_with(model));
+        cpumap::model_of(&map, cpu).or_else(|| cpumap::model_of(FURTHER_CPUS, cpu).filter(is_here)).map(str::to_owned)
     }
 
     fn table(&self, name: String) -> Table {

@@ -49,10 +49,14 @@ fn needs_no_table(event: &str) -> bool {
         || Tool::named(event).is_some()
 }
 
+fn sysfs_events() -> BTreeSet<&'static str> {
+    let lines = include_str!("../../tables/sysfs-events.txt").lines();
+    lines.filter(|line| !line.starts_with('#') && !line.is_empty()).collect()
+}
+
 #[test]
 fn every_metric_parses_and_names_only_what_exists() {
-    let words = |text: &'static str| text.lines().filter(|line| !line.starts_with('#') && !line.is_empty());
-    let sysfs: BTreeSet<&str> = words(include_str!("../../tables/sysfs-events.txt")).collect();
+    let sysfs = sysfs_events();
     let mut unknown = BTreeSet::new();
     for (model, text) in files(METRICS_SUFFIX) {
         let rows = text.lines().map(MetricRow::parse);
@@ -85,7 +89,8 @@ fn the_portable_metrics_use_only_events_that_some_table_has_and_the_project_desc
                 let is_spelt_out = event.contains('=') || name.starts_with("msr@") || event.starts_with("Memory_");
                 if !is_spelt_out && !needs_no_table(event) && rows.iter().all(|other| other.name != name) {
                     assert!(
-                        !models_with_event(event).is_empty() && own_description(event).is_some(),
+                        (!models_with_event(event).is_empty() || sysfs_events().contains(event))
+                            && own_description(event).is_some(),
                         "{}: {event}",
                         row.name
                     );

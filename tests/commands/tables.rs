@@ -140,6 +140,9 @@ fn json_as_people_save_it_reads_the_same() {
         clean.replace('\n', "\r\n"),
         clean.replace("0x2a", "0X2A").replace("0x1f", "0x1F"),
         clean.replace("\"0x2a\"", "42").replace("\"0x1f\"", "31"),
+        clean.replace("UMask", "UMask ").replace("ScaleUnit", "\u{a0}ScaleUnit\u{200b}"),
+        clean.replace("UMask", "u_mask").replace("ScaleUnit", "Scale Unit"),
+        clean.replace("\"UMask\"", r#""Comment": "Mine", "SampleAfterValue": 2000003, "UMaskExt": "0x00", "UMask""#),
     ] {
         home.write("own.json", text).import("own.json").ok();
         assert_in_use(&home);
@@ -155,6 +158,7 @@ fn a_broken_table_is_located_and_leaves_the_earlier_import_whole() {
         entry[key] = value.into();
         second(entry)
     };
+    let event = |key: &str, value: &str| second(json!({"EventName": "bad", "EventCode": "0x2a", key: value}));
     let brackets = format!("{}1{}", "(".repeat(5000), ")".repeat(5000));
     for (text, place, problem) in [
         ("[\n {\"EventName\": \"a\",}\n]".to_owned(), "", "at line 2 column 20"),
@@ -162,7 +166,13 @@ fn a_broken_table_is_located_and_leaves_the_earlier_import_whole() {
         ("[".repeat(100_000), "", "recursion limit"),
         (second(json!(5)), " entry 2:", "not a JSON object"),
         (second(json!({"EventName": "bad", "EventCode": "2g"})), " entry 2 (bad):", "EventCode is '2g'"),
-        (second(json!({"EventName": "bad", "EventCod": "0x2a"})), " entry 2 (bad):", "it has no EventCode"),
+        (second(json!({"EventName": "bad", "EventCod": "0x2a"})), " entry 2 (bad):", "Did you mean EventCode?"),
+        (second(json!({"EventName": "bad"})), " entry 2 (bad):", "it has no EventCode"),
+        (event("UMsak", "0x1"), " entry 2 (bad):", r#"the key "UMsak" is unknown. Did you mean UMask?"#),
+        (event("Units", "L3PMC"), " entry 2 (bad):", "Did you mean Unit?"),
+        (event("Edge", "1"), " entry 2 (bad):", r#""Edge" is unknown, and its number may belong in the encoding"#),
+        (event("EventCode ", "0x2b"), " entry 2 (bad):", "are the same key, with different values"),
+        (metric("ScaleUnits", "100%"), " entry 2 (bad):", "Did you mean ScaleUnit?"),
         (metric("MetricExpr", "a + * b"), " entry 2 (bad):", "at position 5, before '* b'"),
         (metric("MetricThreshold", "bad >"), " entry 2 (bad): MetricThreshold:", "at position 6"),
         (metric("AggregationMode", "PerSocket"), " entry 2 (bad): AggregationMode:", "PerSocket"),
@@ -176,6 +186,15 @@ fn a_broken_table_is_located_and_leaves_the_earlier_import_whole() {
     home.write("junk.tar", "Not an archive").import("junk.tar").exits(1).says("cannot unpack");
     home.import("nowhere").exits(1).says("cannot read");
     assert_eq!(names(&home), ["own"]);
+}
+
+#[test]
+fn a_new_field_in_a_kernel_tree_stops_only_the_events_that_have_it() {
+    let home = with_kernel_tree(Machine::zen().with_cpu_id(NEW_CPU));
+    let novel = json!([{"EventName": "novel", "EventCode": "0x2a", "LaneMask": "0x3"}]);
+    home.write(&format!("{ARCH}/x86/next/other.json"), novel.to_string()).import("linux").ok();
+    assert_in_use(&home);
+    home.percache("stat -e novel true").exits(2).says("lanemask");
 }
 
 #[test]

@@ -11,6 +11,11 @@
 //! | `FAKE_PMU_USER` | refuse what `perf_event_paranoid=2` refuses |
 //! | `FAKE_PMU_ERRNO` | fail every open with this number |
 //! | `FAKE_PMU_NO_EXTENDED_TYPES` | refuse a generic event that names its PMU, as Arm does before Linux 6.6 |
+//! | `FAKE_PMU_REFUSE` | refuse the events with these configs, as `10005,d0005` in hexadecimal |
+//! | `FAKE_PMU_WITHHOLD`, `FAKE_PMU_ONLY` | core events with these configs read 0; or all but these do |
+//! | `FAKE_PMU_LAZY_LEADER` | leave a switched-off leader out of a group's size, as Arm does; such a group never runs |
+//! | `FAKE_PMU_HALVED` | never run a group of more than two raw events, as Haswell does with SMT |
+//! | `FAKE_PMU_HALF_KERNEL` | cores run at this many hertz, and half of each count is in the kernel |
 //! | `FAKE_PMU_SECCOMP` | leave opens to the kernel, behind a seccomp filter that refuses them |
 //! | `FAKE_PMU_VISITS` | where a task runs, as `CPU:MS,...` (`0:1000`); `CPU:MS:starved` gets no counter |
 //! | `FAKE_PMU_LOG` | a file that gets a line of JSON for each open that succeeds |
@@ -153,6 +158,11 @@ fn setting(name: &str) -> Option<String> {
     env::var(format!("FAKE_PMU_{name}")).ok()
 }
 
+/// `None` if the setting is absent.
+fn is_listed(name: &str, config: u64) -> Option<bool> {
+    Some(setting(name)?.split(',').any(|listed| u64::from_str_radix(listed, 16) == Ok(config)))
+}
+
 fn cpu_list(text: String) -> Vec<i32> {
     let range = |part: &str| {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
@@ -210,18 +220,32 @@ impl Event {
         self.pmu.map(|pmu| pmu.kind)
     }
 
+    fn rate_on(&self, cpu: i32) -> u64 {
+        let Attributes { kind, config, .. } = self.attributes;
+        let usual = rate(kind, config, cpu);
+        if self.pmu.is_none_or(|pmu| pmu.uncore) {
+            return usual;
+        } else if is_listed("WITHHOLD", config) == Some(true) || is_listed("ONLY", config) == Some(false) {
+            return 0;
+        }
+        let Some(hertz) = setting("HALF_KERNEL") else { return usual };
+        let counts_cycles = kind == HARDWARE && matches!(config as u32, 0 | 9);
+        let is_halved = self.attributes.has("exclude_kernel") || self.attributes.has("exclude_user");
+        (if counts_cycles { hertz.parse().unwrap() } else { usual }) / (1 + u64::from(is_halved))
+    }
+
     /// As in the kernel, a task's counter on one CPU is "enabled" while the task runs elsewhere too.
-    fn add_period(&mut self, rivals: u64, of_cgroup: Option<&[Visit]>) {
+    fn add_period(&mut self, rivals: u64, fits: bool, of_cgroup: Option<&[Visit]>) {
         let whole_cpu = [Visit { cpu: self.cpu, time: SECOND, starved: false, raw_factor: 1 }];
         let Attributes { kind, config, .. } = self.attributes;
         for visit in if self.task.is_some() { &WORLD.visits[..] } else { of_cgroup.unwrap_or(&whole_cpu) } {
             let running = match self.pmu {
                 _ if !(self.cpu == -1 || self.cpu == visit.cpu) || !self.runs_on(visit.cpu) => 0,
                 None => visit.time,
-                Some(_) if visit.starved => 0,
+                Some(_) if visit.starved || !fits => 0,
                 Some(_) => visit.time * WORLD.counters / rivals.max(WORLD.counters),
             };
-            let count = u128::from(rate(kind, config, visit.cpu)) * u128::from(running) / u128::from(SECOND);
+            let count = u128::from(self.rate_on(visit.cpu)) * u128::from(running) / u128::from(SECOND);
             let count = count * u128::from(if kind == RAW { visit.raw_factor } else { 1 });
             self.totals[0] += if kind == SOFTWARE && config <= 1 { running } else { count as u64 };
             self.totals[1] += visit.time;
@@ -235,7 +259,11 @@ fn check(event: &Event, group: &[Event]) -> Result<(), c_int> {
     let filtered = event.attributes.flags().any(|flag| flag.starts_with("exclude_"));
     let on_amd = env::var("PERF_CPUID").is_ok_and(|id| id.starts_with("AuthenticAMD"));
     let mixed = group.iter().any(|other| other.pmu_kind().zip(event.pmu_kind()).is_some_and(|(a, b)| a != b));
+    let is_off = |member: &Event| member.attributes.has("disabled") && !member.attributes.has("enable_on_exec");
+    let is_overlooked = |member: &Event| setting("LAZY_LEADER").is_some() && is_off(member);
+    let size = group.iter().chain([event]).filter(|member| member.takes_counter() && !is_overlooked(member)).count();
     let faults = [
+        (is_listed("REFUSE", config) == Some(true), EINVAL),
         (event.task.is_none() && event.cpu == -1, EINVAL),
         (event.cpu != -1 && !WORLD.online.contains(&event.cpu), ENODEV),
         (event.cpu != -1 && !event.runs_on(event.cpu), ENOENT),
@@ -244,7 +272,7 @@ fn check(event: &Event, group: &[Event]) -> Result<(), c_int> {
         (on_amd && kind == HARDWARE_CACHE && config & 0xff == 2, ENOENT),
         (event.is_topdown() && group.first().is_none_or(|leader| leader.attributes.config != SLOTS), EINVAL),
         (mixed || group.iter().any(|other| (other.cpu, other.task) != (event.cpu, event.task)), EINVAL),
-        (group.iter().chain([event]).filter(|member| member.takes_counter()).count() as u64 > WORLD.counters, EINVAL),
+        (size as u64 > WORLD.counters, EINVAL),
     ];
     faults.iter().find(|(applies, _)| *applies).map_or(Ok(()), |(_, errno)| Err(*errno))
 }
@@ -302,10 +330,13 @@ fn read_event(fd: c_int) -> Option<Vec<u64>> {
     for (_, other) in events.iter().filter(|(_, other)| (other.cpu, other.task) == (event.cpu, event.task)) {
         *demand.entry(other.pmu_kind()).or_insert(0) += u64::from(other.takes_counter());
     }
+    let members = || events.iter().map(|(_, other)| other).filter(|other| other.leader == event.leader);
+    let fits = members().filter(|member| member.takes_counter()).count() as u64 <= WORLD.counters
+        && (setting("HALVED").is_none() || members().filter(|member| member.attributes.kind == RAW).count() <= 2);
     let mut read = Vec::new();
     for (own, member) in events.iter_mut().filter(|(own, e)| *own == fd || whole_group && e.leader == event.leader) {
         if member.was_on {
-            member.add_period(demand[&member.pmu_kind()], visits.as_deref());
+            member.add_period(demand[&member.pmu_kind()], fits, visits.as_deref());
         }
         member.was_on = member.on;
         read.push((*own as u64, member.totals));

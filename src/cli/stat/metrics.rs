@@ -57,6 +57,7 @@ pub fn packed(args: &StatArgs, resolver: &Resolver, target: &Target) -> anyhow::
     let no_threshold = flags.metric_no_threshold || !flags.any_named();
     let options = MetricOptions { no_group: flags.metric_no_group, no_merge: flags.metric_no_merge, no_threshold };
     let mut source = LiveSource::new(resolver, target, args.target.in_cgroups());
+    source.is_restricted = args.events.all_user || args.events.all_kernel;
     let only_core_pmu = if let Some(PmuFilter::CoreType(pmu)) = &resolver.filter { Some(pmu.as_str()) } else { None };
     let mut selector = Selector { tables: resolver.tables, source: &mut source, options, only_core_pmu };
     let words = flags.words(&selector)?;

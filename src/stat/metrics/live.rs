@@ -5,10 +5,10 @@ use std::collections::HashMap;
 
 use super::Source;
 use crate::event::{Event, EventError, Resolver, Tool, no_core_pmu_advice};
-use crate::machine::{Machine, policy};
+use crate::machine::{CpuId, Machine, PmuKind, pmu_name, policy};
 use crate::metric::{AggregationMode, Lack};
-use crate::stat::Target;
 use crate::stat::constants::constant;
+use crate::stat::{Prober, Target};
 
 /// More chips or cores than any POWER machine has.
 pub const MAX_INSTANCES: u32 = 4096;
@@ -18,9 +18,14 @@ pub struct LiveSource<'a> {
     target: &'a Target,
     /// Whether uncore counts would cover the same work as core counts.
     sees_everything: bool,
+    /// Whether `--all-user` or `--all-kernel` will be applied to every event.
+    pub is_restricted: bool,
+    prober: Prober<'a>,
+    /// By term, why the driver refuses its event, if it does.
+    refusals: HashMap<usize, Option<Lack>>,
     /// Each term's event, on every PMU that it opens on. Two spellings of one event are one term.
     pub terms: Vec<Vec<Event>>,
-    known: HashMap<(String, String), Result<usize, Lack>>,
+    known: HashMap<(String, String, bool), Result<usize, Lack>>,
     constants: RefCell<HashMap<u64, Option<u64>>>,
 }
 
@@ -42,6 +47,9 @@ impl<'a> LiveSource<'a> {
             resolver,
             target,
             sees_everything,
+            is_restricted: false,
+            prober: Prober::new(resolver),
+            refusals: HashMap::new(),
             terms: Vec::new(),
             known: HashMap::new(),
             constants: RefCell::default(),
@@ -59,23 +67,61 @@ impl<'a> LiveSource<'a> {
         Ok(events)
     }
 
-    fn lack(&self, text: &str, error: &EventError) -> Lack {
+    fn lack(&self, text: &str, portable: bool, error: &EventError) -> Lack {
         let machine = self.resolver.machine;
         match error {
             _ if machine.core_pmus().is_empty() => {
                 Lack::fixable(format!("there is no core PMU. {}", no_core_pmu_advice(machine)))
             }
             EventError::MissingPmu { pmu, advice, .. } if !pmu.starts_with("cpu") => {
-                Lack { reason: format!("there is no {pmu} PMU. {advice}"), fixable: advice.contains("modprobe") }
+                let reason = format!("there is no {pmu} PMU. {advice}");
+                if advice.contains("modprobe") { Lack::fixable(reason) } else { Lack::lasting(reason) }
             }
             EventError::BadTerm { .. } | EventError::Syntax(_) | EventError::Refused { .. } => {
                 Lack::lasting(error.to_string())
             }
-            _ if self.resolver.tables.models().is_empty() => {
+            // Arm's driver names the architected events, so a portable metric needs no table there.
+            _ if self.resolver.tables.models().is_empty() && !(portable && self.is_arm()) => {
                 Lack::fixable("no event table matches this CPU. `percache tables import` adds newer ones.")
             }
             _ => Lack::lasting(format!("this machine has no event {text}.")),
         }
+    }
+
+    fn is_arm(&self) -> bool {
+        matches!(self.resolver.tables.cpu(), Some(CpuId::Arm64(_)))
+    }
+
+    /// Why an uncore event cannot serve a portable metric, which then takes its next definition.
+    fn check_uncore(&mut self, term: usize) -> Result<(), Lack> {
+        let Some(event) = self.terms[term].iter().find(|event| event.pmu.is_uncore()) else { return Ok(()) };
+        if !self.sees_everything {
+            return Err(Lack::fixable(
+                "only an uncore PMU gives it, and that sees every process. Count the whole machine, with -a.",
+            ));
+        } else if self.is_restricted || event.encoding.exclude_user || event.encoding.exclude_kernel {
+            return Err(Lack::fixable(
+                "only an uncore PMU gives it, and that cannot tell user space from the kernel. Leave out :u and :k.",
+            ));
+        }
+        // A table lists the events of every kind of node that a mesh can have, and only the driver knows which it has.
+        let refusal = self.refusals.entry(term).or_insert_with(|| {
+            let PmuKind::Uncore(readers) = &event.pmu.kind else { return None };
+            self.prober.is_unknown_to_driver(event, readers.first()?).then(|| {
+                let pmu = pmu_name::family(&event.pmu.name);
+                Lack::decisive(format!("this machine's {pmu} PMU does not count {}.", event.name))
+            })
+        });
+        refusal.clone().map_or(Ok(()), Err)
+    }
+
+    /// Arm's kinds of core share the names of their events, so a term is only whole if every kind has its event.
+    fn check_kinds_of_core(&self, term: usize, core_pmu: &str) -> Result<(), Lack> {
+        let (events, kinds) = (&self.terms[term], self.resolver.machine.core_pmus().len());
+        if self.is_arm() && core_pmu.is_empty() && events[0].pmu.is_core() && events.len() < kinds {
+            return Err(Lack::lasting(format!("only some kinds of core have {}.", events[0].name)));
+        }
+        Ok(())
     }
 
     fn intern(&mut self, events: Vec<Event>) -> usize {
@@ -94,24 +140,24 @@ impl<'a> LiveSource<'a> {
 
 impl Source for LiveSource<'_> {
     fn term(&mut self, event: &str, core_pmu: &str, portable: bool) -> Result<usize, Lack> {
-        let key = (event.to_owned(), core_pmu.to_owned());
+        let key = (event.to_owned(), core_pmu.to_owned(), portable);
         let term = self.known.get(&key).cloned().unwrap_or_else(|| {
             let term = self
                 .resolve(event, core_pmu)
-                .map_err(|error| self.lack(event, &error))
+                .map_err(|error| self.lack(event, portable, &error))
                 .map(|events| self.intern(events));
             self.known.insert(key, term.clone());
             term
         })?;
-        match self.terms[term].iter().find(|event| portable && event.pmu.is_uncore()) {
-            Some(_) if !self.sees_everything => Err(Lack::fixable(
-                "only an uncore PMU gives it, and that sees every process. Count the whole machine, with -a.",
-            )),
-            Some(event) if event.encoding.exclude_user || event.encoding.exclude_kernel => Err(Lack::fixable(
-                "only an uncore PMU gives it, and that cannot tell user space from the kernel. Leave out :u and :k.",
-            )),
-            _ => Ok(term),
+        if portable {
+            self.check_uncore(term)?;
+            self.check_kinds_of_core(term, core_pmu)?;
         }
+        Ok(term)
+    }
+
+    fn counts_one_privilege(&self) -> bool {
+        self.is_restricted || self.prober.kernel().is_err() && self.prober.user_space().is_ok()
     }
 
     fn core_pmus(&self, term: usize) -> Vec<String> {

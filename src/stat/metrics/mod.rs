@@ -1,6 +1,7 @@
 //! From the names after `-M` to bound formulas, and to the groups of events that feed them.
 
 mod live;
+mod names;
 mod packing;
 mod select;
 

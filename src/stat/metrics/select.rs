@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use super::names::Names;
 use crate::event::{Modifiers, Tool, nearest};
-use crate::metric::{
-    AggregationMode, BindError, Binder, Constraint, Definition, Environment, Expression, Formula, Lack, Operand,
-};
+use crate::metric::{AggregationMode, BindError, Binder, Constraint, Expression, Formula, Lack};
 use crate::stat::plan::PlannedMetric;
-use crate::table::row::{
-    AGGREGATION_MODE, CONSTRAINT, COUNTER_GROUP, DEFAULT_HEADING, RETIRE_LATENCY, SHOW_EVENTS, UNGROUPED_IN,
-};
-use crate::table::{CACHE_GROUP, MetricRow, Tables, cpu_matches, split_scale_unit};
+use crate::table::row::{AGGREGATION_MODE, CONSTRAINT, COUNTER_GROUP, DEFAULT_HEADING, SHOW_EVENTS, UNGROUPED_IN};
+use crate::table::{CACHE_GROUP, MetricRow, Tables, split_scale_unit};
+
+/// The PMU of an Intel hybrid's big cores.
+const BIG_CORES: &str = "cpu_core";
 
 #[derive(Debug, thiserror::Error)]
 pub enum MetricError {
@@ -30,6 +30,8 @@ pub trait Source {
     /// The term for an event in `-e` syntax, on one kind of core unless `core_pmu` is empty.
     /// A `?` that is left in it asks for the sum over all chips.
     fn term(&mut self, event: &str, core_pmu: &str, portable: bool) -> Result<usize, Lack>;
+    /// Whether events without modifiers count only user space, or only the kernel.
+    fn counts_one_privilege(&self) -> bool;
     /// The kinds of core that a term counts on, if the machine has several.
     fn core_pmus(&self, term: usize) -> Vec<String>;
     fn constant(&self, tool: Tool) -> Option<u64>;
@@ -50,82 +52,6 @@ pub struct Bound {
     pub metric: PlannedMetric,
     pub grouped: bool,
     pub counter_group: Option<String>,
-}
-
-/// One metric's view of the tables and the source.
-struct Names<'a, 's> {
-    tables: &'a Tables<'a>,
-    source: &'s mut dyn Source,
-    core_pmu: &'s str,
-    modifiers: &'s str,
-    instance: Option<u32>,
-    portable: bool,
-    uses_table_latency: bool,
-}
-
-impl<'a> Environment<'a> for Names<'a, '_> {
-    fn definitions(&self, name: &str) -> Vec<Definition<'a>> {
-        let definition =
-            |row: MetricRow<'a>| Definition { formula: row.formula, basis: row.basis, description: row.description };
-        let own = self
-            .portable
-            .then(|| self.tables.portable_metrics().filter(|row| row.name == name).map(definition).collect::<Vec<_>>());
-        own.filter(|own| !own.is_empty()).unwrap_or_else(|| {
-            let fitting = self
-                .tables
-                .metrics_named(name)
-                .into_iter()
-                .find(|row| row.pmu.is_empty() || self.core_pmu.is_empty() || row.pmu == self.core_pmu);
-            fitting.map(definition).into_iter().collect()
-        })
-    }
-
-    fn event(&mut self, name: &str) -> Result<Operand, Lack> {
-        let mut text = name.replace('@', "/");
-        if let Some(instance) = self.instance {
-            text = text.replace('?', &instance.to_string());
-        }
-        if let Some(event) = text.strip_suffix(":R").or(text.strip_suffix("/R")) {
-            return self.retire_latency(event.rsplit('/').next().unwrap_or(event));
-        }
-        let tool = Tool::named(&text).filter(|&tool| tool != Tool::Slots);
-        if tool.is_none() && !self.modifiers.is_empty() {
-            text += if text.contains(['/', ':']) { "" } else { ":" };
-            text += self.modifiers;
-        }
-        match tool {
-            Some(Tool::Duration) => Ok(Operand::Duration),
-            Some(tool) if !tool.is_time() => self.literal(name).map(Operand::Constant),
-            Some(_) => self.source.term(&text, "", self.portable).map(Operand::Time),
-            None => self.source.term(&text, self.core_pmu, self.portable).map(Operand::Term),
-        }
-    }
-
-    fn literal(&mut self, name: &str) -> Result<f64, Lack> {
-        let tool = Tool::named(name)
-            .filter(|tool| !tool.is_time())
-            .ok_or_else(|| Lack::lasting(format!("#{name} is not a literal that percache knows.")))?;
-        self.source
-            .constant(tool)
-            .map(|value| value as f64)
-            .ok_or_else(|| Lack::lasting(format!("this machine does not report #{}.", name.to_lowercase())))
-    }
-
-    fn cpu_is(&self, pattern: &str) -> bool {
-        self.tables.cpu().is_some_and(|cpu| cpu_matches(pattern, cpu))
-    }
-}
-
-impl Names<'_, '_> {
-    /// Measuring it takes TPEBS. Some tables give a typical value instead.
-    fn retire_latency(&mut self, event: &str) -> Result<Operand, Lack> {
-        let typical =
-            self.tables.events_named(event).iter().find_map(|found| found.row.flag(RETIRE_LATENCY)?.parse().ok());
-        self.uses_table_latency = true;
-        typical
-            .map(Operand::Constant)
-            .ok_or_else(|| Lack::lasting("it needs a retire latency from TPEBS, which percache does not support."))
-    }
 }
 
 pub struct Selector<'a, 's> {
@@ -238,8 +164,12 @@ impl<'a> Selector<'a, '_> {
             .into_iter()
             .filter(|choice| seen.insert((choice.row.name, choice.row.pmu, choice.modifiers, choice.portable)))
         {
+            if choice.portable {
+                all.push(self.bind_portable(choice)?);
+                continue;
+            }
             let row = choice.row;
-            let instances: Vec<_> = match (!choice.portable).then(|| self.instance_mode(row)).flatten() {
+            let instances: Vec<_> = match self.instance_mode(row) {
                 Some(mode) => (0..self.source.instances(mode)).rev().map(|number| Some((mode, number))).collect(),
                 None => vec![None],
             };
@@ -254,7 +184,7 @@ impl<'a> Selector<'a, '_> {
                     .filter(|kinds| kinds.len() > 1)
                     .flatten()
                     .collect();
-                if kinds.is_empty() || choice.portable {
+                if kinds.is_empty() {
                     all.push(bound);
                 } else {
                     kinds.iter().try_for_each(|kind| self.bind(choice, kind, instance).map(|bound| all.push(bound)))?;
@@ -265,6 +195,20 @@ impl<'a> Selector<'a, '_> {
             bound.metric.core_pmu.as_deref().zip(self.only_core_pmu).is_none_or(|(own, only)| own == only)
         });
         Ok(all)
+    }
+
+    /// A portable metric covers every kind of core, or the one that was chosen. Where the small cores lack one of its
+    /// events, it covers the big cores alone, and its basis says so.
+    fn bind_portable(&mut self, choice: Choice) -> Result<Bound, MetricError> {
+        let whole = self.bind(choice, self.only_core_pmu.unwrap_or(""), None)?;
+        let may_narrow = self.only_core_pmu.is_none() && choice.row.groups == CACHE_GROUP;
+        if whole.metric.lack.is_none() || !may_narrow {
+            return Ok(whole);
+        }
+        let mut big = self.bind(choice, BIG_CORES, None)?;
+        let on_big_cores = big.metric.formula.terms().any(|term| self.source.core_pmus(term) == [BIG_CORES]);
+        big.metric.basis.iter_mut().for_each(|basis| *basis += ", big cores only");
+        Ok(if on_big_cores { big } else { whole })
     }
 
     /// What the `?` stands for, if the metric or one that it refers to has any. Only POWER's do.
@@ -330,7 +274,7 @@ impl<'a> Selector<'a, '_> {
             name: format!("{}{suffix}", row.name),
             unit,
             scale,
-            core_pmu: filled(core_pmu),
+            core_pmu: filled(core_pmu).filter(|_| !portable),
             instance,
             basis: filled(basis).filter(|_| lack.is_none()),
             portable,
@@ -348,7 +292,9 @@ impl<'a> Selector<'a, '_> {
         Ok(Bound {
             metric,
             grouped,
-            counter_group: counting.flag(COUNTER_GROUP).map(|group| format!("{group}:{modifiers}")),
+            counter_group: counting
+                .flag(COUNTER_GROUP)
+                .map(|group| format!("{group}:{modifiers}:{}", if portable { core_pmu } else { "" })),
         })
     }
 

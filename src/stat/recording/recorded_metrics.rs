@@ -156,6 +156,12 @@ impl Source for RecordedSource<'_> {
             .ok_or_else(|| Lack::fixable(format!("{text} was not recorded. Record with -M to get it.")))
     }
 
+    fn counts_one_privilege(&self) -> bool {
+        let on_cores =
+            self.plan.events.iter().filter(|event| matches!(event.role, PmuRole::Core | PmuRole::HybridCore));
+        on_cores.map(|event| event.encoding).all(|encoding| encoding.exclude_user || encoding.exclude_kernel)
+    }
+
     fn core_pmus(&self, term: usize) -> Vec<String> {
         let events = self.plan.events.iter().filter(|event| event.origin == term && event.role == PmuRole::HybridCore);
         events.map(|event| event.pmu.clone()).collect()
