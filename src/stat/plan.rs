@@ -22,6 +22,9 @@ pub struct Plan {
     pub all_threads: bool,
     /// Each cgroup has its own copy of the events, and its rows stay together.
     pub for_each_cgroup: bool,
+    /// A hypervisor cannot be ruled out, so an event that reads 0 may have been withheld.
+    #[serde(default)]
+    pub may_be_virtual: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -70,6 +70,10 @@ impl Request {
         }
     }
 
+    fn core_events(&self) -> impl Iterator<Item = &Event> {
+        self.groups.iter().flat_map(|group| &group.events).filter(|event| event.pmu.is_core())
+    }
+
     /// Whether each thread that a command starts is to have its own counts.
     pub fn follows_exits(&self) -> bool {
         self.target == Target::Command && self.grouping == Grouping::Thread && self.inherit
@@ -133,6 +137,7 @@ fn plan(machine: &Machine, request: &Request) -> Result<Planned, StatError> {
         threads,
         all_threads,
         for_each_cgroup: request.for_each_cgroup,
+        may_be_virtual: request.core_events().next().is_some() && machine.may_be_virtual(),
     };
     let (mut groups, mut sources) = (Vec::new(), Vec::new());
     for group in &request.groups {
