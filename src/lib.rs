@@ -18,12 +18,14 @@ mod doctor;
 mod draft;
 mod event;
 mod export;
+mod field_path;
 #[cfg(any(fuzzing, test))]
 pub mod fuzz;
 mod machine;
 mod metric;
 mod neighbours;
 mod perfdata;
+mod program;
 mod render;
 mod report;
 mod sampling;

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use super::{Error, open};
 use crate::access::Recording;
+use crate::program::Symbolizer;
 use crate::report::findings::{self, Finding};
-use crate::sharing::{self, Names};
+use crate::sharing;
 use crate::symbols::Search;
 
 /// Why threads fight over a line.
@@ -104,7 +105,7 @@ pub fn read_contended_lines(path: impl AsRef<Path>) -> Result<Vec<ContendedLine>
     if !recording.setting.sampler.is_timed() {
         sharing::require_memory_samples(&recording).map_err(|error| Error::in_file(path, error))?;
     }
-    let names = Names::new(&recording, Search::default());
+    let names = Symbolizer::new(&recording, Search::default());
     let found =
         sharing::findings(&names, recording.setting.line_size, &[]).map_err(|error| Error::in_file(path, error))?;
     match found.why_absence_is_no_proof().filter(|_| found.lines.is_empty()) {

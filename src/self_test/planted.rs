@@ -9,10 +9,11 @@ use super::{Judgement, trial};
 use crate::access::Recording;
 use crate::event::Resolver;
 use crate::machine::Machine;
+use crate::program::Symbolizer;
 use crate::report::findings::{Finding, Findings, Verdict};
 use crate::report::self_test::Trial;
 use crate::sampling::{self, Choice, Observer, Request, SamplingError};
-use crate::sharing::{Names, findings};
+use crate::sharing::findings;
 use crate::symbols::Search;
 use crate::sys::Affinity;
 use crate::table::Tables;
@@ -74,8 +75,9 @@ fn sample(resolver: &Resolver, choice: Choice, command: Vec<OsString>) -> Result
             })
         })?;
     let file = outcome.file.filter(|_| outcome.status == 0).ok_or(Failure::Signal(outcome.status))?;
-    let read = Recording::open(file, None)
-        .and_then(|recording| findings(&Names::new(&recording, Search::default()), recording.setting.line_size, &[]));
+    let read = Recording::open(file, None).and_then(|recording| {
+        findings(&Symbolizer::new(&recording, Search::default()), recording.setting.line_size, &[])
+    });
     read.map_err(|error| Failure::NotTested(format!("the recording {error}")))
 }
 

@@ -1,7 +1,7 @@
 //! What every sampler's analysis hands over to be named.
 
-use super::binaries::Spot;
 use super::programs::Judgement;
+use crate::program::Location;
 use crate::report::findings::{Coverage, Evidence, Transfers, Verdict};
 
 /// How many callers of an access are kept, to get from a lock's code to the user's.
@@ -42,7 +42,7 @@ pub struct Contended {
 #[derive(Clone, Debug)]
 pub struct Touch {
     /// Its first byte, at the time of its first sample.
-    pub data: Spot,
+    pub data: Location,
     pub size: Option<u64>,
     pub writes: bool,
     pub is_atomic: bool,
@@ -57,15 +57,15 @@ pub struct Touch {
 }
 
 impl Touch {
-    pub fn code(&self) -> Spot {
-        Spot { address: self.ip, ..self.data }
+    pub fn code(&self) -> Location {
+        Location { address: self.ip, ..self.data }
     }
 
     /// The calls that led to it, innermost first. A return address itself may belong to the next source line.
-    pub fn calls(&self) -> impl Iterator<Item = Spot> {
+    pub fn calls(&self) -> impl Iterator<Item = Location> {
         self.callers
             .into_iter()
             .filter(|&address| address != 0)
-            .map(|address| Spot { address: address - 1, ..self.data })
+            .map(|address| Location { address: address - 1, ..self.data })
     }
 }

@@ -8,9 +8,10 @@ use perf_event_open_sys::bindings::PERF_SAMPLE_CALLCHAIN;
 
 use super::contended::{Contended, Touch};
 use super::findings::findings_with_touches;
-use super::{Names, Spot, source_line};
+use super::source_line;
 use crate::access::Recording;
 use crate::perfdata::PerfDataError;
+use crate::program::{Location, Program, Symbolizer};
 use crate::report::findings::Findings;
 use crate::report::line::{Call, CallChain, ChainOrigin, LineDetail, LineThread, Quotation};
 use crate::symbols::source_text::Sources;
@@ -28,7 +29,7 @@ type Chains = HashMap<(usize, Vec<u64>), u64>;
 
 pub struct Inspector<'a> {
     pub findings: Findings,
-    names: &'a Names<'a>,
+    names: &'a Symbolizer<'a>,
     sources: Sources,
     /// In the order of the findings, as are the chains, if the recording has any.
     lines: Vec<Contended>,
@@ -72,13 +73,13 @@ fn recorded_chains(recording: &Recording, lines: &[Contended]) -> Result<Option<
 impl<'a> Inspector<'a> {
     /// Makes every pass over the samples, so that [`Self::detail`] is quick.
     pub fn new(
-        names: &'a Names<'a>,
+        names: &'a Symbolizer<'a>,
         line_size: u64,
         programs: &[String],
         sources: Sources,
     ) -> Result<Self, PerfDataError> {
         let (findings, lines) = findings_with_touches(names, line_size, programs)?;
-        Ok(Self { recorded: recorded_chains(names.binaries.recording, &lines)?, findings, names, sources, lines })
+        Ok(Self { recorded: recorded_chains(names.recording, &lines)?, findings, names, sources, lines })
     }
 
     /// `number` is a position in the findings.
@@ -107,7 +108,7 @@ impl<'a> Inspector<'a> {
         let thread = |(tid, touches): (u32, Vec<&Touch>)| LineThread {
             tid,
             pid: touches[0].data.process.pid,
-            name: self.names.binaries.recording.tasks.name_within(tid, touches[0].data.process).map(str::to_owned),
+            name: self.names.recording.tasks.name_within(tid, touches[0].data.process).map(str::to_owned),
             cpus: touches.iter().flat_map(|touch| touch.cpus.iter().copied()).collect(),
             samples: touches.iter().map(|touch| touch.samples).sum(),
             writes: touches.iter().filter(|touch| touch.writes).map(|touch| touch.samples).sum(),
@@ -117,14 +118,19 @@ impl<'a> Inspector<'a> {
         threads
     }
 
-    /// The function at a spot, and those that it is inlined into.
-    fn calls_at(&self, spot: Spot) -> Vec<Call> {
-        let (names, frames) = (self.names, self.names.frames(spot));
+    /// The function at a location, and those that it is inlined into.
+    fn calls_at(&self, location: Location) -> Vec<Call> {
+        let (names, frames) = (self.names, self.names.frames(location).unwrap_or_default());
         let unnamed = || {
-            let mapping = names.binaries.mapping(spot).filter(|mapping| mapping.has_file);
+            let mapping = names.mapping(location).filter(|mapping| mapping.has_file);
             let in_file =
-                mapping.map(|file| format!("{}+{:#x}", names.object_name(file), file.file_offset(spot.address)));
-            names.label(spot).map(|label| label.name).or(in_file).unwrap_or_else(|| format!("{:#x}", spot.address))
+                mapping.map(|file| format!("{}+{:#x}", names.file_name(file.file), file.file_offset(location.address)));
+            names
+                .symbol(location)
+                .ok()
+                .map(|symbol| symbol.name)
+                .or(in_file)
+                .unwrap_or_else(|| format!("{:#x}", location.address))
         };
         let call = |depth: usize| Call {
             function: frames.get(depth).and_then(|frame| frame.function.clone()).unwrap_or_else(unnamed),
@@ -150,8 +156,10 @@ impl<'a> Inspector<'a> {
             let (touch, mut calls) = (&touches[touch], Vec::new());
             // A return address itself may belong to the next source line.
             for address in [touch.ip].into_iter().chain(callers.iter().filter_map(|address| address.checked_sub(1))) {
-                let spot = Spot { address, ..touch.data };
-                calls.extend_from_slice(known.entry((spot.process, address)).or_insert_with(|| self.calls_at(spot)));
+                let location = Location { address, ..touch.data };
+                calls.extend_from_slice(
+                    known.entry((location.process, address)).or_insert_with(|| self.calls_at(location)),
+                );
             }
             let (sum, offsets) = named.entry(calls).or_default();
             *sum += samples;

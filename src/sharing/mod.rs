@@ -1,6 +1,5 @@
 //! Folds and ranks accesses for `mem` and `c2c`.
 
-mod binaries;
 pub mod c2c;
 mod contended;
 mod findings;
@@ -9,14 +8,11 @@ mod health;
 mod inspect;
 mod keep;
 pub mod mem;
-mod memo;
-mod names;
 mod programs;
 mod timed;
 
-pub use self::binaries::Spot;
 pub use self::findings::{findings, source_line};
 pub use self::health::{recording_notes, require_memory_samples};
 pub use self::inspect::Inspector;
 pub use self::keep::keep_names;
-pub use self::names::Names;
+pub use crate::program::Symbolizer as Names;

@@ -4,20 +4,22 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use object::{Architecture, Object, ObjectSymbol};
+use object::{Architecture, Object as _, ObjectSymbol};
 
-use super::dwarf::{DebugInfo, Type};
+use super::dwarf::{DebugInfo, Layouts, Type};
 use super::elf::Elf;
-use super::field::{Field, Label, Place};
+use super::field::Label;
 use super::go::GoTable;
 use super::locate::Locator;
 use super::segments::Segments;
 use super::table::{Entry, Kind, SymbolTable, read_symbols};
-use super::trace::{Analysis, ObjectAccess};
+use super::trace::Analysis;
 use super::unwind::FunctionBounds;
-use super::{Build, ElfAddress, FileOffset, Frame, Language, Search, Symbol, Unusable, demangle, library, plt};
+use super::{
+    Build, ElfAddress, Frame, Language, Layout, Object, Search, Symbol, Unusable, Variable, demangle, library, plt,
+};
 use crate::code::Arch;
 
 pub struct Binary {
@@ -32,6 +34,8 @@ pub struct Binary {
     go: OnceLock<Option<GoTable>>,
     main_language: OnceLock<Option<Language>>,
     debug_info: OnceLock<Option<DebugInfo>>,
+    layouts: Mutex<Layouts>,
+    offset_tables: OnceLock<[Range<u64>; 2]>,
     /// Of the function that was last asked about.
     analysis: Mutex<Option<Arc<Analysis>>>,
 }
@@ -70,6 +74,8 @@ impl Binary {
             go: OnceLock::new(),
             main_language: OnceLock::new(),
             debug_info: OnceLock::new(),
+            layouts: Mutex::default(),
+            offset_tables: OnceLock::new(),
             analysis: Mutex::default(),
         }
     }
@@ -96,15 +102,8 @@ impl Binary {
         }
     }
 
-    /// An offset past the end of the writable segment's bytes gives an address in `.bss`.
-    pub fn address_of(&self, offset: FileOffset) -> Option<ElfAddress> {
-        self.segments.address_of(offset)
-    }
-
-    /// Runtime address minus ELF address, wrapping, given one mapping of the file. It is `None` if the mapping could
-    /// be of either of two segments that share a page of the file, as data mappings often could.
-    pub fn load_bias(&self, mapping_start: u64, offset: FileOffset, executable: bool) -> Option<u64> {
-        self.segments.load_bias(mapping_start, offset, executable)
+    pub fn segments(&self) -> &Segments {
+        &self.segments
     }
 
     pub fn holds(&self, address: ElfAddress) -> bool {
@@ -176,30 +175,61 @@ impl Binary {
         self.locator.problems.list()
     }
 
-    /// The static variable and field at an address. The size of the access picks among the members of a union.
-    pub fn global_at(&self, address: ElfAddress, size: Option<u8>) -> Option<Field> {
-        let (symbol, size) = (self.data_symbol(address.0), size.map(u64::from));
-        let described = self.debug_info().filter(|_| self.holds(address)).and_then(|info| {
-            let (variable, offset) = info.static_at(address.0, symbol.map(|symbol| symbol.start))?;
-            let (object, label) = (Type::of(info, &variable)?, Label::Static(variable.variable_name()?));
-            // A flexible array would otherwise go on for ever.
-            let is_inside = symbol.is_some() || offset < object.size()?;
-            Place { object, offset, stride: 0, is_element: false, label }.field(size).filter(|_| is_inside)
-        });
-        described.or_else(|| {
-            let (symbol, language) = (symbol?, demangle::language_of(&symbol?.linker_name));
-            let (offset, language) = (address.0 - symbol.start, language.or_else(|| self.main_language()));
-            // Nothing says where the members end, except that the access is within one.
-            let size = size.unwrap_or(1).min(symbol.size - offset);
-            Some(Field::in_symbol(symbol.name(), offset, size, language))
+    /// The static variable at an address, from the debug information or else from the symbol table.
+    pub fn variable_at(&self, ElfAddress(address): ElfAddress) -> Option<Variable> {
+        let symbol = self.data_symbol(address);
+        let (addresses, object) = match self.typed_static(address, symbol) {
+            Some((addresses, object)) => (addresses, Some(object)),
+            None => (symbol?.addresses(), None),
+        };
+        let language = |symbol: &Entry| demangle::language_of(&symbol.linker_name).or_else(|| self.main_language());
+        Some(Variable {
+            start: addresses.start,
+            size: addresses.end - addresses.start,
+            symbol: symbol.map(|symbol| (symbol.name().to_owned(), addresses.start - symbol.start)),
+            language: symbol.and_then(language),
+            object,
         })
+    }
+
+    fn typed_static(&self, address: u64, symbol: Option<&Entry>) -> Option<(Range<u64>, Object)> {
+        // Without a symbol to go by, the search reads every unit. Most programs keep reading their global offset
+        // table, which has neither symbols nor variables, so it is ruled out first.
+        if !self.holds(ElfAddress(address)) || symbol.is_none() && self.is_in_offset_table(address) {
+            return None;
+        }
+        let info = self.debug_info()?;
+        let (variable, addresses, offset) = info.static_around(address, symbol.map(|symbol| symbol.start))?;
+        let kind = Type::of(info, &variable)?;
+        // The symbol's size comes first, since a type that ends in a flexible array does not say where it ends.
+        let end = match symbol {
+            Some(symbol) => symbol.addresses().end,
+            None => addresses.start.saturating_add(kind.size()?.checked_sub(offset)?),
+        };
+        let addresses = Some(addresses.start..addresses.end.min(end)).filter(|range| range.contains(&address))?;
+        let label = Label::Static(variable.variable_name()?);
+        Some((addresses, Object { layout: self.layout_of(&kind), offset, stride: 0, is_element: false, label }))
+    }
+
+    fn is_in_offset_table(&self, address: u64) -> bool {
+        let find = || [".got", ".got.plt"].map(|name| self.elf.section_addresses(name).unwrap_or_default());
+        self.offset_tables.get_or_init(find).iter().any(|table| table.contains(&address))
+    }
+
+    /// Where the variable's symbol around an address starts. It reads no debug information, and so is quick.
+    pub fn data_symbol_start(&self, address: ElfAddress) -> Option<ElfAddress> {
+        self.data_symbol(address.0).map(|symbol| ElfAddress(symbol.start))
+    }
+
+    pub(super) fn layout_of(&self, kind: &Type<'_>) -> Arc<Layout> {
+        self.layouts.lock().unwrap_or_else(PoisonError::into_inner).of(kind)
     }
 
     /// The object that an instruction touches, by the types of the variables that its address comes from.
     ///
     /// For a call it is the atomic or lock that is passed, which names an access made inside a library's function.
     /// Any address within the instruction will do, such as the one before a return address.
-    pub fn object_of(&self, instruction: ElfAddress) -> Option<ObjectAccess> {
+    pub fn object_of(&self, instruction: ElfAddress) -> Option<Object> {
         let info = self.debug_info()?;
         let analysis = {
             let mut last = self.analysis.lock().ok()?;
@@ -209,12 +239,6 @@ impl Binary {
             last.clone()?
         };
         analysis.object_of(self, info, instruction)
-    }
-
-    /// The field that is `delta` bytes from the start of an access. It is `None` for padding, and outside the
-    /// object unless that is known to be in an array.
-    pub fn field_in(&self, object: &ObjectAccess, delta: i64, size: Option<u8>) -> Option<Field> {
-        object.field(self.debug_info()?, delta, size.map(u64::from))
     }
 
     pub(super) fn data_symbol(&self, address: u64) -> Option<&Entry> {
@@ -234,7 +258,7 @@ impl Binary {
         self.bounds.get_or_init(|| FunctionBounds::read(&self.elf)).around(address).or_else(|| {
             let symbols = self.symbols();
             let entry = symbols.sized_at(address).or_else(|| symbols.at(address))?;
-            (entry.kind == Kind::Function).then(|| entry.start..entry.start.saturating_add(entry.size))
+            (entry.kind == Kind::Function).then(|| entry.addresses())
         })
     }
 

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
@@ -91,6 +92,12 @@ impl Elf {
 
     pub fn section_address(&self, name: &str) -> Option<u64> {
         Some(self.headers()?.section_by_name(name)?.address())
+    }
+
+    pub fn section_addresses(&self, name: &str) -> Option<Range<u64>> {
+        let headers = self.headers()?;
+        let section = headers.section_by_name(name)?;
+        Some(section.address()..section.address().saturating_add(section.size()))
     }
 
     /// A section's contents, inflated if need be. One that is absent is empty.

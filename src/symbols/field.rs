@@ -1,20 +1,21 @@
 //! The name of a byte of an object, as its author would write it.
-
-use serde::{Deserialize, Serialize};
+//!
+//! The walk in `descent` gives every step down to the byte. Many of those are the insides of a library's type, such as
+//! the `UnsafeCell` in an `AtomicU64`, or have no name, such as a base class. Here they are left out, and a root is
+//! chosen: the variable if there is one, or else the outermost of the user's own types, or else the pointer that led to
+//! the object.
 
 use super::Language;
-use super::dwarf::Type;
-use super::layout::{Descent, End, Link, Step, descend};
+use super::descent::{Descent, End, Link, Part, Shape, Step, descend};
+use crate::field_path::{self, FieldPath};
 
 /// Stands for the name of a closure's type.
 pub const CLOSURE: &str = "closure";
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Field {
     /// Such as `table[3].stats.hits` or `Slot.count`. An index that is not known is `[]`.
-    pub path: String,
-    /// The variable, or the type of an object on the heap or stack.
-    pub root: String,
+    pub path: FieldPath,
     /// The last member in the path.
     pub member: Option<String>,
     /// The struct that declares that member.
@@ -33,10 +34,10 @@ pub struct Field {
 
 impl Field {
     /// For a variable that only the symbol table knows.
-    pub(super) fn in_symbol(name: &str, offset: u64, size: u64, language: Option<Language>) -> Self {
+    pub fn in_symbol(name: &str, offset: u64, size: u64, language: Option<Language>) -> Self {
+        let symbol = FieldPath::new(name);
         Self {
-            path: if offset == 0 { name.to_owned() } else { format!("{name}+{offset:#x}") },
-            root: name.to_owned(),
+            path: if offset == 0 { symbol } else { symbol.then(field_path::Step::Offset(offset)) },
             member: None,
             owner_type: None,
             array_element: false,
@@ -50,20 +51,23 @@ impl Field {
 }
 
 /// What is known of an object besides its type.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Label {
     #[default]
     None,
+    /// The object is this static variable.
     Static(String),
-    /// These two are used only if the type says too little, as `long` does.
-    Local(String),
-    PointedToBy(String),
+    /// The object is this local variable, or what this reference refers to. It is used only if the type says too
+    /// little, as `long` does.
+    Local(FieldPath),
+    /// The object is reached through this pointer. It too is used only if the type says too little.
+    PointedToBy(FieldPath),
 }
 
 /// A byte of an object.
 #[derive(Clone)]
-pub struct Place<'a> {
-    pub object: Type<'a>,
+pub struct Place<T> {
+    pub object: T,
     pub offset: u64,
     /// If not zero, the offset may be out by any multiple of this, within an array.
     pub stride: u64,
@@ -72,7 +76,7 @@ pub struct Place<'a> {
     pub label: Label,
 }
 
-impl<'a> Place<'a> {
+impl<T: Shape> Place<T> {
     /// `None` for padding, and for a scalar of which nothing but the type is known.
     pub fn field(&self, size: Option<u64>) -> Option<Field> {
         let Descent { steps, end } = descend(&self.object, self.offset, size);
@@ -88,16 +92,16 @@ impl<'a> Place<'a> {
             array_element: self.is_element,
             element_size: self.is_element.then_some(object_size),
             size: object_size,
-            ..Field::in_symbol("", 0, 0, self.object.language)
+            ..Field::in_symbol("", 0, 0, self.object.language())
         };
         // The steps before the root are those through a library's wrapper, such as the block behind an `Arc`.
         let mut skipped = 0;
-        (field.root, field.path) = match (&self.label, first_own) {
-            (Label::Static(name), _) | (Label::Local(name), None) => (name.clone(), name.clone()),
+        field.path = match (&self.label, first_own) {
+            (Label::Static(name), _) => FieldPath::new(name),
+            (Label::Local(path), None) => path.clone().into_root(),
             (_, Some(first)) => {
                 skipped = outermost_holder(&steps, first);
-                let name = type_name(steps[skipped].owner()?).unwrap_or_else(|| self.unnamed());
-                (name.clone(), name)
+                type_name(steps[skipped].owner()?).map_or_else(|| self.unnamed(), FieldPath::new)
             }
             (_, None) => self.without_own_members(&steps)?,
         };
@@ -105,83 +109,77 @@ impl<'a> Place<'a> {
         let from_byte = |start: u64| start.wrapping_sub(self.offset).cast_signed();
         (field.start, field.root_start) = (from_byte(root_start), (self.stride == 0).then(|| from_byte(root_start)));
         for (number, step) in steps.iter().enumerate().filter(|&(number, _)| shown[number]) {
-            let text = match &step.link {
+            let path_steps: Vec<field_path::Step> = match &step.link {
                 Link::Index { index, extent, .. } => {
                     (field.array_element, field.element_size) = (true, Some(step.size));
                     let is_known = self.stride == 0 || extent.is_some_and(|extent| extent <= self.stride);
-                    if is_known { format!("[{index}]") } else { "[]".to_owned() }
+                    vec![field_path::Step::Index(is_known.then_some(*index))]
                 }
                 Link::Member { owner, name, .. } => {
-                    let name = member_name(name.as_deref()?, owner);
+                    let names = member_names(name.as_deref()?, owner);
                     let mut owners = steps[..=number].iter().rev().filter_map(Step::owner);
                     field.owner_type = owners.find_map(type_name);
-                    field.member = Some(name.clone());
-                    format!(".{name}")
+                    field.member = Some(names.join("."));
+                    names.into_iter().map(field_path::Step::Member).collect()
                 }
             };
             if number >= skipped {
-                field.path += &text;
+                field.path = path_steps.into_iter().fold(field.path, FieldPath::then);
                 (field.start, field.size) = (from_byte(step.start), step.size);
             }
         }
         Some(field)
     }
 
-    fn unnamed(&self) -> String {
+    /// The root for a struct that has no name.
+    fn unnamed(&self) -> FieldPath {
         match &self.label {
-            Label::Local(name) | Label::PointedToBy(name) => name.clone(),
-            _ => "(unnamed)".to_owned(),
+            Label::Local(path) | Label::PointedToBy(path) => path.clone().into_root(),
+            _ => FieldPath::new("(unnamed)"),
         }
     }
 
-    /// The root and path for a scalar, or for a library's type such as a lock.
-    fn without_own_members(&self, steps: &[Step<'_>]) -> Option<(String, String)> {
+    /// The path for a scalar, or for a library's type such as a lock.
+    fn without_own_members(&self, steps: &[Step<T>]) -> Option<FieldPath> {
         let name = type_name(&self.object);
-        let counted = name.as_ref().and_then(|name| name.strip_prefix("ArcInner"));
-        if let Some(arguments) = counted {
-            let root = format!("Arc{arguments}");
-            match (steps.first()?.name()?, &self.label) {
-                ("data", Label::PointedToBy(pointer)) => return Some((pointer.clone(), pointer.clone())),
-                ("data", _) => return Some((root.clone(), root)),
-                (count, _) => return Some((root.clone(), format!("{root}.{count}"))),
-            }
+        if let Some(arguments) = name.as_ref().and_then(|name| name.strip_prefix("ArcInner")) {
+            let arc = FieldPath::new(format!("Arc{arguments}"));
+            return Some(match (steps.first()?.name()?, &self.label) {
+                ("data", Label::PointedToBy(pointer)) => pointer.clone().into_root(),
+                ("data", _) => arc,
+                (count, _) => arc.then(field_path::Step::Member(count.to_owned())),
+            });
         }
-        match &self.label {
-            Label::PointedToBy(pointer) if self.is_element => Some((pointer.clone(), format!("{pointer}[]"))),
-            Label::PointedToBy(pointer) if self.object.is_array() => Some((pointer.clone(), pointer.clone())),
-            Label::PointedToBy(pointer) => Some((pointer.clone(), format!("*{pointer}"))),
-            _ => name.filter(|_| self.object.is_record() && !self.object.is_closure()).map(|name| (name.clone(), name)),
-        }
+        let Label::PointedToBy(pointer) = &self.label else {
+            return name.filter(|_| self.object.is_record() && !self.object.is_closure()).map(FieldPath::new);
+        };
+        let pointer = pointer.clone().into_root();
+        Some(if self.is_element {
+            pointer.then(field_path::Step::Index(None))
+        } else if self.object.is_array() {
+            pointer
+        } else {
+            pointer.dereferenced()
+        })
     }
 }
 
 /// Goes outwards from a member through base classes and anonymous members, to the step of the whole struct.
-fn outermost_holder(steps: &[Step<'_>], member: usize) -> usize {
-    let is_part = |step: &&Step| step.name().is_none() && step.owner().is_some_and(|owner| !owner.is_library());
+fn outermost_holder<T: Shape>(steps: &[Step<T>], member: usize) -> usize {
+    let is_part = |step: &&Step<T>| step.name().is_none() && step.owner().is_some_and(|owner| !owner.is_library());
     member - steps[..member].iter().rev().take_while(is_part).count()
 }
 
 /// A gap in a library's type, a wrapper or an enum is part of the member that has that type.
-fn has_own_padding(kind: &Type<'_>) -> bool {
-    !kind.is_record()
-        || !(kind.is_library() || is_wrapper(kind) || kind.members().iter().any(|member| member.is_variant))
-}
-
-/// A Rust struct that only dresses one value: a newtype, or a generic one such as `CachePadded<T>`.
-fn is_wrapper(kind: &Type<'_>) -> bool {
-    if kind.language != Some(Language::Rust) || kind.is_closure() {
-        return false;
-    }
-    let [only] = &kind.members()[..] else { return false };
-    only.name().is_some_and(|name| name == "__0")
-        || only.type_in(kind).is_some_and(|inner| kind.type_arguments().any(|argument| argument.is_same(&inner)))
+fn has_own_padding(kind: &impl Shape) -> bool {
+    !kind.is_record() || !(kind.is_library() || kind.is_wrapper() || kind.members().iter().any(Part::is_variant))
 }
 
 /// Which steps the user would write.
-fn shown_steps(steps: &[Step<'_>]) -> Vec<bool> {
-    let is_own_member = |step: &Step| match &step.link {
-        Link::Member { owner, name: Some(name), .. } => match owner.language {
-            Some(Language::Rust | Language::Go) => !owner.is_library() && !is_wrapper(owner),
+fn shown_steps<T: Shape>(steps: &[Step<T>]) -> Vec<bool> {
+    let is_own_member = |step: &Step<T>| match &step.link {
+        Link::Member { owner, name: Some(name), .. } => match owner.language() {
+            Some(Language::Rust | Language::Go) => !owner.is_library() && !owner.is_wrapper(),
             // The public members of C's and C++'s libraries, such as `tv_sec` and `first`, are shown.
             _ => !(name.starts_with('_') && owner.is_library()),
         },
@@ -191,30 +189,28 @@ fn shown_steps(steps: &[Step<'_>]) -> Vec<bool> {
     for (number, step) in steps.iter().enumerate() {
         let Link::Index { array, .. } = &step.link else { continue };
         // An array inside a library's type is the user's if the user chose its type, as in `std::array<long, 4>`.
-        let is_chosen = |owner: &Type| {
-            owner.type_arguments().any(|argument| argument.is_same(array) || argument.is_same(&step.kind))
-        };
         shown[number] = number == 0
             || shown[number - 1]
             || shown[number..].contains(&true)
             || steps[number - 1]
                 .owner()
-                .is_some_and(|owner| is_chosen(owner) || is_wrapper(owner) && !owner.is_library());
+                .is_some_and(|owner| owner.is_chosen_array(array) || owner.is_wrapper() && !owner.is_library());
     }
     shown
 }
 
-fn member_name(name: &str, owner: &Type<'_>) -> String {
+/// The member as the source spells it. A closure's one member can stand for several steps in the source.
+fn member_names(name: &str, owner: &impl Shape) -> Vec<String> {
     if owner.is_closure() {
         // Rust captures `stats.hits` as `_ref__stats__hits`, and GCC captures `stats` as `__stats`.
-        return name.trim_start_matches("_ref__").trim_start_matches("__").replace("__", ".");
+        return name.trim_start_matches("_ref__").trim_start_matches("__").split("__").map(str::to_owned).collect();
     }
     let position = name.strip_prefix("__").filter(|digits| digits.parse::<u32>().is_ok());
-    position.filter(|_| owner.language == Some(Language::Rust)).unwrap_or(name).to_owned()
+    vec![position.filter(|_| owner.language() == Some(Language::Rust)).unwrap_or(name).to_owned()]
 }
 
 /// Without the paths of its arguments: `Queue<Job>` for `Queue<app::jobs::Job>`.
-fn type_name(kind: &Type<'_>) -> Option<String> {
+fn type_name(kind: &impl Shape) -> Option<String> {
     if kind.is_closure() {
         return Some(CLOSURE.to_owned());
     }

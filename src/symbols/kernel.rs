@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::elf::{Elf, open_regular, unreadable};
 use super::locate::{Locator, check_build, known_id};
 use super::table::{Binding, Entry, Kind, SymbolTable};
-use super::{Binary, ElfAddress, Field, Search, Symbol, Unusable};
+use super::{Binary, ElfAddress, Search, Symbol, Unusable, Variable};
 use crate::machine::kernel::build_id_in;
 
 const MAX_LIST_BYTES: u64 = 256 << 20;
@@ -108,12 +108,14 @@ impl Kernel {
         Some((image, ElfAddress(address.wrapping_add(self.shift))))
     }
 
-    pub fn global_at(&self, address: u64, size: Option<u8>) -> Option<Field> {
+    /// Without a `vmlinux`, any symbol in the list is taken for a variable.
+    pub fn variable_at(&self, address: u64) -> Option<Variable> {
         if let Some((image, address)) = self.image_at(address) {
-            return image.global_at(address, size);
+            let variable = image.variable_at(address)?;
+            return Some(Variable { start: variable.start.wrapping_sub(self.shift), ..variable });
         }
-        let symbol = self.symbol_at(address)?;
-        Some(Field::in_symbol(&symbol.name, address.wrapping_sub(symbol.start.0), size.map_or(1, u64::from), None))
+        let Symbol { name, start, size } = self.symbol_at(address)?;
+        Some(Variable { start: start.0, size, symbol: Some((name, 0)), language: None, object: None })
     }
 }
 

@@ -1,173 +1,176 @@
-//! The way from an object down to one of its bytes, through members and array elements.
+//! The whole layout of a type: its members and their types, all the way down.
+//!
+//! A [`Layout`] owns its data and refers to no file, so the same code names a field whether the layout came from DWARF
+//! or from a recording. It holds only what lies inside the object. A pointer keeps just the name of its target, since
+//! following pointers would pull in most of a program's types. The graph therefore has no cycles, and a type that
+//! occurs many times is shared.
+
+use std::sync::Arc;
 
 use super::Language;
-use super::dwarf::{Member, Type};
+use super::descent::{Part, Shape};
 
-const MAX_DEPTH: usize = 48;
-/// Bounds the members tried for one byte, since nested unions multiply them.
-const MAX_TRIES: usize = 1 << 17;
+/// No layout is nested more deeply than this, so that code can recurse through one. Whatever builds a layout must
+/// keep to it.
+pub const MAX_LAYOUT_DEPTH: usize = 64;
 
-#[derive(Clone)]
-pub enum Link<'a> {
-    /// A base class or an anonymous member has no name.
-    Member { owner: Type<'a>, name: Option<String> },
-    /// `extent` is the size of the whole dimension.
-    Index { array: Type<'a>, index: u64, extent: Option<u64> },
+/// A type without its typedefs and qualifiers.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Layout {
+    /// A struct without a name of its own has that of its typedef.
+    pub name: Option<String>,
+    /// `None` for an array of unknown length, and for most opaque types.
+    pub size: Option<u64>,
+    /// Only if the compiler stated it, which C and C++ compilers do when the source asks for one.
+    pub alignment: Option<u64>,
+    pub language: Option<Language>,
+    pub contents: Contents,
 }
 
-/// A part of the object.
-#[derive(Clone)]
-pub struct Step<'a> {
-    pub link: Link<'a>,
-    /// For an outer dimension of an array, the type of the innermost elements.
-    pub kind: Type<'a>,
-    /// From the start of the whole object.
-    pub start: u64,
-    pub size: u64,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum End {
+#[derive(Debug, PartialEq, Eq)]
+pub enum Contents {
+    /// A number, or anything else that has no parts.
     Scalar,
-    /// No member holds the byte. The tag of a Rust enum counts as this.
-    Padding,
-    /// Several members of a union could be meant.
-    Undecided,
+    /// A pointer or reference, with the name of the type that it points to.
+    Pointer {
+        target: Option<String>,
+    },
+    /// `lengths` has one entry for each dimension, outermost first. That of a flexible array is `None`.
+    Array {
+        element: Arc<Layout>,
+        lengths: Vec<Option<u64>>,
+    },
+    Record(Record),
+    /// A record whose members are not described, as those of a library without debug information often are not.
+    Opaque,
 }
 
-pub struct Descent<'a> {
-    pub steps: Vec<Step<'a>>,
-    pub end: End,
+/// A struct, class, union or Rust enum.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Record {
+    /// In the order of the debug information, which need not be that of their offsets.
+    pub members: Vec<Member>,
+    pub is_union: bool,
+    /// The language or its own library declares it, so its members mean nothing to the user.
+    pub is_library: bool,
+    /// Its members are the variables that a closure captures.
+    pub is_closure: bool,
+    /// A Rust struct that only wraps one value: a newtype, or a generic one such as `CachePadded<T>`.
+    pub is_wrapper: bool,
 }
 
-struct Walk {
-    offset: u64,
-    size: Option<u64>,
-    tries: usize,
+#[derive(Debug, PartialEq, Eq)]
+pub struct Member {
+    /// `None` for a base class, and for an anonymous struct or union.
+    pub name: Option<String>,
+    /// In bytes, from the start of the record.
+    pub offset: u64,
+    pub bits: Option<Bits>,
+    /// It is one of the variants of a Rust enum, which overlap.
+    pub is_variant: bool,
+    /// It is an array whose type or element type was given to the record as an argument, as in `std::array<long, 4>`.
+    pub is_chosen_array: bool,
+    pub layout: Arc<Layout>,
 }
 
-/// The size of the access, if known, picks among the members of a union.
-pub fn descend<'a>(object: &Type<'a>, offset: u64, size: Option<u64>) -> Descent<'a> {
-    Walk { offset, size, tries: MAX_TRIES }.enter(object, 0, 0)
+/// Which bits a bit field has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bits {
+    /// Within the byte at the member's offset.
+    pub first: u8,
+    pub count: u32,
 }
 
-impl<'a> Descent<'a> {
-    fn at(end: End) -> Self {
-        Self { steps: Vec::new(), end }
-    }
-
-    fn under(mut self, outer: impl IntoIterator<Item = Step<'a>>) -> Self {
-        self.steps.splice(..0, outer);
-        self
-    }
-
-    pub fn is_exactly(&self, offset: u64, size: Option<u64>) -> bool {
-        self.end == End::Scalar && self.steps.last().is_some_and(|step| step.start == offset && Some(step.size) == size)
-    }
-}
-
-impl Walk {
-    /// `start` is never past the byte that is sought.
-    fn enter<'a>(&mut self, kind: &Type<'a>, start: u64, depth: usize) -> Descent<'a> {
-        if depth == MAX_DEPTH {
-            Descent::at(End::Undecided)
-        } else if kind.is_array() {
-            self.enter_array(kind, start, depth).unwrap_or(Descent::at(End::Padding))
-        } else if kind.is_record() && !kind.is_opaque() {
-            self.enter_record(kind, start, depth)
-        } else {
-            Descent::at(End::Scalar)
-        }
-    }
-
-    fn enter_array<'a>(&mut self, array: &Type<'a>, mut start: u64, depth: usize) -> Option<Descent<'a>> {
-        let element = array.inner()?;
-        let (lengths, element_size) = (array.lengths(), element.size()?);
-        let mut steps = Vec::new();
-        for (dimension, length) in lengths.iter().enumerate() {
-            let size =
-                lengths[dimension + 1..].iter().try_fold(element_size, |size, &length| size.checked_mul(length?))?;
-            let index = (self.offset - start).checked_div(size)?;
-            if length.is_some_and(|length| index >= length) {
-                return None;
-            }
-            start += index * size;
-            let link =
-                Link::Index { array: array.clone(), index, extent: length.and_then(|length| length.checked_mul(size)) };
-            steps.push(Step { link, kind: element.clone(), start, size });
-        }
-        Some(self.enter(&element, start, depth + 1).under(steps))
-    }
-
-    fn enter_record<'a>(&mut self, record: &Type<'a>, start: u64, depth: usize) -> Descent<'a> {
-        let mut members = record.members();
-        let Some(tries) = self.tries.checked_sub(members.len() + 1) else { return Descent::at(End::Undecided) };
-        self.tries = tries;
-        let has_bit_fields = members.iter().any(|member| member.bit_field_size.is_some());
-        members.sort_by_key(|member| member.offset);
-        let mut ways: Vec<Descent> = Vec::new();
-        // The nearest members come first, so that the types of the others need not be read.
-        for nearest in members.chunk_by(|one, other| has_bit_fields || one.offset == other.offset).rev() {
-            ways.extend(nearest.iter().filter_map(|member| self.enter_member(record, member, start, depth)));
-            if ways.iter().any(|way| way.end != End::Padding) {
-                break;
-            }
-        }
-        // Empty bases, a base's tail padding and the variants of an enum all overlap what is really there.
-        if ways.iter().any(|way| way.end != End::Padding) {
-            ways.retain(|way| way.end != End::Padding);
-        } else if ways.len() > 1 || members.iter().any(|member| member.is_variant) {
-            ways.clear();
-        }
-        if !has_bit_fields && ways.iter().any(|way| way.is_exactly(self.offset, self.size)) {
-            ways.retain(|way| way.is_exactly(self.offset, self.size));
-        }
-        if ways.len() <= 1 {
-            return ways.pop().unwrap_or(Descent::at(End::Padding));
-        }
-        // Bit fields and the members of an anonymous union have no name in common, so all are given.
-        let has_own_name = record.name().is_some() && !has_bit_fields;
-        let names: Vec<&str> = ways.iter().filter_map(|way| way.steps.iter().find_map(Step::name)).collect();
-        if has_own_name || record.language == Some(Language::Rust) || names.is_empty() {
-            return Descent::at(End::Undecided);
-        }
-        let link = Link::Member { owner: record.clone(), name: Some(names.join("|")) };
-        Descent::at(End::Undecided).under([Step { link, ..ways[0].steps[0].clone() }])
-    }
-
-    fn enter_member<'a>(
-        &mut self,
-        owner: &Type<'a>,
-        member: &Member<'a>,
-        start: u64,
-        depth: usize,
-    ) -> Option<Descent<'a>> {
-        let start = start.checked_add(member.offset)?;
-        let within = self.offset.checked_sub(start)?;
-        let kind = member.type_in(owner)?;
-        // An opaque base class may be empty, and so take no room.
-        let room = || (kind.is_opaque() && member.name().is_some()).then(|| owner.room_for(member))?;
-        let size = member.bit_field_size.or_else(|| kind.size()).or_else(room);
-        if size.map_or(!kind.is_array(), |size| within >= size) {
-            return None;
-        }
-        let link = Link::Member { owner: owner.clone(), name: member.name() };
-        Some(self.enter(&kind, start, depth + 1).under([Step { link, kind, start, size: size.unwrap_or(0) }]))
+impl Bits {
+    /// How many bytes the bits touch.
+    pub fn bytes(self) -> u64 {
+        (u64::from(self.first) + u64::from(self.count)).div_ceil(8)
     }
 }
 
-impl<'a> Step<'a> {
-    pub fn name(&self) -> Option<&str> {
-        match &self.link {
-            Link::Member { name, .. } => name.as_deref(),
-            Link::Index { .. } => None,
+impl Layout {
+    fn record(&self) -> Option<&Record> {
+        match &self.contents {
+            Contents::Record(record) => Some(record),
+            _ => None,
+        }
+    }
+}
+
+impl<'a> Shape for &'a Layout {
+    type Member = &'a Member;
+
+    fn name(&self) -> Option<String> {
+        self.name.clone()
+    }
+
+    fn size(&self) -> Option<u64> {
+        self.size
+    }
+
+    fn language(&self) -> Option<Language> {
+        self.language
+    }
+
+    fn is_array(&self) -> bool {
+        matches!(self.contents, Contents::Array { .. })
+    }
+
+    fn is_record(&self) -> bool {
+        matches!(self.contents, Contents::Record(_) | Contents::Opaque)
+    }
+
+    fn is_opaque(&self) -> bool {
+        matches!(self.contents, Contents::Opaque)
+    }
+
+    fn is_library(&self) -> bool {
+        self.record().is_some_and(|record| record.is_library)
+    }
+
+    fn is_closure(&self) -> bool {
+        self.record().is_some_and(|record| record.is_closure)
+    }
+
+    fn is_wrapper(&self) -> bool {
+        self.record().is_some_and(|record| record.is_wrapper)
+    }
+
+    fn elements(&self) -> Option<(Self, Vec<Option<u64>>)> {
+        let layout: &'a Layout = self;
+        match &layout.contents {
+            Contents::Array { element, lengths } => Some((element, lengths.clone())),
+            _ => None,
         }
     }
 
-    pub fn owner(&self) -> Option<&Type<'a>> {
-        match &self.link {
-            Link::Member { owner, .. } => Some(owner),
-            Link::Index { .. } => None,
-        }
+    fn members(&self) -> Vec<Self::Member> {
+        Layout::record(self).map(|record| record.members.iter().collect()).unwrap_or_default()
+    }
+
+    fn member_type(&self, member: &Self::Member) -> Option<Self> {
+        Some(&member.layout)
+    }
+
+    fn is_chosen_array(&self, array: &Self) -> bool {
+        self.members().iter().any(|member| member.is_chosen_array && std::ptr::eq(&*member.layout, *array))
+    }
+}
+
+impl Part for &Member {
+    fn name(&self) -> Option<String> {
+        self.name.clone()
+    }
+
+    fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    fn bits(&self) -> Option<Bits> {
+        self.bits
+    }
+
+    fn is_variant(&self) -> bool {
+        self.is_variant
     }
 }

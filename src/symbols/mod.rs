@@ -1,9 +1,14 @@
 //! From a place in a binary to its function, source line, variable and field.
 //!
-//! Every file here comes from outside. One that is corrupt costs its names and nothing else.
+//! This module reads single files: ELF binaries with their DWARF, the kernel's symbol list and JIT maps. It knows
+//! nothing of recordings or processes; `program` decides which file an address belongs to. Each part of a file is
+//! parsed when it is first needed, because a report asks about a tiny share of a large binary.
+//!
+//! Every file here comes from outside. A corrupt one yields no symbols; it never fails the report.
 
 mod binary;
 mod demangle;
+mod descent;
 mod dwarf;
 mod elf;
 mod field;
@@ -13,6 +18,7 @@ mod kernel;
 mod layout;
 mod library;
 mod locate;
+mod object;
 mod plt;
 mod ranges;
 mod segments;
@@ -26,19 +32,20 @@ mod unwind;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use serde::{Deserialize, Serialize};
-
 pub use self::binary::Binary;
-pub use self::field::Field;
+pub use self::field::{Field, Label};
 pub use self::jit::JitMap;
 pub use self::kernel::Kernel;
+pub use self::layout::{Bits, Contents, Layout, MAX_LAYOUT_DEPTH, Member, Record};
+pub use self::object::{Object, Variable};
+pub use self::segments::{Segment, Segments};
 
 /// A position in an ELF file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FileOffset(pub u64);
 
 /// An address as the ELF file states it, before the loader moves it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ElfAddress(pub u64);
 
 /// Where the user says that files are.
@@ -69,7 +76,7 @@ impl<'a> Build<'a> {
 }
 
 /// Why a file gives no names. The text completes a sentence that starts with the file's path.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unusable {
     #[error("was not found")]
     Missing,
@@ -98,7 +105,7 @@ pub enum Unusable {
     NoAnchor(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Symbol {
     /// Demangled: C++ without parameters, Rust without the hash.
     pub name: String,
@@ -107,7 +114,7 @@ pub struct Symbol {
 }
 
 /// A function, or one inlined into it, and the place in its source.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Frame {
     pub function: Option<String>,
     /// The full path.
@@ -117,7 +124,7 @@ pub struct Frame {
     pub is_library: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Language {
     C,
     Cpp,

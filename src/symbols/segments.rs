@@ -8,18 +8,19 @@ use super::{ElfAddress, FileOffset};
 const SMALLEST_PAGE: u64 = 4 << 10;
 const LARGEST_PAGE: u64 = 64 << 10;
 
+/// One `PT_LOAD` entry.
 #[derive(Clone, Copy)]
-struct Segment {
-    address: u64,
-    offset: u64,
-    file_size: u64,
-    memory_size: u64,
-    align: u64,
-    executable: bool,
+pub struct Segment {
+    pub address: u64,
+    pub offset: u64,
+    pub file_size: u64,
+    pub memory_size: u64,
+    pub align: u64,
+    pub executable: bool,
 }
 
 pub struct Segments {
-    list: Vec<Segment>,
+    pub list: Vec<Segment>,
     /// False for a separate debug file, whose segments have lost their contents.
     pub has_code: bool,
 }
@@ -29,7 +30,7 @@ fn within(value: u64, start: u64, size: u64) -> bool {
 }
 
 impl Segments {
-    pub fn read(elf: &Elf) -> Self {
+    pub(super) fn read(elf: &Elf) -> Self {
         let Some(file) = elf.headers() else { return Self { list: Vec::new(), has_code: false } };
         let segments = file.segments().map(|segment| Segment {
             address: segment.address(),
@@ -60,6 +61,7 @@ impl Segments {
         }
     }
 
+    /// An offset past the end of the writable segment's bytes gives an address in `.bss`.
     pub fn address_of(&self, FileOffset(offset): FileOffset) -> Option<ElfAddress> {
         let backed = self.list.iter().find(|segment| within(offset, segment.offset, segment.file_size));
         let zeroed = || self.list.iter().rfind(|segment| within(offset, segment.offset, segment.memory_size));
@@ -67,6 +69,8 @@ impl Segments {
         segment.address.checked_add(offset - segment.offset).map(ElfAddress)
     }
 
+    /// Runtime address minus ELF address, wrapping, given one mapping of the file. It is `None` if the mapping could
+    /// be of either of two segments that share a page of the file, as data mappings often could.
     pub fn load_bias(&self, mapping_start: u64, FileOffset(offset): FileOffset, executable: bool) -> Option<u64> {
         // The recorded machine's page size is not known, but it divides both numbers.
         let page = 1 << (mapping_start | offset | LARGEST_PAGE).trailing_zeros();

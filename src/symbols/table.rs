@@ -1,6 +1,7 @@
 //! Symbols sorted by address.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use object::{Object, ObjectSection, ObjectSymbol, SectionFlags, SymbolKind, SymbolScope};
@@ -46,6 +47,10 @@ impl Entry {
 
     pub fn name(&self) -> &str {
         self.name.get_or_init(|| demangle(&self.linker_name).into())
+    }
+
+    pub fn addresses(&self) -> Range<u64> {
+        self.start..self.start.saturating_add(self.size)
     }
 
     pub fn symbol(&self) -> Symbol {

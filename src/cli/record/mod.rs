@@ -22,9 +22,11 @@ use super::samples::open_recording;
 use crate::event::Resolver;
 use crate::machine::Machine;
 use crate::perfdata::{Destination, PerfDataError, Sampler};
+use crate::program::Symbolizer;
 use crate::render::text;
 use crate::sampling::memory_events::MemoryPmus;
 use crate::sampling::{self, Kinds, Observer, Outcome, Request, SamplingError};
+use crate::symbols::Search;
 use crate::table::Tables;
 use crate::{sharing, sys};
 
@@ -220,7 +222,7 @@ fn summary(Outcome { sampler, tally, .. }: &Outcome, destination: &Destination) 
 }
 
 fn keep_names(file: &File) -> Result<(), PerfDataError> {
-    sharing::keep_names(&open_recording(file.try_clone()?)?, file)
+    sharing::keep_names(&Symbolizer::new(&open_recording(file.try_clone()?)?, Search::default()), file)
 }
 
 fn record_to_file(tool: Tool, RecordArgs { output, flags }: &RecordArgs) -> anyhow::Result<u8> {

@@ -6,9 +6,10 @@ use std::str::FromStr;
 
 use foldhash::HashMap;
 
+use crate::program::{Location, Program, Symbolizer};
 use crate::report::c2c::{CallGraph, CallGraphShape};
 use crate::report::percent;
-use crate::sharing::{Names, Spot, source_line};
+use crate::sharing::source_line;
 
 /// Of each chain, as the kernel's `perf_event_max_stack` has it by default. It bounds the depth of the graph.
 const MAX_FRAMES: usize = 127;
@@ -79,18 +80,18 @@ fn weight(chains: &[Chain]) -> [u64; 2] {
 }
 
 impl CallGraphRequest {
-    /// `spot` gives the process and the time.
+    /// `location` gives the process and the time.
     pub(super) fn build(
         &self,
         chains: &HashMap<Vec<u64>, [u64; 2]>,
         line_period: u64,
-        spot: Spot,
-        names: &Names,
+        location: Location,
+        names: &Symbolizer,
     ) -> Vec<CallGraph> {
         let name = |&address: &u64| {
-            let spot = Spot { address, ..spot };
-            let name = names.label(spot).map_or_else(|| format!("{address:#x}"), |label| label.name);
-            let line = self.shows_lines.then(|| source_line(names.frames(spot).first()?)).flatten();
+            let location = Location { address, ..location };
+            let name = names.symbol(location).map_or_else(|_| format!("{address:#x}"), |symbol| symbol.name);
+            let line = self.shows_lines.then(|| source_line(names.frames(location).ok()?.first()?)).flatten();
             line.map_or(name.clone(), |line| format!("{name} {line}"))
         };
         let mut named = BTreeMap::<Vec<String>, [u64; 2]>::new();

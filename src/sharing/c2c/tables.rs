@@ -11,10 +11,11 @@ use super::census::Census;
 use super::rows::{First, RowFolder, RowKey, RowSums};
 use crate::access::{Mode, Owner, Place, Recording, is_kernel_address};
 use crate::perfdata::PerfDataError;
+use crate::program::{Location, Program, Symbolizer};
 use crate::report::c2c::Counter::*;
 use crate::report::c2c::{C2cTables, Code, Counters, Key, Line, Memory, Metric, NodeShare, Row};
 use crate::report::percent;
-use crate::sharing::{Names, Spot, recording_notes, source_line};
+use crate::sharing::{recording_notes, source_line};
 
 pub struct TableRequest {
     pub metric: Metric,
@@ -26,8 +27,8 @@ pub struct TableRequest {
     pub call_graph: Option<CallGraphRequest>,
 }
 
-pub fn tables(names: &Names, request: &TableRequest) -> Result<C2cTables, PerfDataError> {
-    let recording = names.binaries.recording;
+pub fn tables(names: &Symbolizer, request: &TableRequest) -> Result<C2cTables, PerfDataError> {
+    let recording = names.recording;
     let (census, folder) =
         (Census::take(recording, request.line_size, request.metric)?, RowFolder::new(recording, request));
     let (shared, rows) = folder.fold(&census)?;
@@ -66,10 +67,10 @@ struct Identity {
 
 struct Builder<'a, 'recording> {
     recording: &'a Recording,
-    names: &'a Names<'recording>,
+    names: &'a Symbolizer<'recording>,
     request: &'a TableRequest,
     means: HashMap<(RowKey, usize), f64>,
-    codes: HashMap<(Spot, Mode), Rc<Code>>,
+    codes: HashMap<(Location, Mode), Rc<Code>>,
 }
 
 impl Builder<'_, '_> {
@@ -126,9 +127,9 @@ impl Builder<'_, '_> {
 
     fn row(&mut self, key: &RowKey, sums: &RowSums, line_period: u64) -> Row {
         let (&RowSums { first, counters, .. }, request) = (sums, self.request);
-        let (metric, spot) = (
+        let (metric, location) = (
             counters.sum(request.metric.counters()),
-            Spot { process: first.process, address: first.ip, time: first.time },
+            Location { process: first.process, address: first.ip, time: first.time },
         );
         let mut by_node = BTreeMap::<u32, Vec<_>>::new();
         for (cpu, on_cpu) in &sums.cpus {
@@ -168,25 +169,27 @@ impl Builder<'_, '_> {
                 .call_graph
                 .as_ref()
                 .filter(|_| is_shown)
-                .map(|graph| graph.build(&sums.chains, line_period, spot, self.names))
+                .map(|graph| graph.build(&sums.chains, line_period, location, self.names))
                 .unwrap_or_default(),
-            code: self.code(spot, first.mode),
+            code: self.code(location, first.mode),
         }
     }
 
-    fn code(&mut self, spot: Spot, mode: Mode) -> Rc<Code> {
-        let (names, mapping) = (self.names, self.names.binaries.mapping(spot));
+    fn code(&mut self, location: Location, mode: Mode) -> Rc<Code> {
+        let (names, mapping) = (self.names, self.names.mapping(location));
         let describe = || {
             let has_symbols = self.request.keys.contains(&Key::Instruction);
-            let label = has_symbols.then(|| names.label(spot)).flatten();
-            let in_file = mapping.filter(|mapping| mapping.has_file && !is_kernel_address(spot.address));
-            let offset = in_file.map_or(spot.address, |mapping| mapping.file_offset(spot.address));
-            let object = mapping.map(|mapping| names.object_name(mapping));
-            let line = || source_line(names.frames(spot).first()?);
+            let label = has_symbols.then(|| names.symbol(location).ok()).flatten();
+            let in_file = mapping.filter(|mapping| mapping.has_file && !is_kernel_address(location.address));
+            let offset = in_file.map_or(location.address, |mapping| mapping.file_offset(location.address));
+            let object = mapping.map(|mapping| names.file_name(mapping.file));
+            let line = || source_line(names.frames(location).ok()?.first()?);
             let source = (has_symbols && self.request.shows_source)
                 .then(line)
                 .flatten()
-                .or_else(|| label.as_ref().map(|label| format!("{}+{}", label.name, label.offset)))
+                .or_else(|| {
+                    label.as_ref().map(|label| format!("{}+{}", label.name, location.address.wrapping_sub(label.start)))
+                })
                 .or_else(|| object.as_ref().map(|object| format!("{object}[{offset:x}]")));
             let mode = match mode {
                 Mode::Kernel => 'k',
@@ -199,7 +202,7 @@ impl Builder<'_, '_> {
             Rc::new(Code { mode, symbol: label.map(|label| label.name), offset, object, source })
         };
         // Within one mapping the time makes no difference.
-        let key = (Spot { time: mapping.map_or(0, |mapping| mapping.time), ..spot }, mode);
+        let key = (Location { time: mapping.map_or(0, |mapping| mapping.time), ..location }, mode);
         self.codes.entry(key).or_insert_with(describe).clone()
     }
 }

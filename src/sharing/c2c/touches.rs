@@ -12,9 +12,9 @@ use super::survey::{Selection, Sums, Survey};
 use super::verdict::{LEAST_SAMPLES, Use, judge};
 use crate::access::{DataSource, Place, ProcessId, Recording};
 use crate::perfdata::PerfDataError;
+use crate::program::{Location, Program, Symbolizer};
 use crate::report::findings::{Evidence, Transfers, Verdict};
 use crate::sharing::contended::{Analysis, CALLERS, Contended, Touch};
-use crate::sharing::{Names, Spot};
 
 /// A line is looked at if it has this many transfers, and one in [`LEAST_SHARE`] of its owner's.
 const LEAST_TRANSFERS: u64 = 3;
@@ -149,10 +149,9 @@ fn gather(
 }
 
 /// The instruction adds the size, and that a load is the first half of an update.
-fn touch(key: &TouchKey, sums: &TouchSums, names: &Names) -> Touch {
-    let data = Spot { process: key.process, address: key.address, time: sums.first_time.unwrap_or(0) };
-    let operation =
-        names.binaries.recording.setting.arch.and_then(|arch| names.operation(Spot { address: key.ip, ..data }, arch));
+fn touch(key: &TouchKey, sums: &TouchSums, names: &Symbolizer) -> Touch {
+    let data = Location { process: key.process, address: key.address, time: sums.first_time.unwrap_or(0) };
+    let operation = names.operand(Location { address: key.ip, ..data }).ok();
     // An instruction that cannot have made the sample means that the address skidded.
     let operation = operation.filter(|operation| if key.is_store { operation.writes } else { operation.reads });
     let mut cpus: Vec<u32> = sums.cpus.iter().copied().collect();
@@ -223,7 +222,7 @@ impl<'a> Line<'a> {
     }
 
     /// `None` for a line that is only read, or that never left its core.
-    fn contended(&self, survey: &Survey, names: &Names) -> Option<Contended> {
+    fn contended(&self, survey: &Survey, names: &Symbolizer) -> Option<Contended> {
         let (transfers, is_inferred) =
             (self.transfers(&self.total), survey.blindness.is_some() && self.keeps_missing());
         if transfers.count < LEAST_TRANSFERS && !is_inferred {
@@ -258,11 +257,11 @@ impl<'a> Line<'a> {
 }
 
 pub fn analyse(
-    names: &Names,
+    names: &Symbolizer,
     line_size: u64,
     is_selected: impl Fn(ProcessId) -> bool,
 ) -> Result<Analysis, PerfDataError> {
-    let recording = names.binaries.recording;
+    let recording = names.recording;
     let survey = Survey::take(recording, line_size)?;
     let touches = gather(recording, &candidates(&survey), survey.selection, line_size)?;
     let by_line = touches.chunk_by(|left, right| left.0.place.line(line_size) == right.0.place.line(line_size));

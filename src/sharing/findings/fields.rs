@@ -1,11 +1,15 @@
-//! The field that each access of a line touches.
+//! Finds the field that each access of a cache line touches.
+//!
+//! In a static variable, the address gives the field. Elsewhere only instructions have types, and not all of them do.
+//! But an instruction whose object is known, called an anchor here, also tells what lies at the other offsets of the
+//! line. Each offset is therefore named by all the anchors, and keeps its name only if they agree.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::program::{Location, Program, Symbolizer};
 use crate::report::findings::Region;
 use crate::sharing::contended::Touch;
-use crate::sharing::{Names, Spot};
 use crate::symbols::{Field, Language};
 
 /// How many of a line's instructions are asked about the bytes that they do not touch themselves.
@@ -28,17 +32,17 @@ struct Named {
 }
 
 impl Fields {
-    pub fn of(touches: &[Touch], region: Region, line_size: u64, names: &Names) -> Self {
+    pub fn of(touches: &[Touch], region: Region, line_size: u64, names: &Symbolizer) -> Self {
         let is_by_address =
-            region == Region::Global || region == Region::Kernel && names.global(touches[0].data, None).is_some();
+            region == Region::Global || region == Region::Kernel && names.field_at(touches[0].data, None).is_ok();
         let mut fields = Self { is_by_address, line_size, named: BTreeMap::new() };
         let mut by_bytes = BTreeMap::<Bytes, Vec<&Touch>>::new();
         touches.iter().for_each(|touch| by_bytes.entry(fields.bytes(touch)).or_default().push(touch));
         let anchors = if is_by_address { Vec::new() } else { fields.anchors(touches, names) };
         for (&(offset, size), touches) in &by_bytes {
-            let from = |&(code, at): &(Spot, u64)| names.field(code, offset as i64 - at as i64, size);
+            let from = |&(code, at): &(Location, u64)| names.field_near(code, offset as i64 - at as i64, size).ok();
             let field = if is_by_address {
-                names.global(touches[0].data, size)
+                names.field_at(touches[0].data, size).ok()
             } else {
                 let own = anchors.iter().filter(|(_, at)| *at == offset);
                 agreed(own.chain(anchors.iter().take(MAX_ANCHORS)).filter_map(from))
@@ -56,11 +60,11 @@ impl Fields {
     }
 
     /// The instructions whose object has a known type, busiest first, each with the offset that it touches.
-    fn anchors(&self, touches: &[Touch], names: &Names) -> Vec<(Spot, u64)> {
+    fn anchors(&self, touches: &[Touch], names: &Symbolizer) -> Vec<(Location, u64)> {
         let (mut busiest, mut seen): (Vec<&Touch>, _) = (touches.iter().collect(), BTreeSet::new());
         busiest.sort_by_key(|touch| Reverse(touch.samples));
         busiest.retain(|touch| seen.insert((touch.ip, self.bytes(touch).0)));
-        busiest.retain(|touch| names.field(touch.code(), 0, self.bytes(touch).1).is_some());
+        busiest.retain(|touch| names.field_near(touch.code(), 0, self.bytes(touch).1).is_ok());
         busiest.into_iter().map(|touch| (touch.code(), self.bytes(touch).0)).collect()
     }
 
@@ -70,10 +74,10 @@ impl Fields {
 
     /// The variable or type with the most samples. One that is written in several places goes first, since a
     /// neighbour may only take its misses, as the flag that gcc's atomics read on arm64 does.
-    pub fn root(&self) -> Option<&str> {
-        let mut roots = BTreeMap::<&str, (usize, u64)>::new();
+    pub fn root(&self) -> Option<String> {
+        let mut roots = BTreeMap::<String, (usize, u64)>::new();
         for named in self.named.values() {
-            let (written, samples) = roots.entry(&named.field.root).or_default();
+            let (written, samples) = roots.entry(named.field.path.root().to_string()).or_default();
             *written += usize::from(named.is_written);
             *samples += named.samples;
         }
@@ -86,24 +90,23 @@ impl Fields {
 }
 
 /// The lock or atomic that the user's code gave to the library function in which the access lies.
-fn passed_to_library(touch: &Touch, names: &Names) -> Option<Field> {
-    let is_library = |spot| names.frames(spot).last().is_some_and(|frame| frame.is_library);
+fn passed_to_library(touch: &Touch, names: &Symbolizer) -> Option<Field> {
+    let is_library = |code| names.is_library_code(code);
     let call = touch.calls().find(|&call| !is_library(call)).filter(|_| is_library(touch.code()))?;
     // The access may be anywhere in the lock, so it does not say where the object starts.
-    Some(Field { root_start: None, ..names.field(call, 0, None)? })
+    Some(Field { root_start: None, ..names.field_near(call, 0, None).ok()? })
 }
 
 /// A struct and one that holds it agree, and the outer one says more. A pointer to a bare number says nothing.
 fn agreed(candidates: impl Iterator<Item = Field>) -> Option<Field> {
     let candidates: Vec<Field> = candidates.filter(|field| field.member.is_some()).collect();
-    let members = |field: &Field| field.path.get(field.root.len()..).unwrap_or_default().to_owned();
-    let outer = candidates.iter().rev().max_by_key(|field| members(field).matches('.').count())?;
-    let names = |field: &Field| {
-        members(field).split('.').map(|part| part.split('[').next().map(str::to_owned)).skip(1).collect::<Vec<_>>()
+    let outer = candidates.iter().rev().max_by_key(|field| field.path.members().count())?;
+    let whole: Vec<&str> = outer.path.members().collect();
+    let is_part = |field: &Field| {
+        let part: Vec<&str> = field.path.members().collect();
+        whole.windows(part.len().max(1)).any(|window| window == part)
     };
-    let (whole, is_part) =
-        (names(outer), |whole: &[_], part: &[_]| whole.windows(part.len().max(1)).any(|window| window == part));
-    candidates.iter().all(|field| is_part(&whole, &names(field))).then(|| outer.clone())
+    candidates.iter().all(is_part).then(|| outer.clone())
 }
 
 #[cfg(test)]
@@ -112,7 +115,7 @@ mod tests {
     use super::*;
 
     fn agreed_path(paths: &[&str]) -> Option<String> {
-        agreed(paths.iter().map(|path| field(path))).map(|field| field.path)
+        agreed(paths.iter().map(|path| field(path))).map(|field| field.path.to_string())
     }
 
     #[test]
@@ -123,7 +126,7 @@ mod tests {
                     ((offset, None), Named { field: field(path), samples, is_written: written.contains(&offset) })
                 },
             );
-            Fields { is_by_address: true, line_size: 64, named: named.into() }.root().map(str::to_owned)
+            Fields { is_by_address: true, line_size: 64, named: named.into() }.root()
         };
         assert_eq!(root(&[0, 8]).as_deref(), Some("counters"));
         assert_eq!(root(&[0]).as_deref(), Some("flag"));

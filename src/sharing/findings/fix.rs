@@ -1,8 +1,13 @@
-//! What to change, in the program's own language.
+//! Says what to change, in the program's own language.
+//!
+//! The offsets of a falsely shared line are walked in order, and a border is drawn wherever the threads that write
+//! change. The paths of the fields on its two sides show what must be separated: the step at which they part is a
+//! member to move or an array whose elements need padding.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::fields::Fields;
+use crate::field_path::Step;
 use crate::report::findings::{Evidence, Verdict};
 use crate::report::first_few;
 use crate::sharing::contended::{Contended, Touch};
@@ -44,31 +49,34 @@ fn border(
     let (Some(near), Some(far)) = (near, far) else {
         return far.and_then(|far| far.member.clone()).map_or(Border::Unnamed(offset), Border::Members);
     };
+    let root = far.path.root().to_string();
+    if near.path.root().to_string() != root {
+        return match is_by_address {
+            true => Border::Variables(root),
+            false => far.member.clone().map_or(Border::Unnamed(offset), Border::Members),
+        };
+    }
     let start = |offset: u64, field: &Field| field.root_start.map(|start| start.wrapping_add_unsigned(offset));
-    if is_by_address && near.root != far.root {
-        return Border::Variables(far.root.clone());
-    } else if !is_by_address
-        && near.root == far.root
-        && start(near_offset, near).zip(start(offset, far)).is_some_and(|(one, other)| one != other)
-    {
-        return Border::Objects(far.root.clone());
-    } else if near.root != far.root {
-        return far.member.clone().map_or(Border::Unnamed(offset), Border::Members);
+    if !is_by_address && start(near_offset, near).zip(start(offset, far)).is_some_and(|(one, other)| one != other) {
+        return Border::Objects(root);
     }
-    let same = near.path.bytes().zip(far.path.bytes()).take_while(|(one, other)| one == other).count();
-    let mut steps = far.path.match_indices(['.', '[', '+']).map(|(at, _)| at).filter(|&at| at >= far.root.len());
-    // With no difference in the text, it is an index that is not known.
-    let is_identical = near.path == far.path;
-    let Some(step) = steps.rfind(|&at| at <= same && (!is_identical || far.path[at..].starts_with('['))) else {
-        return if is_by_address { Border::Unnamed(offset) } else { Border::Objects(far.root.clone()) };
-    };
-    match far.path.split_at(step) {
-        (array, rest) if rest.starts_with('[') => Border::Elements(array.to_owned()),
-        (_, rest) if rest.starts_with('.') => {
-            Border::Members(rest[1..].split(['.', '[']).next().unwrap_or_default().to_owned())
-        }
-        _ => Border::Unnamed(offset),
+    let steps = far.path.steps_below_root();
+    match parting_step(near.path.steps_below_root(), steps).map(|depth| (depth, &steps[depth])) {
+        Some((depth, Step::Index(_))) => Border::Elements(far.path.down_to(depth).to_string()),
+        Some((_, Step::Member(name))) => Border::Members(name.clone()),
+        None if !is_by_address => Border::Objects(root),
+        Some((_, Step::Offset(_))) | None => Border::Unnamed(offset),
     }
+}
+
+/// The position in `far` of the step at which it leaves `near`.
+fn parting_step(near: &[Step], far: &[Step]) -> Option<usize> {
+    if near == far {
+        // Two places have the same path only if they differ in an index that is not known.
+        return far.iter().rposition(|step| matches!(step, Step::Index(_)));
+    }
+    let shared = near.iter().zip(far).take_while(|(one, other)| one == other).count();
+    Some(shared.min(far.len().checked_sub(1)?))
 }
 
 /// Where tasks move between threads, every thread is seen on all the bytes. Each offset then stands for a task.
@@ -191,18 +199,9 @@ pub(super) mod tests {
     use super::*;
 
     pub fn field(path: &str) -> Field {
-        Field {
-            path: path.to_owned(),
-            root: path.split(['.', '[', '+']).next().unwrap().to_owned(),
-            member: path.rsplit_once('.').map(|(_, member)| member.to_owned()),
-            owner_type: None,
-            array_element: false,
-            element_size: None,
-            start: 0,
-            size: 8,
-            root_start: None,
-            language: None,
-        }
+        let path = crate::field_path::FieldPath::parse(path);
+        let member = path.members().last().map(str::to_owned);
+        Field { path, member, root_start: None, ..Field::in_symbol("", 0, 8, None) }
     }
 
     #[test]
@@ -212,6 +211,9 @@ pub(super) mod tests {
         assert_eq!(between("job.done", "job.done_at"), Border::Members("done_at".into()));
         assert_eq!(between("pool.slots[10].sum", "pool.slots[11].count"), Border::Elements("pool.slots".into()));
         assert_eq!(between("pool.slots[].sum", "pool.slots[].sum"), Border::Elements("pool.slots".into()));
+        // One member's name may start with another's.
+        assert_eq!(between("job.done_at.low", "job.done.low"), Border::Members("done".into()));
+        assert_eq!(between("job.slots_used", "job.slots[0]"), Border::Members("slots".into()));
         assert_eq!(between("produced", "consumed"), Border::Variables("consumed".into()));
         assert_eq!(between("blob", "blob+0x8"), Border::Unnamed(8));
     }

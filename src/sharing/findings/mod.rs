@@ -12,29 +12,30 @@ use self::site::Site;
 pub use self::site::source_line;
 use super::contended::{Analysis, Contended, Touch};
 use super::programs::{self, Toolchain};
-use super::{Names, Spot, c2c, recording_notes, timed};
+use super::{c2c, recording_notes, timed};
 use crate::access::{ProcessId, Recording, is_kernel_address};
 use crate::perfdata::PerfDataError;
+use crate::program::{Location, Program, Symbolizer};
 use crate::report::findings::{Finding, Findings, LineAccess, Region};
 use crate::report::percent;
 use crate::symbols::Language;
 
 /// `programs` picks processes by name. Empty, it picks all.
-pub fn findings(names: &Names, line_size: u64, programs: &[String]) -> Result<Findings, PerfDataError> {
+pub fn findings(names: &Symbolizer, line_size: u64, programs: &[String]) -> Result<Findings, PerfDataError> {
     Ok(findings_with_touches(names, line_size, programs)?.0)
 }
 
 /// Also gives what each finding was made from.
 pub(super) fn findings_with_touches(
-    names: &Names,
+    names: &Symbolizer,
     line_size: u64,
     programs: &[String],
 ) -> Result<(Findings, Vec<Contended>), PerfDataError> {
-    let recording = names.binaries.recording;
+    let recording = names.recording;
     let is_selected = |process: ProcessId| programs.is_empty() || is_named(recording, process, programs);
     let Analysis { samples, threads, transfers, coverage, cannot_judge, programs: judgements, lines, notes } =
         if recording.setting.sampler.is_timed() {
-            timed::analyse(recording, &|spot| names.function(spot), line_size, is_selected)?
+            timed::analyse(recording, &|location| names.code(location).ok(), line_size, is_selected)?
         } else {
             c2c::analyse(names, line_size, is_selected)?
         };
@@ -83,20 +84,20 @@ fn is_named(recording: &Recording, process: ProcessId, wanted: &[String]) -> boo
 }
 
 /// If the instruction is in a program that lacks debug information.
-pub fn debug_info_advice(names: &Names, code: Spot) -> Option<String> {
-    let mapping = names.binaries.mapping(code)?;
-    if names.has_debug_info(code)? || names.frames(code).last().is_some_and(|frame| frame.is_library) {
+pub fn debug_info_advice(names: &Symbolizer, code: Location) -> Option<String> {
+    let mapping = names.mapping(code)?;
+    if names.has_debug_info(code).ok()? || names.is_library_code(code) {
         return None;
     }
-    let lack = format!("{} has no debug information. For fields and source lines,", names.object_name(mapping));
-    let path = names.binaries.path(mapping.file);
+    let lack = format!("{} has no debug information. For fields and source lines,", names.file_name(mapping.file));
+    let path = names.path(mapping.file);
     if ["/usr/lib", "/usr/lib64", "/usr/bin", "/usr/sbin", "/lib", "/lib64"]
         .iter()
         .any(|folder| path.starts_with(folder))
     {
         return Some(format!("{lack} install its package of debug symbols."));
     }
-    let setting = match names.language(code) {
+    let setting = match names.language(code).ok() {
         Some(Language::Rust) => {
             "build it with `CARGO_PROFILE_RELEASE_DEBUG=true` (for `cargo bench`, `CARGO_PROFILE_BENCH_DEBUG=true`)"
         }
@@ -107,29 +108,29 @@ pub fn debug_info_advice(names: &Names, code: Spot) -> Option<String> {
     Some(format!("{lack} {setting}, and do not strip it."))
 }
 
-fn region(touches: &[Touch], names: &Names) -> (Region, Option<String>) {
-    let (data, tasks) = (touches[0].data, &names.binaries.recording.tasks);
+fn region(touches: &[Touch], names: &Symbolizer) -> (Region, Option<String>) {
+    let (data, tasks) = (touches[0].data, &names.recording.tasks);
     let owner = || names.owner(data);
-    match names.binaries.mapping(data) {
+    match names.mapping(data) {
         _ if is_kernel_address(data.address) => (Region::Kernel, None),
         Some(mapping)
             if mapping.shared_memory.is_some() || mapping.has_file && !tasks.is_program(tasks.file(mapping.file)) =>
         {
             (
                 Region::Mapping,
-                Some(if mapping.has_file { names.object_name(mapping) } else { "shared memory".to_owned() }),
+                Some(if mapping.has_file { names.file_name(mapping.file) } else { "shared memory".to_owned() }),
             )
         }
         _ if owner().is_some() => (Region::Global, owner()),
         _ if touches.iter().any(|touch| touch.is_on_stack) => (Region::Stack, None),
-        Some(mapping) if names.object_name(mapping).starts_with("[stack") => (Region::Stack, None),
+        Some(mapping) if names.file_name(mapping.file).starts_with("[stack") => (Region::Stack, None),
         Some(_) => (Region::Heap, None),
         None => (Region::Unknown, None),
     }
 }
 
-fn finding(line: &Contended, line_size: u64, names: &Names, toolchain: &Toolchain) -> Finding {
-    let (setting, tasks) = (&names.binaries.recording.setting, &names.binaries.recording.tasks);
+fn finding(line: &Contended, line_size: u64, names: &Symbolizer, toolchain: &Toolchain) -> Finding {
+    let (setting, tasks) = (&names.recording.setting, &names.recording.tasks);
     let ((region, object), first) = (region(&line.touches, names), line.touches[0].data);
     let fields = Fields::of(&line.touches, region, line_size, names);
     let sites: Vec<Site> = line.touches.iter().map(|touch| Site::of(touch, names)).collect();
@@ -141,7 +142,7 @@ fn finding(line: &Contended, line_size: u64, names: &Names, toolchain: &Toolchai
     let l3_of = |&cpu: &u32| setting.topology.data_caches().find(|cache| cache.level == 3 && cache.cpus.contains(cpu));
     let known = |ids: BTreeSet<u32>| (!ids.is_empty()).then(|| ids.into_iter().collect());
     let pids: BTreeSet<u32> = line.touches.iter().map(|touch| touch.data.process.pid).collect();
-    let root = fields.root().map(str::to_owned);
+    let root = fields.root();
     Finding {
         verdict: line.verdict,
         reason: line.reason.clone(),
@@ -167,11 +168,11 @@ fn finding(line: &Contended, line_size: u64, names: &Names, toolchain: &Toolchai
 }
 
 /// Touches that read the same in the report make one access, whatever their thread and instruction.
-fn accesses(touches: &[Touch], fields: &Fields, sites: &[Site], line_size: u64, names: &Names) -> Vec<LineAccess> {
+fn accesses(touches: &[Touch], fields: &Fields, sites: &[Site], line_size: u64, names: &Symbolizer) -> Vec<LineAccess> {
     let mut alike = BTreeMap::<_, Vec<(&Touch, &Site)>>::new();
     for (touch, site) in touches.iter().zip(sites) {
         let (offset, field) =
-            (touch.data.address & (line_size - 1), fields.get(touch).map(|field| field.path.as_str()));
+            (touch.data.address & (line_size - 1), fields.get(touch).map(|field| field.path.to_string()));
         let unnamed_code = site.function.is_none().then_some(&site.code);
         let key = (
             offset,
@@ -186,9 +187,9 @@ fn accesses(touches: &[Touch], fields: &Fields, sites: &[Site], line_size: u64, 
     }
     let access = |group: Vec<(&Touch, &Site)>| {
         let &(touch, site) = group.iter().rev().max_by_key(|(touch, _)| touch.samples).expect("a group has a member");
-        let threads: BTreeMap<u32, Spot> = group.iter().map(|(touch, _)| (touch.tid, touch.data)).collect();
-        let name = |(&tid, spot): (&u32, &Spot)| {
-            names.binaries.recording.tasks.name_within(tid, spot.process).map(str::to_owned)
+        let threads: BTreeMap<u32, Location> = group.iter().map(|(touch, _)| (touch.tid, touch.data)).collect();
+        let name = |(&tid, location): (&u32, &Location)| {
+            names.recording.tasks.name_within(tid, location.process).map(str::to_owned)
         };
         LineAccess {
             offset: touch.data.address & (line_size - 1),
@@ -197,7 +198,7 @@ fn accesses(touches: &[Touch], fields: &Fields, sites: &[Site], line_size: u64, 
             atomic: touch.is_atomic,
             tids: threads.keys().copied().collect(),
             thread_names: threads.iter().map(name).collect(),
-            field: fields.get(touch).map(|field| field.path.clone()),
+            field: fields.get(touch).map(|field| field.path.to_string()),
             function: site.function.clone(),
             source: site.source.clone(),
             source_path: site.source_path.clone(),

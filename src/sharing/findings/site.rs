@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use crate::access::is_kernel_address;
+use crate::program::{Location, Program, Symbolizer};
 use crate::sharing::contended::Touch;
-use crate::sharing::{Names, Spot};
 use crate::symbols::{Frame, Language};
 
 #[derive(Clone, Debug, Default)]
@@ -26,33 +26,35 @@ pub fn source_line(frame: &Frame) -> Option<String> {
 
 impl Site {
     /// Goes outwards through inlined functions, then callers, to the first that is no library's.
-    pub fn of(touch: &Touch, names: &Names) -> Self {
+    pub fn of(touch: &Touch, names: &Symbolizer) -> Self {
         let instruction = touch.code();
-        let spots = [instruction].into_iter().chain(touch.calls());
-        let mut passed: Vec<(Spot, Frame)> = Vec::new();
+        let locations = [instruction].into_iter().chain(touch.calls());
+        let mut passed: Vec<(Location, Frame)> = Vec::new();
         let mut own = None;
-        for (spot, frame) in spots.flat_map(|spot| names.frames(spot).into_iter().map(move |frame| (spot, frame))) {
+        for (location, frame) in locations
+            .flat_map(|location| names.frames(location).into_iter().flatten().map(move |frame| (location, frame)))
+        {
             // Code without a name is not known to be a library's.
-            if passed.is_empty() && spot != instruction && !is_kernel_address(touch.ip) {
+            if passed.is_empty() && location != instruction && !is_kernel_address(touch.ip) {
                 break;
             } else if !frame.is_library {
-                own = Some((spot, frame));
+                own = Some((location, frame));
                 break;
             }
-            passed.push((spot, frame));
+            passed.push((location, frame));
         }
         let via = own.as_ref().and_then(|_| passed.last()?.1.function.clone());
-        let innermost_function = || passed.into_iter().rfind(|(spot, _)| *spot == instruction);
-        let (spot, frame) = own.or_else(innermost_function).unwrap_or((instruction, Frame::default()));
-        let mapping =
-            names.binaries.mapping(instruction).filter(|mapping| mapping.has_file && !is_kernel_address(touch.ip));
+        let innermost_function = || passed.into_iter().rfind(|(location, _)| *location == instruction);
+        let (location, frame) = own.or_else(innermost_function).unwrap_or((instruction, Frame::default()));
+        let mapping = names.mapping(instruction).filter(|mapping| mapping.has_file && !is_kernel_address(touch.ip));
         Self {
             source: source_line(&frame),
             source_path: frame.file.filter(|_| frame.line.is_some()),
-            function: frame.function.or_else(|| Some(names.label(spot)?.name)),
+            function: frame.function.or_else(|| Some(names.symbol(location).ok()?.name)),
             via,
-            language: names.language(spot),
-            code: mapping.map(|mapping| format!("{}+{:#x}", names.object_name(mapping), mapping.file_offset(touch.ip))),
+            language: names.language(location).ok(),
+            code: mapping
+                .map(|mapping| format!("{}+{:#x}", names.file_name(mapping.file), mapping.file_offset(touch.ip))),
         }
     }
 }

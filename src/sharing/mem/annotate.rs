@@ -6,10 +6,11 @@ use foldhash::HashMap;
 
 use super::levels::Place;
 use super::namer::{Mapped, Namer};
-use super::sites::{region, type_name, without_indices};
+use super::sites::{region, type_name};
 use crate::access::{DataSource, Locator, ProcessId, Sample, is_kernel_address};
 use crate::code::{Access, Base, Function, Interrupted, Recovery, Registers};
-use crate::sharing::names::Operation;
+use crate::program::Operand;
+use crate::program::Program;
 use crate::sharing::source_line;
 use crate::sharing::timed::LOOK_AHEAD;
 
@@ -25,7 +26,7 @@ pub struct Code {
     /// The program's own line, and the function that it is in, which may have been inlined.
     pub source: Option<String>,
     pub source_function: Option<String>,
-    operation: Option<Operation>,
+    operation: Option<Operand>,
 }
 
 pub struct Data {
@@ -147,10 +148,10 @@ impl<'a> Annotator<'a> {
         }
         let (namer, arch) = (self.namer, self.namer.recording.setting.arch.filter(|_| !sample.registers.is_empty())?);
         let function = recall(&mut self.function_around, (mapped, sample.ip), || {
-            let (start, bytes) = namer.names().function(mapped.spot(sample.ip)?)?;
+            let crate::program::Code { start, bytes } = namer.names().code(mapped.location(sample.ip)?).ok()?;
             Some(recall(&mut self.functions, (mapped, start), || {
                 self.code_bytes += bytes.len();
-                Rc::new(Function::decode(arch, start, &bytes))
+                Rc::new(Function::decode(arch, start, bytes))
             }))
         })?;
         let registers = Registers::from_perf(arch, mask, sample.registers.iter());
@@ -163,7 +164,7 @@ impl<'a> Annotator<'a> {
         recall(&mut self.code, (mapped, ip), || {
             let frames = namer.frames(mapped, ip);
             let own = frames.iter().find(|frame| !frame.is_library).or(frames.last());
-            let operation = || namer.names().operation(mapped.spot(ip)?, namer.recording.setting.arch?);
+            let operation = || namer.names().operand(mapped.location(ip)?).ok();
             Rc::new(Code {
                 binary: namer.binary(mapped).map(|binary| binary.short),
                 function: namer.symbol(mapped, ip).map(|symbol| symbol.name),
@@ -178,7 +179,7 @@ impl<'a> Annotator<'a> {
     fn data(&mut self, sample: &Sample, code: Mapped<'a>, size: Option<u8>, is_on_stack: bool) -> Rc<Data> {
         let (namer, data, address) = (self.namer, Mapped::data(sample, &mut self.locator), sample.address);
         let is_kernel = is_kernel_address(address);
-        let owner = || namer.names().owner(data.spot(data.0?.start)?);
+        let owner = || namer.names().owner(data.location(data.0?.start)?);
         let has_globals = recall(&mut self.has_globals, data, || {
             data.0.is_some_and(|mapping| is_kernel_address(mapping.start)) || owner().is_some()
         });
@@ -192,9 +193,9 @@ impl<'a> Annotator<'a> {
         }
         recall(&mut self.others, ((code, sample.ip), data, is_kernel, is_on_stack), || {
             let (region, file) = if is_kernel { ("kernel", None) } else { region(namer, data, is_on_stack) };
-            let sized = size.and_then(|_| namer.names().field(code.spot(sample.ip)?, 0, size));
+            let sized = size.and_then(|_| namer.names().field_near(code.location(sample.ip)?, 0, size).ok());
             let (type_name, path) = match sized {
-                Some(field) => (Some(field.root), Some(without_indices(&field.path))),
+                Some(field) => (Some(field.path.root().to_string()), Some(field.path.without_indices().to_string())),
                 None => (namer.typed(code, sample.ip).map(|typed| typed.name), type_name(namer, code, sample.ip)),
             };
             let field = path.filter(|path| Some(path) != type_name.as_ref());
@@ -205,9 +206,8 @@ impl<'a> Annotator<'a> {
 
 /// The variable at an address, and the path of its field.
 fn global(namer: &Namer, data: Mapped, address: u64, size: Option<u8>) -> Option<(String, Option<String>)> {
-    let (spot, names) = (data.spot(address)?, namer.names());
-    match names.global(spot, size) {
-        Some(it) => Some((it.root, (it.member.is_some() || it.array_element).then(|| without_indices(&it.path)))),
-        None => Some((names.label(spot)?.name, None)),
-    }
+    let (location, names) = (data.location(address)?, namer.names());
+    let Ok(field) = names.field_at(location, size) else { return Some((names.symbol(location).ok()?.name, None)) };
+    let is_part = field.member.is_some() || field.array_element;
+    Some((field.path.root().to_string(), is_part.then(|| field.path.without_indices().to_string())))
 }

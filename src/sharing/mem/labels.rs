@@ -285,7 +285,8 @@ impl Labeller<'_> {
         let typed = self.namer.typed(context.code, context.ip);
         let name = typed.as_ref().map_or("(unknown)", |typed| &typed.name);
         let offset = typed.as_ref().map_or(Some(0), |typed| typed.offset);
-        let field = typed.as_ref().and_then(|typed| typed.field.as_deref());
+        let field = typed.as_ref().and_then(|typed| typed.path.within_root());
+        let field = field.as_deref();
         let (number, text) = match (key, offset) {
             (Key::TypeOffset, Some(offset)) if typed.is_some() => {
                 (offset, format!("{name} +{} ({})", hexadecimal(offset), field.unwrap_or("no field")))

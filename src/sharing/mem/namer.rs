@@ -3,16 +3,13 @@
 use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard};
 
-use super::lock;
 use crate::access::{
     FileId, KERNEL_NAME, Locator, Mapping, Mode, ProcessId, Recording, Sample, Tasks, is_kernel_address,
 };
-use crate::sharing::Names;
-use crate::sharing::Spot;
+use crate::field_path::FieldPath;
+use crate::program::{Location, Program, Symbolizer};
 use crate::sharing::findings::debug_info_advice;
-pub use crate::sharing::names::Label as Symbol;
 use crate::symbols::{Field, Frame, Search};
 
 /// A mapping or the lack of one, and some process that has it. Only the mapping tells two apart.
@@ -44,8 +41,8 @@ impl<'a> Mapped<'a> {
         self.0.filter(is_relative).map_or(address, |mapping| mapping.file_offset(address))
     }
 
-    pub fn spot(self, address: u64) -> Option<Spot> {
-        self.0.map(|mapping| Spot { process: self.1, address, time: mapping.time })
+    pub fn location(self, address: u64) -> Option<Location> {
+        self.0.map(|mapping| Location { process: self.1, address, time: mapping.time })
     }
 
     #[inline]
@@ -76,17 +73,25 @@ pub struct FileName {
     pub long: String,
 }
 
+/// The symbol around an address.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Symbol {
+    pub name: String,
+    /// Of the address, from the symbol's start.
+    pub offset: u64,
+}
+
 /// The type that an instruction reaches into.
 pub struct Typed {
     pub name: String,
     /// `None` behind an index that is not known.
     pub offset: Option<u64>,
-    pub field: Option<String>,
+    pub path: FieldPath,
 }
 
 pub struct Namer<'a> {
     pub recording: &'a Recording,
-    names: Mutex<Names<'a>>,
+    program: Symbolizer<'a>,
 }
 
 fn last_part(path: &str) -> &str {
@@ -95,15 +100,11 @@ fn last_part(path: &str) -> &str {
 
 impl<'a> Namer<'a> {
     pub fn new(recording: &'a Recording, search: Search) -> Self {
-        Self::of(Names::new(recording, search))
+        Self { recording, program: Symbolizer::new(recording, search) }
     }
 
-    pub fn of(names: Names<'a>) -> Self {
-        Self { recording: names.binaries.recording, names: Mutex::new(names) }
-    }
-
-    pub fn names(&self) -> MutexGuard<'_, Names<'a>> {
-        lock(&self.names)
+    pub fn names(&self) -> &Symbolizer<'a> {
+        &self.program
     }
 
     pub(super) fn command(&self, tid: u32, time: u64) -> Cow<'a, str> {
@@ -144,12 +145,13 @@ impl<'a> Namer<'a> {
     }
 
     pub(super) fn symbol(&self, mapped: Mapped, address: u64) -> Option<Symbol> {
-        self.names().label(mapped.spot(address)?)
+        let symbol = self.program.symbol(mapped.location(address)?).ok()?;
+        Some(Symbol { name: symbol.name, offset: address.wrapping_sub(symbol.start) })
     }
 
     /// Innermost first.
     pub(super) fn frames(&self, code: Mapped, ip: u64) -> Vec<Frame> {
-        code.spot(ip).map(|spot| self.names().frames(spot)).unwrap_or_default()
+        code.location(ip).and_then(|location| self.program.frames(location).ok()).unwrap_or_default()
     }
 
     /// The file without its folder, and the line.
@@ -159,22 +161,22 @@ impl<'a> Namer<'a> {
     }
 
     pub(super) fn debug_info_advice(&self, (code, ip): (Mapped, u64)) -> Option<String> {
-        debug_info_advice(&self.names(), code.spot(ip)?)
+        debug_info_advice(&self.program, code.location(ip)?)
     }
 
     pub(super) fn typed(&self, code: Mapped, ip: u64) -> Option<Typed> {
-        let Field { path, root, root_start, .. } = self.names().field(code.spot(ip)?, 0, None)?;
-        let field = path.strip_prefix(&root).map(|rest| rest.trim_start_matches('.')).filter(|rest| !rest.is_empty());
-        Some(Typed { field: field.map(str::to_owned), offset: root_start.map(i64::unsigned_abs), name: root })
+        let Field { path, root_start, .. } = self.program.field_near(code.location(ip)?, 0, None).ok()?;
+        Some(Typed { name: path.root().to_string(), offset: root_start.map(i64::unsigned_abs), path })
     }
 
+    /// The name of the static variable or field at an address, without indices, so that an array is one object.
     pub(super) fn global(&self, data: Mapped, address: u64) -> Option<String> {
-        let (spot, names) = (data.spot(address)?, self.names());
-        let field = names.global(spot, None);
-        // Without a type, a path holds an offset, and each would be an object of its own.
-        let path =
-            field.map(|field| if field.member.is_some() || field.array_element { field.path } else { field.root });
-        path.or_else(|| Some(names.label(spot)?.name))
+        let location = data.location(address)?;
+        match self.program.field_at(location, None) {
+            // Without a type, a path holds an offset, and each would be an object of its own.
+            Ok(field) => Some(field.path.without_offset().without_indices().to_string()),
+            Err(_) => Some(self.program.symbol(location).ok()?.name),
+        }
     }
 }
 

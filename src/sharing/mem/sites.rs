@@ -8,6 +8,7 @@ use super::catalog::Numbering;
 use super::lock;
 use super::namer::{Mapped, Namer};
 use crate::access::{Locator, Sample, is_kernel_address};
+use crate::program::Program;
 use crate::sharing::source_line;
 
 /// A thread forgets its objects at this many, so that a large static array costs time and not memory.
@@ -61,13 +62,6 @@ pub struct Sites<'a, 'found> {
     others: HashMap<(Mapped<'a>, bool, Target), u32>,
 }
 
-/// `table[3].hits` becomes `table[].hits`, so that an array is one object.
-pub fn without_indices(path: &str) -> String {
-    let mut parts = path.split('[');
-    let first = parts.next().unwrap_or_default().to_owned();
-    parts.fold(first, |name, part| name + "[" + part.trim_start_matches(|c: char| c.is_ascii_digit()))
-}
-
 /// The program's own line, where the instruction is in an inlined part of a library.
 pub fn own_line(namer: &Namer, code: Mapped, ip: u64) -> Option<String> {
     let frames = namer.frames(code, ip);
@@ -76,9 +70,7 @@ pub fn own_line(namer: &Namer, code: Mapped, ip: u64) -> Option<String> {
 
 pub fn type_name(namer: &Namer, code: Mapped, ip: u64) -> Option<String> {
     let typed = namer.typed(code, ip)?;
-    Some(typed.field.map_or(typed.name.clone(), |field| {
-        [typed.name.as_str(), if field.starts_with('[') { "" } else { "." }, &without_indices(&field)].concat()
-    }))
+    Some(if typed.path.within_root().is_some() { typed.path.without_indices().to_string() } else { typed.name })
 }
 
 impl<'a, 'found> Sites<'a, 'found> {
@@ -102,7 +94,7 @@ impl<'a, 'found> Sites<'a, 'found> {
             return (site.function, global);
         }
         let target = *site.target.get_or_insert_with(|| {
-            let operation = || namer.names().operation(code.spot(sample.ip)?, namer.recording.setting.arch?);
+            let operation = || namer.names().operand(code.location(sample.ip)?).ok();
             Target {
                 type_name: type_name(namer, code, sample.ip).map(|name| lock(found).types.number(name)),
                 is_on_stack: operation().is_some_and(|operation| operation.is_on_stack),
@@ -120,7 +112,7 @@ impl<'a, 'found> Sites<'a, 'found> {
     #[inline]
     fn global(&mut self, data: Mapped<'a>, address: u64) -> Option<u32> {
         let (start, namer) = (data.0?.start, self.namer);
-        let is_owned = || data.spot(start).is_some_and(|spot| namer.names().owner(spot).is_some());
+        let is_owned = || data.location(start).is_some_and(|location| namer.names().owner(location).is_some());
         if !*self.has_globals.entry(data).or_insert_with(|| is_kernel_address(start) || is_owned()) {
             return None;
         }
@@ -128,8 +120,8 @@ impl<'a, 'found> Sites<'a, 'found> {
             self.globals.clear();
         }
         *self.globals.entry((data, address)).or_insert_with(|| {
-            let name = Some(without_indices(&namer.global(data, address)?));
-            let file = namer.names().owner(data.spot(data.0?.start)?);
+            let name = Some(namer.global(data, address)?);
+            let file = namer.names().owner(data.location(data.0?.start)?);
             let region = if is_kernel_address(address) { "kernel" } else { "global" };
             Some(lock(self.found).objects.number(ObjectName { name, region, file }))
         })

@@ -6,7 +6,7 @@ use super::FunctionAt;
 use crate::access::Recording;
 use crate::code::{Function, Interrupted, Registers, return_addresses};
 use crate::perfdata::PerfDataError;
-use crate::sharing::binaries::Spot;
+use crate::program::Location;
 use crate::sharing::contended::Contended;
 
 /// Each costs the decoding of several functions. The touches of the worst lines come first.
@@ -29,8 +29,9 @@ pub fn find(recording: &Recording, function_at: FunctionAt, lines: &mut [Contend
             continue;
         };
         let data = touch.data;
-        let decode =
-            |address| function_at(Spot { address, ..data }).map(|(start, code)| Function::decode(arch, start, &code));
+        let decode = |address| {
+            function_at(Location { address, ..data }).map(|code| Function::decode(arch, code.start, code.bytes))
+        };
         let found = return_addresses(Interrupted { ip: *ip, registers, stack }, decode);
         touch.callers.iter_mut().zip(found).for_each(|(caller, address)| *caller = address);
     }

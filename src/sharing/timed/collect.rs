@@ -7,7 +7,7 @@ use super::trail::{Outcome, Site, Thread, Tick, Touch, Trail};
 use crate::access::{FileId, Locator, Mapping, ProcessId, Recording, Sample};
 use crate::code::{Access, Base, Function, Interrupted, Recovery, Registers};
 use crate::perfdata::PerfDataError;
-use crate::sharing::binaries::Spot;
+use crate::program::{Code, Location};
 
 /// How many instructions are emulated after a sample.
 pub const LOOK_AHEAD: usize = 64;
@@ -53,7 +53,7 @@ pub fn collect(recording: &Recording, function_at: FunctionAt) -> Result<Trail, 
     let (mut parts, mut pass, mut pass_bytes) = (Vec::new(), Pass::default(), 0);
     // The last function's start and length.
     let mut current: Option<(CodePlace, usize)> = None;
-    for (place, spot) in sampled_places(recording)? {
+    for (place, location) in sampled_places(recording)? {
         let is_inside = |(start, length): &(CodePlace, usize)| {
             (start.file, start.mapped) == (place.file, place.mapped)
                 && place.position.wrapping_sub(start.position) < *length as u64
@@ -64,7 +64,7 @@ pub fn collect(recording: &Recording, function_at: FunctionAt) -> Result<Trail, 
                 pass_bytes = 0;
             }
             if place.mapped.is_some() {
-                let excerpt = copied_code(recording, spot);
+                let excerpt = copied_code(recording, location);
                 pass.places.insert(place, excerpt.as_ref().map(|_| pass.functions.len()));
                 pass_bytes +=
                     excerpt.iter().flat_map(Function::instructions).map(|one| usize::from(one.length)).sum::<usize>();
@@ -73,9 +73,9 @@ pub fn collect(recording: &Recording, function_at: FunctionAt) -> Result<Trail, 
                 continue;
             }
             current = recording.setting.arch.and_then(|arch| {
-                let (start, bytes) = function_at(spot)?;
-                let position = place.position.wrapping_sub(spot.address.wrapping_sub(start));
-                pass.functions.push(Function::decode(arch, position, &bytes));
+                let Code { start, bytes } = function_at(location)?;
+                let position = place.position.wrapping_sub(location.address.wrapping_sub(start));
+                pass.functions.push(Function::decode(arch, position, bytes));
                 pass_bytes += bytes.len();
                 Some((CodePlace { position, ..place }, bytes.len()))
             });
@@ -87,16 +87,16 @@ pub fn collect(recording: &Recording, function_at: FunctionAt) -> Result<Trail, 
 }
 
 /// It serves this one address, since generated code has no bounds and may change around it.
-fn copied_code(recording: &Recording, Spot { process, address, time }: Spot) -> Option<Function> {
+fn copied_code(recording: &Recording, Location { process, address, time }: Location) -> Option<Function> {
     let copy = recording.copies.around(process.pid, address, time)?;
     Function::decode_excerpt(recording.setting.arch?, copy.start, &copy.bytes, address)
 }
 
 /// In order, each with its first sighting.
-fn sampled_places(recording: &Recording) -> Result<Vec<(CodePlace, Spot)>, PerfDataError> {
-    let parts = recording.fold(HashMap::default, |places: &mut HashMap<_, Spot>, sample, locator| {
+fn sampled_places(recording: &Recording) -> Result<Vec<(CodePlace, Location)>, PerfDataError> {
+    let parts = recording.fold(HashMap::default, |places: &mut HashMap<_, Location>, sample, locator| {
         if let Some(place) = CodePlace::of(sample, locator) {
-            let sighting = Spot { process: locator.process(sample), address: sample.ip, time: sample.time };
+            let sighting = Location { process: locator.process(sample), address: sample.ip, time: sample.time };
             places.entry(place).and_modify(|first| *first = sighting.min(*first)).or_insert(sighting);
         }
     })?;

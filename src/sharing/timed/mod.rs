@@ -21,18 +21,18 @@ use self::line::Judge;
 use self::schedule::{Evidence, Schedule};
 use self::trail::Trail;
 use self::verdict::{Finding, Line};
-use super::binaries::Spot;
 use super::contended::{Analysis, CALLERS, Contended, Touch};
 use crate::access::{ProcessId, Recording};
 use crate::perfdata::{PerfDataError, Sampler};
+use crate::program::{Code, Location};
 use crate::report::findings::{self, Verdict};
 
 /// A witness in fewer than one in this many of its thread's samples on a line is not shown. It may come from a
 /// path that was guessed wrongly.
 const SAMPLES_PER_WITNESS: u64 = 100;
 
-/// Gives the runtime address and the code of the function around a spot.
-type FunctionAt<'a> = &'a dyn Fn(Spot) -> Option<(u64, Vec<u8>)>;
+/// Gives the code of the function around a location.
+type FunctionAt<'a> = &'a dyn Fn(Location) -> Option<Code<'a>>;
 
 pub fn analyse(
     recording: &Recording,
@@ -121,7 +121,7 @@ fn touches(trail: &Trail, line: &Line) -> Vec<Touch> {
     {
         let (tick, site) = (trail.tick(touch), trail.site(touch));
         let first = || Touch {
-            data: Spot { process: site.process, address: trail.address(touch), time: tick.time },
+            data: Location { process: site.process, address: trail.address(touch), time: tick.time },
             size: Some(site.size.into()),
             writes: site.writes,
             is_atomic: site.atomic,

@@ -5,8 +5,6 @@ use std::ops::Range;
 
 use gimli::{AttributeValue, DebuggingInformationEntry, DwAt, DwTag, constants as dw};
 
-use serde::{Deserialize, Serialize};
-
 use super::units::{Source, UnitRef};
 use crate::symbols::demangle::demangle;
 use crate::symbols::elf::Reader;
@@ -18,7 +16,7 @@ const MAX_LINKS: usize = 32;
 pub const MAX_RANGES: usize = 1 << 20;
 
 /// Finds an entry again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct DieId {
     pub(super) source: Source,
     pub(super) unit: usize,

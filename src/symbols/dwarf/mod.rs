@@ -2,6 +2,7 @@
 
 mod die;
 mod index;
+mod layouts;
 mod lines;
 mod location;
 mod types;
@@ -15,6 +16,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use gimli::{DwarfPackage, constants as dw};
 
 pub use self::die::{Die, DieId};
+pub use self::layouts::Layouts;
 pub use self::location::{Base, Piece, Role};
 pub use self::types::{Member, Type};
 use self::units::{Source, Unit, UnitRef, Units};

@@ -3,7 +3,7 @@
 use gimli::{AttributeValue, Operation, constants as dw};
 
 use super::{DebugInfo, Die, DieId};
-use crate::symbols::{Language, library};
+use crate::symbols::{Bits, Language, library};
 
 /// The longest chain of typedefs, qualifiers and array dimensions. A corrupt file can have a loop.
 const MAX_LAYERS: usize = 32;
@@ -25,8 +25,7 @@ pub struct Type<'a> {
 pub struct Member<'a> {
     die: Die<'a>,
     pub offset: u64,
-    /// The bytes that a bit field touches.
-    pub bit_field_size: Option<u64>,
+    pub bits: Option<Bits>,
     /// One of the variants of a Rust enum.
     pub is_variant: bool,
 }
@@ -55,13 +54,13 @@ impl<'a> Member<'a> {
             }
             Some(value) => value.udata_value()?,
         };
-        let mut bit_field_size = None;
+        let mut bit_field = None;
         if let Some(bits) = die.number(dw::DW_AT_bit_size) {
             let first = first_bit(&die, bits)?;
             offset = offset.checked_add(first / 8)?;
-            bit_field_size = Some(bits.checked_add(first % 8)?.div_ceil(8));
+            bit_field = Some(Bits { first: (first % 8) as u8, count: bits.try_into().ok()? });
         }
-        Some(Self { die, offset, bit_field_size, is_variant })
+        Some(Self { die, offset, bits: bit_field, is_variant })
     }
 }
 
@@ -111,6 +110,14 @@ impl<'a> Type<'a> {
 
     pub fn is_record(&self) -> bool {
         super::index::is_record(self.die.tag())
+    }
+
+    pub fn is_union(&self) -> bool {
+        self.die.tag() == dw::DW_TAG_union_type
+    }
+
+    pub fn alignment(&self) -> Option<u64> {
+        self.die.number(dw::DW_AT_alignment)
     }
 
     /// A record that no unit describes, as those of a library without debug information often are.
@@ -194,12 +201,6 @@ impl<'a> Type<'a> {
             }
         }
         members
-    }
-
-    /// The distance from one of this record's members to the next, or to the end.
-    pub fn room_for(&self, member: &Member<'_>) -> Option<u64> {
-        let next = self.members().iter().map(|other| other.offset).filter(|&offset| offset > member.offset).min();
-        next.or_else(|| self.size())?.checked_sub(member.offset)
     }
 
     pub fn type_arguments(&self) -> impl Iterator<Item = Self> {

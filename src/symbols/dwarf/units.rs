@@ -8,7 +8,6 @@ use std::sync::{Arc, OnceLock};
 use gimli::{AttributeValue, DebugTypeSignature, Dwarf, DwarfPackage, SectionId, UnitHeader, UnitOffset, UnitType};
 use gimli::{DwLang, Endianity, Reader as _, Section};
 use object::{Object, ObjectSection};
-use serde::{Deserialize, Serialize};
 
 use super::die::Die;
 use super::index::Index;
@@ -16,7 +15,7 @@ use super::lines::{self, Lines};
 use crate::symbols::elf::{Elf, Reader, bounded_text};
 use crate::symbols::locate::Problems;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Source {
     Main,
     Shared,

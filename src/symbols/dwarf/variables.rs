@@ -46,6 +46,13 @@ fn statics(unit: UnitRef<'_>) -> impl Iterator<Item = Static> {
 impl DebugInfo {
     /// The variable at an address, and the address's offset in it. `symbol` is the start of the symbol there.
     pub fn static_at(&self, address: u64, symbol: Option<u64>) -> Option<(Die<'_>, u64)> {
+        let (variable, addresses, position) = self.static_around(address, symbol)?;
+        Some((variable, position.checked_add(address - addresses.start)?))
+    }
+
+    /// The variable at an address, the addresses that it can have at most, and the offset in it of the first of those.
+    pub fn static_around(&self, address: u64, symbol: Option<u64>) -> Option<(Die<'_>, Range<u64>, u64)> {
+        let mut next = u64::MAX;
         let hinted = symbol.and_then(|start| {
             let mut hinted = self.hinted_statics.lock().ok()?;
             *hinted.entry(start).or_insert_with(|| self.hinted_static(start))
@@ -56,13 +63,15 @@ impl DebugInfo {
                 all.sort_by_key(|found| found.address);
                 all
             });
-            all[..all.partition_point(|found| found.address <= address)].last().copied()
+            let (before, after) = all.split_at(all.partition_point(|found| found.address <= address));
+            next = after.first().map_or(next, |found| found.address);
+            before.last().copied()
         })?;
-        let offset = address.checked_sub(found.address)?;
-        if found.size.is_some_and(|size| offset >= size) || symbol.is_some_and(|start| found.address < start) {
+        let addresses = found.address..found.size.map_or(next, |size| found.address.saturating_add(size).min(next));
+        if !addresses.contains(&address) || symbol.is_some_and(|start| found.address < start) {
             return None;
         }
-        Some((self.die(found.variable)?, found.position.checked_add(offset)?))
+        Some((self.die(found.variable)?, addresses, found.position))
     }
 
     /// DWARF has no index of data addresses, but searching for an address's bytes is far quicker than parsing.

@@ -49,13 +49,13 @@ fn changed_bytes_cost_only_names() {
         let Some(binary) = binary_of(bytes) else { return Ok(()) };
         for &(address, size) in code.iter().step_by(2) {
             binary.frames(address);
-            binary.address_of(FileOffset(address.0));
-            binary.load_bias(0x7000_0000, FileOffset(address.0 & !0xfff), true);
-            let field = binary.object_of(address).and_then(|object| binary.field_in(&object, 8, size));
+            binary.segments().address_of(FileOffset(address.0));
+            binary.segments().load_bias(0x7000_0000, FileOffset(address.0 & !0xfff), true);
+            let field = binary.object_of(address).and_then(|object| object.field(8, size));
             prop_assert!(field.is_none_or(|field| field.start <= 0));
         }
         for address in data.iter().flat_map(|start| [0, 8, 24, 300].map(|offset| ElfAddress(start + offset))) {
-            prop_assert!(binary.global_at(address, Some(4)).is_none_or(|field| field.start <= 0));
+            prop_assert!(super::field_at(&binary, address, Some(4)).is_none_or(|field| field.start <= 0));
             prop_assert!(binary.symbol_at(address).is_none_or(|symbol| symbol.start <= address));
         }
         Ok(())

@@ -32,8 +32,8 @@ impl Answers {
             let functions: Vec<_> = frames.iter().map(|frame| frame.function.as_deref().unwrap()).collect();
             assert_eq!((functions, frames[1].line), (vec!["miss", "inlined"], Some(self.line)));
             assert!(frames[1].file.as_ref().is_some_and(|file| file.starts_with('/') && file.ends_with("/fields.c")));
-            let field = binary.field_in(&binary.object_of(address).unwrap(), 0, size).unwrap();
-            assert_eq!(field.path, "book.rows[2].tally.misses");
+            let field = binary.object_of(address).unwrap().field(0, size).unwrap();
+            assert_eq!(field.path.to_string(), "book.rows[2].tally.misses");
         }
         assert_eq!(binary.problems(), [""; 0]);
     }
@@ -103,8 +103,9 @@ fn a_debug_link_is_followed_and_checked() {
 fn symfs_holds_binaries_and_debug_files_by_build_id() {
     let program = Program::build(C, WITH_ID).unwrap();
     let (answers, id) = (Answers::of(&program), Binary::build_id_of(&program.file("program")).unwrap());
-    let addresses =
-        |binary: &Binary| Vec::from_iter((0..0x5000).step_by(8).map(|offset| binary.address_of(FileOffset(offset))));
+    let addresses = |binary: &Binary| {
+        Vec::from_iter((0..0x5000).step_by(8).map(|offset| binary.segments().address_of(FileOffset(offset))))
+    };
     let expected = addresses(&program.open());
     if !program.run("objcopy --only-keep-debug program debug") || !program.run("strip program") {
         return;
@@ -201,7 +202,7 @@ fn this_process_is_found_in_its_own_mappings() {
             let number = |word: usize| u64::from_str_radix(words[word], 16).unwrap();
             let (start, offset) = (number(0), number(2));
             if (start..number(1)).contains(&code) {
-                bias = binary.address_of(FileOffset(offset + code - start)).map(|address| code - address.0);
+                bias = binary.segments().address_of(FileOffset(offset + code - start)).map(|address| code - address.0);
             }
             (start, FileOffset(offset), line.split(' ').nth(1).unwrap().contains('x'))
         })
@@ -210,7 +211,7 @@ fn this_process_is_found_in_its_own_mappings() {
     for (start, offset, executable) in
         mappings.into_iter().filter(|(start, ..)| binary.holds(ElfAddress(start.wrapping_sub(bias.unwrap()))))
     {
-        let found = binary.load_bias(start, offset, executable);
+        let found = binary.segments().load_bias(start, offset, executable);
         assert!(found == bias || found.is_none() && !executable, "{start:#x}");
     }
     let name = |address: u64| binary.symbol_at(ElfAddress(address - bias.unwrap())).unwrap().name;
@@ -230,7 +231,8 @@ fn a_vmlinux_is_checked_and_relocated() {
     let symbol = kernel.symbol_at(at("walk") + 1).unwrap();
     assert_eq!((&*symbol.name, symbol.start.0), ("walk", at("walk")));
     assert!(kernel.image_at(at("walk")).is_some_and(|(image, address)| image.frames(address)[0].line.is_some()));
-    assert_eq!(kernel.global_at(at("table") + 40, None).unwrap().path, "table[1].tally.hits");
+    let field = kernel.variable_at(at("table") + 40).unwrap().field(at("table") + 40, None).unwrap();
+    assert_eq!(field.path.to_string(), "table[1].tally.hits");
     assert!(matches!(Kernel::open(&search, Some(&[1; 20]), None, None), Err(Unusable::OtherBuild { .. })));
     assert_eq!(
         Kernel::open(&search, None, None, Some(("_text", MOVED))).err(),

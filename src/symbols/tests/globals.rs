@@ -1,8 +1,8 @@
 //! Names by address.
 
-use super::{C, CPP, GO, Program, RUST, path_at};
+use super::{C, CPP, GO, Program, RUST, field_at, path_at};
 use crate::symbols::demangle::demangle;
-use crate::symbols::{ElfAddress, Language};
+use crate::symbols::{Bits, Contents, ElfAddress, Language, Layout};
 
 #[test]
 fn c_globals_are_named_down_to_the_field() {
@@ -42,9 +42,9 @@ fn c_globals_are_named_down_to_the_field() {
 #[test]
 fn a_field_says_what_holds_it() {
     let program = Program::build(C, "cc -g -O2").unwrap();
-    let field = program.open().global_at(ElfAddress(program.symbol("table").0 + 32 + 18), Some(2)).unwrap();
+    let field = field_at(&program.open(), ElfAddress(program.symbol("table").0 + 32 + 18), Some(2)).unwrap();
     assert_eq!(
-        (&*field.root, field.member.as_deref(), field.owner_type.as_deref()),
+        (&*field.path.name, field.member.as_deref(), field.owner_type.as_deref()),
         ("table", Some("misses"), Some("tally"))
     );
     assert_eq!((field.start, field.size, field.root_start), (-2, 8, Some(-50)));
@@ -52,11 +52,35 @@ fn a_field_says_what_holds_it() {
 }
 
 #[test]
+fn a_variable_has_the_whole_layout_of_its_type() {
+    let text = "struct pair { short a; long b; };
+        struct all { char tag; struct pair pairs[2][3]; struct all *next; unsigned low : 3, high : 9;
+            union { int i; float f; } either; struct pair last; } __attribute__((aligned(64))) all;
+        int main(void) { return 0; }";
+    let program = Program::build(("all.c", text), "cc -g -O2").unwrap();
+    let variable = program.open().variable_at(ElfAddress(program.symbol("all").0 + 100)).unwrap();
+    assert_eq!((variable.start, variable.size), (program.symbol("all").0, 192));
+    let layout = variable.object.unwrap().layout;
+    let Contents::Record(record) = &layout.contents else { panic!("{layout:?}") };
+    let members: Vec<_> =
+        record.members.iter().map(|member| (member.name.as_deref().unwrap(), member.offset)).collect();
+    let expected =
+        [("tag", 0), ("pairs", 8), ("next", 104), ("low", 112), ("high", 112), ("either", 116), ("last", 120)];
+    assert_eq!((members, layout.alignment), (expected.into(), Some(64)));
+    let part = |number: usize| -> &Layout { &record.members[number].layout };
+    let Contents::Array { element, lengths } = &part(1).contents else { panic!("{layout:?}") };
+    assert!(std::ptr::eq(&**element, part(6)) && *lengths == [Some(2), Some(3)], "{layout:?}");
+    assert_eq!(part(2).contents, Contents::Pointer { target: Some("all".into()) });
+    assert_eq!(record.members[4].bits, Some(Bits { first: 3, count: 9 }));
+    assert!(matches!(&part(5).contents, Contents::Record(either) if either.is_union));
+}
+
+#[test]
 fn without_debug_information_the_symbol_is_all() {
     let program = Program::build(C, "cc -O2").unwrap();
     let (binary, table, walk) = (program.open(), program.symbol("table"), program.symbol("walk"));
     assert_eq!([path_at(&binary, table, 0, 8), path_at(&binary, table, 24, 8)], ["table", "table+0x18"]);
-    assert_eq!(binary.global_at(walk, None), None);
+    assert_eq!(binary.variable_at(walk), None);
     assert_eq!(binary.object_of(walk), None);
     let frames = binary.frames(walk);
     assert_eq!((frames.len(), frames[0].function.as_deref(), frames[0].line), (1, Some("walk"), None));

@@ -69,7 +69,8 @@ fn the_kernel_of_another_boot_is_relocated_without_its_modules() {
     assert_eq!(name(&same, 0xffff_ffff_c000_0010).unwrap(), "poll");
     assert_eq!(name(&same, 0xffff_ffff_a000_0000), None);
     assert_eq!(name(&moved, 0xffff_ffff_8200_0110).unwrap(), "schedule");
-    assert_eq!(moved.global_at(0xffff_ffff_8200_0204, None).unwrap().path, "jiffies+0x4");
+    let field = moved.variable_at(0xffff_ffff_8200_0204).unwrap().field(0xffff_ffff_8200_0204, None).unwrap();
+    assert_eq!(field.path.to_string(), "jiffies+0x4");
     assert_eq!([name(&moved, 0xffff_ffff_c000_0010), name(&moved, 0xffff_ffff_c100_0010)], [None, None]);
 }
 

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 use super::elf::Elf;
 use super::table::{Kind, read_symbols};
-use super::{Binary, ElfAddress, Search};
+use super::{Binary, ElfAddress, Field, Search};
 use crate::code::Function;
 
 /// A file's name and its text.
@@ -95,6 +95,10 @@ fn open(path: &Path) -> Binary {
     Binary::open(&Search::default(), path, None, &[]).unwrap()
 }
 
+fn field_at(binary: &Binary, address: ElfAddress, size: Option<u8>) -> Option<Field> {
+    binary.variable_at(address)?.field(address.0, size)
+}
+
 fn path_at(binary: &Binary, start: ElfAddress, offset: u64, size: u8) -> String {
-    binary.global_at(ElfAddress(start.0 + offset), Some(size)).map_or("none".to_owned(), |field| field.path)
+    field_at(binary, ElfAddress(start.0 + offset), Some(size)).map_or("none".to_owned(), |field| field.path.to_string())
 }

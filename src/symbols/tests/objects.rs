@@ -18,12 +18,11 @@ fn names_by_line(program: &Program, binary: &Binary) -> BTreeMap<u32, BTreeSet<S
         let line = own
             .filter(|frame| frame.file.as_ref().is_some_and(|file| file.ends_with(program.source.0)))
             .and_then(|frame| frame.line);
-        let field = binary.object_of(address).and_then(|object| binary.field_in(&object, 0, size));
+        let field = binary.object_of(address).and_then(|object| object.field(0, size));
         // Plain local variables and the stack's own traffic are left out.
-        if let (Some(line), Some(field)) =
-            (line, field.filter(|field| field.path.contains('.') || field.path == "current"))
-        {
-            names.entry(line).or_default().insert(field.path);
+        let path = field.map(|field| field.path.to_string()).filter(|path| path.contains('.') || path == "current");
+        if let (Some(line), Some(path)) = (line, path) {
+            names.entry(line).or_default().insert(path);
         }
     }
     names
@@ -97,10 +96,9 @@ fn one_access_names_its_neighbours() {
     let neighbours = |function: &str, path: &str, deltas: &[i64]| -> Vec<Option<String>> {
         let mut objects =
             program.accesses(|name| name == function).into_iter().filter_map(|(address, _)| binary.object_of(address));
-        let object = objects.find(|object| binary.field_in(object, 0, None).unwrap().path == path).unwrap();
-        let stored = serde_json::from_str(&serde_json::to_string(&object).unwrap()).unwrap();
-        assert_eq!(binary.field_in(&object, 0, None).unwrap().language, Some(Language::C));
-        deltas.iter().map(|&delta| Some(binary.field_in(&stored, delta, None)?.path)).collect()
+        let object = objects.find(|object| object.field(0, None).unwrap().path.to_string() == path).unwrap();
+        assert_eq!(object.field(0, None).unwrap().language, Some(Language::C));
+        deltas.iter().map(|&delta| Some(object.field(delta, None)?.path.to_string())).collect()
     };
     if binary.arch().is_none() {
         return eprintln!("skipped: this machine's instructions are not decoded");

@@ -13,32 +13,22 @@ mod values;
 
 use std::cmp::Reverse;
 
-use serde::{Deserialize, Serialize};
-
 use self::blocks::Blocks;
 use self::calls::Callee;
 use self::facts::Facts;
 use self::routes::{Route, Tracer};
 use self::values::Values;
-use super::dwarf::{DebugInfo, DieId, Type};
-use super::field::{Field, Label, Place};
-use super::layout::{End, Link, Step, descend};
-use super::{Binary, ElfAddress, Language};
+use super::descent::{End, descend};
+use super::dwarf::{DebugInfo, Type};
+use super::field::{self, Field, Label};
+use super::{Binary, ElfAddress, Object};
 use crate::code::{Flow, Function};
 
 /// A longer function is not followed. This one would take some 100 MB.
 const MAX_INSTRUCTIONS: usize = 1 << 15;
 
-/// The object that an instruction touches, and where. Only the binary that gave it can read it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ObjectAccess {
-    object: DieId,
-    language: Option<Language>,
-    offset: u64,
-    stride: u64,
-    is_element: bool,
-    label: Label,
-}
+/// A byte of an object whose type is still in DWARF.
+type Place<'a> = field::Place<Type<'a>>;
 
 /// All that is worked out about one function.
 pub struct Analysis {
@@ -79,7 +69,7 @@ impl Analysis {
         (address - code[index].address < code[index].length.into()).then_some(index)
     }
 
-    pub fn object_of(&self, binary: &Binary, info: &DebugInfo, instruction: ElfAddress) -> Option<ObjectAccess> {
+    pub fn object_of(&self, binary: &Binary, info: &DebugInfo, instruction: ElfAddress) -> Option<Object> {
         let index = self.index_around(instruction)?;
         let instruction = &self.function.instructions()[index];
         let place_of = |address, size| {
@@ -92,7 +82,7 @@ impl Analysis {
             let operand = instruction.memory().next().filter(|operand| !operand.thread_local)?;
             place_of(&operand.address, Some(operand.size.into()))?
         };
-        Some(ObjectAccess { object: object.id, language: object.language, offset, stride, is_element, label })
+        Some(Object { layout: binary.layout_of(&object), offset, stride, is_element, label })
     }
 }
 
@@ -138,31 +128,4 @@ fn agree(candidates: &[Candidate<'_>]) -> bool {
         (field.member.clone(), field.member.as_ref().and(field.owner_type.clone()))
     };
     candidates.windows(2).all(|pair| key(&pair[0]) == key(&pair[1]))
-}
-
-impl ObjectAccess {
-    pub(super) fn field(&self, info: &DebugInfo, delta: i64, size: Option<u64>) -> Option<Field> {
-        let object = Type::new(info, info.die(self.object)?, self.language)?;
-        let around = |start: u64, size: u64| {
-            let within =
-                (i128::from(self.offset) - i128::from(start) + i128::from(delta)).checked_rem_euclid(size.into())?;
-            start.checked_add(within.try_into().ok()?)
-        };
-        let offset = if self.stride != 0 {
-            // Which element was touched is not known, so its neighbours are taken to be elements too.
-            let steps = descend(&object, self.offset, None).steps;
-            let is_indexed =
-                |step: &&Step| matches!(step.link, Link::Index { .. }) && self.stride.is_multiple_of(step.size);
-            steps
-                .iter()
-                .find(is_indexed)
-                .map_or(self.offset.checked_add_signed(delta), |element| around(element.start, element.size))?
-        } else if self.is_element {
-            around(0, object.size()?)?
-        } else {
-            self.offset.checked_add_signed(delta)?
-        };
-        Place { object, offset, stride: self.stride, is_element: self.is_element, label: self.label.clone() }
-            .field(size)
-    }
 }

@@ -3,14 +3,15 @@
 use std::collections::HashSet;
 use std::hash::Hash;
 
-use super::Analysis;
 use super::facts::{Claim, Fact};
 use super::sums::{MEMORY_OPERAND, Sum, gcd};
 use super::values::{Origin, POINTER_BYTES, Value};
+use super::{Analysis, Place};
 use crate::code::{Effect, Flow};
+use crate::field_path::{FieldPath, Step};
+use crate::symbols::descent::{End, Link, descend};
 use crate::symbols::dwarf::{DebugInfo, Die, Type};
-use crate::symbols::field::{CLOSURE, Label, Place};
-use crate::symbols::layout::{End, Link, descend};
+use crate::symbols::field::{CLOSURE, Label};
 use crate::symbols::{Binary, Language};
 
 const MAX_DEPTH: usize = 24;
@@ -190,15 +191,26 @@ impl<'a> Tracer<'a> {
 }
 
 /// The name of a variable, if it would mean something to the user.
-fn own_name(variable: &Die<'_>) -> Option<String> {
+fn own_name(variable: &Die<'_>) -> Option<FieldPath> {
     let name =
         variable.name().filter(|name| !matches!(&**name, "self" | "this") && !variable.is_declared_in_library())?;
     // Inside a closure, Rust calls the captured `stats.hits` `stats__hits`.
-    Some(if variable.language() == Some(Language::Rust) && !name.starts_with('_') {
-        name.replace("__", ".")
-    } else {
-        name
-    })
+    if variable.language() != Some(Language::Rust) || name.starts_with('_') {
+        return Some(FieldPath::new(name));
+    }
+    let mut parts = name.split("__");
+    let outermost = FieldPath::new(parts.next()?);
+    Some(parts.fold(outermost, |path, member| path.then(Step::Member(member.to_owned()))))
+}
+
+/// The source names a captured variable without the closure that holds it.
+fn without_closure(path: FieldPath) -> FieldPath {
+    match path.steps() {
+        [Step::Member(variable), rest @ ..] if path.name == CLOSURE => {
+            rest.iter().cloned().fold(FieldPath::new(variable), FieldPath::then)
+        }
+        _ => path,
+    }
 }
 
 impl Found<'_> {
@@ -253,8 +265,7 @@ impl<'a> Route<'a> {
         let is_capture =
             descent.steps.last().and_then(|step| step.name()).is_some_and(|name| name.starts_with("_ref__"));
         let label = named.map_or(Label::None, |field| {
-            let path = field.path.strip_prefix(CLOSURE).and_then(|rest| rest.strip_prefix('.')).unwrap_or(&field.path);
-            let path = path.trim_start_matches('*').to_owned();
+            let path = without_closure(field.path).into_root();
             if is_capture || pointer.is_reference() { Label::Local(path) } else { Label::PointedToBy(path) }
         });
         let object = element.or_else(|| pointer.inner())?;
