@@ -202,7 +202,7 @@ mod tests {
         #[test]
         fn the_text_of_a_name_leads_back_to_its_bytes(
             pieces in prop::collection::vec(
-                prop::sample::select(&[&b"\\"[..], b"x{", b"\\x{", b"ff}", b"5c}", b"\xff", b"\xc3", b"\xa9"][..]),
+                prop::sample::select(vec![&b"\\"[..], b"x{", b"\\x{", b"ff}", b"5c}", b"\xff", b"\xc3", b"\xa9"]),
                 0..8,
             ),
         ) {
