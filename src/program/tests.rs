@@ -13,7 +13,7 @@ use super::*;
 use crate::access::Recording;
 use crate::perfdata::emit::Emitter;
 use crate::perfdata::sideband::{MappedFile, Mmap};
-use crate::perfdata::{Attr, Destination, Preamble, Sampling, Writer, add_feature, features};
+use crate::perfdata::{Attr, Medium, Preamble, Sampling, Writer, add_feature, features};
 use crate::symbols::{Binary, Search};
 
 const SOURCE: &str = "struct Stats { int hits, misses; };
@@ -77,7 +77,8 @@ impl Run {
         }
         let attrs = vec![Attr { sample_period: 1, sampling: Some(Sampling::default()), ..Attr::default() }];
         let preamble = Preamble { attrs, private: Vec::new(), features: Default::default() };
-        let mut writer = Writer::for_samples(&Destination::File(self.path("perf.data")), preamble).unwrap();
+        let file = File::options().read(true).write(true).create_new(true).open(self.path("perf.data")).unwrap();
+        let mut writer = Writer::for_samples(Medium::File(file), preamble).unwrap();
         writer.write(&records).unwrap();
         writer.finish().unwrap();
     }
