@@ -25,7 +25,7 @@ pub fn require_memory_samples(recording: &Recording) -> Result<(), NoMemorySampl
         0 if is_counted => (format!("counts of {events}"), "Read it with `percache stat report`."),
         _ if recording.setting.sampler.is_timed() => (
             format!("{} samples, which measure no HITM, level or latency", recording.setting.sampler.name()),
-            "For its contended lines, run `percache c2c report` without the flags for perf's tables.",
+            "For its contended lines, run `percache c2c report`.",
         ),
         0 if recording.attrs.is_empty() => ("no events".to_owned(), "Record again."),
         0 => (format!("0 samples of {events}"), "Record for longer, or at a higher rate with -F."),

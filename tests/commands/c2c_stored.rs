@@ -96,3 +96,16 @@ fn a_new_recording_outlives_a_rebuild_and_a_deletion() {
     fs::remove_file(&program).unwrap();
     assert_eq!(lines(), before);
 }
+
+#[test]
+fn asking_for_perfs_tables_of_timed_samples_gives_the_findings_and_a_note() {
+    for name in ["timer", "ptrace"] {
+        let (recording, note) = (stored(name), format!("not perf's tables: {name} samples"));
+        let plain = recording.percache("c2c report").ok();
+        plain.says("FALSE SHARING").never_says(&note);
+        for flags in ["--stdio", "--stats", "-NN -c pid,iaddr --full-symbols --stdio"] {
+            let output = recording.percache(&format!("c2c report {flags}")).ok();
+            assert_eq!(output.says(&note).fits_the_screen().stdout, plain.stdout);
+        }
+    }
+}

@@ -173,14 +173,15 @@ impl Request<'_> {
         let Self { view, tables: flags, .. } = *self;
         let recorded = file.metadata().ok().filter(Metadata::is_file).and_then(|file| file.modified().ok());
         let recording = open_recording(file).map_err(|error| complaint(error.to_string()))?;
-        if self.wants_tables() || !recording.setting.sampler.is_timed() {
+        let sampler = recording.setting.sampler;
+        if !sampler.is_timed() {
             require_memory_samples(&recording).map_err(|error| complaint(error.to_string()))?;
         }
         let mut output = Output::file_or_standard_output(view.report.output.as_deref())?;
         let names = Names::new(&recording, view.symbols.search()?);
         let line_size = recording.setting.line_size << u8::from(view.double_cl);
         let mut status = 0;
-        let mut notes = if self.wants_tables() {
+        let mut notes = if self.wants_tables() && !sampler.is_timed() {
             let call_graph = flags.call_graph.clone().unwrap_or_default();
             let style = Style {
                 node_detail: flags.node_info,
@@ -227,6 +228,13 @@ impl Request<'_> {
             }
             report.notes
         };
+        if self.wants_tables() && sampler.is_timed() {
+            notes.push(format!(
+                "These are the findings, not perf's tables: {} samples measure no HITM, level or latency. So --stdio, \
+                 --stats and the flags that shape the tables have no effect here.",
+                sampler.name()
+            ));
+        }
         if self.is_verbose {
             notes.push(format!("Events: {}. Lines have {line_size} bytes.", recording.event_names.join(", ")));
         }
