@@ -34,7 +34,7 @@ struct ExportArgs {
     /// The host column [default: the name that was recorded]
     #[arg(long, value_name = "NAME", value_parser = host_name)]
     host: Option<String>,
-    /// Keep the arguments of the recorded command, which may hold passwords, in the target column
+    /// Keep the recorded command's arguments, which may hold passwords
     #[arg(long)]
     with_arguments: bool,
     #[command(flatten)]

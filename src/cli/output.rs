@@ -34,12 +34,10 @@ pub struct Output {
 }
 
 pub fn cannot_write(name: impl Display, error: &io::Error) -> anyhow::Error {
-    let advice = match error.kind() {
-        io::ErrorKind::BrokenPipe => return ReaderLeft.into(),
-        _ if draft::is_lack_of_room(error) => "Make room there, or choose another file with -o.",
-        _ => "Choose another file with -o.",
-    };
-    anyhow!("cannot write to {name}: {}\n{advice}", describe_error(error))
+    if error.kind() == io::ErrorKind::BrokenPipe {
+        return ReaderLeft.into();
+    }
+    anyhow!("cannot write to {name}: {}\n{}", describe_error(error), draft::advice(error))
 }
 
 /// Where the `-o` of a recorder leads. `tool` is `stat`, `mem` or `c2c`, and `command` is what it will run.

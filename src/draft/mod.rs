@@ -70,7 +70,8 @@ fn mark_as_growing(file: &File) {
 }
 
 fn refuse_if_growing(path: &Path) -> io::Result<()> {
-    match File::open(path).map(|file| file.try_lock_shared()) {
+    // Something else may have been put there, and opening a FIFO must not wait for its writer.
+    match OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path).map(|file| file.try_lock_shared()) {
         Ok(Err(TryLockError::WouldBlock)) => {
             Err(io::Error::new(io::ErrorKind::ResourceBusy, "another process is still writing to it"))
         }
@@ -178,6 +179,8 @@ impl Draft {
 
     /// Gives the file that now has the name.
     fn replace(&self, path: &Path) -> io::Result<File> {
+        // A recorder may have taken the name since the draft was begun.
+        refuse_if_growing(path)?;
         let old = open_existing(path, OpenOptions::new().write(true))?;
         let new = match old {
             None => self.rename_to(path, None)?,
@@ -244,7 +247,16 @@ impl Kind {
     }
 }
 
-pub fn is_lack_of_room(error: &io::Error) -> bool {
+/// What to tell a user whose `-o` has failed with this error.
+pub fn advice(error: &io::Error) -> &'static str {
+    if is_lack_of_room(error) {
+        "Make room there, or choose another file with -o."
+    } else {
+        "Choose another file with -o."
+    }
+}
+
+fn is_lack_of_room(error: &io::Error) -> bool {
     use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
     matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge)
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use crate::draft;
 use crate::event::EventError;
 use crate::machine::NoSysfs;
 use crate::perfdata::Destination;
@@ -32,17 +33,17 @@ pub enum SamplingError {
          `sudo sysctl kernel.perf_event_mlock_kb=N`.", describe_error(.cause)
     )]
     Buffer { kib: usize, cause: io::Error },
-    #[error("cannot write the recording to {destination}: {}\n{}", describe_error(.cause), write_advice(.destination, *.has_records))]
+    #[error("cannot write the recording to {destination}: {}\n{}", describe_error(.cause), write_advice(.destination, .cause, *.has_records))]
     Write { destination: Destination, cause: io::Error, has_records: bool },
 }
 
-fn write_advice(destination: &Destination, has_records: bool) -> &'static str {
+fn write_advice(destination: &Destination, cause: &io::Error, has_records: bool) -> &'static str {
     match destination {
         Destination::Temporary => "Make room there, or name another folder in TMPDIR.",
         _ if has_records => {
             "What was written is kept, and can be read. Make room there, compress with -z, or choose another file with -o."
         }
-        _ => "Make room there, or choose another file with -o.",
+        _ => draft::advice(cause),
     }
 }
 

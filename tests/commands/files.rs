@@ -135,6 +135,20 @@ fn intervals_can_be_followed_and_no_other_run_takes_their_file() {
 }
 
 #[test]
+fn a_report_spares_a_recording_that_was_begun_during_its_run() {
+    let (zen, folder) = (Machine::zen(), tempfile::tempdir().unwrap());
+    let prelude = inside(folder.path(), ":");
+    let summary = zen.percache("summary -o out").script("echo started >&2; until [ -e out ]; do sleep 0.01; done");
+    let mut summary = summary.after_shell(&prelude).start();
+    summary.wait_for("started");
+    let recorder = zen.percache("stat record -o out -C 0 -e cycles").after_shell(&prelude).start();
+    assert_eq!(summary.finish().says("another process is still writing to it").status, 1);
+    recorder.signal("INT");
+    recorder.finish();
+    Recording(fs::read(folder.path().join("out")).unwrap()).report("").ok().says("12,000 cycles");
+}
+
+#[test]
 fn no_report_replaces_a_recording() {
     let (zen, pebs) = (Machine::zen(), Machine::with_pebs());
     let recording = zen.record("-e cycles true").recording();

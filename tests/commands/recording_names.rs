@@ -134,7 +134,7 @@ fn a_file_that_cannot_become_old_is_refused_before_the_run() {
     let refused = |flags: &str, prelude: &str, status: i32, reason: &str| {
         for run in recorders.each(flags) {
             let output = run.with_file("perf.data", b"good").after_shell(prelude).exits(status);
-            assert_eq!(output.says(reason).never_says("started").bytes("perf.data"), b"good");
+            assert_eq!(output.says(reason).never_says("started").never_says("Make room").bytes("perf.data"), b"good");
         }
     };
     refused("-- echo started", "mkdir perf.data.old", 1, "cannot be kept as perf.data.old");

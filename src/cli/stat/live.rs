@@ -6,6 +6,7 @@ use anyhow::anyhow;
 
 use super::printer::Printer;
 use crate::cli::output::ReaderLeft;
+use crate::draft;
 use crate::machine::{Machine, Parts};
 use crate::perfdata::Destination;
 use crate::stat::recording::Recorder;
@@ -27,8 +28,9 @@ fn recording_error(destination: &Destination, error: &io::Error, is_kept: bool) 
         return ReaderLeft.into();
     }
     anyhow!(
-        "cannot write the recording to {destination}: {}\nMake room there, or choose another file with -o.{}",
+        "cannot write the recording to {destination}: {}\n{}{}",
         describe_error(error),
+        draft::advice(error),
         if is_kept { " Rounds that were written can be read." } else { "" }
     )
 }
