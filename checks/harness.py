@@ -1,5 +1,7 @@
 """What the comparisons with perf share. They need the `shared` folder beside the repository."""
+import atexit
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -35,6 +37,15 @@ def output(*command: str) -> str:
 @cache
 def perf() -> str:
     return output(tool("reference"), "perf").strip()
+
+
+@cache
+def linked() -> str:
+    """A link to percache that is named `perf`."""
+    link = Path(tempfile.mkdtemp()) / "perf"
+    atexit.register(shutil.rmtree, link.parent)
+    link.symlink_to(Path(PERCACHE).resolve())
+    return str(link)
 
 
 @cache

@@ -20,7 +20,8 @@ pub struct View {
     pub raw_counters: bool,
     /// The CPUs of `-C`, if each of them is to show the uncore counters that serve it, as in perf.
     pub listed_cpus: Option<CpuSet>,
-    /// A cgroup that never ran in a row's place has no count there, as in perf, rather than a count of 0.
+    /// Show a missing count as perf does: a cgroup that never ran in a row's place has no count there rather than 0,
+    /// and an event that was opened nowhere still has a label of the grouping.
     pub as_perf: bool,
     pub hybrid_merge: bool,
     pub percore_show_thread: bool,

@@ -62,6 +62,13 @@ impl<'a> Locator<'a> {
         match (cell, domain) {
             (Cell { thread: Some(thread), .. }, _) if grouping == Grouping::Thread => Location::Thread(thread),
             _ if !grouping.splits_cpus() => Location::Scope(Scope::Machine),
+            // What was opened nowhere has a row of its own, but perf's clients know only the labels of their grouping.
+            (Cell { cpu: None, .. }, _) if self.view.as_perf => {
+                let rows = &self.divisions[&grouping];
+                let first_listed =
+                    self.view.listed_cpus.as_ref().and_then(CpuSet::first).map(|cpu| rows.scopes.of(cpu));
+                Location::Scope(first_listed.or(rows.members.keys().next().copied()).unwrap_or(Scope::Machine))
+            }
             (Cell { cpu: None, .. }, _) => Location::Wider(Scope::Machine),
             (Cell { cpu: Some(cpu), .. }, Some(domain)) => Location::Wider(self.divisions[&domain].scopes.of(cpu)),
             (Cell { cpu: Some(cpu), .. }, None) => Location::Scope(self.divisions[&grouping].scopes.of(cpu)),
@@ -69,12 +76,14 @@ impl<'a> Locator<'a> {
     }
 
     /// The rows of the listed CPUs that an uncore counter serves. Each row comes once, so none counts it twice.
+    /// An event that is counted once in each package keeps only the first of them.
     fn rows_served(&self, event: &PlannedEvent, cell: Cell) -> Option<Vec<Location>> {
         let listed = self.view.listed_cpus.as_ref().filter(|_| self.view.grouping.splits_cpus())?;
         let domains = &self.divisions[&event.domain?];
         let served = domains.members.get(&domains.scopes.of(cell.cpu?))?.intersection(listed);
         let rows: BTreeSet<_> = served.iter().map(|cpu| self.locate(Cell { cpu: Some(cpu), ..cell }, None)).collect();
-        (!rows.is_empty()).then(|| rows.into_iter().collect())
+        let kept = if event.per_package { 1 } else { rows.len() };
+        (!rows.is_empty()).then(|| rows.into_iter().take(kept).collect())
     }
 
     /// Where to show a metric of these events that was computed for `location`. If the counters of a wider PMU are filed

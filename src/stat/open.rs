@@ -96,6 +96,8 @@ impl<'a> Opener<'a> {
     /// Leaves in the plan what was really opened, and why the rest was not.
     pub fn open_all(mut self) -> Result<Counters, StatError> {
         self.open_cgroups()?;
+        let whole: Vec<_> =
+            self.planned.groups.iter().filter(|group| self.planned.whole_groups && !group.weak).cloned().collect();
         let mut pending: VecDeque<PlannedGroup> = std::mem::take(&mut self.planned.groups).into();
         let mut opened = Vec::new();
         while let Some(mut group) = pending.pop_front() {
@@ -115,8 +117,10 @@ impl<'a> Opener<'a> {
                 }
             }
         }
+        whole.iter().for_each(|group| self.give_up_if_incomplete(&group.members));
+        opened.retain(|group| group.counters.iter().all(|(member, _)| self.event(*member).refusal.is_none()));
         self.apply_filters(&opened)?;
-        self.require_something(opened.is_empty())?;
+        self.require_something(opened.is_empty() && !self.planned.plan.events.iter().any(|event| event.lost_group))?;
         let clocks = self.open_clocks(&opened)?;
         Ok(Counters::new(&self.planned.plan, opened, clocks))
     }
@@ -221,14 +225,32 @@ impl<'a> Opener<'a> {
             return Ok(self.break_up(&group));
         } else if fits_alone {
             let names: Vec<&str> = group.members.iter().map(|&member| self.event(member).name.as_str()).collect();
-            return Err(StatError::GroupTooLarge {
+            let too_large = StatError::GroupTooLarge {
                 group: names.join(","),
                 pmu: self.event(member).pmu.clone(),
                 fitting: failure.position,
-            });
+            };
+            if !self.planned.whole_groups {
+                return Err(too_large);
+            }
+            self.planned.plan.events[member].refusal = Some(too_large.to_string());
+        } else {
+            self.ask_for_less(member, failure);
         }
-        self.ask_for_less(member, failure);
         Ok(vec![group])
+    }
+
+    /// If a member was refused, refuses the others too. Without their leader they cannot even be opened.
+    fn give_up_if_incomplete(&mut self, members: &[usize]) {
+        let events = &mut self.planned.plan.events;
+        let Some(&refused) = members.iter().find(|&&member| events[member].refusal.is_some()) else { return };
+        let reason = format!("{} is in the same group, and cannot be counted.", events[refused].name);
+        for &member in members {
+            let event = &mut events[member];
+            if event.refusal.is_none() && event.encoding.tool().is_none() {
+                (event.refusal, event.lost_group) = (Some(reason.clone()), refused != members[0]);
+            }
+        }
     }
 
     /// Top-down events stay with the `slots` that leads them.

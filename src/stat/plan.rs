@@ -63,6 +63,12 @@ pub struct PlannedEvent {
     pub meaning: Option<String>,
     /// Why it cannot be counted.
     pub refusal: Option<String>,
+    /// It is only refused because another member of its group was, so it is not counted rather than not supported.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lost_group: bool,
+    /// Its table or its driver says that it is to be counted once in each package.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub per_package: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -42,6 +42,8 @@ pub struct Request {
     pub for_any_grouping: bool,
     pub for_each_cgroup: bool,
     pub inherit: bool,
+    /// As in perf, a group that is not weak is counted whole or not at all, and one that is too large is no error.
+    pub whole_groups: bool,
 }
 
 impl Request {
@@ -67,6 +69,7 @@ impl Request {
             for_any_grouping: false,
             for_each_cgroup: false,
             inherit: true,
+            whole_groups: false,
         }
     }
 
@@ -90,6 +93,8 @@ pub struct PlannedGroup {
 pub struct Planned {
     pub plan: Plan,
     pub groups: Vec<PlannedGroup>,
+    /// See [`Request::whole_groups`].
+    pub whole_groups: bool,
     /// The source of each of the plan's events.
     pub sources: Vec<Event>,
     pub notes: Vec<String>,
@@ -159,7 +164,7 @@ fn plan(machine: &Machine, request: &Request) -> Result<Planned, StatError> {
     if let Some(event) = sources.iter().find(|event| event.asks_for_samples) {
         notes.push(format!("{}: period= and :S set up sampling, and change nothing in a count.", event.name));
     }
-    Ok(Planned { plan, groups, sources, notes })
+    Ok(Planned { plan, groups, whole_groups: request.whole_groups, sources, notes })
 }
 
 fn subject(request: &Request) -> String {
@@ -266,6 +271,8 @@ impl Planner<'_> {
             hidden: self.request.hidden.contains(&event.origin),
             meaning: meaning::real_meaning(&event.encoding, self.machine).map(str::to_owned),
             refusal: None,
+            lost_group: false,
+            per_package: event.per_package,
         };
         match &event.pmu.kind {
             _ if event.encoding.tool().is_some() => {

@@ -117,6 +117,8 @@ pub fn plan(reader: &Reader, prelude: &Prelude, topology: &Topology) -> Plan {
             optional: false,
             hidden: false,
             meaning: None,
+            lost_group: false,
+            per_package: false,
         }
     };
     let mut events: Vec<PlannedEvent> = reader.attrs.iter().zip(counted).enumerate().map(event).collect();

@@ -19,12 +19,13 @@ pub struct Run {
     environment: Vec<(String, String)>,
     prelude: Option<String>,
     files: Vec<(String, Vec<u8>)>,
+    is_linked: bool,
 }
 
 /// percache on the real machine. `line` is split at spaces.
 pub fn percache(line: &str) -> Run {
     let words = line.split_whitespace().map(str::to_owned).collect();
-    Run { words, environment: Vec::new(), prelude: None, files: Vec::new() }
+    Run { words, environment: Vec::new(), prelude: None, files: Vec::new(), is_linked: false }
 }
 
 impl Run {
@@ -54,6 +55,11 @@ impl Run {
         self
     }
 
+    /// Starts it through a link that is named `perf`.
+    pub fn as_perf(self) -> Self {
+        Self { is_linked: true, ..self }
+    }
+
     /// Sets `FAKE_PMU_{name}`; see `tests/programs/fake_pmu.rs`.
     pub fn pmu(self, name: &str, value: impl ToString) -> Self {
         self.env(&format!("FAKE_PMU_{name}"), value)
@@ -77,7 +83,11 @@ impl Run {
     pub fn start(self) -> Running {
         let folder = tempfile::tempdir().unwrap();
         self.files.iter().for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
-        let program = env!("CARGO_BIN_EXE_percache");
+        let (built, link) = (env!("CARGO_BIN_EXE_percache"), folder.path().join("perf"));
+        if self.is_linked {
+            std::os::unix::fs::symlink(built, &link).unwrap();
+        }
+        let program = if self.is_linked { link.to_str().unwrap() } else { built };
         let mut command = Command::new(if self.prelude.is_some() { "sh" } else { program });
         if let Some(prelude) = &self.prelude {
             command.args(["-ec", &format!("{prelude}\nexec \"$@\""), "sh", program]);
@@ -174,7 +184,14 @@ impl Running {
     /// As `kill -9` does.
     pub fn kill(mut self) -> Output {
         self.child.0.kill().unwrap();
-        assert_eq!(self.child.0.wait().unwrap().signal(), Some(9));
+        self.dies_of(9)
+    }
+
+    /// Requires that percache is ended by this signal.
+    #[track_caller]
+    pub fn dies_of(mut self, signal: i32) -> Output {
+        let status = self.wait("ended", |running| running.child.0.try_wait().unwrap());
+        assert_eq!(status.signal(), Some(signal), "{status}");
         let (stdout, stderr) = (self.read(".stdout"), self.read(".stderr"));
         Output { status: -1, stdout, stderr, line: self.line, folder: self.folder }
     }
