@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """On the real kernel, `compare --fail-above` lets an unchanged program pass and stops a worse one.
 
-$TRIES (200) sets how often each comparison is made. At most 1 in 20 may go wrong.
+$TRIES (200) sets how often each comparison is made. At most 1 in 20 may go wrong, and status 4 is wrong too.
 """
 import json
 import os
@@ -15,6 +15,7 @@ TRIES = int(os.environ.get("TRIES", 200))
 FOLDER = tempfile.TemporaryDirectory()
 PAGES = f"{FOLDER.name}/pages"
 FAILED = 3
+CANNOT_JUDGE = 4
 # No rise is allowed at all, so only the test of significance stands between noise and a failure.
 STRICT = [f"--fail-above={name}=0%" for name in ("wall-time", "task-clock", "page-faults")]
 
@@ -43,11 +44,11 @@ def gate(name: str, operands: Callable[[str, int, int], list[str]], pages: int, 
          flags: list[str]) -> list[str]:
     after = a_tenth_more(pages) if rises else pages
     statuses = [run(PERCACHE, "compare", *flags, *operands(name, pages, after)).returncode for _ in range(TRIES)]
-    if others := set(statuses) - {0, FAILED}:
+    if others := set(statuses) - {0, FAILED, CANNOT_JUDGE}:
         return [f"exit statuses {others}"]
-    tripped = statuses.count(FAILED)
-    print(f"{name}: tripped {tripped} of {TRIES}", flush=True)
-    wrong = TRIES - tripped if rises else tripped
+    passed, failed, unjudged = (statuses.count(status) for status in (0, FAILED, CANNOT_JUDGE))
+    print(f"{name}: of {TRIES}, {passed} passed, {failed} failed and {unjudged} could not be judged", flush=True)
+    wrong = TRIES - (failed if rises else passed)
     return [f"wrong in {wrong} of {TRIES} tries"] if 20 * wrong > TRIES else []
 
 

@@ -14,7 +14,7 @@ use crate::report::neighbours::NeighbourReport;
 use crate::report::stat::{Period, Place, Row, StatReport};
 use crate::report::summary::{SummaryReport, SummaryRow, TimeBasis};
 use crate::stat::metrics::{LiveSource, MetricOptions, Selector, pack};
-use crate::stat::{self, Observer, Plan, Reading, Reporter, Request, Schedule, StatError, Target, View};
+use crate::stat::{self, Observer, Plan, Reading, Reporter, Request, Schedule, StatError, Target, View, WatchExecs};
 use crate::table::{CACHE_GROUP, Tables};
 
 /// A cache with less than this share of the time, and of its own CPUs' time, counts as idle.
@@ -171,6 +171,8 @@ pub fn summarize<'a>(
         timeout: request.timeout,
         divert_output: request.diverts_output,
         interval,
+        // The rows need several counters on each CPU anyway.
+        watch_execs: WatchExecs::Always,
         ..Schedule::default()
     };
     let mut collector = Collector {

@@ -1,4 +1,4 @@
-//! Runs two commands in turns.
+//! Runs two commands in turns, and adds runs while a gate can neither pass nor fail them.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -10,14 +10,16 @@ use std::rc::Rc;
 use super::counts::{Criteria, Pairing};
 use super::figures::{Figures, totals_view};
 use super::limits::listed;
+use super::runs::{Flaws, Runs};
 use super::{CompareError, shell};
 use crate::event::{Resolver, regroup};
 use crate::machine::Machine;
-use crate::report::compare::{Changes, Comparison, FigureKind, Per, Side};
+use crate::report::compare::{Changes, Comparison, CountChanges, FigureKind, Per, Side};
+use crate::report::findings::GateOutcome;
 use crate::report::stat::SYSTEM_WIDE;
 use crate::stat::metrics::{LiveSource, MetricOptions, Packed, Selector, pack};
 use crate::stat::{
-    self, Observer, Plan, REFUSAL_NOTE, Reading, Reporter, Request, Schedule, StatError, Target, cannot,
+    self, Observer, Plan, REFUSAL_NOTE, Reading, Reporter, Request, Schedule, StatError, Target, WatchExecs, cannot,
 };
 use crate::sys::Signals;
 use crate::table::Tables;
@@ -28,6 +30,8 @@ const DEFAULT_EVENTS: &str =
 const QUOTED_BYTES: u64 = 2000;
 const QUOTED_LINES: usize = 5;
 const NOT_FOUND: u8 = 127;
+/// Each look at the runs is another chance for noise to fail a gate, so their number is limited.
+const MAX_LOOKS: u32 = 10;
 
 pub struct Contest {
     /// In the shell's syntax.
@@ -37,6 +41,8 @@ pub struct Contest {
     pub metrics: Vec<String>,
     pub all_cpus: bool,
     pub runs: u32,
+    /// With those that are added for a gate.
+    pub max_runs: u32,
     pub warmups: u32,
     pub pre: Option<OsString>,
     pub post: Option<OsString>,
@@ -51,6 +57,7 @@ struct Collector<'a> {
     criteria: Option<&'a Criteria>,
     per: Per,
     figures: &'a mut Figures,
+    runs: &'a mut Runs,
     notes: &'a mut Vec<String>,
 }
 
@@ -73,6 +80,7 @@ impl Observer for Collector<'_> {
     }
 
     fn reading(&mut self, plan: &Plan, reading: &Reading) -> Result<(), CompareError> {
+        self.runs.lost_counters |= reading.dropped.is_some();
         Ok(add_run(self.figures, self.machine, plan, reading, self.per)?)
     }
 
@@ -115,16 +123,17 @@ impl Contest {
     }
 
     /// Only a warm-up keeps its standard error, since writing to a file would be counted.
-    fn schedule(&self, is_warmup: bool) -> io::Result<Schedule> {
+    fn schedule(&self, round: u32) -> io::Result<Schedule> {
         let null = || File::options().read(true).write(true).open("/dev/null");
         let own = || std::os::fd::AsFd::as_fd(&io::stderr()).try_clone_to_owned().map(File::from);
-        let streams = match (self.shows_output, is_warmup) {
+        let streams = match (self.shows_output, round < self.warmups) {
             (true, _) => [null()?, own()?, own()?],
             (false, true) => [null()?, null()?, tempfile::tempfile().or_else(|_| null())?],
             (false, false) => [null()?, null()?, null()?],
         };
         let (pre, post, streams) = (self.pre.clone(), self.post.clone(), Some(Rc::new(streams)));
-        Ok(Schedule { runs: Some(1), pre, post, divert_output: true, streams, ..Schedule::default() })
+        let watch_execs = if round == 0 { WatchExecs::Always } else { WatchExecs::IfCheap };
+        Ok(Schedule { runs: Some(1), pre, post, divert_output: true, streams, watch_execs, ..Schedule::default() })
     }
 
     fn failure(&self, side: usize, round: u32, status: u8, schedule: &Schedule) -> CompareError {
@@ -156,32 +165,53 @@ fn tail(file: &File) -> Option<String> {
     (!lines.is_empty()).then(|| lines[lines.len().saturating_sub(QUOTED_LINES)..].join("\n"))
 }
 
-/// `progress` is told how many runs are over. A signal ends the runs early, and gives a status to exit with.
+/// Whether a limit is undecided only for want of runs, and no other has settled the outcome.
+fn needs_more_runs(changes: &CountChanges) -> bool {
+    changes.gate.as_ref().is_some_and(|gate| {
+        gate.outcome == GateOutcome::CannotJudge && gate.limits.iter().all(|limit| limit.reason.is_none())
+    })
+}
+
+/// `progress` is told how many runs are over, and of how many. A signal ends the runs early, and gives a status to exit with.
 pub fn compare_commands(
     machine: &Machine,
     tables: &Tables,
     contest: &Contest,
     criteria: &Criteria,
-    progress: &dyn Fn(u64),
+    progress: &dyn Fn(u64, u64),
 ) -> Result<(Comparison, Option<u8>), CompareError> {
     let mut request = contest.request(machine, tables)?;
     let (invocations, uses_shell) = shell::invocations(&contest.commands);
     // Held throughout, so that no signal is lost between two runs.
     let signals = Signals::take_over().map_err(cannot("set up signal handling"))?;
     let (mut sides, mut notes, mut stopped) = ([Figures::new(), Figures::new()], Vec::new(), None);
-    let mut whole_rounds = 0;
-    'rounds: for round in 0..contest.warmups + contest.runs {
+    let (mut whole_rounds, mut wanted, mut runs) = (0, contest.runs, [Runs::default(), Runs::default()]);
+    let names = contest.commands.each_ref().map(|command| command.to_string_lossy().into_owned());
+    let judge = |sides: &[Figures; 2], [before, after]: &[Runs; 2]| {
+        let flaws =
+            Flaws::find([(&format!("'{}'", names[0]), before), (&format!("'{}'", names[1]), after)], contest.per);
+        let pairing = Pairing { sides: sides.each_ref(), flaws: &flaws, interleaved: true, per: contest.per };
+        pairing.changes(&[], criteria).map(|changes| (changes, flaws))
+    };
+    'rounds: for round in 0..contest.warmups + contest.max_runs {
+        if round == contest.warmups + wanted {
+            if !needs_more_runs(&judge(&sides, &runs)?.0) {
+                break;
+            }
+            wanted = contest.max_runs.min(wanted + contest.runs.max(contest.max_runs.div_ceil(MAX_LOOKS)));
+        }
         let is_warmup = round < contest.warmups;
         // Each goes first in every other round, so that neither always finds the caches as the other left them.
         for (turn, side) in (0..).zip(if round % 2 == 0 { [0, 1] } else { [1, 0] }) {
-            progress(2 * u64::from(round) + turn);
+            progress(2 * u64::from(round) + turn, 2 * u64::from(contest.warmups + wanted));
             request.command.clone_from(&invocations[side]);
-            let schedule = contest.schedule(is_warmup).map_err(cannot("open /dev/null"))?;
+            let schedule = contest.schedule(round).map_err(cannot("open /dev/null"))?;
             let mut collector = Collector {
                 machine,
                 criteria: (round == 0).then_some(criteria),
                 per: contest.per,
                 figures: if is_warmup { &mut Figures::new() } else { &mut sides[side] },
+                runs: &mut runs[side],
                 notes: &mut notes,
             };
             let ended = stat::run_with(&signals, machine, tables, &request, &schedule, &mut collector)?;
@@ -200,12 +230,16 @@ pub fn compare_commands(
             return Err(CompareError::Stopped { status });
         }
         sides.iter_mut().flat_map(|side| &mut side.all).for_each(|figure| figure.values.truncate(whole_rounds));
-        notes.push(format!("Stopped after {whole_rounds} of {} runs of each command.", contest.runs));
+        notes.push(format!("Stopped after {whole_rounds} of {wanted} runs of each command."));
+    }
+    if wanted > contest.runs {
+        notes.push(format!(
+            "After {} runs a change was past its limit but not significant, so runs were added, up to a cap of {}.",
+            contest.runs, contest.max_runs
+        ));
     }
 
-    let names = contest.commands.each_ref().map(|command| command.to_string_lossy().into_owned());
-    let pairing = Pairing { sides: sides.each_ref(), interleaved: true, per: contest.per };
-    let changes = pairing.changes(&[], criteria)?;
+    let (changes, flaws) = judge(&sides, &runs)?;
     let left_out = || sides[0].all.iter().filter(|figure| figure.optional && figure.key.kind == FigureKind::Event);
     notes.extend((left_out().count() > 0).then(|| {
         format!("Left out, since they cannot be counted here: {}. `percache doctor` says why.", listed(left_out()))
@@ -214,5 +248,8 @@ pub fn compare_commands(
     let target = contest.all_cpus.then(|| SYSTEM_WIDE.to_owned());
     let [before, after] =
         names.map(|name| Side { name, target: target.clone(), runs: Some(whole_rounds), ..Side::default() });
-    Ok((Comparison { before, after, changes: Changes::Counts(changes), warnings: Vec::new(), notes }, stopped))
+    Ok((
+        Comparison { before, after, changes: Changes::Counts(changes), warnings: flaws.into_warnings(), notes },
+        stopped,
+    ))
 }

@@ -3,6 +3,7 @@
 use super::CompareError;
 use super::figures::{Figure, Figures};
 use super::limits::{Limit, find, gate};
+use super::runs::Flaws;
 use super::statistics::{Observation, Sample, change};
 use crate::report::compare::{ChangeRow, CountChanges, FigureKind, Per};
 
@@ -15,6 +16,7 @@ pub struct Criteria {
 
 pub struct Pairing<'a> {
     pub sides: [&'a Figures; 2],
+    pub flaws: &'a Flaws,
     pub interleaved: bool,
     pub per: Per,
 }
@@ -107,7 +109,10 @@ impl Pairing<'_> {
             let (named, earlier) = (find(&figures, &limit.name, limit.flag())?, verdicts.len());
             for &position in &named {
                 let (row, shown_at) = (&rows[position], is_shown[..position].iter().filter(|shown| **shown).count());
-                verdicts.extend(row.change.map(|change| limit.verdict(&row.name, shown_at, &change)));
+                verdicts.extend(match self.flaws.of(figures[position]).filter(|_| is_shown[position]) {
+                    Some(flaw) => Some(limit.unjudged(&row.name, shown_at, Some(flaw.clone()))),
+                    None => row.change.map(|change| limit.verdict(&row.name, shown_at, &change)),
+                });
             }
             if verdicts.len() == earlier {
                 return Err(uncounted(limit, rows[named[0]].reason.as_deref()));

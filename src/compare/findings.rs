@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::growth::{Growth, Size, growth};
 use super::machines::Hardware;
 use super::recordings::merged_notes;
 use crate::access::Recording;
@@ -140,8 +141,13 @@ fn distinct(names: impl Iterator<Item = String>) -> Vec<String> {
     names.filter(|name| seen.insert(name.clone())).collect()
 }
 
+/// The worst line has the lowest.
+fn rank(line: &Finding) -> (bool, Reverse<u64>) {
+    (line.verdict == Verdict::Unknown, Reverse(line.samples))
+}
+
 fn sighting(mut lines: Vec<&Finding>) -> Option<Sighting> {
-    lines.sort_by_key(|line| (line.verdict == Verdict::Unknown, Reverse(line.samples)));
+    lines.sort_by_key(|line| rank(line));
     let (worst, parties) = (*lines.first()?, lines.iter().flat_map(|line| parties(line)).collect::<Vec<_>>());
     let site = |access: &&LineAccess| {
         let code = access.function.as_ref().or(access.code.as_ref())?;
@@ -162,34 +168,54 @@ fn sighting(mut lines: Vec<&Finding>) -> Option<Sighting> {
     })
 }
 
-fn gate(request: &GateRequest, new: &[FindingChange], [before, after]: [&Findings; 2]) -> FindingGate {
+/// `lines` are those of one group in `findings`, and `sighting` sums them up.
+fn size(sighting: &Sighting, lines: &[&Finding], findings: &Findings) -> Size {
+    let pids = lines.iter().min_by_key(|line| rank(line)).map(|worst| &worst.pids);
+    let of_program: f64 = findings.lines.iter().filter(|line| Some(&line.pids) == pids).map(|line| line.percent).sum();
+    Size { samples: sighting.samples, percent: sighting.percent, others_percent: of_program - sighting.percent }
+}
+
+/// `growths` has an entry for each finding that is still there.
+fn gate(
+    request: &GateRequest,
+    new: &[FindingChange],
+    growths: &[Growth],
+    [before, after]: [&Findings; 2],
+) -> FindingGate {
     let named = (1..).zip(new.iter().filter_map(FindingChange::latest));
     let named = named.filter(|(_, sighting)| request.verdicts.contains(&sighting.verdict));
     let (failed, minor): (Vec<_>, Vec<_>) = named.partition(|(_, sighting)| sighting.percent >= request.least_percent);
     let [failed, minor] = [failed, minor].map(|found| found.into_iter().map(|(number, _)| number).collect::<Vec<_>>());
-    let outcome = match failed.is_empty() {
+    let [grown, unclear] = [Growth::Significant, Growth::Unclear].map(|wanted| {
+        (1..).zip(growths).filter(|(_, growth)| **growth == wanted).map(|(number, _)| number).collect::<Vec<_>>()
+    });
+    let outcome = match failed.is_empty() && grown.is_empty() {
         false if before.cannot_judge.is_none() => GateOutcome::Failed,
-        true if after.cannot_judge.is_none() => GateOutcome::Passed,
+        true if after.cannot_judge.is_none() && unclear.is_empty() => GateOutcome::Passed,
         _ => GateOutcome::CannotJudge,
     };
-    FindingGate { outcome, threshold: request.least_percent, failed, minor }
+    FindingGate { outcome, threshold: request.least_percent, failed, minor, grown, unclear }
 }
 
 pub fn compare_findings([before, after]: &[Sampled; 2], request: Option<&GateRequest>) -> Comparison {
-    let change = |group: Group| {
-        let [before, after] = group.map(sighting);
-        FindingChange { before, after }
-    };
     let (old, new) = (&before.findings, &after.findings);
-    let mut all: Vec<FindingChange> = groups([&old.lines, &new.lines]).into_iter().map(change).collect();
-    all.sort_by_key(|change| Reverse(change.latest().map(|sighting| sighting.samples)));
-    let mut changes = FindingChanges {
-        new: all.extract_if(.., |change| change.before.is_none()).collect(),
-        gone: all.extract_if(.., |change| change.after.is_none()).collect(),
-        still_there: all,
-        gate: None,
+    let change = |group: Group| {
+        let [before, after] = group.clone().map(sighting);
+        let growth = match (&before, &after, request) {
+            (Some(before), Some(after), Some(request)) if request.verdicts.contains(&after.verdict) => {
+                growth(size(before, &group[0], old), size(after, &group[1], new), request.least_percent)
+            }
+            _ => Growth::None,
+        };
+        (FindingChange { before, after }, growth)
     };
-    changes.gate = request.map(|request| gate(request, &changes.new, [old, new]));
+    let mut all: Vec<_> = groups([&old.lines, &new.lines]).into_iter().map(change).collect();
+    all.sort_by_key(|(change, _)| Reverse(change.latest().map(|sighting| sighting.samples)));
+    let appeared = all.extract_if(.., |(change, _)| change.before.is_none()).map(|(change, _)| change).collect();
+    let gone = all.extract_if(.., |(change, _)| change.after.is_none()).map(|(change, _)| change).collect();
+    let (still_there, growths): (_, Vec<Growth>) = all.into_iter().unzip();
+    let mut changes = FindingChanges { new: appeared, gone, still_there, gate: None };
+    changes.gate = request.map(|request| gate(request, &changes.new, &growths, [old, new]));
 
     let mut warnings = Vec::from_iter(before.hardware.warning(&after.hardware));
     if old.sampler != new.sampler {

@@ -1,13 +1,20 @@
 //! `--fail-above` and `--fail-below`.
+//!
+//! A limit holds for both the mean and the typical run. The mean shows a program that is much worse now and then.
+//! The typical run shows a program that is always worse, however wild some runs of either side were. A change past the
+//! limit fails if it is significant, and otherwise cannot be judged.
 
 use super::CompareError;
 use super::figures::Figure;
 use crate::event::nearest;
-use crate::report::compare::{Change, Direction, LimitGate, LimitVerdict};
+use crate::report::compare::{Change, Direction, LimitGate, LimitVerdict, Measure, Shift};
 use crate::report::findings::GateOutcome;
 
 /// A change of exactly the limit passes, however it was rounded.
 const ROUNDING: f64 = 1e-9;
+/// Half of all unchanged programs measure past a limit of 0%, however many runs there are. So with that limit, a
+/// change that is not significant only raises a doubt if it is above this percentage.
+const LEAST_DOUBTFUL_AT_ZERO: f64 = 5.0;
 const MAX_LISTED: usize = 8;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,16 +47,42 @@ impl Limit {
         }
     }
 
-    pub(super) fn verdict(&self, name: &str, row: usize, change: &Change) -> LimitVerdict {
+    /// Whether a change goes in the limit's direction, and further than `percent`.
+    fn is_past(&self, shift: Shift, percent: f64) -> bool {
         let sign = if self.direction == Direction::Above { 1.0 } else { -1.0 };
-        let exceeded =
-            sign * change.difference > 0.0 && change.percent.is_none_or(|moved| moved.abs() > self.percent + ROUNDING);
-        let outcome = match (exceeded, change.significant) {
-            (true, Some(true)) => GateOutcome::Failed,
-            (true, None) => GateOutcome::CannotJudge,
-            _ => GateOutcome::Passed,
+        sign * shift.difference > 0.0 && shift.percent.is_none_or(|moved| moved.abs() > percent + ROUNDING)
+    }
+
+    pub(super) fn verdict(&self, name: &str, row: usize, change: &Change) -> LimitVerdict {
+        let exceeds = |measure| self.is_past(change.by(measure), self.percent);
+        let fails = |measure| exceeds(measure) && change.by(measure).significant == Some(true);
+        let is_doubtful = |measure| {
+            let is_tested = change.significant.is_some();
+            let least = if self.percent == 0.0 && is_tested { LEAST_DOUBTFUL_AT_ZERO } else { self.percent };
+            // A machine that stalls in one run of a hundred must not keep an unchanged program from passing.
+            self.is_past(change.by(measure), least)
+                && (measure == Measure::Typical || self.is_past(change.without_rare_runs, least))
         };
-        LimitVerdict { name: name.to_owned(), row, direction: self.direction, limit: self.percent, exceeded, outcome }
+        let first = |test: &dyn Fn(Measure) -> bool| [Measure::Mean, Measure::Typical].into_iter().find(|&it| test(it));
+        let (outcome, measure) = match (first(&fails), first(&is_doubtful)) {
+            (Some(measure), _) => (GateOutcome::Failed, measure),
+            (None, Some(measure)) => (GateOutcome::CannotJudge, measure),
+            (None, None) => (GateOutcome::Passed, Measure::Mean),
+        };
+        LimitVerdict { exceeded: exceeds(measure), measure, outcome, ..self.unjudged(name, row, None) }
+    }
+
+    pub(super) fn unjudged(&self, name: &str, row: usize, reason: Option<String>) -> LimitVerdict {
+        LimitVerdict {
+            name: name.to_owned(),
+            row,
+            direction: self.direction,
+            limit: self.percent,
+            exceeded: false,
+            measure: Measure::Mean,
+            outcome: GateOutcome::CannotJudge,
+            reason,
+        }
     }
 }
 
@@ -87,23 +120,71 @@ pub fn find(figures: &[&Figure], name: &str, flag: &'static str) -> Result<Vec<u
 
 #[cfg(test)]
 mod tests {
+    use fastrand::Rng;
     use proptest::prelude::*;
 
     use super::*;
+    use crate::compare::statistics::{Observation, Sample, change};
+
+    fn outcome(limit: f64, direction: Direction, sides: [&[f64]; 2]) -> GateOutcome {
+        let [before, after] = sides.map(|values| {
+            let observations: Vec<_> = values.iter().map(|&value| Observation { value, weight: 1.0 }).collect();
+            Sample::new(&observations, 0.0, false).unwrap()
+        });
+        Limit { name: String::new(), direction, percent: limit }
+            .verdict("", 0, &change(&before, &after, true, 99.0))
+            .outcome
+    }
 
     #[test]
     fn only_a_significant_change_past_the_limit_fails() {
-        let outcome = |direction, difference: f64, percent, significant| {
-            let change = Change { difference, difference_interval: None, percent, interval: None, significant };
-            Limit::parse("x=5", direction).unwrap().verdict("x", 0, &change).outcome
-        };
-        let above = |percent: f64, significant| outcome(Direction::Above, percent, Some(percent), significant);
-        assert_eq!(above(5.1, Some(true)), GateOutcome::Failed);
-        assert_eq!(above(5.1, None), GateOutcome::CannotJudge);
-        let passes = [above(5.1, Some(false)), above(5.0, Some(true)), above(-9.0, Some(true)), above(1.0, None)];
-        assert_eq!(passes, [GateOutcome::Passed; 4]);
-        assert_eq!(outcome(Direction::Above, 3.0, None, Some(true)), GateOutcome::Failed);
-        assert_eq!(outcome(Direction::Below, -9.0, Some(-9.0), Some(true)), GateOutcome::Failed);
+        let above = |before: &[f64], after: &[f64]| outcome(5.0, Direction::Above, [before, after]);
+        let failures = [
+            above(&[100.0; 3], &[105.1; 3]),
+            above(&[0.0; 3], &[3.0; 3]),
+            outcome(5.0, Direction::Below, [&[100.0; 3], &[91.0; 3]]),
+        ];
+        assert_eq!(failures, [GateOutcome::Failed; 3]);
+        let doubts = [above(&[100.0], &[105.1]), above(&[100.0; 3], &[90.0, 106.0, 122.0])];
+        assert_eq!(doubts, [GateOutcome::CannotJudge; 2]);
+        let passes = [above(&[100.0; 3], &[105.0; 3]), above(&[100.0; 3], &[91.0; 3]), above(&[100.0], &[101.0])];
+        assert_eq!(passes, [GateOutcome::Passed; 3]);
+    }
+
+    /// How often the gate passes, in percent, when it adds runs as it does by default.
+    fn passes(limit: f64, factor: f64, noise: fn(&mut Rng) -> f64) -> f64 {
+        const TRIES: usize = 1000;
+        let mut random = Rng::with_seed(0x5eed);
+        let passed = (0..TRIES).filter(|_| {
+            let [before, after] = [1.0, factor].map(|mean| [(); 100].map(|()| mean * noise(&mut random)));
+            let mut looks =
+                (10..=100).step_by(10).map(|runs| outcome(limit, Direction::Above, [&before[..runs], &after[..runs]]));
+            looks.find(|&outcome| outcome != GateOutcome::CannotJudge) == Some(GateOutcome::Passed)
+        });
+        100.0 * passed.count() as f64 / TRIES as f64
+    }
+
+    fn normal(random: &mut Rng, deviation: f64) -> f64 {
+        1.0 + deviation * ((0..12).map(|_| random.f64()).sum::<f64>() - 6.0)
+    }
+
+    #[test]
+    fn simulated_noise_passes_and_hides_no_large_change() {
+        let noises: [(&str, fn(&mut Rng) -> f64); 3] = [
+            ("a deviation of 10%", |random| normal(random, 0.1)),
+            ("1 run in 8 is 60% slower", |random| normal(random, 0.03) * if random.u8(..8) == 0 { 1.6 } else { 1.0 }),
+            ("1 run in 50 takes tenfold", |random| {
+                normal(random, 0.03) * if random.u8(..50) == 0 { 10.0 } else { 1.0 }
+            }),
+        ];
+        for (name, noise) in noises {
+            let [strict, usual, worse] =
+                [(0.0, 1.0), (5.0, 1.0), (5.0, 1.3)].map(|(limit, factor)| passes(limit, factor, noise));
+            println!(
+                "{name}: unchanged, {strict}% pass a limit of 0% and {usual}% one of 5%; 30% worse, {worse}% pass"
+            );
+            assert!(strict >= 95.0 && usual >= 95.0 && worse <= 1.0, "{name}: {strict}, {usual} and {worse}");
+        }
     }
 
     proptest! {

@@ -4,9 +4,12 @@ mod commands;
 mod counts;
 mod figures;
 mod findings;
+mod growth;
 mod limits;
 mod machines;
+mod ranks;
 mod recordings;
+mod runs;
 mod shell;
 mod statistics;
 

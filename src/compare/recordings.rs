@@ -7,11 +7,12 @@ use super::counts::{Criteria, Pairing};
 use super::figures::{Figure, Figures, totals_view};
 use super::limits::listed;
 use super::machines::Hardware;
+use super::runs::{Flaws, Runs};
 use crate::machine::{Grouping, GroupingError, Topology};
 use crate::report::compare::{Changes, Comparison, FigureKind, Per, Side};
 use crate::report::stat::{OF_PROCESSES, OF_THREADS};
 use crate::stat::recording::{Replay, ReplayError};
-use crate::stat::{REFUSAL_NOTE, Reading, Reporter, View};
+use crate::stat::{REFUSAL_NOTE, Reading, Reporter, View, misses_most};
 
 /// Neighbouring intervals resemble each other, which would narrow a confidence interval. Long batches do so less.
 const MAX_BATCHES: usize = 16;
@@ -58,6 +59,9 @@ pub struct Counted {
     totals: Figures,
     rates: Figures,
     is_batched: bool,
+    runs: Runs,
+    /// It is of a command, but does not say how that ended.
+    lacks_status: bool,
     notes: Vec<String>,
 }
 
@@ -73,7 +77,13 @@ impl Counted {
         let view = View { scale: replay.config.scale, ..totals_view() };
         let mut reporter = Reporter::new(&plan, topology.clone(), view.clone()).map_err(ungroupable)?;
         let (mut totals, mut rates, mut batches) = (Figures::new(), Figures::new(), Batches::default());
+        let (mut runs, mut has_status) = (Runs::default(), false);
         let mut add_run = |run: &Reading, totals: &mut Figures| {
+            runs.add(run);
+            let has_ending = run.exit_status.is_some() || run.stopped;
+            has_status |= has_ending;
+            // A recording that does not say how a run ended does not say whether its counters were dropped either.
+            runs.lost_counters |= !has_ending && run.counting_time == run.time && misses_most(&plan, run);
             for report in reporter.take(&plan, run).map_err(ungroupable)? {
                 for (figures, per) in [(&mut *totals, Per::Run), (&mut rates, Per::Second)] {
                     figures.add_wall_time(run.time);
@@ -98,7 +108,7 @@ impl Counted {
             }
         }
         if totals.reports == 0 && !first_run.counts.is_empty() {
-            add_run(&Reading { last: true, ..first_run.clone() }, &mut totals)?;
+            add_run(&Reading { last: true, stopped: replay.is_own, ..first_run.clone() }, &mut totals)?;
         }
         let ends = batches.finish(&first_run);
         let is_batched = totals.reports == 1 && ends.len() > 1;
@@ -119,6 +129,8 @@ impl Counted {
             plan.subject.starts_with(OF_PROCESSES) || replay.is_own && plan.subject.starts_with(OF_THREADS);
         Ok(Self {
             is_open_ended: replay.config.interval > 0 && (counts_cpus || is_attached),
+            lacks_status: !has_status && !counts_cpus && !is_attached,
+            runs,
             subject: plan.subject,
             name,
             hardware,
@@ -179,17 +191,25 @@ pub fn compare_counts(
     per: Option<Per>,
     criteria: &Criteria,
 ) -> Result<Comparison, CompareError> {
-    require_common_event(before, after)?;
+    if !before.runs.lost_counters && !after.runs.lost_counters {
+        require_common_event(before, after)?;
+    }
     let chosen = per.unwrap_or(if before.is_open_ended && after.is_open_ended { Per::Second } else { Per::Run });
     let sides = [before.figures(chosen), after.figures(chosen)];
-    let pairing = Pairing { sides, interleaved: false, per: chosen };
+    let flaws = Flaws::find([before, after].map(|side| (side.name.as_str(), &side.runs)), chosen);
+    let pairing = Pairing { sides, flaws: &flaws, interleaved: false, per: chosen };
     let changes = pairing.changes(events, criteria)?;
 
-    let mut warnings = Vec::from_iter(before.hardware.warning(&after.hardware));
+    let mut warnings = flaws.into_warnings();
+    warnings.extend(before.hardware.warning(&after.hardware));
     if before.counts_cpus != after.counts_cpus || before.counts_cpus && before.subject != after.subject {
         warnings.push(format!("The targets differ: {} against {}.", before.subject, after.subject));
     }
     let mut notes = merged_notes([(&before.name, &before.notes), (&after.name, &after.notes)]);
+    for side in [before, after].into_iter().filter(|side| side.lacks_status && changes.gate.is_some()) {
+        notes
+            .push(format!("{} does not say how its command ended, so the gate takes it to have succeeded.", side.name));
+    }
     if per.is_none() && chosen == Per::Second {
         notes.push(
             "Counts are per second, as both recordings watch CPUs or tasks at intervals. `--per run` gives totals."

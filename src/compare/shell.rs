@@ -2,7 +2,8 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::PermissionsExt;
+
+use crate::stat::find_program;
 
 /// The words of a command that uses nothing of the shell but spaces and quotes.
 fn plain_words(command: &OsStr) -> Option<Vec<OsString>> {
@@ -25,10 +26,7 @@ fn plain_words(command: &OsStr) -> Option<Vec<OsString>> {
 }
 
 pub fn is_on_path(program: &OsStr) -> bool {
-    let is_program = |file: std::fs::Metadata| file.is_file() && file.permissions().mode() & 0o111 != 0;
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    !program.as_bytes().contains(&b'/')
-        && std::env::split_paths(&path).any(|folder| folder.join(program).metadata().is_ok_and(is_program))
+    !program.as_bytes().contains(&b'/') && find_program(program).is_some()
 }
 
 /// What to execute for each command, and whether that is a shell. If one needs it, both get it.

@@ -1,11 +1,16 @@
 //! Means, and confidence intervals for their difference (Student, Welch) and their ratio (Fieller).
+//!
+//! One wild run moves a mean and widens its interval, so each change is also worked out for the typical run.
 
 use std::f64::consts::FRAC_PI_2;
 
-use crate::report::compare::{Change, Interval, Spread};
+use super::ranks::{ranks_above, trimmed_mean};
+use crate::report::compare::{Change, Interval, Shift, Spread};
 
 /// Student's t hardly narrows past this, and takes time in proportion to it.
 const MAX_FREEDOM: usize = 1000;
+/// At each end of a side's range, this percentage of its runs counts as rare.
+const RARE_PERCENT: usize = 3;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Observation {
@@ -21,6 +26,7 @@ pub struct Sample {
     errors: Vec<f64>,
     /// Of the mean.
     variance: f64,
+    sorted: Vec<f64>,
 }
 
 impl Sample {
@@ -36,13 +42,14 @@ impl Sample {
             observations.iter().map(|one| correction * (one.value - mean) * one.weight / total).collect();
         let variance: f64 = errors.iter().map(|error| error * error).sum();
         let deviation = (count > 1.0).then(|| (variance * count).sqrt());
-        let values = || observations.iter().map(|one| one.value);
+        let mut sorted: Vec<f64> = observations.iter().map(|one| one.value).collect();
+        sorted.sort_by(f64::total_cmp);
         let spread = Spread {
             mean,
             deviation,
             deviation_percent: deviation.filter(|_| mean != 0.0).map(|deviation| 100.0 * deviation / mean.abs()),
-            min: values().fold(first, f64::min),
-            max: values().fold(first, f64::max),
+            min: sorted[0],
+            max: sorted[sorted.len() - 1],
             count: observations.len(),
             estimated,
         };
@@ -50,7 +57,21 @@ impl Sample {
             spread,
             errors,
             variance: variance + step * step / 12.0 / count,
+            sorted,
         })
+    }
+
+    /// Without any run to leave out, it is the mean itself, in which a batch counts for its length.
+    fn mean_without(&self, at_each_end: usize) -> f64 {
+        if at_each_end == 0 { self.spread.mean } else { trimmed_mean(&self.sorted, at_each_end) }
+    }
+
+    fn typical(&self) -> f64 {
+        self.mean_without((self.sorted.len() + 1) / 4)
+    }
+
+    fn mean_without_rare_runs(&self) -> f64 {
+        self.mean_without(self.sorted.len() * RARE_PERCENT / 100)
     }
 }
 
@@ -83,14 +104,29 @@ fn unpaired_freedom(sides: [&Sample; 2]) -> usize {
     (1.0 / inverse + 1e-9) as usize
 }
 
+/// It is not tested yet.
+fn shift([base, new]: [f64; 2]) -> Shift {
+    let difference = new - base;
+    let percent = if difference == 0.0 { 0.0 } else { 100.0 * difference / base.abs() };
+    Shift { difference, percent: percent.is_finite().then_some(percent), significant: None }
+}
+
 /// With `paired`, each observation of one side goes with the same one of the other, and what both
 /// have in common, such as a busy spell of the machine, drops out.
 pub fn change(before: &Sample, after: &Sample, paired: bool, confidence: f64) -> Change {
     let base = before.spread.mean;
-    let difference = after.spread.mean - base;
-    let percent = if difference == 0.0 { 0.0 } else { 100.0 * difference / base.abs() };
-    let percent = percent.is_finite().then_some(percent);
-    let unjudged = Change { difference, difference_interval: None, percent, interval: None, significant: None };
+    let Shift { difference, percent, .. } = shift([base, after.spread.mean]);
+    let typical = shift([before, after].map(Sample::typical));
+    let without_rare_runs = shift([before, after].map(Sample::mean_without_rare_runs));
+    let unjudged = Change {
+        difference,
+        difference_interval: None,
+        percent,
+        interval: None,
+        significant: None,
+        typical,
+        without_rare_runs,
+    };
     if before.errors.len() < 2 || after.errors.len() < 2 {
         return unjudged;
     }
@@ -111,10 +147,16 @@ pub fn change(before: &Sample, after: &Sample, paired: bool, confidence: f64) ->
     // What is never negative cannot fall by more than all of it.
     let floor = if before.spread.min >= 0.0 && after.spread.min >= 0.0 { -1.0 } else { f64::MIN };
     let bound = |side: f64| 100.0 * (((ratio - shared) * base.signum() + side * root) / (1.0 - doubt)).max(floor);
+    let significant = Some(difference.abs() > margin);
+    let [lower, higher] = if typical.difference > 0.0 { [before, after] } else { [after, before] };
+    let differs_by_rank = typical.difference != 0.0
+        && ranks_above(&higher.sorted, &lower.sorted, confidence, critical_value(confidence, MAX_FREEDOM));
     Change {
         difference_interval: Some(Interval { low: difference - margin, high: difference + margin }),
         interval: (doubt < 1.0).then(|| Interval { low: bound(-1.0), high: bound(1.0) }),
-        significant: Some(difference.abs() > margin),
+        significant,
+        typical: Shift { significant: Some(differs_by_rank), ..typical },
+        without_rare_runs: Shift { significant, ..without_rare_runs },
         ..unjudged
     }
 }

@@ -125,6 +125,38 @@ pub struct Change {
     pub interval: Option<Interval>,
     /// `None` where a side has one run.
     pub significant: Option<bool>,
+    /// The change in the typical run, which is the mean of the middle half of the runs. Its test is by rank.
+    pub typical: Shift,
+    /// The change in the mean without the rarest runs at either end, with the significance of the whole mean.
+    #[serde(skip)]
+    pub without_rare_runs: Shift,
+}
+
+impl Change {
+    pub fn by(&self, measure: Measure) -> Shift {
+        match measure {
+            Measure::Mean => {
+                Shift { difference: self.difference, percent: self.percent, significant: self.significant }
+            }
+            Measure::Typical => self.typical,
+        }
+    }
+}
+
+/// What sums up the runs of one side.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Measure {
+    Mean,
+    Typical,
+}
+
+/// A change by one measure. The fields mean what those of [`Change`] do.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Shift {
+    pub difference: f64,
+    pub percent: Option<f64>,
+    pub significant: Option<bool>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -150,7 +182,11 @@ pub struct LimitVerdict {
     pub limit: f64,
     /// Whether the change is past the limit, significantly or not.
     pub exceeded: bool,
+    /// The measure that `exceeded` and the outcome rest on.
+    pub measure: Measure,
     pub outcome: GateOutcome,
+    /// What is wrong with the runs, if no number of them could be judged.
+    pub reason: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -193,13 +229,18 @@ pub struct Sighting {
     pub fix: Option<String>,
 }
 
-/// What `--fail-on` made of the new findings, which it gives by their numbers, from 1.
+/// What `--fail-on` made of the findings, which it gives by their numbers in their lists, from 1.
 #[derive(Clone, Debug, Serialize)]
 pub struct FindingGate {
     pub outcome: GateOutcome,
     /// In percent of a program's samples.
     pub threshold: f64,
+    /// New findings that reach the threshold.
     pub failed: Vec<usize>,
-    /// Below the threshold.
+    /// New findings below it.
     pub minor: Vec<usize>,
+    /// Findings that are still there and have grown.
+    pub grown: Vec<usize>,
+    /// Those that seem to have grown, with too few samples to tell.
+    pub unclear: Vec<usize>,
 }

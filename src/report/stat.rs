@@ -154,6 +154,8 @@ pub enum Missing {
     SwitchedOff,
     Offline,
     Idle,
+    /// The kernel dropped the command's counters.
+    Dropped,
 }
 
 #[derive(Clone, Debug)]
@@ -208,6 +210,7 @@ impl Missing {
             Self::SwitchedOff => "counting was switched off.",
             Self::Offline => "its CPU was offline.",
             Self::Idle => "the target did not run.",
+            Self::Dropped => "the kernel dropped the command's counters.",
         }
     }
 }

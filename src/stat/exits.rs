@@ -39,17 +39,28 @@ pub struct Exits {
     namings: Vec<(u64, u32, Naming)>,
 }
 
-fn word<const N: usize>(body: &[u8], offset: usize) -> [u8; N] {
+pub(super) fn word<const N: usize>(body: &[u8], offset: usize) -> [u8; N] {
     body.get(offset..).and_then(<[u8]>::first_chunk).copied().unwrap_or([0; N])
 }
 
-/// The type and body of each record.
-fn records(mut bytes: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
+/// The type, flags and body of each record.
+pub(super) fn records(mut bytes: &[u8]) -> impl Iterator<Item = (u32, u32, &[u8])> {
     std::iter::from_fn(move || {
         let (record, rest) = bytes.split_at_checked(u16::from_ne_bytes(word(bytes, 6)).into())?;
         bytes = rest;
-        Some((u32::from_ne_bytes(word(record, 0)), record.get(8..)?))
+        Some((u32::from_ne_bytes(word(record, 0)), u16::from_ne_bytes(word(record, 4)).into(), record.get(8..)?))
     })
+}
+
+/// Of a record from a counter that was opened with `report_births`.
+pub(super) fn time_of(body: &[u8]) -> u64 {
+    u64::from_ne_bytes(word(body, body.len().saturating_sub(8)))
+}
+
+/// The thread's name in a COMM record.
+pub(super) fn name_in(body: &[u8]) -> String {
+    let name = body.get(8..).and_then(|rest| rest.split(|&byte| byte == 0).next()).unwrap_or_default();
+    String::from_utf8_lossy(name).into_owned()
 }
 
 impl Exits {
@@ -78,7 +89,7 @@ impl Exits {
         for (source, ring) in &mut self.exits {
             bytes.clear();
             ring.drain_into(&mut bytes);
-            for (_, body) in records(&bytes).filter(|(kind, _)| *kind == PERF_RECORD_READ) {
+            for (.., body) in records(&bytes).filter(|(kind, ..)| *kind == PERF_RECORD_READ) {
                 let [value, enabled, running] = [8, 16, 24].map(|offset| u64::from_ne_bytes(word(body, offset)));
                 let of_thread = self.ended.entry(u32::from_ne_bytes(word(body, 4))).or_default();
                 if running > 0 {
@@ -89,14 +100,13 @@ impl Exits {
         }
         bytes.clear();
         self.births.iter_mut().for_each(|ring| ring.drain_into(&mut bytes));
-        for (kind, body) in records(&bytes) {
+        for (kind, _, body) in records(&bytes) {
             let id = |offset| u32::from_ne_bytes(word(body, offset));
-            let time = u64::from_ne_bytes(word(body, body.len().saturating_sub(8)));
+            let time = time_of(body);
             if kind == PERF_RECORD_FORK {
                 self.namings.push((time, id(8), Naming::Inherited { parent: id(12) }));
             } else if kind == PERF_RECORD_COMM {
-                let name = body.get(8..).and_then(|rest| rest.split(|&byte| byte == 0).next()).unwrap_or_default();
-                self.namings.push((time, id(4), Naming::Set(String::from_utf8_lossy(name).into_owned())));
+                self.namings.push((time, id(4), Naming::Set(name_in(body))));
             }
         }
     }

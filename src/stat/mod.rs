@@ -3,6 +3,7 @@
 mod constants;
 mod control;
 mod counters;
+mod drops;
 mod error;
 mod exits;
 mod history;
@@ -30,6 +31,7 @@ mod watch;
 
 pub use self::control::{Control, ControlSpec};
 pub use self::counters::inheritance_note;
+pub use self::drops::{WatchExecs, find_program, misses_most};
 pub use self::error::{StatError, cannot, exec_error};
 pub use self::history::History;
 pub use self::layout::{Layout, View};

@@ -1,5 +1,7 @@
 //! Every counter at one instant: unscaled and unsummed, so that any grouping can apply later.
 
+use serde::{Deserialize, Serialize};
+
 use super::Plan;
 use crate::machine::process::CpuTime;
 
@@ -44,6 +46,16 @@ impl Count {
     }
 }
 
+/// What the counts lack because the kernel dropped counters, as it does for a setuid program. Recordings store it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Dropped {
+    /// The work of some program that the command started.
+    Part,
+    /// The command's own process, or most of its work. What is left is no measure of the command.
+    Command,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Reading {
     /// Nanoseconds since the start of the run.
@@ -56,6 +68,11 @@ pub struct Reading {
     pub last: bool,
     /// What a command used, once it has ended.
     pub command_time: Option<CpuTime>,
+    /// A command's status, once it has ended. As in the shell, a signal gives 128 plus its number.
+    pub exit_status: Option<u8>,
+    /// Whether the run ended before its command had finished by itself, as with `--timeout` or Ctrl-C.
+    pub stopped: bool,
+    pub dropped: Option<Dropped>,
 }
 
 impl Reading {

@@ -7,11 +7,13 @@ use std::time::{Duration, Instant};
 
 use super::control::Control;
 use super::counters::inheritance_note;
+use super::drops::{self, ExecWatch};
 use super::error::{cannot, exec_error};
 use super::exits::Exits;
 use super::open::Opener;
 use super::plan::{PlannedEvent, PmuRole};
 use super::planner::{Planned, plan_run};
+use super::reading::Dropped;
 use super::schedule::{Schedule, Start};
 use super::session::Session;
 use super::status::{exit_status, killed};
@@ -53,6 +55,8 @@ struct Runner<'a, O> {
     control: Option<Control>,
     /// The signal that asked percache to stop.
     stopped_by: Option<i32>,
+    /// The worst loss of counters that the observer has been told of.
+    noted_drop: Option<Dropped>,
 }
 
 /// One run's moving parts.
@@ -61,6 +65,7 @@ struct Live<'a> {
     child: Option<Child>,
     exit: Option<Exit>,
     exits: Option<Exits>,
+    execs: Option<ExecWatch>,
     watch: Option<Watch>,
     enable_at: Option<Instant>,
     /// When to stop waiting for a workload that was sent a signal.
@@ -101,7 +106,8 @@ pub fn run_with<O: Observer>(
 ) -> Result<Ended, O::Error> {
     let mut planned = plan_run(machine, request)?;
     let control = schedule.control.as_ref().map(Control::open).transpose()?;
-    let mut runner = Runner { machine, tables, request, schedule, observer, signals, control, stopped_by: None };
+    let mut runner =
+        Runner { machine, tables, request, schedule, observer, signals, control, stopped_by: None, noted_drop: None };
     let mut status = 0;
     for number in 0..schedule.runs.unwrap_or(u32::MAX) {
         runner.hook("--pre", schedule.pre.as_ref())?;
@@ -233,6 +239,11 @@ impl<'a, O: Observer> Runner<'a, O> {
             })?),
             None => None,
         };
+        let has_counters = planned.plan.events.iter().any(|event| event.encoding.tool().is_none());
+        // Where the kernel refuses the watch, a large loss still shows in the command's CPU time.
+        let execs = own
+            .filter(|_| has_counters)
+            .and_then(|id| ExecWatch::open(id, &self.schedule.watch_execs.cpus(self.machine, command)?, *inherit).ok());
         let (notes, copied) = (std::mem::take(&mut planned.notes), counters.copied_per_thread());
         if first {
             notes.into_iter().for_each(|note| self.observer.note(note));
@@ -245,6 +256,7 @@ impl<'a, O: Observer> Runner<'a, O> {
             child,
             exit: None,
             exits,
+            execs,
             watch,
             enable_at: None,
             give_up_at: None,
@@ -319,10 +331,12 @@ impl<'a, O: Observer> Runner<'a, O> {
     fn wait(&mut self, live: &mut Live, plan: &mut Plan, timeout: Option<Duration>) -> Result<(), O::Error> {
         let control = self.control.as_ref().and_then(Control::descriptor);
         let others = [Some(self.signals.as_fd()), live.watch.as_ref().and_then(Watch::descriptor)];
-        let descriptors: Vec<_> = control.into_iter().chain(others.into_iter().flatten()).collect();
+        let rings = live.execs.iter().flat_map(ExecWatch::descriptors);
+        let descriptors: Vec<_> = control.into_iter().chain(others.into_iter().flatten()).chain(rings).collect();
         let commanded = sys::wait_for_input(&descriptors, timeout).map_err(cannot("wait for the run to end"))?[0]
             && control.is_some();
         live.exits.iter_mut().for_each(Exits::collect);
+        live.execs.iter_mut().for_each(ExecWatch::collect);
         for command in self.control.as_mut().filter(|_| commanded).map(Control::receive).unwrap_or_default() {
             match command.as_str() {
                 "enable" | "disable" => self.switch(live, plan, command == "enable")?,
@@ -345,6 +359,23 @@ impl<'a, O: Observer> Runner<'a, O> {
         Ok(())
     }
 
+    /// What the latest reading lacks because the kernel dropped counters. `elsewhere` is the share of the time
+    /// that was spent on CPUs without counters.
+    fn find_drop(&mut self, live: &mut Live, plan: &Plan, elsewhere: f64) -> Option<Dropped> {
+        live.execs.iter_mut().for_each(ExecWatch::collect);
+        let counts_all =
+            self.request.inherit && self.schedule.start == Start::AtOnce && self.control.is_none() && elsewhere <= 0.01;
+        let dropped = match counts_all && drops::misses_most(plan, &live.session.counters.reading) {
+            true => Dropped::Command,
+            false => live.execs.as_ref()?.dropped()?,
+        };
+        if self.noted_drop < Some(dropped) {
+            self.noted_drop = Some(dropped);
+            self.observer.note(drops::note(dropped, live.execs.as_ref()));
+        }
+        Some(dropped)
+    }
+
     fn emit(&mut self, live: &mut Live, plan: &mut Plan, last: bool) -> Result<(), O::Error> {
         // Records that come after the read would be taken from totals that lack them.
         live.exits.iter_mut().for_each(Exits::collect);
@@ -365,7 +396,12 @@ impl<'a, O: Observer> Runner<'a, O> {
             self.observer
                 .note(format!("The target spent {:.0}% of its time on CPUs that were not counted.", 100.0 * elsewhere));
         }
-        let reading = &live.session.counters.reading;
+        let dropped = self.find_drop(live, plan, elsewhere);
+        let was_interrupted = live.give_up_at.is_some() || self.stopped_by.is_some();
+        let reading = &mut live.session.counters.reading;
+        reading.exit_status = live.exit.map(|exit| exit_status(Some(exit.status), None, true));
+        reading.stopped = last && live.child.is_some() && (live.exit.is_none() || was_interrupted);
+        reading.dropped = dropped;
         self.observer.reading(plan, reading)?;
         let counted = match last {
             true if live.enable_at.is_some() && reading.counting_time == 0 => Err(StatError::EndedDuringDelay),

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::control::ControlSpec;
+use super::drops::WatchExecs;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Start {
@@ -33,6 +34,7 @@ pub struct Schedule {
     pub divert_output: bool,
     /// The command's standard input, output and error, in place of percache's own.
     pub streams: Option<Rc<[File; 3]>>,
+    pub watch_execs: WatchExecs,
     /// End as perf does: with its choice of status, and without an error if the run counted nothing. Programs probe
     /// perf with runs that cannot count, and read the answer from the `<not counted>` rows.
     pub as_perf: bool,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::layout::Slot;
 use super::locate::Location;
 use super::plan::PmuRole;
-use super::reading::Count;
+use super::reading::{Count, Dropped};
 use super::{Plan, Reading, View};
 use crate::machine::{Grouping, Scope};
 use crate::report::stat::Missing;
@@ -73,6 +73,9 @@ impl Span<'_> {
         let event = &self.plan.events[slot.event];
         match sum.raw {
             _ if slot.cells.is_empty() => Some(Missing::NotSupported),
+            _ if self.reading.dropped == Some(Dropped::Command) && event.encoding.tool().is_none() => {
+                Some(Missing::Dropped)
+            }
             Count { running: 1.., .. } => None,
             Count { enabled: 1.., .. } if event.role == PmuRole::HybridCore && event.cpus.is_none() => {
                 Some(Missing::OtherKindOfCore)

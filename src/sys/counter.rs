@@ -33,6 +33,8 @@ pub struct OpenOptions {
     pub report_exits: bool,
     /// Write FORK and COMM records.
     pub report_births: bool,
+    /// Write an MMAP record for each mapping of code.
+    pub report_code: bool,
     /// Take a sample after this many events. 0 only counts.
     pub sample_period: u64,
 }
@@ -57,6 +59,7 @@ fn attributes(encoding: &Encoding, options: OpenOptions, leads: bool) -> perf_ev
     attr.set_precise_ip(encoding.precise.into());
     attr.set_inherit(options.inherit.into());
     attr.set_inherit_stat(options.report_exits.into());
+    attr.set_mmap(options.report_code.into());
     if options.report_births {
         attr.set_task(1);
         attr.set_comm(1);

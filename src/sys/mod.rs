@@ -22,8 +22,8 @@ pub use self::files::{
 };
 pub use self::mapped::SharedBytes;
 pub use self::process::{
-    Affinity, adopt_descriptor, descriptor_limit, lengthen_backlog, local_time, monotonic_time, mount_private_tracefs,
-    raise_descriptor_limit, sync_filesystems, thread_id, tsc_frequency,
+    Affinity, adopt_descriptor, descriptor_limit, has_file_capabilities, lengthen_backlog, local_time, monotonic_time,
+    mount_private_tracefs, raise_descriptor_limit, sync_filesystems, thread_id, tsc_frequency,
 };
 pub use self::ring::{Ring, page_bytes};
 pub use self::signals::{

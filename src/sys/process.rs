@@ -14,6 +14,12 @@ use crate::machine::MAX_CPU;
 /// The limit that workloads get back, once percache has raised its own.
 static INHERITED_LIMIT: OnceLock<libc::rlimit> = OnceLock::new();
 
+/// Whether the program in this file has been given capabilities, as by `setcap`.
+pub fn has_file_capabilities(program: &File) -> bool {
+    // SAFETY: the name is a C string, and with a size of 0 the call only gives the length of the value.
+    unsafe { libc::fgetxattr(program.as_raw_fd(), c"security.capability".as_ptr(), ptr::null_mut(), 0) > 0 }
+}
+
 fn current_limit() -> libc::rlimit {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: the pointer is to a live `rlimit`.

@@ -8,16 +8,16 @@ use crate::support::recording::{STAT, STAT_ROUND, set_word};
 use crate::support::samples::{PID, Program, Samples, load, store};
 use crate::support::{CYCLES, Machine, Output, Recording, Run, SECOND, assert_close, rate};
 
-fn compare(before: &Recording, after: &Recording, flags: &str) -> Run {
+pub fn compare(before: &Recording, after: &Recording, flags: &str) -> Run {
     before.percache(&format!("compare {flags} perf.data new")).with_file("new", &after.0)
 }
 
-fn recorded(flags: &str) -> Recording {
+pub fn recorded(flags: &str) -> Recording {
     Machine::zen().record(&format!("{flags} -- true")).recording()
 }
 
 /// A run for each of these counts of cycles.
-fn cycles(counts: &[u64]) -> Recording {
+pub fn cycles(counts: &[u64]) -> Recording {
     recorded(&format!("-e cycles -r {}", counts.len()))
         .edited(|parts| parts.bodies(STAT).zip(counts).for_each(|(body, &count)| set_word(body, 2, count)))
 }
@@ -50,9 +50,9 @@ fn repeated_runs_give_an_interval_and_a_gate_its_verdict() {
 }
 
 #[test]
-fn noise_passes_and_one_run_past_the_limit_cannot_be_judged() {
+fn noise_or_one_run_past_the_limit_cannot_be_judged() {
     let gated = |before: &[u64], after: &[u64]| compare(&cycles(before), &cycles(after), "--fail-above cycles=5%");
-    gated(&[900, 1000, 1100], &[900, 1100, 1300]).ok().says("+10.0%, above the limit of +5% but not significantly");
+    gated(&[900, 1000, 1100], &[900, 1100, 1300]).exits(4).says("+10.0%, above the limit of +5% but not significantly");
     gated(&[1000], &[1100]).exits(4).says("One run gives no confidence interval").never_says("higher");
     gated(&[1000, 1000], &[1100]).exits(4);
     gated(&[1000], &[1040]).ok();

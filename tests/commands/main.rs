@@ -10,6 +10,7 @@ mod c2c_gate;
 mod c2c_stored;
 mod c2c_tables;
 mod compare;
+mod compare_gates;
 mod compare_recordings;
 mod completions;
 mod doctor;

@@ -13,6 +13,8 @@ use crate::report::compare::{Direction, Per};
 use crate::report::findings::Verdict;
 
 const MAX_RUNS: i64 = 100_000;
+/// By default, a gate may take this many times the runs that were asked for.
+const RUNS_FACTOR: u32 = 10;
 const PER: [(&str, Per); 2] = [("run", Per::Run), ("second", Per::Second)];
 const COUNTS: &str = "Commands and stat recordings";
 const COMMANDS: &str = "Commands";
@@ -55,6 +57,9 @@ pub struct CompareArgs {
     /// Measure each command this many times [default: 10]
     #[arg(short, long, alias = "runs", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_RUNS), help_heading = COMMANDS)]
     pub repeat: Option<u32>,
+    /// Add runs up to this many while a change is past its limit but not significant [default: 10 times -r]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_RUNS), help_heading = COMMANDS)]
+    pub max_runs: Option<u32>,
     /// Run each command this many times first [default: 1]
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u32).range(0..=MAX_RUNS), help_heading = COMMANDS)]
     pub warmup: Option<u32>,
@@ -71,7 +76,7 @@ pub struct CompareArgs {
     #[arg(long, help_heading = COMMANDS)]
     pub show_output: bool,
 
-    /// Exit with 3 on a new finding with one of these verdicts
+    /// Exit with 3 on a new or grown finding with one of these verdicts
     #[arg(long, value_name = "VERDICTS", value_delimiter = ',', ignore_case = true, value_parser = one_of(&VERDICTS), hide_possible_values = true, help_heading = FINDINGS)]
     pub fail_on: Vec<Verdict>,
     /// Let one pass that has less of its program's samples [default: 1%]
@@ -97,9 +102,27 @@ pub enum Compared {
 }
 
 impl CompareArgs {
+    /// The cap on the runs of each command, of which `runs` are always made.
+    pub fn max_runs(&self, runs: u32) -> anyhow::Result<u32> {
+        let has_gate = !self.fail_above.is_empty() || !self.fail_below.is_empty();
+        match self.max_runs {
+            Some(_) if !has_gate => {
+                usage("--max-runs caps the runs that a gate adds, and there is none\nAdd --fail-above, or use -r.")
+            }
+            Some(cap) if cap < runs => {
+                usage(format!("--max-runs {cap} is below the {runs} runs that are always made\nRaise it, or lower -r."))
+            }
+            Some(cap) => Ok(cap),
+            // Somebody who asks for a single run cannot afford ten.
+            None if !has_gate || runs == 1 => Ok(runs),
+            None => Ok((RUNS_FACTOR * runs).min(MAX_RUNS as u32)),
+        }
+    }
+
     pub fn refuse_flags_not_for(&self, compared: Compared) -> anyhow::Result<()> {
         let of_commands = [
             ("-r", self.repeat.is_some()),
+            ("--max-runs", self.max_runs.is_some()),
             ("--warmup", self.warmup.is_some()),
             ("-a", self.all_cpus),
             ("--pre", self.pre.is_some()),

@@ -109,12 +109,14 @@ fn commands(
     tables: &Tables,
 ) -> anyhow::Result<(Comparison, Option<u8>, Output)> {
     args.refuse_flags_not_for(Compared::Commands)?;
+    let runs = args.repeat.unwrap_or(DEFAULT_RUNS);
     let contest = Contest {
         commands: [args.before.clone(), args.after.clone()],
         events: args.event.clone(),
         metrics: args.metrics.iter().map(|word| word.trim().to_owned()).collect(),
         all_cpus: args.all_cpus,
-        runs: args.repeat.unwrap_or(DEFAULT_RUNS),
+        runs,
+        max_runs: args.max_runs(runs)?,
         warmups: args.warmup.unwrap_or(DEFAULT_WARMUPS),
         pre: args.pre.clone(),
         post: args.post.clone(),
@@ -123,13 +125,15 @@ fn commands(
     };
     // Nobody should wait for the runs to learn that their report has nowhere to go.
     let output = Output::file_or_standard_output(args.report.output.as_deref())?;
-    let runs = 2 * u64::from(contest.warmups + contest.runs);
     // It is only drawn between runs, and only on a terminal.
-    let bar = if args.show_output { ProgressBar::hidden() } else { ProgressBar::new(runs) };
+    let bar = if args.show_output { ProgressBar::hidden() } else { ProgressBar::no_length() };
     let style = ProgressStyle::with_template("Running {bar:40} {pos}/{len}, {eta} left")?;
     let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
-    let (report, stopped) =
-        compare_commands(machine, tables, &contest, &criteria(args), &|done| bar.set_position(done))?;
+    let show_progress = |done, planned| {
+        bar.set_length(planned);
+        bar.set_position(done);
+    };
+    let (report, stopped) = compare_commands(machine, tables, &contest, &criteria(args), &show_progress)?;
     Ok((report, stopped, output))
 }
 

@@ -26,7 +26,7 @@ use crate::machine::{Grouping, Machine};
 use crate::perfdata::Destination;
 use crate::stat::metrics::Packed;
 use crate::stat::recording::{Presentation, Recorder};
-use crate::stat::{self, Observer, Request, Schedule, Target, View, cannot};
+use crate::stat::{self, Observer, Request, Schedule, Target, View, WatchExecs, cannot};
 use crate::sys::{self, Signals};
 use crate::table::Tables;
 
@@ -57,7 +57,9 @@ pub fn run(matches: &ArgMatches, records: bool, machine: &Machine, tables: &Tabl
     }
     let to_pipe = destination == Some(Destination::StandardOutput);
     let (mut notes, mut shown) = (Vec::new(), presentation(&args)?);
-    let schedule = Schedule { divert_output: to_pipe, ..schedule(&args)? };
+    // A recording may be given to a gate, which must know of every program that was not counted.
+    let watch_execs = if records { WatchExecs::IfCheap } else { WatchExecs::IfSuspected };
+    let schedule = Schedule { divert_output: to_pipe, watch_execs, ..schedule(&args)? };
     shown.raw_counters |= schedule.as_perf;
     let grouping = grouping(&args.rows, &mut notes).unwrap_or_default();
     let view = View {
@@ -159,6 +161,7 @@ fn schedule(args: &StatArgs) -> anyhow::Result<Schedule> {
         visit_cpus: args.target.affinity,
         divert_output: false,
         streams: None,
+        watch_execs: WatchExecs::default(),
         as_perf: as_perf::is_linked(),
     })
 }

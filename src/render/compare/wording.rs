@@ -3,7 +3,7 @@
 use crate::render::text::{counted, many, with_separators};
 use crate::report::compare::{
     Change, ChangeRow, Changes, Comparison, CountChanges, Direction, FigureKind, FindingChange, FindingChanges,
-    FindingGate, Interval, LimitVerdict, Per, SECONDS, Side, Sighting, Spread,
+    FindingGate, Interval, LimitVerdict, Measure, Per, SECONDS, Shift, Side, Sighting, Spread,
 };
 use crate::report::findings::{GateOutcome, Region, Verdict};
 use crate::report::first_few;
@@ -71,8 +71,12 @@ fn signed_amount(value: f64, row: &ChangeRow) -> String {
 }
 
 /// As a percentage, or in the row's unit for a change from 0.
+fn shift(shift: Shift, row: &ChangeRow) -> String {
+    shift.percent.map_or_else(|| signed_amount(shift.difference, row), signed_percent)
+}
+
 pub fn change(change: &Change, row: &ChangeRow) -> String {
-    change.percent.map_or_else(|| signed_amount(change.difference, row), signed_percent)
+    shift(change.by(Measure::Mean), row)
 }
 
 pub fn interval(change: &Change, row: &ChangeRow) -> String {
@@ -116,16 +120,26 @@ pub fn details(side: &Side) -> String {
 pub fn remarks(counts: &CountChanges) -> Vec<String> {
     let changes = || counts.rows.iter().filter_map(|row| row.change);
     let mut remarks = Vec::new();
+    let hidden_change = |row: &ChangeRow| {
+        let change = row.change.filter(|it| it.significant == Some(false) && it.typical.significant == Some(true))?;
+        Some(format!("{} {}", row.name, shift(change.typical, row)))
+    };
+    let hidden: Vec<String> = counts.rows.iter().filter_map(hidden_change).collect();
     if changes().all(|change| change.significant.is_none()) {
         let flag = if counts.interleaved { "Use -r 10." } else { "Record both with `percache stat record -r 10`." };
         remarks.push(format!("One run gives no confidence interval, so no change is marked. {flag}"));
     } else {
         let marks = match changes().any(|change| change.significant == Some(true)) {
             true => "A change is marked when its interval leaves out 0.",
-            false => "No change is significant.",
+            false if hidden.is_empty() => "No change is significant.",
+            false => "No change in a mean is significant.",
         };
         let per = if counts.per == Per::Run { "run" } else { "second" };
         remarks.push(format!("Means per {per}, ± the standard deviation. {marks}"));
+        remarks.extend(
+            (!hidden.is_empty())
+                .then(|| format!("Significant only in the typical run, which leaves outliers out: {}.", few(&hidden))),
+        );
         let has_none = changes().any(|change| change.significant.is_none());
         remarks.extend(has_none.then(|| "A figure that was measured once has no interval, and is not marked.".into()));
     }
@@ -147,42 +161,56 @@ pub fn few(names: &[impl AsRef<str>]) -> String {
     first_few(names, MAX_NAMES)
 }
 
-fn limit_sentence(verdict: &LimitVerdict, row: &ChangeRow) -> Option<String> {
-    let (moved, limit) = (row.change?, verdict.limit);
+fn limit_sentence(verdict: &LimitVerdict, counts: &CountChanges) -> Option<String> {
+    let row = &counts.rows[verdict.row];
+    if let Some(reason) = &verdict.reason {
+        return Some(format!("CANNOT JUDGE: {}. {reason}", row.name));
+    }
+    let (moved, limit) = (row.change?.by(verdict.measure), verdict.limit);
     let (sign, side) = if verdict.direction == Direction::Above { ("+", "above") } else { ("-", "below") };
-    let what = format!("{} changed by {}", row.name, change(&moved, row));
+    let runs = if verdict.measure == Measure::Typical { " in the typical run" } else { "" };
+    let what = format!("{} changed by {}{runs}", row.name, shift(moved, row));
+    let past = format!("{side} the limit of {sign}{limit}%");
     Some(match (verdict.outcome, verdict.exceeded) {
-        (GateOutcome::Failed, _) => format!("FAILED: {what}, significantly and {side} the limit of {sign}{limit}%."),
+        (GateOutcome::Failed, _) => format!("FAILED: {what}, significantly and {past}."),
+        (GateOutcome::CannotJudge, _) if moved.significant.is_none() => {
+            format!("CANNOT JUDGE: {what}, {past}, but one run cannot tell that from noise.")
+        }
         (GateOutcome::CannotJudge, _) => {
-            format!(
-                "CANNOT JUDGE: {what}, {side} the limit of {sign}{limit}%, but one run cannot tell that from noise."
-            )
+            let advice =
+                if counts.interleaved { "Allow more runs with --max-runs." } else { "Record more runs with -r." };
+            format!("CANNOT JUDGE: {what}, {past} but not significantly. {advice}")
         }
-        (GateOutcome::Passed, true) => {
-            format!("Passed: {what}, {side} the limit of {sign}{limit}% but not significantly. More runs would tell.")
-        }
+        (GateOutcome::Passed, true) => format!(
+            "Passed: {what}, {past} but not significantly, and by {} in the typical run.",
+            shift(row.change?.typical, row)
+        ),
         (GateOutcome::Passed, false) => format!("Passed: {what}, and the limit is {sign}{limit}%."),
     })
 }
 
-fn finding_sentence(gate: &FindingGate, new: &[FindingChange]) -> String {
-    let named = |&number: &usize| match new[number - 1].latest().and_then(|sighting| sighting.name.as_ref()) {
+/// `new findings 1 (counters), 3`, where `kind` is `new`. `None` without any.
+fn numbered(kind: &str, numbers: &[usize], list: &[FindingChange]) -> Option<String> {
+    let named = |&number: &usize| match list[number - 1].latest().and_then(|sighting| sighting.name.as_ref()) {
         Some(name) => format!("{number} ({name})"),
         None => number.to_string(),
     };
-    let numbered = |numbers: &[usize]| {
-        let numbers: Vec<String> = numbers.iter().map(named).collect();
-        format!("new finding{} {}", if numbers.len() == 1 { "" } else { "s" }, few(&numbers))
-    };
+    let names: Vec<String> = numbers.iter().map(named).collect();
+    (!names.is_empty()).then(|| format!("{kind} finding{} {}", if names.len() == 1 { "" } else { "s" }, few(&names)))
+}
+
+fn finding_sentence(gate: &FindingGate, FindingChanges { new, still_there, .. }: &FindingChanges) -> String {
+    let culprits = [numbered("new", &gate.failed, new), numbered("grown", &gate.grown, still_there)];
     let verdict = match gate.outcome {
-        GateOutcome::Passed => "Passed: no new finding fails the gate.".to_owned(),
-        GateOutcome::Failed => format!("FAILED on {}.", numbered(&gate.failed)),
+        GateOutcome::Passed => "Passed: no new or grown finding fails the gate.".to_owned(),
+        GateOutcome::Failed => format!("FAILED on {}.", Vec::from_iter(culprits.into_iter().flatten()).join(" and ")),
         GateOutcome::CannotJudge => "CANNOT JUDGE: a recording saw too little.".to_owned(),
     };
-    match &gate.minor[..] {
-        [] => verdict,
-        minor => format!("{verdict} Below the threshold of {}%: {}.", gate.threshold, numbered(minor)),
-    }
+    let unclear = numbered("known", &gate.unclear, still_there)
+        .map(|findings| format!(" There are too few samples to tell whether {findings} grew. Record for longer."));
+    let minor = numbered("new", &gate.minor, new)
+        .map(|findings| format!(" Below the threshold of {}%: {findings}.", gate.threshold));
+    [verdict].into_iter().chain(unclear).chain(minor).collect()
 }
 
 pub fn gate_sentences(report: &Comparison) -> Vec<(Tone, String)> {
@@ -193,10 +221,10 @@ pub fn gate_sentences(report: &Comparison) -> Vec<(Tone, String)> {
     };
     match &report.changes {
         Changes::Counts(counts) => (counts.gate.iter().flat_map(|gate| &gate.limits))
-            .filter_map(|verdict| Some((tone(verdict.outcome), limit_sentence(verdict, &counts.rows[verdict.row])?)))
+            .filter_map(|verdict| Some((tone(verdict.outcome), limit_sentence(verdict, counts)?)))
             .collect(),
         Changes::Findings(findings) => {
-            findings.gate.iter().map(|gate| (tone(gate.outcome), finding_sentence(gate, &findings.new))).collect()
+            findings.gate.iter().map(|gate| (tone(gate.outcome), finding_sentence(gate, findings))).collect()
         }
     }
 }

@@ -216,6 +216,9 @@ impl<'a> Recorder<'a> {
             counting_time: reading.counting_time,
             last: reading.last,
             command_time: reading.command_time,
+            exit_status: reading.exit_status,
+            stopped: reading.stopped,
+            dropped: reading.dropped,
             notes: notes.collect(),
         };
         Round { is_final: self.config.interval == 0, time: reading.time, trailer: &serde_json::to_vec(&trailer)? }

@@ -11,6 +11,7 @@ use crate::machine::Topology;
 use crate::machine::process::CpuTime;
 use crate::perfdata::Provenance;
 use crate::stat::Plan;
+use crate::stat::reading::Dropped;
 
 /// The private block. The grouping, interval and scaling are in perf's STAT_CONFIG record.
 #[derive(Debug, Serialize, Deserialize)]
@@ -50,13 +51,19 @@ pub struct Presentation {
 }
 
 /// Follows the fields of a STAT_ROUND record.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct RoundTrailer {
     pub counting_time: u64,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub last: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command_time: Option<CpuTime>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit_status: Option<u8>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stopped: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dropped: Option<Dropped>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
 }

@@ -226,12 +226,13 @@ impl Replay {
         let trailer = trailer.unwrap_or(RoundTrailer {
             counting_time: round.time,
             last: round.is_final,
-            command_time: None,
-            notes: Vec::new(),
+            ..RoundTrailer::default()
         });
         (self.reading.time, self.reading.counting_time) = (round.time, trailer.counting_time);
         (self.reading.last, self.reading.command_time) =
             (trailer.last || self.config.interval == 0, trailer.command_time);
+        (self.reading.exit_status, self.reading.stopped) = (trailer.exit_status, trailer.stopped);
+        self.reading.dropped = trailer.dropped;
         self.whole_runs = self.whole_runs.saturating_add(self.reading.last.into());
         let room = MAX_NOTES.saturating_sub(self.run_notes);
         self.run_notes += trailer.notes.len();
