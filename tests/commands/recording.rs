@@ -271,6 +271,22 @@ fn recordings_of_format_1_still_replay() {
     ];
     for (name, line, expected) in cases {
         let output = Recording(fs::read(folder.join(format!("{name}.data"))).unwrap()).percache(line).ok();
-        assert_eq!(output.stdout + &output.stderr, fs::read_to_string(folder.join(expected)).unwrap(), "{expected}");
+        let then = fs::read_to_string(folder.join(expected)).unwrap();
+        let now = if expected == "topology.txt" { with_both_cache_numbers(then) } else { then };
+        assert_eq!(output.stdout + &output.stderr, now, "{expected}");
     }
+}
+
+/// When the fixture was made, `topology` gave only a cache's number in sysfs.
+fn with_both_cache_numbers(drawing: String) -> String {
+    let renamed = drawing
+        .replace("8 MiB id 4", "8 MiB (L3-ID0, sysfs 4)")
+        .replace("8 MiB id 0", "8 MiB (L3-ID2, sysfs 0)")
+        .replace("512 KiB id 0", "512 KiB (L2-ID0, sysfs 0)")
+        .replace("512 KiB id 1", "512 KiB (L2-ID1, sysfs 1)")
+        .replace("512 KiB id 2", "512 KiB (L2-ID2, sysfs 2)")
+        .replace("core of 1 CPU: CPU 2", "core of 1\n        CPU: CPU 2");
+    renamed
+        + "The number after ID is a cache's first CPU, as in the rows of `stat`, `summary` and `top`.\n\
+           With `--cache-id sysfs`, those rows have the cache's number in sysfs instead.\n"
 }
