@@ -176,6 +176,8 @@ def alarm(report: dict[str, Any], truth: Truth) -> str | None:
 def miss(report: dict[str, Any], truth: Truth) -> str | None:
     if report["cannot_judge"] and not truth.is_serial:
         return str(report["cannot_judge"])
+    if not any(program["judged"] for program in report["programs"]) and not truth.is_serial:
+        return "it was too short to be judged"
     if truth.verdict not in ("false", "true"):
         return None
     if not report["lines"]:

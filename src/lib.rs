@@ -10,6 +10,7 @@
 #![warn(missing_docs)]
 
 mod access;
+mod accesses;
 mod api;
 mod cli;
 mod code;

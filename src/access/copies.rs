@@ -22,7 +22,8 @@ impl Copies {
     }
 
     /// Of the copies with most code on both sides of the address: the last one by that time, or else the first.
-    pub fn around(&self, pid: u32, address: u64, time: u64) -> Option<&CodeCopy> {
+    /// It comes with the time at which it was made.
+    pub fn around(&self, pid: u32, address: u64, time: u64) -> Option<(u64, &CodeCopy)> {
         let block = CodeCopy::block_of(address);
         let copies = self.by_block.get(&(pid, block))?.iter().map(|&position| &self.all[position]);
         let with_margins = copies.filter_map(|(made, copy)| {
@@ -33,7 +34,7 @@ impl Copies {
         let best = with_margins.max_by_key(|&(margin, made, _)| {
             (margin.min(2 * CodeCopy::BLOCK_BYTES), made <= time, std::cmp::Reverse(made.abs_diff(time)))
         });
-        best.map(|(.., copy)| copy)
+        best.map(|(_, made, copy)| (made, copy))
     }
 }
 
@@ -48,7 +49,7 @@ mod tests {
         {
             copies.add(pid, time, CodeCopy { start, bytes: vec![mark; 640] });
         }
-        let mark = |pid, address, time| copies.around(pid, address, time).map(|copy| copy.bytes[0]);
+        let mark = |pid, address, time| copies.around(pid, address, time).map(|(_, copy)| copy.bytes[0]);
         assert_eq!([5, 10, 19, 20, 99].map(|time| mark(1, 0x1110, time)), [1, 1, 1, 2, 2].map(Some));
         assert_eq!([mark(1, 0x1210, 10), mark(2, 0x1110, 99)], [Some(3), Some(4)]);
         assert_eq!([mark(3, 0x1110, 10), mark(2, 0x1280, 10)], [None, None]);

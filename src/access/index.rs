@@ -15,10 +15,9 @@ use super::spe::SpeInfo;
 use super::tasks::Change;
 use crate::perfdata::features::Features;
 use crate::perfdata::records::{self, SAMPLE, Update};
-use crate::perfdata::sample::{Layouts, Mode};
-use crate::perfdata::sideband::{
-    self as kind, BuildId, CodeCopy, Comm, MISC_FLAG, Mmap, Task, TimeConversion, TraceOwner,
-};
+use crate::perfdata::sample::{Layouts, Mode, Origin};
+use crate::perfdata::sideband::{self as kind, BuildId, Comm, MISC_FLAG, Mmap, Task, TimeConversion, TraceOwner};
+use crate::perfdata::supplement::{Fact, Supplement};
 use crate::perfdata::walk::{Record, Visitor};
 use crate::perfdata::{Attr, PerfDataError};
 
@@ -31,6 +30,8 @@ const ALWAYS_INFLATED_BYTES: u64 = 256 << 20;
 pub(super) struct Block {
     pub span: Range<u64>,
     pub contents: Contents,
+    /// The time of the earliest timer sample or context switch in it, if it has any.
+    pub earliest_timed: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -50,6 +51,15 @@ pub struct Switch {
     pub is_out: bool,
 }
 
+impl Switch {
+    /// From a record of one of the kinds that report one. `None` if the record does not say on which CPU.
+    #[inline]
+    pub fn of(record: Record, Origin { pid, tid, time, cpu }: Origin) -> Option<Self> {
+        let is_out = record.kind != kind::ITRACE_START && record.misc & MISC_FLAG != 0;
+        Some(Self { cpu: cpu?, time, pid, tid, is_out })
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Losses {
     /// By LOST records, and by LOST_SAMPLES, with which a recorder may sum the same losses up at its end.
@@ -60,6 +70,12 @@ pub struct Losses {
     pub unknown: BTreeMap<u32, u64>,
     pub malformed: u64,
     pub compression_is_damaged: bool,
+}
+
+impl Losses {
+    pub fn lost_samples(&self) -> u64 {
+        self.samples[0].max(self.samples[1])
+    }
 }
 
 /// All compressed records form one zstd stream, which the writer need not have finished.
@@ -78,6 +94,10 @@ pub(super) struct Index<'a> {
     pub switches: Vec<Switch>,
     pub build_ids: Vec<BuildId>,
     pub copies: Copies,
+    pub facts: Vec<Fact>,
+    /// Whether some event's samples hold registers, and whether the recorder has stored accesses instead.
+    pub has_registers: bool,
+    pub has_batches: bool,
     pub renamed: Vec<(u64, String)>,
     pub spe: Option<SpeInfo>,
     pub has_other_trace: bool,
@@ -90,6 +110,7 @@ pub(super) struct Index<'a> {
     inflater: Option<Inflater>,
     in_inflated: bool,
     block_has_samples: bool,
+    block_earliest_timed: Option<u64>,
 }
 
 /// Whether an event takes registers on a timer, from which addresses can be worked out.
@@ -102,7 +123,8 @@ pub(super) fn is_timer(attr: &Attr) -> bool {
 impl<'a> Index<'a> {
     pub fn new(attrs: Vec<Attr>, features: Features, on_progress: &'a dyn Fn(u64)) -> Self {
         let (layouts, build_ids) = (Layouts::new(&attrs), features.build_ids());
-        Self { layouts, build_ids, attrs, features, on_progress: Some(on_progress), ..Self::default() }
+        let has_registers = attrs.iter().any(is_timer);
+        Self { layouts, build_ids, has_registers, attrs, features, on_progress: Some(on_progress), ..Self::default() }
     }
 
     /// The file of the records that were compressed. What is visited from here on lies in it.
@@ -152,6 +174,10 @@ impl<'a> Index<'a> {
         *self.other_samples.entry(sample.event).or_default() += 1;
     }
 
+    fn note_timed(&mut self, time: u64) {
+        self.block_earliest_timed = Some(self.block_earliest_timed.map_or(time, |earliest| earliest.min(time)));
+    }
+
     /// `None` for a record that is too short.
     fn note(&mut self, record: Record, trailing: Range<u64>) -> Option<()> {
         let Record { kind, misc, body } = record;
@@ -170,22 +196,27 @@ impl<'a> Index<'a> {
                 let fork = Change::Fork { task: Task::read(body)?, copies_mappings: misc & MISC_FLAG == 0 };
                 self.changes.push((origin().time, fork));
             }
-            kind::SWITCH | kind::SWITCH_CPU_WIDE | kind::ITRACE_START => {
-                let (origin, is_out) = (origin(), kind != kind::ITRACE_START && misc & MISC_FLAG != 0);
-                let switch = |cpu| Switch { cpu, time: origin.time, pid: origin.pid, tid: origin.tid, is_out };
-                // Nothing else needs them, and a busy machine makes many.
-                let is_needed = self.spe.is_some() || self.attrs.iter().any(is_timer);
-                self.switches.extend(origin.cpu.filter(|_| is_needed).map(switch));
+            // An SPE trace needs them to tell whose its samples are. The timer's are read with its samples.
+            kind::SWITCH | kind::SWITCH_CPU_WIDE | kind::ITRACE_START if self.spe.is_some() => {
+                self.switches.extend(Switch::of(record, origin()));
             }
+            kind::SWITCH | kind::SWITCH_CPU_WIDE if self.has_registers => self.note_timed(origin().time),
             kind::LOST | kind::LOST_SAMPLES => {
                 let total = &mut self.losses.samples[usize::from(kind == kind::LOST_SAMPLES)];
                 *total = total.saturating_add(kind::lost_count(kind, body)?);
             }
             kind::AUX => self.losses.trace_gaps += u64::from(kind::Aux::read(body)?.has_gap),
-            kind::TEXT_POKE if Mode::of(misc) == Mode::User => {
-                let origin = origin();
-                self.copies.add(origin.pid, origin.time, CodeCopy::read(body)?);
-            }
+            kind::TEXT_POKE if Mode::of(misc) == Mode::User => match Supplement::read(body)? {
+                Supplement::Code(copy) => {
+                    let Origin { pid, time, .. } = origin();
+                    self.copies.add(pid, time, copy);
+                }
+                Supplement::Fact(fact) => self.facts.push(fact),
+                Supplement::Batch(batch) => {
+                    self.has_batches = true;
+                    self.note_timed(batch.earliest);
+                }
+            },
             kind::THROTTLE => self.losses.throttles += 1,
             kind::BUILD_ID => self.build_ids.push(BuildId::read(misc, body)?),
             kind::TIME_CONV => self.clock = Some(TimeConversion::read(body)?),
@@ -194,12 +225,14 @@ impl<'a> Index<'a> {
                 self.has_other_trace = self.spe.is_none();
             }
             records::AUXTRACE if self.spe.is_some() && !self.in_inflated && !trailing.is_empty() => {
-                self.blocks.push(Block { span: trailing, contents: Contents::Trace(TraceOwner::read(body)?) });
+                let contents = Contents::Trace(TraceOwner::read(body)?);
+                self.blocks.push(Block { span: trailing, contents, earliest_timed: None });
                 self.has_memory_samples = true;
             }
             records::ATTR if self.attrs.len() < MAX_LATE_EVENTS => {
                 self.attrs.push(record.attr()?);
                 self.layouts = Layouts::new(&self.attrs);
+                self.has_registers = self.attrs.iter().any(is_timer);
             }
             records::FEATURE => self.features.add_record(body),
             records::EVENT_UPDATE => {
@@ -231,6 +264,9 @@ impl Visitor for Index<'_> {
                 if !self.has_memory_samples {
                     self.classify_sample(record);
                 }
+                if self.has_registers {
+                    self.note_timed(self.layouts.origin_of(record).map_or(u64::MAX, |origin| origin.time));
+                }
             }
             kind::COMPRESSED | kind::COMPRESSED2 if !self.in_inflated => {
                 match kind::compressed_bytes(record.kind, record.body) {
@@ -248,9 +284,10 @@ impl Visitor for Index<'_> {
         if let Some(report) = self.on_progress.filter(|_| !self.in_inflated) {
             report(span.end);
         }
-        if std::mem::take(&mut self.block_has_samples) {
+        let earliest_timed = self.block_earliest_timed.take();
+        if std::mem::take(&mut self.block_has_samples) || earliest_timed.is_some() {
             let contents = if self.in_inflated { Contents::InflatedRecords } else { Contents::Records };
-            self.blocks.push(Block { span, contents });
+            self.blocks.push(Block { span, contents, earliest_timed });
         }
     }
 }

@@ -1,4 +1,4 @@
-//! From the records of a recording to memory accesses, and the address spaces that they happened in.
+//! Reads a recording of samples: its records, its processes, and their address spaces over time.
 //!
 //! A first pass notes where the samples are and builds the address spaces, versioned by time. Each
 //! later pass folds the blocks of samples in parallel, in no order and without keeping any.
@@ -18,7 +18,7 @@ mod trace;
 pub use self::blindness::Blindness;
 pub use self::index::Switch;
 pub use self::locator::{Locator, Owner, Place, is_kernel_address};
-pub use self::recording::{Progress, Recording};
+pub use self::recording::{Progress, Recording, TimedRecord, worker_count};
 pub use self::source::DataSource;
 pub use self::space::{FileId, Mapping};
 pub use self::tasks::{KERNEL_NAME, ProcessId, Tasks};

@@ -5,6 +5,8 @@ use std::fs::File;
 use std::num::NonZero;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
+use perf_event_open_sys::bindings::PERF_SAMPLE_CALLCHAIN;
+
 use super::copies::Copies;
 use super::index::{Block, Contents, Index, Losses, Switch, is_timer};
 use super::locator::Locator;
@@ -13,8 +15,10 @@ use super::tasks::Tasks;
 use super::trace::Trace;
 use crate::perfdata::features::{self, Features};
 use crate::perfdata::records::SAMPLE;
-use crate::perfdata::sample::{Layouts, Sample};
-use crate::perfdata::walk::{Data, Opened, Records};
+use crate::perfdata::sample::{Layouts, Mode, Sample};
+use crate::perfdata::sideband::{SWITCH, SWITCH_CPU_WIDE, TEXT_POKE};
+use crate::perfdata::supplement::{Batch, Fact, Supplement};
+use crate::perfdata::walk::{Data, Opened, Record, Records};
 use crate::perfdata::{Attr, Described, Ending, PerfDataError};
 
 /// Each has its own tables, so more would cost memory for little gain.
@@ -22,6 +26,29 @@ const MAX_WORKERS: usize = 8;
 
 /// Is told how many bytes of how many a pass has done.
 pub type Progress = Box<dyn Fn(u64, u64) + Send + Sync>;
+
+/// How many threads should share some blocks.
+pub fn worker_count(blocks: usize) -> usize {
+    std::thread::available_parallelism().map_or(1, NonZero::get).min(MAX_WORKERS).min(blocks)
+}
+
+/// A block that holds samples of the timer or ptrace, or context switches for them.
+pub struct TimedBlock {
+    pub position: usize,
+    /// The time of the earliest of those.
+    pub earliest: u64,
+}
+
+pub enum TimedRecord<'a> {
+    /// A raw sample. `mask` says which registers it has.
+    Registers {
+        sample: &'a Sample<'a>,
+        mask: u64,
+    },
+    Switch(Switch),
+    /// Samples and switches as the recorder stores them by default.
+    Batch(Batch),
+}
 
 pub struct Recording {
     pub attrs: Vec<Attr>,
@@ -31,14 +58,16 @@ pub struct Recording {
     pub setting: Setting,
     pub tasks: Tasks,
     pub copies: Copies,
-    /// By CPU and time. Only SPE and timer recordings keep them.
-    pub switches: Vec<Switch>,
+    pub facts: Vec<Fact>,
     pub ending: Ending,
     /// What the recording holds instead, if it has no memory samples: how many samples, by event.
     pub other_samples: Option<BTreeMap<u32, u64>>,
     /// Such as that of Intel PT.
     pub has_other_trace: bool,
     pub description_is_damaged: bool,
+    /// By CPU and time. Only an SPE trace needs them all at once.
+    switches: Vec<Switch>,
+    has_batches: bool,
     losses: Losses,
     /// By block, as the latest pass over it found them.
     malformed_samples: Vec<AtomicU64>,
@@ -72,7 +101,9 @@ impl Recording {
         Ok(Self {
             setting: Setting::new(described, &features, &attrs, index.spe.is_some()),
             trace: index.spe.map(|info| Trace::new(info, index.clock, cpu_id, &attrs)),
-            tasks: Tasks::new(index.changes, index.build_ids),
+            tasks: Tasks::new(index.changes, index.build_ids, &index.facts),
+            facts: index.facts,
+            has_batches: index.has_batches,
             copies: index.copies,
             other_samples: (!index.has_memory_samples).then_some(index.other_samples),
             has_other_trace: index.has_other_trace,
@@ -102,13 +133,32 @@ impl Recording {
         self.trace.as_ref().map(|trace| trace.event)
     }
 
-    /// Which registers a sample has, as a mask, if it is a timer's.
-    pub fn timer_registers(&self, sample: &Sample) -> Option<u64> {
-        Some(self.attrs.get(sample.event as usize).filter(|attr| is_timer(attr))?.sampling?.user_registers)
+    /// Whether the samples still hold the threads' registers, so that reading their accesses needs the program's code.
+    pub fn has_registers(&self) -> bool {
+        self.attrs.iter().any(is_timer)
+    }
+
+    pub fn has_call_chains(&self) -> bool {
+        self.attrs.iter().filter_map(|attr| attr.sampling).any(|sampling| sampling.has(PERF_SAMPLE_CALLCHAIN))
     }
 
     pub fn has_switches(&self) -> bool {
-        self.attrs.iter().filter_map(|attr| attr.sampling).any(|sampling| sampling.has_switch_records())
+        let mut samplings = self.attrs.iter().filter_map(|attr| attr.sampling);
+        self.has_batches || samplings.any(|sampling| sampling.has_switch_records())
+    }
+
+    /// The period that the timer started with, in nanoseconds.
+    pub fn timer_period(&self) -> Option<u64> {
+        let attr = self.attrs.iter().find(|attr| is_timer(attr)).or(self.attrs.first())?;
+        match attr.sampling?.has_frequency() {
+            true => 1_000_000_000u64.checked_div(attr.sample_period),
+            false => Some(attr.sample_period),
+        }
+    }
+
+    /// Whether sampling began with the command's first instruction, and not after a delay or in a running process.
+    pub fn is_sampled_from_exec(&self) -> bool {
+        self.attrs.first().and_then(|attr| attr.sampling).is_some_and(|sampling| sampling.is_enabled_on_exec())
     }
 
     /// Malformed samples are among them once a pass has come across them.
@@ -129,9 +179,7 @@ impl Recording {
         buffer: &mut Vec<u8>,
         mut visit: impl FnMut(&Sample),
     ) -> Result<(), PerfDataError> {
-        let Block { span, contents } = self.blocks[block].clone();
-        let data =
-            self.inflated.as_ref().filter(|_| matches!(contents, Contents::InflatedRecords)).unwrap_or(&self.data);
+        let (Block { span, contents, .. }, data) = (self.blocks[block].clone(), self.data_of(block));
         let mut malformed = 0;
         if let (Contents::Trace(owner), Some(trace)) = (contents, &self.trace) {
             malformed = trace.read((data, span, owner), (&self.tasks, &self.switches), buffer, visit)?;
@@ -146,6 +194,57 @@ impl Recording {
         }
         self.malformed_samples[block].store(malformed, Relaxed);
         Ok(())
+    }
+
+    fn data_of(&self, block: usize) -> &Data {
+        let is_inflated = matches!(self.blocks[block].contents, Contents::InflatedRecords);
+        self.inflated.as_ref().filter(|_| is_inflated).unwrap_or(&self.data)
+    }
+
+    /// In the order of the file.
+    pub fn timed_blocks(&self) -> Vec<TimedBlock> {
+        let timed = |(position, block): (usize, &Block)| Some(TimedBlock { position, earliest: block.earliest_timed? });
+        self.blocks.iter().enumerate().filter_map(timed).collect()
+    }
+
+    pub fn read_timed_block(
+        &self,
+        block: usize,
+        buffer: &mut Vec<u8>,
+        mut visit: impl FnMut(TimedRecord),
+    ) -> Result<(), PerfDataError> {
+        let has_registers = self.has_registers();
+        let mut read = |record: Record| {
+            match record.kind {
+                SAMPLE if has_registers => {
+                    let sample = &self.layouts.sample(record.misc, record.body)?;
+                    let timer = Some(&self.attrs[sample.event as usize]).filter(|attr| is_timer(attr));
+                    if let Some(sampling) = timer.and_then(|attr| attr.sampling) {
+                        visit(TimedRecord::Registers { sample, mask: sampling.user_registers });
+                    }
+                }
+                SWITCH | SWITCH_CPU_WIDE if has_registers => {
+                    let switch = self.layouts.origin(record.body).and_then(|origin| Switch::of(record, origin));
+                    switch.into_iter().for_each(|switch| visit(TimedRecord::Switch(switch)));
+                }
+                TEXT_POKE if Mode::of(record.misc) == Mode::User => {
+                    if let Some(Supplement::Batch(packed)) = Supplement::read(record.body) {
+                        visit(TimedRecord::Batch(packed.unpack()?));
+                    }
+                }
+                _ => {}
+            }
+            Some(())
+        };
+        let records = Records(self.data_of(block).read(self.blocks[block].span.clone(), buffer)?);
+        let malformed = records.filter(|&record| read(record).is_none()).count();
+        self.malformed_samples[block].store(malformed as u64, Relaxed);
+        Ok(())
+    }
+
+    /// For a pass that reads the blocks itself: `done` of `total` are read.
+    pub fn report_progress(&self, done: usize, total: usize) {
+        self.progress.iter().for_each(|report| report(done as u64, total as u64));
     }
 
     /// Gives each sample to one of several states, in no order, and returns the states: at least one.
@@ -167,8 +266,7 @@ impl Recording {
                 }
             }
         };
-        let workers =
-            std::thread::available_parallelism().map_or(1, NonZero::get).min(MAX_WORKERS).min(self.blocks.len());
+        let workers = worker_count(self.blocks.len());
         std::thread::scope(|scope| {
             // Where no thread can be started, this one does all the work.
             let others: Vec<_> =

@@ -9,6 +9,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::space::{FileId, Mapping, Space, Validity};
 use crate::perfdata::sideband::{BuildId, Comm, MappedFile, Mmap, Task};
+use crate::perfdata::supplement::Fact;
 
 /// A forked process sees the mappings of this many ancestors that did not call `exec`.
 const MAX_FORK_DEPTH: usize = 256;
@@ -73,6 +74,29 @@ impl<T: Eq + std::hash::Hash> Interner<T> {
     }
 }
 
+/// A build ID, or else a checksum.
+type Build = (Option<Vec<u8>>, Option<u32>);
+
+/// By path and inode, the builds that the recorder found in a file, each with the time from which it was there.
+struct Builds<'a>(HashMap<(&'a [u8], u64), Vec<(u64, Build)>>);
+
+impl<'a> Builds<'a> {
+    fn new(facts: &'a [Fact]) -> Self {
+        let mut builds = Self(HashMap::default());
+        for fact in facts {
+            if let Fact::Build { path, inode, since, build_id, checksum } = fact {
+                builds.0.entry((path, *inode)).or_default().push((*since, (build_id.clone(), *checksum)));
+            }
+        }
+        builds
+    }
+
+    fn of(&self, file: &MappedFile, time: u64) -> Option<Build> {
+        let builds = self.0.get(&(file.path.as_os_str().as_bytes(), file.inode))?;
+        Some(builds[current(builds, time, |(since, _)| *since).0].1.clone())
+    }
+}
+
 /// The position of the entry that is current at `time`, and for how long it is. The first also covers
 /// what is earlier.
 fn current<T>(entries: &[T], time: u64, since: impl Fn(&T) -> u64) -> (usize, Range<u64>) {
@@ -82,7 +106,8 @@ fn current<T>(entries: &[T], time: u64, since: impl Fn(&T) -> u64) -> (usize, Ra
 }
 
 impl Tasks {
-    pub(super) fn new(mut changes: Vec<(u64, Change)>, build_ids: Vec<BuildId>) -> Self {
+    pub(super) fn new(mut changes: Vec<(u64, Change)>, build_ids: Vec<BuildId>, facts: &[Fact]) -> Self {
+        let builds = Builds::new(facts);
         changes.sort_by_key(|(time, _)| *time);
         let build_ids: HashMap<_, _> = build_ids.into_iter().map(|entry| (entry.path, entry.id)).collect();
         let (mut tasks, mut files, mut names) = (Self::default(), Vec::new(), Vec::new());
@@ -98,7 +123,10 @@ impl Tasks {
                 } else {
                     &file.path
                 };
-                file.build_id = file.build_id.take().or_else(|| build_ids.get(listed_as).cloned());
+                if file.build_id.is_none() {
+                    let listed = || (build_ids.get(listed_as).cloned(), None);
+                    (file.build_id, file.checksum) = builds.of(&file, time).unwrap_or_else(listed);
+                }
                 let has_file = file.is_on_disk();
                 let file = FileId(file_numbers.number(file, |file| files.push(file.clone())));
                 let end = start.saturating_add(length);
@@ -245,15 +273,49 @@ impl Tasks {
             .max_by_key(|mapping| (mapping.start, mapping.time))
     }
 
-    /// Those that had a second thread, or shared memory that another process could write. Some come twice.
+    /// Those that had a second thread, or shared writable memory with another process. Some come several times.
     pub fn concurrent_processes(&self) -> impl Iterator<Item = ProcessId> {
         let states = self.threads.iter().flat_map(|(&tid, states)| states.iter().filter(move |state| state.pid != tid));
-        let lives = self.processes.iter().filter(|_| self.processes.len() > 1).flat_map(|(&pid, lives)| {
+        let with_threads = states.map(|state| self.process(state.pid, state.since).0);
+        with_threads.chain(self.memory_sharers().into_iter().flatten())
+    }
+
+    fn lives(&self) -> impl Iterator<Item = (ProcessId, &Process)> {
+        self.processes.iter().flat_map(|(&pid, lives)| {
             (0..).zip(lives).map(move |(generation, life)| (ProcessId { pid, generation }, life))
-        });
-        let is_shared = |mapping: &Mapping| mapping.is_writable && mapping.shared_memory.is_some();
-        let sharing = lives.filter(move |(_, life)| life.space.mappings.iter().any(is_shared));
-        states.map(|state| self.process(state.pid, state.since).0).chain(sharing.map(|(process, _)| process))
+        })
+    }
+
+    /// The processes that began with an `exec` during the recording.
+    pub fn started_programs(&self) -> impl Iterator<Item = ProcessId> {
+        self.lives().filter(|(_, life)| life.start > 0 && life.parent.is_none()).map(|(process, _)| process)
+    }
+
+    /// Pairs of processes that map the same shared memory, where some process may write to it. Two that share memory
+    /// are in one pair, or are linked by a chain of pairs.
+    pub fn memory_sharers(&self) -> Vec<[ProcessId; 2]> {
+        let mappings = || self.lives().flat_map(|(id, life)| life.space.mappings.iter().map(move |it| (id, it)));
+        let writers: HashMap<u32, ProcessId> = mappings()
+            .filter_map(|(process, mapping)| Some((mapping.shared_memory.filter(|_| mapping.is_writable)?, process)))
+            .collect();
+        let (mut pairs, mut shares_since) = (Vec::new(), HashMap::default());
+        for (process, mapping) in mappings() {
+            if let Some(&writer) = mapping.shared_memory.and_then(|memory| writers.get(&memory)) {
+                pairs.extend((writer != process).then_some([writer, process]));
+                shares_since.entry(process).or_insert(mapping.time);
+            }
+        }
+        // A forked child inherits its parent's mappings without a record of its own.
+        let mut by_start: Vec<_> = self.lives().collect();
+        by_start.sort_unstable_by_key(|(_, life)| life.start);
+        for (child, life) in by_start {
+            let has_shared = |parent: &ProcessId| shares_since.get(parent).is_some_and(|&time| time <= life.start);
+            if let Some(parent) = life.parent.filter(has_shared) {
+                pairs.push([parent, child]);
+                shares_since.insert(child, life.start);
+            }
+        }
+        pairs
     }
 
     pub fn kernel_mappings(&self) -> &[Mapping] {

@@ -10,6 +10,8 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
 use super::flags::usage;
 use crate::access::{Progress, Recording};
+use crate::program::Symbolizer;
+use crate::sampling::Capture;
 use crate::symbols::Search;
 use crate::sys::describe_error;
 
@@ -38,6 +40,12 @@ impl SymbolFlags {
         exists("--symfs", self.symfs.as_deref()).and(exists("--vmlinux", self.vmlinux.as_deref()))?;
         Ok(Search { symfs: self.symfs.clone(), vmlinux: self.vmlinux.clone() })
     }
+}
+
+/// `capture` has the binaries of a recording that has just been made, as they were when they ran.
+pub fn symbolizer<'a>(recording: &'a Recording, search: Search, capture: Option<&Capture>) -> Symbolizer<'a> {
+    let binaries = capture.map(|capture| capture.binaries_of(&recording.tasks)).unwrap_or_default();
+    Symbolizer::new(recording, search).with_open_binaries(binaries)
 }
 
 /// One bar for each pass, which clears itself at the end of the pass.

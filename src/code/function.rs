@@ -1,6 +1,9 @@
 //! A function's instructions, and the ways from one to another.
 
+use std::sync::OnceLock;
+
 use super::instruction::RegisterSet;
+use super::unwind::FrameShape;
 use super::{Arch, Effect, Flow, Instruction};
 
 /// Instructions past this many are left out, so that one function takes at most some 50 MB.
@@ -27,6 +30,8 @@ struct Links {
     follows_previous: bool,
     /// For a branch backwards: what the instructions from its target to itself write.
     written_in_loop: RegisterSet,
+    /// Worked out on first need, since it takes a search of the function.
+    frame_shape: OnceLock<Option<FrameShape>>,
 }
 
 impl Function {
@@ -107,6 +112,10 @@ impl Function {
 
     pub(super) fn written_in_loop(&self, back_edge: usize) -> RegisterSet {
         self.links[back_edge].written_in_loop
+    }
+
+    pub(super) fn frame_shape(&self, index: usize) -> Option<FrameShape> {
+        *self.links[index].frame_shape.get_or_init(|| FrameShape::at(self, index))
     }
 
     /// The instructions that can run just before this one: its neighbour, which may be a call, and then the direct

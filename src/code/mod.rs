@@ -63,6 +63,12 @@ impl Arch {
         }
     }
 
+    /// Whether a process could have memory at an address. The first page is never mapped.
+    pub fn is_user_address(self, address: u64) -> bool {
+        let address_bits = if self == Self::X86_64 { 56 } else { 52 };
+        (4096..1 << address_bits).contains(&address)
+    }
+
     /// Decodes up to `most` instructions. On x86-64, the first that is invalid ends the list.
     fn decode(self, start: u64, bytes: &[u8], most: usize) -> Vec<Instruction> {
         match self {

@@ -1,34 +1,60 @@
 //! Finds the callers of a sampled function in the copy of its stack, from the code alone.
+//!
+//! On x86-64, the pushes and the subtractions on a path from the function's entry to the sampled instruction say how
+//! far up the stack the return address lies. On arm64 it is in the link register until the function has made a frame
+//! record, and in that record afterwards. Unwind tables would say the same, but stripped programs may lack them, and
+//! frame pointers are mostly left out.
+
+use std::rc::Rc;
 
 use super::frame::{Frame, POINTER_SIZE};
 use super::instruction::{Address, Effect, Flow, Instruction};
 use super::{Arch, Function, Interrupted, arm64};
 
-/// Innermost first, for as far as the copy reaches. `function_at` decodes the function around an address, at its
-/// address in the running program.
+/// What a function has done to the stack by the time that it reaches one of its instructions.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct FrameShape {
+    /// How far the stack pointer has moved down since the entry. `None` if that is not constant.
+    depth: Option<u32>,
+    /// On arm64, whether the return address has been saved in a frame record.
+    has_record: bool,
+}
+
+impl FrameShape {
+    /// `None` if no path leads from the entry to the instruction.
+    pub(super) fn at(function: &Function, index: usize) -> Option<Self> {
+        let path = path_to(function, index)?;
+        let depth = path.iter().try_fold(0, |after, step| stack_pointer_before(function.arch(), step, after));
+        Some(Self {
+            depth: depth.and_then(|depth| depth.try_into().ok()),
+            has_record: path.iter().any(|step| step.written.contains(arm64::FRAME_POINTER)),
+        })
+    }
+}
+
+/// Innermost first, for as far as the copy of the stack reaches. `function_at` gives the function around an address
+/// of the running program, and what loading added to that function's addresses.
 pub fn return_addresses(
+    arch: Arch,
     sampled: Interrupted,
-    function_at: impl Fn(u64) -> Option<Function>,
+    mut function_at: impl FnMut(u64) -> Option<(Rc<Function>, u64)>,
 ) -> impl Iterator<Item = u64> {
     let registers = *sampled.registers;
-    let mut current = function_at(sampled.ip).and_then(|function| Some((function.index_of(sampled.ip)?, function)));
-    let arch = current.as_ref().map_or(Arch::X86_64, |(_, function)| function.arch());
+    let mut shape = function_at(sampled.ip)
+        .and_then(|(function, bias)| function.frame_shape(function.index_of(sampled.ip.wrapping_sub(bias))?));
     let (mut stack_pointer, mut frame_pointer) =
         (registers.get(arch.stack_pointer()), registers.get(arch.frame_pointer()));
     let (mut link, mut stack) = (registers.get(arm64::LINK_REGISTER), Frame::default());
     stack.reset(stack_pointer, sampled.stack);
     std::iter::from_fn(move || {
-        let (index, function) = current.take()?;
-        let path = path_to(&function, index)?;
+        let FrameShape { depth, has_record } = shape.take()?;
         let address = match arch {
             Arch::X86_64 => {
-                let slot =
-                    path.iter().try_fold(stack_pointer?, |after, step| stack_pointer_before(arch, step, after))?;
+                let slot = stack_pointer?.checked_add(depth?.into())?;
                 stack_pointer = slot.checked_add(POINTER_SIZE.into());
                 stack.read(slot)?
             }
             Arch::Arm64 => {
-                let has_record = path.iter().any(|step| step.written.contains(arm64::FRAME_POINTER));
                 let link = link.take().filter(|_| !has_record);
                 let signed = link.or_else(|| {
                     let record = frame_pointer?;
@@ -39,13 +65,14 @@ pub fn return_addresses(
             }
         };
         // Any word might be read by mistake, and few of them follow a call.
-        let caller = function_at(address.checked_sub(1)?)?;
-        let call = caller.instructions().partition_point(|instruction| instruction.address < address).checked_sub(1)?;
+        let (caller, bias) = function_at(address.checked_sub(1)?)?;
+        let after = address.wrapping_sub(bias);
+        let call = caller.instructions().partition_point(|instruction| instruction.address < after).checked_sub(1)?;
         let Instruction { flow: Flow::Call(_), address: start, length, .. } = caller.instructions()[call] else {
             return None;
         };
-        current = Some((call, caller));
-        (address - start == u64::from(length)).then_some(address)
+        shape = caller.frame_shape(call);
+        (after - start == u64::from(length)).then_some(address)
     })
 }
 
@@ -96,7 +123,10 @@ mod tests {
         values.iter().for_each(|&(number, value)| registers.set(Register(number), Some(value)));
         let stack: Vec<u8> = stack.iter().flat_map(|word| word.to_le_bytes()).collect();
         let sampled = Interrupted { ip: START + offset, registers: &registers, stack: &stack };
-        return_addresses(sampled, |_| Some(code.clone())).take(9).map(|address| address - START).collect()
+        return_addresses(code.arch(), sampled, |_| Some((Rc::new(code.clone()), 0)))
+            .take(9)
+            .map(|address| address - START)
+            .collect()
     }
 
     #[test]

@@ -4,7 +4,9 @@ use super::ExportError;
 use super::position::Positions;
 use super::schema::Column;
 use super::table::Table;
-use crate::access::{Progress, Recording, Sample};
+use crate::access::{Recording, Sample};
+use crate::accesses::Stream;
+use crate::program::Symbolizer;
 use crate::sharing::mem::{Annotated, Annotator, Namer};
 use crate::sharing::recording_notes;
 use crate::symbols::Search;
@@ -46,30 +48,18 @@ fn put_sample(table: &mut Table, recording: &Recording, sample: &Sample, annotat
     table.number(Column::DataSource, (!setting.sampler.is_timed()).then_some(sample.source));
 }
 
-/// In the order of the file. Returns the notes.
-pub fn put(
-    recording: &Recording,
-    search: Search,
-    progress: Option<Progress>,
-    table: &mut Table,
-) -> Result<Vec<String>, ExportError> {
+/// Returns the notes.
+pub fn put(recording: &Recording, search: Search, table: &mut Table) -> Result<Vec<String>, ExportError> {
     let (namer, positions) =
-        (Namer::new(recording, search), Positions::new(&recording.setting.topology, [].into_iter()));
-    let (mut annotator, mut buffer) = (Annotator::new(&namer), Vec::new());
+        (Namer::new(Symbolizer::new(recording, search)), Positions::new(&recording.setting.topology, [].into_iter()));
+    let mut annotator = Annotator::new(&namer);
     table.text_of_all(Column::RowKind, Some("access"));
     table.text_of_all(Column::Sampler, Some(recording.setting.sampler.name()));
-    for block in 0..recording.block_count() {
-        let mut outcome = Ok(());
-        recording.read_block(block, &mut buffer, |sample| {
-            if let Some(annotated) = outcome.is_ok().then(|| annotator.annotate(sample)).flatten() {
-                put_sample(table, recording, sample, &annotated);
-                positions.of(sample.cpu, None).put(table);
-                outcome = table.end_row();
-            }
-        })?;
-        outcome?;
-        progress.iter().for_each(|report| report(block as u64 + 1, recording.block_count() as u64));
-    }
+    Stream::new(recording, namer.names()).try_for_each(|sampled| {
+        put_sample(table, recording, sampled.sample, &annotator.annotate(sampled));
+        positions.of(sampled.sample.cpu, None).put(table);
+        table.end_row()
+    })?;
     let about_names = namer.names().notes();
     Ok([recording_notes(recording), about_names].concat())
 }

@@ -119,7 +119,7 @@ pub fn export(file: File, job: Job) -> Result<Exported, ExportError> {
 
     let (noun, mut notes) = match source {
         Source::Counts(replay) => ("count", counts::put(*replay, job.with_arguments, &mut table)?),
-        Source::Accesses(recording) => ("sample", accesses::put(&recording, job.search, (job.progress)(), &mut table)?),
+        Source::Accesses(recording) => ("sample", accesses::put(&recording, job.search, &mut table)?),
     };
     notes.extend(nameless);
     let rows = table.finish(&notes)?;

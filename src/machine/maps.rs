@@ -61,6 +61,11 @@ pub fn program_of(thread: u32) -> PathBuf {
     format!("/proc/{thread}/exe").into()
 }
 
+/// The file behind one mapping, even if it is deleted. Opening it takes CAP_SYS_ADMIN or CAP_CHECKPOINT_RESTORE.
+pub fn mapped_file(process: u32, addresses: Range<u64>) -> PathBuf {
+    format!("/proc/{process}/map_files/{:x}-{:x}", addresses.start, addresses.end).into()
+}
+
 /// Where to read the file that a thread has mapped under this name, in a container too.
 pub fn file_of(thread: u32, name: &std::path::Path) -> PathBuf {
     let (program, root) = (program_of(thread), PathBuf::from(format!("/proc/{thread}/root")));

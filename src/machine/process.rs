@@ -22,6 +22,10 @@ pub struct CpuTime {
 }
 
 impl CpuTime {
+    pub fn total(self) -> u64 {
+        self.user + self.system
+    }
+
     pub fn since(self, earlier: Self) -> Self {
         Self { user: self.user.saturating_sub(earlier.user), system: self.system.saturating_sub(earlier.system) }
     }
@@ -85,6 +89,23 @@ fn stat_fields(folder: &Folder) -> Option<Vec<String>> {
 
 pub fn is_running(thread: u32) -> bool {
     stat_fields(&folder(thread)).is_some_and(|fields| !matches!(fields[0].as_str(), "Z" | "X"))
+}
+
+/// Stricter than [`is_running`]: a thread that has begun to exit does not count.
+pub fn is_alive(thread: u32) -> bool {
+    const EXITING: u64 = 4;
+    let flags = stat_fields(&folder(thread)).and_then(|fields| fields.get(6)?.parse::<u64>().ok());
+    flags.is_some_and(|flags| flags & EXITING == 0)
+}
+
+pub fn live_threads_of(process: u32) -> Vec<u32> {
+    folder(process).join("task").numbered("").into_iter().filter(|&thread| is_alive(thread)).collect()
+}
+
+/// The processes that one thread has started.
+pub fn children_of(process: u32, thread: u32) -> Vec<u32> {
+    let list = folder(process).join(format!("task/{thread}")).text("children").unwrap_or_default();
+    list.split_whitespace().filter_map(|word| word.parse().ok()).collect()
 }
 
 /// A field of ticks, in nanoseconds.

@@ -12,6 +12,7 @@ pub const WRITTEN_BYTES: usize = 128;
 /// The size of the first version.
 pub const LEAST_BYTES: usize = 64;
 const FREQUENCY: u32 = 10;
+const ENABLE_ON_EXEC: u32 = 12;
 const PRECISE_SHIFT: u32 = 15;
 const SAMPLE_ID_ALL: u32 = 18;
 const CONTEXT_SWITCH: u32 = 26;
@@ -44,6 +45,10 @@ impl Sampling {
     /// Whether the attribute's `sample_period` is in hertz.
     pub fn has_frequency(&self) -> bool {
         self.flags >> FREQUENCY & 1 == 1
+    }
+
+    pub fn is_enabled_on_exec(&self) -> bool {
+        self.flags >> ENABLE_ON_EXEC & 1 == 1
     }
 
     pub fn has_switch_records(&self) -> bool {

@@ -10,6 +10,7 @@ use super::bytes::Put;
 use super::records::{AUXTRACE, SAMPLE, put_record};
 use super::sample::Origin;
 use super::sideband::{self, BUILD_ID_BYTES, BuildId, CodeCopy, Comm, MISC_FLAG, Mmap, Task, TimeConversion};
+use super::walk::Record;
 
 const KERNEL: u16 = abi::PERF_RECORD_MISC_KERNEL as u16;
 const USER: u16 = abi::PERF_RECORD_MISC_USER as u16;
@@ -89,9 +90,14 @@ impl Emitter<'_> {
     }
 
     pub fn code_copy(&mut self, thread: (u32, u32), CodeCopy { start, bytes }: &CodeCopy) {
+        self.text_poke(thread, *start, bytes);
+    }
+
+    /// One of user space, as [`super::supplement`] describes them.
+    pub(super) fn text_poke(&mut self, thread: (u32, u32), address: u64, bytes: &[u8]) {
         let padding = &[0; 8][..(4 + bytes.len()).wrapping_neg() % 8];
         self.record(sideband::TEXT_POKE, USER, thread, |out| {
-            out.u64(*start).u16(0).u16(bytes.len() as u16).bytes(bytes).bytes(padding)
+            out.u64(address).u16(0).u16(bytes.len() as u16).bytes(bytes).bytes(padding)
         });
     }
 
@@ -143,6 +149,16 @@ impl TimeConversion {
             out.bytes(&[1, self.narrow.is_some().into()])
         });
     }
+}
+
+/// Writes a record as it is.
+pub fn copy(out: &mut Vec<u8>, Record { kind, misc, body }: Record) {
+    put_with_misc(out, kind, misc, |out| out.bytes(body));
+}
+
+/// Writes a record without a part of its body.
+pub fn copy_without(out: &mut Vec<u8>, Record { kind, misc, body }: Record, part: std::ops::Range<usize>) {
+    put_with_misc(out, kind, misc, |out| out.bytes(&body[..part.start]).bytes(&body[part.end..]));
 }
 
 /// A record with no body, such as FINISHED_ROUND.

@@ -14,6 +14,7 @@ pub mod records;
 pub mod sample;
 mod sample_features;
 pub mod sideband;
+pub mod supplement;
 pub mod walk;
 mod writer;
 

@@ -1,9 +1,13 @@
 //! SAMPLE records, and the identity that other records carry at their end.
 
+use std::ops::Range;
+
 use foldhash::HashMap;
 use perf_event_open_sys::bindings as abi;
 
 use super::bytes::Cursor;
+use super::records::SAMPLE;
+use super::walk::Record;
 use super::{Attr, Sampling};
 
 /// One sample. A field that its event did not ask for is 0 or empty.
@@ -94,6 +98,17 @@ pub struct Origin {
 /// The field of an event that has no data source: every part says "not available".
 pub const NO_SOURCE: u64 = 0x1e_0508_0021;
 
+/// The parts of one word each with which a sample starts.
+const LEADING_PARTS: u32 = abi::PERF_SAMPLE_IDENTIFIER
+    | abi::PERF_SAMPLE_IP
+    | abi::PERF_SAMPLE_TID
+    | abi::PERF_SAMPLE_TIME
+    | abi::PERF_SAMPLE_ADDR
+    | abi::PERF_SAMPLE_ID
+    | abi::PERF_SAMPLE_STREAM_ID
+    | abi::PERF_SAMPLE_CPU
+    | abi::PERF_SAMPLE_PERIOD;
+
 const VARIABLE_PARTS: u32 = abi::PERF_SAMPLE_READ
     | abi::PERF_SAMPLE_CALLCHAIN
     | abi::PERF_SAMPLE_RAW
@@ -147,7 +162,8 @@ impl Sampling {
         Some(if form & !WITH_SIMD == u64::from(abi::PERF_SAMPLE_REGS_ABI_64) { words } else { Words::default() })
     }
 
-    fn read_variable_parts<'a>(&self, cursor: &mut Cursor<'a>, sample: &mut Sample<'a>) -> Option<()> {
+    /// The parts of varying length that come before the registers.
+    fn read_chain<'a>(&self, cursor: &mut Cursor<'a>, sample: &mut Sample<'a>) -> Option<()> {
         if self.has(abi::PERF_SAMPLE_READ) {
             self.skip_counts(cursor)?;
         }
@@ -160,6 +176,10 @@ impl Sampling {
         if self.has(abi::PERF_SAMPLE_BRANCH_STACK) {
             self.skip_branches(cursor)?;
         }
+        Some(())
+    }
+
+    fn read_registers_and_stack<'a>(&self, cursor: &mut Cursor<'a>, sample: &mut Sample<'a>) -> Option<()> {
         if self.has(abi::PERF_SAMPLE_REGS_USER) {
             sample.registers = Self::registers(self.user_registers, cursor)?;
         }
@@ -185,7 +205,8 @@ impl Sampling {
             sample.period = cursor.u64()?;
         }
         if self.has(VARIABLE_PARTS) {
-            self.read_variable_parts(cursor, sample)?;
+            self.read_chain(cursor, sample)?;
+            self.read_registers_and_stack(cursor, sample)?;
         }
         sample.weight = self.word(abi::PERF_SAMPLE_WEIGHT | abi::PERF_SAMPLE_WEIGHT_STRUCT, cursor)?;
         if self.has(abi::PERF_SAMPLE_WEIGHT_STRUCT) {
@@ -246,16 +267,41 @@ impl Layouts {
     /// A loop that passes the same sample each time copies none.
     #[inline(always)]
     pub fn read_into<'a>(&self, misc: u16, body: &'a [u8], sample: &mut Sample<'a>) -> Option<()> {
-        let event = match self.id_positions {
-            Some((position, _)) => self.event_with_id(Cursor(body.get(8 * position..)?).u64()?)?,
-            None => 0,
-        };
+        let event = self.event_of_sample(body)?;
         let (sampling, period) = self.events.get(event as usize)?;
         *sample = Sample { event, mode: Mode::of(misc), period: *period, ..Sample::default() };
         sampling.read_sample(body, sample)
     }
 
+    #[inline(always)]
+    fn event_of_sample(&self, body: &[u8]) -> Option<u32> {
+        match self.id_positions {
+            Some((position, _)) => self.event_with_id(Cursor(body.get(8 * position..)?).u64()?),
+            None => Some(0),
+        }
+    }
+
+    /// Where the user's registers and the copy of the stack lie in a sample.
+    pub fn registers_and_stack(&self, body: &[u8]) -> Option<Range<usize>> {
+        let (sampling, _) = self.events.get(self.event_of_sample(body)? as usize)?;
+        let (cursor, unused) = (&mut Cursor(body.get(8 * sampling.count(LEADING_PARTS)..)?), &mut Sample::default());
+        sampling.read_chain(cursor, unused)?;
+        let start = body.len() - cursor.0.len();
+        sampling.read_registers_and_stack(cursor, unused)?;
+        Some(start..body.len() - cursor.0.len())
+    }
+
+    /// Of any of the kernel's records.
+    #[inline]
+    pub fn origin_of(&self, Record { kind, misc, body }: Record) -> Option<Origin> {
+        if kind != SAMPLE {
+            return self.origin(body);
+        }
+        self.sample(misc, body).map(|Sample { pid, tid, time, cpu, .. }| Origin { pid, tid, time, cpu })
+    }
+
     /// Of one of the kernel's records other than a sample. Old kernels give none.
+    #[inline]
     pub fn origin(&self, body: &[u8]) -> Option<Origin> {
         let last_words = |count: usize| Some(Cursor(&body[body.len().checked_sub(8 * count)?..]));
         let event = match self.id_positions {
@@ -304,6 +350,7 @@ mod tests {
         assert_eq!((sample.weight, sample.instruction_latency, sample.third_latency), (1, 2, 3));
         assert!(sample.callchain.iter().eq([0xc0de]) && sample.registers.iter().eq([11, 12]));
         assert_eq!(sample.stack, 13u64.to_ne_bytes());
+        assert_eq!(layouts(sampling).registers_and_stack(&body), Some(8 * 14..8 * 21));
         assert_eq!(layouts(sampling).sample(2, &body[..body.len() - 1]), None);
     }
 

@@ -149,7 +149,7 @@ impl BuildId {
     }
 }
 
-/// Code that has no file. It travels as a TEXT_POKE of user space, which the kernel never writes and perf skips.
+/// Code that has no file, copied from a process's memory. It is one of the records of [`super::supplement`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CodeCopy {
     pub start: u64,
@@ -162,13 +162,6 @@ impl CodeCopy {
 
     pub fn block_of(address: u64) -> u64 {
         address & !(Self::BLOCK_BYTES - 1)
-    }
-
-    pub fn read(body: &[u8]) -> Option<Self> {
-        let mut cursor = Cursor(body);
-        let (start, old_length, new_length) = (cursor.u64()?, cursor.u16()?, cursor.u16()?);
-        cursor.take(old_length.into())?;
-        Some(Self { start, bytes: cursor.take(new_length.into())?.to_vec() })
     }
 }
 

@@ -125,7 +125,7 @@ impl Buffers {
         Ok(ready)
     }
 
-    /// Moves everything that is waiting to the file, as one round.
+    /// Hands everything that is waiting to the file, as one pass.
     pub fn drain(&mut self, file: &mut SampleFile) -> Result<(), SamplingError> {
         for (index, CpuBuffer { ring, writers, .. }) in (0..).zip(&mut self.buffers) {
             ring.drain_into(&mut file.pending);
@@ -151,7 +151,7 @@ impl Buffers {
             }
             file.write_if_large()?;
         }
-        file.end_round()
+        file.end_pass()
     }
 
     /// How many records found no room, with an ID to report them under. The kernel says so in the ring only once

@@ -1,35 +1,33 @@
-//! The file that is being recorded, and the count of what goes into it.
+//! The file that is being recorded, and the way of a record into it.
+//!
+//! Records arrive in `pending`, from the kernel's buffers or from the recorder itself. Every few milliseconds they
+//! are inspected: counted, and shown to the parts that must act while a process lives. They then move to `ready`, the
+//! timer's and ptrace's by way of the [`Converter`]. What is ready is written several times a second.
 
 use std::collections::BTreeMap;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::generated::GeneratedCode;
+use super::capture::Capture;
+use super::convert::Converter;
+use super::watcher::Watcher;
 use super::{Outcome, Request, SamplingError, Tally};
 use crate::draft::RecordingDraft;
-use crate::machine::maps;
 use crate::perfdata::emit::{self, Compressor, Emitter, Trace};
 use crate::perfdata::features::Features;
 use crate::perfdata::records::SAMPLE;
 use crate::perfdata::sample::Layouts;
-use crate::perfdata::sideband::{self, Aux, BuildId, MISC_FLAG, Mmap};
+use crate::perfdata::sideband::{self, Aux, BuildId, Comm, MISC_FLAG, Mmap, Task};
 use crate::perfdata::walk::{Record, Records};
 use crate::perfdata::{Destination, Preamble, Sampler, Sampling, Writer};
-use crate::symbols::Binary;
+use crate::stat::Target;
 
 /// The most that a killed recorder loses.
 pub const WRITE_EVERY: Duration = Duration::from_millis(200);
-const FIRST_WRITE_AFTER: Duration = Duration::from_millis(20);
 /// So much is gathered from the CPUs for one write.
 const WRITE_BYTES: usize = 1 << 20;
 const MAX_BINARIES: usize = 1 << 16;
-
-/// The first writes come sooner, since generated code can be copied only while its program lives.
-pub fn write_pause(sampled: Duration) -> Duration {
-    sampled.clamp(FIRST_WRITE_AFTER, WRITE_EVERY)
-}
 
 pub struct SampleFile {
     writer: Writer,
@@ -37,27 +35,40 @@ pub struct SampleFile {
     destination: Destination,
     /// Of the first event, which made-up records are taken to come from.
     sampling: Sampling,
-    /// Whole records that are not written yet.
+    /// Of the records as they arrive.
+    layouts: Layouts,
+    /// Whole records that have arrived, and how many of their bytes have been inspected.
     pub pending: Vec<u8>,
+    inspected: usize,
+    /// Records in the form that the file stores.
+    ready: Vec<u8>,
+    /// The time of a recent record, which no record about a task is later than.
+    now: u64,
     compressor: Option<Compressor>,
     scratch: Vec<u8>,
     round_has_records: bool,
     trace_offsets: Vec<u64>,
     /// `None` if they are not wanted. A path has no ID if its file has none, or changed during the run.
     build_ids: Option<BTreeMap<PathBuf, Option<Vec<u8>>>>,
-    /// For samples whose addresses are worked out from their code.
-    generated: Option<GeneratedCode>,
+    capture: Capture,
+    /// Only for samples that hold registers.
+    converter: Option<Converter>,
+    /// Events that count whole CPUs miss no process, and need none.
+    watcher: Option<Watcher>,
     pub tally: Tally,
-    /// Whether a task has run a new program since this was last cleared.
-    pub saw_exec: bool,
+    /// Whether a program or a thread has started since this was last cleared.
+    pub saw_new_task: bool,
 }
 
 impl SampleFile {
-    pub fn create(request: &Request, preamble: Preamble) -> Result<Self, SamplingError> {
+    pub fn create(request: &Request, mut preamble: Preamble) -> Result<Self, SamplingError> {
         let (destination, sampling) = (request.destination.clone(), preamble.attrs[0].sampling.unwrap_or_default());
         let failed = |cause| SamplingError::Write { destination: destination.clone(), cause, has_records: false };
         let compressor = request.compression.map(Compressor::new).transpose().map_err(failed)?;
-        let generated = (sampling.user_registers != 0).then(|| GeneratedCode::new(Layouts::new(&preamble.attrs)));
+        let layouts = Layouts::new(&preamble.attrs);
+        let converter = (sampling.user_registers != 0).then(|| Converter::new(request, layouts.clone(), sampling));
+        let converter = converter.transpose().map_err(failed)?;
+        converter.iter().for_each(|converter| converter.describe_output(&mut preamble.attrs));
         let draft = RecordingDraft::new(&destination).map_err(failed)?;
         let writer = draft.medium().and_then(|medium| Writer::for_samples(medium, preamble)).map_err(failed)?;
         Ok(Self {
@@ -65,15 +76,21 @@ impl SampleFile {
             draft,
             destination,
             sampling,
+            layouts,
             pending: Vec::new(),
+            inspected: 0,
+            ready: Vec::new(),
+            now: 0,
             compressor,
             scratch: Vec::new(),
             round_has_records: false,
             trace_offsets: Vec::new(),
             build_ids: request.build_ids.then(BTreeMap::new),
-            generated,
+            capture: Capture::new(request.build_ids),
+            converter,
+            watcher: (!matches!(request.target, Target::Cpus(_))).then(Watcher::default),
             tally: Tally::default(),
-            saw_exec: false,
+            saw_new_task: false,
         })
     }
 
@@ -126,23 +143,74 @@ impl SampleFile {
         Ok(())
     }
 
+    /// Call it before the command starts.
+    pub fn expect_exec(&mut self, command: u32) {
+        self.watcher.iter_mut().for_each(|watcher| watcher.expect_exec(command));
+    }
+
+    /// Whether the recording should go on, although the command has ended, to see what it has left running.
+    pub fn awaits_leftovers(&mut self) -> bool {
+        self.inspect();
+        self.watcher.as_mut().is_some_and(Watcher::awaits_leftovers)
+    }
+
+    /// May be called in the middle of a pass over the buffers.
     pub fn write_if_large(&mut self) -> Result<(), SamplingError> {
-        if self.pending.len() < WRITE_BYTES { Ok(()) } else { self.write_pending(false) }
-    }
-
-    /// Tells readers that every CPU has been looked at once more, so that they can sort what came before.
-    pub fn end_round(&mut self) -> Result<(), SamplingError> {
-        if self.round_has_records || !self.pending.is_empty() { self.write_pending(true) } else { Ok(()) }
-    }
-
-    fn write_pending(&mut self, ends_round: bool) -> Result<(), SamplingError> {
-        let mut records = std::mem::take(&mut self.pending);
-        Records(&records).for_each(|record| self.count(record));
-        if let Some(generated) = &mut self.generated {
-            // Each CPU's records come in a row, so a mapping may stand after its samples.
-            Records(&records).filter(|record| record.kind == SAMPLE).for_each(|sample| generated.note_sample(sample));
-            generated.put_copies(&mut Emitter { out: &mut records, sampling: self.sampling, time: 0 });
+        if self.converter.is_none() && self.pending.len() >= WRITE_BYTES {
+            self.make_ready(false)?;
         }
+        if self.ready.len() < WRITE_BYTES { Ok(()) } else { self.write_ready(false) }
+    }
+
+    /// Call it when every CPU's buffer has been emptied once more.
+    pub fn end_pass(&mut self) -> Result<(), SamplingError> {
+        self.make_ready(false)?;
+        let out = &mut Emitter { out: &mut self.ready, sampling: self.sampling, time: 0 };
+        self.watcher.iter_mut().for_each(|watcher| watcher.look(self.now, out));
+        self.write_if_large()
+    }
+
+    /// Writes what the passes so far have made ready, and tells readers that they can sort what came before.
+    pub fn end_round(&mut self) -> Result<(), SamplingError> {
+        let out = &mut Emitter { out: &mut self.ready, sampling: self.sampling, time: 0 };
+        self.converter
+            .as_mut()
+            .map_or(Ok(()), |converter| converter.flush(out))
+            .map_err(|cause| self.failure(cause))?;
+        if self.round_has_records || !self.ready.is_empty() { self.write_ready(true) } else { Ok(()) }
+    }
+
+    /// Ends a round at a moment when no record that is older than the pending ones can still arrive.
+    pub fn end_complete_round(&mut self) -> Result<(), SamplingError> {
+        self.make_ready(true)?;
+        self.end_round()
+    }
+
+    /// Call it once sampling has stopped.
+    pub fn end_last_round(&mut self) -> Result<(), SamplingError> {
+        self.make_ready(true)?;
+        let out = &mut Emitter { out: &mut self.ready, sampling: self.sampling, time: 0 };
+        self.watcher.iter().for_each(|watcher| watcher.finish(self.now, out));
+        self.end_round()
+    }
+
+    fn make_ready(&mut self, is_complete: bool) -> Result<(), SamplingError> {
+        self.inspect();
+        let out = &mut Emitter { out: &mut self.ready, sampling: self.sampling, time: 0 };
+        let converted = match &mut self.converter {
+            Some(converter) => converter.convert(&self.pending, is_complete, &self.capture, out),
+            None => {
+                out.out.extend_from_slice(&self.pending);
+                Ok(())
+            }
+        };
+        self.pending.clear();
+        self.inspected = 0;
+        converted.map_err(|cause| self.failure(cause))
+    }
+
+    fn write_ready(&mut self, ends_round: bool) -> Result<(), SamplingError> {
+        let mut records = std::mem::take(&mut self.ready);
         if let Some(compressor) = &mut self.compressor {
             self.scratch.clear();
             compressor.compress(&records, &mut self.scratch).map_err(|cause| self.failure(cause))?;
@@ -153,47 +221,66 @@ impl SampleFile {
         }
         self.write_plain(&records)?;
         records.clear();
-        (self.pending, self.round_has_records) = (records, !ends_round);
+        (self.ready, self.round_has_records) = (records, !ends_round);
         Ok(())
     }
 
-    fn count(&mut self, Record { kind, misc, body }: Record) {
-        let (tally, lost) = (&mut self.tally, || sideband::lost_count(kind, body).unwrap_or(0));
-        match kind {
-            SAMPLE => tally.samples += 1,
-            sideband::LOST => tally.lost += lost(),
-            sideband::LOST_SAMPLES => tally.dropped += lost(),
-            sideband::COMM => self.saw_exec |= misc & MISC_FLAG != 0,
-            sideband::THROTTLE => tally.throttles += 1,
-            sideband::AUX => {
-                let Aux { has_gap, has_collision } = Aux::read(body).unwrap_or_default();
-                tally.trace_gaps += u64::from(has_gap);
-                tally.collisions += u64::from(has_collision);
+    /// Acts on the records that have arrived since the last call. The sooner it is called, the likelier a
+    /// short-lived binary is still there to be opened.
+    pub fn inspect(&mut self) {
+        let (records, mut last) = (std::mem::take(&mut self.pending), None);
+        for record in Records(&records[self.inspected..]) {
+            match record.kind {
+                SAMPLE => self.tally.samples += 1,
+                sideband::SWITCH => {}
+                _ => _ = self.inspect_other(record),
             }
-            sideband::MMAP2 if misc & MISC_FLAG == 0 => {
-                if let Some(mmap) = Mmap::read(kind, misc, body) {
-                    self.generated.iter_mut().for_each(|generated| generated.note_mapping(&mmap));
-                    self.note_binary(mmap);
-                }
-            }
-            _ => {}
+            last = Some(record);
         }
+        self.now = self.now.max(last.and_then(|record| self.layouts.origin_of(record)).map_or(0, |origin| origin.time));
+        (self.inspected, self.pending) = (records.len(), records);
     }
 
-    fn note_binary(&mut self, Mmap { pid, tid, file, .. }: Mmap) {
-        let Some(known) = self.build_ids.as_mut().filter(|known| known.len() < MAX_BINARIES) else { return };
-        let path = if pid == emit::NO_PROCESS { super::snapshot::kernel_binary_name(file.path) } else { file.path };
-        match known.get_mut(&path) {
-            Some(earlier) if file.build_id.is_some() && *earlier != file.build_id => *earlier = None,
-            Some(_) => {}
-            // Before Linux 5.12 the record has no ID. The file is read at once, while it is likely to be the same.
-            None if file.build_id.is_none() && file.inode != 0 => {
-                let source = maps::file_of(tid, &path);
-                let is_same = source.metadata().is_ok_and(|found| found.ino() == file.inode);
-                known.insert(path, is_same.then(|| Binary::build_id_of(&source)).flatten());
+    fn inspect_other(&mut self, Record { kind, misc, body }: Record) -> Option<()> {
+        let time = self.layouts.origin(body).map_or(0, |origin| origin.time);
+        self.now = self.now.max(time);
+        match kind {
+            sideband::LOST => self.tally.lost += sideband::lost_count(kind, body)?,
+            sideband::LOST_SAMPLES => self.tally.dropped += sideband::lost_count(kind, body)?,
+            sideband::THROTTLE => self.tally.throttles += 1,
+            sideband::AUX => {
+                let Aux { has_gap, has_collision } = Aux::read(body)?;
+                self.tally.trace_gaps += u64::from(has_gap);
+                self.tally.collisions += u64::from(has_collision);
             }
-            None => _ = known.insert(path, file.build_id),
+            sideband::COMM if misc & MISC_FLAG != 0 => {
+                self.saw_new_task = true;
+                self.watcher.as_mut()?.note_exec(Comm::read(misc, body)?.pid, time);
+            }
+            sideband::FORK => {
+                self.saw_new_task = true;
+                self.watcher.as_mut()?.note_fork(Task::read(body)?);
+            }
+            sideband::EXIT => self.watcher.as_mut()?.note_exit(Task::read(body)?, time),
+            sideband::MMAP2 => self.note_mapping(Mmap::read(kind, misc, body)?, time),
+            _ => {}
         }
+        Some(())
+    }
+
+    fn note_mapping(&mut self, mmap: Mmap, time: u64) {
+        if let Some(fact) = self.capture.note_mapping(&mmap, time) {
+            fact.write(&mut Emitter { out: &mut self.ready, sampling: self.sampling, time: 0 });
+        }
+        let Mmap { pid, is_executable, file, .. } = mmap;
+        let Some(known) = self.build_ids.as_mut().filter(|known| is_executable && known.len() < MAX_BINARIES) else {
+            return;
+        };
+        // Before Linux 5.12, no record has an ID.
+        let id = file.build_id.clone().or_else(|| self.capture.of(&file)?.build_id.clone());
+        let path = if pid == emit::NO_PROCESS { super::snapshot::kernel_binary_name(file.path) } else { file.path };
+        let listed = known.entry(path).or_insert_with(|| id.clone());
+        listed.take_if(|listed| Some(&*listed) != id.as_ref());
     }
 
     /// Call it after a failure too.
@@ -210,18 +297,6 @@ impl SampleFile {
         }
         let failed = |cause| SamplingError::Write { destination: self.destination, cause, has_records };
         let finished = self.writer.finish_with(last).map_err(failed);
-        Ok(Outcome { status: 0, sampler, tally: self.tally, file: named.and(finished)? })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_short_run_is_written_several_times_before_the_usual_pace_sets_in() {
-        let times = std::iter::successors(Some(Duration::ZERO), |&time| Some(time + write_pause(time)));
-        let milliseconds: Vec<_> = times.take(8).map(|time| time.as_millis()).collect();
-        assert_eq!(milliseconds, [0, 20, 40, 80, 160, 320, 520, 720]);
+        Ok(Outcome { status: 0, sampler, tally: self.tally, file: named.and(finished)?, capture: self.capture })
     }
 }

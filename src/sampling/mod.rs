@@ -1,10 +1,13 @@
 //! Recording samples: a [`Request`] becomes a plan of events, whose buffers are copied to a perf.data file.
 
 mod buffers;
+mod capture;
+mod convert;
 mod error;
 mod file;
-mod generated;
+mod go_test;
 mod header;
+mod live_code;
 pub mod memory_events;
 mod open;
 mod plan;
@@ -14,10 +17,12 @@ mod request;
 mod run;
 mod snapshot;
 mod timer;
+mod watcher;
 mod workload;
 
 use std::fs::File;
 
+pub use self::capture::Capture;
 pub use self::error::SamplingError;
 pub use self::ptrace::probe as probe_ptrace;
 pub use self::request::{CallGraph, Choice, Kinds, Need, Privilege, Rate, Request};
@@ -57,12 +62,19 @@ pub struct Outcome {
     pub tally: Tally,
     /// Open to read and write. `None` for a pipe.
     pub file: Option<File>,
+    /// The binaries as they were when they ran.
+    pub capture: Capture,
 }
 
 pub fn record(resolver: &Resolver, request: &Request, observer: &mut dyn Observer) -> Result<Outcome, SamplingError> {
     if request.choice == Choice::Ptrace {
         ptrace::check_request(request)?;
     }
+    let for_go = go_test::with_debug_info(&request.command).map(|command| Request { command, ..request.clone() });
+    if for_go.is_some() {
+        observer.note(format!("Go is given `{}`, so that the findings can name fields.", go_test::KEEP_DEBUG_INFO));
+    }
+    let request = for_go.as_ref().unwrap_or(request);
     let mut workload = workload::Workload::hold(request, observer)?;
     let recorded = match request.choice {
         Choice::Ptrace => ptrace::record(resolver.machine, request, &mut workload, observer),

@@ -82,7 +82,8 @@ pub struct Request {
     pub least_latency: Option<u32>,
     pub privilege: Privilege,
     pub rate: Option<Rate>,
-    /// The timer's first, high rate starts again with every new program, so that a test after a build gets it too.
+    /// The timer's first, high rate starts again with every new program and thread, so that a test after a build
+    /// gets it too.
     pub favours_new_programs: bool,
 
     /// `PERF_SAMPLE_` bits that the user asked for by name.
@@ -94,6 +95,8 @@ pub struct Request {
     pub physical: Need,
     pub call_graph: Option<CallGraph>,
     pub switches: bool,
+    /// The file gets the timer's or ptrace's raw samples, instead of the accesses that are worked out from them.
+    pub keeps_registers: bool,
     pub build_ids: bool,
     pub clock: Option<i32>,
 
@@ -129,6 +132,7 @@ impl Request {
             physical: Need::IfAllowed,
             call_graph: None,
             switches: false,
+            keeps_registers: false,
             build_ids: true,
             clock: None,
             start: Start::AtOnce,

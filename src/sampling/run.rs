@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::buffers::Buffers;
-use super::file::{SampleFile, WRITE_EVERY, write_pause};
+use super::file::{SampleFile, WRITE_EVERY};
 use super::memory_events::blindness;
 use super::open::{Opened, open};
 use super::plan::{Plan, Role};
@@ -17,6 +17,8 @@ use crate::perfdata::{Sampler, emit, sideband};
 use crate::stat::{Control, Start, Target};
 use crate::sys::Readiness;
 
+/// The buffers are emptied this often, so that a binary is opened and generated code is read while they still exist.
+const PASS_EVERY: Duration = Duration::from_millis(10);
 const FIRST_SAMPLERS: &[Role] = &[Role::Samples, Role::Trace];
 
 struct Run<'a> {
@@ -173,7 +175,10 @@ impl Run<'_> {
                 Policy::read().way_to_gain(Capability::Ptrace)
             ));
         }
-        self.file.end_round()?;
+        self.file.end_complete_round()?;
+        if let Some(command) = self.workload.child.as_ref().filter(|_| is_command) {
+            self.file.expect_exec(command.id());
+        }
         match self.request.start {
             Start::AtOnce if is_command => self.buffers.assume_running(self.samplers),
             Start::AtOnce => self.buffers.switch(self.samplers, true)?,
@@ -206,7 +211,7 @@ impl Run<'_> {
     fn adjust_rate(&mut self) -> Result<(), SamplingError> {
         let has_slow_timer = self.plan.events.iter().any(|event| event.role == Role::SlowTimer);
         let Some(sampled) = self.sampled_time().filter(|_| has_slow_timer) else { return Ok(()) };
-        if std::mem::take(&mut self.file.saw_exec) && self.request.favours_new_programs {
+        if std::mem::take(&mut self.file.saw_new_task) && self.request.favours_new_programs {
             self.slow_from = sampled + timer::FAST_FOR;
         }
         let due = if sampled < self.slow_from { FIRST_SAMPLERS } else { &[Role::SlowTimer] };
@@ -218,12 +223,19 @@ impl Run<'_> {
     }
 
     fn until_over(&mut self) -> Result<(), SamplingError> {
-        while !self.workload.is_over()? {
+        let mut write_at = Instant::now();
+        loop {
+            if self.workload.is_over()? {
+                // The records of the command's last children must be in before those can be looked for.
+                self.buffers.drain(&mut self.file)?;
+                if !(self.workload.may_have_leftovers(self.request) && self.file.awaits_leftovers()) {
+                    return Ok(());
+                }
+            }
             let delay = self.enable_at.map(|end| end.saturating_duration_since(Instant::now()));
             let control = self.control.as_ref().and_then(Control::descriptor);
             let others: Vec<_> = control.into_iter().chain(self.workload.descriptors()).collect();
-            let pause = self.sampled_time().map_or(WRITE_EVERY, write_pause);
-            let ready = self.buffers.wait(&others, delay.unwrap_or(pause).min(pause))?;
+            let ready = self.buffers.wait(&others, delay.unwrap_or(PASS_EVERY).min(PASS_EVERY))?;
             if control.is_some() && ready[0] != Readiness::Quiet {
                 self.obey()?;
             }
@@ -231,9 +243,12 @@ impl Run<'_> {
                 self.switch(true)?;
             }
             self.buffers.drain(&mut self.file)?;
+            if write_at <= Instant::now() {
+                self.file.end_round()?;
+                write_at = Instant::now() + WRITE_EVERY;
+            }
             self.adjust_rate()?;
         }
-        Ok(())
     }
 
     fn obey(&mut self) -> Result<(), SamplingError> {
@@ -260,8 +275,8 @@ impl Run<'_> {
             self.file.tally.dropped += unreported;
         } else if unreported > 0 {
             self.file.emitter(0).lost(id, unreported);
-            self.file.end_round()?;
         }
+        self.file.end_last_round()?;
         if self.enable_at.is_some() {
             self.observer
                 .note("Nothing was sampled: the run ended before the delay did. Give -D a shorter one.".to_owned());

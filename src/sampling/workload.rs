@@ -121,6 +121,11 @@ impl Workload {
         Ok(is_stopped || self.ended.is_some() || self.watch.as_mut().is_some_and(Watch::all_ended))
     }
 
+    /// Whether the command has ended of its own accord, so that processes which it started may outlive it.
+    pub fn may_have_leftovers(&self, request: &Request) -> bool {
+        request.target == Target::Command && self.ended.is_some() && self.stopped_by.is_none()
+    }
+
     /// Gives the status to exit with. A recording that has failed takes its command with it.
     pub fn finish(self, has_failed: bool, observer: &mut dyn Observer) -> u8 {
         match self.child.as_ref().filter(|_| self.is_released && self.ended.is_none()) {

@@ -1,11 +1,9 @@
 //! What every sampler's analysis hands over to be named.
 
 use super::programs::Judgement;
+use crate::accesses::Callers;
 use crate::program::Location;
 use crate::report::findings::{Coverage, Evidence, Transfers, Verdict};
-
-/// How many callers of an access are kept, to get from a lock's code to the user's.
-pub const CALLERS: usize = 4;
 
 #[derive(Clone, Debug, Default)]
 pub struct Analysis {
@@ -29,8 +27,8 @@ pub struct Contended {
     pub reason: Option<String>,
     pub evidence: Evidence,
     pub samples: u64,
-    /// Of the processes that touched it.
-    pub program_samples: u64,
+    /// Its share of the processes that touched it: of their time for the timer and ptrace, else of their samples.
+    pub percent: f64,
     /// Over 1 for a finding by instruction. The touches are then those of its worst line.
     pub line_count: usize,
     pub transfers: Option<Transfers>,
@@ -50,8 +48,7 @@ pub struct Touch {
     pub is_on_stack: bool,
     pub tid: u32,
     pub ip: u64,
-    /// Return addresses, innermost first, filled up with 0.
-    pub callers: [u64; CALLERS],
+    pub callers: Callers,
     pub cpus: Vec<u32>,
     pub samples: u64,
 }

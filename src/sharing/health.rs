@@ -62,7 +62,7 @@ pub fn recording_notes(recording: &Recording) -> Vec<String> {
     };
     let counted = |count: u64, text: &str| (count > 0).then(|| format!("{text}: {count}."));
     let kinds: Vec<String> = losses.unknown.keys().map(u32::to_string).collect();
-    let lost = losses.samples[0].max(losses.samples[1]);
+    let lost = losses.lost_samples();
     [
         ending,
         losses

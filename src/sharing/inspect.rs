@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
-use perf_event_open_sys::bindings::PERF_SAMPLE_CALLCHAIN;
 
 use super::contended::{Contended, Touch};
 use super::findings::findings_with_touches;
@@ -38,8 +37,7 @@ pub struct Inspector<'a> {
 
 /// A finding keeps only the nearest callers, so whole chains take another pass.
 fn recorded_chains(recording: &Recording, lines: &[Contended]) -> Result<Option<Vec<Chains>>, PerfDataError> {
-    let mut samplings = recording.attrs.iter().filter_map(|attr| attr.sampling);
-    if !samplings.any(|sampling| sampling.sample_type & u64::from(PERF_SAMPLE_CALLCHAIN) != 0) {
+    if !recording.has_call_chains() {
         return Ok(None);
     }
     // A timer's sample has no address, and a touch knows only its first.

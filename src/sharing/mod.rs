@@ -1,5 +1,6 @@
 //! Folds and ranks accesses for `mem` and `c2c`.
 
+mod blind_spots;
 pub mod c2c;
 mod contended;
 mod findings;
@@ -9,10 +10,10 @@ mod inspect;
 mod keep;
 pub mod mem;
 mod programs;
+mod sets;
 mod timed;
 
 pub use self::findings::{findings, source_line};
 pub use self::health::{recording_notes, require_memory_samples};
 pub use self::inspect::Inspector;
 pub use self::keep::keep_names;
-pub use crate::program::Symbolizer as Names;

@@ -37,6 +37,38 @@ pub enum Outcome {
     Unseen(String),
 }
 
+/// The CPU time that one thread used, and from when to when it used it.
+#[derive(Clone, Copy, Debug)]
+pub struct ThreadTime {
+    pub start: u64,
+    pub end: u64,
+    pub cpu_ns: u64,
+}
+
+impl ThreadTime {
+    pub fn total(threads: &[Self]) -> u64 {
+        threads.iter().fold(0, |sum, thread| sum.saturating_add(thread.cpu_ns))
+    }
+}
+
+/// The CPU time that a program's threads could have spent running beside each other, given enough CPUs.
+///
+/// A test runner that starts one thread after another has many threads and nothing to contend with. So this finds the
+/// heaviest chain of threads that never overlap in time. Only the other threads can have run beside it, and each of
+/// their nanoseconds pairs with at most one of the chain's.
+pub fn time_with_rivals(threads: &[ThreadTime]) -> u64 {
+    let mut by_end = threads.to_vec();
+    by_end.sort_unstable_by_key(|thread| thread.end);
+    // The weight of the heaviest chain among the first so many threads.
+    let mut heaviest = vec![0u64];
+    for (count, thread) in by_end.iter().enumerate() {
+        let ended_before = by_end[..count].partition_point(|earlier| earlier.end < thread.start);
+        heaviest.push(heaviest[count].max(heaviest[ended_before].saturating_add(thread.cpu_ns)));
+    }
+    let total = ThreadTime::total(threads);
+    total.min((total - heaviest[by_end.len()]).saturating_mul(2))
+}
+
 /// Whether a file is a compiler, a linker or a build tool. docs/c2c.md has the same list.
 fn is_toolchain_file(path: &Path) -> bool {
     const NAMES: &str = "cargo cargo-nextest cargo-clippy clippy-driver rustc rustdoc rustup rust-lld sccache ccache \
@@ -123,6 +155,21 @@ pub fn cannot_judge(programs: &[ProgramSummary]) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn threads_are_rivals_only_for_the_time_that_could_overlap() {
+        let rivalry = |threads: &[(u64, u64, u64)]| {
+            time_with_rivals(&Vec::from_iter(threads.iter().map(|&(start, end, cpu_ns)| ThreadTime {
+                start,
+                end,
+                cpu_ns,
+            })))
+        };
+        assert_eq!(rivalry(&[(0, 200, 100), (0, 200, 100)]), 200, "two threads on one CPU");
+        assert_eq!(rivalry(&[(0, 200, 200), (50, 80, 30)]), 60, "a brief helper");
+        assert_eq!(rivalry(&[(0, 300, 2), (1, 99, 98), (100, 199, 99), (200, 299, 99)]), 4, "one test after another");
+        assert_eq!([rivalry(&[]), rivalry(&[(0, 9, 9)])], [0, 0]);
+    }
 
     #[test]
     fn the_toolchain_is_known_by_its_files_and_a_similar_name_is_not_enough() {

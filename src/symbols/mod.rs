@@ -33,6 +33,7 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 pub use self::binary::Binary;
+pub use self::elf::open_regular;
 pub use self::field::{Field, Label};
 pub use self::jit::JitMap;
 pub use self::kernel::Kernel;

@@ -3,11 +3,13 @@
 //! The files in `tests/fixtures/samples-1` are never made again. They are real runs of `examples/false_sharing.rs`,
 //! and of `generated.c` and `goroutines.go` in `checks/sharing`, whose binaries are gone.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
 use serde_json::{Value, json};
 
+use crate::export::Export;
 use crate::support::*;
 
 const GATE: &str = "c2c report --fail-on false-sharing";
@@ -71,6 +73,28 @@ fn goroutines_that_swap_threads_share_falsely() {
 }
 
 #[test]
+fn c2c_and_export_agree_on_the_addresses_of_every_fixture() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
+    let versions = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let versions = versions.filter(|path| path.file_name().unwrap().to_string_lossy().starts_with("samples-"));
+    let mut counts = BTreeMap::new();
+    for path in versions.flat_map(|version| fs::read_dir(version).unwrap()).map(|entry| entry.unwrap().path()) {
+        let recording = Recording(fs::read(&path).unwrap());
+        let (report, rows) =
+            (recording.percache("c2c report --format json").ok().json(), Export::of(&recording, "").rows("address"));
+        // An event that gives addresses itself has no coverage, and an address in every sample.
+        let in_report = report["coverage"]["with_address"].as_u64().or(report["samples"].as_u64()).unwrap();
+        let in_export = rows.iter().filter(|row| row[0].is_u64()).count() as u64;
+        assert_eq!((rows.len() as u64, in_export), (report["samples"].as_u64().unwrap(), in_report), "{path:?}");
+        counts.insert(
+            path.iter().rev().take(2).map(|part| part.to_string_lossy()).collect::<Vec<_>>().join(" of "),
+            in_export,
+        );
+    }
+    assert_eq!([counts["generated.data of samples-1"], counts["timer.data of samples-1"]], [779, 900]);
+}
+
+#[test]
 fn mem_keeps_its_names_too() {
     let output = stored("page-faults").percache("mem report -v").ok();
     output.says("84 other samples").says("std::rt::lang_start_internal (rt.rs:152)");
@@ -84,17 +108,18 @@ fn a_new_recording_outlives_a_rebuild_and_a_deletion() {
     let folder = tempfile::tempdir().unwrap();
     let program = folder.path().join("busy").to_str().unwrap().to_owned();
     let copy = percache("c2c record --sampler timer").after_shell(&format!("cp '{}' '{program}'", busy_program()));
-    let recording = copy.args(&[&program, "2", "sleep", "1000"]).ok().recording();
-    let lines = || recording.percache("c2c report --format json").ok().json()["lines"].clone();
-    let before = lines();
-    if before == json!([]) {
-        return skip("two threads did not have a CPU each for long enough");
-    }
-    assert!(before[0]["symbol"].as_str().is_some_and(|symbol| symbol.ends_with("COUNTERS")), "{before}");
+    let recording = copy.args(&[&program, "2", "until-used", "1000"]).ok().recording();
+    let report = || recording.percache("c2c report --format json").ok().json();
+    // Each sample has its names, whether or not the threads had a CPU each.
+    let names = || (report()["lines"].clone(), Export::of(&recording, "").rows("function variable"));
+    let before = names();
+    let is_counters = |name: &Value| name.as_str().is_some_and(|name| name.ends_with("COUNTERS"));
+    assert!(before.1.iter().any(|row| row[0].is_string() && is_counters(&row[1])));
+    assert!(is_counters(&before.0[0]["symbol"]) || report()["cannot_judge"].is_string(), "{}", report());
     fs::copy(threads_program(), &program).unwrap();
-    assert_eq!(lines(), before);
+    assert!(names() == before);
     fs::remove_file(&program).unwrap();
-    assert_eq!(lines(), before);
+    assert!(names() == before);
 }
 
 #[test]

@@ -15,7 +15,7 @@ use crate::support::*;
 const HOST: u8 = 3;
 const HEAP: u64 = 0x7000_0000;
 
-struct Export(SerializedFileReader<std::fs::File>);
+pub struct Export(SerializedFileReader<std::fs::File>);
 
 impl Export {
     fn read(bytes: &[u8]) -> Self {
@@ -24,12 +24,12 @@ impl Export {
         Self(SerializedFileReader::new(file).unwrap())
     }
 
-    fn of(recording: &Recording, flags: &str) -> Self {
+    pub fn of(recording: &Recording, flags: &str) -> Self {
         Self::read(&recording.percache(&format!("export -o out {flags}")).ok().bytes("out"))
     }
 
     /// These columns of each row.
-    fn rows(&self, columns: &str) -> Vec<Value> {
+    pub fn rows(&self, columns: &str) -> Vec<Value> {
         let value = |field: &Field| match field {
             Field::Null => Value::Null,
             Field::Bool(flag) => json!(flag),
@@ -246,9 +246,7 @@ fn a_timer_s_samples_get_their_addresses() {
         let report = recording.percache("c2c report --format json").ok().json();
         let rows = Export::of(&recording, "").rows("sampler address level");
         assert!(rows.len() == report["samples"] && rows.iter().all(|row| row[0] == sampler && row[2].is_null()));
-        let (addressed, most) =
-            (rows.iter().filter(|row| row[1].is_u64()).count(), &report["coverage"]["with_address"]);
-        assert!(addressed as u64 <= most.as_u64().unwrap() && (addressed > 0 || most == 0), "{addressed} of {most}");
+        assert_eq!(rows.iter().filter(|row| row[1].is_u64()).count(), report["coverage"]["with_address"]);
     }
 }
 

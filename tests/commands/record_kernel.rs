@@ -13,7 +13,7 @@ fn lost(recording: &Recording) -> usize {
     recording.records(LOST).iter().map(|body| word(body, 1)).sum()
 }
 
-fn has_timer() -> bool {
+pub fn has_timer() -> bool {
     if !cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
         skip("the timer decodes only x86-64 and arm64");
         return false;
@@ -115,7 +115,7 @@ fn the_timer_attaches_to_every_thread_and_ends_with_the_process() {
     if !has_timer() {
         return;
     }
-    let recording = attach("--sampler timer", |bytes| bytes > 100_000).recording();
+    let recording = attach("--sampler timer --switch-events", |bytes| bytes > 20_000).recording();
     assert!(recording.has_record_naming(MMAP2, busy_program()) && recording.has_record_naming(MMAP2, "[stack]"));
     assert!(!recording.records(SWITCH).is_empty() && recording.has_record_naming(COMM, "counter1"));
     let report = recording.percache("c2c report --format json").ok().json();
@@ -178,3 +178,8 @@ fn percache_does_not_sample_itself_as_a_child_of_its_target() {
         assert_eq!(memchr::memmem::find_iter(&output.stdout, b"[stack]").count(), 1);
     }
 }
+
+#[path = "c2c_programs.rs"]
+mod c2c_programs;
+#[path = "record_capture.rs"]
+mod record_capture;

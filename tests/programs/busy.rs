@@ -22,6 +22,8 @@ unsafe extern "C" {
     fn signal(number: c_int, handler: extern "C" fn(c_int)) -> usize;
     fn mmap(address: *mut c_void, length: usize, access: c_int, flags: c_int, fd: c_int, offset: i64) -> *mut c_void;
     fn fork() -> c_int;
+    /// The process's CPU time, in microseconds.
+    safe fn clock() -> i64;
     safe fn raise(number: c_int) -> c_int;
     safe fn epoll_create1(flags: c_int) -> c_int;
     fn epoll_wait(fd: c_int, events: *mut c_void, room: c_int, milliseconds: c_int) -> c_int;
@@ -75,6 +77,32 @@ fn count_with_a_child(milliseconds: u64) -> u64 {
     milliseconds
 }
 
+/// Waits until the process has used so many milliseconds of CPU time, however long a busy machine makes that take.
+fn until_used(milliseconds: u64) -> u64 {
+    while clock() < 1000 * milliseconds as i64 {
+        thread::sleep(Duration::from_millis(5));
+    }
+    milliseconds
+}
+
+/// Spins for 200 ms of CPU time with one marker at the top of the stack and another in a register. Both depend on
+/// `offset`, so that neither is a constant in the code.
+#[inline(never)]
+fn secrets(offset: u64) -> u64 {
+    let on_stack = std::hint::black_box([0x5354_4143_4b21_2100 + offset; 2]);
+    while clock() < 200_000 {
+        let in_register = 0x5245_4749_5354_2100 + offset;
+        // SAFETY: the loop only counts a register down.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::asm!("2: dec {n}", "jnz 2b /* {} */", in(reg) in_register, n = inout(reg) 1_000_000u64 => _);
+            #[cfg(target_arch = "aarch64")]
+            std::arch::asm!("2: subs {n}, {n}, 1", "b.ne 2b /* {} */", in(reg) in_register, n = inout(reg) 1_000_000u64 => _);
+        }
+    }
+    on_stack.len() as u64
+}
+
 fn main() {
     let words: Vec<String> = env::args().collect();
     let number = words.get(3).map_or(0, |word| word.parse().unwrap());
@@ -94,6 +122,8 @@ fn main() {
         "signals" => signals(number),
         "waits" => waits(number),
         "with-child" => count_with_a_child(number),
+        "until-used" => until_used(number),
+        "secrets" => secrets(number),
         "until-told" => until_told(),
         "exec" => panic!("{}", thread::spawn(|| Command::new("sh").args(["-c", "exit 9"]).exec()).join().unwrap()),
         other => panic!("no task {other}"),

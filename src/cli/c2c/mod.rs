@@ -54,7 +54,11 @@ impl View for ViewFlags {
     }
 
     fn show(&self, recorded: Recorded, complaint: &dyn Fn(String) -> anyhow::Error) -> anyhow::Result<u8> {
-        let Recorded { file, is_quiet, .. } = recorded;
-        Request { view: self, tables: &TableFlags::default(), is_verbose: false, is_quiet }.show(file, complaint)
+        let Recorded { file, capture, is_quiet, .. } = recorded;
+        Request { view: self, tables: &TableFlags::default(), is_verbose: false, is_quiet }.show(
+            file,
+            Some(&capture),
+            complaint,
+        )
     }
 }

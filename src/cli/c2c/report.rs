@@ -14,13 +14,14 @@ use crate::cli::input::Input;
 use crate::cli::notes::{NoteStyle, Notes};
 use crate::cli::output::Output;
 use crate::cli::overwrite;
-use crate::cli::samples::{SymbolFlags, open_recording};
+use crate::cli::samples::{SymbolFlags, open_recording, symbolizer};
 use crate::code::Arch;
 use crate::render::c2c::tables::Style;
 use crate::render::{self, json_document};
 use crate::report::c2c::{CallGraphShape, Key, Metric};
+use crate::sampling::Capture;
 use crate::sharing::c2c::{CallGraphRequest, TableRequest, tables};
-use crate::sharing::{Inspector, Names, findings, require_memory_samples};
+use crate::sharing::{Inspector, findings, require_memory_samples};
 use crate::symbols::source_text::Sources;
 
 /// The flags that the one-step form has too. They leave the short letters to the recorder.
@@ -119,7 +120,7 @@ pub fn run(args: &ReportArgs) -> anyhow::Result<u8> {
     let input = Input::choose(args.input.as_deref());
     let request = Request { view: &args.view, tables: &args.tables, is_verbose: args.verbose > 0, is_quiet: false };
     request.check()?;
-    request.show(input.open(args.view.report.output.as_deref())?, &|problem| input.complaint(problem))
+    request.show(input.open(args.view.report.output.as_deref())?, None, &|problem| input.complaint(problem))
 }
 
 /// A source file that is newer than this is not the one that was compiled. `recorded` is the recording's own time.
@@ -169,7 +170,12 @@ impl Request<'_> {
     }
 
     /// `complaint` puts the file's name before a problem. Gives the exit status.
-    pub fn show(&self, file: File, complaint: &dyn Fn(String) -> anyhow::Error) -> anyhow::Result<u8> {
+    pub fn show(
+        &self,
+        file: File,
+        capture: Option<&Capture>,
+        complaint: &dyn Fn(String) -> anyhow::Error,
+    ) -> anyhow::Result<u8> {
         let Self { view, tables: flags, .. } = *self;
         let recorded = file.metadata().ok().filter(Metadata::is_file).and_then(|file| file.modified().ok());
         let recording = open_recording(file).map_err(|error| complaint(error.to_string()))?;
@@ -178,7 +184,7 @@ impl Request<'_> {
             require_memory_samples(&recording).map_err(|error| complaint(error.to_string()))?;
         }
         let mut output = Output::file_or_standard_output(view.report.output.as_deref())?;
-        let names = Names::new(&recording, view.symbols.search()?);
+        let names = symbolizer(&recording, view.symbols.search()?, capture);
         let line_size = recording.setting.line_size << u8::from(view.double_cl);
         let mut status = 0;
         let mut notes = if self.wants_tables() && !sampler.is_timed() {

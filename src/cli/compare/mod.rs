@@ -26,11 +26,12 @@ use crate::compare::{
 };
 use crate::event::syntax::parse_events;
 use crate::machine::Machine;
+use crate::program::Symbolizer;
 use crate::render::{self, json_document};
 use crate::report::compare::{Comparison, Per};
 use crate::report::findings::GateOutcome;
 use crate::sharing::gate::{Baseline, GateRequest};
-use crate::sharing::{Names, findings, require_memory_samples};
+use crate::sharing::{findings, require_memory_samples};
 use crate::stat::StatError;
 use crate::stat::recording::{Replay, ReplayError};
 use crate::table::Tables;
@@ -170,7 +171,7 @@ fn sampled(args: &CompareArgs, operand: &OsStr, file: File) -> anyhow::Result<Sa
     if !recording.setting.sampler.is_timed() {
         require_memory_samples(&recording).map_err(|error| input.complaint(error))?;
     }
-    let names = Names::new(&recording, args.symbols.search()?);
+    let names = Symbolizer::new(&recording, args.symbols.search()?);
     let found = findings(&names, recording.setting.line_size, &args.comm).map_err(|error| input.complaint(error))?;
     Ok(Sampled::new(name(operand), &recording, found))
 }

@@ -54,6 +54,10 @@ impl View for ViewFlags {
         let words = flags.into_iter().filter_map(|(is_given, flag)| is_given.then_some(flag));
         let matches =
             DetailFlags::augment_args(Command::new("mem").no_binary_name(true)).try_get_matches_from(words)?;
-        Request { view: self, details: &DetailFlags::from_arg_matches(&matches)? }.show(recorded.file, complaint)
+        Request { view: self, details: &DetailFlags::from_arg_matches(&matches)? }.show(
+            recorded.file,
+            Some(&recorded.capture),
+            complaint,
+        )
     }
 }

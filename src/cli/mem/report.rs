@@ -11,11 +11,12 @@ use crate::cli::flags::{Format, UsageError, command_line, perf_style, usage};
 use crate::cli::input::Input;
 use crate::cli::notes::{NoteStyle, Notes};
 use crate::cli::output::Output;
-use crate::cli::samples::open_recording;
+use crate::cli::samples::{open_recording, symbolizer};
 use crate::perfdata::PerfDataError;
 use crate::render::cells::Cells;
 use crate::render::mem::{RawStyle, TableStyle};
 use crate::render::{self, json_document};
+use crate::sampling::Capture;
 use crate::sharing::mem::{self, Filter, Layout, LayoutRequest, Namer, Operation, RawSamples, TableRequest};
 use crate::sharing::{recording_notes, require_memory_samples};
 
@@ -39,7 +40,7 @@ pub fn run(words: Vec<OsString>) -> anyhow::Result<u8> {
     }
     let (input, request) = (Input::choose(args.input.as_deref()), Request { view: &args.view, details: &args.details });
     request.check()?;
-    request.show(input.open(args.view.report.output.as_deref())?, &|problem| input.complaint(problem))
+    request.show(input.open(args.view.report.output.as_deref())?, None, &|problem| input.complaint(problem))
 }
 
 pub struct Request<'a> {
@@ -104,13 +105,19 @@ impl Request<'_> {
     }
 
     /// `complaint` puts the file's name before a problem. Gives the exit status.
-    pub fn show(&self, file: File, complaint: &dyn Fn(String) -> anyhow::Error) -> anyhow::Result<u8> {
+    pub fn show(
+        &self,
+        file: File,
+        capture: Option<&Capture>,
+        complaint: &dyn Fn(String) -> anyhow::Error,
+    ) -> anyhow::Result<u8> {
         let (view, about_file) = (self.view()?, |error: PerfDataError| complaint(error.to_string()));
         let recording = open_recording(file).map_err(about_file)?;
         if !matches!(view, View::Raw) {
             require_memory_samples(&recording).map_err(|error| complaint(error.to_string()))?;
         }
-        let (namer, filter) = (Namer::new(&recording, self.view.symbols.search()?), self.details.filter());
+        let (namer, filter) =
+            (Namer::new(symbolizer(&recording, self.view.symbols.search()?, capture)), self.details.filter());
         let output = Output::file_or_standard_output(self.view.report.output.as_deref())?;
         let job = Job { details: self.details, namer: &namer, filter: &filter, output, about_file: &about_file };
         let notes = match view {

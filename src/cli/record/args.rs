@@ -123,6 +123,9 @@ pub struct SampleFlags {
     /// Record each sample's event, even if there is only one
     #[arg(long)]
     pub sample_identifier: bool,
+    /// Store the timer's or ptrace's raw registers and stack bytes, which hold the program's own data
+    #[arg(long)]
+    pub keep_registers: bool,
     /// Record context switches
     #[arg(long)]
     pub switch_events: bool,

@@ -18,14 +18,13 @@ use super::flags::{ReportFlags, UsageError, perf_style, usage, without_action};
 use super::notes::{NoteStyle, Notes};
 use super::output::{Output, ReaderLeft, recording_destination};
 use super::overwrite;
-use super::samples::open_recording;
+use super::samples::{open_recording, symbolizer};
 use crate::event::Resolver;
 use crate::machine::Machine;
 use crate::perfdata::{Destination, PerfDataError, Sampler};
-use crate::program::Symbolizer;
 use crate::render::text;
 use crate::sampling::memory_events::MemoryPmus;
-use crate::sampling::{self, Kinds, Observer, Outcome, Request, SamplingError};
+use crate::sampling::{self, Capture, Kinds, Observer, Outcome, Request, SamplingError};
 use crate::symbols::Search;
 use crate::table::Tables;
 use crate::{sharing, sys};
@@ -72,6 +71,7 @@ pub trait View: Args + FromArgMatches {
 /// A recording that has just been made, with those of its flags that mean something to a report.
 pub struct Recorded {
     pub file: File,
+    pub capture: Capture,
     pub kinds: Kinds,
     pub physical: bool,
     pub page_sizes: bool,
@@ -221,15 +221,17 @@ fn summary(Outcome { sampler, tally, .. }: &Outcome, destination: &Destination) 
     format!("Recorded {what} to {destination} ({}).", text::bytes(tally.file_bytes))
 }
 
-fn keep_names(file: &File) -> Result<(), PerfDataError> {
-    sharing::keep_names(&Symbolizer::new(&open_recording(file.try_clone()?)?, Search::default()), file)
+fn keep_names(file: &File, capture: &Capture) -> Result<(), PerfDataError> {
+    let recording = open_recording(file.try_clone()?)?;
+    sharing::keep_names(&symbolizer(&recording, Search::default(), Some(capture)), file)
 }
 
 fn record_to_file(tool: Tool, RecordArgs { output, flags }: &RecordArgs) -> anyhow::Result<u8> {
     let destination = recording_destination(tool.name(), output.as_deref(), &flags.command)?;
     let (request, mut printer) = (request::request(tool, flags, destination)?, Printer::new(flags));
     let Some(outcome) = record(flags, &request, &mut printer)? else { return Ok(0) };
-    let kept = outcome.file.as_ref().filter(|file| file.metadata().is_ok_and(|file| file.is_file())).map(keep_names);
+    let kept = outcome.file.as_ref().filter(|file| file.metadata().is_ok_and(|file| file.is_file()));
+    let kept = kept.map(|file| keep_names(file, &outcome.capture));
     if let Some(Err(problem)) = kept {
         printer.note(format!(
             "The names of its findings are not stored, so reports need the binaries: the recording {problem}"
@@ -256,11 +258,13 @@ fn record_and_report<V: View>(OneStepArgs { view, flags }: &OneStepArgs<V>) -> a
         favours_new_programs: view.is_gate(),
         ..request::request(V::TOOL, flags, Destination::Temporary)?
     };
-    let Some(Outcome { status, file: Some(file), .. }) = record(flags, &request, &mut Printer::new(flags))? else {
+    let Some(Outcome { status, file: Some(file), capture, .. }) = record(flags, &request, &mut Printer::new(flags))?
+    else {
         return Ok(0);
     };
     let recorded = Recorded {
         file,
+        capture,
         kinds: request.kinds,
         physical: flags.samples.phys_data,
         page_sizes: flags.samples.data_page_size,

@@ -9,7 +9,7 @@ use crate::perfdata::{Destination, Sampler};
 use crate::sampling::{CallGraph, Choice, Kinds, Need, Privilege, Rate, Request};
 use crate::stat::Target;
 
-fn choice(tool: Tool, name: SamplerName) -> anyhow::Result<Choice> {
+fn choice(tool: Tool, name: SamplerName, keeps_registers: bool) -> anyhow::Result<Choice> {
     Ok(match name {
         SamplerName::Timer | SamplerName::Ptrace if tool == Tool::Mem => {
             return usage(
@@ -17,10 +17,16 @@ fn choice(tool: Tool, name: SamplerName) -> anyhow::Result<Choice> {
                  `percache c2c` finds false sharing with either.",
             );
         }
-        SamplerName::Auto if tool == Tool::C2c => Choice::Auto,
-        SamplerName::Auto | SamplerName::Hardware => Choice::Hardware(None),
         SamplerName::Timer => Choice::Timer,
         SamplerName::Ptrace => Choice::Ptrace,
+        SamplerName::Auto if tool == Tool::C2c && keeps_registers => Choice::Timer,
+        _ if keeps_registers => {
+            return usage(
+                "--keep-registers is for the timer and ptrace: hardware samples hold no registers\nLeave it out.",
+            );
+        }
+        SamplerName::Auto if tool == Tool::C2c => Choice::Auto,
+        SamplerName::Auto | SamplerName::Hardware => Choice::Hardware(None),
         SamplerName::Pebs => Choice::Hardware(Some(Sampler::Pebs)),
         SamplerName::Ibs => Choice::Hardware(Some(Sampler::Ibs)),
         SamplerName::Spe => Choice::Hardware(Some(Sampler::Spe)),
@@ -127,7 +133,7 @@ pub fn request(tool: Tool, flags: &RecordFlags, destination: Destination) -> any
         favours_new_programs: false,
         diverts_output: destination == Destination::StandardOutput,
         inherit: !target.no_inherit,
-        choice: choice(tool, events.sampler)?,
+        choice: choice(tool, events.sampler, samples.keep_registers)?,
         events: events.event.clone(),
         kinds: if events.event.is_empty() { events.kinds() } else { Kinds::BOTH },
         least_latency: events.ldlat,
@@ -147,6 +153,7 @@ pub fn request(tool: Tool, flags: &RecordFlags, destination: Destination) -> any
         },
         call_graph: samples.call_graph()?,
         switches: samples.switch_events,
+        keeps_registers: samples.keep_registers,
         build_ids: !recorder.no_buildid,
         clock: samples.clockid,
         start: start_after(target.delay, target.control.is_some())?,

@@ -25,12 +25,24 @@ pub struct Thread {
     run_time: Option<u64>,
     /// The last round in which it was found to have run.
     ran_in: u64,
+    /// When the tracer met it, or it began its present program.
+    pub since: u64,
+    /// Its run time then, and the greatest that has been read since.
+    first_run_time: u64,
+    latest_run_time: Option<u64>,
+}
+
+impl Thread {
+    /// Its CPU time up to the latest look at it. `None` on a kernel that does not keep run times.
+    pub fn cpu_ns(&self) -> Option<u64> {
+        self.latest_run_time.max(self.run_time).map(|latest| latest.saturating_sub(self.first_run_time))
+    }
 }
 
 /// A thread that is running, or would be if it had a CPU.
 pub struct Runner {
     pub id: u32,
-    process: u32,
+    pub process: u32,
     pub cpu: u32,
     pub new_name: Option<String>,
 }
@@ -69,10 +81,27 @@ impl Rounds {
         self.remove(id);
         self.company.add_thread(process);
         let (activity, ran_in) = (Activity::of(process, id), self.number);
-        self.threads.insert(
-            id,
-            Thread { process, name, asked: None, activity, holds_descriptors: false, run_time: None, ran_in },
-        );
+        let latest_run_time = activity.run_time();
+        let thread = Thread {
+            process,
+            name,
+            asked: None,
+            activity,
+            holds_descriptors: false,
+            run_time: None,
+            ran_in,
+            since: sys::monotonic_time(),
+            first_run_time: latest_run_time.unwrap_or(0),
+            latest_run_time,
+        };
+        self.threads.insert(id, thread);
+    }
+
+    /// Rounds look only at threads that have company, so this brings the CPU times of the others up to date.
+    pub fn read_cpu_times(&mut self) {
+        for thread in self.threads.values_mut() {
+            thread.latest_run_time = thread.activity.run_time().max(thread.latest_run_time);
+        }
     }
 
     pub fn remove(&mut self, id: u32) -> Option<Thread> {

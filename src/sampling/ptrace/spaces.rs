@@ -65,6 +65,11 @@ impl Spaces {
         space.is_stale |= !space.position(ip).is_some_and(Region::is_executable) || space.position(stack).is_none();
     }
 
+    /// For a thread that runs and is not sampled.
+    pub fn note_running(&mut self, process: u32, thread: u32) {
+        self.by_process.entry(process).or_default().sampled = Some(thread);
+    }
+
     /// Reads the mappings that are due. Before the file's round ends, those are all that samples may need.
     pub fn refresh(&mut self, file: &mut SampleFile, ends_round: bool) {
         let now = monotonic_time();

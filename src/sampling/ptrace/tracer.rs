@@ -13,7 +13,8 @@ use crate::machine::{maps, process};
 use crate::perfdata::emit::RegisterSample;
 use crate::perfdata::sample::Origin;
 use crate::perfdata::sideband::{Comm, EXIT, FORK, Task};
-use crate::sampling::file::{SampleFile, WRITE_EVERY, write_pause};
+use crate::perfdata::supplement::Fact;
+use crate::sampling::file::{SampleFile, WRITE_EVERY};
 use crate::sampling::workload::{UNTIL_INTERRUPTED, Workload};
 use crate::sampling::{Request, SamplingError, registers, snapshot};
 use crate::stat::{Start, Target, cannot, exec_error};
@@ -27,6 +28,16 @@ const PAUSE_PER_LOOKING_TIME: u64 = 4;
 /// So that a short run can be judged, the first rounds that stop threads come sooner, unless a rate was asked for.
 const EAGER_ROUNDS: u64 = 200;
 const EAGERNESS: u64 = 6;
+
+const FIRST_WRITE_AFTER: Duration = Duration::from_millis(20);
+/// A forked child that runs another program after less CPU time than this is not worth listing, in nanoseconds.
+const NEGLIGIBLE_NS: u64 = 5_000_000;
+
+/// The first writes come sooner. The samples are converted then, and generated code can be read only while its
+/// program lives.
+fn write_pause(sampled: Duration) -> Duration {
+    sampled.clamp(FIRST_WRITE_AFTER, WRITE_EVERY)
+}
 
 pub enum Message {
     Note(String),
@@ -97,7 +108,11 @@ impl<'a> Tracer<'a> {
         }
         ran?;
         self.publish_once_started()?;
-        self.end_file_round()
+        self.end_file_round()?;
+        for id in Vec::from_iter(self.rounds.threads.keys().copied()) {
+            self.retire(id, 0);
+        }
+        self.file.end_last_round()
     }
 
     /// Gives the file its name when the command has started, and fails if that could not be run.
@@ -119,7 +134,8 @@ impl<'a> Tracer<'a> {
                 Policy::read().way_to_gain(Capability::Ptrace)
             ));
         }
-        self.file.end_round()
+        self.rounds.read_cpu_times();
+        self.file.end_complete_round()
     }
 
     fn is_over(&self) -> bool {
@@ -136,11 +152,14 @@ impl<'a> Tracer<'a> {
         let start = monotonic_time() + delay;
         let (mut round_at, mut write_at) = (start, 0);
         // The signals are read first: a stop that comes after that ends the next wait.
-        while !self.workload.is_stopped() {
+        loop {
+            let is_stopped = self.workload.is_stopped();
             self.publish_once_started()?;
             let has_more = self.answer_stops();
-            if self.is_over() {
-                break;
+            if (is_stopped || self.is_over())
+                && !(self.workload.may_have_leftovers(self.request) && self.file.awaits_leftovers())
+            {
+                return Ok(());
             }
             let (now, has_company) = (monotonic_time(), self.rounds.threads.len() > 1);
             if now >= write_at && (self.round.1 == 0 || now >= round_at) {
@@ -154,6 +173,7 @@ impl<'a> Tracer<'a> {
             } else if !has_more {
                 if self.round.1 == 0 {
                     self.spaces.refresh(self.file, false);
+                    self.file.inspect();
                     self.rounds.move_if_due();
                 }
                 let until = if !has_company {
@@ -168,7 +188,6 @@ impl<'a> Tracer<'a> {
                     .map_err(cannot("wait for the threads"))?;
             }
         }
-        Ok(())
     }
 
     fn start_round(&mut self) {
@@ -179,6 +198,9 @@ impl<'a> Tracer<'a> {
         self.spacing = if is_eager { self.period / EAGERNESS } else { self.period };
         // A thread that runs alone shares nothing, and is spared the harm that a stop can do.
         if busy.len() < 2 {
+            // Whether threads that wait for one CPU share memory shows only in their mappings.
+            let crowded = runners.iter().filter(|_| runners.len() > 1);
+            crowded.for_each(|runner| self.spaces.note_running(runner.process, runner.id));
             return;
         }
         let asked: Vec<_> = runners.into_iter().filter(|runner| ptrace::interrupt(runner.id).is_ok()).collect();
@@ -236,11 +258,22 @@ impl<'a> Tracer<'a> {
         self.rounds.add(id, pid, thread.name);
     }
 
+    /// Stops following a thread, and gives its process. The samples leave out the time in which a thread runs alone, so
+    /// its CPU time is written down, if it is at least `least_ns`.
+    fn retire(&mut self, tid: u32, least_ns: u64) -> Option<u32> {
+        let thread = self.rounds.remove(tid)?;
+        if let Some(cpu_ns) = thread.cpu_ns().filter(|&cpu_ns| cpu_ns >= least_ns) {
+            let (pid, start, end) = (thread.process, thread.since, monotonic_time());
+            Fact::ThreadTime { pid, time: start, tid, start, end, cpu_ns }.write(&mut self.file.emitter(0));
+        }
+        Some(thread.process)
+    }
+
     fn ended(&mut self, id: u32, status: std::process::ExitStatus) {
         if self.workload.child.as_ref().map(Child::id) == Some(id) {
             self.workload.ended = Some(status);
         }
-        if let Some(pid) = self.rounds.remove(id).map(|thread| thread.process) {
+        if let Some(pid) = self.retire(id, 0) {
             let time = monotonic_time();
             self.file.emitter(time).task(EXIT, Task { pid, parent_pid: pid, tid: id, parent_tid: id, time });
         }
@@ -250,7 +283,8 @@ impl<'a> Tracer<'a> {
     /// A thread that runs a new program takes its process's ID, and its own is never heard of again.
     fn replaced(&mut self, pid: u32, earlier: u32) {
         let (time, name) = (monotonic_time(), process::thread(pid).map(|thread| thread.name).unwrap_or_default());
-        self.rounds.remove(earlier);
+        self.retire(earlier, NEGLIGIBLE_NS);
+        self.retire(pid, NEGLIGIBLE_NS);
         self.file.emitter(time).comm(&Comm { pid, tid: pid, name: name.clone(), is_exec: true });
         self.spaces.begin(pid, time);
         let is_denied = |(bit, key, owner): (u32, &str, u32), mode: u32| {
@@ -287,5 +321,17 @@ impl<'a> Tracer<'a> {
         };
         sample.write(&mut self.file.pending);
         self.spaces.note_sample((thread.process, id), (ip, stack_pointer));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_run_is_written_several_times_before_the_usual_pace_sets_in() {
+        let times = std::iter::successors(Some(Duration::ZERO), |&time| Some(time + write_pause(time)));
+        let milliseconds: Vec<_> = times.take(8).map(|time| time.as_millis()).collect();
+        assert_eq!(milliseconds, [0, 20, 40, 80, 160, 320, 520, 720]);
     }
 }

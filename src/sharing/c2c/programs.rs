@@ -14,14 +14,14 @@ use crate::access::{ProcessId, Recording, is_kernel_address};
 use crate::report::findings::Verdict;
 use crate::sharing::contended::Contended;
 use crate::sharing::programs::{Judgement, Outcome, SHORTEST_JUDGED_NS};
-use crate::sharing::timed::sets::Sets;
+use crate::sharing::sets::Sets;
 
 const FEWEST_PARALLEL_SAMPLES: u64 = 200;
 /// The other threads of a program are idle if they have under one in this many of its samples, and little time.
 const IDLE_SHARE: u64 = 20;
 const IDLE_NS: u64 = SHORTEST_JUDGED_NS / 5;
-/// A line without a verdict keeps its program from being judged if it has one in this many of its samples.
-const WEIGHTY_SHARE: u64 = 100;
+/// A line without a verdict keeps its program from being judged if it has this share of its samples.
+const WEIGHTY_PERCENT: f64 = 1.0;
 /// And if one in this many of its samples came from another core.
 const MOVING_SHARE: u64 = 10;
 /// A gap in a trace is taken to have lost as many samples as the usual buffer holds.
@@ -30,7 +30,6 @@ const SAMPLES_PER_GAP: u64 = 1 << 16;
 /// Why no program of the run can be judged, in whole sentences.
 fn obstacle(recording: &Recording, survey: &Survey) -> Option<String> {
     let (all, losses) = (survey.sum_of(survey.processes.keys().copied()), recording.losses());
-    let lost = losses.samples[0].max(losses.samples[1]);
     Some(if all.loads == 0 {
         "No sample is a load with a data source, and only those show a line moving. Record with `percache c2c record`."
             .to_owned()
@@ -38,9 +37,6 @@ fn obstacle(recording: &Recording, survey: &Survey) -> Option<String> {
         format!("{blindness}. Record with `--sampler timer`.")
     } else if survey.has_peer_hits && !survey.has_stores {
         "No store was sampled, and a peer hit does not say whether a line was written to. Record stores too.".to_owned()
-    } else if lost >= all.samples {
-        let share = 100.0 * lost as f64 / (lost as f64 + all.samples as f64);
-        format!("{share:.0}% of the samples were lost while recording. Record with a larger -m or a lower -F.")
     } else if losses.trace_gaps.saturating_mul(SAMPLES_PER_GAP) >= all.samples {
         "Much of the trace may have been lost to full buffers. Record with a larger -m or a longer period (-c)."
             .to_owned()
@@ -111,9 +107,7 @@ impl Activity {
 /// changes CPU, and the kernel's lines are no part of a program.
 fn could_be_contended(line: &Contended) -> bool {
     let moves_often = line.transfers.is_some_and(|transfers| transfers.count * MOVING_SHARE >= line.samples);
-    moves_often
-        && line.samples * WEIGHTY_SHARE >= line.program_samples
-        && !is_kernel_address(line.touches[0].data.address)
+    moves_often && line.percent >= WEIGHTY_PERCENT && !is_kernel_address(line.touches[0].data.address)
 }
 
 /// `lines` are those that the program touched. `is_concurrent` says that it had a second thread, sampled or not.

@@ -7,6 +7,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::supplier::Supplier;
 use crate::access::{Blindness, DataSource, Place, ProcessId, Recording, Sample, is_kernel_address};
+use crate::accesses::{AccessKind, Stream};
 use crate::perfdata::{PerfDataError, Sampler};
 
 /// In nanoseconds. Two threads that are sampled on different CPUs within one slice count as running in parallel.
@@ -122,28 +123,32 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub fn take(recording: &Recording, line_size: u64) -> Result<Self, PerfDataError> {
+    pub fn take(stream: Stream, line_size: u64) -> Result<Self, PerfDataError> {
+        let recording = stream.recording;
         let (selection, cpu) = (Selection::of(recording), recording.setting.cpu.as_ref());
         let of_ibs = cpu.filter(|_| selection.sampler == Sampler::Ibs).and_then(Blindness::of_ibs);
-        let survey = Self::pass(recording, line_size, selection, of_ibs)?;
+        let survey = Self::pass(stream, line_size, selection, of_ibs)?;
         // Whether an SPE unit names snoops shows only in its samples, so one that does not takes a second pass.
         match survey.blindness {
-            Some(Blindness::SpeCore) => Self::pass(recording, line_size, selection, survey.blindness),
+            Some(Blindness::SpeCore) => Self::pass(stream, line_size, selection, survey.blindness),
             _ => Ok(survey),
         }
     }
 
     /// Where the hardware is known to be blind, every load with an unnamed supplier may have moved its line.
     fn pass(
-        recording: &Recording,
+        stream: Stream,
         line_size: u64,
         selection: Selection,
         blindness: Option<Blindness>,
     ) -> Result<Self, PerfDataError> {
-        let parts = recording.fold(
+        let parts = stream.fold_measured(
             Part::default,
             #[inline(always)]
-            |part, sample, locator| {
+            |part, sampled, locator| {
+                let (sample, access) = (sampled.sample, sampled.main_access());
+                let (kind, address) =
+                    access.map_or((AccessKind::Unknown, None), |access| (access.kind, access.address));
                 let (process, source) = (locator.process(sample), DataSource(sample.source));
                 let stint = Stint { process, slice: sample.time / SLICE, tid: sample.tid, cpu: sample.cpu };
                 if part.run.0 != stint {
@@ -153,24 +158,22 @@ impl Survey {
                 part.run.1 += Sums {
                     samples: 1,
                     weight: selection.weight_of(sample),
-                    loads: source.is_load().into(),
-                    stores: (source.is_store() && !is_kernel_address(sample.address)).into(),
-                    transfers: (sample.address != 0 && matches!(supplier, Supplier::Writer | Supplier::Peer)).into(),
+                    loads: kind.reads().into(),
+                    stores: (kind.writes() && !address.is_some_and(is_kernel_address)).into(),
+                    transfers: (address.is_some() && matches!(supplier, Supplier::Writer | Supplier::Peer)).into(),
                     first_time: sample.time,
                     last_time: sample.time,
                 };
-                part.names_snoops |= source.is_load() && source.names_snoop();
+                part.names_snoops |= kind.reads() && source.names_snoop();
                 part.has_peer_hits |= supplier == Supplier::Peer;
-                part.has_stores |= source.is_store();
-                if sample.address == 0 {
-                    return;
-                }
-                let mapping = locator.data(sample, sample.address);
+                part.has_stores |= kind.writes();
+                let Some(address) = address else { return };
+                let mapping = locator.data(sample, address);
                 if let Some((memory, is_writable)) = mapping.and_then(|it| Some((it.shared_memory?, it.is_writable))) {
                     part.shared_memories.insert((memory, process, is_writable));
                 }
                 if supplier != Supplier::NoOtherCore && (supplier != Supplier::Unnamed || blindness.is_some()) {
-                    *part.moved.entry(Place::new(process, mapping, sample.address).line(line_size)).or_default() += 1;
+                    *part.moved.entry(Place::new(process, mapping, address).line(line_size)).or_default() += 1;
                 }
             },
         )?;

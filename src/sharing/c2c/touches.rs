@@ -10,11 +10,13 @@ use super::programs::judge_programs;
 use super::supplier::Supplier;
 use super::survey::{Selection, Sums, Survey};
 use super::verdict::{LEAST_SAMPLES, Use, judge};
-use crate::access::{DataSource, Place, ProcessId, Recording};
+use crate::access::{DataSource, Place, ProcessId};
+use crate::accesses::{Access, AccessKind, Callers, Stream};
 use crate::perfdata::PerfDataError;
 use crate::program::{Location, Program, Symbolizer};
 use crate::report::findings::{Evidence, Transfers, Verdict};
-use crate::sharing::contended::{Analysis, CALLERS, Contended, Touch};
+use crate::report::percent;
+use crate::sharing::contended::{Analysis, Contended, Touch};
 
 /// A line is looked at if it has this many transfers, and one in [`LEAST_SHARE`] of its owner's.
 const LEAST_TRANSFERS: u64 = 3;
@@ -42,7 +44,7 @@ struct TouchKey {
     address: u64,
     is_store: bool,
     is_locked: bool,
-    callers: [u64; CALLERS],
+    callers: Callers,
 }
 
 /// Some loads that may have come from another core.
@@ -109,24 +111,22 @@ fn candidates(survey: &Survey) -> HashSet<Place> {
 }
 
 fn gather(
-    recording: &Recording,
+    stream: Stream,
     lines: &HashSet<Place>,
     selection: Selection,
     line_size: u64,
 ) -> Result<Vec<(TouchKey, TouchSums)>, PerfDataError> {
-    let parts = recording.fold(HashMap::<TouchKey, TouchSums>::default, |touches, sample, locator| {
-        let source = DataSource(sample.source);
-        if sample.address == 0 || !source.is_load() && !source.is_store() {
+    let parts = stream.fold_measured(HashMap::<TouchKey, TouchSums>::default, |touches, sampled, locator| {
+        let access = sampled.main_access().filter(|access| access.kind != AccessKind::Unknown);
+        let Some(&Access { instruction: ip, address: Some(address), kind, is_atomic: is_locked, .. }) = access else {
             return;
-        }
-        let place = locator.place(sample, sample.address);
+        };
+        let (sample, source) = (sampled.sample, DataSource(sampled.sample.source));
+        let place = locator.place(sample, address);
         if !lines.contains(&place.line(line_size)) {
             return;
         }
-        let mut callers = [0; CALLERS];
-        callers.iter_mut().zip(sample.frames().skip(1)).for_each(|(caller, address)| *caller = address);
-        let (tid, ip, address, process) = (sample.tid, sample.ip, sample.address, locator.process(sample));
-        let (is_store, is_locked) = (source.is_store(), source.is_locked());
+        let (tid, process, is_store, callers) = (sample.tid, locator.process(sample), kind.writes(), sampled.callers());
         let sums =
             touches.entry(TouchKey { place, tid, ip, process, address, is_store, is_locked, callers }).or_default();
         sums.first_time = Some(sums.first_time.map_or(sample.time, |time| time.min(sample.time)));
@@ -214,13 +214,6 @@ impl<'a> Line<'a> {
         self.has_two_users && samples >= LEAST_SAMPLES && peer_hits > 0 && is_suspect
     }
 
-    /// The size of its program, counted in samples that weigh as much as the line's do on average. The line's share
-    /// of these is then its share of the weight.
-    fn program_samples(&self) -> u64 {
-        let scaled = u128::from(self.program.weight) * u128::from(self.total.samples);
-        (scaled / u128::from(self.total.weight.max(1))) as u64
-    }
-
     /// `None` for a line that is only read, or that never left its core.
     fn contended(&self, survey: &Survey, names: &Symbolizer) -> Option<Contended> {
         let (transfers, is_inferred) =
@@ -248,7 +241,7 @@ impl<'a> Line<'a> {
             reason: reason.map(str::to_owned),
             evidence,
             samples: self.total.samples,
-            program_samples: self.program_samples(),
+            percent: percent(self.total.weight, self.program.weight),
             line_count: 1,
             transfers: (count > 0).then_some(Transfers { count, remote, mean_latency }),
             touches,
@@ -261,9 +254,9 @@ pub fn analyse(
     line_size: u64,
     is_selected: impl Fn(ProcessId) -> bool,
 ) -> Result<Analysis, PerfDataError> {
-    let recording = names.recording;
-    let survey = Survey::take(recording, line_size)?;
-    let touches = gather(recording, &candidates(&survey), survey.selection, line_size)?;
+    let (recording, stream) = (names.recording, Stream::new(names.recording, names));
+    let survey = Survey::take(stream, line_size)?;
+    let touches = gather(stream, &candidates(&survey), survey.selection, line_size)?;
     let by_line = touches.chunk_by(|left, right| left.0.place.line(line_size) == right.0.place.line(line_size));
     let by_line = by_line.filter(|line| line.iter().any(|(key, _)| is_selected(key.process)));
     let mut candidates: Vec<Line> = by_line.map(|sampled| Line::new(sampled, &survey)).collect();

@@ -12,12 +12,12 @@ use self::site::Site;
 pub use self::site::source_line;
 use super::contended::{Analysis, Contended, Touch};
 use super::programs::{self, Toolchain};
-use super::{c2c, recording_notes, timed};
+use super::{blind_spots, c2c, recording_notes, timed};
 use crate::access::{ProcessId, Recording, is_kernel_address};
+use crate::accesses::Stream;
 use crate::perfdata::PerfDataError;
 use crate::program::{Location, Program, Symbolizer};
 use crate::report::findings::{Finding, Findings, LineAccess, Region};
-use crate::report::percent;
 use crate::symbols::Language;
 
 /// `programs` picks processes by name. Empty, it picks all.
@@ -33,12 +33,13 @@ pub(super) fn findings_with_touches(
 ) -> Result<(Findings, Vec<Contended>), PerfDataError> {
     let recording = names.recording;
     let is_selected = |process: ProcessId| programs.is_empty() || is_named(recording, process, programs);
-    let Analysis { samples, threads, transfers, coverage, cannot_judge, programs: judgements, lines, notes } =
+    let Analysis { samples, threads, transfers, coverage, cannot_judge, programs: mut judgements, lines, notes } =
         if recording.setting.sampler.is_timed() {
-            timed::analyse(recording, &|location| names.code(location).ok(), line_size, is_selected)?
+            timed::analyse(Stream::new(recording, names), line_size, is_selected)?
         } else {
             c2c::analyse(names, line_size, is_selected)?
         };
+    let gap = blind_spots::apply(recording, samples, &mut judgements, is_selected);
     let touches = lines.iter().flat_map(|line| &line.touches);
     let advice: BTreeSet<String> = touches.filter_map(|touch| debug_info_advice(names, touch.code())).collect();
     let toolchain = Toolchain::of(&recording.tasks, &judgements, !programs.is_empty());
@@ -46,7 +47,7 @@ pub(super) fn findings_with_touches(
     let summaries = programs::summaries(&judgements, &recording.tasks, &toolchain);
     let cannot_judge = match samples == 0 && summaries.is_empty() {
         true => Some(no_samples(programs)),
-        false => cannot_judge.or_else(|| programs::cannot_judge(&summaries)),
+        false => gap.or(cannot_judge).or_else(|| programs::cannot_judge(&summaries)),
     };
     let findings = Findings {
         sampler: recording.setting.sampler,
@@ -156,7 +157,7 @@ fn finding(line: &Contended, line_size: u64, names: &Symbolizer, toolchain: &Too
         object,
         line_count: line.line_count,
         samples: line.samples,
-        percent: percent(line.samples, line.program_samples),
+        percent: line.percent,
         evidence: line.evidence,
         transfers: line.transfers,
         l3_caches: known(cpus.iter().filter_map(l3_of).map(|cache| cache.first_cpu()).collect()),

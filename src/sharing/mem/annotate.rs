@@ -8,16 +8,13 @@ use super::levels::Place;
 use super::namer::{Mapped, Namer};
 use super::sites::{region, type_name};
 use crate::access::{DataSource, Locator, ProcessId, Sample, is_kernel_address};
-use crate::code::{Access, Base, Function, Interrupted, Recovery, Registers};
+use crate::accesses::{AccessKind, Origin, Sampled};
 use crate::program::Operand;
 use crate::program::Program;
 use crate::sharing::source_line;
-use crate::sharing::timed::LOOK_AHEAD;
 
 /// Each table is emptied at this size, so that a large program costs time and not memory.
 const MAX_KNOWN: usize = 1 << 15;
-/// Decoded code takes some 50 times its size.
-const MAX_CODE_BYTES: usize = 1 << 20;
 
 /// One instruction.
 pub struct Code {
@@ -71,92 +68,51 @@ type At<'a> = (Mapped<'a>, u64);
 pub struct Annotator<'a> {
     namer: &'a Namer<'a>,
     locator: Locator<'a>,
-    recovery: Recovery,
     code: HashMap<At<'a>, Rc<Code>>,
     has_globals: HashMap<Mapped<'a>, bool>,
     globals: HashMap<(At<'a>, Option<u8>), Option<Rc<Data>>>,
     /// By instruction and mapping, and by whether the address is the kernel's and counts from the stack pointer.
     others: HashMap<(At<'a>, Mapped<'a>, bool, bool), Rc<Data>>,
-    /// By the start of the function, and by any instruction in it.
-    functions: HashMap<At<'a>, Rc<Function>>,
-    function_around: HashMap<At<'a>, Option<Rc<Function>>>,
-    code_bytes: usize,
 }
 
 impl<'a> Annotator<'a> {
     pub fn new(namer: &'a Namer<'a>) -> Self {
-        let (code, has_globals, globals, others, functions, function_around) = Default::default();
-        let (locator, recovery) = (Locator::new(&namer.recording.tasks), Recovery::new(LOOK_AHEAD));
-        Self { namer, locator, recovery, code, has_globals, globals, others, functions, function_around, code_bytes: 0 }
+        let (code, has_globals, globals, others) = Default::default();
+        Self { namer, locator: Locator::new(&namer.recording.tasks), code, has_globals, globals, others }
     }
 
-    /// `None` for a sample of another event in a timer's recording.
-    pub fn annotate(&mut self, sample: &Sample) -> Option<Annotated> {
-        let recording = self.namer.recording;
-        match recording.setting.sampler.is_timed() {
-            true => recording.timer_registers(sample).map(|mask| self.timed(sample, mask)),
-            false => Some(self.measured(sample)),
-        }
-    }
-
-    fn measured(&mut self, sample: &Sample) -> Annotated {
-        let (source, mapped) = (DataSource(sample.source), Mapped::code(sample, &mut self.locator));
-        let (code, address) = (self.code((mapped, sample.ip)), Some(sample.address).filter(|&address| address != 0));
-        let operation = [(source.is_load(), "load"), (source.is_store(), "store")].into_iter().find(|(is, _)| *is);
-        let is_access = operation.is_some() || address.is_some();
-        let decoded = code.operation.filter(|_| is_access);
-        let is_on_stack = decoded.is_some_and(|it| it.is_on_stack);
-        Annotated {
-            process: self.locator.process(sample),
-            ip: sample.ip,
-            operation: Some(operation.map_or("other", |(_, name)| name)),
-            size: decoded.map(|it| it.size),
-            is_atomic: source.is_locked().then_some(true).or(decoded.map(|it| it.is_atomic)),
-            address,
-            data: is_access.then(|| self.data(sample, mapped, None, is_on_stack)),
-            level: is_access.then(|| Place::of(source, self.namer.recording.setting.sampler).name()),
-            code,
-        }
-    }
-
-    fn timed(&mut self, sample: &Sample, mask: u64) -> Annotated {
-        let mapped = Mapped::code(sample, &mut self.locator);
-        let decoded = self.blamed(sample, mapped, mask);
-        let access = decoded.flatten();
-        let (ip, address) = (access.map_or(sample.ip, |it| it.instruction), access.and_then(|it| it.address));
+    /// Describes the access that a sample stands for.
+    pub fn annotate(&mut self, sampled: &Sampled) -> Annotated {
+        let (sample, access) = (sampled.sample, sampled.main_access());
+        let (mapped, ip) = (Mapped::code(sample, &mut self.locator), access.map_or(sample.ip, |it| it.instruction));
+        let (code, address) = (self.code((mapped, ip)), access.and_then(|it| it.address));
+        let is_measured = access.is_some_and(|it| it.origin == Origin::Measured);
+        // Hardware does not report an access's size, so that comes from the instruction.
+        let operand = code.operation.filter(|_| is_measured);
         let data = access.map(|access| {
-            let (size, is_on_stack) = (access.size.try_into().ok(), access.base == Base::StackPointer);
+            let size = access.size.and_then(|size| size.try_into().ok());
+            let is_on_stack = access.is_on_stack || operand.is_some_and(|it| it.is_on_stack);
             self.data(&Sample { ip, address: address.unwrap_or(0), ..*sample }, mapped, size, is_on_stack)
         });
+        let operation = match access.map(|it| it.kind) {
+            Some(AccessKind::Load) => "load",
+            Some(AccessKind::Store | AccessKind::Update) => "store",
+            Some(AccessKind::Unknown) | None => "other",
+        };
+        // Hardware flags only some atomic accesses, so the lack of its flag says nothing.
+        let is_atomic = access.map(|it| it.is_atomic).filter(|&is_atomic| is_atomic || !is_measured);
+        let level = || Place::of(DataSource(sample.source), self.namer.recording.setting.sampler).name();
         Annotated {
-            process: self.locator.process(sample),
             ip,
-            code: self.code((mapped, ip)),
-            operation: decoded.map(|access| access.map_or("other", |it| if it.writes { "store" } else { "load" })),
-            size: access.map(|it| it.size),
-            is_atomic: access.map(|it| it.atomic),
+            operation: sampled.is_understood().then_some(operation),
+            size: access.and_then(|it| it.size).or(operand.map(|it| it.size)),
+            is_atomic: is_atomic.or(operand.map(|it| it.is_atomic)),
             address,
             data,
-            level: None,
+            level: is_measured.then(level),
+            process: self.locator.process(sample),
+            code,
         }
-    }
-
-    /// `None` if the code is unknown, and `Some(None)` if the thread was not waiting for memory.
-    fn blamed(&mut self, sample: &Sample, mapped: Mapped<'a>, mask: u64) -> Option<Option<Access>> {
-        if self.code_bytes > MAX_CODE_BYTES {
-            (self.functions, self.function_around, self.code_bytes) = Default::default();
-        }
-        let (namer, arch) = (self.namer, self.namer.recording.setting.arch.filter(|_| !sample.registers.is_empty())?);
-        let function = recall(&mut self.function_around, (mapped, sample.ip), || {
-            let crate::program::Code { start, bytes } = namer.names().code(mapped.location(sample.ip)?).ok()?;
-            Some(recall(&mut self.functions, (mapped, start), || {
-                self.code_bytes += bytes.len();
-                Rc::new(Function::decode(arch, start, bytes))
-            }))
-        })?;
-        let registers = Registers::from_perf(arch, mask, sample.registers.iter());
-        let sampled = Interrupted { ip: sample.ip, registers: &registers, stack: sample.stack };
-        Some(self.recovery.accesses(&function, 0, sampled)?.iter().find(|access| access.blamed).copied())
     }
 
     fn code(&mut self, (mapped, ip): At<'a>) -> Rc<Code> {

@@ -10,7 +10,7 @@ use crate::access::{
 use crate::field_path::FieldPath;
 use crate::program::{Location, Program, Symbolizer};
 use crate::sharing::findings::debug_info_advice;
-use crate::symbols::{Field, Frame, Search};
+use crate::symbols::{Field, Frame};
 
 /// A mapping or the lack of one, and some process that has it. Only the mapping tells two apart.
 #[derive(Clone, Copy, Default)]
@@ -99,8 +99,8 @@ fn last_part(path: &str) -> &str {
 }
 
 impl<'a> Namer<'a> {
-    pub fn new(recording: &'a Recording, search: Search) -> Self {
-        Self { recording, program: Symbolizer::new(recording, search) }
+    pub fn new(program: Symbolizer<'a>) -> Self {
+        Self { recording: program.recording, program }
     }
 
     pub fn names(&self) -> &Symbolizer<'a> {

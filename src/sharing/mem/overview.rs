@@ -12,6 +12,7 @@ use super::lock;
 use super::namer::{Mapped, Namer};
 use super::sites::{Found, Sites, own_line};
 use crate::access::DataSource;
+use crate::accesses::{AccessKind, Stream};
 use crate::perfdata::{PerfDataError, Sampler};
 use crate::report::mem::{Accesses, Function, Latency, Level, Object, Overview, Ranking, Usage};
 
@@ -164,16 +165,16 @@ pub fn overview<'a>(namer: &'a Namer<'a>, filter: &'a Filter, limit: usize) -> R
         bars: Default::default(),
         without_memory: 0,
     };
-    let mut workers = recording.fold(start, |worker, sample, locator| {
-        let source = DataSource(sample.source);
+    let mut workers = Stream::new(recording, namer.names()).fold_measured(start, |worker, sampled, locator| {
+        let (sample, source) = (sampled.sample, DataSource(sampled.sample.source));
         if worker.sieve.judge(sample, locator) != Verdict::Shown {
             return;
         }
-        let kind = match (source.is_load(), source.is_store()) {
-            (true, _) => Kind::Load,
-            (_, true) => Kind::Store,
-            _ if sample.address != 0 => Kind::Other,
-            _ => return worker.without_memory += 1,
+        let kind = match sampled.main_access().map(|access| access.kind) {
+            Some(AccessKind::Load | AccessKind::Update) => Kind::Load,
+            Some(AccessKind::Store) => Kind::Store,
+            Some(AccessKind::Unknown) => Kind::Other,
+            None => return worker.without_memory += 1,
         };
         let place = Place::of(source, recording.setting.sampler);
         let latency = u32::try_from(sample.weight).unwrap_or(u32::MAX);

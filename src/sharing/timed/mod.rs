@@ -1,55 +1,64 @@
-//! Finds contended lines in timer and ptrace samples, which have registers and no addresses.
+//! Finds contended cache lines in the samples of the timer and ptrace.
 //!
-//! docs/software-sampling.md gives the method and its rules.
+//! These samplers see no cache miss. They show which line a thread was waiting for, and which lines other threads
+//! were using at about that time. A sample is *contended* if another thread was running on another CPU at that
+//! instant, used the same line shortly before and shortly after, and one of the two writes to it.
+//!
+//! The samples arrive in windows of time. For each window:
+//!
+//! 1. `schedule` works out which threads were running at each instant, and `uses` sorts the accesses by line.
+//! 2. `line` counts the contended samples of each line, and whether they conflict over the same bytes.
+//! 3. `totals` adds those counts to the sums of the whole run, and `programs` does so for each thread's CPU time.
+//!
+//! At the end, `verdict` picks the lines and arrays to report, and `programs` says which programs were seen well enough
+//! to be judged. docs/software-sampling.md gives the rules and their measured accuracy.
+//!
+//! Counting every line that two threads touch would be simpler, but it blames threads that merely hand lines to each
+//! other, as the stages of a pipeline do.
 
-mod callers;
-mod collect;
-mod coverage;
 mod line;
+mod programs;
 mod schedule;
-pub(super) mod sets;
 #[cfg(test)]
 mod tests;
-mod trail;
+mod totals;
+mod uses;
 mod verdict;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-pub(super) use self::collect::LOOK_AHEAD;
-use self::coverage::Seen;
-use self::line::Judge;
-use self::schedule::{Evidence, Schedule};
-use self::trail::Trail;
-use self::verdict::{Finding, Line};
-use super::contended::{Analysis, CALLERS, Contended, Touch};
-use crate::access::{ProcessId, Recording};
+use self::programs::Activity;
+use self::schedule::{Presence, Schedule};
+use self::totals::Totals;
+use self::uses::{LineUse, Threads};
+use self::verdict::Finding;
+use super::contended::{Analysis, Contended};
+use crate::access::{Locator, ProcessId, Tasks};
+use crate::accesses::Stream;
+use crate::accesses::window::Window;
 use crate::perfdata::{PerfDataError, Sampler};
-use crate::program::{Code, Location};
-use crate::report::findings::{self, Verdict};
-
-/// A witness in fewer than one in this many of its thread's samples on a line is not shown. It may come from a
-/// path that was guessed wrongly.
-const SAMPLES_PER_WITNESS: u64 = 100;
-
-/// Gives the code of the function around a location.
-type FunctionAt<'a> = &'a dyn Fn(Location) -> Option<Code<'a>>;
+use crate::report::findings::{Evidence, Verdict};
+use crate::report::percent;
 
 pub fn analyse(
-    recording: &Recording,
-    function_at: FunctionAt,
+    stream: Stream,
     line_size: u64,
     is_selected: impl Fn(ProcessId) -> bool,
 ) -> Result<Analysis, PerfDataError> {
-    let trail = collect::collect(recording, function_at)?;
-    let evidence = match recording.setting.sampler {
-        Sampler::Ptrace => Evidence::Rounds,
-        _ if recording.has_switches() => Evidence::Switches(&recording.switches),
-        _ => Evidence::Spacing,
+    let recording = stream.recording;
+    let presence = match recording.setting.sampler {
+        Sampler::Ptrace => Presence::Rounds,
+        _ if recording.has_switches() => Presence::Switches,
+        _ => Presence::Spacing,
     };
-    let is_threaded = recording.tasks.concurrent_processes().any(&is_selected);
-    let mut analysis = judge(trail, evidence, line_size, is_threaded, is_selected);
-    callers::find(recording, function_at, &mut analysis.lines)?;
-    if let Evidence::Spacing = evidence {
+    let mut detector = Detector::new(&recording.tasks, presence, line_size);
+    stream.windows(|window| {
+        detector.add(&window);
+        Ok::<_, PerfDataError>(())
+    })?;
+    let programs = detector.activity.judge(recording, &is_selected);
+    let mut analysis = Analysis { programs, ..detector.finish(is_selected) };
+    if presence == Presence::Spacing {
         let note = "The recording has no switch records, so threads that take quick turns may seem to contend. \
                     Record with --switch-events.";
         analysis.notes.push(note.to_owned());
@@ -57,91 +66,64 @@ pub fn analyse(
     Ok(analysis)
 }
 
-fn judge(
-    mut trail: Trail,
-    evidence: Evidence,
+struct Detector<'a> {
+    locator: Locator<'a>,
+    presence: Presence,
     line_size: u64,
-    is_threaded: bool,
-    is_selected: impl Fn(ProcessId) -> bool,
-) -> Analysis {
-    trail.confirm_guesses();
-    trail.fill_steady_addresses();
-    let schedule = Schedule::new(&trail, evidence);
-    let seen = Seen::new(&trail, &schedule, &is_selected);
-    verdict::sort_by_line(&mut trail.touches, line_size);
-
-    let mut samples_by_process: BTreeMap<ProcessId, u64> = BTreeMap::new();
-    for (thread, number) in trail.threads.values.iter().zip(0..) {
-        *samples_by_process.entry(thread.process).or_default() += schedule.samples_of(number).len() as u64;
-    }
-    let processes =
-        |threads: &[u32]| threads.iter().map(|&thread| trail.threads[thread].process).collect::<BTreeSet<_>>();
-    let program_samples = |threads: &[u32]| processes(threads).iter().map(|process| samples_by_process[process]).sum();
-    let findings = verdict::findings(&Judge { trail: &trail, schedule: &schedule, line_size }, program_samples);
-    let lines =
-        findings.iter().filter(|finding| processes(&finding.worst.judged.threads).into_iter().any(&is_selected));
-    Analysis {
-        samples: seen.samples,
-        threads: seen.threads,
-        coverage: Some(seen.coverage()),
-        cannot_judge: seen.cannot_judge(is_threaded),
-        lines: lines.map(|found| contended(&trail, found, program_samples(&found.worst.judged.threads))).collect(),
-        ..Analysis::default()
-    }
+    activity: Activity,
+    totals: Totals,
 }
 
-fn contended(trail: &Trail, finding: &Finding, program_samples: u64) -> Contended {
-    let Finding { verdict, tally, lines, worst } = finding;
-    let samples = tally.contended();
-    let (same_bytes, other_bytes) = match lines {
-        1 => (tally.true_samples, tally.false_samples),
-        _ => (tally.overlapped_samples, samples - tally.overlapped_samples),
-    };
-    Contended {
-        verdict: *verdict,
-        reason: (*verdict == Verdict::Unknown).then(|| "its lines have too few samples to compare bytes".to_owned()),
-        evidence: findings::Evidence { other_bytes, same_bytes, undecided: 0 },
-        samples,
-        program_samples,
-        line_count: *lines,
-        transfers: None,
-        touches: touches(trail, worst),
+impl<'a> Detector<'a> {
+    fn new(tasks: &'a Tasks, presence: Presence, line_size: u64) -> Self {
+        let (locator, activity) = (Locator::new(tasks), Activity::new(tasks));
+        Self { locator, presence, line_size, activity, totals: Totals::default() }
     }
-}
 
-/// Those of the threads that contend. A witness has no samples.
-fn touches(trail: &Trail, line: &Line) -> Vec<Touch> {
-    let mut by_thread: BTreeMap<u32, u64> = line.judged.threads.iter().map(|&thread| (thread, 0)).collect();
-    for sample in line.touches.chunk_by(|first, second| first.tick == second.tick) {
-        by_thread.entry(trail.tick(&sample[0]).thread).and_modify(|samples| *samples += 1);
-    }
-    let mut touches = BTreeMap::new();
-    for (position, touch) in
-        (0..).zip(line.touches).filter(|(_, touch)| by_thread.contains_key(&trail.tick(touch).thread))
-    {
-        let (tick, site) = (trail.tick(touch), trail.site(touch));
-        let first = || Touch {
-            data: Location { process: site.process, address: trail.address(touch), time: tick.time },
-            size: Some(site.size.into()),
-            writes: site.writes,
-            is_atomic: site.atomic,
-            is_on_stack: site.is_on_stack,
-            tid: trail.threads[tick.thread].tid,
-            ip: site.instruction,
-            callers: [0; CALLERS],
-            cpus: Vec::new(),
-            samples: 0,
-        };
-        let (known, sightings) =
-            touches.entry((touch.place, tick.thread, touch.site())).or_insert_with(|| (first(), 0));
-        *sightings += 1;
-        known.samples += u64::from(line.judged.contended.binary_search(&position).is_ok());
-        if let Err(at) = known.cpus.binary_search(&tick.cpu) {
-            known.cpus.insert(at, tick.cpu);
+    fn add(&mut self, window: &Window) {
+        let threads = Threads::of(window.timeline, &mut self.locator);
+        let schedule = Schedule::new(window.timeline, &threads, self.presence);
+        self.activity.add(window, &threads, &schedule);
+        self.totals.make_room();
+        let uses = uses::by_line(window, self.line_size, &mut self.locator);
+        let context = line::Context { window, threads: &threads, schedule: &schedule, line_size: self.line_size };
+        for uses in uses.chunk_by(|first: &LineUse, second| first.line == second.line) {
+            if let Some(contention) = context.contention_on(uses) {
+                self.totals.add(&context, uses, contention);
+            }
         }
     }
-    touches.retain(|(_, thread, _), (touch, sightings)| {
-        touch.samples > 0 || *sightings * SAMPLES_PER_WITNESS >= by_thread[thread]
-    });
-    touches.into_values().map(|(touch, _)| touch).collect()
+
+    fn finish(self, is_selected: impl Fn(ProcessId) -> bool) -> Analysis {
+        let Self { activity, totals, line_size, .. } = self;
+        let (notes, time_by_process) = (Vec::from_iter(totals.note_on_dropped_lines()), activity.time_by_process());
+        let program_ns = |processes: &BTreeSet<ProcessId>| {
+            let times = processes.iter().filter_map(|process| time_by_process.get(process));
+            times.fold(0u64, |sum, &time| sum.saturating_add(time))
+        };
+        let mut findings = verdict::findings(totals.into_lines(), line_size, program_ns);
+        findings.retain(|finding| finding.worst.processes().into_iter().any(&is_selected));
+        let contended = |finding: Finding| {
+            let whole = program_ns(&finding.worst.processes());
+            contended(finding, whole)
+        };
+        let lines = findings.into_iter().map(contended).filter(|line| !line.touches.is_empty()).collect();
+        let (samples, threads, coverage) = activity.overall(is_selected);
+        Analysis { samples, threads, coverage: Some(coverage), lines, notes, ..Analysis::default() }
+    }
+}
+
+fn contended(Finding { verdict, conflicts, line_count, worst }: Finding, program_ns: u64) -> Contended {
+    let samples = conflicts.samples();
+    let same_bytes = if line_count == 1 { conflicts.same_bytes } else { conflicts.ever_overlapped };
+    Contended {
+        verdict,
+        reason: (verdict == Verdict::Unknown).then(|| "its lines have too few samples to compare bytes".to_owned()),
+        evidence: Evidence { other_bytes: samples - same_bytes, same_bytes, undecided: 0 },
+        samples,
+        percent: percent(conflicts.nanoseconds, program_ns),
+        line_count,
+        transfers: None,
+        touches: worst.into_touches(),
+    }
 }

@@ -2,9 +2,11 @@
 
 use proptest::prelude::*;
 
-use super::trail::{Outcome, Site, Thread, Tick, Touch};
 use super::*;
-use crate::access::{Place, Switch};
+use crate::access::{Sample, Switch};
+use crate::accesses::timeline::{TimedSample, Timeline};
+use crate::accesses::window::Windows;
+use crate::accesses::{Access, AccessKind, Decoding, Origin};
 
 const PERIOD: u64 = 250_000;
 const SAMPLES: u64 = 2000;
@@ -37,10 +39,16 @@ fn noise(thread: u64, sample: u64, purpose: u64) -> u64 {
     (mixed ^ mixed >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93) >> 32
 }
 
-#[derive(Default)]
 struct Run {
-    trail: Trail,
-    switches: Vec<Switch>,
+    timeline: Timeline,
+    /// Of the samples that are added next.
+    period: u64,
+}
+
+impl Default for Run {
+    fn default() -> Self {
+        Self { timeline: Timeline::default(), period: PERIOD }
+    }
 }
 
 impl Run {
@@ -58,30 +66,42 @@ impl Run {
     }
 
     fn sample(&mut self, pid: u32, tid: u64, cpu: u64, time: u64, uses: &[Use]) {
-        let (trail, process) = (&mut self.trail, ProcessId { pid, generation: 0 });
-        let (thread, tick) = (trail.threads.number(Thread { process, tid: tid as u32 }), trail.ticks.len() as u32);
-        let is_addressed = uses.iter().any(|access| access.is_blamed && access.address.is_some());
-        let outcome = if is_addressed { Outcome::Addressed } else { Outcome::NoAccess };
-        trail.ticks.push(Tick { time, thread, cpu: cpu as u32, period: PERIOD as u32, outcome });
-        for &Use { address, size, writes, is_blamed, is_guess } in uses {
-            let site = Site { process, instruction: 0x400, size, writes, atomic: false, is_on_stack: false };
-            let site = trail.sites.number(site);
-            match address {
-                Some(address) => {
-                    let touches = if is_guess { &mut trail.guesses } else { &mut trail.touches };
-                    touches.push(Touch::new(Place::new(process, None, address), tick, site, is_blamed))
-                }
-                None => trail.lost.push(Touch::new((), tick, site, is_blamed)),
-            }
-        }
+        let access = |&Use { address, size, writes, is_blamed, is_guess }: &Use| Access {
+            instruction: 0x400,
+            address,
+            size: Some(size),
+            kind: AccessKind::new(!writes, writes),
+            is_atomic: false,
+            is_on_stack: false,
+            origin: match (is_blamed, is_guess) {
+                (true, _) => Origin::Blamed,
+                (_, true) => Origin::Guessed,
+                _ => Origin::OnPath,
+            },
+        };
+        let (tid, cpu) = (tid as u32, Some(cpu as u32));
+        let sample = Sample { pid, tid, cpu, time, period: self.period, ..Sample::default() };
+        let accesses: Vec<Access> = uses.iter().map(access).collect();
+        self.timeline.push(TimedSample::new(&sample, Decoding::Decoded, [0; 4]), &accesses);
+    }
+
+    fn analyse(self, presence: Presence) -> Analysis {
+        let (tasks, mut windows) = (Tasks::default(), Windows::default());
+        let mut detector = Detector::new(&tasks, presence, 64);
+        let visit = &mut |window: Window| {
+            detector.add(&window);
+            Ok::<_, std::convert::Infallible>(())
+        };
+        let Ok(()) = windows.add(&self.timeline, 0, visit).and_then(|()| windows.finish(visit));
+        detector.finish(|_| true)
     }
 
     fn judge(self) -> Analysis {
-        judge(Trail::join(vec![self.trail]), Evidence::Switches(&self.switches), 64, true, |_| true)
+        self.analyse(Presence::Switches)
     }
 
     fn judge_rounds(self) -> Analysis {
-        judge(Trail::join(vec![self.trail]), Evidence::Rounds, 64, true, |_| true)
+        self.analyse(Presence::Rounds)
     }
 }
 
@@ -90,7 +110,7 @@ impl Run {
 fn verdicts(threads: u64, uses: impl Fn(u64, u64) -> Vec<Use>) -> Vec<(Verdict, usize)> {
     let [timer, ptrace] = [Run::parallel(threads, &uses).judge(), Run::staggered(threads, 0, &uses).judge_rounds()]
         .map(|analysis| {
-            assert_eq!(analysis.cannot_judge, None);
+            assert!(analysis.coverage.unwrap().in_parallel >= 200);
             analysis.lines.iter().map(|line| (line.verdict, line.line_count)).collect::<Vec<_>>()
         });
     assert_eq!(timer, ptrace);
@@ -237,16 +257,16 @@ fn threads_that_swap_lines_do_not_contend() {
 }
 
 #[test]
-fn threads_that_sleep_in_turns_cannot_be_judged() {
+fn threads_that_sleep_in_turns_are_never_parallel() {
     let mut run = Run::default();
     for sample in 0..SAMPLES {
         let (thread, time) = (sample % 2, (sample + 1) * PERIOD);
         let switch = |time, is_out| Switch { cpu: thread as u32, time, pid: 1, tid: thread as u32, is_out };
-        run.switches.extend([switch(time - PERIOD / 3, false), switch(time + PERIOD / 3, true)]);
+        run.timeline.switches.extend([switch(time - PERIOD / 3, false), switch(time + PERIOD / 3, true)]);
         run.sample(1, thread, thread, time, &[write(LINE + thread * 8)]);
     }
     let analysis = run.judge();
-    assert!(analysis.lines.is_empty() && analysis.cannot_judge.unwrap().starts_with("Only 0 samples"));
+    assert_eq!((analysis.lines.len(), analysis.coverage.unwrap().in_parallel), (0, 0));
 }
 
 #[test]
@@ -273,10 +293,51 @@ fn one_cpu_and_separate_processes_are_not_parallel() {
 }
 
 #[test]
-fn mostly_undecoded_samples_cannot_be_judged() {
-    let mut run = Run::parallel(2, |_, _| vec![]);
-    run.trail.ticks.iter_mut().skip(1999).for_each(|tick| tick.outcome = Outcome::Undecoded);
-    assert!(run.judge().cannot_judge.unwrap().starts_with("2001 of 4000 samples"));
+fn a_share_is_of_time_whatever_the_rate_was() {
+    const SECOND: u64 = 1_000_000_000;
+    // The rate drops after 4 seconds, as the recorder's does.
+    let share_of_a_fifth_of_a_second = |from: u64| {
+        let (mut run, mut time) = (Run::default(), 0);
+        while time < 5 * SECOND {
+            run.period = if time < 4 * SECOND { PERIOD } else { 6 * PERIOD };
+            for thread in 0..2 {
+                let shared = Some(write(LINE + 8 * thread)).filter(|_| (from..from + SECOND / 5).contains(&time));
+                run.sample(1, thread, thread, time + thread * run.period / 2, shared.as_slice());
+            }
+            time += run.period;
+        }
+        (run.judge().lines[0].percent * 10.0).round()
+    };
+    assert_eq!([SECOND, 9 * SECOND / 2].map(share_of_a_fifth_of_a_second), [40.0, 40.0]);
+}
+
+#[test]
+fn no_sample_is_lost_or_counted_twice_between_windows() {
+    const LONG: u64 = 60_000;
+    let mut run = Run::default();
+    for (sample, thread) in (0..LONG).flat_map(|sample| [(sample, 0), (sample, 1)]) {
+        run.sample(1, thread, thread, sample * PERIOD + thread * PERIOD / 2, &[write(LINE + 8 * thread)]);
+    }
+    let analysis = run.judge();
+    let [line] = &analysis.lines[..] else { panic!("{:?}", analysis.lines) };
+    // Only the very first and the very last sample lack a partner on both sides.
+    assert_eq!((analysis.samples, line.samples, line.verdict), (2 * LONG, 2 * LONG - 2, Verdict::FalseSharing));
+    assert_eq!(line.touches.iter().map(|touch| touch.samples).sum::<u64>(), line.samples);
+}
+
+#[test]
+fn past_the_limit_on_lines_the_busiest_are_kept_and_the_rest_are_counted() {
+    let mut run = Run::default();
+    for (sample, thread) in (0..130_000).flat_map(|sample| [(sample, 0), (sample, 1)]) {
+        // The threads sweep through memory together, and come back to one line for a part of the run.
+        let is_hot = (20_000..22_000).contains(&sample);
+        let line = if is_hot { LINE } else { (1 << 30) + 64 * sample };
+        let uses = [write(line + 8 * thread), witness(write(line + 64 + 8 * thread))];
+        run.sample(1, thread, thread, sample * PERIOD + thread * PERIOD / 2, &uses);
+    }
+    let analysis = run.judge();
+    assert!(analysis.lines.iter().any(|line| line.touches[0].data.address == LINE && line.samples > 3900));
+    assert!(analysis.notes[0].contains("more than 65536 lines"), "{:?}", analysis.notes);
 }
 
 /// Four random cells for each sample, of which the first is blamed.
@@ -333,7 +394,7 @@ proptest! {
             run.sample(1, tid, cpu, top ^ (number * step / 2), &[Use { size, writes, ..write(top ^ address) }]);
         }
         let switch = |(tid, cpu, time, is_out): (_, _, u8, _)| Switch { cpu, time: top ^ u64::from(time), pid: 1, tid, is_out };
-        run.switches.extend(switches.into_iter().map(switch));
+        run.timeline.switches.extend(switches.into_iter().map(switch));
         let analysis = if in_rounds { run.judge_rounds() } else { run.judge() };
         prop_assert!(analysis.lines.iter().map(|line| line.samples).sum::<u64>() <= samples.len() as u64);
         prop_assert!(analysis.lines.iter().all(|line| !line.touches.is_empty()));

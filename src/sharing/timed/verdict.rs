@@ -1,140 +1,127 @@
-//! Picks the lines to report, and gathers those that are too thin alone into shared arrays.
+//! Picks the lines to report, and gives each its verdict.
+//!
+//! A line is reported if it has enough contended samples, a large enough share of its program's time, and threads that
+//! meet on it. The majority of its samples decides between false and true sharing.
+//!
+//! An array whose elements are dealt out to the threads in turns spreads its contention over many lines, none of which
+//! would be reported alone. So the lines that the same instructions wait for are grouped, and the thin or alike ones in
+//! a group are added up. Eight or more of them make one finding, a *shared array*.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use foldhash::HashSet;
+use foldhash::HashMap;
 
-use super::line::{Judge, Judged, Tally};
-use super::sets::Sets;
-use super::trail::{Touch, Trail};
-use crate::access::Place;
+use super::line::Conflicts;
+use super::totals::{LineTotals, Operand};
+use crate::access::ProcessId;
 use crate::report::findings::Verdict;
+use crate::sharing::sets::Sets;
 
-/// A finding has this many contended samples, and one in so many of its program's.
+/// A finding has at least this many contended samples.
 const FEWEST_SAMPLES: u64 = 10;
-const SAMPLES_PER_FINDING: u64 = 200;
+/// It also has one part in this many of its program's time.
+const LEAST_SHARE: u64 = 200;
 /// False sharing that no sample contradicts needs less, since it costs little while two virtual CPUs share a core.
-const SAMPLES_PER_CLEAR_FINDING: u64 = 1000;
+const LEAST_SHARE_IF_CLEAR: u64 = 1000;
 const FEWEST_LINES_IN_ARRAY: usize = 8;
 /// Contended lines that are at most this many apart are neighbours in one array.
 const ARRAY_STRIDE_IN_LINES: u64 = 4;
 /// A line with this many times the mean of its array's samples is a finding of its own.
 const STANDS_OUT: u64 = 8;
 
-pub struct Line<'a> {
-    pub place: Place,
-    /// By tick.
-    pub touches: &'a [Touch],
-    pub judged: Judged,
-}
-
-impl Line<'_> {
-    /// The lines of an array differ in samples by chance, so the one that shows most of itself stands for them.
-    fn offsets_seen(&self) -> usize {
-        self.touches.iter().map(|touch| touch.place.position).collect::<HashSet<_>>().len()
-    }
-}
-
-pub struct Finding<'a> {
+pub struct Finding {
     pub verdict: Verdict,
-    pub tally: Tally,
-    /// How many have contended samples: more than one in a shared array.
-    pub lines: usize,
-    pub worst: Line<'a>,
+    /// Of all its lines.
+    pub conflicts: Conflicts,
+    /// How many lines have contended samples. It is more than one for a shared array.
+    pub line_count: usize,
+    /// The line that the report shows.
+    pub worst: LineTotals,
 }
 
-/// Drops the touches of lines that no sample is blamed on, and sorts the others by line and tick.
-pub fn sort_by_line(touches: &mut Vec<Touch>, line_size: u64) {
-    let line = |touch: &Touch| touch.place.line(line_size);
-    let blamed: HashSet<Place> = touches.iter().filter(|touch| touch.is_blamed()).map(line).collect();
-    touches.retain(|touch| blamed.contains(&line(touch)));
-    touches
-        .sort_unstable_by_key(|touch| (line(touch), touch.tick, touch.place.position, touch.site(), touch.is_blamed()));
-}
-
-/// `program_samples` is told the threads of a line. The findings are worst first.
-pub fn findings<'a>(judge: &Judge<'a>, program_samples: impl Fn(&[u32]) -> u64) -> Vec<Finding<'a>> {
-    let has_one_in = |samples: u64, tally: &Tally, line: &Line| {
-        // A store's wait shows up at later instructions, so a line that is written all the time needs no share.
-        let has_share_of =
-            |all: u64| tally.contended() * samples >= all || judge.writing_samples(line.touches) * 2 >= all;
-        tally.contended() >= FEWEST_SAMPLES && has_share_of(program_samples(&line.judged.threads))
+/// `lines` are in the order of their places, and `program_ns` gives the CPU time of some processes.
+/// The findings are worst first.
+pub fn findings(
+    lines: Vec<LineTotals>,
+    line_size: u64,
+    program_ns: impl Fn(&BTreeSet<ProcessId>) -> u64,
+) -> Vec<Finding> {
+    let is_heavy = |conflicts: &Conflicts, line: &LineTotals, one_part_in: u64| {
+        // A store's wait shows up at later instructions, so a line that is written half of the time needs no share.
+        let has_share_of = |whole: u64| {
+            conflicts.nanoseconds.saturating_mul(one_part_in) >= whole || line.writing_ns.saturating_mul(2) >= whole
+        };
+        conflicts.samples() >= FEWEST_SAMPLES && has_share_of(program_ns(&line.processes()))
     };
-    let is_enough = |tally: &Tally, line: &Line| has_one_in(SAMPLES_PER_FINDING, tally, line);
-    let is_hot = |line: &Line| {
-        let tally = &line.judged.tally;
-        let samples = if tally.true_samples == 0 { SAMPLES_PER_CLEAR_FINDING } else { SAMPLES_PER_FINDING };
-        has_one_in(samples, tally, line) && tally.shows_meetings()
+    let is_reported_alone = |line: &LineTotals| {
+        let one_part_in = if line.conflicts.same_bytes == 0 { LEAST_SHARE_IF_CLEAR } else { LEAST_SHARE };
+        is_heavy(&line.conflicts, line, one_part_in) && line.conflicts.show_meetings()
     };
     let mut findings = Vec::new();
-    for lines in by_instruction(judge.trail, judged_lines(judge)) {
-        let in_array = array_members(&lines, judge.line_size);
+    for group in grouped_by_instruction(lines) {
+        let is_in_row = array_members(&group, line_size);
         let (mut pooled, mut alone) = (Vec::new(), Vec::new());
-        for (line, in_array) in lines.into_iter().zip(in_array) {
-            let is_alone = !in_array && is_enough(&line.judged.tally, &line);
-            if is_alone { &mut alone } else { &mut pooled }.push(line);
+        for (line, is_in_row) in group.into_iter().zip(is_in_row) {
+            if !is_in_row && is_heavy(&line.conflicts, &line, LEAST_SHARE) {
+                alone.push(line);
+            } else {
+                pooled.push(line);
+            }
         }
-        let mut tally = Tally::default();
-        pooled.iter().for_each(|line| tally += line.judged.tally);
-        pooled.retain(|line| line.judged.tally.contended() > 0);
-        pooled.sort_by_cached_key(|line| Reverse((line.offsets_seen(), line.judged.tally.contended())));
-        let lines = pooled.len();
-        if lines < FEWEST_LINES_IN_ARRAY {
+        let mut conflicts = Conflicts::default();
+        pooled.iter().for_each(|line| conflicts += line.conflicts);
+        pooled.retain(|line| line.conflicts.samples() > 0);
+        // The lines of an array differ in samples only by chance, so the one with most offsets sampled represents it.
+        pooled.sort_by_cached_key(|line| Reverse((line.offset_count(), line.conflicts.samples())));
+        let line_count = pooled.len();
+        if line_count < FEWEST_LINES_IN_ARRAY {
             alone.append(&mut pooled);
-        } else if tally.shows_meetings() && is_enough(&tally, &pooled[0]) {
-            findings.push(Finding { verdict: array_verdict(&tally), tally, lines, worst: pooled.swap_remove(0) });
+        } else if conflicts.show_meetings() && is_heavy(&conflicts, &pooled[0], LEAST_SHARE) {
+            let worst = pooled.swap_remove(0);
+            findings.push(Finding { verdict: array_verdict(&conflicts), conflicts, line_count, worst });
         }
-        findings.extend(alone.into_iter().filter(is_hot).map(|line| {
-            let tally = line.judged.tally;
-            let verdict =
-                if tally.false_samples > tally.true_samples { Verdict::FalseSharing } else { Verdict::TrueSharing };
-            Finding { verdict, tally, lines: 1, worst: line }
+        findings.extend(alone.into_iter().filter(is_reported_alone).map(|line| {
+            let conflicts = line.conflicts;
+            let is_false = conflicts.other_bytes > conflicts.same_bytes;
+            let verdict = if is_false { Verdict::FalseSharing } else { Verdict::TrueSharing };
+            Finding { verdict, conflicts, line_count: 1, worst: line }
         }));
     }
-    findings.sort_by_key(|finding| (Reverse(finding.tally.contended()), finding.worst.place));
+    findings.sort_by_key(|finding| (Reverse(finding.conflicts.nanoseconds), finding.worst.place));
     findings
 }
 
-/// With few samples on each line, two threads seldom show on the same bytes even if they share them all. So the
-/// sharing is false only if they do that far less often than by chance.
-fn array_verdict(tally: &Tally) -> Verdict {
-    let overlapping = tally.overlapping;
-    if overlapping.is_avoided() {
+/// With few samples on each line, two threads are seldom seen on the same bytes even if they share them all. So an
+/// array's sharing is false only if that happens far less often than by chance.
+fn array_verdict(conflicts: &Conflicts) -> Verdict {
+    if conflicts.overlapping.are_avoided() {
         Verdict::FalseSharing
-    } else if overlapping.is_seen() {
+    } else if conflicts.overlapping.are_present() {
         Verdict::TrueSharing
     } else {
         Verdict::Unknown
     }
 }
 
-/// Those on which a sample had a partner, in the order of their places.
-fn judged_lines<'a>(judge: &Judge<'a>) -> Vec<Line<'a>> {
-    let place = |touch: &Touch| touch.place.line(judge.line_size);
-    (judge.trail.touches.chunk_by(|first, second| place(first) == place(second)))
-        .map(|touches| Line { place: place(&touches[0]), touches, judged: judge.line(touches) })
-        .filter(|line| line.judged.tally.near.expected > 0.0 || line.judged.tally.contended() > 0)
-        .collect()
-}
-
-/// Lines belong together if an instruction is blamed on both, directly or by way of other lines.
-fn by_instruction<'a>(trail: &Trail, lines: Vec<Line<'a>>) -> impl Iterator<Item = Vec<Line<'a>>> {
-    let blamed = |line: &Line<'a>| line.touches.iter().filter(|touch| touch.is_blamed()).map(Touch::site);
-    let mut sets = Sets::new(trail.sites.values.len());
-    for line in &lines {
-        blamed(line).zip(blamed(line).skip(1)).for_each(|(site, next)| sets.join(site, next));
+/// Two lines of one owner are in one group if an instruction waited for both, or if other lines link them that way.
+fn grouped_by_instruction(lines: Vec<LineTotals>) -> impl Iterator<Item = Vec<LineTotals>> {
+    let (mut sets, mut first_line_of) = (Sets::new(lines.len()), HashMap::<Operand, u32>::default());
+    for (number, line) in (0..).zip(&lines) {
+        for &operand in &line.blamed_operands {
+            sets.join(*first_line_of.entry(operand).or_insert(number), number);
+        }
     }
-    let mut groups: BTreeMap<_, Vec<Line>> = BTreeMap::new();
-    for line in lines {
-        groups.entry((blamed(&line).next().map(|site| sets.find(site)), line.place.owner())).or_default().push(line);
+    let mut groups: BTreeMap<_, Vec<LineTotals>> = BTreeMap::new();
+    for (number, line) in (0..).zip(lines) {
+        groups.entry((sets.find(number), line.place.owner())).or_default().push(line);
     }
     groups.into_values()
 }
 
 /// For each line, whether it is one of a row of contended neighbours, and much like the others.
-fn array_members(lines: &[Line], line_size: u64) -> Vec<bool> {
-    let samples = |line: &Line| line.judged.tally.contended();
+fn array_members(lines: &[LineTotals], line_size: u64) -> Vec<bool> {
+    let samples = |line: &LineTotals| line.conflicts.samples();
     let rows =
         lines.chunk_by(|line, next| next.place.position - line.place.position <= ARRAY_STRIDE_IN_LINES * line_size);
     rows.flat_map(|row| {

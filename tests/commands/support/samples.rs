@@ -51,6 +51,7 @@ const USER: u16 = 2;
 const PLAIN_FIELDS: u64 = 1 << 16 | 0x187;
 /// ADDR, DATA_SRC, PHYS_ADDR and WEIGHT_STRUCT.
 const MEMORY_FIELDS: u64 = 1 << 3 | 1 << 15 | 1 << 19 | 1 << 24;
+const REGISTER_FIELD: u64 = 1 << 12;
 const ATTR_SIZE: u64 = 136;
 
 #[derive(Clone, Copy)]
@@ -132,6 +133,25 @@ enum Kind {
     Memory,
     Spe,
     Plain,
+    /// With the register RAX.
+    Timer,
+}
+
+/// Threads that each count in a loop, for [`Samples::spin`].
+#[derive(Clone, Copy)]
+pub struct Spin<'a> {
+    /// Of CPU time, for each thread.
+    pub milliseconds: u64,
+    /// The CPU of each thread. Threads on the same one take turns.
+    pub cpus: &'a [u32],
+    /// From one thread's counter to the next, in bytes.
+    pub stride: u64,
+}
+
+impl Spin<'_> {
+    pub const CODE: std::ops::Range<u64> = 0x70_0000..0x70_1000;
+    pub const DATA: std::ops::Range<u64> = 0x80_0000..0x80_1000;
+    const PERIOD: u64 = 250_000;
 }
 
 /// Each record is a microsecond later than the one before, unless [`Samples::at`] moves the clock.
@@ -205,6 +225,40 @@ impl Samples {
     /// Samples of `cycles`, with no address, weight or data source.
     pub fn cycles() -> Self {
         Self::new(Kind::Plain, "x86_64", "GenuineIntel,6,106,6", &[("cycles", 0, 0)])
+    }
+
+    /// As `perf record -e cpu-clock --user-regs=ax --switch-events` would record a command.
+    pub fn timer() -> Self {
+        Self::new(Kind::Timer, "x86_64", "GenuineIntel,6,106,6", &[("cpu-clock", 1, 0)])
+    }
+
+    /// The process runs the program at `path`, which generates the loop of [`Self::spin`].
+    pub fn spinner(self, pid: u32, path: &str) -> Self {
+        // `lock incq (%rax)`, and a jump back to it.
+        let code = [0xf0, 0x48, 0xff, 0x00, 0xeb, 0xfa, 0xcc, 0xcc, 0xcc, 0xcc, 0xcc, 0xcc];
+        let copy = [&words(&[Spin::CODE.start])[..], &0u16.to_ne_bytes(), &12u16.to_ne_bytes(), &code].concat();
+        let started = self.exec(pid, path.rsplit('/').next().unwrap()).map(pid, 0x40_0000..0x40_1000, 0, "r-xp", path);
+        started.map(pid, Spin::CODE, 0, "r-xp", "//anon").sideband(20, USER, (pid, pid), &copy)
+    }
+
+    /// The timer's samples of new threads of one process.
+    pub fn spin(self, pid: u32, spin: Spin) -> Self {
+        let threads: Vec<(u32, u32)> = (pid + 1..).take(spin.cpus.len()).map(|tid| (pid, tid)).collect();
+        threads.iter().fold(self, |samples, &(_, tid)| samples.fork(pid, pid, tid)).spin_as(&threads, spin)
+    }
+
+    /// `threads` has the process and the ID of each.
+    pub fn spin_as(mut self, threads: &[(u32, u32)], Spin { milliseconds, cpus, stride }: Spin) -> Self {
+        let step = if cpus.iter().all(|&cpu| cpu == cpus[0]) { Spin::PERIOD } else { Spin::PERIOD / cpus.len() as u64 };
+        for _ in 0..milliseconds * 1_000_000 / Spin::PERIOD {
+            for (index, (&(pid, tid), &cpu)) in (0..).zip(threads.iter().zip(cpus)) {
+                self.time += step;
+                let head = [words(&[1, Spin::CODE.start + 4]), halves(&[pid, tid]), words(&[self.time])].concat();
+                let tail = [halves(&[cpu, 0]), words(&[Spin::PERIOD, 2, Spin::DATA.start + index * stride])].concat();
+                self = self.record(SAMPLE, USER, &[head, tail].concat());
+            }
+        }
+        self
     }
 
     pub fn feature(mut self, number: u8, body: &[u8]) -> Self {
@@ -363,11 +417,19 @@ impl Samples {
     fn attrs(&self) -> Vec<Vec<u8>> {
         let fields = PLAIN_FIELDS
             | u64::from(self.has_call_chains) << 5
-            | if self.kind == Kind::Plain { 0 } else { MEMORY_FIELDS };
-        let (precise, sample_id_all) = (2 << 15, 1 << 18);
+            | match self.kind {
+                Kind::Memory | Kind::Spe => MEMORY_FIELDS,
+                Kind::Plain => 0,
+                Kind::Timer => REGISTER_FIELD,
+            };
+        let (precise, sample_id_all, from_exec_with_switches) = (2 << 15, 1 << 18, 1 << 12 | 1 << 26);
+        let (period, flags, registers) = match self.kind {
+            Kind::Timer => (Spin::PERIOD, sample_id_all | from_exec_with_switches, 1),
+            _ => (4000, sample_id_all | precise, 0),
+        };
         let attr = |&(_, kind, config): &(&str, u32, u64)| {
-            let head = [halves(&[kind, ATTR_SIZE as u32]), words(&[config, 4000, fields, 0, precise | sample_id_all])];
-            let mut attr = [head.concat(), words(&[0, 0, self.config2])].concat();
+            let head = [halves(&[kind, ATTR_SIZE as u32]), words(&[config, period, fields, 0, flags])];
+            let mut attr = [head.concat(), words(&[0, 0, self.config2, 0, registers])].concat();
             attr.resize(ATTR_SIZE as usize, 0);
             attr
         };

@@ -1,0 +1,198 @@
+//! Works out the accesses and the callers of one timer or ptrace sample from its registers.
+//!
+//! The emulator in `code` does the work on one decoded function. This file finds and decodes the function, keeps it
+//! for the next sample, and chooses which of the emulator's accesses are worth keeping. The recorder and the reader
+//! both use it, and differ only in where they get the code from, which is the [`ProcessCode`] trait.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use foldhash::HashMap;
+
+use super::{Access, AccessKind, Callers, Decoding, Origin};
+use crate::access::Sample;
+use crate::code::{self, Arch, Base, Function, Interrupted, Recovery, Registers, return_addresses};
+use crate::perfdata::supplement::MAX_ACCESSES_PER_SAMPLE;
+
+/// How many instructions are emulated after a sample.
+const LOOK_AHEAD: usize = 64;
+/// Decoded code takes some 50 times its size. At either of these limits it is dropped, and decoded again on need.
+const MAX_CODE_BYTES: usize = 512 << 10;
+const MAX_POSITIONS: usize = 1 << 16;
+
+/// Where an instruction lies, as the same value in every process that maps it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct CodePosition {
+    pub module: Module,
+    /// In a file, the offset. In generated code, the address.
+    pub offset: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Module {
+    /// Any number that tells one build of one file from all others.
+    File(u32),
+    /// Code without a file. `version` changes when the code at an address may have.
+    Generated { pid: u32, version: u64 },
+}
+
+pub struct CodeBytes {
+    /// The address of the first byte in the running program.
+    pub start: u64,
+    pub bytes: Vec<u8>,
+    /// If not, the bytes were cut out of the process's memory, and need not start at an instruction.
+    pub is_whole_function: bool,
+}
+
+/// The code of a sample's process, at the time of the sample.
+pub trait ProcessCode {
+    /// `None` if no code is known to be mapped at the address. It is asked several times for every sample.
+    fn position(&mut self, address: u64) -> Option<CodePosition>;
+    /// The code around an address, or why there is none. It is asked only for code that is not decoded yet.
+    fn read(&mut self, address: u64) -> Result<CodeBytes, Decoding>;
+}
+
+/// Its addresses are the offsets of a [`CodePosition`].
+#[derive(Clone)]
+struct Decoded {
+    function: Rc<Function>,
+    is_whole: bool,
+}
+
+#[derive(Default)]
+struct Functions {
+    by_position: HashMap<CodePosition, Result<Decoded, Decoding>>,
+    /// Whole functions by their start, each with its length.
+    by_start: BTreeMap<CodePosition, (u64, Decoded)>,
+    code_bytes: usize,
+}
+
+impl Functions {
+    /// Also gives what must be added to the function's addresses to get those of the running program.
+    fn around(&mut self, arch: Arch, address: u64, code: &mut impl ProcessCode) -> Result<(Decoded, u64), Decoding> {
+        let position = code.position(address).ok_or(Decoding::Undecodable)?;
+        let bias = address.wrapping_sub(position.offset);
+        if let Some(known) = self.by_position.get(&position) {
+            return Ok((known.clone()?, bias));
+        }
+        if self.code_bytes > MAX_CODE_BYTES || self.by_position.len() >= MAX_POSITIONS {
+            *self = Self::default();
+        }
+        let found = match self.by_start.range(..=position).next_back() {
+            Some((start, (length, decoded)))
+                if start.module == position.module && position.offset - start.offset < *length =>
+            {
+                Ok(decoded.clone())
+            }
+            _ => code.read(address).and_then(|bytes| self.decode(arch, position, bias, bytes)),
+        };
+        self.by_position.insert(position, found.clone());
+        Ok((found?, bias))
+    }
+
+    fn decode(&mut self, arch: Arch, position: CodePosition, bias: u64, code: CodeBytes) -> Result<Decoded, Decoding> {
+        let start = code.start.wrapping_sub(bias);
+        self.code_bytes += code.bytes.len();
+        if !code.is_whole_function {
+            // An excerpt serves this one address, since generated code has no bounds and may change around it.
+            let function = Function::decode_excerpt(arch, start, &code.bytes, position.offset);
+            return Ok(Decoded { function: Rc::new(function.ok_or(Decoding::Undecodable)?), is_whole: false });
+        }
+        let decoded = Decoded { function: Rc::new(Function::decode(arch, start, &code.bytes)), is_whole: true };
+        self.by_start.insert(CodePosition { offset: start, ..position }, (code.bytes.len() as u64, decoded.clone()));
+        Ok(decoded)
+    }
+}
+
+pub struct Recoverer {
+    /// `None` for an architecture whose code cannot be decoded.
+    arch: Option<Arch>,
+    functions: Functions,
+    emulator: Recovery,
+    accesses: Vec<Access>,
+}
+
+/// What was worked out from one sample.
+pub struct Recovered<'a> {
+    pub decoding: Decoding,
+    /// The blamed one comes first, if there is one.
+    pub accesses: &'a [Access],
+    /// Only a sample that has accesses is unwound.
+    pub callers: Callers,
+}
+
+impl Recoverer {
+    pub fn new(arch: Option<Arch>) -> Self {
+        Self { arch, functions: Functions::default(), emulator: Recovery::new(LOOK_AHEAD), accesses: Vec::new() }
+    }
+
+    /// `mask` says which registers the sample has.
+    pub fn recover(&mut self, sample: &Sample, mask: u64, code: &mut impl ProcessCode) -> Recovered<'_> {
+        self.accesses.clear();
+        let (decoding, callers) = match self.emulate_and_unwind(sample, mask, code) {
+            Ok(callers) => (Decoding::Decoded, callers),
+            Err(why) => (why, Callers::default()),
+        };
+        Recovered { decoding, accesses: &self.accesses, callers }
+    }
+
+    fn emulate_and_unwind(
+        &mut self,
+        sample: &Sample,
+        mask: u64,
+        code: &mut impl ProcessCode,
+    ) -> Result<Callers, Decoding> {
+        // A task that runs 32-bit code has no registers here.
+        let arch = self.arch.filter(|_| !sample.registers.is_empty()).ok_or(Decoding::Undecodable)?;
+        let (decoded, bias) = self.functions.around(arch, sample.ip, code)?;
+        let registers = Registers::from_perf(arch, mask, sample.registers.iter());
+        let thread = Interrupted { ip: sample.ip, registers: &registers, stack: sample.stack };
+        let path = self.emulator.accesses(&decoded.function, bias, thread).ok_or(Decoding::Undecodable)?;
+        choose(arch, path, &mut self.accesses);
+
+        let mut callers = Callers::default();
+        if !self.accesses.is_empty() {
+            let function_at = |address| {
+                let (decoded, bias) = self.functions.around(arch, address, code).ok()?;
+                decoded.is_whole.then_some((decoded.function, bias))
+            };
+            let found = return_addresses(arch, thread, function_at);
+            callers.iter_mut().zip(found).for_each(|(caller, address)| *caller = address);
+        }
+        Ok(callers)
+    }
+}
+
+/// Keeps the blamed access, and as many of the others on the path as fit, each once.
+fn choose(arch: Arch, path: &[code::Access], chosen: &mut Vec<Access>) {
+    // Where the base of a thread-local is unknown, it is taken to be private to its thread.
+    let shareable = || path.iter().filter(|access| access.address.is_some() || !access.thread_local);
+    let certain = || shareable().filter(|access| !access.is_guess);
+    let guessed = path.iter().filter(|access| access.is_guess && access.address.is_some());
+    // A stack frame is seldom shared, and unoptimised code would fill the list with it, so it comes last.
+    let by_importance = (shareable().filter(|access| access.blamed))
+        .chain(certain().chain(guessed).filter(|access| access.base == Base::Other))
+        .chain(certain().filter(|access| access.base != Base::Other));
+    for access in by_importance {
+        // A value that cannot be an address is the program's data, which must not be stored.
+        let address = access.address.filter(|&address| arch.is_user_address(address));
+        if chosen.len() == MAX_ACCESSES_PER_SAMPLE {
+            break;
+        } else if chosen.iter().any(|known| (known.instruction, known.address) == (access.instruction, address)) {
+            continue;
+        }
+        chosen.push(Access {
+            instruction: access.instruction,
+            address,
+            size: Some(access.size),
+            kind: AccessKind::new(access.reads, access.writes),
+            is_atomic: access.atomic,
+            is_on_stack: access.base == Base::StackPointer,
+            origin: match access {
+                code::Access { blamed: true, .. } => Origin::Blamed,
+                code::Access { is_guess: true, .. } => Origin::Guessed,
+                _ => Origin::OnPath,
+            },
+        });
+    }
+}

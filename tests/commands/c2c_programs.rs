@@ -1,0 +1,158 @@
+//! The gate judges each program of a run by itself.
+//!
+//! The first tests use made-up timer recordings. The rest run on the real kernel, and assert only what holds however
+//! busy the machine is.
+
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::{Value, json};
+
+use crate::record_kernel::has_timer;
+use crate::support::samples::{Samples, Spin};
+use crate::support::*;
+
+const GATE: &str = "c2c report --fail-on false-sharing";
+const CLEAN: Spin = Spin { milliseconds: 100, cpus: &[0, 1], stride: 64 };
+const FALSELY_SHARING: Spin = Spin { stride: 8, ..CLEAN };
+
+/// The name and the standing of each program, sorted.
+fn standings(report: &Value) -> Value {
+    let standing = |program: &Value| {
+        assert_eq!(program["judged"], program["reason"].is_null(), "{program}");
+        format!("{} {}", program["name"].as_str().unwrap(), program["standing"].as_str().unwrap())
+    };
+    let mut all: Vec<String> = report["programs"].as_array().unwrap().iter().map(standing).collect();
+    all.sort();
+    all.dedup();
+    json!(all)
+}
+
+fn after_a_clean_program(path: &str, spin: Spin) -> Samples {
+    Samples::timer().spinner(100, "/app/clean").spin(100, CLEAN).spinner(200, path).spin(200, spin)
+}
+
+#[track_caller]
+fn gate(samples: &Samples, status: i32) -> Value {
+    standings(&samples.file().percache(&format!("{GATE} --format json")).exits(status).json())
+}
+
+#[test]
+fn a_clean_program_does_not_vouch_for_one_that_was_confined_to_one_cpu() {
+    let run = after_a_clean_program("/app/confined", Spin { cpus: &[1, 1], ..FALSELY_SHARING });
+    assert_eq!(gate(&run, 4), json!(["clean judged", "confined cannot-judge"]));
+    let output = run.file().percache(GATE).exits(4);
+    output.says("Judged: clean. Cannot be judged: confined.").says("In confined: Only 0 samples").fits_the_screen();
+    run.file().percache(&format!("{GATE} --comm clean")).ok();
+    let report = run.file().percache("c2c report --format json").ok().json();
+    assert_eq!([0, 1].map(|index| report["programs"][index]["cpu_seconds"].clone()), [json!(0.2), json!(0.2)]);
+}
+
+#[test]
+fn short_programs_and_those_with_one_busy_thread_pass() {
+    let brief = after_a_clean_program("/app/brief", Spin { milliseconds: 20, cpus: &[1, 1], stride: 8 });
+    assert_eq!(gate(&brief, 0), json!(["brief too-short", "clean judged"]));
+    let alone = after_a_clean_program("/app/alone", Spin { cpus: &[0], ..CLEAN });
+    assert_eq!(gate(&alone, 0), json!(["alone judged", "clean judged"]));
+    let nothing_else = Samples::timer().spinner(100, "/bin/true").file();
+    nothing_else.percache(GATE).ok().says("No program ran long enough").never_says("No contended");
+}
+
+#[test]
+fn a_program_whose_code_is_gone_cannot_pass() {
+    let clean = Samples::timer().spinner(100, "/app/clean").spin(100, CLEAN);
+    let run =
+        clean.exec(200, "app.test").map(200, Spin::CODE, 0, "r-xp", "/deleted/app.test").spin(200, FALSELY_SHARING);
+    assert_eq!(gate(&run, 4), json!(["app.test cannot-judge", "clean judged"]));
+    run.file().percache(GATE).exits(4).says("/deleted/app.test, which was deleted or replaced");
+    let undecodable = Samples::timer().exec(200, "jit").spin(200, FALSELY_SHARING);
+    undecodable.file().percache(GATE).exits(4).says("800 of 800 samples are in code that could not be read");
+}
+
+#[test]
+fn processes_that_share_memory_are_one_program() {
+    let on = |cpus: [u32; 2]| {
+        let shared = Samples::timer().spinner(100, "/app/pair").map(100, Spin::DATA, 0, "rw-s", "/dev/shm/pair");
+        shared.fork(100, 101, 101).spin_as(&[(100, 100), (101, 101)], Spin { cpus: &cpus, ..CLEAN })
+    };
+    assert_eq!(gate(&on([0, 1]), 0), json!(["pair judged"]));
+    assert_eq!(gate(&on([0, 0]), 4), json!(["pair cannot-judge"]));
+}
+
+#[test]
+fn lost_samples_and_a_missing_end_cannot_pass() {
+    let clean = Samples::timer().spinner(100, "/app/clean").spin(100, CLEAN);
+    clean.clone().lost(20).file().percache(GATE).ok();
+    clean.clone().lost(7200).file().percache(GATE).exits(4).says("7200 records (90%) were lost");
+    let long = Spin { milliseconds: 1000, ..CLEAN };
+    after_a_clean_program("/app/long", long).lost(400).file().percache(GATE).exits(4);
+    let whole = clean.pipe();
+    whole.cut(whole.0.len() - 4).percache(GATE).exits(4).says("cut short");
+}
+
+#[test]
+fn the_toolchain_is_left_out_unless_it_is_what_was_asked_about() {
+    let confined = after_a_clean_program("/toolchain/bin/rustc", Spin { cpus: &[1, 1], ..CLEAN });
+    assert_eq!(gate(&confined, 0), json!(["clean judged", "rustc toolchain"]));
+    let sharing = after_a_clean_program("/toolchain/bin/rustc", FALSELY_SHARING).file();
+    sharing.percache(GATE).ok().says("In the toolchain, which the gate leaves out: finding 1");
+    sharing.percache(&format!("{GATE} --comm rustc")).exits(3);
+    Samples::timer().spinner(200, "/toolchain/bin/rustc").spin(200, FALSELY_SHARING).file().percache(GATE).exits(3);
+}
+
+/// Runs a script under the gate with each sampler that works here.
+fn live_gates(script: &str) -> impl Iterator<Item = Run> {
+    let samplers =
+        ["timer", "ptrace"].into_iter().filter(|name| has_timer() && kernel_allows(&format!("sample-{name}")));
+    let script = script.replace("BUSY", busy_program());
+    samplers.map(move |name| {
+        percache(&format!("c2c --sampler {name} --fail-on false-sharing --format json")).script(&script)
+    })
+}
+
+#[test]
+fn an_ordinary_script_passes_even_if_it_leaves_a_sleeper_behind() {
+    for run in live_gates("sleep 5 >/dev/null 2>&1 & ls / | sort | wc -l; sleep 0.5") {
+        let report = run.ok().json();
+        assert!(standings(&report).as_array().unwrap().contains(&json!("sort too-short")), "{report}");
+    }
+}
+
+#[test]
+fn a_program_on_one_cpu_does_not_pass() {
+    let cpu = own_status("Cpus_allowed_list").unwrap().split([',', '-']).next().unwrap().to_owned();
+    for run in live_gates(&format!("taskset -c {cpu} BUSY 2 until-used 300")) {
+        let output = run.exits(4);
+        assert!(standings(&output.json()).as_array().unwrap().contains(&json!("busy cannot-judge")), "{output}");
+    }
+}
+
+#[test]
+fn a_program_that_is_left_running_does_not_pass() {
+    for run in live_gates("BUSY 1 sleep 2000 >/dev/null 2>&1 &") {
+        run.exits(4).says("still busy when the command ended");
+    }
+}
+
+#[test]
+fn a_program_that_the_kernel_hides_does_not_pass() {
+    if !has_timer() {
+        return;
+    }
+    // The kernel treats a program that may not be read as it treats a setuid one. Root may read anything.
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let hidden = folder.path().join("hidden");
+    assert!(std::process::Command::new("cp").arg(busy_program()).arg(&hidden).status().unwrap().success());
+    let is_root =
+        std::os::unix::fs::chown(&hidden, Some(65534), None).is_ok() && own_status("Uid").unwrap().starts_with('0');
+    std::fs::set_permissions(&hidden, PermissionsExt::from_mode(if is_root { 0o4755 } else { 0o111 })).unwrap();
+    let dumps_setuid = std::fs::read_to_string("/proc/sys/fs/suid_dumpable").is_ok_and(|value| value.trim() == "1");
+    if dumps_setuid || is_root && own_status("NoNewPrivs").as_deref() == Some("1") {
+        return skip("this system does not hide a privileged program");
+    }
+    let (gate, hidden) = ("c2c --sampler timer --fail-on false-sharing", hidden.to_str().unwrap());
+    let as_command = percache(gate).args(&["--", hidden, "2", "until-used", "400"]);
+    for run in [as_command, percache(gate).script(&format!("{hidden} 2 until-used 400; true"))] {
+        run.exits(4).says("The kernel does not let this user sample it");
+    }
+    percache(gate).script(&format!("{hidden} 0 sleep 50; true")).ok();
+}
