@@ -190,8 +190,8 @@ fn gate(
         (1..).zip(growths).filter(|(_, growth)| **growth == wanted).map(|(number, _)| number).collect::<Vec<_>>()
     });
     let outcome = match failed.is_empty() && grown.is_empty() {
-        false if before.cannot_judge.is_none() => GateOutcome::Failed,
-        true if after.cannot_judge.is_none() && unclear.is_empty() => GateOutcome::Passed,
+        false if before.why_absence_is_no_proof().is_none() => GateOutcome::Failed,
+        true if after.why_absence_is_no_proof().is_none() && unclear.is_empty() => GateOutcome::Passed,
         _ => GateOutcome::CannotJudge,
     };
     FindingGate { outcome, threshold: request.least_percent, failed, minor, grown, unclear }
@@ -224,7 +224,7 @@ pub fn compare_findings([before, after]: &[Sampled; 2], request: Option<&GateReq
     }
     for (side, doubt) in [(before, "new may have been there"), (after, "gone may still be there")] {
         let warning = |why| format!("{} cannot be judged, so a finding that seems {doubt}. {why}", side.name);
-        warnings.extend(side.findings.cannot_judge.as_ref().map(warning));
+        warnings.extend(side.findings.why_absence_is_no_proof().map(warning));
     }
     if old.lines.iter().chain(&new.lines).any(|line| Identity::of(line, &BTreeSet::new()).is_nameless()) {
         warnings.push("Some findings have no name, and are matched by offsets, which move when the code does.".into());
