@@ -5,14 +5,29 @@ The encodings come from perf, and the formulas are written out again, so nothing
 """
 import json
 import math
+import os
+import re
 import tempfile
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from harness import PERCACHE, Check, expected_encodings, machines, main, opens, pretend
+from harness import PERCACHE, SHARED, Check, expected_encodings, machines, main, opens, pretend
 
 TOLERANCE = 1e-4
+LIMITED = {path.stem: path for path in sorted((SHARED / "limited-machines").glob("*.txt"))}
+
+
+def described(machine: str) -> str:
+    """What `pretend` takes for it."""
+    return str(LIMITED.get(machine, machine))
+
+
+@cache
+def tsc_gigahertz(machine: str) -> float | None:
+    """A described machine states it only in its model's name."""
+    stated = re.search(r"@ ([\d.]+)GHz", pretend(described(machine), "sh", "-c", 'cat "$PRETEND_DIR/cpuinfo"').stdout)
+    return float(stated[1]) if stated else None
 
 
 @cache
@@ -96,13 +111,18 @@ def zen4(r: Rates, wide: bool) -> Figures:
 
 
 def core_latency(r: Rates, pmu: str, wide: bool) -> Figures:
-    def gigahertz() -> float:
-        if wide:
-            return r.generic(0, pmu) / r.generic(9, pmu) * r.raw("msr", 0) / (r.cpus_of("msr") * 1e9)
-        return r.generic(0, pmu) / (r.cpus_of(pmu) * 1e9)
+    """A command is counted in user space only, where nothing but the time-stamp frequency gives the clock."""
+    stated = tsc_gigahertz(r.machine)
+    if not wide and not stated:
+        return {}
+    # Skylake has these events under other codes.
+    waiting, misses = (0x1060, 0x10b0) if r.machine == "skylake-sp" else (0x1020, 0x1021)
 
-    return {"l3_miss_latency": lambda: r("offcore_requests_outstanding.l3_miss_demand_data_rd")
-            / r("offcore_requests.l3_miss_demand_data_rd") / gigahertz()}
+    def gigahertz() -> float:
+        tsc = stated if stated and not wide else r.raw("msr", 0) / (r.cpus_of("msr") * 1e9)
+        return r.generic(0, pmu) / r.generic(9, pmu) * tsc
+
+    return {"l3_miss_latency": lambda: r.raw(pmu, waiting) / r.raw(pmu, misses) / gigahertz()}
 
 
 def channels(r: Rates, separator: str) -> Figures:
@@ -160,18 +180,63 @@ def power9(r: Rates, wide: bool) -> Figures:
                                                      partial(ports, 0x128, 0x130, 0x148, 0x150))
 
 
+# perf has no table for some of the limited machines, so their events are given by the vendors' numbers.
+
+def intel_guest(r: Rates, wide: bool) -> Figures:
+    remote = 0x10d3 if r.machine == "haswell-smt" else 0x04d3
+    figures = levels(r, *(partial(r.raw, "cpu", config) for config in (0x81d0, 0x08d1, 0x10d1, 0x20d1)),
+                     lambda: r.raw("cpu", 0x04d2) + r.raw("cpu", remote))
+    return figures if r.machine == "haswell-smt" else figures | core_latency(r, "cpu", wide)
+
+
+def lunar_lake(r: Rates, wide: bool) -> Figures:
+    def both(big: int, small: int) -> Callable[[], float]:
+        return lambda: r.raw("cpu_core", big) + r.raw("cpu_atom", small)
+
+    big = partial(r.raw, "cpu_core")
+    figures = levels(r, both(0x81d0, 0x81d0), both(0x08d1, 0x40d1), both(0x10d1, 0x80d1), None, None) | {
+        "l3_mpki": lambda: 1000 * big(0x20d1) / r.generic(1, "cpu_core"),
+        "l3_miss_ratio": lambda: big(0x20d1) / big(0x10d1),
+        "cross_cache_pki": lambda: 1000 * big(0x04d2) / r.generic(1, "cpu_core")}
+    traffic = memory(lambda: 64 * r.raw("uncore_imc", 0x22), lambda: 64 * r.raw("uncore_imc", 0x23))
+    return figures | core_latency(r, "cpu_core", wide) | (traffic if wide else {})
+
+
+def neoverse(l1d: tuple[int, int], l2: tuple[int, int], has_hnf: bool, r: Rates, wide: bool) -> Figures:
+    """Each level is its accesses and its refills."""
+    def core(config: int) -> Callable[[], float]:
+        return partial(r.raw, "armv8", config)
+
+    def mesh(event: int) -> Callable[[], float]:
+        return partial(r.raw, "arm_cmn", event << 16 | 5)
+
+    figures = levels(r, core(l1d[0]), core(l1d[1]), core(l2[1]), None, None) | {
+        "l2_miss_ratio": lambda: core(l2[1])() / core(l2[0])()}
+    if wide and has_hnf:
+        return figures | whole_l3(r, mesh(1), mesh(2)) | {"memory_bandwidth": lambda: 64 * mesh(0xd)() / 1e6}
+    return figures | whole_l3(r, core(0x37), core(0x36))
+
+
+L1D_READS, L2_READS, L1D_ALL, L2_ALL = (0x40, 0x42), (0x50, 0x52), (0x04, 0x03), (0x16, 0x17)
+
 FAMILIES: dict[str, Callable[[Rates, bool], Figures]] = {
     "zen1": zen1, "zen1-offline": zen1, "zen4": zen4, "skylake-sp": xeon, "sapphire-rapids": xeon,
     "raptor-lake": raptor_lake, "neoverse-n1": arm, "kunpeng920": arm, "power9": power9,
     # Sandy Bridge has no events for the misses of loads.
     "no-cache-ids": lambda r, wide: channels(r, ".") if wide else {},
+    "intel-vm": intel_guest, "haswell-smt": intel_guest, "lunar-lake": lunar_lake,
+    "arm-two-counters": partial(neoverse, L1D_READS, L2_READS, False),
+    "cmn-hns": partial(neoverse, L1D_READS, L2_READS, False),
+    "neoverse-n3": partial(neoverse, L1D_ALL, L2_READS, True),
+    "neoverse-v3": partial(neoverse, L1D_ALL, L2_ALL, True),
 }
 
 
 def summary(machine: str, wide: bool) -> list[str]:
     with tempfile.NamedTemporaryFile("r") as log:
         options = ["--fixed-clock", "--log", log.name] + ([] if wide else ["--user"])
-        result = pretend(machine, PERCACHE, "summary", "--format", "json", *(["-a"] if wide else []), "true", options=options)
+        result = pretend(described(machine), PERCACHE, "summary", "--format", "json", *(["-a"] if wide else []), "true",
+                         options=options)
         calls = opens(log)
     if result.returncode:
         return [result.stderr]
@@ -193,7 +258,42 @@ def summary(machine: str, wide: bool) -> list[str]:
     return problems
 
 
+def cache_group(machine: str, flags: list[str], options: list[str]) -> dict[str, Any]:
+    result = pretend(described(machine), PERCACHE, "stat", "--format", "json", "-M", "cache", *flags, "true",
+                     options=options)
+    if result.returncode:
+        raise RuntimeError(result.stderr)
+    report: dict[str, Any] = json.loads(result.stderr)
+    return report
+
+
+def has_values(machine: str, flags: list[str], options: list[str], wanted: set[str]) -> list[str]:
+    """Exactly these metrics have a value, and no row is a zero."""
+    report = cache_group(machine, flags, options)
+    shown = {metric["name"] for metric in report["metrics"] if metric["value"] is not None}
+    zeros = [f"{row['event']} is a measured 0" for row in report["rows"] if row["value"] == 0]
+    return zeros + ([f"shows {sorted(shown)}, not {sorted(wanted)}"] if shown != wanted else [])
+
+
+def half_kernel(is_user: bool) -> list[str]:
+    """Its L3 misses take 100 ns. It states no time-stamp frequency, so a user can be given no figure."""
+    metrics = cache_group("intel-vm", [], ["--half-kernel"] + ["--user"] * is_user)["metrics"]
+    latency = next(metric for metric in metrics if metric["name"] == "l3_miss_latency")
+    if is_user:
+        return [] if latency["value"] is None and "core clock" in latency["reason"] else [str(latency)]
+    return [] if math.isclose(latency["value"] or 0, 100, rel_tol=TOLERANCE) else [str(latency)]
+
+
 if __name__ == "__main__":
     checks: dict[str, Check] = {f"{machine} {'-a' if wide else 'command'}": partial(summary, machine, wide)
-                                for machine in machines() for wide in (True, False)}
+                                for machine in [*machines(), *LIMITED] for wide in (True, False)}
+    inner = {"l1d_mpki", "l2_mpki", "l1d_miss_ratio", "l2_miss_ratio"}
+    checks |= {
+        "intel-vm half-kernel root": partial(half_kernel, False),
+        "intel-vm half-kernel user": partial(half_kernel, True),
+        "intel-vm only": partial(has_values, "intel-vm", [], ["--only", "c0,3c,300"], set()),
+        "intel-vm withhold": partial(has_values, "intel-vm", [], ["--withhold", "20d1,4d2,4d3,1020,1021"], inner),
+        "arm-two-counters -p": partial(has_values, "arm-two-counters", ["-p", str(os.getppid())], [],
+                                       inner | {"l3_mpki", "l3_miss_ratio"}),
+    }
     main(checks)

@@ -10,8 +10,16 @@ BATCH = 40
 FIELDS = ("pmu", "type", "config", "config1", "config2")
 
 
+def corrected(machine: str, row: list[str]) -> tuple[str, ...]:
+    """perf leaves the filters of Skylake's TOR events in the half of config1 that the driver drops."""
+    name, pmu, kind, config, config1, config2 = row
+    if machine == "skylake-sp" and pmu.startswith("uncore_cha") and int(config, 16) & 0xff in (0x35, 0x36):
+        config1 = hex(int(config1, 16) << 32)
+    return name, pmu, kind, config, config1, config2
+
+
 def encodings(machine: str) -> list[str]:
-    expected = set(map(tuple, expected_encodings(machine)))
+    expected = {corrected(machine, row) for row in expected_encodings(machine)}
     names = sorted({row[0] for row in expected})
     actual: set[tuple[str, ...]] = set()
     for start in range(0, len(names), BATCH):

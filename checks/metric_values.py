@@ -23,6 +23,8 @@ DIFFERENT = {
     "cpu_operating_frequency": "perf takes the time-stamp frequency of a described machine to be 0",
     "smi_cycles": "on a hybrid, perf sets one kind of core's cycles against every CPU's",
 }
+# On Skylake, perf counts these without their TOR filter. event_encodings.py checks the encodings.
+UNFILTERED = re.compile(r"llc_(code|data)_read_(mpi_)?demand_plus|numa_reads_addressed_|tma_info_system_mem_(parallel_reads|read_latency)")
 
 Values = dict[tuple[str, str], list[float]]
 
@@ -66,7 +68,8 @@ def counterparts(actual: Values, place: str, name: str) -> list[float]:
 def compare(machine: str, flags: list[str]) -> list[str]:
     # perf loses this machine's caches. Each is one core's, so cores stand in.
     flags = ["--per-core"] if flags and machine == "power9" else flags
-    chosen = [name for name in names(machine) if name not in DIFFERENT][::STRIDE]
+    alike = [name for name in names(machine) if not (machine == "skylake-sp" and UNFILTERED.match(name))]
+    chosen = [name for name in alike if name not in DIFFERENT][::STRIDE]
     problems, compared = [], 0
     for start in range(0, len(chosen), BATCH):
         batch = chosen[start:start + BATCH]

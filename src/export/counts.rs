@@ -9,7 +9,7 @@ use super::table::Table;
 use crate::machine::Grouping;
 use crate::report::stat::{Missing, OF_PROCESSES, OF_THREADS};
 use crate::stat::recording::Replay;
-use crate::stat::{Cell, Plan, PmuRole, Reading, Span, View, merge_events};
+use crate::stat::{Cell, Plan, Reading, Span, View, merge_events};
 
 /// What all the rows of one of the plan's events have in common.
 #[derive(Clone, Default)]
@@ -120,16 +120,16 @@ pub fn put(mut replay: Replay, with_arguments: bool, table: &mut Table) -> Resul
     let target = if with_arguments { replay.plan.subject.clone() } else { subject_without_arguments(&replay.plan) };
     table.text_of_all(Column::Target, Some(&target));
     let (mut earlier, mut run): (Option<Reading>, u32) = (None, 1);
+    let mut is_overstated = false;
     while replay.advance()? {
         let reading = replay.reading();
-        let span = Span { plan: &replay.plan, reading, earlier: earlier.as_ref(), view: &view };
+        let span = Span::new(&replay.plan, reading, earlier.as_ref(), &view);
+        is_overstated |= view.scale && span.scales_to_whole_run();
         let round = Round { span, run, positions: &positions };
         namings.iter().enumerate().try_for_each(|(event, naming)| round.put(table, event, naming))?;
         (earlier, run) = ((!reading.last).then(|| reading.clone()), run.saturating_add(reading.last.into()));
     }
-    let follows_task =
-        |event: &crate::stat::PlannedEvent| event.role == PmuRole::HybridCore && event.cpus.is_none() && view.scale;
-    let overlap = replay.plan.events.iter().any(follows_task).then(|| {
+    let overlap = is_overstated.then(|| {
         "Each kind of core's count is scaled to the whole run, as in the report. Add the kinds up by raw_count.".into()
     });
     Ok(replay.notes.into_iter().chain(overlap).collect())

@@ -85,7 +85,9 @@ impl<'a> Design<'a> {
             event.cgroup = cgroup.map(str::to_owned);
         }
         let meter = Meter::start(self.machine, self.tables, &self.request)?;
-        Ok(Gauge { reporter: Reporter::on_machine(&meter.plan, self.machine, self.view.clone())?, meter })
+        // One cgroup's 0 says nothing of a hypervisor. The ledger judges that, from all of them.
+        let view = View { keeps_zeros: true, ..self.view.clone() };
+        Ok(Gauge { reporter: Reporter::on_machine(&meter.plan, self.machine, view)?, meter })
     }
 }
 

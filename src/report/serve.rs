@@ -28,6 +28,8 @@ pub struct EventTotal {
     /// Whether the kernel times it, as it does all but tool events.
     pub is_timed: bool,
     pub counted: f64,
+    /// It has read nothing but 0, which may be a hypervisor's doing.
+    pub is_withheld: bool,
     /// The estimate of what passed while the event waited for a counter.
     pub missed: f64,
     /// In nanoseconds.
@@ -51,12 +53,13 @@ pub struct MetricGauge {
 
 impl EventTotal {
     pub fn raw(&self) -> Option<f64> {
-        Some(self.counted * self.scale)
+        (!self.is_withheld).then_some(self.counted * self.scale)
     }
 
-    /// `None` for an event that has only ever waited.
+    /// `None` for an event that has only ever waited, or is withheld.
     pub fn scaled(&self) -> Option<f64> {
-        (self.running > 0.0 || self.enabled == 0.0).then(|| (self.counted + self.missed).round() * self.scale)
+        let is_known = !self.is_withheld && (self.running > 0.0 || self.enabled == 0.0);
+        is_known.then(|| (self.counted + self.missed).round() * self.scale)
     }
 
     pub fn enabled_seconds(&self) -> Option<f64> {

@@ -154,6 +154,8 @@ pub enum Missing {
     SwitchedOff,
     Offline,
     Idle,
+    /// It read 0 where that is what a hypervisor makes of an event that it does not count.
+    Withheld,
     /// The kernel dropped the command's counters.
     Dropped,
 }
@@ -209,6 +211,7 @@ impl Missing {
             Self::OtherKindOfCore => "the target did not run on that kind of core while it had a counter.",
             Self::SwitchedOff => "counting was switched off.",
             Self::Offline => "its CPU was offline.",
+            Self::Withheld => "it never rose above 0, as happens when a hypervisor withholds an event.",
             Self::Idle => "the target did not run.",
             Self::Dropped => "the kernel dropped the command's counters.",
         }

@@ -10,8 +10,8 @@ use super::places::Places;
 use crate::machine::{Scope, Topology};
 use crate::report::metric::MetricValue;
 use crate::report::serve::{EventTotal, Figures, Gauge, Labels, MetricGauge};
-use crate::report::stat::Place;
-use crate::stat::{Layout, Plan, Reporter, Session, StatError, View};
+use crate::report::stat::{Missing, Place};
+use crate::stat::{Layout, Plan, Reporter, Session, StatError, View, withheld_events};
 
 /// Metrics are not worked out over less, so a second scraper cannot leave the first a sliver of time.
 const SHORTEST_WINDOW: Duration = Duration::from_secs(1);
@@ -27,6 +27,8 @@ struct Counting<'a> {
     totals: Vec<(usize, Cells)>,
     /// In the order of [`Figures::levels`], each with its scale.
     levels: Vec<(f64, Cells)>,
+    /// How many of [`Figures::missing_events`] could not be opened. Those that are withheld follow them.
+    refused: usize,
     reporter: Reporter,
     /// The counting time at which the window began.
     window_start: u64,
@@ -111,7 +113,9 @@ impl<'a> Tally<'a> {
         }
         let meters =
             session.counters.reading.counts.iter().map(|counts| vec![Meter::default(); counts.len()]).collect();
-        self.counting = Some(Counting { plan, session, meters, totals, levels, reporter, window_start: 0, window_due });
+        let refused = self.figures.missing_events.len();
+        self.counting =
+            Some(Counting { plan, session, meters, totals, levels, refused, reporter, window_start: 0, window_due });
         Ok(layout.notes)
     }
 
@@ -157,8 +161,12 @@ impl<'a> Tally<'a> {
     }
 
     fn read_events(&mut self) -> Result<(), StatError> {
-        let Some(Counting { plan, session, meters, totals, levels, .. }) = &mut self.counting else { return Ok(()) };
-        let counts = session.read(plan, false)?.counts.iter().flatten();
+        let Some(Counting { plan, session, meters, totals, levels, refused, .. }) = &mut self.counting else {
+            return Ok(());
+        };
+        let reading = session.read(plan, false)?;
+        let (counts, withheld) = (reading.counts.iter().flatten(), withheld_events(plan, reading));
+        self.figures.missing_events.truncate(*refused);
         meters.iter_mut().flatten().zip(counts).for_each(|(meter, &count)| meter.take(count));
         for (position, cells) in totals {
             let total = &mut self.figures.events[*position];
@@ -167,6 +175,10 @@ impl<'a> Tally<'a> {
                 total.missed += meter.missed;
                 total.enabled += meter.change.enabled as f64;
                 total.running += meter.change.running as f64;
+            }
+            total.is_withheld = total.counted == 0.0 && cells.iter().any(|(event, _)| withheld.contains(event));
+            if total.is_withheld {
+                self.figures.missing_events.push(with_reason(total.labels.clone(), Missing::Withheld.reason(None)));
             }
         }
         for ((scale, cells), level) in levels.iter().zip(&mut self.figures.levels) {

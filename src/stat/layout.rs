@@ -23,6 +23,10 @@ pub struct View {
     /// Show a missing count as perf does: a cgroup that never ran in a row's place has no count there rather than 0,
     /// and an event that was opened nowhere still has a label of the grouping.
     pub as_perf: bool,
+    /// Scale a task's count on one kind of core to its whole run, as perf's formats do.
+    pub scales_as_perf: bool,
+    /// Take every 0 for a count, even where a hypervisor may have withheld the event.
+    pub keeps_zeros: bool,
     pub hybrid_merge: bool,
     pub percore_show_thread: bool,
     pub scale: bool,
@@ -61,6 +65,8 @@ impl View {
             raw_counters,
             listed_cpus: None,
             as_perf: false,
+            scales_as_perf: false,
+            keeps_zeros: false,
             hybrid_merge,
             percore_show_thread,
             scale,

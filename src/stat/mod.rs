@@ -2,6 +2,7 @@
 
 mod constants;
 mod control;
+mod core_kinds;
 mod counters;
 mod drops;
 mod error;
@@ -28,6 +29,7 @@ mod session;
 mod status;
 mod sum;
 mod watch;
+mod withheld;
 
 pub use self::control::{Control, ControlSpec};
 pub use self::counters::inheritance_note;
@@ -51,3 +53,4 @@ pub use self::session::Session;
 pub use self::status::exit_status;
 pub use self::sum::Span;
 pub use self::watch::Watch;
+pub use self::withheld::withheld_events;

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use super::StatError;
 use super::constants::constant;
+use super::core_kinds::lacks_yardstick;
 use super::metrics::Packed;
 use super::plan::{Plan, PlannedEvent, PlannedMetric, PmuRole};
 use crate::event::{Event, Group, meaning};
@@ -55,7 +56,9 @@ impl Request {
         packed: Packed,
         machine: &Machine,
     ) -> Self {
-        let split_cpus = packed.mixes_core_kinds(machine);
+        // A vendor's metric expects each kind of core's count to be scaled to the whole run.
+        let split_cpus =
+            packed.mixes_core_kinds(machine) || packed.metrics.is_empty() && lacks_yardstick(&groups, machine);
         groups.extend(packed.groups);
         Self {
             target,

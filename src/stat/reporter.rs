@@ -64,10 +64,9 @@ impl Reporter {
             (self.layout, self.plan) = (Layout::new(plan, &self.topology, &self.view)?, plan.clone());
         }
         let mut reports = Vec::new();
-        let whole_run = Span { plan, reading, earlier: None, view: &self.view };
         if self.view.intervals {
             let mut tallies = Tallies::default();
-            tallies.add(Span { earlier: self.earlier.as_ref(), ..whole_run }, &self.layout);
+            tallies.add(&Span::new(plan, reading, self.earlier.as_ref(), &self.view), &self.layout);
             reports.push(self.report(&tallies, Period::Interval { end: reading.time }));
             match &mut self.earlier {
                 Some(earlier) if !reading.last => {
@@ -78,7 +77,7 @@ impl Reporter {
             }
         }
         if reading.last && (!self.view.intervals || self.view.summary) {
-            self.whole_runs.add(whole_run, &self.layout);
+            self.whole_runs.add(&Span::new(plan, reading, None, &self.view), &self.layout);
             self.run_times.push(reading.time);
             self.command_time = reading.command_time;
             if self.run_times.len() >= self.view.runs as usize {
@@ -92,8 +91,7 @@ impl Reporter {
     pub fn finish(&mut self) -> Option<StatReport> {
         // The intervals of a run that was cut short still have a sum.
         if let Some(reading) = self.earlier.take().filter(|_| self.view.summary) {
-            self.whole_runs
-                .add(Span { plan: &self.plan, reading: &reading, earlier: None, view: &self.view }, &self.layout);
+            self.whole_runs.add(&Span::new(&self.plan, &reading, None, &self.view), &self.layout);
             self.run_times.push(reading.time);
         }
         let (runs, tallies) = (std::mem::take(&mut self.run_times), std::mem::take(&mut self.whole_runs));
@@ -195,6 +193,9 @@ impl Reporter {
                 Missing::NoCounter => {
                     format!("{} never got a counter. Count fewer events, or run for longer.", event.name)
                 }
+                Missing::Withheld => {
+                    format!("{} never rose above 0, as happens when a hypervisor withholds an event.", event.name)
+                }
                 _ => missing.reason(event.refusal.as_deref()).to_owned(),
             }
         };
@@ -226,10 +227,10 @@ impl Reporter {
 }
 
 impl Tallies {
-    fn add(&mut self, span: Span, layout: &Layout) {
+    fn add(&mut self, span: &Span, layout: &Layout) {
         self.rows.resize(layout.labels.len(), Tally::default());
         self.terms.resize(layout.metrics.terms.len(), Tally::default());
-        let rows = layout.rows.iter().map(|slot| (slot, span.sum(slot)));
+        let rows = layout.rows.iter().map(|slot| (slot, span.sum_of_row(slot)));
         let totals = layout.hybrid_totals.iter().map(|slot| (slot, span.sum_across_kinds(slot)));
         let terms = layout.metrics.terms.iter().map(|slot| (slot, span.sum(slot)));
         for ((slot, sum), tally) in rows.chain(totals).chain(terms).zip(self.rows.iter_mut().chain(&mut self.terms)) {

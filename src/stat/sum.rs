@@ -1,22 +1,25 @@
 //! The arithmetic of a row: sums of counters, and their mean over runs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
+use super::core_kinds::Yardsticks;
 use super::layout::Slot;
 use super::locate::Location;
 use super::plan::PmuRole;
 use super::reading::{Count, Dropped};
+use super::withheld::withheld_events;
 use super::{Plan, Reading, View};
 use crate::machine::{Grouping, Scope};
 use crate::report::stat::Missing;
 
 /// The counts between two readings. Without `earlier`, since the start.
-#[derive(Clone, Copy)]
 pub struct Span<'a> {
     pub plan: &'a Plan,
     pub reading: &'a Reading,
     pub earlier: Option<&'a Reading>,
     pub view: &'a View,
+    withheld: HashSet<usize>,
+    yardsticks: Yardsticks<'a>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -26,7 +29,13 @@ pub struct Sum {
     pub raw: Count,
 }
 
-impl Span<'_> {
+impl<'a> Span<'a> {
+    pub fn new(plan: &'a Plan, reading: &'a Reading, earlier: Option<&'a Reading>, view: &'a View) -> Self {
+        let withheld = if view.as_perf || view.keeps_zeros { HashSet::new() } else { withheld_events(plan, reading) };
+        let yardsticks = if view.as_perf || view.scales_as_perf { Yardsticks::default() } else { Yardsticks::of(plan) };
+        Self { plan, reading, earlier, view, withheld, yardsticks }
+    }
+
     pub fn counting_time(&self) -> u64 {
         self.reading.counting_time.saturating_sub(self.earlier.map_or(0, |earlier| earlier.counting_time))
     }
@@ -44,14 +53,31 @@ impl Span<'_> {
         })
     }
 
+    /// For a term of a metric. The vendors' formulas expect a count on one kind of core to be scaled to the whole run.
     pub fn sum(&self, slot: &Slot) -> Sum {
         self.add_up(slot.cells.iter().map(|&cell| self.count(cell)))
+    }
+
+    /// For a row, which is scaled only over the time that its target spent on its kind of core.
+    pub fn sum_of_row(&self, slot: &Slot) -> Sum {
+        let on_own_kind = |&(event, cell): &(usize, usize)| {
+            let count_of = |other| self.count((other, cell));
+            self.yardsticks.on_own_kind(&self.plan.events[event], count_of(event), count_of)
+        };
+        let sum = self.add_up(slot.cells.iter().map(on_own_kind));
+        // The times as they were read say why a row has no count.
+        if sum.raw.running == 0 { self.sum(slot) } else { sum }
+    }
+
+    /// Whether nothing tells a task's time on each kind of core, so that rows are scaled to its whole run.
+    pub fn scales_to_whole_run(&self) -> bool {
+        self.yardsticks.are_lacking(self.plan)
     }
 
     /// One counter, as if it had a row to itself.
     pub fn alone(&self, event: usize, cell: usize) -> (Sum, Option<Missing>) {
         let slot = Slot { cells: vec![(event, cell)], ..Slot::new(Location::Scope(Scope::Machine), event) };
-        let sum = self.sum(&slot);
+        let sum = self.sum_of_row(&slot);
         (sum, self.why_missing(&slot, sum))
     }
 
@@ -76,6 +102,11 @@ impl Span<'_> {
             _ if self.reading.dropped == Some(Dropped::Command) && event.encoding.tool().is_none() => {
                 Some(Missing::Dropped)
             }
+            Count { running: 1.., value: 0, .. }
+                if slot.cells.iter().any(|(event, _)| self.withheld.contains(event)) =>
+            {
+                Some(Missing::Withheld)
+            }
             Count { running: 1.., .. } => None,
             Count { enabled: 1.., .. } if event.role == PmuRole::HybridCore && event.cpus.is_none() => {
                 Some(Missing::OtherKindOfCore)
@@ -99,14 +130,20 @@ pub struct Tally {
     last_count: u64,
     raw: Count,
     missing: Option<Missing>,
+    /// The runs in which it seemed withheld. A count in any other run shows that those were true zeros.
+    silent_runs: u32,
 }
 
 impl Tally {
     pub fn add(&mut self, sum: Sum, missing: Option<Missing>) {
         (self.runs, self.raw, self.missing) = (self.runs + 1, self.raw.plus(sum.raw), missing);
+        self.silent_runs += u32::from(missing == Some(Missing::Withheld));
         if missing.is_none() {
             self.counts.add(sum.count as f64);
             self.last_count = sum.count;
+        }
+        if self.counts.samples > 0 {
+            (0..std::mem::take(&mut self.silent_runs)).for_each(|_| self.counts.add(0.0));
         }
     }
 
@@ -159,6 +196,16 @@ impl Mean {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_run_that_counted_makes_the_silent_ones_zeros() {
+        let mut tally = Tally::default();
+        tally.add(Sum::default(), Some(Missing::Withheld));
+        assert_eq!(tally.count(), Err(Missing::Withheld));
+        tally.add(Sum { count: 9, ..Sum::default() }, None);
+        tally.add(Sum::default(), Some(Missing::Withheld));
+        assert_eq!(tally.count(), Ok(3));
+    }
 
     #[test]
     fn the_error_is_that_of_the_mean() {

@@ -34,10 +34,28 @@ fn time_on_the_other_kind_of_core_does_not_inflate_a_command() {
         machine.percache(&format!("stat --format json {flags} -e cycles true")).pmu("VISITS", "1:750,6:250").ok()
     };
     assert_eq!(run("--per-cache=L2").values().iter().sum::<f64>(), expected);
-    // Without a grouping the rows are scaled as perf scales them, and only the total is exact.
     for flags in ["", "--hybrid-merge"] {
-        assert_eq!(run(flags).json()["totals"][0]["value"], expected);
+        let output = run(flags);
+        assert_eq!(output.json()["totals"][0]["value"], expected);
+        assert_eq!(output.values().iter().sum::<f64>(), expected);
+        assert!(output.rows().iter().all(|row| row.status == "counted"), "{output}");
     }
+}
+
+#[test]
+fn a_row_is_scaled_only_for_the_time_that_it_waited_on_its_own_kind_of_core() {
+    let (machine, misses) = (Machine::hybrid(), rate((RAW, 0x20d1), [1]));
+    let run = |flags| machine.percache(&format!("stat {flags} true")).pmu("VISITS", "1:750,6:250");
+    // Only the big cores have this event.
+    for events in ["", ",cycles"] {
+        let output = run(format!("--format json -e mem_load_retired.l3_miss{events}")).ok();
+        assert_eq!((output.values()[0], &*output.rows()[0].status), (0.75 * misses, "counted"));
+    }
+    let shared = run("--format json -e cycles,branches".to_owned()).pmu("COUNTERS", 1).ok();
+    assert_close(&shared.values()[..2], &[0.25 * rate(SMALL, [6]), 0.75 * rate(BIG, [1])]);
+    assert_eq!(shared.rows()[0].coverage, Some(0.5));
+    // perf's format keeps perf's scaling.
+    assert_eq!(run("-x, -e mem_load_retired.l3_miss".to_owned()).ok().column(0), [misses.to_string()]);
 }
 
 #[test]

@@ -168,6 +168,18 @@ fn a_metric_for_each_chip_names_its_chip() {
 }
 
 #[test]
+fn an_event_that_a_hypervisor_withholds_has_no_count() {
+    let machine = Machine::zen();
+    let run = machine.percache(&format!("{SERVE} --global -e cycles,branches")).pmu("ONLY", 0);
+    let served = Served::start(run);
+    for page in [served.scrape(), served.scrape()] {
+        assert_eq!(page.values("event_missing branches hypervisor"), [1.0]);
+        assert!(page.values("raw_total branches").is_empty() && page.values("scaled_total branches").is_empty());
+        assert!(page.sum("raw_total cycles") > 0.0);
+    }
+}
+
+#[test]
 fn what_cannot_be_counted_says_why_and_has_no_count() {
     let machine = Machine::zen();
     let served = Served::on(&machine, "-e cycles,LLC-loads");

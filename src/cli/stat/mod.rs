@@ -240,7 +240,12 @@ pub fn request(
     }
     events::restrict_privilege(&mut typed, args);
     events::restrict_privilege(&mut packed.groups, args);
+    let metrics_split_cpus = packed.mixes_core_kinds(machine);
     let mut request = Request::new(target, args.command.clone(), regroup(typed, &resolver), packed, machine);
+    // perf's formats scale a count on one kind of core to the whole run, which takes no counter on each CPU.
+    if as_perf::is_linked() || args.output.field_separator.is_some() || args.output.json_output {
+        request.split_cpus = metrics_split_cpus;
+    }
     if uses_defaults {
         // One row of cpu-cycles stays, so that a machine without counters says so once.
         let events = request.groups.iter().flat_map(|group| &group.events);

@@ -242,6 +242,7 @@ impl<'a> Printer<'a> {
         if let Some(page) = &mut self.page {
             view = page.start(plan, &topology, view)?;
         }
+        view.scales_as_perf = matches!(self.format, Some(StatFormat::Csv(_) | StatFormat::PerfJson { .. }));
         let reporter = self.reporter.insert(Reporter::new(plan, topology, view)?);
         if self.only_warnings {
             self.notes.withhold(&refusal_notes(plan.events.iter().filter(|event| !event.optional)));
