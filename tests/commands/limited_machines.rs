@@ -157,6 +157,16 @@ fn an_event_that_one_kind_of_arm_core_lacks_is_not_set_against_both_kinds() {
 }
 
 #[test]
+fn cgroups_on_arm_are_ranked_by_their_misses() {
+    let machine = arm(NEOVERSE_V2).with_cgroups(&[("long", "0:600"), ("missing", "0:300:x3")]);
+    let report = machine.percache("summary --format json -G long --neighbours true").ok().json();
+    let ranking = &report["neighbours"];
+    assert_eq!((&ranking["ranked_by"], &ranking["miss_level"]), (&"misses".into(), &3.into()), "{ranking}");
+    let names = ranking["rows"][0]["cgroups"].as_array().unwrap().iter().filter_map(|row| row["cgroup"].as_str());
+    assert_eq!(names.filter(|name| *name != "/").collect::<Vec<_>>(), ["missing", "long"]);
+}
+
+#[test]
 fn a_mesh_that_refuses_its_table_s_events_leaves_the_l3_to_the_cores() {
     let files = [("cpumask", "0"), ("identifier", "43c02")];
     let machine = arm(NEOVERSE_V2).with_pmu("arm_cmn_0", MESH, "type=config:0-15 eventid=config:16-26", &files);

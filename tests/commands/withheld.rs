@@ -59,7 +59,19 @@ fn withheld_misses_leave_the_other_levels_their_figures() {
     assert_close(&output.metric_values("l2_miss_ratio"), &[rate((RAW, 0x10d1), [0]) / rate((RAW, 0x08d1), [0])]);
 
     let summary = guest().percache("summary true").pmu("WITHHOLD", BEYOND_L2).ok();
-    summary.says("L2 MPKI").never_says("L3 MPKI").says("cpu/mem_load_retired.l3_miss/ never rose above 0").fits_the_screen();
+    summary
+        .says("L2 MPKI")
+        .never_says("L3 MPKI")
+        .says("cpu/mem_load_retired.l3_miss/ never rose above 0")
+        .fits_the_screen();
+}
+
+#[test]
+fn linked_as_perf_the_rows_are_perf_s_zeros() {
+    let machine = guest();
+    let run = || machine.percache("stat -x, -e branches true").pmu("ONLY", FIXED_COUNTERS);
+    assert_eq!(run().ok().column(0), ["<not counted>"]);
+    assert_eq!(run().as_perf().ok().column(0), ["0"]);
 }
 
 #[test]

@@ -157,9 +157,9 @@ impl Source for RecordedSource<'_> {
     }
 
     fn counts_one_privilege(&self) -> bool {
-        let on_cores =
-            self.plan.events.iter().filter(|event| matches!(event.role, PmuRole::Core | PmuRole::HybridCore));
-        on_cores.map(|event| event.encoding).all(|encoding| encoding.exclude_user || encoding.exclude_kernel)
+        let events = self.plan.events.iter();
+        let mut on_cores = events.filter(|event| matches!(event.role, PmuRole::Core | PmuRole::HybridCore)).peekable();
+        on_cores.peek().is_some() && on_cores.all(|event| event.encoding.exclude_user || event.encoding.exclude_kernel)
     }
 
     fn core_pmus(&self, term: usize) -> Vec<String> {
