@@ -54,10 +54,6 @@ impl FieldPath {
         Self { is_dereferenced: true, ..self.into_root() }
     }
 
-    pub fn is_dereferenced(&self) -> bool {
-        self.is_dereferenced
-    }
-
     /// All the steps, those of the root included.
     pub fn steps(&self) -> &[Step] {
         &self.steps

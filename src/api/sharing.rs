@@ -65,7 +65,7 @@ fn line(finding: Finding) -> ContendedLine {
         size,
         writes,
         threads: tids,
-        field,
+        field: field.map(|path| path.to_string()),
         function,
         source,
     };

@@ -7,10 +7,11 @@ use super::growth::{Growth, Size, growth};
 use super::machines::Hardware;
 use super::recordings::merged_notes;
 use crate::access::Recording;
+use crate::field_path::{FieldPath, Step};
 use crate::perfdata::features;
 use crate::report::compare::{Changes, Comparison, FindingChange, FindingChanges, FindingGate, Side, Sighting};
 use crate::report::findings::{Finding, Findings, GateOutcome, LineAccess, Verdict};
-use crate::sharing::gate::{GateRequest, is_party, without_indices};
+use crate::sharing::gate::{GateRequest, is_party};
 
 const MAX_SITES: usize = 6;
 
@@ -36,11 +37,17 @@ fn parties(finding: &Finding) -> Vec<&LineAccess> {
     parties
 }
 
-/// Without debug information a field is a symbol and an offset, which moves.
-fn field_name(access: &LineAccess) -> Option<String> {
-    let field = without_indices(access.field.as_ref()?);
-    let is_offset = |text: &str| text.trim_start_matches("0x").bytes().all(|byte| byte.is_ascii_hexdigit());
-    Some(field.rsplit_once('+').filter(|(_, offset)| is_offset(offset)).map_or(&*field, |(name, _)| name).to_owned())
+/// The field without the parts that move from run to run: indices, and the offset into a symbol that has no type.
+fn stable_field(access: &LineAccess) -> Option<FieldPath> {
+    Some(access.field.clone()?.without_indices().without_offset())
+}
+
+/// The path from its last member on, or all of it if it has no member.
+fn last_member(path: &FieldPath) -> (Option<&str>, &[Step]) {
+    match path.steps().iter().rposition(|step| matches!(step, Step::Member(_))) {
+        Some(position) => (None, &path.steps()[position..]),
+        None => (Some(&path.name), path.steps()),
+    }
 }
 
 /// Two builds often have two names, and a Rust program's name starts each of its symbols.
@@ -55,7 +62,7 @@ struct Identity {
     is_false_sharing: Option<bool>,
     region: u8,
     symbol: Option<String>,
-    fields: BTreeSet<String>,
+    fields: BTreeSet<FieldPath>,
     functions: BTreeSet<String>,
     /// The last resort: the offsets of its instructions in their file, or else of its bytes in the line.
     offsets: BTreeSet<String>,
@@ -65,6 +72,10 @@ impl Identity {
     /// `programs` are those of both recordings, since either may be a renamed copy.
     fn of(finding: &Finding, programs: &BTreeSet<String>) -> Self {
         let local = |name: &str| without_crate(name, programs).to_owned();
+        let local_field = |mut path: FieldPath| {
+            path.name = local(&path.name);
+            path
+        };
         let offset = |access: &&LineAccess| match access.code.as_ref().and_then(|code| code.rsplit_once('+')) {
             Some((_, offset)) => offset.to_owned(),
             None => access.offset.to_string(),
@@ -74,7 +85,7 @@ impl Identity {
             is_false_sharing: (finding.verdict != Verdict::Unknown).then_some(finding.verdict == Verdict::FalseSharing),
             region: finding.region as u8,
             symbol: finding.symbol.as_deref().map(local),
-            fields: parties.iter().filter_map(|access| Some(local(&field_name(access)?))).collect(),
+            fields: parties.iter().filter_map(|access| stable_field(access)).map(local_field).collect(),
             functions: parties.iter().filter_map(|access| access.function.as_deref().map(local)).collect(),
             offsets: parties.iter().map(offset).collect(),
         }
@@ -86,12 +97,13 @@ impl Identity {
 
     /// By the most exact kind of name that both have.
     fn matches(&self, other: &Self) -> bool {
-        let holds = |outer: &str, inner: &str| {
-            inner.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+        // The same field can have another root in each recording, so paths are compared as they are printed.
+        let holds = |outer: &FieldPath, inner: &FieldPath| {
+            let outer = outer.to_string();
+            inner.enclosing().any(|path| path.to_string() == outer)
         };
-        let overlaps = |own: &String| other.fields.iter().any(|field| holds(own, field) || holds(field, own));
-        let member = |field: &str| field.rsplit('.').next().map(str::to_owned);
-        let shares_member = |own: &String| other.fields.iter().any(|field| member(own) == member(field));
+        let overlaps = |own: &FieldPath| other.fields.iter().any(|field| holds(own, field) || holds(field, own));
+        let shares_member = |own: &FieldPath| other.fields.iter().any(|field| last_member(own) == last_member(field));
         let shares_function = || self.region == other.region && !self.functions.is_disjoint(&other.functions);
         match (&self.symbol, &other.symbol) {
             _ if self.is_false_sharing.zip(other.is_false_sharing).is_some_and(|(own, other)| own != other) => false,
@@ -158,7 +170,9 @@ fn sighting(mut lines: Vec<&Finding>) -> Option<Sighting> {
         verdict: worst.verdict,
         name: worst.symbol.clone().or(worst.type_name.clone()).or_else(busiest_function),
         region: worst.region,
-        fields: BTreeSet::from_iter(parties.iter().filter_map(|access| field_name(access))).into_iter().collect(),
+        fields: BTreeSet::from_iter(parties.iter().filter_map(|access| Some(stable_field(access)?.to_string())))
+            .into_iter()
+            .collect(),
         sites: distinct(parties.iter().filter_map(site)).into_iter().take(MAX_SITES).collect(),
         line_count: lines.iter().map(|line| line.line_count).sum(),
         samples: lines.iter().map(|line| line.samples).sum(),
@@ -246,7 +260,8 @@ mod tests {
 
     /// Each list is split at spaces.
     fn identity(region: Region, symbol: Option<&str>, fields: &str, functions: &str) -> Identity {
-        let [fields, functions] = [fields, functions].map(|list| list.split_whitespace().map(str::to_owned).collect());
+        let fields = fields.split_whitespace().map(FieldPath::parse).collect();
+        let functions = functions.split_whitespace().map(str::to_owned).collect();
         let (symbol, offsets) = (symbol.map(str::to_owned), ["0x1200".to_owned()].into());
         Identity { is_false_sharing: Some(true), region: region as u8, symbol, fields, functions, offsets }
     }

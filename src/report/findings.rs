@@ -2,6 +2,7 @@
 
 use serde::{Serialize, Serializer};
 
+use crate::field_path::FieldPath;
 use crate::perfdata::Sampler;
 
 #[derive(Clone, Debug, Serialize)]
@@ -197,7 +198,7 @@ pub struct LineAccess {
     pub tids: Vec<u32>,
     /// The name of each of `tids`.
     pub thread_names: Vec<Option<String>>,
-    pub field: Option<String>,
+    pub field: Option<FieldPath>,
     /// The user's own, where the access is inside a library.
     pub function: Option<String>,
     /// `file:line`.

@@ -8,9 +8,9 @@ use crate::report::findings::{Finding, Findings, Gate, GateOutcome, LineAccess, 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Baseline(BTreeSet<String>);
 
-/// Another run may share other elements of the same array.
-pub fn without_indices(field: &str) -> String {
-    let mut parts = field.split('[');
+/// Drops the indices from the text of an entry, since another run may share other elements of the same array.
+fn normalised(entry: &str) -> String {
+    let mut parts = entry.split('[');
     let start = parts.next().unwrap_or_default().to_owned();
     parts.fold(start, |text, part| text + "[" + part.trim_start_matches(|c: char| c.is_ascii_digit()))
 }
@@ -21,7 +21,7 @@ fn by_code(access: &LineAccess) -> Option<String> {
 
 /// The entry that accepts an access.
 fn entry_for(access: &LineAccess) -> Option<String> {
-    access.field.as_deref().map(without_indices).or_else(|| by_code(access))
+    access.field.clone().map(|path| path.without_indices().to_string()).or_else(|| by_code(access))
 }
 
 impl Baseline {
@@ -30,18 +30,19 @@ impl Baseline {
         let entry = |line: &str| {
             let line = line.replace('\t', " ");
             let entry = line.split(" #").next().unwrap_or_default().trim().trim_matches('`');
-            (!entry.is_empty() && !entry.starts_with('#')).then(|| without_indices(entry))
+            (!entry.is_empty() && !entry.starts_with('#')).then(|| normalised(entry))
         };
         Self(text.split(['\n', '\r']).filter_map(entry).collect())
     }
 
     /// An entry for a variable or a member covers all that is inside it, and one for a function any offset.
     fn entry_that_covers(&self, access: &LineAccess) -> Option<&String> {
-        let field = access.field.as_deref().map(without_indices).unwrap_or_default();
-        let outer = field.match_indices(['.', '[', '+']).map(|(at, _)| &field[..at]);
-        let by_code = by_code(access);
-        let code = [by_code.as_deref(), access.function.as_deref()].into_iter().flatten();
-        outer.chain([field.as_str()]).chain(code).find_map(|name| self.0.get(name))
+        // A name can have dots of its own, as Go's `main.Metrics` does, and an entry may stop at any of them.
+        let name = access.field.as_ref().map_or("", |path| &path.name);
+        let qualifiers = name.match_indices('.').map(|(dot, _)| name[..dot].to_owned());
+        let enclosing = access.field.iter().flat_map(|path| path.enclosing()).map(|path| path.to_string());
+        let fields = qualifiers.chain(enclosing).map(|entry| normalised(&entry));
+        fields.chain(by_code(access)).chain(access.function.clone()).find_map(|entry| self.0.get(&entry))
     }
 
     /// Each of its main accesses must be covered, so that a new party to a known line still fails.

@@ -35,8 +35,10 @@ const PAGE_BYTES: u64 = 4096;
 /// What an instruction is to a sample.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// The sample's time or event is charged to it.
+    /// The sample's own address is in it. Each sample has exactly one of these.
     Sampled,
+    /// It made the access that a timer's sample was waiting for.
+    Blamed,
     /// It is a caller, or it made an access that was only seen on the way.
     Context,
 }
@@ -45,7 +47,7 @@ impl Role {
     /// A sample has up to some sixteen instructions as its context, which together should not outweigh it.
     fn weight(self) -> u64 {
         match self {
-            Self::Sampled => 16,
+            Self::Sampled | Self::Blamed => 16,
             Self::Context => 1,
         }
     }

@@ -137,7 +137,8 @@ pub fn access_cells(access: &LineAccess, program: Option<&str>, brevity: u8) -> 
         }
     };
     let function = access.function.clone().or(access.code.clone()).unwrap_or_else(|| format!("{:#x}", access.ip));
-    let (field, source) = (access.field.clone().unwrap_or_default(), access.source.clone().unwrap_or_default());
+    let field = access.field.as_ref().map(ToString::to_string).unwrap_or_default();
+    let source = access.source.clone().unwrap_or_default();
     let [field, function] = [field, function].map(|name| if brevity > 0 { unqualified(&name) } else { name });
     [bytes, field, kind.to_owned(), threads, function, source].map(|cell| printable(&cell).into_owned())
 }

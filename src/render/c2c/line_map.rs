@@ -89,9 +89,8 @@ pub fn fields(finding: &Finding, size: u64) -> Vec<(Range<u64>, String)> {
     busiest.sort_by_key(|access| Reverse(access.samples));
     let mut fields: Vec<(Range<u64>, String)> = Vec::new();
     for access in busiest {
-        let ((first, end), Some(name)) = (bytes(access, size), access.field.as_deref().map(unqualified)) else {
-            continue;
-        };
+        let Some(name) = access.field.as_ref().map(|path| unqualified(&path.to_string())) else { continue };
+        let (first, end) = bytes(access, size);
         let is_free = fields.len() < MAX_FIELDS && fields.iter().all(|(own, _)| own.start != first);
         match fields.iter_mut().find(|(own, known)| *known == name && first <= own.end && own.start <= end) {
             Some((own, _)) => *own = own.start.min(first)..own.end.max(end),

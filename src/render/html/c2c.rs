@@ -100,7 +100,7 @@ fn accesses(finding: &Finding, letter: &dyn Fn(&LineAccess) -> Option<char>) -> 
         @for access in &shown {
             tr {
                 td.text { (access.offset) @if let Some(size @ 2..) = access.size { "-" (access.offset + size - 1) } }
-                td.text.name { @if let Some(field) = &access.field { code { (name(field)) } } }
+                td.text.name { @if let Some(field) = &access.field { code { (name(&field.to_string())) } } }
                 td.text { (Kind::of(access).word()) }
                 td.text.name { (ranges(&access.tids).replace(',', ", ")) }
                 td.text.long {
