@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use super::counts::{Criteria, Pairing};
 use super::figures::{Figures, totals_view};
-use super::limits::listed;
+use super::limits::{Look, MAX_LOOKS, listed};
 use super::runs::{Flaws, Runs};
 use super::{CompareError, shell};
 use crate::event::{Resolver, regroup};
@@ -30,8 +30,6 @@ const DEFAULT_EVENTS: &str =
 const QUOTED_BYTES: u64 = 2000;
 const QUOTED_LINES: usize = 5;
 const NOT_FOUND: u8 = 127;
-/// Each look at the runs is another chance for noise to fail a gate, so their number is limited.
-const MAX_LOOKS: u32 = 10;
 
 pub struct Contest {
     /// In the shell's syntax.
@@ -187,15 +185,16 @@ pub fn compare_commands(
     let (mut sides, mut notes, mut stopped) = ([Figures::new(), Figures::new()], Vec::new(), None);
     let (mut whole_rounds, mut wanted, mut runs) = (0, contest.runs, [Runs::default(), Runs::default()]);
     let names = contest.commands.each_ref().map(|command| command.to_string_lossy().into_owned());
-    let judge = |sides: &[Figures; 2], [before, after]: &[Runs; 2]| {
+    let judge = |sides: &[Figures; 2], [before, after]: &[Runs; 2], wanted: u32| {
+        let look = Look::after(wanted, contest.runs, contest.max_runs);
         let flaws =
             Flaws::find([(&format!("'{}'", names[0]), before), (&format!("'{}'", names[1]), after)], contest.per);
-        let pairing = Pairing { sides: sides.each_ref(), flaws: &flaws, interleaved: true, per: contest.per };
+        let pairing = Pairing { sides: sides.each_ref(), flaws: &flaws, look, interleaved: true, per: contest.per };
         pairing.changes(&[], criteria).map(|changes| (changes, flaws))
     };
     'rounds: for round in 0..contest.warmups + contest.max_runs {
         if round == contest.warmups + wanted {
-            if !needs_more_runs(&judge(&sides, &runs)?.0) {
+            if !needs_more_runs(&judge(&sides, &runs, wanted)?.0) {
                 break;
             }
             wanted = contest.max_runs.min(wanted + contest.runs.max(contest.max_runs.div_ceil(MAX_LOOKS)));
@@ -234,12 +233,15 @@ pub fn compare_commands(
     }
     if wanted > contest.runs {
         notes.push(format!(
-            "After {} runs a change was past its limit but not significant, so runs were added, up to a cap of {}.",
-            contest.runs, contest.max_runs
+            "After {} runs a change was past its limit but not significant, so runs were added, up to a cap of {}. \
+             Testing again gives noise more chances, so the confidence was raised to {}%.",
+            contest.runs,
+            contest.max_runs,
+            Look::Later.confidence(criteria.confidence)
         ));
     }
 
-    let (changes, flaws) = judge(&sides, &runs)?;
+    let (changes, flaws) = judge(&sides, &runs, wanted)?;
     let left_out = || sides[0].all.iter().filter(|figure| figure.optional && figure.key.kind == FigureKind::Event);
     notes.extend((left_out().count() > 0).then(|| {
         format!("Left out, since they cannot be counted here: {}. `percache doctor` says why.", listed(left_out()))

@@ -2,7 +2,7 @@
 
 use super::CompareError;
 use super::figures::{Figure, Figures};
-use super::limits::{Limit, find, gate};
+use super::limits::{Limit, Look, find, gate};
 use super::runs::Flaws;
 use super::statistics::{Observation, Sample, change};
 use crate::report::compare::{ChangeRow, CountChanges, FigureKind, Per};
@@ -17,6 +17,7 @@ pub struct Criteria {
 pub struct Pairing<'a> {
     pub sides: [&'a Figures; 2],
     pub flaws: &'a Flaws,
+    pub look: Look,
     pub interleaved: bool,
     pub per: Per,
 }
@@ -99,7 +100,8 @@ impl Pairing<'_> {
                 |&(at, figure): &(usize, &Figure)| figure.key.kind != FigureKind::Event || picked.contains(&at);
             figures = figures.into_iter().enumerate().filter(is_shown).map(|(_, figure)| figure).collect();
         }
-        let mut rows: Vec<ChangeRow> = figures.iter().map(|figure| self.row(figure, criteria.confidence)).collect();
+        let confidence = self.look.confidence(criteria.confidence);
+        let mut rows: Vec<ChangeRow> = figures.iter().map(|figure| self.row(figure, confidence)).collect();
         let is_picked = |figure: &Figure| !wanted.is_empty() && figure.key.kind == FigureKind::Event;
         let is_shown: Vec<bool> = (figures.iter().zip(&rows))
             .map(|(figure, row)| !figure.optional || is_picked(figure) || row.before.or(row.after).is_some())
@@ -111,7 +113,7 @@ impl Pairing<'_> {
                 let (row, shown_at) = (&rows[position], is_shown[..position].iter().filter(|shown| **shown).count());
                 verdicts.extend(match self.flaws.of(figures[position]).filter(|_| is_shown[position]) {
                     Some(flaw) => Some(limit.unjudged(&row.name, shown_at, Some(flaw.clone()))),
-                    None => row.change.map(|change| limit.verdict(&row.name, shown_at, &change)),
+                    None => row.change.map(|change| limit.verdict(&row.name, shown_at, &change, self.look)),
                 });
             }
             if verdicts.len() == earlier {
@@ -120,7 +122,7 @@ impl Pairing<'_> {
         }
         let mut is_shown = is_shown.into_iter();
         rows.retain(|_| is_shown.next() == Some(true));
-        let (confidence, interleaved, per) = (criteria.confidence, self.interleaved, self.per);
+        let (interleaved, per) = (self.interleaved, self.per);
         Ok(CountChanges { confidence, interleaved, per, rows, gate: gate(verdicts) })
     }
 }

@@ -15,7 +15,38 @@ const ROUNDING: f64 = 1e-9;
 /// Half of all unchanged programs measure past a limit of 0%, however many runs there are. So with that limit, a
 /// change that is not significant only raises a doubt if it is above this percentage.
 const LEAST_DOUBTFUL_AT_ZERO: f64 = 5.0;
+/// The same once every run that may be added has been. A busy machine needs this much.
+const LEAST_DOUBTFUL_AT_ZERO_AND_CAP: f64 = 10.0;
+/// How often a gate may look at the runs.
+pub const MAX_LOOKS: u32 = 10;
 const MAX_LISTED: usize = 8;
+
+/// Which of a gate's looks at the runs this is. Runs are added between them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Look {
+    First,
+    Later,
+    AtCap,
+}
+
+impl Look {
+    /// For a contest that has made `runs` of each command, having started with `first` and being capped at `cap`.
+    pub fn after(runs: u32, first: u32, cap: u32) -> Self {
+        match runs {
+            _ if runs == first => Self::First,
+            _ if runs == cap => Self::AtCap,
+            _ => Self::Later,
+        }
+    }
+
+    /// Each look is another chance for noise to seem significant. So the later looks are stricter, and together they
+    /// take no more risk than the first. Both confidences are in percent.
+    pub fn confidence(self, asked: f64) -> f64 {
+        let stricter = 100.0 - (100.0 - asked) / f64::from(MAX_LOOKS);
+        // It is printed, so it must not end in a rounding error.
+        if self == Self::First { asked } else { (stricter * 1e9).round() / 1e9 }
+    }
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Limit {
@@ -53,12 +84,13 @@ impl Limit {
         sign * shift.difference > 0.0 && shift.percent.is_none_or(|moved| moved.abs() > percent + ROUNDING)
     }
 
-    pub(super) fn verdict(&self, name: &str, row: usize, change: &Change) -> LimitVerdict {
+    pub(super) fn verdict(&self, name: &str, row: usize, change: &Change, look: Look) -> LimitVerdict {
+        let at_zero = if look == Look::AtCap { LEAST_DOUBTFUL_AT_ZERO_AND_CAP } else { LEAST_DOUBTFUL_AT_ZERO };
         let exceeds = |measure| self.is_past(change.by(measure), self.percent);
         let fails = |measure| exceeds(measure) && change.by(measure).significant == Some(true);
         let is_doubtful = |measure| {
             let is_tested = change.significant.is_some();
-            let least = if self.percent == 0.0 && is_tested { LEAST_DOUBTFUL_AT_ZERO } else { self.percent };
+            let least = if self.percent == 0.0 && is_tested { at_zero } else { self.percent };
             // A machine that stalls in one run of a hundred must not keep an unchanged program from passing.
             self.is_past(change.by(measure), least)
                 && (measure == Measure::Typical || self.is_past(change.without_rare_runs, least))
@@ -131,8 +163,9 @@ mod tests {
             let observations: Vec<_> = values.iter().map(|&value| Observation { value, weight: 1.0 }).collect();
             Sample::new(&observations, 0.0, false).unwrap()
         });
+        let look = Look::after(before.spread.count.max(10) as u32, 10, 100);
         Limit { name: String::new(), direction, percent: limit }
-            .verdict("", 0, &change(&before, &after, true, 99.0))
+            .verdict("", 0, &change(&before, &after, true, look.confidence(99.0)), look)
             .outcome
     }
 

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::CompareError;
 use super::counts::{Criteria, Pairing};
 use super::figures::{Figure, Figures, totals_view};
-use super::limits::listed;
+use super::limits::{Look, listed};
 use super::machines::Hardware;
 use super::runs::{Flaws, Runs};
 use crate::machine::{Grouping, GroupingError, Topology};
@@ -197,7 +197,7 @@ pub fn compare_counts(
     let chosen = per.unwrap_or(if before.is_open_ended && after.is_open_ended { Per::Second } else { Per::Run });
     let sides = [before.figures(chosen), after.figures(chosen)];
     let flaws = Flaws::find([before, after].map(|side| (side.name.as_str(), &side.runs)), chosen);
-    let pairing = Pairing { sides, flaws: &flaws, interleaved: false, per: chosen };
+    let pairing = Pairing { sides, flaws: &flaws, look: Look::First, interleaved: false, per: chosen };
     let changes = pairing.changes(events, criteria)?;
 
     let mut warnings = flaws.into_warnings();

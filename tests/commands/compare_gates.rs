@@ -126,7 +126,7 @@ fn runs_are_added_while_a_change_is_in_doubt_and_up_to_a_cap() {
     };
     assert_eq!(gated("-r 4", "$n = 0", 0).0, 4);
     let (runs, capped) = gated("-r 4 --max-runs 6", "$((n % 2)) = 1", 4);
-    capped.says("runs were added, up to a cap of 6").says("CANNOT JUDGE").says("--max-runs");
+    capped.says("runs were added, up to a cap of 6").says("raised to 99.9%").says("CANNOT JUDGE").says("--max-runs");
     assert_eq!(runs, 6);
     assert!((8..40).contains(&gated("-r 4", "$((n % 2)) = 1", 3).0));
     assert!((8..40).contains(&gated("-r 4", "$n = 1", 0).0));
