@@ -5,7 +5,7 @@
 //! both use it, and differ only in where they get the code from, which is the [`ProcessCode`] trait.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
@@ -55,7 +55,7 @@ pub trait ProcessCode {
 /// Its addresses are the offsets of a [`CodePosition`].
 #[derive(Clone)]
 struct Decoded {
-    function: Rc<Function>,
+    function: Arc<Function>,
     is_whole: bool,
 }
 
@@ -96,9 +96,9 @@ impl Functions {
         if !code.is_whole_function {
             // An excerpt serves this one address, since generated code has no bounds and may change around it.
             let function = Function::decode_excerpt(arch, start, &code.bytes, position.offset);
-            return Ok(Decoded { function: Rc::new(function.ok_or(Decoding::Undecodable)?), is_whole: false });
+            return Ok(Decoded { function: Arc::new(function.ok_or(Decoding::Undecodable)?), is_whole: false });
         }
-        let decoded = Decoded { function: Rc::new(Function::decode(arch, start, &code.bytes)), is_whole: true };
+        let decoded = Decoded { function: Arc::new(Function::decode(arch, start, &code.bytes)), is_whole: true };
         self.by_start.insert(CodePosition { offset: start, ..position }, (code.bytes.len() as u64, decoded.clone()));
         Ok(decoded)
     }

@@ -5,7 +5,7 @@
 //! record, and in that record afterwards. Unwind tables would say the same, but stripped programs may lack them, and
 //! frame pointers are mostly left out.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::frame::{Frame, POINTER_SIZE};
 use super::instruction::{Address, Effect, Flow, Instruction};
@@ -37,7 +37,7 @@ impl FrameShape {
 pub fn return_addresses(
     arch: Arch,
     sampled: Interrupted,
-    mut function_at: impl FnMut(u64) -> Option<(Rc<Function>, u64)>,
+    mut function_at: impl FnMut(u64) -> Option<(Arc<Function>, u64)>,
 ) -> impl Iterator<Item = u64> {
     let registers = *sampled.registers;
     let mut shape = function_at(sampled.ip)
@@ -123,7 +123,7 @@ mod tests {
         values.iter().for_each(|&(number, value)| registers.set(Register(number), Some(value)));
         let stack: Vec<u8> = stack.iter().flat_map(|word| word.to_le_bytes()).collect();
         let sampled = Interrupted { ip: START + offset, registers: &registers, stack: &stack };
-        return_addresses(code.arch(), sampled, |_| Some((Rc::new(code.clone()), 0)))
+        return_addresses(code.arch(), sampled, |_| Some((Arc::new(code.clone()), 0)))
             .take(9)
             .map(|address| address - START)
             .collect()

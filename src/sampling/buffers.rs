@@ -8,7 +8,7 @@ use std::time::Duration;
 use perf_event_open_sys::bindings as abi;
 
 use super::SamplingError;
-use super::file::SampleFile;
+use super::file::{SampleFile, Stage};
 use super::open::Opened;
 use super::plan::{Plan, Role};
 use crate::perfdata::emit::Trace;
@@ -126,7 +126,7 @@ impl Buffers {
     }
 
     /// Hands everything that is waiting to the file, as one pass.
-    pub fn drain(&mut self, file: &mut SampleFile) -> Result<(), SamplingError> {
+    pub fn drain(&mut self, file: &mut SampleFile, stage: Stage) -> Result<(), SamplingError> {
         for (index, CpuBuffer { ring, writers, .. }) in (0..).zip(&mut self.buffers) {
             ring.drain_into(&mut file.pending);
             self.scratch.clear();
@@ -151,7 +151,7 @@ impl Buffers {
             }
             file.write_if_large()?;
         }
-        file.end_pass()
+        file.end(stage)
     }
 
     /// How many records found no room, with an ID to report them under. The kernel says so in the ring only once

@@ -7,10 +7,12 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::capture::Capture;
-use super::convert::Converter;
+use super::backlog::{Backlog, Converted};
+use super::capture::{Capture, Captured};
+use super::convert::{Converter, Pass};
 use super::watcher::Watcher;
 use super::{Outcome, Request, SamplingError, Tally};
 use crate::draft::RecordingDraft;
@@ -18,7 +20,7 @@ use crate::perfdata::emit::{self, Compressor, Emitter, Trace};
 use crate::perfdata::features::Features;
 use crate::perfdata::records::SAMPLE;
 use crate::perfdata::sample::Layouts;
-use crate::perfdata::sideband::{self, Aux, BuildId, Comm, MISC_FLAG, Mmap, Task};
+use crate::perfdata::sideband::{self, Aux, BuildId, Comm, MISC_FLAG, MappedFile, Mmap, Task};
 use crate::perfdata::walk::{Record, Records};
 use crate::perfdata::{Destination, Preamble, Sampler, Sampling, Writer};
 use crate::stat::Target;
@@ -28,6 +30,17 @@ pub const WRITE_EVERY: Duration = Duration::from_millis(200);
 /// So much is gathered from the CPUs for one write.
 const WRITE_BYTES: usize = 1 << 20;
 const MAX_BINARIES: usize = 1 << 16;
+
+/// What ends with a pass over the buffers. Each includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    Pass,
+    /// The records so far are written, with a mark that tells readers that they can sort what came before.
+    Round,
+    /// No record that is older than the pending ones can still arrive.
+    CompleteRound,
+    Recording,
+}
 
 pub struct SampleFile {
     writer: Writer,
@@ -52,7 +65,9 @@ pub struct SampleFile {
     build_ids: Option<BTreeMap<PathBuf, Option<Vec<u8>>>>,
     capture: Capture,
     /// Only for samples that hold registers.
-    converter: Option<Converter>,
+    backlog: Option<Backlog>,
+    /// The binaries of the pending mappings.
+    mapped: Vec<(MappedFile, Arc<Captured>)>,
     /// Events that count whole CPUs miss no process, and need none.
     watcher: Option<Watcher>,
     pub tally: Tally,
@@ -66,9 +81,8 @@ impl SampleFile {
         let failed = |cause| SamplingError::Write { destination: destination.clone(), cause, has_records: false };
         let compressor = request.compression.map(Compressor::new).transpose().map_err(failed)?;
         let layouts = Layouts::new(&preamble.attrs);
-        let converter = (sampling.user_registers != 0).then(|| Converter::new(request, layouts.clone(), sampling));
-        let converter = converter.transpose().map_err(failed)?;
-        converter.iter().for_each(|converter| converter.describe_output(&mut preamble.attrs));
+        let converter = (sampling.user_registers != 0).then(|| Converter::new(request, &mut preamble.attrs));
+        let backlog = converter.map(|converter| Backlog::start(converter?)).transpose().map_err(failed)?;
         let draft = RecordingDraft::new(&destination).map_err(failed)?;
         let writer = draft.medium().and_then(|medium| Writer::for_samples(medium, preamble)).map_err(failed)?;
         Ok(Self {
@@ -87,7 +101,8 @@ impl SampleFile {
             trace_offsets: Vec::new(),
             build_ids: request.build_ids.then(BTreeMap::new),
             capture: Capture::new(request.build_ids),
-            converter,
+            backlog,
+            mapped: Vec::new(),
             watcher: (!matches!(request.target, Target::Cpus(_))).then(Watcher::default),
             tally: Tally::default(),
             saw_new_task: false,
@@ -156,57 +171,48 @@ impl SampleFile {
 
     /// May be called in the middle of a pass over the buffers.
     pub fn write_if_large(&mut self) -> Result<(), SamplingError> {
-        if self.converter.is_none() && self.pending.len() >= WRITE_BYTES {
-            self.make_ready(false)?;
-        }
-        if self.ready.len() < WRITE_BYTES { Ok(()) } else { self.write_ready(false) }
+        if self.backlog.is_none() && self.pending.len() >= WRITE_BYTES { self.pass_on(Stage::Pass) } else { Ok(()) }
     }
 
     /// Call it when every CPU's buffer has been emptied once more.
-    pub fn end_pass(&mut self) -> Result<(), SamplingError> {
-        self.make_ready(false)?;
-        let out = &mut Emitter { out: &mut self.ready, sampling: self.sampling, time: 0 };
-        self.watcher.iter_mut().for_each(|watcher| watcher.look(self.now, out));
-        self.write_if_large()
-    }
-
-    /// Writes what the passes so far have made ready, and tells readers that they can sort what came before.
-    pub fn end_round(&mut self) -> Result<(), SamplingError> {
-        let out = &mut Emitter { out: &mut self.ready, sampling: self.sampling, time: 0 };
-        self.converter
-            .as_mut()
-            .map_or(Ok(()), |converter| converter.flush(out))
-            .map_err(|cause| self.failure(cause))?;
-        if self.round_has_records || !self.ready.is_empty() { self.write_ready(true) } else { Ok(()) }
-    }
-
-    /// Ends a round at a moment when no record that is older than the pending ones can still arrive.
-    pub fn end_complete_round(&mut self) -> Result<(), SamplingError> {
-        self.make_ready(true)?;
-        self.end_round()
-    }
-
-    /// Call it once sampling has stopped.
-    pub fn end_last_round(&mut self) -> Result<(), SamplingError> {
-        self.make_ready(true)?;
-        let out = &mut Emitter { out: &mut self.ready, sampling: self.sampling, time: 0 };
-        self.watcher.iter().for_each(|watcher| watcher.finish(self.now, out));
-        self.end_round()
-    }
-
-    fn make_ready(&mut self, is_complete: bool) -> Result<(), SamplingError> {
+    pub fn end(&mut self, stage: Stage) -> Result<(), SamplingError> {
         self.inspect();
-        let out = &mut Emitter { out: &mut self.ready, sampling: self.sampling, time: 0 };
-        let converted = match &mut self.converter {
-            Some(converter) => converter.convert(&self.pending, is_complete, &self.capture, out),
-            None => {
-                out.out.extend_from_slice(&self.pending);
-                Ok(())
-            }
-        };
-        self.pending.clear();
+        if let Some(watcher) = &mut self.watcher {
+            let out = &mut Emitter { out: &mut self.pending, sampling: self.sampling, time: 0 };
+            if stage == Stage::Recording { watcher.finish(self.now, out) } else { watcher.look(self.now, out) }
+        }
+        self.pass_on(stage)
+    }
+
+    fn pass_on(&mut self, stage: Stage) -> Result<(), SamplingError> {
+        self.inspect();
         self.inspected = 0;
-        converted.map_err(|cause| self.failure(cause))
+        let (binaries, ends_round) = (std::mem::take(&mut self.mapped), stage != Stage::Pass);
+        let Some(backlog) = &mut self.backlog else {
+            self.ready.append(&mut self.pending);
+            return self.write_if_due(ends_round);
+        };
+        let room = Vec::with_capacity(self.pending.len().min(WRITE_BYTES));
+        let (records, is_complete) = (std::mem::replace(&mut self.pending, room), stage >= Stage::CompleteRound);
+        backlog.push(Pass { records, binaries, is_complete, ends_round });
+        self.take_converted(stage == Stage::Recording)
+    }
+
+    /// Takes what the converter has finished. With `waits`, that is everything.
+    pub fn take_converted(&mut self, waits: bool) -> Result<(), SamplingError> {
+        loop {
+            let next = self.backlog.as_mut().map_or(Ok(None), |backlog| backlog.next(waits));
+            let Some(Converted { records, ends_round, .. }) = next.map_err(|cause| self.failure(cause))? else {
+                return Ok(());
+            };
+            self.ready.extend(records);
+            self.write_if_due(ends_round)?;
+        }
+    }
+
+    fn write_if_due(&mut self, ends_round: bool) -> Result<(), SamplingError> {
+        let has_records = self.round_has_records || !self.ready.is_empty();
+        if ends_round && has_records || self.ready.len() >= WRITE_BYTES { self.write_ready(ends_round) } else { Ok(()) }
     }
 
     fn write_ready(&mut self, ends_round: bool) -> Result<(), SamplingError> {
@@ -273,11 +279,13 @@ impl SampleFile {
             fact.write(&mut Emitter { out: &mut self.ready, sampling: self.sampling, time: 0 });
         }
         let Mmap { pid, is_executable, file, .. } = mmap;
+        let captured = self.capture.of(&file).filter(|_| is_executable);
+        self.mapped.extend(captured.map(|captured| (file.clone(), captured.clone())));
         let Some(known) = self.build_ids.as_mut().filter(|known| is_executable && known.len() < MAX_BINARIES) else {
             return;
         };
         // Before Linux 5.12, no record has an ID.
-        let id = file.build_id.clone().or_else(|| self.capture.of(&file)?.build_id.clone());
+        let id = file.build_id.clone().or_else(|| captured?.build_id.clone());
         let path = if pid == emit::NO_PROCESS { super::snapshot::kernel_binary_name(file.path) } else { file.path };
         let listed = known.entry(path).or_insert_with(|| id.clone());
         listed.take_if(|listed| Some(&*listed) != id.as_ref());

@@ -4,7 +4,6 @@
 //! around the sample is read out of the process's memory, which works only while the process lives.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
@@ -32,8 +31,9 @@ struct Region {
 
 #[derive(Default)]
 struct Process {
-    /// By their starts. None overlaps another. A forked child shares the map until either maps more code.
-    regions: Rc<BTreeMap<u64, Region>>,
+    /// By their starts. None overlaps another. A forked child, and a sample that is yet to be converted, share the
+    /// map until the process maps more code.
+    regions: Arc<BTreeMap<u64, Region>>,
     threads: HashSet<u32>,
 }
 
@@ -46,7 +46,7 @@ pub struct LiveCode {
 impl LiveCode {
     pub fn note_mapping(&mut self, mmap: &Mmap, time: u64, captured: Option<Arc<Captured>>) {
         let (start, end) = (mmap.start, mmap.start.saturating_add(mmap.length));
-        let regions = Rc::make_mut(&mut self.processes.entry(mmap.pid).or_default().regions);
+        let regions = Arc::make_mut(&mut self.processes.entry(mmap.pid).or_default().regions);
         while let Some((&old_start, old)) = regions.range(..end).next_back().filter(|(_, old)| old.end > start) {
             let old = old.clone();
             regions.remove(&old_start);
@@ -70,7 +70,7 @@ impl LiveCode {
     }
 
     pub fn note_exec(&mut self, pid: u32) {
-        self.processes.insert(pid, Process { regions: Rc::default(), threads: HashSet::from_iter([pid]) });
+        self.processes.insert(pid, Process { regions: Arc::default(), threads: HashSet::from_iter([pid]) });
     }
 
     /// A process is forgotten when its first thread and all others that are known have ended.
@@ -87,28 +87,28 @@ impl LiveCode {
         self.processes.entry(pid).or_default().threads.insert(tid);
     }
 
-    pub fn of(&self, pid: u32, tid: u32) -> ThreadCode<'_> {
-        ThreadCode { pid, tid, regions: self.processes.get(&pid).map(|process| &*process.regions), copy: None }
+    pub fn of(&self, pid: u32, tid: u32) -> ThreadCode {
+        ThreadCode { pid, tid, regions: self.processes.get(&pid).map(|process| process.regions.clone()), copy: None }
     }
 }
 
-/// The code that one thread can run.
-pub struct ThreadCode<'a> {
+/// The code that one thread could run at one moment.
+pub struct ThreadCode {
     pid: u32,
     tid: u32,
-    regions: Option<&'a BTreeMap<u64, Region>>,
+    regions: Option<Arc<BTreeMap<u64, Region>>>,
     /// What was first read out of the process's memory, if anything was.
     pub copy: Option<CodeCopy>,
 }
 
-impl ThreadCode<'_> {
+impl ThreadCode {
     fn region(&self, address: u64) -> Option<(u64, &Region)> {
-        let (&start, region) = self.regions?.range(..=address).next_back()?;
+        let (&start, region) = self.regions.as_ref()?.range(..=address).next_back()?;
         (address < region.end).then_some((start, region))
     }
 }
 
-impl ProcessCode for ThreadCode<'_> {
+impl ProcessCode for ThreadCode {
     fn position(&mut self, address: u64) -> Option<CodePosition> {
         let (_, region) = self.region(address)?;
         Some(match &region.captured {

@@ -1,5 +1,6 @@
 //! Recording samples: a [`Request`] becomes a plan of events, whose buffers are copied to a perf.data file.
 
+mod backlog;
 mod buffers;
 mod capture;
 mod convert;

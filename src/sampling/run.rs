@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::buffers::Buffers;
-use super::file::{SampleFile, WRITE_EVERY};
+use super::file::{SampleFile, Stage, WRITE_EVERY};
 use super::memory_events::blindness;
 use super::open::{Opened, open};
 use super::plan::{Plan, Role};
@@ -175,7 +175,8 @@ impl Run<'_> {
                 Policy::read().way_to_gain(Capability::Ptrace)
             ));
         }
-        self.file.end_complete_round()?;
+        self.file.end(Stage::CompleteRound)?;
+        self.file.take_converted(true)?;
         if let Some(command) = self.workload.child.as_ref().filter(|_| is_command) {
             self.file.expect_exec(command.id());
         }
@@ -227,7 +228,7 @@ impl Run<'_> {
         loop {
             if self.workload.is_over()? {
                 // The records of the command's last children must be in before those can be looked for.
-                self.buffers.drain(&mut self.file)?;
+                self.buffers.drain(&mut self.file, Stage::Pass)?;
                 if !(self.workload.may_have_leftovers(self.request) && self.file.awaits_leftovers()) {
                     return Ok(());
                 }
@@ -242,9 +243,9 @@ impl Run<'_> {
             if self.enable_at.is_some_and(|end| end <= Instant::now()) {
                 self.switch(true)?;
             }
-            self.buffers.drain(&mut self.file)?;
-            if write_at <= Instant::now() {
-                self.file.end_round()?;
+            let is_due = write_at <= Instant::now();
+            self.buffers.drain(&mut self.file, if is_due { Stage::Round } else { Stage::Pass })?;
+            if is_due {
                 write_at = Instant::now() + WRITE_EVERY;
             }
             self.adjust_rate()?;
@@ -267,7 +268,7 @@ impl Run<'_> {
 
     fn stop(&mut self) -> Result<(), SamplingError> {
         self.buffers.switch(&[Role::Samples, Role::Trace, Role::SlowTimer, Role::Tracking], false)?;
-        self.buffers.drain(&mut self.file)?;
+        self.buffers.drain(&mut self.file, Stage::Pass)?;
         let (lost, id) = self.buffers.lost(&self.plan);
         let unreported = lost.saturating_sub(self.file.tally.lost);
         if self.plan.sampler == Sampler::Power {
@@ -276,7 +277,7 @@ impl Run<'_> {
         } else if unreported > 0 {
             self.file.emitter(0).lost(id, unreported);
         }
-        self.file.end_last_round()?;
+        self.file.end(Stage::Recording)?;
         if self.enable_at.is_some() {
             self.observer
                 .note("Nothing was sampled: the run ended before the delay did. Give -D a shorter one.".to_owned());

@@ -14,7 +14,7 @@ use crate::perfdata::emit::RegisterSample;
 use crate::perfdata::sample::Origin;
 use crate::perfdata::sideband::{Comm, EXIT, FORK, Task};
 use crate::perfdata::supplement::Fact;
-use crate::sampling::file::{SampleFile, WRITE_EVERY};
+use crate::sampling::file::{SampleFile, Stage, WRITE_EVERY};
 use crate::sampling::workload::{UNTIL_INTERRUPTED, Workload};
 use crate::sampling::{Request, SamplingError, registers, snapshot};
 use crate::stat::{Start, Target, cannot, exec_error};
@@ -112,7 +112,7 @@ impl<'a> Tracer<'a> {
         for id in Vec::from_iter(self.rounds.threads.keys().copied()) {
             self.retire(id, 0);
         }
-        self.file.end_last_round()
+        self.file.end(Stage::Recording)
     }
 
     /// Gives the file its name when the command has started, and fails if that could not be run.
@@ -135,7 +135,7 @@ impl<'a> Tracer<'a> {
             ));
         }
         self.rounds.read_cpu_times();
-        self.file.end_complete_round()
+        self.file.end(Stage::CompleteRound)
     }
 
     fn is_over(&self) -> bool {
@@ -174,6 +174,7 @@ impl<'a> Tracer<'a> {
                 if self.round.1 == 0 {
                     self.spaces.refresh(self.file, false);
                     self.file.inspect();
+                    self.file.take_converted(false)?;
                     self.rounds.move_if_due();
                 }
                 let until = if !has_company {
