@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """On every described machine `list` names the events that perf names, and `stat -e` accepts them.
 
-Metrics are left out. These differences are deliberate:
+Metrics are left out. These differences are deliberate, and the first three go when percache is linked as `perf`:
 - percache lists what cannot be opened here, and marks it "Unavailable" in `-j`. perf drops a table event whose PMU is
   absent, and a generic event that the CPU lacks.
 - `cache` also picks the vendor's cache topics, and `pmu` leaves out the generic and tool events, which have
@@ -16,12 +16,15 @@ import json
 import re
 from functools import cache, partial
 
-from harness import PERCACHE, Check, machines, main, pretend
+from harness import PERCACHE, Check, linked, machines, main, pretend
 
 SELECTORS = ["hw", "sw", "cache", "pmu", "l3*", "*miss*", "*cycles"]
 GENERIC_TOPICS = {"legacy hardware", "legacy cache", "software", "tool"}
 # Each event takes a descriptor on every CPU.
 BATCH = 100
+# A line of perf's `list --no-desc` is blank, a topic, or an event.
+LINE = re.compile(r"|[^ ].*:|  \S+( OR \S+)?( +\[Kernel PMU event\])?")
+TEMPLATE = re.compile(r"\[(Raw event descriptor|Hardware breakpoint)\]")
 
 Entry = dict[str, str]
 
@@ -95,6 +98,21 @@ def same_names(machine: str) -> list[str]:
     return same_pairs(machine) + [problem for selector in SELECTORS for problem in same_dump(machine, selector)]
 
 
+def same_when_linked(machine: str, selector: str, options: list[str]) -> list[str]:
+    """Compares the events of `list --no-desc`, which is what programs parse, and requires each line to have a shape
+    that perf's lines have."""
+    def lines(program: str) -> list[str]:
+        return pretend(machine, program, "list", "--no-desc", selector, options=options).stdout.splitlines()
+
+    def names(found: list[str]) -> set[object]:
+        first_words = (line.split()[0] for line in found if line.startswith(" ") and not TEMPLATE.search(line))
+        return {bare(word) for word in first_words if not word.endswith("//")}
+
+    perfs, ours = lines("perf"), lines(linked())
+    odd_lines = [f"{selector}: perf has no line like {line!r}" for line in ours if not LINE.fullmatch(line)]
+    return odd_lines + same_sets(selector, names(perfs), names(ours)) if perfs else [f"{selector}: perf listed nothing"]
+
+
 def sysfs_spelling(machine: str) -> list[str]:
     """`bare` hides how a sysfs event is spelt, but a script that hands it to `-e` needs the PMU: `msr/tsc/`."""
     def from_json(program: str) -> set[object]:
@@ -127,6 +145,10 @@ def accepted(machine: str) -> list[str]:
 
 def all_checks() -> dict[str, Check]:
     checks: dict[str, Check] = {f"{machine} names": partial(same_names, machine) for machine in machines()}
+    for machine in machines():
+        for selector in ("hw", "sw", "cache", "pmu"):
+            checks[f"{machine} linked {selector}"] = partial(same_when_linked, machine, selector, [])
+    checks["zen1 linked pmu for a user"] = partial(same_when_linked, "zen1", "pmu", ["--user"])
     checks["zen1 spelling of sysfs events"] = partial(sysfs_spelling, "zen1")
     for machine in ("zen1", "raptor-lake", "kunpeng920"):
         checks[f"{machine} accepted by stat"] = partial(accepted, machine)

@@ -1,11 +1,15 @@
 #!/usr/bin/env python3
-"""On every described machine, `stat -x,` and `stat -j` print perf's rows, apart from perf's faults."""
+"""On every described machine, `stat -x,` and `stat -j` print perf's rows, apart from perf's faults.
+
+Linked as `perf`, percache must also print nothing else, quote nothing, and exit with perf's status.
+"""
 import csv
 import json
 import re
+import shlex
 from functools import partial
 
-from harness import PERCACHE, Check, difference, machines, main, pretend
+from harness import PERCACHE, Check, difference, linked, machines, main, pretend
 
 GROUPINGS = ["", "-A", "--no-merge", "--per-core", "--per-cluster", "--per-die", "--per-socket", "--per-node",
              "--per-cache", "--per-cache=L1", "--per-cache=L2", "--per-cache=L3"]
@@ -61,6 +65,36 @@ OTHER_CASES = [
     ("kunpeng920", "-a -e hisi_sccl1_l3c/rd_cpipe/,hisi_sccl*_hha*/event=1/"),
 ]
 
+# Runs in which percache departs from perf under its own name, and must not under perf's.
+LINKED_CASES = [
+    ("zen1", "-e cpu/event=0xc0,umask=0/,l3_misses,cycles true"),
+    ("zen1", "-e {r1,r2,r3,r4,r5,r6,r7,r8},cs true"),
+    ("zen1", "-C 0,1 -A -e {r1,r2,r3,r4,r5,r6,r7} true"),
+    ("zen1", "-a --per-socket -e {r1,r2,r3,r4,r5,r6,r7} true"),
+    ("zen1", "-e {cycles,LLC-loads,instructions},cs true"),
+    ("zen1", "-e {LLC-loads,cycles},cs true"),
+    ("zen1", "-e cycles --post false true"),
+    ("zen1", "-e cycles false"),
+    ("neoverse-n1", "-C 0 -e {r8:u,r8:u,r8:u,r8:u,r8:u,r8:u} true"),
+    ("neoverse-n1", "-C 0 -e {r8:u,r8:u,r8:u,r8:u,r8:u,r8:u,r8:u,r8:u} true"),
+    ("skylake-sp", "-C 1,2,30 -A -e cycles,power/energy-pkg/,uncore_imc/event=4,umask=3/ true"),
+    ("skylake-sp", "-C 1,2,30 --per-core -e cycles,power/energy-pkg/,uncore_imc_0/cas_count_read/ true"),
+    ("skylake-sp", "-C 1,30 -A -e unc_m_cas_count.rd true"),
+    ("skylake-sp", "-a --per-core -M memory_bandwidth_read true"),
+]
+
+# Only their statuses are compared.
+LINKED_ENDINGS = [
+    "stat --delay 200 -e cycles true", "stat '-D 1' -e cycles true", "stat -I 100 -e cycles false",
+    "stat -I 20 --interval-count 1 -e cycles sh -c 'sleep 0.5; exit 3'", "stat -e cycles sh -c 'kill -9 $$'",
+    "stat -e cycles ./absent", "stat -e LLC-loads true", "stat -e {LLC-loads,cycles} true", "stat -e absent true",
+    "stat -e absent/event=1/ true", "stat -M absent true", "stat --absent true", "stat -x, -j true", "stat -x, -B true",
+    "stat --table true", "stat --interval-count 2 true", "stat --timeout 5 true", "stat -p 4194303",
+    "stat -a -e cs -G absent true", "stat -a -e cs --for-each-cgroup absent true", "stat -o /absent/file true",
+    "stat -a --per-cache=L9 true", "stat report -i absent", "stat report --absent", "list --absent", "list absent",
+    "mem report -i absent", "c2c report -i absent", "c2c report --absent",
+]
+
 
 def rows(machine: str, program: str, style: str, flags: list[str], options: list[str]) -> list[str]:
     result = pretend(machine, program, "stat", style, *flags, "true", options=options)
@@ -77,6 +111,22 @@ def same_rows(machine: str, flags: list[str], options: list[str]) -> list[str]:
         expected, actual = (rows(machine, program, style, flags, options) for program in ("perf", PERCACHE))
         problems += difference([*expected], [*actual]) if expected else ["perf printed no rows"]
     return problems
+
+
+def same_when_linked(machine: str, words: list[str]) -> list[str]:
+    """Every line that percache prints is compared. Of perf's, only its warnings about the CPUs of a PMU are dropped."""
+    problems = []
+    for style in ("-x,", "-j"):
+        perfs, ours = (pretend(machine, program, "stat", style, *words, options=["--fixed-clock"])
+                       for program in ("perf", linked()))
+        expected = [line for line in perfs.stderr.splitlines() if not line.startswith("WARNING")]
+        problems += difference([perfs.returncode, *expected], [ours.returncode, *ours.stderr.splitlines()])
+    return problems
+
+
+def same_status_when_linked(line: str) -> list[str]:
+    perfs, ours = (pretend("zen1", program, *shlex.split(line)).returncode for program in ("perf", linked()))
+    return difference([perfs], [ours])
 
 
 def power9_caches(flags: list[str]) -> list[str]:
@@ -115,10 +165,16 @@ def all_checks() -> dict[str, Check]:
             check = partial(same_rows, machine, flags, []) if grouping in wide else \
                 partial(counted_once, machine, uncore, grouping.split())
             checks[f"{machine} uncore {grouping}"] = check
+            if grouping not in wide and not lost_caches:
+                checks[f"{machine} linked uncore {grouping}"] = partial(same_when_linked, machine, [*flags, "true"])
         for options in ([], ["--user"]):
             checks[f"{machine} command {options}"] = partial(same_rows, machine, ["-e", CORE_EVENTS], options)
     for machine, case in OTHER_CASES:
         checks[f"{machine} {case}"] = partial(same_rows, machine, case.split(), [])
+    for machine, case in LINKED_CASES:
+        checks[f"{machine} linked {case}"] = partial(same_when_linked, machine, case.split())
+    for line in LINKED_ENDINGS:
+        checks[f"linked status of {line}"] = partial(same_status_when_linked, line)
     return checks
 
 

@@ -98,6 +98,7 @@ impl<'a> Span<'a> {
     pub fn why_missing(&self, slot: &Slot, sum: Sum) -> Option<Missing> {
         let event = &self.plan.events[slot.event];
         match sum.raw {
+            _ if slot.cells.is_empty() && event.lost_group => Some(Missing::NoCounter),
             _ if slot.cells.is_empty() => Some(Missing::NotSupported),
             _ if self.reading.dropped == Some(Dropped::Command) && event.encoding.tool().is_none() => {
                 Some(Missing::Dropped)

@@ -67,8 +67,11 @@ pub fn run(matches: &ArgMatches, records: bool, machine: &Machine, tables: &Tabl
         listed_cpus: args.target.cpu.clone().filter(|_| schedule.as_perf),
         ..View::new(shown, grouping, schedule.interval.is_some(), !args.rows.no_scale)
     };
-    let request =
-        Request { for_any_grouping: records, ..request(&args, matches, machine, tables, grouping, &mut notes)? };
+    let request = Request {
+        for_any_grouping: records,
+        whole_groups: schedule.as_perf,
+        ..request(&args, matches, machine, tables, grouping, &mut notes)?
+    };
     if request.follows_exits() && (view.intervals || schedule.runs != Some(1)) {
         return usage(
             "--per-thread for a command learns each thread's counts as it ends, so it cannot go with -I or -r\nStart the command first, and attach with -p.",
