@@ -88,6 +88,7 @@ impl<'a> Builds<'a> {
                 builds.0.entry((path, *inode)).or_default().push((*since, (build_id.clone(), *checksum)));
             }
         }
+        builds.0.values_mut().for_each(|of_file| of_file.sort_by_key(|(since, _)| *since));
         builds
     }
 

@@ -177,8 +177,9 @@ impl SampleFile {
     /// Call it when every CPU's buffer has been emptied once more.
     pub fn end(&mut self, stage: Stage) -> Result<(), SamplingError> {
         self.inspect();
+        let out = &mut Emitter { out: &mut self.pending, sampling: self.sampling, time: 0 };
+        self.capture.declare_builds(stage == Stage::Recording, out);
         if let Some(watcher) = &mut self.watcher {
-            let out = &mut Emitter { out: &mut self.pending, sampling: self.sampling, time: 0 };
             if stage == Stage::Recording { watcher.finish(self.now, out) } else { watcher.look(self.now, out) }
         }
         self.pass_on(stage)
@@ -275,9 +276,7 @@ impl SampleFile {
     }
 
     fn note_mapping(&mut self, mmap: Mmap, time: u64) {
-        if let Some(fact) = self.capture.note_mapping(&mmap, time) {
-            fact.write(&mut Emitter { out: &mut self.ready, sampling: self.sampling, time: 0 });
-        }
+        self.capture.note_mapping(&mmap, time);
         let Mmap { pid, is_executable, file, .. } = mmap;
         let captured = self.capture.of(&file).filter(|_| is_executable);
         self.mapped.extend(captured.map(|captured| (file.clone(), captured.clone())));

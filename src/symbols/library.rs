@@ -50,3 +50,9 @@ pub fn is_library_binary(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     name.contains(".so") && name.split(['.', '-']).next().is_some_and(|stem| NAMES.contains(&stem))
 }
+
+/// Whether a file is in one of the folders that a distribution's package manager fills.
+pub fn is_packaged(path: &Path) -> bool {
+    let folders = ["/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64", "/bin", "/sbin", "/lib", "/lib64"];
+    folders.iter().any(|folder| path.starts_with(folder))
+}

@@ -38,6 +38,7 @@ pub use self::field::{Field, Label};
 pub use self::jit::JitMap;
 pub use self::kernel::Kernel;
 pub use self::layout::{Bits, Contents, Layout, MAX_LAYOUT_DEPTH, Member, Record};
+pub use self::library::is_packaged;
 pub use self::object::{Object, Variable};
 pub use self::segments::{Segment, Segments};
 

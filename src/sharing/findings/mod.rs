@@ -18,7 +18,7 @@ use crate::accesses::Stream;
 use crate::perfdata::PerfDataError;
 use crate::program::{Location, Program, Symbolizer};
 use crate::report::findings::{Finding, Findings, LineAccess, Region};
-use crate::symbols::Language;
+use crate::symbols::{Language, is_packaged};
 
 /// `programs` picks processes by name. Empty, it picks all.
 pub fn findings(names: &Symbolizer, line_size: u64, programs: &[String]) -> Result<Findings, PerfDataError> {
@@ -92,10 +92,7 @@ pub fn debug_info_advice(names: &Symbolizer, code: Location) -> Option<String> {
     }
     let lack = format!("{} has no debug information. For fields and source lines,", names.file_name(mapping.file));
     let path = names.path(mapping.file);
-    if ["/usr/lib", "/usr/lib64", "/usr/bin", "/usr/sbin", "/lib", "/lib64"]
-        .iter()
-        .any(|folder| path.starts_with(folder))
-    {
+    if is_packaged(path) {
         return Some(format!("{lack} install its package of debug symbols."));
     }
     let setting = match names.language(code).ok() {
