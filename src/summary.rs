@@ -151,6 +151,7 @@ pub fn stat_request(
         pack(bound, &source, options, &resolver)?,
         machine,
     );
+    counted.follows_children = true;
     for event in counted.groups.iter_mut().flat_map(|group| &mut group.events) {
         event.cgroup.clone_from(&request.cgroup);
     }

@@ -26,7 +26,7 @@ pub struct SummaryArgs {
     /// Count the whole machine (the default without a command)
     #[arg(short, long)]
     all_cpus: bool,
-    /// Count these running processes
+    /// Count these running processes and their children
     #[arg(short, long, value_name = "PIDS", value_delimiter = ',', action = ArgAction::Set, value_parser = task_id, conflicts_with_all = ["all_cpus", "cgroup"])]
     pid: Vec<u32>,
     /// Count this cgroup

@@ -10,10 +10,12 @@ use super::core_kinds::lacks_yardstick;
 use super::metrics::Packed;
 use super::plan::{Plan, PlannedEvent, PlannedMetric, PmuRole};
 use crate::event::{Event, Group, meaning};
+use crate::machine::descendants::Descendants;
 use crate::machine::process::{self, Thread};
 use crate::machine::{
     CacheDetail, CacheLabel, CpuSet, Grouping, Machine, Parts, PmuKind, Scopes, domain_of_mask, pmu_name,
 };
+use crate::report::first_few;
 use crate::report::stat::{OF_PROCESSES, OF_THREADS, SYSTEM_WIDE};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,6 +45,8 @@ pub struct Request {
     pub for_any_grouping: bool,
     pub for_each_cgroup: bool,
     pub inherit: bool,
+    /// Also count the processes that the target's processes have started already. perf does not.
+    pub follows_children: bool,
     /// As in perf, a group that is not weak is counted whole or not at all, and one that is too large is no error.
     pub whole_groups: bool,
 }
@@ -72,6 +76,7 @@ impl Request {
             for_any_grouping: false,
             for_each_cgroup: false,
             inherit: true,
+            follows_children: false,
             whole_groups: false,
         }
     }
@@ -126,11 +131,12 @@ pub fn plan_run(machine: &Machine, request: &Request) -> Result<Planned, StatErr
 
 fn plan(machine: &Machine, request: &Request) -> Result<Planned, StatError> {
     let mut notes = Vec::new();
-    let threads = find_threads(&request.target, &request.command)?;
+    let mut threads = find_threads(&request.target, &request.command)?;
+    let with_children = add_children(request, &mut threads, &mut notes);
     let cpus = match &request.target {
         Target::Cpus(wanted) => Some(usable_cpus(machine, wanted.as_ref(), &mut notes)?),
         _ if request.grouping.splits_cpus() || request.split_cpus || request.follows_exits() => {
-            Some(cpus_open_to_target(machine, &request.target)?)
+            Some(cpus_open_to_target(machine, &with_children)?)
         }
         _ => None,
     };
@@ -168,6 +174,27 @@ fn plan(machine: &Machine, request: &Request) -> Result<Planned, StatError> {
         notes.push(format!("{}: period= and :S set up sampling, and change nothing in a count.", event.name));
     }
     Ok(Planned { plan, groups, whole_groups: request.whole_groups, sources, notes })
+}
+
+/// Adds the threads of the children that running processes have already, or else a note that they are not counted.
+/// Gives the target with the processes that were added.
+fn add_children(request: &Request, threads: &mut Vec<Thread>, notes: &mut Vec<String>) -> Target {
+    let (Target::Processes(ids), true) = (&request.target, request.inherit) else { return request.target.clone() };
+    let found = Descendants::of(ids);
+    if request.follows_children {
+        threads.extend(found.threads());
+        notes.extend(found.note_on_hidden());
+        return Target::Processes(ids.iter().copied().chain(found.visible).collect());
+    }
+    let children: Vec<String> = found.visible.union(&found.hidden).map(u32::to_string).collect();
+    notes.extend((!children.is_empty()).then(|| {
+        format!(
+            "As in perf, -p does not count the child processes that exist already: {}. Add them to -p, or use \
+             `percache summary -p`, which follows them.",
+            first_few(&children, 5)
+        )
+    }));
+    request.target.clone()
 }
 
 fn subject(request: &Request) -> String {

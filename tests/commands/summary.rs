@@ -154,3 +154,18 @@ fn the_commands_output_stays_out_of_the_json() {
     let output = Machine::zen().percache("summary --format json echo hello").ok();
     assert_eq!((output.json()["schema"].as_u64(), output.stderr.contains("hello")), (Some(1), true));
 }
+
+#[test]
+fn summary_counts_the_children_that_a_process_has_already_and_stat_says_that_it_does_not() {
+    crate::record_kernel::with_busy_grandchild(|parent| {
+        let run = |command: &str| Machine::zen().percache(&format!("{command} -p {parent} true")).ok();
+        let tasks = |output: &Output| {
+            output.opens().iter().map(|open| open.pid).filter(|&id| id > 0).collect::<std::collections::BTreeSet<_>>()
+        };
+        // Two shells, and a program with three threads.
+        assert_eq!(tasks(run("summary").never_says("does not count")).len(), 5);
+        let stat = run("stat -e cycles");
+        stat.says("-p does not count the child processes that exist already").fits_the_screen();
+        assert_eq!(Vec::from_iter(tasks(&stat)), [parent as i32]);
+    });
+}
