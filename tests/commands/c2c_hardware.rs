@@ -114,7 +114,9 @@ fn processes_that_write_to_the_same_memory_are_one_program() {
 fn a_run_that_lost_most_of_its_samples_cannot_be_judged() {
     const AUX: u32 = 11;
     gate(&clean(Samples::intel()).lost(4), 0);
-    gate(&clean(Samples::intel()).lost(3600), 4).says("90% of the samples were lost");
+    let lossy = clean(Samples::intel()).lost(3600);
+    gate(&lossy, 4).says("3600 records (90%) were lost");
+    assert_eq!(standings(&report(&lossy)), json!({"clean": "cannot-judge"}));
     let truncated = crate::support::recording::words(&[0, 0, 1]);
     gate(&clean(Samples::spe()).sideband(AUX, 0, (PID, PID), &truncated), 4).says("lost to full buffers");
 }

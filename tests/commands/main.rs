@@ -7,6 +7,7 @@ mod c2c_browser;
 mod c2c_damage;
 mod c2c_findings;
 mod c2c_gate;
+mod c2c_hardware;
 mod c2c_stored;
 mod c2c_tables;
 mod compare;
