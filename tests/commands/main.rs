@@ -44,6 +44,7 @@ mod recording_failures;
 mod recording_names;
 mod serve;
 mod spreadsheets;
+mod stored_names;
 mod summary;
 mod support;
 mod tables;
