@@ -18,8 +18,8 @@ fn a_threads_name_is_no_formula() {
         ("-1", "'-1-"),
         ("@SUM(1)", "'@SUM(1)-"),
         ("＝1", "'＝1-"),
-        ("\t=1", r"\t=1-"),
-        ("\r=1", r"\r=1-"),
+        ("a\t=1", r"a\t=1-"),
+        ("a\r=1", r"a\r=1-"),
         ("=f(1,2)", "\"'=f(1,2)-"),
         ("\"=1", "\"'\"\"=1-"),
         ("a,=1", "\"a,=1-"),
@@ -60,6 +60,8 @@ fn the_names_in_mems_rows_are_no_formulas() {
     };
     assert_eq!(cells("=1+1", "-s comm,dso", false)[2..], ["'=1+1", "'=1+1"]);
     assert_eq!(cells("\"a", "-s comm", false)[2..], ["'\"a"]);
+    assert_eq!(cells("\t=1", "-s comm", false)[2..], [r"\t=1"]);
+    assert_eq!(cells("\r=1", "-s comm", false)[2..], [r"\r=1"]);
     assert_eq!(cells("a,=1", "-D", false)[6..], ["/absent/a", "'=1:???"]);
     assert_eq!(cells("=1+1", "-s comm", true)[2..], ["=1+1"]);
 }
