@@ -5,12 +5,12 @@ use std::io::Write;
 
 use tempfile::NamedTempFile;
 
-use crate::access::spe::{self, Core};
 use crate::event::Resolver;
+use crate::event_tables::convert::{Converter, Prose};
+use crate::event_tables::{EventRow, MetricRow, Tables};
 use crate::machine::{CpuId, CpuSet, MAX_CPU, Machine};
 use crate::metric::{Binder, Definition, Environment, Lack, Operand};
-use crate::table::convert::{Converter, Prose};
-use crate::table::{EventRow, MetricRow, Tables};
+use crate::recording::spe::{self, Core};
 
 const READERS: [&str; 12] = [
     "stat report",
@@ -84,7 +84,7 @@ impl<'a> Environment<'a> for Formulas<'a> {
     }
 
     fn cpu_is(&self, pattern: &str) -> bool {
-        CpuId::parse("GenuineIntel-6-8F-8").is_some_and(|cpu| crate::table::cpu_matches(pattern, &cpu))
+        CpuId::parse("GenuineIntel-6-8F-8").is_some_and(|cpu| crate::event_tables::cpu_matches(pattern, &cpu))
     }
 }
 

@@ -9,36 +9,29 @@
 //! It prints nothing, and installs no signal handler.
 #![warn(missing_docs)]
 
-mod access;
 mod accesses;
+mod analysis;
 mod api;
 mod cli;
-mod code;
-mod compare;
-mod doctor;
+mod collect;
+mod commands;
+mod disasm;
 mod draft;
 mod event;
-mod export;
+mod event_tables;
 mod field_path;
 #[cfg(any(fuzzing, test))]
 pub mod fuzz;
 mod machine;
 mod metric;
-mod neighbours;
 mod perfdata;
 mod program;
+mod recording;
 mod render;
 mod report;
-mod sampling;
-mod self_test;
-mod serve;
-mod sharing;
 mod stat;
-mod summary;
 mod symbols;
 mod sys;
-mod table;
-mod top;
 
 pub use api::{
     Cache, CacheKind, ContendedLine, Count, Error, Level, LineAccess, Verdict, caches, count_per_cache,

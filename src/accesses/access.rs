@@ -1,7 +1,7 @@
 //! One memory access, and the sample that showed it.
 
-use crate::access::{DataSource, Sample};
 use crate::perfdata::supplement::MAX_CALLERS_PER_SAMPLE;
+use crate::recording::{DataSource, Sample};
 
 /// How many callers of an access are kept. They are enough to get from the code of a lock to the user's own.
 const CALLERS: usize = MAX_CALLERS_PER_SAMPLE;

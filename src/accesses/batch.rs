@@ -7,9 +7,9 @@ use std::io;
 
 use super::timeline::{TimedSample, Timeline};
 use super::{Access, AccessKind, Callers, Decoding, Origin};
-use crate::access::Switch;
 use crate::perfdata::emit::Emitter;
 use crate::perfdata::supplement::{Batch, StoredAccess, StoredCode, StoredSample, StoredSwitch};
+use crate::recording::Switch;
 
 /// Gives the step from `last` to `value`, which becomes the last.
 fn step_to(value: u64, last: &mut u64) -> i64 {

@@ -10,9 +10,9 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::{Access, AccessKind, Callers, Decoding, Origin};
-use crate::access::Sample;
-use crate::code::{self, Arch, Base, Function, Interrupted, Recovery, Registers, return_addresses};
+use crate::disasm::{self, Arch, Base, Function, Interrupted, Recovery, Registers, return_addresses};
 use crate::perfdata::supplement::MAX_ACCESSES_PER_SAMPLE;
+use crate::recording::Sample;
 
 /// How many instructions are emulated after a sample.
 const LOOK_AHEAD: usize = 64;
@@ -164,7 +164,7 @@ impl Recoverer {
 }
 
 /// Keeps the blamed access, and as many of the others on the path as fit, each once.
-fn choose(arch: Arch, path: &[code::Access], chosen: &mut Vec<Access>) {
+fn choose(arch: Arch, path: &[disasm::Access], chosen: &mut Vec<Access>) {
     // Where the base of a thread-local is unknown, it is taken to be private to its thread.
     let shareable = || path.iter().filter(|access| access.address.is_some() || !access.thread_local);
     let certain = || shareable().filter(|access| !access.is_guess);
@@ -189,8 +189,8 @@ fn choose(arch: Arch, path: &[code::Access], chosen: &mut Vec<Access>) {
             is_atomic: access.atomic,
             is_on_stack: access.base == Base::StackPointer,
             origin: match access {
-                code::Access { blamed: true, .. } => Origin::Blamed,
-                code::Access { is_guess: true, .. } => Origin::Guessed,
+                disasm::Access { blamed: true, .. } => Origin::Blamed,
+                disasm::Access { is_guess: true, .. } => Origin::Guessed,
                 _ => Origin::OnPath,
             },
         });

@@ -7,9 +7,9 @@ use super::recover::{CodeBytes, CodePosition, Module, ProcessCode, Recoverer};
 use super::timeline::{TimedSample, Timeline};
 use super::window::{Window, Windows};
 use super::{Access, Decoding, Sampled, batch};
-use crate::access::{Locator, Recording, Sample, TimedRecord, worker_count};
 use crate::perfdata::PerfDataError;
 use crate::program::{Location, Program, Reason};
+use crate::recording::{Locator, Recording, Sample, TimedRecord, worker_count};
 
 /// The samples of a recording, each with its accesses. It can be read any number of times.
 #[derive(Clone, Copy)]

@@ -5,8 +5,8 @@ use std::ops::Range;
 use foldhash::HashMap;
 
 use super::{Access, Callers, Decoding, Sampled};
-use crate::access::{Mode, Sample, Switch, is_kernel_address};
 use crate::perfdata::sample::NO_SOURCE;
+use crate::recording::{Mode, Sample, Switch, is_kernel_address};
 
 /// A timer's or ptrace's sample, without the registers that it once had.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

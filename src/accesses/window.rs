@@ -127,7 +127,7 @@ mod tests {
 
     use super::super::Decoding;
     use super::*;
-    use crate::access::Sample;
+    use crate::recording::Sample;
 
     #[test]
     fn every_sample_is_owned_once_in_order_with_its_margins_and_no_window_grows() {

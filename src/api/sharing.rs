@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use super::{Error, open};
-use crate::access::Recording;
+use crate::analysis::{self, contention};
 use crate::program::Symbolizer;
+use crate::recording::Recording;
 use crate::report::findings::{self, Finding};
-use crate::sharing;
 use crate::symbols::Search;
 
 /// Why threads fight over a line.
@@ -103,11 +103,11 @@ pub fn read_contended_lines(path: impl AsRef<Path>) -> Result<Vec<ContendedLine>
     let path = path.as_ref();
     let recording = Recording::open(open(path)?, None).map_err(|error| Error::in_file(path, error))?;
     if !recording.setting.sampler.is_timed() {
-        sharing::require_memory_samples(&recording).map_err(|error| Error::in_file(path, error))?;
+        analysis::require_memory_samples(&recording).map_err(|error| Error::in_file(path, error))?;
     }
     let names = Symbolizer::new(&recording, Search::default());
     let found =
-        sharing::findings(&names, recording.setting.line_size, &[]).map_err(|error| Error::in_file(path, error))?;
+        contention::findings(&names, recording.setting.line_size, &[]).map_err(|error| Error::in_file(path, error))?;
     match found.why_absence_is_no_proof().filter(|_| found.lines.is_empty()) {
         Some(reason) => Err(Error::in_file(path, format!("cannot be judged\n{reason}"))),
         None => Ok(found.lines.into_iter().map(line).collect()),

@@ -9,8 +9,8 @@ use clap_complete::{ArgValueCompleter, CompleteEnv, CompletionCandidate};
 
 use super::output::Output;
 use crate::event::catalog::{Catalog, Category};
+use crate::event_tables::{CACHE_GROUP, Tables};
 use crate::machine::Machine;
-use crate::table::{CACHE_GROUP, Tables};
 
 /// The scripts set it to the name of their shell.
 const ASKING_SHELL: &str = "PERCACHE_COMPLETE";

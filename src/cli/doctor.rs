@@ -7,11 +7,12 @@ use clap::Args;
 use super::failure::{CANNOT_JUDGE, FAILED_GATE};
 use super::flags::{ReportFlags, one_of};
 use super::output::Output;
+use crate::commands::doctor;
+use crate::commands::self_test::{self, Layout};
+use crate::event_tables::Tables;
 use crate::machine::Machine;
+use crate::render;
 use crate::report::self_test::Outcome;
-use crate::self_test::{self, Layout};
-use crate::table::Tables;
-use crate::{doctor, render};
 
 const LAYOUTS: [(&str, Layout); 2] = [("adjacent", Layout::Adjacent), ("padded", Layout::Padded)];
 

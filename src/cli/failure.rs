@@ -4,11 +4,11 @@ use std::io::Write;
 
 use super::flags::UsageError;
 use super::output::ReaderLeft;
+use crate::collect::sampling::SamplingError;
 use crate::event::EventError;
 use crate::machine::cgroup::CgroupError;
 use crate::machine::{GroupingError, NoSysfs};
 use crate::render::text::wrapped;
-use crate::sampling::SamplingError;
 use crate::stat::StatError;
 use crate::stat::metrics::MetricError;
 

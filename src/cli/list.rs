@@ -12,12 +12,12 @@ use super::notes::{NoteStyle, Notes};
 use super::output::Output;
 use crate::event::catalog::{Catalog, Category, Listed};
 use crate::event::{Resolver, nearest};
+use crate::event_tables::import::Kind;
+use crate::event_tables::{self, CACHE_GROUP, MetricRow, Tables};
 use crate::machine::{Machine, pmu_name};
 use crate::render::list::{self as render, Detail};
 use crate::report::list::{ListedEvent, Listing};
 use crate::stat::Prober;
-use crate::table::import::Kind;
-use crate::table::{self, CACHE_GROUP, MetricRow, Tables};
 
 #[derive(Args, Debug)]
 #[command(after_help = "Examples:\n  percache list cache\n  percache list --details 'l3_*'")]
@@ -254,7 +254,7 @@ fn notes(
     let mut notes = Vec::new();
     if args.debug {
         let cpu = machine.cpu_id(None).map_or("unknown".to_owned(), |id| id.to_string());
-        let release = table::built_in_version().unwrap_or("none");
+        let release = event_tables::built_in_version().unwrap_or("none");
         notes.push(format!(
             "CPU model: {cpu}. Tables: [{}]. Built-in tables: Linux {release}.",
             tables.models().join(", ")
@@ -274,7 +274,7 @@ fn notes(
     }
     if undescribed
         && (args.desc || args.long_desc)
-        && table::import::installed().iter().all(|import| import.manifest.kind != Kind::Kernel)
+        && event_tables::import::installed().iter().all(|import| import.manifest.kind != Kind::Kernel)
     {
         notes.push("The vendors' descriptions are not built in. To add them, from a Linux source tree or tarball: `percache tables import PATH`".to_owned());
     }

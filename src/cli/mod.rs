@@ -33,9 +33,9 @@ use std::process::ExitCode;
 use clap::FromArgMatches;
 
 use self::stat::action::{self, Action};
+use crate::event_tables::Tables;
 use crate::machine::Machine;
 use crate::sys;
-use crate::table::Tables;
 
 pub fn dispatch(mut words: Vec<OsString>) -> anyhow::Result<u8> {
     if completions::answer(&words, commands::in_full)? || as_perf::is_linked() && as_perf::answer(&mut words)? {

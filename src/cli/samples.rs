@@ -9,9 +9,9 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
 use super::flags::usage;
-use crate::access::{Progress, Recording};
+use crate::collect::sampling::Capture;
 use crate::program::Symbolizer;
-use crate::sampling::Capture;
+use crate::recording::{Progress, Recording};
 use crate::symbols::Search;
 use crate::sys::describe_error;
 

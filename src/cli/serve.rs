@@ -8,12 +8,12 @@ use clap::{Arg, ArgMatches, Command, FromArgMatches};
 use super::flags::{perf_style, usage};
 use super::notes::{NoteStyle, Notes};
 use super::stat::{self, StatArgs};
+use crate::commands::serve::{Front, Page, ServeError, Service, listen_address, serve};
+use crate::event_tables::{CACHE_GROUP, Tables};
 use crate::machine::{CacheDetail, CacheLevel, Grouping, Machine, Parts};
 use crate::render::prometheus;
 use crate::report::serve::Figures;
-use crate::serve::{Front, Page, ServeError, Service, listen_address, serve};
 use crate::stat::{Target, View};
-use crate::table::{CACHE_GROUP, Tables};
 
 pub const ABOUT: &str = "Serve counters to Prometheus";
 

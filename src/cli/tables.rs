@@ -9,12 +9,12 @@ use serde_json::json;
 use super::flags::ReportFlags;
 use super::output::Output;
 use crate::draft::Draft;
+use crate::event_tables::convert::{Converter, Prose};
+use crate::event_tables::import::{self, Import};
+use crate::event_tables::{Tables, built_in_version};
 use crate::render::json_document;
 use crate::render::text::{counted, wrapped};
 use crate::sys::describe_error;
-use crate::table::convert::{Converter, Prose};
-use crate::table::import::{self, Import};
-use crate::table::{Tables, built_in_version};
 
 #[derive(Args, Debug)]
 #[command(after_help = "Example:\n  percache tables import linux-7.4.tar.xz")]

@@ -10,17 +10,17 @@ use super::keys::Key;
 use super::notes::{NoteStyle, Notes};
 use super::stat::cache_level;
 use super::terminal::{Input, Screen, Terminal};
+use crate::commands::neighbours::Neighbours;
+use crate::commands::summary::SummaryRequest;
+use crate::commands::top::Monitor;
+use crate::event_tables::Tables;
 use crate::machine::{CacheLevel, Grouping, Machine};
-use crate::neighbours::Neighbours;
 use crate::render::terminal::neighbours::NeighbourView;
 use crate::render::terminal::top::{self, TopView};
 use crate::render::terminal::{Cursor, Move};
 use crate::report::neighbours::Ranking;
 use crate::report::top::Order;
 use crate::stat::{StatError, Target};
-use crate::summary::SummaryRequest;
-use crate::table::Tables;
-use crate::top::Monitor;
 
 pub const ABOUT: &str = "Watch the caches live";
 

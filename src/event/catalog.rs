@@ -8,8 +8,8 @@ use perf_event_open_sys::bindings::{PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE};
 
 use super::generic::{self, Generic, Tool};
 use super::terms::{generic_terms, with_placed_filter};
+use crate::event_tables::{DEPRECATED, EventRow, Tables, own_description};
 use crate::machine::{CpuId, Machine, Pmu, pmu_name};
-use crate::table::{DEPRECATED, EventRow, Tables, own_description};
 
 /// perf's categories.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

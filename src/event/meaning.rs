@@ -4,8 +4,8 @@ use perf_event_open_sys::bindings::{PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE};
 
 use super::Encoding;
 use super::generic::{CACHE_MISS, L1_DATA_CACHE, LAST_LEVEL_CACHE};
+use crate::event_tables::Tables;
 use crate::machine::{CpuId, Machine};
-use crate::table::Tables;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Vendor {

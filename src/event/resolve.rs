@@ -12,8 +12,8 @@ use super::generic::{self, Tool};
 use super::syntax::{EventSpec, Head, Term, parse_events};
 use super::terms::{Encoder, bad_term, raw_code};
 use super::{Encoding, Event, EventError, Group, nearest};
+use crate::event_tables::{Tables, models_with_event};
 use crate::machine::{Machine, Pmu, pmu_name};
-use crate::table::{Tables, models_with_event};
 
 /// Narrows the PMUs that a bare name opens on.
 #[derive(Clone, Debug)]

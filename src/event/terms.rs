@@ -5,8 +5,8 @@ use perf_event_open_sys::bindings::{PERF_PMU_TYPE_SHIFT, PERF_TYPE_HARDWARE, PER
 use super::generic::{self, Tool};
 use super::syntax::{Term, parse_number, parse_terms};
 use super::{Event, EventError, nearest};
+use crate::event_tables::{PER_PACKAGE, Tables, split_scale_unit};
 use crate::machine::{CpuSet, Format, Machine, Pmu, PmuKind};
-use crate::table::{PER_PACKAGE, Tables, split_scale_unit};
 
 /// perf's terms that only a sampling tool can honour.
 const SAMPLING_TERMS: [&str; 16] = [

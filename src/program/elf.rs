@@ -9,9 +9,9 @@ use foldhash::HashMap;
 
 use super::placement::{Placement, Placements};
 use super::{Code, Instruction, Location, Lookup, Operand, Program, Reason, Symbol};
-use crate::access::{FileId, Recording};
-use crate::code::{self, Arch};
+use crate::disasm::{self, Arch};
 use crate::perfdata::sideband::MappedFile;
+use crate::recording::{FileId, Recording};
 use crate::symbols::{Binary, Build, ElfAddress, Frame, Language, Object, Search, Unusable, Variable};
 
 /// Binaries that the recorder opened when they were mapped. They stay readable after their paths are deleted or reused.
@@ -179,7 +179,7 @@ impl Decoder {
         let last = || self.last.lock().unwrap_or_else(PoisonError::into_inner);
         let known = last().clone().filter(|function| function.identity == bytes.as_ptr().addr());
         let function = known.unwrap_or_else(|| {
-            let decoded = code::Function::decode(arch, start.0, bytes);
+            let decoded = disasm::Function::decode(arch, start.0, bytes);
             let instructions = decoded.instructions().iter().map(|instruction| summary(arch, instruction)).collect();
             last().insert(Arc::new(DecodedFunction { identity: bytes.as_ptr().addr(), instructions })).clone()
         });
@@ -190,7 +190,7 @@ impl Decoder {
     }
 }
 
-fn summary(arch: Arch, instruction: &code::Instruction) -> Instruction {
+fn summary(arch: Arch, instruction: &disasm::Instruction) -> Instruction {
     let operand = instruction.memory().next().map(|memory| Operand {
         size: memory.size,
         reads: memory.reads,

@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use foldhash::HashMap;
 
 use super::{Location, Lookup, Program, Reason, Symbol};
-use crate::access::{Tasks, is_kernel_address};
+use crate::recording::{Tasks, is_kernel_address};
 use crate::symbols::{JitMap, Search, Unusable};
 
 pub struct JitMaps<'a> {

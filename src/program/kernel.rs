@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use super::elf::{Decoder, Loaded};
 use super::{Code, Instruction, Location, Lookup, Program, Reason, Symbol};
-use crate::access::{KERNEL_NAME, Recording, is_kernel_address};
+use crate::recording::{KERNEL_NAME, Recording, is_kernel_address};
 use crate::symbols::{Frame, Kernel, Language, Object, Search, Unusable, Variable};
 
 pub struct RecordedKernel<'a> {

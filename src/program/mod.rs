@@ -29,7 +29,7 @@ mod tests;
 pub use self::elf::OpenBinaries;
 pub use self::stored::{Collector, Role};
 pub use self::symbolizer::Symbolizer;
-use crate::access::{FileId, ProcessId};
+use crate::recording::{FileId, ProcessId};
 use crate::symbols::{Field, Frame, Language, Object, Unusable, Variable};
 
 /// An address of code or data in one process. The time says which mapping held the address, since a process can map

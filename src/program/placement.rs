@@ -11,7 +11,7 @@ use std::sync::{PoisonError, RwLock};
 use foldhash::HashMap;
 
 use super::Location;
-use crate::access::{FileId, Mapping, ProcessId, Tasks, is_kernel_address};
+use crate::recording::{FileId, Mapping, ProcessId, Tasks, is_kernel_address};
 use crate::symbols::{ElfAddress, FileOffset, Segments};
 
 /// No binary's `.bss` starts further than this from its code.

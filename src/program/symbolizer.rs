@@ -14,7 +14,7 @@ use super::jit::JitMaps;
 use super::kernel::RecordedKernel;
 use super::stored::{self, Damaged, Stored};
 use super::{Code, Instruction, Location, Lookup, Operand, Program, Reason, Symbol};
-use crate::access::{FileId, KERNEL_NAME, Mapping, Recording, is_kernel_address};
+use crate::recording::{FileId, KERNEL_NAME, Mapping, Recording, is_kernel_address};
 use crate::symbols::{Field, Frame, Language, Object, Search, Unusable, Variable};
 
 /// Everything that is known about the program in one recording.

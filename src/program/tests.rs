@@ -10,10 +10,10 @@ use object::{Object as _, ObjectSegment, ObjectSymbol};
 use tempfile::TempDir;
 
 use super::*;
-use crate::access::Recording;
 use crate::perfdata::emit::Emitter;
 use crate::perfdata::sideband::{MappedFile, Mmap};
 use crate::perfdata::{Attr, Medium, Preamble, Sampling, Writer, add_feature, features};
+use crate::recording::Recording;
 use crate::symbols::{Binary, Search};
 
 const SOURCE: &str = "struct Stats { int hits, misses; };
@@ -85,7 +85,7 @@ impl Run {
 
     pub fn recording(&self) -> Recording {
         let mut recording = Recording::open(File::open(self.path("perf.data")).unwrap(), None).unwrap();
-        recording.setting.arch = crate::code::Arch::from_name(std::env::consts::ARCH);
+        recording.setting.arch = crate::disasm::Arch::from_name(std::env::consts::ARCH);
         recording
     }
 
@@ -146,7 +146,7 @@ fn path_at(program: &Symbolizer, at: Location, size: u8) -> Lookup<String> {
 }
 
 fn is_decoded() -> bool {
-    let is_decoded = crate::code::Arch::from_name(std::env::consts::ARCH).is_some();
+    let is_decoded = crate::disasm::Arch::from_name(std::env::consts::ARCH).is_some();
     if !is_decoded {
         eprintln!("skipped: this machine's instructions are not decoded");
     }

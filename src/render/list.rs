@@ -7,8 +7,8 @@ use serde::Serialize;
 use super::json_document;
 use super::text::{printable, wrapped};
 use crate::event::catalog::{Category, Listed};
+use crate::event_tables::MetricRow;
 use crate::report::list::{ListedEvent, Listing, Obstacle};
-use crate::table::MetricRow;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Detail {

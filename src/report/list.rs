@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use crate::event::catalog::Listed;
-use crate::table::MetricRow;
+use crate::event_tables::MetricRow;
 
 #[derive(Default)]
 pub struct Listing<'a> {

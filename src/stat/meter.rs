@@ -5,9 +5,9 @@ use super::open::Opener;
 use super::planner::plan_run;
 use super::session::Session;
 use super::{Plan, Reading, Request, StatError};
+use crate::event_tables::Tables;
 use crate::machine::{CpuSet, Machine};
 use crate::sys::OpenOptions;
-use crate::table::Tables;
 
 pub struct Meter<'a> {
     pub plan: Plan,

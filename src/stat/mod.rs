@@ -40,7 +40,7 @@ pub use self::layout::{Layout, View};
 pub use self::meter::Meter;
 pub use self::naming::merge_events;
 pub use self::open::{Opener, USER_ONLY_NOTE, add_modifier, with_room};
-pub use self::plan::{Cell, Plan, PlannedEvent, PmuRole, REFUSAL_NOTE, refusal_notes};
+pub use self::plan::{Cell, Plan, REFUSAL_NOTE, refusal_notes};
 pub use self::planner::{Request, Target, cpus_open_to_target, find_threads, plan_run, usable_cpus};
 pub use self::probe::Prober;
 pub use self::reading::{Count, Reading};

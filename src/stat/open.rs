@@ -15,10 +15,10 @@ use super::planner::{Planned, PlannedGroup};
 use super::refusal::{Attempt, Reach, explain, is_denial};
 use crate::event::generic::TASK_CLOCK;
 use crate::event::{Encoding, first_without_a_counter};
+use crate::event_tables::Tables;
 use crate::machine::cgroup::Hierarchy;
 use crate::machine::{Machine, Pmu};
 use crate::sys::{self, Counter, OpenOptions, Owner};
-use crate::table::Tables;
 
 /// How the note starts that says why the kernel is not counted.
 pub const USER_ONLY_NOTE: &str = "Events marked :u";

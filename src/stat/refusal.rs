@@ -5,10 +5,10 @@ use std::io;
 use perf_event_open_sys::bindings::{PERF_TYPE_BREAKPOINT, PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE};
 
 use crate::event::{Encoding, meaning, no_core_pmu_advice};
+use crate::event_tables::Tables;
 use crate::machine::policy::{Capability, Policy};
 use crate::machine::{Format, Machine, Pmu, pmu_name};
 use crate::sys::describe_error;
-use crate::table::Tables;
 
 /// Whose work a counter was to see, which decides the privilege that it needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,10 +3,10 @@
 use super::metrics::{LiveSource, MetricOptions, Selector, pack};
 use super::{Meter, Reporter, Request, StatError, Target, View};
 use crate::event::Resolver;
+use crate::event_tables::Tables;
 use crate::machine::{Grouping, Machine};
 use crate::report::stat::StatReport;
 use crate::sys;
-use crate::table::Tables;
 
 pub struct Region<'a> {
     pub events: &'a str,

@@ -19,9 +19,9 @@ use super::session::Session;
 use super::status::{exit_status, killed};
 use super::watch::Watch;
 use super::{Plan, Reading, Request, StatError, Target};
+use crate::event_tables::Tables;
 use crate::machine::{Machine, policy};
 use crate::sys::{self, Child, Exit, OpenOptions, Signals};
-use crate::table::Tables;
 
 /// How long a workload gets to end after percache passes a signal on to it.
 pub const GRACE: Duration = Duration::from_secs(2);

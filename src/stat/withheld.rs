@@ -123,7 +123,7 @@ pub fn withheld_events(plan: &Plan, reading: &Reading) -> HashSet<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::table::own_description;
+    use crate::event_tables::own_description;
 
     #[test]
     fn every_listed_event_is_one_that_the_cache_group_uses() {

@@ -20,7 +20,7 @@ use super::unwind::FunctionBounds;
 use super::{
     Build, ElfAddress, Frame, Language, Layout, Object, Search, Symbol, Unusable, Variable, demangle, library, plt,
 };
-use crate::code::Arch;
+use crate::disasm::Arch;
 
 pub struct Binary {
     elf: Elf,

@@ -203,7 +203,7 @@ fn each_sample_is_a_row() {
     let samples = samples.add(load(HEAP + 8).by(PID, 101).cpu(1).from(L3 | HITM).weight(200));
     let export = Export::of(&samples.add(store(kernel)).add(other_operation()).pipe(), "");
     let expected = json!([
-        ["access", "ibs", "load", HEAP + 8, HEAP, "heap", "other core, HITM", 200, 1],
+        ["access", "ibs", "load", HEAP + 8, HEAP, "heap", "L3, modified", 200, 1],
         ["access", "ibs", "store", kernel, kernel - 8, "kernel", "L1", null, 0],
         ["access", "ibs", "other", null, null, null, null, null, 0],
     ]);

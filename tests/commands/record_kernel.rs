@@ -178,8 +178,3 @@ fn percache_does_not_sample_itself_as_a_child_of_its_target() {
         assert_eq!(memchr::memmem::find_iter(&output.stdout, b"[stack]").count(), 1);
     }
 }
-
-#[path = "c2c_programs.rs"]
-mod c2c_programs;
-#[path = "record_capture.rs"]
-mod record_capture;

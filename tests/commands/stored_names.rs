@@ -71,7 +71,9 @@ fn a_timers_samples_are_exported_with_their_fields_though_nothing_is_contended()
         return skip("the timer decodes only x86-64 and arm64");
     }
     let flags = if cfg!(target_arch = "aarch64") { "-g -O1 -mno-outline-atomics" } else { "-g -O1" };
-    let Some(program) = kernel_allows("sample-timer").then(|| Program::compile(SOURCE, flags)).flatten() else { return };
+    let Some(program) = kernel_allows("sample-timer").then(|| Program::compile(SOURCE, flags)).flatten() else {
+        return;
+    };
     let recording = percache("c2c record --sampler timer").args(&[program.path.to_str().unwrap()]).ok().recording();
     let rows = |recording: &Recording| Vec::from_iter(exported_rows(recording).iter().map(Row::to_string));
     let from_binary = rows(&without_stored_names(&recording));
@@ -86,6 +88,7 @@ fn the_code_in_an_old_recording_serves_every_sampled_address() {
     let bytes = fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/samples-1/timer.data")).unwrap();
     let recording = Recording(bytes);
     let in_report = &recording.percache("c2c report --format json").ok().json()["coverage"]["with_address"];
-    let has_address = |row: &&Row| row.get_column_iter().any(|(name, value)| name == "address" && *value != Field::Null);
+    let has_address =
+        |row: &&Row| row.get_column_iter().any(|(name, value)| name == "address" && *value != Field::Null);
     assert_eq!((in_report, exported_rows(&recording).iter().filter(has_address).count()), (&900.into(), 900));
 }

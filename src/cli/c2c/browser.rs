@@ -1,10 +1,10 @@
 //! `percache c2c report --tui`
 
+use crate::analysis::contention::Inspector;
 use crate::cli::keys::Key;
 use crate::cli::terminal::{Input, Terminal};
 use crate::render::terminal::line::{LineView, SECTIONS};
 use crate::render::terminal::{Cursor, Move, browser};
-use crate::sharing::Inspector;
 
 pub fn terminal() -> anyhow::Result<Terminal> {
     Terminal::find("--tui", "Leave it out for the same findings as text, or use --format html or --format json.")

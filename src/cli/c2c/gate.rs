@@ -8,10 +8,10 @@ use std::sync::OnceLock;
 use anyhow::{anyhow, bail};
 use clap::Args;
 
+use crate::analysis::contention::gate::{Baseline, GateRequest};
 use crate::cli::failure::{CANNOT_JUDGE, FAILED_GATE};
 use crate::cli::flags::{one_of, percentage};
 use crate::report::findings::{GateOutcome, Verdict};
-use crate::sharing::gate::{Baseline, GateRequest};
 use crate::sys::describe_error;
 
 pub const DEFAULT_THRESHOLD: f64 = 1.0;

@@ -8,20 +8,21 @@ use clap::{ArgAction, Args};
 
 use super::browser;
 use super::gate::{GateFlags, exit_status};
-use crate::access::Recording;
+use crate::analysis::contention::{Inspector, findings};
+use crate::analysis::perf_tables::c2c::{CallGraphRequest, TableRequest, tables};
+use crate::analysis::require_memory_samples;
 use crate::cli::flags::{Format, ReportFlags, command_line, one_of, usage};
 use crate::cli::input::Input;
 use crate::cli::notes::{NoteStyle, Notes};
 use crate::cli::output::Output;
 use crate::cli::overwrite;
 use crate::cli::samples::{SymbolFlags, open_recording, symbolizer};
-use crate::code::Arch;
+use crate::collect::sampling::Capture;
+use crate::disasm::Arch;
+use crate::recording::Recording;
 use crate::render::c2c::tables::Style;
 use crate::render::{self, json_document};
 use crate::report::c2c::{CallGraphShape, Key, Metric};
-use crate::sampling::Capture;
-use crate::sharing::c2c::{CallGraphRequest, TableRequest, tables};
-use crate::sharing::{Inspector, findings, require_memory_samples};
 use crate::symbols::source_text::Sources;
 
 /// The flags that the one-step form has too. They leave the short letters to the recorder.

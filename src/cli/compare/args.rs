@@ -8,7 +8,7 @@ use clap::builder::NonEmptyStringValueParser;
 use crate::cli::c2c::gate::VERDICTS;
 use crate::cli::flags::{ReportFlags, one_of, percentage, usage};
 use crate::cli::samples::SymbolFlags;
-use crate::compare::Limit;
+use crate::commands::compare::Limit;
 use crate::report::compare::{Direction, Per};
 use crate::report::findings::Verdict;
 

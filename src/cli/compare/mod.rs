@@ -21,20 +21,21 @@ use super::output::Output;
 use super::overwrite;
 use super::samples::open_recording;
 use super::stat::report::replace_metrics;
-use crate::compare::{
+use crate::analysis::contention::findings;
+use crate::analysis::contention::gate::{Baseline, GateRequest};
+use crate::analysis::require_memory_samples;
+use crate::commands::compare::{
     CompareError, Contest, Counted, Criteria, Sampled, compare_commands, compare_counts, compare_findings,
 };
 use crate::event::syntax::parse_events;
+use crate::event_tables::Tables;
 use crate::machine::Machine;
 use crate::program::Symbolizer;
 use crate::render::{self, json_document};
 use crate::report::compare::{Comparison, Per};
 use crate::report::findings::GateOutcome;
-use crate::sharing::gate::{Baseline, GateRequest};
-use crate::sharing::{findings, require_memory_samples};
 use crate::stat::StatError;
 use crate::stat::recording::{Replay, ReplayError};
-use crate::table::Tables;
 
 pub const ABOUT: &str = "Show what changed between two commands or two recordings";
 

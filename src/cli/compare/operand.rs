@@ -10,7 +10,7 @@ use anyhow::{anyhow, bail};
 
 use crate::cli::flags::usage;
 use crate::cli::input::Input;
-use crate::compare::is_on_path;
+use crate::commands::compare::is_on_path;
 use crate::perfdata::starts_as_recording;
 use crate::sys::describe_error;
 

@@ -7,10 +7,10 @@ use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgAction, Args, ValueEnum};
 
 use super::refused::RefusedFlags;
+use crate::analysis::locality::{Filter, Operation};
 use crate::cli::flags::{ReportFlags, percentage};
 use crate::cli::samples::SymbolFlags;
 use crate::machine::CpuSet;
-use crate::sharing::mem::{Filter, Operation};
 
 #[derive(Args, Debug)]
 #[command(

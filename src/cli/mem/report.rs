@@ -6,19 +6,20 @@ use std::fs::File;
 use clap::{Command, FromArgMatches};
 
 use super::args::{DetailFlags, ReportArgs, RowFlags, TableFlags, ViewFlags};
+use crate::analysis::locality::{self, Filter, Namer, Operation};
+use crate::analysis::perf_tables::mem::{self, Layout, LayoutRequest, RawSamples, TableRequest};
+use crate::analysis::{recording_notes, require_memory_samples};
 use crate::cli::as_perf;
 use crate::cli::flags::{Format, UsageError, command_line, perf_style, usage};
 use crate::cli::input::Input;
 use crate::cli::notes::{NoteStyle, Notes};
 use crate::cli::output::Output;
 use crate::cli::samples::{open_recording, symbolizer};
+use crate::collect::sampling::Capture;
 use crate::perfdata::PerfDataError;
 use crate::render::cells::Cells;
 use crate::render::mem::{RawStyle, TableStyle};
 use crate::render::{self, json_document};
-use crate::sampling::Capture;
-use crate::sharing::mem::{self, Filter, Layout, LayoutRequest, Namer, Operation, RawSamples, TableRequest};
-use crate::sharing::{recording_notes, require_memory_samples};
 
 /// How many functions and objects the overview lists without `-v`.
 const LISTED_AS_TEXT: usize = 15;
@@ -152,7 +153,7 @@ impl Job<'_> {
             Format::Html => LISTED_ON_A_PAGE,
             Format::Json => LISTED_AS_JSON,
         };
-        let mut report = mem::overview(self.namer, self.filter, limit).map_err(self.about_file)?;
+        let mut report = locality::overview(self.namer, self.filter, limit).map_err(self.about_file)?;
         report.notes = self.notes(report.samples > 0, report.notes);
         self.output.send(|out| match format {
             Format::Text => render::mem::text(out, &report),

@@ -19,15 +19,15 @@ use super::notes::{NoteStyle, Notes};
 use super::output::{Output, ReaderLeft, recording_destination};
 use super::overwrite;
 use super::samples::{open_recording, symbolizer};
+use crate::collect::sampling::memory_events::MemoryPmus;
+use crate::collect::sampling::{self, Capture, Kinds, Observer, Outcome, Request, SamplingError};
 use crate::event::Resolver;
+use crate::event_tables::Tables;
 use crate::machine::Machine;
 use crate::perfdata::{Destination, PerfDataError, Sampler};
 use crate::render::text;
-use crate::sampling::memory_events::MemoryPmus;
-use crate::sampling::{self, Capture, Kinds, Observer, Outcome, Request, SamplingError};
 use crate::symbols::Search;
-use crate::table::Tables;
-use crate::{sharing, sys};
+use crate::sys;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tool {
@@ -223,7 +223,7 @@ fn summary(Outcome { sampler, tally, .. }: &Outcome, destination: &Destination) 
 
 fn keep_names(file: &File, capture: &Capture) -> Result<(), PerfDataError> {
     let recording = open_recording(file.try_clone()?)?;
-    sharing::keep_names(&symbolizer(&recording, Search::default(), Some(capture)), file)
+    sampling::keep_names(&symbolizer(&recording, Search::default(), Some(capture)), file)
 }
 
 fn record_to_file(tool: Tool, RecordArgs { output, flags }: &RecordArgs) -> anyhow::Result<u8> {

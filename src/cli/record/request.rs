@@ -5,8 +5,8 @@ use perf_event_open_sys::bindings as abi;
 use super::Tool;
 use super::args::{EventFlags, Frequency, RecordFlags, SampleFlags, SamplerName, TargetFlags, Type};
 use crate::cli::flags::{start_after, usage};
+use crate::collect::sampling::{CallGraph, Choice, Kinds, Need, Privilege, Rate, Request};
 use crate::perfdata::{Destination, Sampler};
-use crate::sampling::{CallGraph, Choice, Kinds, Need, Privilege, Rate, Request};
 use crate::stat::Target;
 
 fn choice(tool: Tool, name: SamplerName, keeps_registers: bool) -> anyhow::Result<Choice> {

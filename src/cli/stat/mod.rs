@@ -22,13 +22,13 @@ use super::flags::{CacheId, Format, start_after, usage};
 use super::output::recording_destination;
 use super::overwrite;
 use crate::event::{Group, Resolver, regroup};
+use crate::event_tables::Tables;
 use crate::machine::{Grouping, Machine};
 use crate::perfdata::Destination;
 use crate::stat::metrics::Packed;
 use crate::stat::recording::{Presentation, Recorder};
 use crate::stat::{self, Observer, Request, Schedule, Target, View, WatchExecs, cannot};
 use crate::sys::{self, Signals};
-use crate::table::Tables;
 
 fn check_one_output(flags: &OutputFlags) -> anyhow::Result<()> {
     if flags.log_fd.is_some() && flags.report.output.is_some() {

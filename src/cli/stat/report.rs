@@ -11,10 +11,10 @@ use super::printer::{Printer, Sink};
 use crate::cli::as_perf;
 use crate::cli::flags::{CacheId, perf_style, usage};
 use crate::cli::input::Input;
+use crate::event_tables::Tables;
 use crate::machine::CpuId;
 use crate::stat::View;
 use crate::stat::recording::{Presentation, RecordedSource, Replay, ReplayError};
-use crate::table::Tables;
 
 #[derive(Args, Debug)]
 #[command(

@@ -14,9 +14,9 @@ use foldhash::HashMap;
 
 use super::write::{self, Selection};
 use super::{MAX_JSON_BYTES, pack};
-use crate::access::{FileId, Mapping, ProcessId, is_kernel_address};
 use crate::program::placement::Placement;
 use crate::program::{Location, Program, Symbolizer};
+use crate::recording::{FileId, Mapping, ProcessId, is_kernel_address};
 
 /// The most instructions, and the most variables, that are stored.
 const MAX_ENTRIES: usize = 1 << 15;

@@ -11,10 +11,10 @@ use foldhash::HashMap;
 
 use super::Damaged;
 use super::format::{self, FrameId, LayoutId, Source, TextId};
-use crate::access::{Mapping, ProcessId};
 use crate::field_path::{FieldPath, Step};
 use crate::perfdata::sideband::MappedFile;
 use crate::program::Operand;
+use crate::recording::{Mapping, ProcessId};
 use crate::symbols::{
     Bits, Contents, Frame, Label, Language, Layout, MAX_LAYOUT_DEPTH, Member, Object, Record, Segment, Variable,
 };

@@ -10,9 +10,9 @@ use foldhash::HashMap;
 use super::convert::TableReader;
 use super::format::{self, Source};
 use super::{Damaged, Stored};
-use crate::access::{FileId, Tasks, is_kernel_address};
 use crate::program::placement::Placements;
 use crate::program::{Code, Instruction, Location, Lookup, Program, Reason, Symbol};
+use crate::recording::{FileId, Tasks, is_kernel_address};
 use crate::symbols::{Frame, Language, Object, Segments, Variable};
 
 /// How far back a search goes for an entry that encloses later ones, as a function does the labels in it.

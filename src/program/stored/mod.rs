@@ -23,8 +23,8 @@ use std::io::{self, Read};
 
 pub use self::collect::{Collector, Role};
 use super::{Location, Program};
-use crate::access::{FileId, Recording};
 use crate::perfdata::features;
+use crate::recording::{FileId, Recording};
 
 const VERSION: u32 = 2;
 /// The most that a section of this version may inflate to.

@@ -19,10 +19,10 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{Damaged, Stored, unpack};
-use crate::access::{FileId, ProcessId, Tasks};
 use crate::field_path::{FieldPath, Step};
 use crate::program::placement::Placements;
 use crate::program::{Code, Location, Lookup, Operand, Program, Reason, Symbol};
+use crate::recording::{FileId, ProcessId, Tasks};
 use crate::symbols::{Field, Frame, Language};
 
 const MAX_JSON_BYTES: usize = 256 << 20;

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::convert::TableWriter;
 use super::format::{self, Source};
-use crate::access::is_kernel_address;
 use crate::program::{Location, Program, Symbolizer};
+use crate::recording::is_kernel_address;
 
 /// What to store. Both lists have the busiest first.
 pub struct Selection<'a> {

@@ -2,9 +2,9 @@
 
 use super::Source;
 use crate::event::{Modifiers, Tool};
+use crate::event_tables::row::RETIRE_LATENCY;
+use crate::event_tables::{MetricRow, Tables, cpu_matches};
 use crate::metric::{Definition, Environment, Lack, Operand};
-use crate::table::row::RETIRE_LATENCY;
-use crate::table::{MetricRow, Tables, cpu_matches};
 
 /// One metric's view of the tables and the source.
 pub struct Names<'a, 's> {

@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 
 use super::names::Names;
 use crate::event::{Modifiers, Tool, nearest};
+use crate::event_tables::row::{
+    AGGREGATION_MODE, CONSTRAINT, COUNTER_GROUP, DEFAULT_HEADING, SHOW_EVENTS, UNGROUPED_IN,
+};
+use crate::event_tables::{CACHE_GROUP, MetricRow, Tables, split_scale_unit};
 use crate::metric::{AggregationMode, BindError, Binder, Constraint, Expression, Formula, Lack};
 use crate::stat::plan::PlannedMetric;
-use crate::table::row::{AGGREGATION_MODE, CONSTRAINT, COUNTER_GROUP, DEFAULT_HEADING, SHOW_EVENTS, UNGROUPED_IN};
-use crate::table::{CACHE_GROUP, MetricRow, Tables, split_scale_unit};
 
 /// The PMU of an Intel hybrid's big cores.
 const BIG_CORES: &str = "cpu_core";

@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use super::saved::SavedMachine;
 use crate::event::syntax::{Head, Term, parse_events, parse_number, parse_terms};
 use crate::event::{Encoding, Tool, generic};
+use crate::event_tables::Tables;
 use crate::machine::pmu_name;
 use crate::metric::{AggregationMode, Lack};
 use crate::report::stat::SYSTEM_WIDE;
 use crate::stat::Plan;
 use crate::stat::metrics::{MetricError, MetricOptions, Selector, Source};
 use crate::stat::plan::{PlannedEvent, PlannedMetric, PmuRole};
-use crate::table::Tables;
 
 /// What an event's text stands for, as far as that can be told without its machine.
 #[derive(Default)]

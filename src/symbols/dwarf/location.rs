@@ -6,7 +6,7 @@ use gimli::{AttributeValue, DwAt, Expression, Operation};
 
 use super::die::{Die, MAX_RANGES};
 use super::units::UnitRef;
-use crate::code::Register;
+use crate::disasm::Register;
 use crate::symbols::elf::Reader;
 
 const MAX_OPERATIONS: usize = 256;

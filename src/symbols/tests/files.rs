@@ -177,9 +177,9 @@ fn calls_to_libraries_are_named_by_their_stubs() {
         let binary = program.open();
         let Some(arch) = binary.arch() else { continue };
         let (start, code) = binary.function_at(program.symbol("locked")).unwrap();
-        let function = crate::code::Function::decode(arch, start.0, code);
+        let function = crate::disasm::Function::decode(arch, start.0, code);
         let target = function.instructions().iter().find_map(|instruction| match instruction.flow {
-            crate::code::Flow::Call(target) => target,
+            crate::disasm::Flow::Call(target) => target,
             _ => None,
         });
         assert_eq!(binary.symbol_at(ElfAddress(target.unwrap())).unwrap().name, "pthread_mutex_lock@plt", "{command}");

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use super::elf::Elf;
 use super::table::{Kind, read_symbols};
 use super::{Binary, ElfAddress, Field, Search};
-use crate::code::Function;
+use crate::disasm::Function;
 
 /// A file's name and its text.
 type Source = (&'static str, &'static str);
@@ -82,7 +82,7 @@ impl Program {
             let Some((start, code)) = binary.function_at(ElfAddress(symbol.start)) else { continue };
             for instruction in Function::decode(arch, start.0, code).instructions() {
                 let size = instruction.memory().next().and_then(|operand| operand.size.try_into().ok());
-                if size.is_some() || matches!(instruction.flow, crate::code::Flow::Call(_)) {
+                if size.is_some() || matches!(instruction.flow, crate::disasm::Flow::Call(_)) {
                     accesses.push((ElfAddress(instruction.address), size));
                 }
             }

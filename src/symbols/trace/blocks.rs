@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::code::{Effect, Flow, Function};
+use crate::disasm::{Effect, Flow, Function};
 
 pub struct Blocks {
     /// The first instruction of each, and then the end of the last.

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::blocks::Blocks;
 use super::values::{Origin, Values};
 use super::{Analysis, Place};
-use crate::code::{Address, Arch, Flow, Function, Register};
+use crate::disasm::{Address, Arch, Flow, Function, Register};
 use crate::symbols::descent::descend;
 use crate::symbols::library::is_library_function;
 use crate::symbols::{Binary, ElfAddress, Language};

@@ -7,7 +7,7 @@ use gimli::constants as dw;
 
 use super::blocks::Blocks;
 use super::values::{Origin, Value, Values};
-use crate::code::{Arch, Function};
+use crate::disasm::{Arch, Function};
 use crate::symbols::dwarf::{Base, DebugInfo, Die, DieId, Local, Piece, Role, Type, locals};
 
 /// Bounds the work, which is the variables times the blocks, loads and stores.

@@ -22,7 +22,7 @@ use super::descent::{End, descend};
 use super::dwarf::{DebugInfo, Type};
 use super::field::{self, Field, Label};
 use super::{Binary, ElfAddress, Object};
-use crate::code::{Flow, Function};
+use crate::disasm::{Flow, Function};
 
 /// A longer function is not followed. This one would take some 100 MB.
 const MAX_INSTRUCTIONS: usize = 1 << 15;

@@ -7,7 +7,7 @@ use super::facts::{Claim, Fact};
 use super::sums::{MEMORY_OPERAND, Sum, gcd};
 use super::values::{Origin, POINTER_BYTES, Value};
 use super::{Analysis, Place};
-use crate::code::{Effect, Flow};
+use crate::disasm::{Effect, Flow};
 use crate::field_path::{FieldPath, Step};
 use crate::symbols::descent::{End, Link, descend};
 use crate::symbols::dwarf::{DebugInfo, Die, Type};

@@ -2,7 +2,7 @@
 
 use super::Analysis;
 use super::values::{Origin, Value};
-use crate::code::{self, Address, Computation, Effect, Operation, Scaled};
+use crate::disasm::{self, Address, Computation, Effect, Operation, Scaled};
 
 /// How many steps of arithmetic are followed in an index.
 const MAX_DEPTH: usize = 6;
@@ -36,9 +36,9 @@ impl Analysis {
         let Origin::Result(index, register) = origin else { return None };
         let index = index as usize;
         let term = |operand| match operand {
-            code::Value::Constant(value) => Some((Value::ZERO.plus(value.cast_signed()), 1)),
-            code::Value::Register(scaled) => self.scaled(index, scaled),
-            code::Value::Unknown => Some((Value::of(Origin::Result(index as u32, MEMORY_OPERAND)), 1)),
+            disasm::Value::Constant(value) => Some((Value::ZERO.plus(value.cast_signed()), 1)),
+            disasm::Value::Register(scaled) => self.scaled(index, scaled),
+            disasm::Value::Unknown => Some((Value::of(Origin::Result(index as u32, MEMORY_OPERAND)), 1)),
         };
         let constant =
             |(value, factor): (Value, i64)| (value.origin == Origin::Zero).then(|| value.offset.wrapping_mul(factor));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::blocks::Blocks;
-use crate::code::{Address, Effect, Flow, Function, Instruction, Register};
+use crate::disasm::{Address, Effect, Flow, Function, Instruction, Register};
 
 const REGISTERS: usize = 32;
 const MAX_SLOTS: usize = 128;

@@ -1,0 +1,196 @@
+//! Names the contended lines that any sampler's analysis has found.
+
+mod fields;
+mod fix;
+mod site;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use self::fields::Fields;
+use self::site::Site;
+use super::contended::{Analysis, Contended, Touch};
+use super::programs::{self, Toolchain};
+use super::{blind_spots, hardware, timed};
+use crate::accesses::Stream;
+use crate::analysis::{debug_info_advice, recording_notes};
+use crate::perfdata::PerfDataError;
+use crate::program::{Location, Symbolizer};
+use crate::recording::{ProcessId, Recording, is_kernel_address};
+use crate::report::findings::{Finding, Findings, LineAccess, Region};
+
+/// `programs` picks processes by name. Empty, it picks all.
+pub fn findings(names: &Symbolizer, line_size: u64, programs: &[String]) -> Result<Findings, PerfDataError> {
+    Ok(findings_with_touches(names, line_size, programs)?.0)
+}
+
+/// Also gives what each finding was made from.
+pub(super) fn findings_with_touches(
+    names: &Symbolizer,
+    line_size: u64,
+    programs: &[String],
+) -> Result<(Findings, Vec<Contended>), PerfDataError> {
+    let recording = names.recording;
+    let is_selected = |process: ProcessId| programs.is_empty() || is_named(recording, process, programs);
+    let Analysis { samples, threads, transfers, coverage, cannot_judge, programs: mut judgements, lines, notes } =
+        if recording.setting.sampler.is_timed() {
+            timed::analyse(Stream::new(recording, names), line_size, is_selected)?
+        } else {
+            hardware::analyse(names, line_size, is_selected)?
+        };
+    let gap = blind_spots::apply(recording, samples, &mut judgements, is_selected);
+    let touches = lines.iter().flat_map(|line| &line.touches);
+    let advice: BTreeSet<String> = touches.filter_map(|touch| debug_info_advice(names, touch.code())).collect();
+    let toolchain = Toolchain::of(&recording.tasks, &judgements, !programs.is_empty());
+    let named = lines.iter().map(|line| finding(line, line_size, names, &toolchain)).collect();
+    let summaries = programs::summaries(&judgements, &recording.tasks, &toolchain);
+    let cannot_judge = match samples == 0 && summaries.is_empty() {
+        true => Some(no_samples(programs)),
+        false => gap.or(cannot_judge).or_else(|| programs::cannot_judge(&summaries)),
+    };
+    let findings = Findings {
+        sampler: recording.setting.sampler,
+        fallback: recording.setting.fallback.clone(),
+        samples,
+        threads,
+        line_size,
+        transfers,
+        coverage,
+        cannot_judge,
+        programs: summaries,
+        lines: named,
+        gate: None,
+        notes: [recording_notes(recording), notes, names.notes(), Vec::from_iter(advice)].concat(),
+    };
+    Ok((findings, lines))
+}
+
+fn no_samples(programs: &[String]) -> String {
+    match programs {
+        [] => "There are no samples. Run for longer.".to_owned(),
+        _ => format!("No sampled program is named {}. Check --comm.", programs.join(" or ")),
+    }
+}
+
+/// The kernel keeps 15 bytes of a name. `*` and `?` stand for any characters and any one.
+fn is_named(recording: &Recording, process: ProcessId, wanted: &[String]) -> bool {
+    const KEPT_BYTES: usize = 15;
+    let Some(name) = recording.tasks.program_name(process) else { return false };
+    wanted.iter().any(|wanted| {
+        wanted == name
+            || name.len() == KEPT_BYTES && wanted.starts_with(name)
+            || glob::Pattern::new(wanted).is_ok_and(|pattern| pattern.matches(name))
+    })
+}
+
+fn region(touches: &[Touch], names: &Symbolizer) -> (Region, Option<String>) {
+    let (data, tasks) = (touches[0].data, &names.recording.tasks);
+    let owner = || names.owner(data);
+    match names.mapping(data) {
+        _ if is_kernel_address(data.address) => (Region::Kernel, None),
+        Some(mapping)
+            if mapping.shared_memory.is_some() || mapping.has_file && !tasks.is_program(tasks.file(mapping.file)) =>
+        {
+            (
+                Region::Mapping,
+                Some(if mapping.has_file { names.file_name(mapping.file) } else { "shared memory".to_owned() }),
+            )
+        }
+        _ if owner().is_some() => (Region::Global, owner()),
+        _ if touches.iter().any(|touch| touch.is_on_stack) => (Region::Stack, None),
+        Some(mapping) if names.file_name(mapping.file).starts_with("[stack") => (Region::Stack, None),
+        Some(_) => (Region::Heap, None),
+        None => (Region::Unknown, None),
+    }
+}
+
+fn finding(line: &Contended, line_size: u64, names: &Symbolizer, toolchain: &Toolchain) -> Finding {
+    let (setting, tasks) = (&names.recording.setting, &names.recording.tasks);
+    let ((region, object), first) = (region(&line.touches, names), line.touches[0].data);
+    let fields = Fields::of(&line.touches, region, line_size, names);
+    let sites: Vec<Site> = line.touches.iter().map(|touch| Site::of(touch, names)).collect();
+    let busiest = (0..sites.len())
+        .max_by_key(|&index| (sites[index].language.is_some(), line.touches[index].samples, Reverse(index)));
+    let language = fields.language().or_else(|| sites[busiest?].language);
+
+    let cpus: BTreeSet<u32> = line.touches.iter().flat_map(|touch| touch.cpus.iter().copied()).collect();
+    let l3_of = |&cpu: &u32| setting.topology.data_caches().find(|cache| cache.level == 3 && cache.cpus.contains(cpu));
+    let known = |ids: BTreeSet<u32>| (!ids.is_empty()).then(|| ids.into_iter().collect());
+    let pids: BTreeSet<u32> = line.touches.iter().map(|touch| touch.data.process.pid).collect();
+    let root = fields.root();
+    Finding {
+        verdict: line.verdict,
+        reason: line.reason.clone(),
+        address: first.address & !(line_size - 1),
+        pids: pids.into_iter().collect(),
+        program: tasks.program_name(first.process).map(str::to_owned),
+        in_toolchain: toolchain.holds(line.touches.iter().map(|touch| touch.data.process)),
+        region,
+        symbol: root.clone().filter(|_| fields.is_by_address),
+        type_name: root.filter(|_| !fields.is_by_address),
+        object,
+        line_count: line.line_count,
+        samples: line.samples,
+        percent: line.percent,
+        evidence: line.evidence,
+        transfers: line.transfers,
+        l3_caches: known(cpus.iter().filter_map(l3_of).map(|cache| cache.first_cpu()).collect()),
+        nodes: known(cpus.iter().filter_map(|&cpu| setting.node_of_cpu(cpu)).collect()),
+        cpus: cpus.into_iter().collect(),
+        accesses: accesses(&line.touches, &fields, &sites, line_size, names),
+        fix: fix::advice(line, &fields, language, line_size),
+    }
+}
+
+/// Touches that read the same in the report make one access, whatever their thread and instruction.
+fn accesses(touches: &[Touch], fields: &Fields, sites: &[Site], line_size: u64, names: &Symbolizer) -> Vec<LineAccess> {
+    let mut alike = BTreeMap::<_, Vec<(&Touch, &Site)>>::new();
+    for (touch, site) in touches.iter().zip(sites) {
+        let (offset, field) =
+            (touch.data.address & (line_size - 1), fields.get(touch).map(|field| field.path.to_string()));
+        let unnamed_code = site.function.is_none().then_some(&site.code);
+        let key = (
+            offset,
+            Reverse((touch.writes, touch.is_atomic)),
+            touch.size,
+            field,
+            &site.function,
+            &site.source,
+            unnamed_code,
+        );
+        alike.entry(key).or_default().push((touch, site));
+    }
+    let access = |group: Vec<(&Touch, &Site)>| {
+        let &(touch, site) = group.iter().rev().max_by_key(|(touch, _)| touch.samples).expect("a group has a member");
+        let threads: BTreeMap<u32, Location> = group.iter().map(|(touch, _)| (touch.tid, touch.data)).collect();
+        let name = |(&tid, location): (&u32, &Location)| {
+            names.recording.tasks.name_within(tid, location.process).map(str::to_owned)
+        };
+        LineAccess {
+            offset: touch.data.address & (line_size - 1),
+            size: touch.size,
+            writes: touch.writes,
+            atomic: touch.is_atomic,
+            tids: threads.keys().copied().collect(),
+            thread_names: threads.iter().map(name).collect(),
+            field: fields.get(touch).map(|field| field.path.clone()),
+            function: site.function.clone(),
+            source: site.source.clone(),
+            source_path: site.source_path.clone(),
+            via: site.via.clone(),
+            ip: touch.ip,
+            code: site.code.clone(),
+            samples: group.iter().map(|(touch, _)| touch.samples).sum(),
+            is_repeat: false,
+        }
+    };
+    let mut accesses: Vec<LineAccess> = alike.into_values().map(access).collect();
+    accesses.sort_by_key(|access| (access.offset, !access.writes, Reverse(access.samples)));
+    for index in 0..accesses.len() {
+        let (earlier, access) = (&accesses[..index], &accesses[index]);
+        let on_same_bytes = || earlier.iter().rev().take_while(|other| other.offset == access.offset);
+        accesses[index].is_repeat =
+            access.tids.iter().all(|tid| on_same_bytes().any(|other| other.tids.binary_search(tid).is_ok()));
+    }
+    accesses
+}

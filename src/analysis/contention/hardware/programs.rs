@@ -1,0 +1,167 @@
+//! Judges each program of a run from its hardware samples: would a contended line in it have been found?
+//!
+//! A program with one busy thread cannot contend. Any other needs enough samples from times when two of its threads
+//! were on different CPUs, hardware that names the supplier of a load, and a verdict on each line that matters.
+//!
+//! Hardware samples do not measure time. To tell a program that was short from one that was sampled too seldom, a
+//! thread's CPU time is estimated from its samples: each stands for one interval of the events' frequency, but
+//! together they stand for no more than the time from the first to the last. The estimate is not reported.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::survey::{SLICE, Stint, Sums, Survey};
+use crate::analysis::contention::contended::Contended;
+use crate::analysis::contention::programs::{Judgement, Outcome, SHORTEST_JUDGED_NS};
+use crate::analysis::contention::sets::Sets;
+use crate::recording::{ProcessId, Recording, is_kernel_address};
+use crate::report::findings::Verdict;
+
+const FEWEST_PARALLEL_SAMPLES: u64 = 200;
+/// The other threads of a program are idle if they have under one in this many of its samples, and little time.
+const IDLE_SHARE: u64 = 20;
+const IDLE_NS: u64 = SHORTEST_JUDGED_NS / 5;
+/// A line without a verdict keeps its program from being judged if it has this share of its samples.
+const WEIGHTY_PERCENT: f64 = 1.0;
+/// And if one in this many of its samples came from another core.
+const MOVING_SHARE: u64 = 10;
+/// A gap in a trace is taken to have lost as many samples as the usual buffer holds.
+const SAMPLES_PER_GAP: u64 = 1 << 16;
+
+/// Why no program of the run can be judged, in whole sentences.
+fn obstacle(recording: &Recording, survey: &Survey) -> Option<String> {
+    let (all, losses) = (survey.sum_of(survey.processes.keys().copied()), recording.losses());
+    Some(if all.loads == 0 {
+        "No sample is a load with a data source, and only those show a line moving. Record with `percache c2c record`."
+            .to_owned()
+    } else if let Some(blindness) = survey.blindness {
+        format!("{blindness}. Record with `--sampler timer`.")
+    } else if survey.has_peer_hits && !survey.has_stores {
+        "No store was sampled, and a peer hit does not say whether a line was written to. Record stores too.".to_owned()
+    } else if losses.trace_gaps.saturating_mul(SAMPLES_PER_GAP) >= all.samples {
+        "Much of the trace may have been lost to full buffers. Record with a larger -m or a longer period (-c)."
+            .to_owned()
+    } else {
+        return None;
+    })
+}
+
+/// The sampled processes, with those that use the same shared memory together.
+fn groups(survey: &Survey) -> Vec<Vec<ProcessId>> {
+    let numbers: BTreeMap<ProcessId, u32> = survey.processes.keys().copied().zip(0..).collect();
+    let (mut sets, mut first_users) = (Sets::new(numbers.len()), BTreeMap::new());
+    for (memory, process) in &survey.shared_memories {
+        sets.join(*first_users.entry(memory).or_insert(numbers[process]), numbers[process]);
+    }
+    let mut groups = BTreeMap::<u32, Vec<ProcessId>>::new();
+    numbers.into_iter().for_each(|(process, number)| groups.entry(sets.find(number)).or_default().push(process));
+    groups.into_values().collect()
+}
+
+/// What the samples show of one program's threads.
+struct Activity {
+    samples: u64,
+    /// Those in slices in which two threads were on different CPUs.
+    parallel_samples: u64,
+    /// Each thread's samples and estimated nanoseconds, with the busiest thread last.
+    threads: Vec<(u64, u64)>,
+}
+
+impl Activity {
+    fn of(processes: &[ProcessId], survey: &Survey) -> Self {
+        let (mut threads, mut slices) = (BTreeMap::<u32, Sums>::new(), BTreeMap::<u64, Vec<(&Stint, u64)>>::new());
+        for (stint, sums) in processes.iter().flat_map(|&process| survey.stints_of(process)) {
+            *threads.entry(stint.tid).or_default() += *sums;
+            slices.entry(stint.slice).or_default().push((stint, sums.samples));
+        }
+        // Given two threads and two CPUs, some two stints differ in both. A recording may lack the CPUs.
+        let is_parallel = |stints: &&Vec<(&Stint, u64)>| {
+            let first = stints[0].0;
+            stints.iter().any(|(stint, _)| stint.tid != first.tid)
+                && stints.iter().any(|(stint, _)| stint.cpu != first.cpu || stint.cpu.is_none())
+        };
+        let estimate = |sums: &Sums| {
+            let (span, interval) = (sums.last_time - sums.first_time, survey.selection.interval);
+            span.saturating_add(interval.unwrap_or(0)).min(sums.samples.saturating_mul(interval.unwrap_or(SLICE)))
+        };
+        let mut threads: Vec<(u64, u64)> = threads.values().map(|sums| (sums.samples, estimate(sums))).collect();
+        threads.sort_unstable();
+        Self {
+            samples: threads.iter().map(|(samples, _)| samples).sum(),
+            parallel_samples: slices.values().filter(is_parallel).flatten().map(|(_, samples)| samples).sum(),
+            threads,
+        }
+    }
+
+    fn nanoseconds(threads: &[(u64, u64)]) -> u64 {
+        threads.iter().fold(0, |sum, (_, time)| sum.saturating_add(*time))
+    }
+
+    fn has_one_busy_thread(&self) -> bool {
+        let others = &self.threads[..self.threads.len() - 1];
+        let their_samples: u64 = others.iter().map(|(samples, _)| samples).sum();
+        their_samples.max(1) * IDLE_SHARE <= self.samples && Self::nanoseconds(others) < IDLE_NS
+    }
+}
+
+/// Whether a line without a verdict could be one that fails a gate. A few of a thread's own lines move whenever it
+/// changes CPU, and the kernel's lines are no part of a program.
+fn could_be_contended(line: &Contended) -> bool {
+    let moves_often = line.transfers.is_some_and(|transfers| transfers.count * MOVING_SHARE >= line.samples);
+    moves_often && line.percent >= WEIGHTY_PERCENT && !is_kernel_address(line.touches[0].data.address)
+}
+
+/// `lines` are those that the program touched. `is_concurrent` says that it had a second thread, sampled or not.
+fn outcome(activity: &Activity, lines: &[&Contended], is_concurrent: bool) -> Outcome {
+    let Activity { samples, parallel_samples, .. } = *activity;
+    let (unknown, decided): (Vec<&Contended>, Vec<_>) = lines.iter().partition(|line| line.verdict == Verdict::Unknown);
+    // However few the samples are, nothing is hidden if nearly all of them are on lines with a verdict.
+    let is_accounted_for = decided.iter().map(|line| line.samples).sum::<u64>() * 10 >= samples * 9;
+    let is_alone = !is_concurrent && activity.threads.len() == 1 || activity.has_one_busy_thread();
+    let is_well_sampled = parallel_samples >= FEWEST_PARALLEL_SAMPLES || is_accounted_for;
+    let undecided = unknown.iter().find(|line| (is_concurrent || !is_alone) && could_be_contended(line));
+    if !is_well_sampled && !is_alone && Activity::nanoseconds(&activity.threads) < SHORTEST_JUDGED_NS {
+        Outcome::TooShort
+    } else if let Some(reason) = undecided.and_then(|line| line.reason.as_ref()) {
+        Outcome::Unseen(format!("A line that moved between cores has no verdict: {reason}."))
+    } else if is_well_sampled || is_alone {
+        Outcome::Judged
+    } else {
+        Outcome::Unseen(format!(
+            "Only {parallel_samples} samples were taken while threads ran in parallel, and {FEWEST_PARALLEL_SAMPLES} \
+             are needed. Run for longer or at a higher rate, with at least two idle CPUs."
+        ))
+    }
+}
+
+/// Gives the selected programs, and why the run as a whole cannot be judged.
+pub fn judge_programs(
+    recording: &Recording,
+    survey: &Survey,
+    lines: &[Contended],
+    is_selected: impl Fn(ProcessId) -> bool,
+) -> (Vec<Judgement>, Option<String>) {
+    let (obstacle, concurrent) =
+        (obstacle(recording, survey), BTreeSet::from_iter(recording.tasks.concurrent_processes()));
+    let judge = |mut processes: Vec<ProcessId>| {
+        let activity = Activity::of(&processes, survey);
+        let is_own =
+            |line: &&Contended| line.touches.iter().any(|touch| processes.binary_search(&touch.data.process).is_ok());
+        let outcome = obstacle.clone().map(Outcome::Unseen).unwrap_or_else(|| {
+            let is_concurrent = processes.iter().any(|process| concurrent.contains(process));
+            outcome(&activity, &Vec::from_iter(lines.iter().filter(is_own)), is_concurrent)
+        });
+        processes.sort_by_key(|&process| !is_selected(process));
+        Judgement { processes, threads: activity.threads.len(), cpu_ns: None, outcome }
+    };
+    let mut programs: Vec<Judgement> = groups(survey).into_iter().map(judge).collect();
+    // Shortness is only an estimate, so it may excuse a program of a run, but not the whole of it.
+    if programs.iter().all(|program| program.outcome == Outcome::TooShort) {
+        let reason = format!(
+            "There are too few samples: {FEWEST_PARALLEL_SAMPLES} are needed from threads that run in parallel. Run \
+             for longer, or at a higher rate."
+        );
+        programs.iter_mut().for_each(|program| program.outcome = Outcome::Unseen(reason.clone()));
+    }
+    programs.retain(|program| is_selected(program.processes[0]));
+    (programs, obstacle)
+}

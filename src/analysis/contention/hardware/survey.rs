@@ -1,0 +1,222 @@
+//! The first pass of the findings: which lines moved between cores, and when and where each thread was sampled.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::AddAssign;
+
+use foldhash::{HashMap, HashSet};
+
+use super::supplier::Supplier;
+use crate::accesses::{AccessKind, Stream};
+use crate::perfdata::{PerfDataError, Sampler};
+use crate::recording::{Blindness, DataSource, Place, ProcessId, Recording, Sample, is_kernel_address};
+
+/// In nanoseconds. Two threads that are sampled on different CPUs within one slice count as running in parallel.
+pub const SLICE: u64 = 10_000_000;
+
+/// How the recording's events chose their samples.
+#[derive(Clone, Copy, Debug)]
+pub struct Selection {
+    pub sampler: Sampler,
+    /// SPE's latency filter was on. It drops nearly all stores, since a store does not wait for its line.
+    pub drops_quick_stores: bool,
+    /// In nanoseconds of a thread's CPU time. `None` if the events have a period instead of a frequency.
+    pub interval: Option<u64>,
+}
+
+impl Selection {
+    pub fn of(recording: &Recording) -> Self {
+        const SPE_LEAST_LATENCY: u64 = 0xffff;
+        let tracer = recording.trace_event().and_then(|event| recording.attrs.get(event as usize));
+        let by_frequency = recording.attrs.iter().filter(|attr| attr.sampling.is_some_and(|it| it.has_frequency()));
+        let hertz = by_frequency.map(|attr| attr.sample_period).max();
+        Self {
+            sampler: recording.setting.sampler,
+            drops_quick_stores: tracer.is_some_and(|attr| attr.encoding.config[2] & SPE_LEAST_LATENCY != 0),
+            interval: hertz.and_then(|hertz| 1_000_000_000u64.checked_div(hertz)),
+        }
+    }
+
+    /// What a sample adds to the share of its line and of its program. Without a filter, SPE picks operations
+    /// whatever they cost, and a contended line is a far larger part of the time than of the operations.
+    #[inline]
+    pub fn weight_of(self, sample: &Sample) -> u64 {
+        if self.sampler == Sampler::Spe && !self.drops_quick_stores { sample.weight.max(1) } else { 1 }
+    }
+}
+
+/// One thread on one CPU, during one slice.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Stint {
+    pub process: ProcessId,
+    pub slice: u64,
+    pub tid: u32,
+    pub cpu: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sums {
+    pub samples: u64,
+    pub weight: u64,
+    pub loads: u64,
+    /// Only those to user space, since the kernel's say nothing of the program's.
+    pub stores: u64,
+    /// The loads that another core certainly answered.
+    pub transfers: u64,
+    pub first_time: u64,
+    pub last_time: u64,
+}
+
+impl Default for Sums {
+    fn default() -> Self {
+        Self { samples: 0, weight: 0, loads: 0, stores: 0, transfers: 0, first_time: u64::MAX, last_time: 0 }
+    }
+}
+
+impl AddAssign for Sums {
+    #[inline]
+    fn add_assign(&mut self, more: Self) {
+        self.samples += more.samples;
+        self.weight += more.weight;
+        self.loads += more.loads;
+        self.stores += more.stores;
+        self.transfers += more.transfers;
+        self.first_time = self.first_time.min(more.first_time);
+        self.last_time = self.last_time.max(more.last_time);
+    }
+}
+
+#[derive(Default)]
+struct Part {
+    moved: HashMap<Place, u64>,
+    stints: HashMap<Stint, Sums>,
+    /// Samples come in runs of one stint, so only each run is looked up.
+    run: (Stint, Sums),
+    /// With whether the process may write to it.
+    shared_memories: HashSet<(u32, ProcessId, bool)>,
+    names_snoops: bool,
+    has_peer_hits: bool,
+    has_stores: bool,
+}
+
+impl Part {
+    #[inline(never)]
+    fn start_run(&mut self, stint: Stint) {
+        let (ended, sums) = std::mem::replace(&mut self.run, (stint, Sums::default()));
+        if sums.samples > 0 {
+            *self.stints.entry(ended).or_default() += sums;
+        }
+    }
+}
+
+pub struct Survey {
+    pub selection: Selection,
+    /// Why the samples cannot say that another core answered a load.
+    pub blindness: Option<Blindness>,
+    /// By line: the loads that another core answered, or may have.
+    pub moved: HashMap<Place, u64>,
+    pub stints: BTreeMap<Stint, Sums>,
+    pub processes: BTreeMap<ProcessId, Sums>,
+    /// Each shared memory that some sampled process may write to, with each process that was sampled in it.
+    pub shared_memories: BTreeSet<(u32, ProcessId)>,
+    pub has_peer_hits: bool,
+    pub has_stores: bool,
+}
+
+impl Survey {
+    pub fn take(stream: Stream, line_size: u64) -> Result<Self, PerfDataError> {
+        let recording = stream.recording;
+        let (selection, cpu) = (Selection::of(recording), recording.setting.cpu.as_ref());
+        let of_ibs = cpu.filter(|_| selection.sampler == Sampler::Ibs).and_then(Blindness::of_ibs);
+        let survey = Self::pass(stream, line_size, selection, of_ibs)?;
+        // Whether an SPE unit names snoops shows only in its samples, so one that does not takes a second pass.
+        match survey.blindness {
+            Some(Blindness::SpeCore) => Self::pass(stream, line_size, selection, survey.blindness),
+            _ => Ok(survey),
+        }
+    }
+
+    /// Where the hardware is known to be blind, every load with an unnamed supplier may have moved its line.
+    fn pass(
+        stream: Stream,
+        line_size: u64,
+        selection: Selection,
+        blindness: Option<Blindness>,
+    ) -> Result<Self, PerfDataError> {
+        let parts = stream.fold_measured(
+            Part::default,
+            #[inline(always)]
+            |part, sampled, locator| {
+                let (sample, access) = (sampled.sample, sampled.main_access());
+                let (kind, address) =
+                    access.map_or((AccessKind::Unknown, None), |access| (access.kind, access.address));
+                let (process, source) = (locator.process(sample), DataSource(sample.source));
+                let stint = Stint { process, slice: sample.time / SLICE, tid: sample.tid, cpu: sample.cpu };
+                if part.run.0 != stint {
+                    part.start_run(stint);
+                }
+                let supplier = Supplier::of(source, selection.sampler);
+                part.run.1 += Sums {
+                    samples: 1,
+                    weight: selection.weight_of(sample),
+                    loads: kind.reads().into(),
+                    stores: (kind.writes() && !address.is_some_and(is_kernel_address)).into(),
+                    transfers: (address.is_some() && matches!(supplier, Supplier::Writer | Supplier::Peer)).into(),
+                    first_time: sample.time,
+                    last_time: sample.time,
+                };
+                part.names_snoops |= kind.reads() && source.names_snoop();
+                part.has_peer_hits |= supplier == Supplier::Peer;
+                part.has_stores |= kind.writes();
+                let Some(address) = address else { return };
+                let mapping = locator.data(sample, address);
+                if let Some((memory, is_writable)) = mapping.and_then(|it| Some((it.shared_memory?, it.is_writable))) {
+                    part.shared_memories.insert((memory, process, is_writable));
+                }
+                if supplier != Supplier::NoOtherCore && (supplier != Supplier::Unnamed || blindness.is_some()) {
+                    *part.moved.entry(Place::new(process, mapping, address).line(line_size)).or_default() += 1;
+                }
+            },
+        )?;
+        let is_blind_spe = selection.sampler == Sampler::Spe && !parts.iter().any(|part| part.names_snoops);
+        let uses = || parts.iter().flat_map(|part| &part.shared_memories);
+        let written: HashSet<u32> =
+            uses().filter_map(|&(memory, _, is_writable)| is_writable.then_some(memory)).collect();
+        let mut survey = Self {
+            selection,
+            blindness: blindness.or(is_blind_spe.then_some(Blindness::SpeCore)),
+            moved: HashMap::default(),
+            stints: BTreeMap::new(),
+            processes: BTreeMap::new(),
+            shared_memories: uses().filter(|it| written.contains(&it.0)).map(|it| (it.0, it.1)).collect(),
+            has_peer_hits: parts.iter().any(|part| part.has_peer_hits),
+            has_stores: parts.iter().any(|part| part.has_stores),
+        };
+        parts.into_iter().for_each(|part| survey.add(part));
+        Ok(survey)
+    }
+
+    fn add(&mut self, mut part: Part) {
+        part.start_run(Stint::default());
+        for (stint, sums) in part.stints {
+            *self.stints.entry(stint).or_default() += sums;
+            *self.processes.entry(stint.process).or_default() += sums;
+        }
+        if self.moved.is_empty() {
+            self.moved = part.moved;
+        } else {
+            part.moved.into_iter().for_each(|(line, loads)| *self.moved.entry(line).or_default() += loads);
+        }
+    }
+
+    pub fn sum_of(&self, processes: impl IntoIterator<Item = ProcessId>) -> Sums {
+        let mut total = Sums::default();
+        processes.into_iter().filter_map(|process| self.processes.get(&process)).for_each(|sums| total += *sums);
+        total
+    }
+
+    pub fn stints_of(&self, process: ProcessId) -> impl Iterator<Item = (&Stint, &Sums)> {
+        self.stints
+            .range(Stint { process, ..Stint::default() }..)
+            .take_while(move |(stint, _)| stint.process == process)
+    }
+}

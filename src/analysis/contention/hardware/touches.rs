@@ -1,0 +1,284 @@
+//! Finds the lines that moved between cores most, and gathers who touched which of their bytes.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Add;
+
+use foldhash::{HashMap, HashSet};
+
+use super::programs::judge_programs;
+use super::supplier::Supplier;
+use super::survey::{Selection, Sums, Survey};
+use super::verdict::{LEAST_SAMPLES, Use, judge};
+use crate::accesses::{Access, AccessKind, Callers, Stream};
+use crate::analysis::contention::contended::{Analysis, Contended, Touch};
+use crate::perfdata::PerfDataError;
+use crate::program::{Location, Program, Symbolizer};
+use crate::recording::{DataSource, Place, ProcessId};
+use crate::report::findings::{Evidence, Transfers, Verdict};
+use crate::report::percent;
+
+/// A line is looked at if it has this many transfers, and one in [`LEAST_SHARE`] of its owner's.
+const LEAST_TRANSFERS: u64 = 3;
+const LEAST_SHARE: u64 = 400;
+/// Of all owners together.
+const MAX_LINES: usize = 1000;
+/// Where the hardware names no supplier, a line has moved if one in this many of its samples is a load that missed L1.
+const LEAST_MISS_SHARE: u64 = 10;
+/// A program's stores are too rare to show every writer if it has this many loads for each.
+const LOADS_PER_RARE_STORE: u64 = 100;
+/// A line without a writer is listed only if it has one in this many of its program's samples.
+const BUSY_SHARE: u64 = 200;
+
+const WRITER_IS_HIDDEN: &str = "its loads keep coming from other cores, but too few stores were sampled to show who \
+    writes to it. Record with `percache c2c record` and without --ldlat, since SPE's latency filter drops stores too";
+const FINDINGS_ARE_INFERRED: &str = "This CPU does not say which loads another core answered. The findings are \
+    inferred instead: each is a busy line that several threads use, one of them writes, and whose loads keep missing L1.";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+struct TouchKey {
+    place: Place,
+    tid: u32,
+    ip: u64,
+    process: ProcessId,
+    address: u64,
+    is_store: bool,
+    is_locked: bool,
+    callers: Callers,
+}
+
+/// Some loads that may have come from another core.
+#[derive(Clone, Copy, Debug, Default)]
+struct Loads {
+    count: u64,
+    /// From another node.
+    remote: u64,
+    /// How many have a latency, and the sum of those.
+    timed: u64,
+    cycles: u64,
+}
+
+impl Add for Loads {
+    type Output = Self;
+
+    fn add(self, more: Self) -> Self {
+        Self {
+            count: self.count + more.count,
+            remote: self.remote + more.remote,
+            timed: self.timed + more.timed,
+            cycles: self.cycles.saturating_add(more.cycles),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+struct TouchSums {
+    first_time: Option<u64>,
+    samples: u64,
+    weight: u64,
+    from_writers: Loads,
+    from_peers: Loads,
+    own_complex: Loads,
+    unnamed: u64,
+    cpus: HashSet<u32>,
+}
+
+impl TouchSums {
+    fn merge(&mut self, other: Self) {
+        self.first_time = self.first_time.into_iter().chain(other.first_time).min();
+        self.samples += other.samples;
+        self.weight += other.weight;
+        self.from_writers = self.from_writers + other.from_writers;
+        self.from_peers = self.from_peers + other.from_peers;
+        self.own_complex = self.own_complex + other.own_complex;
+        self.unnamed += other.unnamed;
+        self.cpus.extend(other.cpus);
+    }
+}
+
+fn candidates(survey: &Survey) -> HashSet<Place> {
+    let mut totals = BTreeMap::<_, u64>::new();
+    survey.moved.iter().for_each(|(line, loads)| *totals.entry(line.owner()).or_default() += loads);
+    let is_busy = |line: &Place, transfers: u64| transfers >= LEAST_TRANSFERS.max(totals[&line.owner()] / LEAST_SHARE);
+    let mut lines: Vec<_> = survey
+        .moved
+        .iter()
+        .filter(|(line, loads)| is_busy(line, **loads))
+        .map(|(line, loads)| (Reverse(*loads), *line))
+        .collect();
+    lines.sort_unstable();
+    lines.into_iter().take(MAX_LINES).map(|(_, line)| line).collect()
+}
+
+fn gather(
+    stream: Stream,
+    lines: &HashSet<Place>,
+    selection: Selection,
+    line_size: u64,
+) -> Result<Vec<(TouchKey, TouchSums)>, PerfDataError> {
+    let parts = stream.fold_measured(HashMap::<TouchKey, TouchSums>::default, |touches, sampled, locator| {
+        let access = sampled.main_access().filter(|access| access.kind != AccessKind::Unknown);
+        let Some(&Access { instruction: ip, address: Some(address), kind, is_atomic: is_locked, .. }) = access else {
+            return;
+        };
+        let (sample, source) = (sampled.sample, DataSource(sampled.sample.source));
+        let place = locator.place(sample, address);
+        if !lines.contains(&place.line(line_size)) {
+            return;
+        }
+        let (tid, process, is_store, callers) = (sample.tid, locator.process(sample), kind.writes(), sampled.callers());
+        let sums =
+            touches.entry(TouchKey { place, tid, ip, process, address, is_store, is_locked, callers }).or_default();
+        sums.first_time = Some(sums.first_time.map_or(sample.time, |time| time.min(sample.time)));
+        sums.samples += 1;
+        sums.weight += selection.weight_of(sample);
+        sums.cpus.extend(sample.cpu);
+        let loads = match Supplier::of(source, selection.sampler) {
+            Supplier::NoOtherCore => return,
+            Supplier::Unnamed => return sums.unnamed += 1,
+            Supplier::Writer => &mut sums.from_writers,
+            Supplier::Peer => &mut sums.from_peers,
+            Supplier::OwnComplex => &mut sums.own_complex,
+        };
+        let (remote, timed) = (source.is_from_other_node().into(), (sample.weight > 0).into());
+        *loads = *loads + Loads { count: 1, remote, timed, cycles: sample.weight };
+    })?;
+    let mut touches = BTreeMap::<TouchKey, TouchSums>::new();
+    parts.into_iter().flatten().for_each(|(key, sums)| touches.entry(key).or_default().merge(sums));
+    Ok(touches.into_iter().collect())
+}
+
+/// The instruction adds the size, and that a load is the first half of an update.
+fn touch(key: &TouchKey, sums: &TouchSums, names: &Symbolizer) -> Touch {
+    let data = Location { process: key.process, address: key.address, time: sums.first_time.unwrap_or(0) };
+    let operation = names.operand(Location { address: key.ip, ..data }).ok();
+    // An instruction that cannot have made the sample means that the address skidded.
+    let operation = operation.filter(|operation| if key.is_store { operation.writes } else { operation.reads });
+    let mut cpus: Vec<u32> = sums.cpus.iter().copied().collect();
+    cpus.sort_unstable();
+    Touch {
+        data,
+        size: operation.map(|operation| operation.size.into()),
+        writes: key.is_store || key.is_locked || operation.is_some_and(|operation| operation.writes),
+        is_atomic: key.is_locked || operation.is_some_and(|operation| operation.is_atomic),
+        is_on_stack: operation.is_some_and(|operation| operation.is_on_stack),
+        tid: key.tid,
+        ip: key.ip,
+        callers: key.callers,
+        cpus,
+        samples: sums.samples,
+    }
+}
+
+/// One line, with its touches and what they add up to.
+struct Line<'a> {
+    sampled: &'a [(TouchKey, TouchSums)],
+    total: TouchSums,
+    /// Of the processes that touched it.
+    program: Sums,
+    /// Whether it was sampled in two threads, and not only on one CPU.
+    has_two_users: bool,
+}
+
+impl<'a> Line<'a> {
+    fn new(sampled: &'a [(TouchKey, TouchSums)], survey: &Survey) -> Self {
+        let mut total = TouchSums::default();
+        sampled.iter().for_each(|(_, sums)| total.merge(sums.clone()));
+        let has_two_users = total.cpus.len() != 1 && sampled.iter().any(|(key, _)| key.tid != sampled[0].0.tid);
+        let processes: BTreeSet<_> = sampled.iter().map(|(key, _)| key.process).collect();
+        Self { sampled, total, program: survey.sum_of(processes), has_two_users }
+    }
+
+    /// The loads among `sums` that the hardware saw come from another core. A modified line in the core's own complex
+    /// counts only if another core used the line.
+    fn transfers(&self, sums: &TouchSums) -> Loads {
+        let own_complex = if self.has_two_users { sums.own_complex } else { Loads::default() };
+        sums.from_writers + sums.from_peers + own_complex
+    }
+
+    /// Whether its loads miss L1 so often, with no supplier named, that other cores must be taking the line away.
+    /// Left to itself, a line that is used this much would stay in the cache.
+    fn keeps_missing(&self) -> bool {
+        let TouchSums { samples, unnamed, .. } = self.total;
+        self.has_two_users && samples >= LEAST_SAMPLES && unnamed * LEAST_MISS_SHARE >= samples
+    }
+
+    /// Whether a line with peer hits and no sampled writer may have one all the same, and is busy enough to matter.
+    fn may_hide_its_writer(&self, survey: &Survey) -> bool {
+        let (samples, peer_hits) = (self.total.samples, self.total.from_peers.count);
+        let is_suspect = if self.program.stores * LOADS_PER_RARE_STORE < self.program.loads {
+            samples * BUSY_SHARE >= self.program.samples
+        } else {
+            survey.selection.drops_quick_stores && peer_hits * BUSY_SHARE >= 2 * self.program.samples
+        };
+        self.has_two_users && samples >= LEAST_SAMPLES && peer_hits > 0 && is_suspect
+    }
+
+    /// `None` for a line that is only read, or that never left its core.
+    fn contended(&self, survey: &Survey, names: &Symbolizer) -> Option<Contended> {
+        let (transfers, is_inferred) =
+            (self.transfers(&self.total), survey.blindness.is_some() && self.keeps_missing());
+        if transfers.count < LEAST_TRANSFERS && !is_inferred {
+            return None;
+        }
+        let touches: Vec<Touch> = self.sampled.iter().map(|(key, sums)| touch(key, sums, names)).collect();
+        let uses = touches.iter().zip(self.sampled).map(|(touch, (key, sums))| Use {
+            tid: touch.tid,
+            position: key.place.position,
+            size: touch.size,
+            writes: touch.writes,
+            samples: sums.samples,
+            transfers: self.transfers(sums).count + if is_inferred { sums.unnamed } else { 0 },
+        });
+        let was_dirty = transfers.count > self.total.from_peers.count;
+        let unwritten = || (Verdict::Unknown, Some(WRITER_IS_HIDDEN), Evidence::default());
+        let (verdict, reason, evidence) =
+            judge(&uses.collect::<Vec<_>>(), was_dirty).or_else(|| self.may_hide_its_writer(survey).then(unwritten))?;
+        let Loads { count, remote, timed, cycles } = transfers;
+        let mean_latency = cycles.saturating_add(timed / 2).checked_div(timed);
+        Some(Contended {
+            verdict,
+            reason: reason.map(str::to_owned),
+            evidence,
+            samples: self.total.samples,
+            percent: percent(self.total.weight, self.program.weight),
+            line_count: 1,
+            transfers: (count > 0).then_some(Transfers { count, remote, mean_latency }),
+            touches,
+        })
+    }
+}
+
+pub fn analyse(
+    names: &Symbolizer,
+    line_size: u64,
+    is_selected: impl Fn(ProcessId) -> bool,
+) -> Result<Analysis, PerfDataError> {
+    let (recording, stream) = (names.recording, Stream::new(names.recording, names));
+    let survey = Survey::take(stream, line_size)?;
+    let touches = gather(stream, &candidates(&survey), survey.selection, line_size)?;
+    let by_line = touches.chunk_by(|left, right| left.0.place.line(line_size) == right.0.place.line(line_size));
+    let by_line = by_line.filter(|line| line.iter().any(|(key, _)| is_selected(key.process)));
+    let mut candidates: Vec<Line> = by_line.map(|sampled| Line::new(sampled, &survey)).collect();
+    candidates.sort_by_key(|line| Reverse((line.transfers(&line.total).count, line.total.unnamed)));
+    let lines: Vec<Contended> = candidates.iter().filter_map(|line| line.contended(&survey, names)).collect();
+
+    let selected = survey.sum_of(survey.processes.keys().copied().filter(|&process| is_selected(process)));
+    let with_two_users = candidates.iter().filter(|line| line.has_two_users).flat_map(|line| line.sampled);
+    let in_complex = with_two_users.filter(|(key, _)| is_selected(key.process)).map(|(_, sums)| sums.own_complex.count);
+    let transfers = selected.transfers + in_complex.sum::<u64>();
+    let threads = survey.stints.keys().filter(|stint| is_selected(stint.process)).map(|stint| stint.tid);
+    let (programs, cannot_judge) = judge_programs(recording, &survey, &lines, &is_selected);
+    Ok(Analysis {
+        samples: selected.samples,
+        threads: threads.collect::<BTreeSet<_>>().len(),
+        transfers: (transfers > 0 || survey.blindness.is_none()).then_some(transfers),
+        cannot_judge,
+        programs,
+        notes: Vec::from_iter(
+            (survey.blindness.is_some() && !lines.is_empty()).then(|| FINDINGS_ARE_INFERRED.to_owned()),
+        ),
+        lines,
+        ..Analysis::default()
+    })
+}

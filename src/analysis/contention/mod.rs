@@ -1,0 +1,25 @@
+//! Finds the cache lines that threads fight over, says whether the sharing is false or true, and names the fix.
+//!
+//! ```text
+//!            +--> hardware --+
+//! accesses --+               +--> contended lines --> findings --> gate
+//!            +--> timed -----+    and programs
+//! ```
+//!
+//! Hardware says of each sampled load whether another core answered it, while the timer and ptrace show only where
+//! threads were waiting. So each has its own analysis, and both end in the same list of contended lines. `findings`
+//! gives those their fields, source lines and advice. Names come last, because reading debug information is slow and
+//! few lines are reported.
+
+mod blind_spots;
+mod contended;
+mod findings;
+pub mod gate;
+mod hardware;
+mod inspect;
+mod programs;
+mod sets;
+mod timed;
+
+pub use self::findings::findings;
+pub use self::inspect::Inspector;

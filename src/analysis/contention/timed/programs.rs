@@ -1,0 +1,265 @@
+//! Says of each program whether the timer or ptrace saw enough of it to find a contended line.
+//!
+//! Contention shows only while threads run in parallel, so a program is judged if it has enough samples from such
+//! times, and their code could be read. With fewer, the question is whether there was anything to see. There was not if
+//! the program was short, or did its work on one thread at a time. Otherwise its threads were kept from running
+//! together, as on a single CPU, and finding nothing proves nothing.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::HashMap;
+
+use super::schedule::Schedule;
+use super::uses::{Thread, Threads};
+use crate::accesses::window::Window;
+use crate::accesses::{Decoding, Origin};
+use crate::analysis::contention::blind_spots::measured_threads;
+use crate::analysis::contention::programs::{Judgement, Outcome, SHORTEST_JUDGED_NS, ThreadTime, time_with_rivals};
+use crate::analysis::contention::sets::Sets;
+use crate::perfdata::Sampler;
+use crate::program::Location;
+use crate::recording::{ProcessId, Recording, Tasks};
+use crate::report::findings::Coverage;
+use crate::report::percent;
+
+const FEWEST_PARALLEL_SAMPLES: u64 = 200;
+/// With a longer period, the samples cannot tell a short program from one that was seldom sampled.
+const LONGEST_TIMING_PERIOD_NS: u64 = SHORTEST_JUDGED_NS / 10;
+/// A missing file costs a program its verdict if it holds one in this many samples, which is the gate's default threshold.
+const MISSING_SHARE: u64 = 100;
+
+/// Sums over some samples. Times are sums of periods, since the rate can change during a run.
+#[derive(Clone, Copy, Debug, Default)]
+struct Sums {
+    samples: u64,
+    nanoseconds: u64,
+    with_address: u64,
+    undecodable: u64,
+    in_missing_file: u64,
+    parallel_samples: u64,
+    parallel_ns: u64,
+}
+
+impl std::iter::Sum for Sums {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), |sum, part| Self {
+            samples: sum.samples + part.samples,
+            nanoseconds: sum.nanoseconds.saturating_add(part.nanoseconds),
+            with_address: sum.with_address + part.with_address,
+            undecodable: sum.undecodable + part.undecodable,
+            in_missing_file: sum.in_missing_file + part.in_missing_file,
+            parallel_samples: sum.parallel_samples + part.parallel_samples,
+            parallel_ns: sum.parallel_ns.saturating_add(part.parallel_ns),
+        })
+    }
+}
+
+struct ThreadActivity {
+    sums: Sums,
+    first_time: u64,
+    last_time: u64,
+    /// The one CPU that all its samples were taken on, if there is one.
+    only_cpu: Option<u32>,
+    /// One of its samples in a file that is missing.
+    missing_code: Option<Location>,
+}
+
+/// What the samples show of each thread.
+pub struct Activity {
+    /// For a process that shares writable memory, one member of its group. A group counts as one program.
+    leaders: HashMap<ProcessId, ProcessId>,
+    threads: BTreeMap<Thread, ThreadActivity>,
+}
+
+impl Activity {
+    pub fn new(tasks: &Tasks) -> Self {
+        let pairs = tasks.memory_sharers();
+        let members = Vec::from_iter(pairs.iter().flatten().copied().collect::<BTreeSet<ProcessId>>());
+        let number = |process: &ProcessId| members.partition_point(|member| member < process) as u32;
+        let mut sets = Sets::new(members.len());
+        pairs.iter().for_each(|[first, second]| sets.join(number(first), number(second)));
+        let leaders = members.iter().map(|member| (*member, members[sets.find(number(member)) as usize])).collect();
+        Self { leaders, threads: BTreeMap::new() }
+    }
+
+    fn program_of(&self, process: ProcessId) -> ProcessId {
+        self.leaders.get(&process).copied().unwrap_or(process)
+    }
+
+    pub fn add(&mut self, Window { timeline, own }: &Window, threads: &Threads, schedule: &Schedule) {
+        let programs: Vec<ProcessId> = threads.all.iter().map(|thread| self.program_of(thread.process)).collect();
+        let is_parallel = schedule.parallel_samples(timeline, threads, &programs);
+        for index in own.clone() {
+            let (sample, thread) = (timeline.sample(index), threads.all[threads.of_sample[index] as usize]);
+            let blamed = timeline.accesses_of(index).first().filter(|access| access.origin == Origin::Blamed);
+            let period = sample.period.max(1);
+            let one = Sums {
+                samples: 1,
+                nanoseconds: period,
+                with_address: blamed.is_some_and(|access| access.address.is_some()).into(),
+                undecodable: (sample.decoding == Decoding::Undecodable).into(),
+                in_missing_file: (sample.decoding == Decoding::FileMissing).into(),
+                parallel_samples: is_parallel[index].into(),
+                parallel_ns: u64::from(is_parallel[index]) * period,
+            };
+            let activity = self.threads.entry(thread).or_insert(ThreadActivity {
+                sums: Sums::default(),
+                first_time: sample.time,
+                last_time: sample.time,
+                only_cpu: sample.cpu,
+                missing_code: None,
+            });
+            activity.sums = [activity.sums, one].into_iter().sum();
+            activity.last_time = sample.time;
+            activity.only_cpu = activity.only_cpu.filter(|&cpu| Some(cpu) == sample.cpu);
+            if sample.decoding == Decoding::FileMissing {
+                activity.missing_code =
+                    Some(Location { process: thread.process, address: sample.ip, time: sample.time });
+            }
+        }
+    }
+
+    pub fn time_by_process(&self) -> HashMap<ProcessId, u64> {
+        let mut times = HashMap::<ProcessId, u64>::default();
+        for (thread, activity) in &self.threads {
+            let time = times.entry(thread.process).or_default();
+            *time = time.saturating_add(activity.sums.nanoseconds);
+        }
+        times
+    }
+
+    /// The number of samples and of threads in the selected processes, and how much the samples show.
+    pub fn overall(&self, is_selected: impl Fn(ProcessId) -> bool) -> (u64, usize, Coverage) {
+        let selected = || self.threads.iter().filter(|(thread, _)| is_selected(thread.process));
+        let all: Sums = selected().map(|(_, activity)| activity.sums).sum();
+        let coverage = Coverage {
+            with_address: all.with_address,
+            in_parallel: all.parallel_samples,
+            parallel_percent: percent(all.parallel_ns, all.nanoseconds),
+        };
+        (all.samples, selected().count(), coverage)
+    }
+
+    /// Judges each program of which a process is selected.
+    pub fn judge(&self, recording: &Recording, is_selected: impl Fn(ProcessId) -> bool) -> Vec<Judgement> {
+        let mut programs = BTreeMap::<ProcessId, ProgramActivity>::new();
+        let mut join = |process, add: &dyn Fn(&mut ProgramActivity)| {
+            let program = programs.entry(self.program_of(process)).or_default();
+            program.processes.insert(process);
+            add(program);
+        };
+        for (thread, activity) in &self.threads {
+            join(thread.process, &|program| program.add_sampled(activity));
+        }
+        for (process, thread) in measured_threads(recording) {
+            join(process, &|program| program.measured.push(thread));
+        }
+        // A program without a sample is listed only where it was watched from its start, and so must have been short.
+        let samples_measure_time = recording.setting.sampler == Sampler::Timer
+            && recording.timer_period().is_some_and(|period| period <= LONGEST_TIMING_PERIOD_NS);
+        if samples_measure_time && recording.is_sampled_from_exec() {
+            recording.tasks.started_programs().for_each(|process| join(process, &|_| ()));
+        }
+        let concurrent = BTreeSet::from_iter(recording.tasks.concurrent_processes());
+        if !samples_measure_time {
+            concurrent.iter().for_each(|&process| join(process, &|_| ()));
+        }
+
+        let time_by_process = self.time_by_process();
+        let judgement = |program: ProgramActivity| {
+            let times = match &program.measured[..] {
+                [] => Some(&program.sampled[..]).filter(|_| samples_measure_time),
+                measured => Some(measured),
+            };
+            let is_concurrent = program.processes.iter().any(|process| concurrent.contains(process));
+            let mut processes = Vec::from_iter(program.processes.iter().copied());
+            processes.sort_by_key(|process| std::cmp::Reverse((is_selected(*process), time_by_process.get(process))));
+            Judgement {
+                processes,
+                threads: program.sampled.len().max(program.measured.len()),
+                cpu_ns: times.map(ThreadTime::total),
+                outcome: program.outcome(times, is_concurrent, &recording.tasks),
+            }
+        };
+        programs.into_values().map(judgement).filter(|program| is_selected(program.processes[0])).collect()
+    }
+}
+
+#[derive(Default)]
+struct ProgramActivity {
+    processes: BTreeSet<ProcessId>,
+    sums: Sums,
+    /// Each thread's CPU time as its samples show it, and as the recorder measured it where they do not.
+    sampled: Vec<ThreadTime>,
+    measured: Vec<ThreadTime>,
+    /// The `only_cpu` of each sampled thread.
+    cpus: BTreeSet<Option<u32>>,
+    missing_code: Option<Location>,
+}
+
+impl ProgramActivity {
+    fn add_sampled(&mut self, thread: &ThreadActivity) {
+        self.sums = [self.sums, thread.sums].into_iter().sum();
+        self.sampled.push(ThreadTime {
+            start: thread.first_time,
+            end: thread.last_time,
+            cpu_ns: thread.sums.nanoseconds,
+        });
+        self.cpus.insert(thread.only_cpu);
+        self.missing_code = self.missing_code.or(thread.missing_code);
+    }
+
+    /// `times` are the CPU times of its threads, if they are known. `is_concurrent` says that it had a second thread,
+    /// or shared memory.
+    fn outcome(&self, times: Option<&[ThreadTime]>, is_concurrent: bool, tasks: &Tasks) -> Outcome {
+        let Sums { parallel_samples, parallel_ns, .. } = self.sums;
+        if parallel_samples >= FEWEST_PARALLEL_SAMPLES {
+            return self.unreadable_code(tasks).map_or(Outcome::Judged, Outcome::Unseen);
+        }
+        let too_few = |advice: &str| {
+            Outcome::Unseen(format!(
+                "Only {parallel_samples} samples were taken while threads ran in parallel, and \
+                 {FEWEST_PARALLEL_SAMPLES} are needed. {advice}"
+            ))
+        };
+        let Some(times) = times else {
+            return match is_concurrent || self.sampled.len() > 1 {
+                true => too_few("Run for longer or at a higher rate, with at least two idle CPUs."),
+                false => Outcome::Judged,
+            };
+        };
+        // On one CPU, short threads run one after another even if they were started to run together.
+        let is_confined = self.processes.len() == 1 && self.cpus.len() == 1 && !self.cpus.contains(&None);
+        let at_once = |thread: &ThreadTime| ThreadTime { start: 0, end: u64::MAX, ..*thread };
+        let rival_ns = match is_confined {
+            true => time_with_rivals(&Vec::from_iter(times.iter().map(at_once))),
+            false => time_with_rivals(times),
+        };
+        if ThreadTime::total(times) < SHORTEST_JUDGED_NS {
+            Outcome::TooShort
+        } else if rival_ns < SHORTEST_JUDGED_NS {
+            Outcome::Judged
+        } else if parallel_ns < rival_ns / 2 {
+            too_few("Give the program at least two idle CPUs.")
+        } else if parallel_ns < SHORTEST_JUDGED_NS {
+            Outcome::TooShort
+        } else {
+            too_few("Run for longer, or at a higher rate with -F.")
+        }
+    }
+
+    fn unreadable_code(&self, tasks: &Tasks) -> Option<String> {
+        let Sums { samples, undecodable, in_missing_file, .. } = self.sums;
+        let missing = self.missing_code.and_then(|code| tasks.mapping(code.process, code.address, code.time));
+        if let Some(mapping) = missing.filter(|_| in_missing_file * MISSING_SHARE >= samples) {
+            return Some(format!(
+                "{in_missing_file} of {samples} samples are in {}, which was deleted or replaced before it could be \
+                 read. Keep the file in place, and record again.",
+                tasks.file(mapping.file).path.display()
+            ));
+        }
+        let unread = undecodable + in_missing_file;
+        (unread * 2 > samples)
+            .then(|| format!("{unread} of {samples} samples are in code that could not be read or decoded."))
+    }
+}

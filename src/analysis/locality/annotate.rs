@@ -1,0 +1,169 @@
+//! One sample at a time, with the names that the reports would give it. Its memory of names is bounded.
+
+use std::rc::Rc;
+
+use foldhash::HashMap;
+
+use super::levels::Place;
+use super::namer::{Mapped, Namer};
+use super::sites::{region, type_name};
+use crate::accesses::{AccessKind, Origin, Sampled};
+use crate::analysis::source_line;
+use crate::program::Operand;
+use crate::program::Program;
+use crate::recording::{DataSource, Locator, ProcessId, Sample, is_kernel_address};
+
+/// Each table is emptied at this size, so that a large program costs time and not memory.
+const MAX_KNOWN: usize = 1 << 15;
+
+/// One instruction.
+pub struct Code {
+    pub binary: Option<String>,
+    pub function: Option<String>,
+    /// The program's own line, and the function that it is in, which may have been inlined.
+    pub source: Option<String>,
+    pub source_function: Option<String>,
+    operation: Option<Operand>,
+}
+
+pub struct Data {
+    pub region: &'static str,
+    pub file: Option<String>,
+    pub variable: Option<String>,
+    /// For memory that is no variable.
+    pub type_name: Option<String>,
+    /// The whole path, without indices.
+    pub field: Option<String>,
+}
+
+pub struct Annotated {
+    pub process: ProcessId,
+    /// For a timer's sample, that of the access that the thread was waiting for.
+    pub ip: u64,
+    pub code: Rc<Code>,
+    /// `load`, `store` or `other`; `None` where a timer's sample is in code that cannot be read.
+    pub operation: Option<&'static str>,
+    pub size: Option<u16>,
+    pub is_atomic: Option<bool>,
+    pub address: Option<u64>,
+    /// Even without an address, the instruction may tell the field.
+    pub data: Option<Rc<Data>>,
+    pub level: Option<&'static str>,
+}
+
+fn recall<Key: Eq + std::hash::Hash, Value: Clone>(
+    known: &mut HashMap<Key, Value>,
+    key: Key,
+    find: impl FnOnce() -> Value,
+) -> Value {
+    if known.len() == MAX_KNOWN {
+        known.clear();
+    }
+    known.entry(key).or_insert_with(find).clone()
+}
+
+/// A mapping, and an address in it.
+type At<'a> = (Mapped<'a>, u64);
+
+pub struct Annotator<'a> {
+    namer: &'a Namer<'a>,
+    locator: Locator<'a>,
+    code: HashMap<At<'a>, Rc<Code>>,
+    has_globals: HashMap<Mapped<'a>, bool>,
+    globals: HashMap<(At<'a>, Option<u8>), Option<Rc<Data>>>,
+    /// By instruction and mapping, and by whether the address is the kernel's and counts from the stack pointer.
+    others: HashMap<(At<'a>, Mapped<'a>, bool, bool), Rc<Data>>,
+}
+
+impl<'a> Annotator<'a> {
+    pub fn new(namer: &'a Namer<'a>) -> Self {
+        let (code, has_globals, globals, others) = Default::default();
+        Self { namer, locator: Locator::new(&namer.recording.tasks), code, has_globals, globals, others }
+    }
+
+    /// Describes the access that a sample stands for.
+    pub fn annotate(&mut self, sampled: &Sampled) -> Annotated {
+        let (sample, access) = (sampled.sample, sampled.main_access());
+        let (mapped, ip) = (Mapped::code(sample, &mut self.locator), access.map_or(sample.ip, |it| it.instruction));
+        let (code, address) = (self.code((mapped, ip)), access.and_then(|it| it.address));
+        let is_measured = access.is_some_and(|it| it.origin == Origin::Measured);
+        // Hardware does not report an access's size, so that comes from the instruction.
+        let operand = code.operation.filter(|_| is_measured);
+        let data = access.map(|access| {
+            let size = access.size.and_then(|size| size.try_into().ok());
+            let is_on_stack = access.is_on_stack || operand.is_some_and(|it| it.is_on_stack);
+            self.data(&Sample { ip, address: address.unwrap_or(0), ..*sample }, mapped, size, is_on_stack)
+        });
+        let operation = match access.map(|it| it.kind) {
+            Some(AccessKind::Load) => "load",
+            Some(AccessKind::Store | AccessKind::Update) => "store",
+            Some(AccessKind::Unknown) | None => "other",
+        };
+        // Hardware flags only some atomic accesses, so the lack of its flag says nothing.
+        let is_atomic = access.map(|it| it.is_atomic).filter(|&is_atomic| is_atomic || !is_measured);
+        let level = || Place::of(DataSource(sample.source), self.namer.recording.setting.sampler).name();
+        Annotated {
+            ip,
+            operation: sampled.is_understood().then_some(operation),
+            size: access.and_then(|it| it.size).or(operand.map(|it| it.size)),
+            is_atomic: is_atomic.or(operand.map(|it| it.is_atomic)),
+            address,
+            data,
+            level: is_measured.then(level),
+            process: self.locator.process(sample),
+            code,
+        }
+    }
+
+    fn code(&mut self, (mapped, ip): At<'a>) -> Rc<Code> {
+        let namer = self.namer;
+        recall(&mut self.code, (mapped, ip), || {
+            let frames = namer.frames(mapped, ip);
+            let own = frames.iter().find(|frame| !frame.is_library).or(frames.last());
+            let operation = || namer.names().operand(mapped.location(ip)?).ok();
+            Rc::new(Code {
+                binary: namer.binary(mapped).map(|binary| binary.short),
+                function: namer.symbol(mapped, ip).map(|symbol| symbol.name),
+                source: own.and_then(source_line),
+                source_function: own.and_then(|frame| frame.function.clone()),
+                operation: (!namer.recording.setting.sampler.is_timed()).then(operation).flatten(),
+            })
+        })
+    }
+
+    /// A recording's stored names are found by `size`, so it is given where its report gave it.
+    fn data(&mut self, sample: &Sample, code: Mapped<'a>, size: Option<u8>, is_on_stack: bool) -> Rc<Data> {
+        let (namer, data, address) = (self.namer, Mapped::data(sample, &mut self.locator), sample.address);
+        let is_kernel = is_kernel_address(address);
+        let owner = || namer.names().owner(data.location(data.0?.start)?);
+        let has_globals = recall(&mut self.has_globals, data, || {
+            data.0.is_some_and(|mapping| is_kernel_address(mapping.start)) || owner().is_some()
+        });
+        let global = || {
+            let (variable, field) = global(namer, data, address, size)?;
+            let region = if is_kernel { "kernel" } else { "global" };
+            Some(Rc::new(Data { region, file: owner(), variable: Some(variable), field, type_name: None }))
+        };
+        if has_globals && let Some(found) = recall(&mut self.globals, ((data, address), size), global) {
+            return found;
+        }
+        recall(&mut self.others, ((code, sample.ip), data, is_kernel, is_on_stack), || {
+            let (region, file) = if is_kernel { ("kernel", None) } else { region(namer, data, is_on_stack) };
+            let sized = size.and_then(|_| namer.names().field_near(code.location(sample.ip)?, 0, size).ok());
+            let (type_name, path) = match sized {
+                Some(field) => (Some(field.path.root().to_string()), Some(field.path.without_indices().to_string())),
+                None => (namer.typed(code, sample.ip).map(|typed| typed.name), type_name(namer, code, sample.ip)),
+            };
+            let field = path.filter(|path| Some(path) != type_name.as_ref());
+            Rc::new(Data { region, file, variable: None, type_name, field })
+        })
+    }
+}
+
+/// The variable at an address, and the path of its field.
+fn global(namer: &Namer, data: Mapped, address: u64, size: Option<u8>) -> Option<(String, Option<String>)> {
+    let (location, names) = (data.location(address)?, namer.names());
+    let Ok(field) = names.field_at(location, size) else { return Some((names.symbol(location).ok()?.name, None)) };
+    let is_part = field.member.is_some() || field.array_element;
+    Some((field.path.root().to_string(), is_part.then(|| field.path.without_indices().to_string())))
+}

@@ -1,0 +1,107 @@
+//! Which samples a report takes.
+
+use std::ops::RangeInclusive;
+
+use foldhash::HashMap;
+
+use super::namer::{Mapped, Namer};
+use crate::machine::CpuSet;
+use crate::recording::{DataSource, Locator, Sample};
+
+/// An empty list selects everything.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    pub only: Option<Operation>,
+    pub cpus: Option<CpuSet>,
+    /// In nanoseconds.
+    pub times: Option<RangeInclusive<u64>>,
+    pub needs_symbol: bool,
+    pub pids: Vec<u32>,
+    pub tids: Vec<u32>,
+    pub commands: Vec<String>,
+    pub binaries: Vec<String>,
+    pub symbols: Vec<String>,
+    /// Whether what the lists leave out is left out of the totals too.
+    pub is_relative: bool,
+}
+
+impl Filter {
+    fn has_lists(&self) -> bool {
+        let Self { pids, tids, commands, binaries, symbols, .. } = self;
+        self.needs_symbol || pids.len() + tids.len() + commands.len() + binaries.len() + symbols.len() > 0
+    }
+
+    pub fn is_selective(&self) -> bool {
+        self.only.is_some() || self.cpus.is_some() || self.times.is_some() || self.has_lists()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Load,
+    Store,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::analysis) enum Verdict {
+    Dropped,
+    /// It counts in the totals of perf's tables.
+    Hidden,
+    Shown,
+}
+
+/// A filter at work on one thread.
+pub(in crate::analysis) struct Sieve<'a> {
+    filter: &'a Filter,
+    namer: &'a Namer<'a>,
+    has_lists: bool,
+    by_code: HashMap<(Mapped<'a>, u64), Verdict>,
+}
+
+fn admits<T>(list: &[T], matches: impl FnMut(&T) -> bool) -> bool {
+    list.is_empty() || list.iter().any(matches)
+}
+
+impl<'a> Sieve<'a> {
+    pub fn new(filter: &'a Filter, namer: &'a Namer<'a>) -> Self {
+        Self { filter, namer, has_lists: filter.has_lists(), by_code: HashMap::default() }
+    }
+
+    #[inline]
+    pub fn judge(&mut self, sample: &Sample, locator: &mut Locator<'a>) -> Verdict {
+        let (filter, source) = (self.filter, DataSource(sample.source));
+        let is_kept = filter.only.is_none_or(|only| match only {
+            Operation::Load => source.is_load(),
+            Operation::Store => source.is_store(),
+        }) && filter.cpus.as_ref().is_none_or(|cpus| sample.cpu.is_some_and(|cpu| cpus.contains(cpu)))
+            && filter.times.as_ref().is_none_or(|times| times.contains(&sample.time));
+        match (is_kept, self.has_lists) {
+            (false, _) => Verdict::Dropped,
+            (true, false) => Verdict::Shown,
+            (true, true) => self.by_lists(sample, locator),
+        }
+    }
+
+    fn by_lists(&mut self, sample: &Sample, locator: &mut Locator<'a>) -> Verdict {
+        let Self { filter, namer, .. } = *self;
+        let verdict = |is_listed| match is_listed {
+            true => Verdict::Shown,
+            false if filter.is_relative => Verdict::Dropped,
+            false => Verdict::Hidden,
+        };
+        let code = Mapped::code(sample, locator);
+        let by_code = *self.by_code.entry((code, sample.ip)).or_insert_with(|| {
+            let (symbol, binary) = (namer.symbol(code, sample.ip), namer.binary(code));
+            if filter.needs_symbol && symbol.is_none() {
+                return Verdict::Dropped;
+            }
+            let is_binary = |name: &String| binary.as_ref().is_some_and(|it| [&it.short, &it.long].contains(&name));
+            let is_symbol = |name: &String| symbol.as_ref().is_some_and(|symbol| symbol.name == *name);
+            verdict(admits(&filter.binaries, is_binary) && admits(&filter.symbols, is_symbol))
+        });
+        let by_thread = admits(&filter.pids, |&pid| pid == sample.pid)
+            && admits(&filter.tids, |&tid| tid == sample.tid)
+            && admits(&filter.commands, |name| *name == namer.command(sample.tid, sample.time));
+        by_code.min(verdict(by_thread))
+    }
+}

@@ -1,0 +1,20 @@
+//! Says where loads and stores found their data: by cache level, by function and by object.
+
+mod annotate;
+pub(super) mod filter;
+mod levels;
+pub(super) mod namer;
+pub(super) mod numbering;
+mod overview;
+mod sites;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use self::annotate::{Annotated, Annotator};
+pub use self::filter::{Filter, Operation};
+pub use self::namer::Namer;
+pub use self::overview::overview;
+
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

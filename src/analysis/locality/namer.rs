@@ -1,0 +1,191 @@
+//! Names for the threads of a fold, which ask once for each instruction and keep the answer.
+
+use std::borrow::Cow;
+use std::hash::{Hash, Hasher};
+use std::path::Path;
+
+use crate::analysis::debug_info_advice;
+use crate::field_path::FieldPath;
+use crate::program::{Location, Program, Symbolizer};
+use crate::recording::{
+    FileId, KERNEL_NAME, Locator, Mapping, Mode, ProcessId, Recording, Sample, Tasks, is_kernel_address,
+};
+use crate::symbols::{Field, Frame};
+
+/// A mapping or the lack of one, and some process that has it. Only the mapping tells two apart.
+#[derive(Clone, Copy, Default)]
+pub struct Mapped<'a>(pub Option<&'a Mapping>, ProcessId);
+
+impl<'a> Mapped<'a> {
+    #[inline]
+    pub fn code(sample: &Sample, locator: &mut Locator<'a>) -> Self {
+        Self(locator.code(sample, sample.ip), locator.process(sample)).in_mode(sample.mode, locator.tasks)
+    }
+
+    #[inline]
+    pub fn data(sample: &Sample, locator: &mut Locator<'a>) -> Self {
+        Self(locator.data(sample, sample.address), locator.process(sample))
+    }
+
+    /// perf looks only among the kernel's mappings for a sample in the kernel, only among the process's for one
+    /// in user space, and nowhere for a guest's.
+    #[inline]
+    pub fn in_mode(self, mode: Mode, tasks: &Tasks) -> Self {
+        let is_kernels = |mapping| tasks.kernel_mappings().as_ptr_range().contains(&std::ptr::from_ref(mapping));
+        Self(self.0.filter(|&mapping| mode == if is_kernels(mapping) { Mode::Kernel } else { Mode::User }), self.1)
+    }
+
+    /// As perf shows an address that has no symbol.
+    pub fn relative(self, address: u64) -> u64 {
+        let is_relative = |it: &&Mapping| it.has_file || !is_kernel_address(address) && it.offset == 0;
+        self.0.filter(is_relative).map_or(address, |mapping| mapping.file_offset(address))
+    }
+
+    pub fn location(self, address: u64) -> Option<Location> {
+        self.0.map(|mapping| Location { process: self.1, address, time: mapping.time })
+    }
+
+    #[inline]
+    pub fn identity(self) -> usize {
+        self.0.map_or(0, |mapping| std::ptr::from_ref(mapping).addr())
+    }
+}
+
+impl PartialEq for Mapped<'_> {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl Eq for Mapped<'_> {}
+
+impl Hash for Mapped<'_> {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_usize(self.identity());
+    }
+}
+
+/// perf's two names for a mapped file.
+pub struct FileName {
+    pub short: String,
+    pub long: String,
+}
+
+/// The symbol around an address.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Symbol {
+    pub name: String,
+    /// Of the address, from the symbol's start.
+    pub offset: u64,
+}
+
+/// The type that an instruction reaches into.
+pub struct Typed {
+    pub name: String,
+    /// `None` behind an index that is not known.
+    pub offset: Option<u64>,
+    pub path: FieldPath,
+}
+
+pub struct Namer<'a> {
+    pub recording: &'a Recording,
+    program: Symbolizer<'a>,
+}
+
+fn last_part(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+impl<'a> Namer<'a> {
+    pub fn new(program: Symbolizer<'a>) -> Self {
+        Self { recording: program.recording, program }
+    }
+
+    pub fn names(&self) -> &Symbolizer<'a> {
+        &self.program
+    }
+
+    pub(in crate::analysis) fn command(&self, tid: u32, time: u64) -> Cow<'a, str> {
+        self.numbered_command(tid, self.recording.tasks.name_number(tid, time))
+    }
+
+    pub(in crate::analysis) fn numbered_command(&self, tid: u32, name: Option<u32>) -> Cow<'a, str> {
+        match name {
+            Some(name) => self.recording.tasks.name(name).into(),
+            None if tid == 0 => "swapper".into(),
+            None => format!(":{}", tid as i32).into(),
+        }
+    }
+
+    /// `mapped` may be left empty for plain anonymous memory.
+    pub(in crate::analysis) fn file(&self, file: FileId, mapped: Mapped) -> FileName {
+        let long = self.recording.tasks.file(file).path.to_string_lossy().into_owned();
+        let is_generated = mapped.0.is_some_and(|it| it.is_executable && !it.has_file && !is_kernel_address(it.start));
+        if long.starts_with(KERNEL_NAME) {
+            FileName { short: KERNEL_NAME.to_owned(), long: KERNEL_NAME.to_owned() }
+        } else if is_generated && long != "[vdso]" {
+            FileName { short: format!("[JIT] tid {}", mapped.1.pid), long: format!("/tmp/perf-{}.map", mapped.1.pid) }
+        } else if let Some((module, _)) = last_part(&long).split_once(".ko")
+            && mapped.0.is_some_and(|mapping| is_kernel_address(mapping.start))
+        {
+            FileName { short: format!("[{}]", module.replace('-', "_")), long }
+        } else {
+            FileName { short: last_part(&long).to_owned(), long }
+        }
+    }
+
+    pub(in crate::analysis) fn binary(&self, mapped: Mapped) -> Option<FileName> {
+        mapped.0.map(|mapping| self.file(mapping.file, mapped))
+    }
+
+    pub(in crate::analysis) fn path(&self, mapping: &Mapping) -> &'a Path {
+        &self.recording.tasks.file(mapping.file).path
+    }
+
+    pub(in crate::analysis) fn symbol(&self, mapped: Mapped, address: u64) -> Option<Symbol> {
+        let symbol = self.program.symbol(mapped.location(address)?).ok()?;
+        Some(Symbol { name: symbol.name, offset: address.wrapping_sub(symbol.start) })
+    }
+
+    /// Innermost first.
+    pub(in crate::analysis) fn frames(&self, code: Mapped, ip: u64) -> Vec<Frame> {
+        code.location(ip).and_then(|location| self.program.frames(location).ok()).unwrap_or_default()
+    }
+
+    /// The file without its folder, and the line.
+    pub(in crate::analysis) fn line(&self, code: Mapped, ip: u64) -> Option<(String, u32)> {
+        let frame = self.frames(code, ip).into_iter().next()?;
+        Some((last_part(&frame.file?).to_owned(), frame.line?))
+    }
+
+    pub(in crate::analysis) fn debug_info_advice(&self, (code, ip): (Mapped, u64)) -> Option<String> {
+        debug_info_advice(&self.program, code.location(ip)?)
+    }
+
+    pub(in crate::analysis) fn typed(&self, code: Mapped, ip: u64) -> Option<Typed> {
+        let Field { path, root_start, .. } = self.program.field_near(code.location(ip)?, 0, None).ok()?;
+        Some(Typed { name: path.root().to_string(), offset: root_start.map(i64::unsigned_abs), path })
+    }
+
+    /// The name of the static variable or field at an address, without indices, so that an array is one object.
+    pub(in crate::analysis) fn global(&self, data: Mapped, address: u64) -> Option<String> {
+        let location = data.location(address)?;
+        match self.program.field_at(location, None) {
+            // Without a type, a path holds an offset, and each would be an object of its own.
+            Ok(field) => Some(field.path.without_offset().without_indices().to_string()),
+            Err(_) => Some(self.program.symbol(location).ok()?.name),
+        }
+    }
+}
+
+/// perf's letter for the source of a symbol: the kernel, a JIT map, a file, or none.
+pub fn origin(mapped: Mapped, has_symbol: bool) -> u8 {
+    match mapped.0.filter(|_| has_symbol) {
+        Some(mapping) if is_kernel_address(mapping.start) => b'k',
+        Some(mapping) if !mapping.has_file => b'j',
+        Some(_) => b'd',
+        None => b'!',
+    }
+}

@@ -1,0 +1,16 @@
+//! Turns what was collected into reports. Nothing here needs the recorded machine, or asks its kernel for anything.
+//!
+//! | Folder | Answers |
+//! |---|---|
+//! | `contention` | Which cache lines do threads fight over, and what should change? |
+//! | `locality` | Where do loads and stores get their data? |
+//! | `perf_tables` | What would `perf c2c report` and `perf mem report` print? |
+
+pub mod contention;
+mod health;
+pub mod locality;
+pub mod perf_tables;
+mod source;
+
+pub use self::health::{recording_notes, require_memory_samples};
+use self::source::{debug_info_advice, source_line};

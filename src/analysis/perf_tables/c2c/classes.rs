@@ -1,0 +1,133 @@
+//! From a sample's data source to perf's counters. docs/c2c.md has the rules as a table.
+
+use foldhash::HashMap;
+use perf_event_open_sys::bindings::*;
+
+use crate::recording::{DataSource, Sample, slot};
+use crate::report::c2c::Counter::*;
+use crate::report::c2c::{Counters, HITMS, Metric, PEER_HITS};
+
+/// What all samples with one data source count as.
+#[derive(Clone, Debug)]
+pub struct Class {
+    pub counters: Counters,
+    /// A load or a store, with an address.
+    pub is_placed: bool,
+    /// Another core's cache answered the load.
+    pub is_transfer: bool,
+    /// Its part in what lines are ranked by.
+    pub metric: u64,
+    /// Which of a row's means it feeds: remote, local or other loads.
+    pub latency_column: Option<usize>,
+    /// How many samples have been counted in it.
+    pub samples: u64,
+}
+
+/// A recording has a few dozen data sources, so each is worked out once.
+pub struct Classes {
+    metric: Metric,
+    list: Vec<Class>,
+    positions: HashMap<u64, usize>,
+    recent: Box<[(u64, usize); 256]>,
+}
+
+impl Classes {
+    /// The bits of a data source that some counter looks at: all up to the hops, but the TLB and level number.
+    const RELEVANT: u64 = ((1 << 46) - 1) & !(0x7ff << PERF_MEM_TLB_SHIFT);
+    const HAS_ADDRESS: u64 = 1 << 63;
+
+    pub fn new(metric: Metric) -> Self {
+        Self { metric, list: Vec::new(), positions: HashMap::default(), recent: Box::new([(u64::MAX, 0); 256]) }
+    }
+
+    #[inline(always)]
+    pub fn of(&mut self, sample: &Sample) -> &mut Class {
+        let key = sample.source & Self::RELEVANT | if sample.address == 0 { 0 } else { Self::HAS_ADDRESS };
+        let (known, position) = self.recent[slot(key)];
+        let position = if known == key { position } else { self.look_up(key) };
+        &mut self.list[position]
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, key: u64) -> usize {
+        let position = *self.positions.entry(key).or_insert_with(|| {
+            self.list.push(class_of(DataSource(key), key & Self::HAS_ADDRESS != 0, self.metric));
+            self.list.len() - 1
+        });
+        self.recent[slot(key)] = (key, position);
+        position
+    }
+
+    pub fn add_to(&self, total: &mut Counters) {
+        self.list.iter().for_each(|class| *total += &class.counters.times(class.samples));
+    }
+}
+
+fn class_of(source: DataSource, has_address: bool, metric: Metric) -> Class {
+    let (counters, [remote, local]) = (counters_of(source, has_address), metric.pair());
+    // A load feeds only the first of these means that applies, even if that one is not shown.
+    let mean =
+        [RemoteHitms, LocalHitms, RemotePeerHits, LocalPeerHits, Loads].into_iter().find(|&kind| counters[kind] > 0);
+    Class {
+        counters,
+        is_placed: has_address && counters[Unparsable] == 0,
+        is_transfer: counters.sum(HITMS) + counters.sum(PEER_HITS) > 0,
+        metric: counters.sum(metric.counters()),
+        latency_column: [remote, local, Loads].into_iter().position(|shown| Some(shown) == mean),
+        samples: 0,
+    }
+}
+
+fn counters_of(source: DataSource, has_address: bool) -> Counters {
+    let mut counters = Counters::default();
+    let (is_load, is_store) = (source.is_load(), source.is_store() && !source.is_load());
+    let (load, store) = (is_load && has_address, is_store && has_address);
+    let hit = |level| source.level(PERF_MEM_LVL_HIT) && source.level(level);
+    let (dirty, clean, peer) = (
+        source.snoop(PERF_MEM_SNOOP_HITM),
+        source.snoop(PERF_MEM_SNOOP_HIT),
+        source.extended_snoop(PERF_MEM_SNOOPX_PEER),
+    );
+    // POWER calls the core next door remote too, but counts the hops to it.
+    let far = source.is_remote() && source.hops() == 0;
+    let local_dram = load && hit(PERF_MEM_LVL_LOC_RAM);
+    let remote_dram = load && (hit(PERF_MEM_LVL_REM_RAM1 | PERF_MEM_LVL_REM_RAM2) || far && hit(PERF_MEM_LVL_HIT));
+    let remote_cache = load && (source.level(PERF_MEM_LVL_REM_CCE1 | PERF_MEM_LVL_REM_CCE2) || far);
+    let (l2, l3) = (load && hit(PERF_MEM_LVL_L2), load && hit(PERF_MEM_LVL_L3));
+    let rules = [
+        (Records, true),
+        (Locked, source.is_locked()),
+        (BlockedByData, source.blocked(PERF_MEM_BLK_DATA)),
+        (BlockedByAddress, source.blocked(PERF_MEM_BLK_ADDR)),
+        (Unparsable, !is_load && !is_store),
+        (Loads, is_load),
+        (LoadsWithoutAddress, is_load && !has_address),
+        (UncachedLoads, load && hit(PERF_MEM_LVL_UNC)),
+        (IoLoads, load && hit(PERF_MEM_LVL_IO)),
+        (FillBufferHits, load && hit(PERF_MEM_LVL_LFB)),
+        (L1Hits, load && hit(PERF_MEM_LVL_L1)),
+        (L2Hits, l2 && !dirty),
+        (LlcHits, l3 && !dirty),
+        (LocalDram, local_dram),
+        (RemoteDram, remote_dram),
+        (RemoteHits, remote_cache && (clean || peer && !dirty)),
+        (RemoteHitms, remote_cache && !clean && dirty),
+        (RemotePeerHits, remote_cache && !clean && !dirty && peer),
+        (LoadMisses, load && source.level(PERF_MEM_LVL_MISS)),
+        (Stores, is_store),
+        (StoresWithoutAddress, is_store && !has_address),
+        (UncachedStores, store && hit(PERF_MEM_LVL_UNC)),
+        (StoreL1Hits, store && hit(PERF_MEM_LVL_L1)),
+        (StoreL1Misses, store && source.level(PERF_MEM_LVL_MISS) && source.level(PERF_MEM_LVL_L1)),
+        (StoresWithoutLevel, store && source.level(PERF_MEM_LVL_NA)),
+    ];
+    rules.into_iter().for_each(|(counter, condition)| counters.raise(counter, condition));
+    for in_cache in [l2, l3] {
+        counters.raise(LocalHitms, in_cache && dirty);
+        counters.raise(LocalPeerHits, in_cache && peer);
+    }
+    for in_dram in [local_dram, remote_dram] {
+        counters.raise(if clean { SharedState } else { ExclusiveState }, in_dram);
+    }
+    counters
+}

@@ -1,0 +1,260 @@
+//! The second pass of `c2c --stdio`: every sample of the lines that are shown, summed by row.
+
+use std::hash::{Hash, Hasher};
+
+use foldhash::{HashMap, HashSet};
+
+use super::census::{Census, place_of};
+use super::classes::Classes;
+use super::tables::TableRequest;
+use crate::perfdata::PerfDataError;
+use crate::recording::{FileId, Locator, Mode, Place, ProcessId, Recording, Sample};
+use crate::report::c2c::Counter::*;
+use crate::report::c2c::{Counters, Key};
+
+/// A line is shown if it has one in this many of the metric.
+const LEAST_SHARE: u64 = 1000;
+
+/// The parts that the request does not ask for are 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RowKey {
+    pub place: Place,
+    pub ip: u64,
+    pub pid: u32,
+    pub tid: u32,
+    pub object: Option<FileId>,
+}
+
+impl Hash for RowKey {
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        (self.place, self.ip, self.tid).hash(hasher);
+    }
+}
+
+/// The earliest sample of a row, which stands for the rest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct First {
+    pub time: u64,
+    pub process: ProcessId,
+    pub tid: u32,
+    pub mode: Mode,
+    pub ip: u64,
+    pub address: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Latency {
+    pub total: u64,
+    pub count: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct OnCpu {
+    pub metric: u64,
+    pub stores: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct RowSums {
+    pub first: First,
+    pub counters: Counters,
+    pub period: u64,
+    /// Remote, local, and other loads.
+    pub latencies: [Latency; 3],
+    /// Sorted.
+    pub cpus: Vec<(u32, OnCpu)>,
+    /// In `cpus`. A block's samples nearly all come from one CPU.
+    latest_cpu: usize,
+    /// Sorted.
+    pub physical_lines: Vec<u64>,
+    /// The samples and the period of each call chain.
+    pub chains: HashMap<Vec<u64>, [u64; 2]>,
+}
+
+/// In a sorted list, into which `new` goes if the key is missing.
+fn position<Key: Ord + Copy, Item>(list: &mut Vec<Item>, key: Key, key_of: fn(&Item) -> Key, new: Item) -> usize {
+    list.binary_search_by_key(&key, key_of).unwrap_or_else(|position| {
+        list.insert(position, new);
+        position
+    })
+}
+
+impl RowSums {
+    fn new(first: First) -> Self {
+        let (cpus, physical_lines, chains) = Default::default();
+        Self {
+            first,
+            counters: Counters::default(),
+            period: 0,
+            latest_cpu: 0,
+            latencies: Default::default(),
+            cpus,
+            physical_lines,
+            chains,
+        }
+    }
+
+    #[inline]
+    fn add_cpu(&mut self, cpu: u32, more: OnCpu) {
+        if self.cpus.get(self.latest_cpu).is_none_or(|(latest, _)| *latest != cpu) {
+            self.latest_cpu = position(&mut self.cpus, cpu, |(cpu, _)| *cpu, (cpu, OnCpu::default()));
+        }
+        let (_, sums) = &mut self.cpus[self.latest_cpu];
+        *sums = OnCpu { metric: sums.metric + more.metric, stores: sums.stores + more.stores };
+    }
+
+    #[inline]
+    fn add_physical(&mut self, line: u64) {
+        if self.physical_lines.last() != Some(&line) {
+            position(&mut self.physical_lines, line, |line| *line, line);
+        }
+    }
+
+    #[inline]
+    fn add_latency(&mut self, column: usize, more: Latency) {
+        let Latency { total, count } = self.latencies[column];
+        self.latencies[column] = Latency { total: total.saturating_add(more.total), count: count + more.count };
+    }
+
+    fn add_chain(&mut self, chain: Vec<u64>, [samples, period]: [u64; 2]) {
+        let sums = self.chains.entry(chain).or_default();
+        *sums = [sums[0] + samples, sums[1].saturating_add(period)];
+    }
+
+    fn merge(&mut self, other: Self) {
+        self.first = self.first.min(other.first);
+        self.counters += &other.counters;
+        self.period = self.period.saturating_add(other.period);
+        other.latencies.into_iter().enumerate().for_each(|(column, more)| self.add_latency(column, more));
+        other.cpus.into_iter().for_each(|(cpu, more)| self.add_cpu(cpu, more));
+        other.physical_lines.into_iter().for_each(|line| self.add_physical(line));
+        other.chains.into_iter().for_each(|(chain, more)| self.add_chain(chain, more));
+    }
+}
+
+/// Puts samples into rows.
+pub struct RowFolder<'a> {
+    recording: &'a Recording,
+    request: &'a TableRequest,
+    /// Whether the rows differ by instruction, pid, tid and object.
+    by: [bool; 4],
+}
+
+impl<'a> RowFolder<'a> {
+    pub fn new(recording: &'a Recording, request: &'a TableRequest) -> Self {
+        let by = [Key::Instruction, Key::Pid, Key::Tid, Key::Object].map(|key| request.keys.contains(&key));
+        Self { recording, request, by }
+    }
+
+    #[inline]
+    fn key(&self, place: Place, sample: &Sample, locator: &mut Locator) -> RowKey {
+        let [by_ip, by_pid, by_tid, by_object] = self.by;
+        RowKey {
+            place,
+            ip: if by_ip { sample.ip } else { 0 },
+            pid: if by_pid { sample.pid } else { 0 },
+            tid: if by_tid { sample.tid } else { 0 },
+            object: by_object.then(|| locator.code(sample, sample.ip).map(|mapping| mapping.file)).flatten(),
+        }
+    }
+
+    /// With the counters of all shared lines, shown or not.
+    pub fn fold(&self, census: &Census) -> Result<(Counters, HashMap<RowKey, RowSums>), PerfDataError> {
+        let &TableRequest { line_size, metric, shows_all, stats_only, .. } = self.request;
+        let least = census.all.sum(metric.counters()).div_ceil(LEAST_SHARE).max(1);
+        let keeps_chains = self.request.call_graph.is_some();
+        let start = || (Classes::new(metric), HashMap::<RowKey, RowSums>::default());
+        let parts = self.recording.fold(
+            start,
+            #[inline(always)]
+            |(classes, rows), sample, locator| {
+                if sample.address == 0 && !shows_all {
+                    return;
+                }
+                let place = place_of(sample, locator);
+                let moves = census.moved.get(&place.line(line_size));
+                if moves.is_none() && !shows_all {
+                    return;
+                }
+                let class = classes.of(sample);
+                class.samples += u64::from(moves.is_some());
+                if stats_only || !shows_all && moves.is_some_and(|moves| moves.metric < least) {
+                    return;
+                }
+                let &Sample { time, tid, mode, ip, address, .. } = sample;
+                let first = First { time, process: locator.process(sample), tid, mode, ip, address };
+                let row = rows.entry(self.key(place, sample, locator)).or_insert_with(|| RowSums::new(first));
+                if time <= row.first.time {
+                    row.first = row.first.min(first);
+                }
+                row.counters += &class.counters;
+                row.period = row.period.saturating_add(sample.period);
+                if let Some(column) = class.latency_column {
+                    row.add_latency(column, Latency { total: sample.weight, count: 1 });
+                }
+                if let Some(cpu) = sample.cpu.filter(|&cpu| cpu <= crate::machine::MAX_CPU) {
+                    row.add_cpu(cpu, OnCpu { metric: class.metric, stores: class.counters[Stores] });
+                }
+                if sample.physical != 0 {
+                    row.add_physical(sample.physical & !(line_size - 1));
+                }
+                if keeps_chains && !sample.callchain.is_empty() {
+                    row.add_chain(sample.frames().collect(), [1, sample.period]);
+                }
+            },
+        )?;
+        let (mut shared, mut rows) = (Counters::default(), HashMap::<RowKey, RowSums>::default());
+        for (classes, part) in parts {
+            classes.add_to(&mut shared);
+            for (key, sums) in part {
+                match rows.get_mut(&key) {
+                    Some(row) => row.merge(sums),
+                    None => _ = rows.insert(key, sums),
+                }
+            }
+        }
+        Ok((shared, rows))
+    }
+
+    /// The means that lie exactly halfway between two whole cycles, as a running mean in time order gives them.
+    /// Its rounding errors decide which way perf prints them.
+    pub fn halfway_means(
+        &self,
+        rows: &HashMap<RowKey, RowSums>,
+    ) -> Result<HashMap<(RowKey, usize), f64>, PerfDataError> {
+        let is_halfway = |Latency { total, count }: Latency| count > 2 && count % 2 == 0 && total % count == count / 2;
+        let columns =
+            rows.iter().flat_map(|(key, row)| (0..3).map(move |column| (*key, column, row.latencies[column])));
+        let wanted: HashSet<_> =
+            columns.filter(|(.., sum)| is_halfway(*sum)).map(|(key, column, _)| (key, column)).collect();
+        if wanted.is_empty() {
+            return Ok(HashMap::default());
+        }
+        // A test that needs no mapping rules out most samples.
+        let in_page = |address: u64| address as usize % 4096;
+        let mut may_be_wanted = [false; 4096];
+        wanted.iter().for_each(|(key, _)| may_be_wanted[in_page(rows[key].first.address)] = true);
+        let parts = self.recording.fold(
+            || (Classes::new(self.request.metric), Vec::new()),
+            #[inline(always)]
+            |(classes, found), sample, locator| {
+                if may_be_wanted[in_page(sample.address)] {
+                    let column = classes.of(sample).latency_column;
+                    let cell = column.map(|column| (self.key(place_of(sample, locator), sample, locator), column));
+                    found
+                        .extend(cell.and_then(|cell| wanted.get(&cell)).map(|cell| (sample.time, sample.weight, cell)));
+                }
+            },
+        )?;
+        let mut loads: Vec<_> = parts.into_iter().flat_map(|(_, found)| found).collect();
+        loads.sort_unstable_by_key(|&(time, weight, _)| (time, weight));
+        let mut running = HashMap::<_, (f64, f64)>::default();
+        for (_, weight, cell) in loads {
+            let (count, mean) = running.entry(*cell).or_default();
+            *count += 1.0;
+            *mean += (weight as f64 - *mean) / *count;
+        }
+        Ok(running.into_iter().map(|(cell, (_, mean))| (cell, mean)).collect())
+    }
+}

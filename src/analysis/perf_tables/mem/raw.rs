@@ -1,0 +1,121 @@
+//! Every sample, in order of time.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+
+use foldhash::HashMap;
+
+use crate::analysis::locality::filter::{Filter, Sieve, Verdict};
+use crate::analysis::locality::namer::{Mapped, Namer};
+use crate::perfdata::PerfDataError;
+use crate::recording::{Locator, Sample};
+use crate::report::mem::RawSample;
+
+/// A sample that waits for its turn.
+struct Waiting {
+    time: u64,
+    site: u32,
+    pid: u32,
+    tid: u32,
+    ip: u64,
+    address: u64,
+    physical: u64,
+    page_size: u64,
+    weight: u64,
+    source: u64,
+}
+
+/// A block is only read when its earliest sample is due, so memory holds the blocks that overlap in time:
+/// about one round of the recorder's buffers.
+pub struct RawSamples<'a> {
+    namer: &'a Namer<'a>,
+    sieve: Sieve<'a>,
+    locator: Locator<'a>,
+    buffer: Vec<u8>,
+    /// With the time of their earliest samples, the next one last.
+    unread: Vec<(u64, u32)>,
+    /// The rest of each open block, the next sample last.
+    open: HashMap<u32, Vec<Waiting>>,
+    /// The time of the next sample of each open block.
+    due: BinaryHeap<Reverse<(u64, u32)>>,
+    site_numbers: HashMap<(Mapped<'a>, u64), u32>,
+    /// The binary and the symbol.
+    sites: Vec<(Option<String>, Option<String>)>,
+}
+
+impl<'a> RawSamples<'a> {
+    pub fn new(namer: &'a Namer<'a>, filter: &'a Filter) -> Result<Self, PerfDataError> {
+        let (recording, mut unread, mut buffer) = (namer.recording, Vec::new(), Vec::new());
+        for block in 0..recording.block_count() {
+            let mut earliest = u64::MAX;
+            recording.read_block(block, &mut buffer, |sample| earliest = earliest.min(sample.time))?;
+            unread.push((earliest, block as u32));
+        }
+        unread.sort_unstable_by_key(|&block| Reverse(block));
+        Ok(Self {
+            namer,
+            sieve: Sieve::new(filter, namer),
+            locator: Locator::new(&recording.tasks),
+            buffer,
+            unread,
+            open: HashMap::default(),
+            due: BinaryHeap::new(),
+            site_numbers: HashMap::default(),
+            sites: Vec::new(),
+        })
+    }
+
+    fn read(&mut self, block: u32) -> Result<(), PerfDataError> {
+        let mut samples = Vec::new();
+        self.namer.recording.read_block(block as usize, &mut self.buffer, |sample| {
+            if self.sieve.judge(sample, &mut self.locator) != Verdict::Shown {
+                return;
+            }
+            let Sample { time, pid, tid, ip, address, physical, data_page_size: page_size, weight, source, .. } =
+                *sample;
+            let code = Mapped::code(sample, &mut self.locator);
+            let site = *self.site_numbers.entry((code, ip)).or_insert_with(|| {
+                let binary = self.namer.binary(code).map(|binary| binary.long);
+                self.sites.push((binary, self.namer.symbol(code, ip).map(|symbol| symbol.name)));
+                self.sites.len() as u32 - 1
+            });
+            samples.push(Waiting { time, site, pid, tid, ip, address, physical, page_size, weight, source });
+        })?;
+        samples.sort_by_key(|sample| sample.time);
+        samples.reverse();
+        if let Some(first) = samples.last() {
+            self.due.push(Reverse((first.time, block)));
+            self.open.insert(block, samples);
+        }
+        Ok(())
+    }
+
+    fn take(&mut self) -> Option<Waiting> {
+        let mut turn = self.due.peek_mut()?;
+        let Reverse((_, block)) = *turn;
+        let rest = self.open.get_mut(&block)?;
+        let sample = rest.pop();
+        if let Some(next) = rest.last() {
+            *turn = Reverse((next.time, block));
+        } else {
+            PeekMut::pop(turn);
+            self.open.remove(&block);
+        }
+        sample
+    }
+
+    pub fn next(&mut self) -> Result<Option<RawSample<'_>>, PerfDataError> {
+        while let Some(&next) = self.unread.last()
+            && self.due.peek().is_none_or(|due| next < due.0)
+        {
+            self.unread.pop();
+            self.read(next.1)?;
+        }
+        Ok(self.take().map(|Waiting { site, pid, tid, ip, address, physical, page_size, weight, source, .. }| {
+            let (binary, symbol) = &self.sites[site as usize];
+            let (binary, symbol) = (binary.as_deref(), symbol.as_deref());
+            RawSample { pid, tid, ip, address, physical, page_size, weight, source, binary, symbol }
+        }))
+    }
+}

@@ -1,0 +1,254 @@
+//! perf's tables: their totals, columns and cells.
+
+use foldhash::HashMap;
+
+use super::catalog::Catalog;
+use super::labels::{ADDRESS_WIDTH, Labeller};
+use super::layout::{Family, Field, Figure, Key, Layout, Weight};
+use super::order::Order;
+use super::tally::{Extra, Extras, Row, Tally, tally};
+use crate::analysis::locality::filter::Filter;
+use crate::analysis::locality::namer::{Mapped, Namer, origin};
+use crate::disasm::Arch;
+use crate::perfdata::{PerfDataError, Sampler, features};
+use crate::recording::{Recording, is_kernel_address};
+use crate::report::mem::{Cell, Column, Location, Rows, Shape, Table, Tables};
+use crate::report::percent;
+
+/// A symbol's text and length, and an address's offset in it.
+type DataSymbol = (u32, usize, u64);
+
+/// That of each percentage in a breakdown.
+const PART_WIDTH: usize = 7;
+
+pub struct TableRequest {
+    pub layout: Layout,
+    /// Rows with a smaller overhead, in percent, are left out.
+    pub least_percent: f64,
+    pub is_verbose: bool,
+    pub has_separator: bool,
+}
+
+/// How to get the cells of a column.
+enum Source {
+    Figure(Figure),
+    /// The parts that any sample of the table has.
+    Parts(Vec<Extra>),
+    Weight(Weight),
+    TotalWeight(Weight),
+    Context(usize),
+    DataSymbol,
+    DataLine,
+    Physical,
+}
+
+pub struct TableRows<'a> {
+    catalog: Catalog<'a>,
+    rows: Vec<Row>,
+    extras: Extras,
+    /// For each table, its total weight and its columns.
+    tables: Vec<(u64, Vec<Source>)>,
+    /// For each data address that may have one.
+    symbols: HashMap<(Mapped<'a>, u64), Option<DataSymbol>>,
+    has_addresses: bool,
+}
+
+/// Takes out the columns that a filter leaves with one value, unless no key would be left.
+fn take_fixed(layout: &mut Layout, filter: &Filter) -> Vec<(&'static str, String)> {
+    let fixed = |field: &Field| {
+        let (title, list) = match field {
+            Field::Key(Key::Symbol) => ("symbol", &filter.symbols),
+            Field::Key(Key::Binary) => ("dso", &filter.binaries),
+            Field::Key(Key::Command) => ("comm", &filter.commands),
+            _ => return None,
+        };
+        (list.len() == 1).then(|| (title, list[0].clone()))
+    };
+    let all = layout.columns.iter().filter_map(fixed).collect();
+    if layout.columns.iter().any(|field| matches!(field, Field::Key(_)) && fixed(field).is_none()) {
+        layout.columns.retain(|field| fixed(field).is_none());
+    }
+    all
+}
+
+fn family(recording: &Recording) -> Family {
+    match recording.features.string(features::ARCH).unwrap_or_default() {
+        _ if recording.setting.arch == Some(Arch::Arm64) => Family::Arm,
+        name if name.starts_with("ppc") || recording.setting.sampler == Sampler::Power => Family::Power,
+        _ => Family::X86,
+    }
+}
+
+/// Also gives a note, if one is due.
+pub fn tables<'a>(
+    namer: &'a Namer<'a>,
+    filter: &'a Filter,
+    request: TableRequest,
+) -> Result<(Tables<TableRows<'a>>, Option<String>), PerfDataError> {
+    let TableRequest { mut layout, least_percent, is_verbose, has_separator } = request;
+    let recording = namer.recording;
+    let (family, fixed) = (family(recording), take_fixed(&mut layout, filter));
+    if family == Family::Arm {
+        let pipeline = [Key::Weight(Weight::Pipeline), Key::TotalWeight(Weight::Pipeline)].map(Field::Key);
+        for fields in [&mut layout.columns, &mut layout.order] {
+            fields.retain(|field| !pipeline.contains(field));
+        }
+    }
+    if layout.has(Key::Symbol) || layout.has(Key::SymbolOffset) {
+        layout.order.push(Field::Key(Key::SymbolIdentity));
+    }
+    let unnamed_width = if has_separator || !filter.binaries.is_empty() { 0 } else { 16 };
+    let Tally { catalog, mut rows, extras, mixes_texts, .. } =
+        tally(recording, filter, &layout, Labeller { namer, is_verbose, unnamed_width })?;
+    Order::new(&layout, &catalog, &extras).sort(&mut rows);
+
+    let (has_addresses, symbols) = (layout.has(Key::DataSymbol), HashMap::default());
+    let mut all = TableRows { catalog, rows: Vec::new(), extras, tables: Vec::new(), symbols, has_addresses };
+    let (mut tables, mut start, mut kept) = (Vec::new(), 0, 0);
+    while let Some(first) = rows.get(start) {
+        let context = |row: &Row| &all.catalog.contexts[row.context as usize];
+        let event = context(first).event;
+        let own = &rows[start..][..rows[start..].partition_point(|row| context(row).event == event)];
+        let shown = &own[..own.partition_point(|row| !context(row).is_hidden)];
+        let total_weight = all.total(own, Extra::Cost);
+        let (columns, sources) = layout.columns.iter().map(|&field| all.column(field, family, own, shown)).unzip();
+        let (samples, shown, first_kept) = (own.iter().map(|row| row.samples).sum(), start..start + shown.len(), kept);
+        start += own.len();
+        for position in shown {
+            if percent(all.extras.get(&rows[position], Extra::Cost), total_weight) >= least_percent {
+                rows[kept] = rows[position];
+                kept += 1;
+            }
+        }
+        let event = match recording.event_names.get(event as usize) {
+            Some(name) if recording.trace_event() != Some(event) => name.clone(),
+            _ => "memory".to_owned(),
+        };
+        tables.push(Table { event, samples, total_weight, columns, rows: first_kept..kept });
+        all.tables.push((total_weight, sources));
+    }
+    all.rows = rows;
+
+    let texts = std::mem::take(&mut all.catalog.texts).into_list();
+    let note = mixes_texts.then(|| {
+        "As in perf, some rows mix levels or snoops that only differ in the newer fields of the data source, and \
+        have the name of their first sample. The view without --stdio keeps them apart."
+            .to_owned()
+    });
+    let (lost_samples, sort_order) = (recording.losses().samples.into_iter().max().unwrap_or(0), layout.sort_order);
+    Ok((Tables { lost_samples, fixed, sort_order, time_span: None, texts, tables, rows: all }, note))
+}
+
+impl TableRows<'_> {
+    fn total(&self, rows: &[Row], extra: Extra) -> u64 {
+        rows.iter().fold(0, |total, row| total.saturating_add(self.extras.get(row, extra)))
+    }
+
+    fn column(&mut self, field: Field, family: Family, all: &[Row], shown: &[Row]) -> (Column, Source) {
+        let (title, least) = field.heading(family);
+        let key = match field {
+            Field::Key(key) => key,
+            Field::Figure(Figure::Breakdown(aspect)) => {
+                let parts = (0..).map(|part| Extra::CostOf(aspect, part)).zip(aspect.parts());
+                let (parts, titles): (Vec<_>, Vec<_>) = parts.filter(|(part, _)| self.total(all, *part) > 0).unzip();
+                return (
+                    Column { title, width: PART_WIDTH * parts.len(), shape: Shape::Parts(titles) },
+                    Source::Parts(parts),
+                );
+            }
+            Field::Figure(figure) => {
+                return (Column { title, width: least, shape: Shape::Figure }, Source::Figure(figure));
+            }
+        };
+        let (source, width) = match (key, self.catalog.position(key)) {
+            (Key::Weight(weight), _) => (Source::Weight(weight), 0),
+            (Key::TotalWeight(weight), _) => (Source::TotalWeight(weight), 0),
+            (Key::DataSymbol, _) => (Source::DataSymbol, self.name_data(shown, false)),
+            (Key::DataLine, _) => (Source::DataLine, self.name_data(shown, true)),
+            (_, Some(position)) => {
+                let widest = shown.iter().map(|row| self.catalog.entry(row.context, position).width).max();
+                (Source::Context(position), widest.unwrap_or(0) as usize)
+            }
+            (_, None) => (Source::Physical, 0),
+        };
+        let shape = if key.is_padded() { Shape::Padded } else { Shape::Ragged };
+        (Column { title, width: least.max(width), shape }, source)
+    }
+
+    /// The line of a row: an address or, in shared memory, an offset.
+    fn line(&self, row: &Row) -> u64 {
+        let shared = self.catalog.contexts[row.context as usize].data.0.filter(|data| data.shared_memory.is_some());
+        let position = shared.filter(|_| self.has_addresses).map_or(row.address, |data| data.file_offset(row.address));
+        position & !(self.catalog.labeller.namer.recording.setting.line_size - 1)
+    }
+
+    /// Looks up the symbols of the data addresses or lines, and gives the width of their column.
+    fn name_data(&mut self, rows: &[Row], of_lines: bool) -> usize {
+        let mut width = if rows.is_empty() { 0 } else { ADDRESS_WIDTH };
+        for row in rows {
+            let data = self.catalog.contexts[row.context as usize].data;
+            if data.0.is_some_and(|data| data.shared_memory.is_none() || !of_lines) {
+                let address = if of_lines { self.line(row) } else { row.address };
+                let symbol = self.symbols.entry((data, address)).or_insert_with(|| {
+                    let symbol = self.catalog.labeller.namer.symbol(data, address)?;
+                    let length = symbol.name.len();
+                    Some((self.catalog.texts.number(symbol.name), length, symbol.offset))
+                });
+                width = width.max(symbol.map_or(0, |(_, length, _)| ADDRESS_WIDTH + length + usize::from(of_lines)));
+            }
+        }
+        width
+    }
+
+    #[inline]
+    fn location(&self, row: &Row, address: u64) -> Location {
+        let (context, labeller) = (&self.catalog.contexts[row.context as usize], &self.catalog.labeller);
+        let symbol = context.data.0.and_then(|_| *self.symbols.get(&(context.data, address))?);
+        Location {
+            level: context.level(),
+            address,
+            symbol: symbol.map(|(text, _, offset)| (text, offset)),
+            origin: labeller.is_verbose.then(|| origin(context.data, symbol.is_some())),
+        }
+    }
+
+    fn line_location(&self, row: &Row) -> Location {
+        let context = &self.catalog.contexts[row.context as usize];
+        let location = self.location(row, self.line(row));
+        // A line is one line whoever touches it, so the letter comes from its address.
+        let level = if is_kernel_address(location.address) { b'k' } else { b'.' };
+        Location { level: if context.data_file.is_none() { b'X' } else { level }, ..location }
+    }
+}
+
+impl Rows for TableRows<'_> {
+    #[inline(always)]
+    fn cell(&self, table: usize, row: usize, column: usize, part: usize) -> Cell {
+        let (row, (total, sources)) = (&self.rows[row], &self.tables[table]);
+        match sources[column] {
+            Source::Context(position) => Cell::Text(self.catalog.entry(row.context, position).text),
+            Source::Weight(weight) => Cell::Number(row.weights.get(weight)),
+            Source::TotalWeight(weight) => Cell::Number(row.weights.get(weight).saturating_mul(row.samples)),
+            Source::DataSymbol => Cell::Location(self.location(row, row.address)),
+            Source::DataLine => Cell::Location(self.line_location(row)),
+            Source::Physical => {
+                let level = self.catalog.contexts[row.context as usize].level();
+                Cell::Location(Location {
+                    level,
+                    address: self.extras.get(row, Extra::Physical),
+                    symbol: None,
+                    origin: None,
+                })
+            }
+            Source::Parts(ref parts) => Cell::Percent(percent(self.extras.get(row, parts[part]), *total)),
+            Source::Figure(figure) => {
+                let sum = figure.sum().map_or(row.samples, |extra| self.extras.get(row, extra));
+                match figure {
+                    Figure::Samples | Figure::Period => Cell::Count(sum),
+                    Figure::Mean(_) => Cell::Mean(sum as f64 / row.samples as f64),
+                    _ => Cell::Percent(percent(sum, *total)),
+                }
+            }
+        }
+    }
+}

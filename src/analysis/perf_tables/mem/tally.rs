@@ -1,0 +1,287 @@
+//! Folds samples into the rows of perf's tables.
+//!
+//! Most rows of a real recording hold one sample, so a table for each thread would cost memory and a
+//! merge. Instead the threads decode and look up samples, and add them to one table in batches.
+
+use std::hash::BuildHasher;
+use std::sync::{Mutex, PoisonError};
+
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+
+use super::catalog::{Catalog, Ids};
+use super::index::Index;
+use super::labels::{Context, Labeller, Needs, Packed, Rest};
+use super::layout::{Field, Figure, Key, Layout, Weight};
+use super::wording::Aspect;
+use crate::analysis::locality::filter::{Filter, Sieve, Verdict};
+use crate::analysis::locality::lock;
+use crate::analysis::locality::numbering::Numbering;
+use crate::perfdata::PerfDataError;
+use crate::recording::{DataSource, Mode, Recording, Sample};
+
+const BATCH: usize = 512;
+const LARGEST_BATCH: usize = 16 * BATCH;
+const PREFETCHED: usize = 128;
+
+/// The three weights of a sample, in one word.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Weights(u64);
+
+impl Weights {
+    const FIELDS: [(u32, u64); 3] = [(0, 0xffff_ffff), (32, 0xffff), (48, 0xffff)];
+
+    fn of(sample: &Sample) -> Self {
+        let (instruction, pipeline) = (u64::from(sample.instruction_latency), u64::from(sample.third_latency));
+        Self(sample.weight.min(Self::FIELDS[0].1) | instruction << 32 | pipeline << 48)
+    }
+
+    #[inline]
+    pub fn get(self, weight: Weight) -> u64 {
+        let (shift, mask) = Self::FIELDS[weight as usize];
+        self.0 >> shift & mask
+    }
+
+    /// What a sample adds to the overhead.
+    fn cost(self) -> u64 {
+        self.get(Weight::Access).max(1)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Row {
+    /// That of its earliest sample, which supplies whatever the keys leave open.
+    pub context: u32,
+    /// The class of its contexts. Once all samples are in, its first position, by which [`Extras`] knows it.
+    pub tag: u32,
+    pub weights: Weights,
+    /// The data address or, if only lines are told apart, the line's position in its owner's memory.
+    pub address: u64,
+    /// The time of its earliest sample. Sorting reuses the word.
+    pub order: u64,
+    pub samples: u64,
+}
+
+/// A word that only some layouts need for each row.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Extra {
+    Physical,
+    Cost,
+    CostIn(Mode),
+    CostOf(Aspect, usize),
+    Sum(Weight),
+}
+
+pub struct Extras {
+    kinds: Vec<Extra>,
+    words: Vec<u64>,
+}
+
+impl Extras {
+    fn new(layout: &Layout) -> Self {
+        let mut kinds = Vec::from_iter(layout.has(Key::Physical).then_some(Extra::Physical));
+        kinds.extend((!layout.groups_by(Weight::Access)).then_some(Extra::Cost));
+        for field in &layout.order {
+            match *field {
+                Field::Figure(Figure::KernelOverhead) => kinds.push(Extra::CostIn(Mode::Kernel)),
+                Field::Figure(Figure::UserOverhead) => kinds.push(Extra::CostIn(Mode::User)),
+                Field::Figure(Figure::Mean(weight)) => kinds.push(Extra::Sum(weight)),
+                Field::Figure(Figure::Breakdown(aspect)) => {
+                    kinds.extend((0..aspect.parts().len()).map(|part| Extra::CostOf(aspect, part)));
+                }
+                _ => {}
+            }
+        }
+        Self { kinds, words: Vec::new() }
+    }
+
+    #[inline]
+    pub fn get(&self, row: &Row, kind: Extra) -> u64 {
+        match self.kinds.iter().position(|&known| known == kind) {
+            Some(position) => self.words[row.tag as usize * self.kinds.len() + position],
+            None if kind == Extra::Cost => row.samples.saturating_mul(row.weights.cost()),
+            None => 0,
+        }
+    }
+
+    /// It comes first, if at all.
+    #[inline]
+    fn physical(&self, row: usize) -> u64 {
+        if self.kinds.first() == Some(&Extra::Physical) { self.words[row * self.kinds.len()] } else { 0 }
+    }
+
+    #[inline]
+    fn add(&mut self, row: usize, sample: &Prepared) {
+        let start = row * self.kinds.len();
+        self.words.resize(self.words.len().max(start + self.kinds.len()), 0);
+        for (word, kind) in self.words[start..].iter_mut().zip(&self.kinds) {
+            *word = match *kind {
+                Extra::Physical => sample.physical,
+                Extra::CostIn(mode) if mode != sample.mode => continue,
+                Extra::CostOf(aspect, part) if aspect.part_of(sample.source) != part => continue,
+                Extra::Sum(weight) => word.saturating_add(sample.weights.get(weight)),
+                _ => word.saturating_add(sample.weights.cost()),
+            };
+        }
+    }
+}
+
+/// A sample, as the row that it would be alone.
+struct Prepared {
+    row: Row,
+    hash: u64,
+    physical: u64,
+    weights: Weights,
+    source: DataSource,
+    mode: Mode,
+}
+
+pub struct Tally<'a> {
+    pub catalog: Catalog<'a>,
+    pub rows: Vec<Row>,
+    pub extras: Extras,
+    /// Whether some row holds samples whose levels or snoops read differently.
+    pub mixes_texts: bool,
+    /// The positions of the keys whose equal values may read differently.
+    ambiguous: Vec<usize>,
+    index: Index,
+    hasher: RandomState,
+}
+
+#[inline]
+fn hash_of(hasher: &RandomState, row: &Row, physical: u64) -> u64 {
+    hasher.hash_one((row.weights.0, row.address, physical, row.tag))
+}
+
+impl Tally<'_> {
+    fn make_room(&mut self, more: usize) {
+        if self.index.has_room_for(self.rows.len() + more) {
+            return;
+        }
+        self.index.reset_for(self.rows.len() + more);
+        let mut hashes = Vec::new();
+        for first in (0..self.rows.len()).step_by(PREFETCHED) {
+            let positions = first..self.rows.len().min(first + PREFETCHED);
+            hashes.clear();
+            hashes.extend(positions.clone().map(|at| hash_of(&self.hasher, &self.rows[at], self.extras.physical(at))));
+            self.index.prefetch(hashes.iter().copied(), |_| 0);
+            positions.zip(&hashes).for_each(|(position, &hash)| _ = self.index.find_or_add(hash, position, |_| false));
+        }
+    }
+
+    fn add_all(&mut self, batch: &mut Vec<Prepared>) {
+        self.make_room(batch.len());
+        for samples in batch.chunks(PREFETCHED) {
+            let touch = |position: usize| self.rows.get(position).map_or(0, |row| row.weights.0 ^ row.samples);
+            self.index.prefetch(samples.iter().map(|sample| sample.hash), touch);
+            samples.iter().for_each(|sample| self.add(sample));
+        }
+        batch.clear();
+    }
+
+    #[inline]
+    fn add(&mut self, sample: &Prepared) {
+        let (new, next) = (sample.row, self.rows.len());
+        let known = self.index.find_or_add(sample.hash, next, |position| {
+            let row = &self.rows[position];
+            (row.tag, row.weights, row.address) == (new.tag, new.weights, new.address)
+                && self.extras.physical(position) == sample.physical
+        });
+        match known {
+            Some(position) => self.merge(position, new),
+            None => self.rows.push(new),
+        }
+        if !self.extras.kinds.is_empty() {
+            self.extras.add(known.unwrap_or(next), sample);
+        }
+    }
+
+    #[inline]
+    fn merge(&mut self, position: usize, new: Row) {
+        let (row, catalog) = (&mut self.rows[position], &self.catalog);
+        row.samples += 1;
+        if row.context != new.context {
+            for &key in &self.ambiguous {
+                let [first, other] = [row.context, new.context].map(|context| catalog.entry(context, key).text);
+                self.mixes_texts |= first != other;
+            }
+            let tiebreak = |context: u32| catalog.contexts[context as usize].tiebreak();
+            if new.order < row.order || new.order == row.order && tiebreak(new.context) < tiebreak(row.context) {
+                row.context = new.context;
+            }
+        }
+        row.order = row.order.min(new.order);
+    }
+}
+
+struct Worker<'a> {
+    sieve: Sieve<'a>,
+    rests: Numbering<Rest>,
+    known: HashMap<Packed, Ids>,
+    batch: Vec<Prepared>,
+}
+
+pub fn tally<'a>(
+    recording: &'a Recording,
+    filter: &'a Filter,
+    layout: &Layout,
+    labeller: Labeller<'a>,
+) -> Result<Tally<'a>, PerfDataError> {
+    let (namer, needs, hasher) = (labeller.namer, Needs::of(layout), RandomState::default());
+    let grouped = [Weight::Access, Weight::Instruction, Weight::Pipeline].into_iter().zip(Weights::FIELDS);
+    let weight_bits: u64 =
+        grouped.filter(|(it, _)| layout.groups_by(*it)).map(|(_, (shift, mask))| mask << shift).sum();
+    let [by_address, by_line, by_physical] = [Key::DataSymbol, Key::DataLine, Key::Physical].map(|key| layout.has(key));
+    let (catalog, line_size) = (Catalog::new(layout, labeller), recording.setting.line_size);
+    let tally = Mutex::new(Tally {
+        ambiguous: [Key::Level, Key::Snoop].into_iter().filter_map(|key| catalog.position(key)).collect(),
+        catalog,
+        rows: Vec::new(),
+        extras: Extras::new(layout),
+        mixes_texts: false,
+        index: Index::default(),
+        hasher: hasher.clone(),
+    });
+    let start = || Worker {
+        sieve: Sieve::new(filter, namer),
+        rests: Numbering::default(),
+        known: HashMap::default(),
+        batch: Vec::new(),
+    };
+    let workers = recording.fold(start, |worker, sample, locator| {
+        let (context, address, physical) = match worker.sieve.judge(sample, locator) {
+            Verdict::Dropped => return,
+            Verdict::Hidden => (Context { event: sample.event, is_hidden: true, ..Context::default() }, 0, 0),
+            Verdict::Shown => {
+                let address = match (by_address, by_line) {
+                    (true, _) => sample.address,
+                    (false, true) => locator.place(sample, sample.address).line(line_size).position,
+                    (false, false) => 0,
+                };
+                (needs.context(sample, locator), address, if by_physical { sample.physical } else { 0 })
+            }
+        };
+        let packed = context.packed(context.rest.map_or(0, |rest| worker.rests.number(rest)));
+        let ids = *worker.known.entry(packed).or_insert_with(|| lock(&tally).catalog.ids(&context));
+        let (weights, source) = (Weights::of(sample), DataSource(sample.source));
+        let (tag, order) = (ids.class, sample.time);
+        let row =
+            Row { context: ids.context, tag, weights: Weights(weights.0 & weight_bits), address, order, samples: 1 };
+        let hash = hash_of(&hasher, &row, physical);
+        worker.batch.push(Prepared { row, hash, physical, weights, source, mode: sample.mode });
+        // Working on is better than sleeping, up to a point.
+        if worker.batch.len() == LARGEST_BATCH {
+            lock(&tally).add_all(&mut worker.batch);
+        } else if worker.batch.len().is_multiple_of(BATCH)
+            && let Ok(mut tally) = tally.try_lock()
+        {
+            tally.add_all(&mut worker.batch);
+        }
+    })?;
+    let mut tally = tally.into_inner().unwrap_or_else(PoisonError::into_inner);
+    workers.into_iter().for_each(|mut worker| tally.add_all(&mut worker.batch));
+    tally.index = Index::default();
+    tally.catalog.rank();
+    (0..).zip(&mut tally.rows).for_each(|(position, row)| row.tag = position);
+    Ok(tally)
+}

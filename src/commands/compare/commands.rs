@@ -1,0 +1,257 @@
+//! Runs two commands in turns, and adds runs while a gate can neither pass nor fail them.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::rc::Rc;
+
+use super::counts::{Criteria, Pairing};
+use super::figures::{Figures, totals_view};
+use super::limits::{Look, MAX_LOOKS, listed};
+use super::runs::{Flaws, Runs};
+use super::{CompareError, shell};
+use crate::event::{Resolver, regroup};
+use crate::event_tables::Tables;
+use crate::machine::Machine;
+use crate::report::compare::{Changes, Comparison, CountChanges, FigureKind, Per, Side};
+use crate::report::findings::GateOutcome;
+use crate::report::stat::SYSTEM_WIDE;
+use crate::stat::metrics::{LiveSource, MetricOptions, Packed, Selector, pack};
+use crate::stat::{
+    self, Observer, Plan, REFUSAL_NOTE, Reading, Reporter, Request, Schedule, StatError, Target, WatchExecs, cannot,
+};
+use crate::sys::Signals;
+
+/// The hardware events among them fit the counters of common CPUs together, so none is an estimate.
+const DEFAULT_EVENTS: &str =
+    "task-clock,page-faults,context-switches,cycles,instructions,cache-references,cache-misses,branch-misses";
+const QUOTED_BYTES: u64 = 2000;
+const QUOTED_LINES: usize = 5;
+const NOT_FOUND: u8 = 127;
+
+pub struct Contest {
+    /// In the shell's syntax.
+    pub commands: [OsString; 2],
+    /// Lists, as after `-e`.
+    pub events: Vec<String>,
+    pub metrics: Vec<String>,
+    pub all_cpus: bool,
+    pub runs: u32,
+    /// With those that are added for a gate.
+    pub max_runs: u32,
+    pub warmups: u32,
+    pub pre: Option<OsString>,
+    pub post: Option<OsString>,
+    pub shows_output: bool,
+    pub per: Per,
+}
+
+/// Takes one run.
+struct Collector<'a> {
+    machine: &'a Machine,
+    /// To check before the command starts.
+    criteria: Option<&'a Criteria>,
+    per: Per,
+    figures: &'a mut Figures,
+    runs: &'a mut Runs,
+    notes: &'a mut Vec<String>,
+}
+
+fn add_run(figures: &mut Figures, machine: &Machine, plan: &Plan, run: &Reading, per: Per) -> Result<(), StatError> {
+    for report in Reporter::on_machine(plan, machine, totals_view())?.take(plan, run)? {
+        figures.add_wall_time(run.time);
+        figures.add(&report, plan, per, run.counting_time);
+    }
+    Ok(())
+}
+
+impl Observer for Collector<'_> {
+    type Error = CompareError;
+
+    fn begin(&mut self, plan: &Plan) -> Result<(), CompareError> {
+        let Some(criteria) = self.criteria else { return Ok(()) };
+        let mut planned = Figures::new();
+        add_run(&mut planned, self.machine, plan, &Reading { last: true, ..Reading::zero(plan) }, Per::Run)?;
+        criteria.check(&planned)
+    }
+
+    fn reading(&mut self, plan: &Plan, reading: &Reading) -> Result<(), CompareError> {
+        self.runs.lost_counters |= reading.dropped.is_some();
+        Ok(add_run(self.figures, self.machine, plan, reading, self.per)?)
+    }
+
+    fn note(&mut self, text: String) {
+        // The rows say why an event was not counted.
+        if !self.notes.contains(&text) && !text.starts_with(REFUSAL_NOTE) {
+            self.notes.push(text);
+        }
+    }
+
+    fn progress(&mut self, _: &str) {}
+}
+
+impl Contest {
+    fn request(&self, machine: &Machine, tables: &Tables) -> Result<Request, StatError> {
+        let resolver = Resolver::new(machine, tables, None);
+        let target = if self.all_cpus { Target::Cpus(None) } else { Target::Command };
+        let uses_defaults = self.events.is_empty() && self.metrics.is_empty();
+        let defaults = uses_defaults.then(|| match self.all_cpus {
+            true => DEFAULT_EVENTS.replace("task-clock,", ""),
+            false => DEFAULT_EVENTS.to_owned(),
+        });
+        let mut groups = Vec::new();
+        for list in self.events.iter().chain(&defaults) {
+            groups.extend(resolver.resolve_list(list)?);
+        }
+        let mut packed = Packed::default();
+        if !self.metrics.is_empty() {
+            let mut source = LiveSource::new(&resolver, &target, false);
+            let options = MetricOptions { no_threshold: true, ..MetricOptions::default() };
+            let bound = Selector { tables, source: &mut source, options, only_core_pmu: None }.select(&self.metrics)?;
+            packed = pack(bound, &source, options, &resolver)?;
+        }
+        let mut request = Request::new(target, Vec::new(), regroup(groups, &resolver), packed, machine);
+        if uses_defaults {
+            request.optional =
+                request.groups.iter().flat_map(|group| &group.events).map(|event| event.origin).collect();
+        }
+        Ok(request)
+    }
+
+    /// Only a warm-up keeps its standard error, since writing to a file would be counted.
+    fn schedule(&self, round: u32) -> io::Result<Schedule> {
+        let null = || File::options().read(true).write(true).open("/dev/null");
+        let own = || std::os::fd::AsFd::as_fd(&io::stderr()).try_clone_to_owned().map(File::from);
+        let streams = match (self.shows_output, round < self.warmups) {
+            (true, _) => [null()?, own()?, own()?],
+            (false, true) => [null()?, null()?, tempfile::tempfile().or_else(|_| null())?],
+            (false, false) => [null()?, null()?, null()?],
+        };
+        let (pre, post, streams) = (self.pre.clone(), self.post.clone(), Some(Rc::new(streams)));
+        let watch_execs = if round == 0 { WatchExecs::Always } else { WatchExecs::IfCheap };
+        Ok(Schedule { runs: Some(1), pre, post, divert_output: true, streams, watch_execs, ..Schedule::default() })
+    }
+
+    fn failure(&self, side: usize, round: u32, status: u8, schedule: &Schedule) -> CompareError {
+        let command = self.commands[side].to_string_lossy().into_owned();
+        let errors = schedule.streams.as_ref().filter(|_| !self.shows_output).and_then(|streams| tail(&streams[2]));
+        let program = command.split_whitespace().next().unwrap_or_default();
+        let advice = match errors {
+            _ if status == NOT_FOUND && !program.contains('/') && Path::new(program).is_file() => {
+                format!("To run the program in this folder, write ./{program}.")
+            }
+            Some(errors) => format!("Its standard error ends with:\n{errors}"),
+            None if self.shows_output => "If that status is expected, end both commands with `|| true`.".to_owned(),
+            None => "See why with --show-output. If that is expected, end both commands with `|| true`.".to_owned(),
+        };
+        let run = match round.checked_sub(self.warmups) {
+            Some(run) => format!("run {}", run + 1),
+            None => "its warm-up".to_owned(),
+        };
+        CompareError::CommandFailed { command, status, run, advice }
+    }
+}
+
+fn tail(file: &File) -> Option<String> {
+    let length = file.metadata().ok()?.len();
+    let mut bytes = vec![0; length.min(QUOTED_BYTES) as usize];
+    file.read_exact_at(&mut bytes, length.saturating_sub(QUOTED_BYTES)).ok()?;
+    let text = String::from_utf8_lossy(&bytes);
+    let lines: Vec<String> = text.trim().lines().map(|line| format!("| {line}")).collect();
+    (!lines.is_empty()).then(|| lines[lines.len().saturating_sub(QUOTED_LINES)..].join("\n"))
+}
+
+/// Whether a limit is undecided only for want of runs, and no other has settled the outcome.
+fn needs_more_runs(changes: &CountChanges) -> bool {
+    changes.gate.as_ref().is_some_and(|gate| {
+        gate.outcome == GateOutcome::CannotJudge && gate.limits.iter().all(|limit| limit.reason.is_none())
+    })
+}
+
+/// `progress` is told how many runs are over, and of how many. A signal ends the runs early, and gives a status to exit with.
+pub fn compare_commands(
+    machine: &Machine,
+    tables: &Tables,
+    contest: &Contest,
+    criteria: &Criteria,
+    progress: &dyn Fn(u64, u64),
+) -> Result<(Comparison, Option<u8>), CompareError> {
+    let mut request = contest.request(machine, tables)?;
+    let (invocations, uses_shell) = shell::invocations(&contest.commands);
+    // Held throughout, so that no signal is lost between two runs.
+    let signals = Signals::take_over().map_err(cannot("set up signal handling"))?;
+    let (mut sides, mut notes, mut stopped) = ([Figures::new(), Figures::new()], Vec::new(), None);
+    let (mut whole_rounds, mut wanted, mut runs) = (0, contest.runs, [Runs::default(), Runs::default()]);
+    let names = contest.commands.each_ref().map(|command| command.to_string_lossy().into_owned());
+    let judge = |sides: &[Figures; 2], [before, after]: &[Runs; 2], wanted: u32| {
+        let look = Look::after(wanted, contest.runs, contest.max_runs);
+        let flaws =
+            Flaws::find([(&format!("'{}'", names[0]), before), (&format!("'{}'", names[1]), after)], contest.per);
+        let pairing = Pairing { sides: sides.each_ref(), flaws: &flaws, look, interleaved: true, per: contest.per };
+        pairing.changes(&[], criteria).map(|changes| (changes, flaws))
+    };
+    'rounds: for round in 0..contest.warmups + contest.max_runs {
+        if round == contest.warmups + wanted {
+            if !needs_more_runs(&judge(&sides, &runs, wanted)?.0) {
+                break;
+            }
+            wanted = contest.max_runs.min(wanted + contest.runs.max(contest.max_runs.div_ceil(MAX_LOOKS)));
+        }
+        let is_warmup = round < contest.warmups;
+        // Each goes first in every other round, so that neither always finds the caches as the other left them.
+        for (turn, side) in (0..).zip(if round % 2 == 0 { [0, 1] } else { [1, 0] }) {
+            progress(2 * u64::from(round) + turn, 2 * u64::from(contest.warmups + wanted));
+            request.command.clone_from(&invocations[side]);
+            let schedule = contest.schedule(round).map_err(cannot("open /dev/null"))?;
+            let mut collector = Collector {
+                machine,
+                criteria: (round == 0).then_some(criteria),
+                per: contest.per,
+                figures: if is_warmup { &mut Figures::new() } else { &mut sides[side] },
+                runs: &mut runs[side],
+                notes: &mut notes,
+            };
+            let ended = stat::run_with(&signals, machine, tables, &request, &schedule, &mut collector)?;
+            if let Some(signal) = ended.stopped_by {
+                stopped = Some(stat::exit_status(None, Some(signal), true));
+                break 'rounds;
+            } else if ended.status != 0 {
+                return Err(contest.failure(side, round, ended.status, &schedule));
+            }
+        }
+        whole_rounds += usize::from(!is_warmup);
+    }
+    signals.give_back();
+    if let Some(status) = stopped {
+        if whole_rounds == 0 {
+            return Err(CompareError::Stopped { status });
+        }
+        sides.iter_mut().flat_map(|side| &mut side.all).for_each(|figure| figure.values.truncate(whole_rounds));
+        notes.push(format!("Stopped after {whole_rounds} of {wanted} runs of each command."));
+    }
+    if wanted > contest.runs {
+        notes.push(format!(
+            "After {} runs a change was past its limit but not significant, so runs were added, up to a cap of {}. \
+             Testing again gives noise more chances, so the confidence was raised to {}%.",
+            contest.runs,
+            contest.max_runs,
+            Look::Later.confidence(criteria.confidence)
+        ));
+    }
+
+    let (changes, flaws) = judge(&sides, &runs, wanted)?;
+    let left_out = || sides[0].all.iter().filter(|figure| figure.optional && figure.key.kind == FigureKind::Event);
+    notes.extend((left_out().count() > 0).then(|| {
+        format!("Left out, since they cannot be counted here: {}. `percache doctor` says why.", listed(left_out()))
+    }));
+    notes.extend(uses_shell.then(|| "Both commands ran in `sh -c`, whose own work is counted too.".to_owned()));
+    let target = contest.all_cpus.then(|| SYSTEM_WIDE.to_owned());
+    let [before, after] =
+        names.map(|name| Side { name, target: target.clone(), runs: Some(whole_rounds), ..Side::default() });
+    Ok((
+        Comparison { before, after, changes: Changes::Counts(changes), warnings: flaws.into_warnings(), notes },
+        stopped,
+    ))
+}

@@ -1,0 +1,290 @@
+//! Matches the findings of two recordings by name, since addresses move with every build and run.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::growth::{Growth, Size, growth};
+use super::machines::Hardware;
+use super::recordings::merged_notes;
+use crate::analysis::contention::gate::{GateRequest, is_party};
+use crate::field_path::{FieldPath, Step};
+use crate::perfdata::features;
+use crate::recording::Recording;
+use crate::report::compare::{Changes, Comparison, FindingChange, FindingChanges, FindingGate, Side, Sighting};
+use crate::report::findings::{Finding, Findings, GateOutcome, LineAccess, Verdict};
+
+const MAX_SITES: usize = 6;
+
+/// A recording of samples, read to its end.
+pub struct Sampled {
+    name: String,
+    hardware: Hardware,
+    findings: Findings,
+}
+
+impl Sampled {
+    pub fn new(name: String, recording: &Recording, findings: Findings) -> Self {
+        let (model, setting) = (recording.features.string(features::CPU_NAME), &recording.setting);
+        let hardware = Hardware::new(model, setting.cpu.as_ref().map(ToString::to_string), &setting.topology);
+        Self { name, hardware, findings }
+    }
+}
+
+/// The accesses that make a finding, busiest first.
+fn parties(finding: &Finding) -> Vec<&LineAccess> {
+    let mut parties: Vec<_> = finding.accesses.iter().filter(|access| is_party(access, finding)).collect();
+    parties.sort_by_key(|access| Reverse(access.samples));
+    parties
+}
+
+/// The field without the parts that move from run to run: indices, and the offset into a symbol that has no type.
+fn stable_field(access: &LineAccess) -> Option<FieldPath> {
+    Some(access.field.clone()?.without_indices().without_offset())
+}
+
+/// The path from its last member on, or all of it if it has no member.
+fn last_member(path: &FieldPath) -> (Option<&str>, &[Step]) {
+    match path.steps().iter().rposition(|step| matches!(step, Step::Member(_))) {
+        Some(position) => (None, &path.steps()[position..]),
+        None => (Some(&path.name), path.steps()),
+    }
+}
+
+/// Two builds often have two names, and a Rust program's name starts each of its symbols.
+fn without_crate<'a>(name: &'a str, programs: &BTreeSet<String>) -> &'a str {
+    name.split_once("::").filter(|(first, _)| programs.contains(*first)).map_or(name, |(_, rest)| rest)
+}
+
+/// What stays the same about a finding from one build to the next.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Identity {
+    /// `None` for an unknown verdict, which may be either.
+    is_false_sharing: Option<bool>,
+    region: u8,
+    symbol: Option<String>,
+    fields: BTreeSet<FieldPath>,
+    functions: BTreeSet<String>,
+    /// The last resort: the offsets of its instructions in their file, or else of its bytes in the line.
+    offsets: BTreeSet<String>,
+}
+
+impl Identity {
+    /// `programs` are those of both recordings, since either may be a renamed copy.
+    fn of(finding: &Finding, programs: &BTreeSet<String>) -> Self {
+        let local = |name: &str| without_crate(name, programs).to_owned();
+        let local_field = |mut path: FieldPath| {
+            path.name = local(&path.name);
+            path
+        };
+        let offset = |access: &&LineAccess| match access.code.as_ref().and_then(|code| code.rsplit_once('+')) {
+            Some((_, offset)) => offset.to_owned(),
+            None => access.offset.to_string(),
+        };
+        let parties = parties(finding);
+        Self {
+            is_false_sharing: (finding.verdict != Verdict::Unknown).then_some(finding.verdict == Verdict::FalseSharing),
+            region: finding.region as u8,
+            symbol: finding.symbol.as_deref().map(local),
+            fields: parties.iter().filter_map(|access| stable_field(access)).map(local_field).collect(),
+            functions: parties.iter().filter_map(|access| access.function.as_deref().map(local)).collect(),
+            offsets: parties.iter().map(offset).collect(),
+        }
+    }
+
+    fn is_nameless(&self) -> bool {
+        self.fields.is_empty() && self.symbol.is_none() && self.functions.is_empty()
+    }
+
+    /// By the most exact kind of name that both have.
+    fn matches(&self, other: &Self) -> bool {
+        // The same field can have another root in each recording, so paths are compared as they are printed.
+        let holds = |outer: &FieldPath, inner: &FieldPath| {
+            let outer = outer.to_string();
+            inner.enclosing().any(|path| path.to_string() == outer)
+        };
+        let overlaps = |own: &FieldPath| other.fields.iter().any(|field| holds(own, field) || holds(field, own));
+        let shares_member = |own: &FieldPath| other.fields.iter().any(|field| last_member(own) == last_member(field));
+        let shares_function = || self.region == other.region && !self.functions.is_disjoint(&other.functions);
+        match (&self.symbol, &other.symbol) {
+            _ if self.is_false_sharing.zip(other.is_false_sharing).is_some_and(|(own, other)| own != other) => false,
+            // Outside a variable, the sampled instructions decide whether a field is named by its struct or an outer one.
+            (None, None) if self.fields.iter().any(shares_member) && shares_function() => true,
+            _ if !self.fields.is_empty() && !other.fields.is_empty() => self.fields.iter().any(overlaps),
+            (Some(own), Some(other)) => own == other,
+            _ if !self.functions.is_empty() && !other.functions.is_empty() => shares_function(),
+            _ => self.region == other.region && !self.offsets.is_disjoint(&other.offsets),
+        }
+    }
+}
+
+/// The lines of each side that belong together.
+type Group<'a> = [Vec<&'a Finding>; 2];
+
+/// Lines of one identity are one group, and a match between the sides joins two groups.
+fn groups(sides: [&[Finding]; 2]) -> Vec<Group<'_>> {
+    let mut alike = BTreeMap::<Identity, Group>::new();
+    let programs =
+        sides.into_iter().flatten().filter_map(|line| Some(line.program.as_ref()?.replace('-', "_"))).collect();
+    for (side, findings) in sides.into_iter().enumerate() {
+        findings
+            .iter()
+            .for_each(|finding| alike.entry(Identity::of(finding, &programs)).or_default()[side].push(finding));
+    }
+    let alike: Vec<(Identity, Group)> = alike.into_iter().collect();
+    let on_side = |side: usize| alike.iter().enumerate().filter(move |(_, (_, group))| !group[side].is_empty());
+    let mut labels: Vec<usize> = (0..alike.len()).collect();
+    for (old, (before, _)) in on_side(0) {
+        for (new, (after, _)) in on_side(1) {
+            let (kept, replaced) = (labels[old], labels[new]);
+            if kept != replaced && before.matches(after) {
+                labels.iter_mut().filter(|label| **label == replaced).for_each(|label| *label = kept);
+            }
+        }
+    }
+    let mut groups = BTreeMap::<usize, Group>::new();
+    for (label, (_, lines)) in labels.into_iter().zip(&alike) {
+        groups.entry(label).or_default().iter_mut().zip(lines).for_each(|(joined, lines)| joined.extend(lines));
+    }
+    groups.into_values().collect()
+}
+
+fn distinct(names: impl Iterator<Item = String>) -> Vec<String> {
+    let mut seen = BTreeSet::new();
+    names.filter(|name| seen.insert(name.clone())).collect()
+}
+
+/// The worst line has the lowest.
+fn rank(line: &Finding) -> (bool, Reverse<u64>) {
+    (line.verdict == Verdict::Unknown, Reverse(line.samples))
+}
+
+fn sighting(mut lines: Vec<&Finding>) -> Option<Sighting> {
+    lines.sort_by_key(|line| rank(line));
+    let (worst, parties) = (*lines.first()?, lines.iter().flat_map(|line| parties(line)).collect::<Vec<_>>());
+    let site = |access: &&LineAccess| {
+        let code = access.function.as_ref().or(access.code.as_ref())?;
+        Some(access.source.as_ref().map_or_else(|| code.clone(), |source| format!("{code} ({source})")))
+    };
+    let busiest_function = || parties.iter().find_map(|access| access.function.clone());
+    Some(Sighting {
+        verdict: worst.verdict,
+        name: worst.symbol.clone().or(worst.type_name.clone()).or_else(busiest_function),
+        region: worst.region,
+        fields: BTreeSet::from_iter(parties.iter().filter_map(|access| Some(stable_field(access)?.to_string())))
+            .into_iter()
+            .collect(),
+        sites: distinct(parties.iter().filter_map(site)).into_iter().take(MAX_SITES).collect(),
+        line_count: lines.iter().map(|line| line.line_count).sum(),
+        samples: lines.iter().map(|line| line.samples).sum(),
+        // Each program has its own hundred percent.
+        percent: lines.iter().filter(|line| line.pids == worst.pids).map(|line| line.percent).sum(),
+        fix: worst.fix.clone(),
+    })
+}
+
+/// `lines` are those of one group in `findings`, and `sighting` sums them up.
+fn size(sighting: &Sighting, lines: &[&Finding], findings: &Findings) -> Size {
+    let pids = lines.iter().min_by_key(|line| rank(line)).map(|worst| &worst.pids);
+    let of_program: f64 = findings.lines.iter().filter(|line| Some(&line.pids) == pids).map(|line| line.percent).sum();
+    Size { samples: sighting.samples, percent: sighting.percent, others_percent: of_program - sighting.percent }
+}
+
+/// `growths` has an entry for each finding that is still there.
+fn gate(
+    request: &GateRequest,
+    new: &[FindingChange],
+    growths: &[Growth],
+    [before, after]: [&Findings; 2],
+) -> FindingGate {
+    let named = (1..).zip(new.iter().filter_map(FindingChange::latest));
+    let named = named.filter(|(_, sighting)| request.verdicts.contains(&sighting.verdict));
+    let (failed, minor): (Vec<_>, Vec<_>) = named.partition(|(_, sighting)| sighting.percent >= request.least_percent);
+    let [failed, minor] = [failed, minor].map(|found| found.into_iter().map(|(number, _)| number).collect::<Vec<_>>());
+    let [grown, unclear] = [Growth::Significant, Growth::Unclear].map(|wanted| {
+        (1..).zip(growths).filter(|(_, growth)| **growth == wanted).map(|(number, _)| number).collect::<Vec<_>>()
+    });
+    let outcome = match failed.is_empty() && grown.is_empty() {
+        false if before.why_absence_is_no_proof().is_none() => GateOutcome::Failed,
+        true if after.why_absence_is_no_proof().is_none() && unclear.is_empty() => GateOutcome::Passed,
+        _ => GateOutcome::CannotJudge,
+    };
+    FindingGate { outcome, threshold: request.least_percent, failed, minor, grown, unclear }
+}
+
+pub fn compare_findings([before, after]: &[Sampled; 2], request: Option<&GateRequest>) -> Comparison {
+    let (old, new) = (&before.findings, &after.findings);
+    let change = |group: Group| {
+        let [before, after] = group.clone().map(sighting);
+        let growth = match (&before, &after, request) {
+            (Some(before), Some(after), Some(request)) if request.verdicts.contains(&after.verdict) => {
+                growth(size(before, &group[0], old), size(after, &group[1], new), request.least_percent)
+            }
+            _ => Growth::None,
+        };
+        (FindingChange { before, after }, growth)
+    };
+    let mut all: Vec<_> = groups([&old.lines, &new.lines]).into_iter().map(change).collect();
+    all.sort_by_key(|(change, _)| Reverse(change.latest().map(|sighting| sighting.samples)));
+    let appeared = all.extract_if(.., |(change, _)| change.before.is_none()).map(|(change, _)| change).collect();
+    let gone = all.extract_if(.., |(change, _)| change.after.is_none()).map(|(change, _)| change).collect();
+    let (still_there, growths): (_, Vec<Growth>) = all.into_iter().unzip();
+    let mut changes = FindingChanges { new: appeared, gone, still_there, gate: None };
+    changes.gate = request.map(|request| gate(request, &changes.new, &growths, [old, new]));
+
+    let mut warnings = Vec::from_iter(before.hardware.warning(&after.hardware));
+    if old.sampler != new.sampler {
+        let (old, new) = (old.sampler.name(), new.sampler.name());
+        warnings.push(format!("The samplers differ, and see different things: {old} against {new}."));
+    }
+    for (side, doubt) in [(before, "new may have been there"), (after, "gone may still be there")] {
+        let warning = |why| format!("{} cannot be judged, so a finding that seems {doubt}. {why}", side.name);
+        warnings.extend(side.findings.why_absence_is_no_proof().map(warning));
+    }
+    if old.lines.iter().chain(&new.lines).any(|line| Identity::of(line, &BTreeSet::new()).is_nameless()) {
+        warnings.push("Some findings have no name, and are matched by offsets, which move when the code does.".into());
+    }
+    let side = |side: &Sampled| Side {
+        name: side.name.clone(),
+        machine: side.hardware.description(),
+        samples: Some(side.findings.samples),
+        ..Side::default()
+    };
+    let notes = merged_notes([(&before.name, &old.notes), (&after.name, &new.notes)]);
+    Comparison { before: side(before), after: side(after), changes: Changes::Findings(changes), warnings, notes }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::report::findings::Region;
+
+    /// Each list is split at spaces.
+    fn identity(region: Region, symbol: Option<&str>, fields: &str, functions: &str) -> Identity {
+        let fields = fields.split_whitespace().map(FieldPath::parse).collect();
+        let functions = functions.split_whitespace().map(str::to_owned).collect();
+        let (symbol, offsets) = (symbol.map(str::to_owned), ["0x1200".to_owned()].into());
+        Identity { is_false_sharing: Some(true), region: region as u8, symbol, fields, functions, offsets }
+    }
+
+    #[test]
+    fn the_most_exact_name_that_both_have_decides() {
+        let global = |symbol, fields| identity(Region::Global, Some(symbol), fields, "work");
+        let heap = |fields, functions| identity(Region::Heap, None, fields, functions);
+        let cases = [
+            (global("s", "s.a s.b"), global("s", "s.b s.c"), true),
+            (global("s", "s.a s.b"), global("s", "s.c s.d"), false),
+            (global("s", "s.a s.b"), global("s", "s"), true),
+            (global("s", "s"), global("stats", "stats"), false),
+            (global("s", "s.a"), global("t", "t.a"), false),
+            (global("s", "s.a"), heap("", "work"), false),
+            (heap("Stats.hits", "work"), heap("Server.stats[].hits", "work"), true),
+            (heap("Stats.hits", "work"), heap("Cache.hits", "evict"), false),
+            (heap("Stats.hits", "work"), heap("", "work"), true),
+            (heap("", "work"), heap("", "evict"), false),
+            (heap("", "work"), heap("", ""), true),
+        ];
+        for (one, other, expected) in cases {
+            assert_eq!([one.matches(&other), other.matches(&one)], [expected; 2], "{one:?} and {other:?}");
+        }
+    }
+}

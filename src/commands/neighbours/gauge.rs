@@ -1,0 +1,123 @@
+//! The time, instructions and misses of one cgroup or of whole CPUs, in each place.
+
+use std::rc::Rc;
+
+use super::ledger::Work;
+use crate::event::Resolver;
+use crate::event_tables::Tables;
+use crate::machine::Machine;
+use crate::report::stat::{Period, Place, Row};
+use crate::stat::metrics::{LiveSource, MetricOptions, Packed, Selector, pack};
+use crate::stat::{Meter, Reporter, Request, StatError, Target, View};
+
+/// What every gauge counts.
+pub struct Design<'a> {
+    machine: &'a Machine,
+    tables: &'a Tables<'a>,
+    request: Request,
+    view: View,
+    /// The level whose misses are counted, or why none are.
+    pub miss_level: Result<u8, String>,
+}
+
+pub struct Gauge<'a> {
+    meter: Meter<'a>,
+    reporter: Reporter,
+}
+
+/// What a gauge saw between its last two readings.
+pub struct Sighting {
+    /// In nanoseconds since the gauge was opened.
+    pub end: u64,
+    pub places: Vec<(Rc<Place>, Work)>,
+    pub is_estimate: bool,
+}
+
+/// The misses of `level`, or else those of the L2, which are what reaches the caches beyond it.
+fn miss_events(resolver: &Resolver, target: &Target, level: u8) -> Result<Result<(u8, Packed), String>, StatError> {
+    let mut why = String::new();
+    for level in (level.min(2)..=level.min(3)).rev() {
+        let name = ["cache_l1d_misses", "cache_l2_misses", "cache_l3_misses"][usize::from(level.max(1)) - 1];
+        let (mut source, options) = (LiveSource::new(resolver, target, true), MetricOptions::default());
+        let bound =
+            Selector { tables: resolver.tables, source: &mut source, options, only_core_pmu: None }.portable(name)?;
+        match bound.first().map(|bound| bound.metric.lack.clone()) {
+            Some(None) => return Ok(Ok((level, pack(bound, &source, options, resolver)?))),
+            lack => why = lack.flatten().unwrap_or_else(|| "no table says what a miss is on this CPU.".to_owned()),
+        }
+    }
+    Ok(Err(why))
+}
+
+impl<'a> Design<'a> {
+    /// Also opens the gauge of the CPUs as a whole, which shows what the kernel allows.
+    pub fn open(
+        machine: &'a Machine,
+        tables: &'a Tables<'a>,
+        target: Target,
+        view: View,
+        level: u8,
+    ) -> Result<(Self, Gauge<'a>), StatError> {
+        let resolver = Resolver::new(machine, tables, None);
+        let request = |events, packed| -> Result<Request, StatError> {
+            let request = Request::new(target.clone(), Vec::new(), resolver.resolve_list(events)?, packed, machine);
+            Ok(Request { grouping: view.grouping, ..request })
+        };
+        let design = |request, miss_level| Self { machine, tables, request, view: view.clone(), miss_level };
+        let why = match miss_events(&resolver, &target, level)? {
+            Ok((level, packed)) => {
+                let mut design = design(request("cpu-clock,instructions", packed)?, Ok(level));
+                let whole = design.gauge(None)?;
+                match whole.meter.plan.events.iter().find_map(|event| event.refusal.clone()) {
+                    Some(refusal) => refusal,
+                    None => return Ok((design, whole)),
+                }
+            }
+            Err(why) => why,
+        };
+        let mut design = design(request("cpu-clock", Packed::default())?, Err(why));
+        let whole = design.gauge(None)?;
+        Ok((design, whole))
+    }
+
+    pub fn gauge(&mut self, cgroup: Option<&str>) -> Result<Gauge<'a>, StatError> {
+        for event in self.request.groups.iter_mut().flat_map(|group| &mut group.events) {
+            event.cgroup = cgroup.map(str::to_owned);
+        }
+        let meter = Meter::start(self.machine, self.tables, &self.request)?;
+        // One cgroup's 0 says nothing of a hypervisor. The ledger judges that, from all of them.
+        let view = View { keeps_zeros: true, ..self.view.clone() };
+        Ok(Gauge { reporter: Reporter::on_machine(&meter.plan, self.machine, view)?, meter })
+    }
+}
+
+impl Gauge<'_> {
+    pub fn descriptors(&self) -> usize {
+        self.meter.plan.events.iter().map(|event| self.meter.plan.cells(event).len()).sum()
+    }
+
+    /// It computes nothing, so that all gauges can be read close together.
+    pub fn read(&mut self) -> Result<(), StatError> {
+        self.meter.read().map(drop)
+    }
+
+    pub fn sighting(&mut self) -> Result<Sighting, StatError> {
+        let report = self.reporter.take(&self.meter.plan, self.meter.latest())?.swap_remove(0);
+        let count = |row: Option<&Row>| row?.count.ok().map(|count| count as f64);
+        // The time comes first in each place, and the instructions second.
+        let work = |rows: &[Row]| {
+            let misses = report.metrics.iter().find(|metric| metric.place == rows[0].place);
+            let work = Work {
+                seconds: count(rows.first()).map(|time| time / 1e9),
+                instructions: count(rows.get(1)),
+                misses: misses.and_then(|metric| metric.value.as_ref().ok().copied()),
+            };
+            (rows[0].place.clone(), work)
+        };
+        Ok(Sighting {
+            end: if let Period::Interval { end } = report.period { end } else { 0 },
+            places: report.rows.chunk_by(|left, right| left.place == right.place).map(work).collect(),
+            is_estimate: report.metrics.iter().any(|metric| metric.value.is_ok() && metric.coverage < 1.0),
+        })
+    }
+}

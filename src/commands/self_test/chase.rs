@@ -1,0 +1,162 @@
+//! A pointer chase in random order misses every cache that it does not fit in, once for each load, and no other.
+
+use std::hint::black_box;
+use std::ops::RangeInclusive;
+use std::time::Instant;
+
+use super::{Judgement, trial};
+use crate::event_tables::Tables;
+use crate::machine::{Cache, Grouping, Machine, Parts};
+use crate::report::self_test::Trial;
+use crate::report::stat::StatReport;
+use crate::stat::Region;
+use crate::sys::Affinity;
+
+const LOADS: usize = 4_000_000;
+const MAX_BYTES: u64 = 1 << 30;
+/// A chase this many times a cache's size misses it.
+const OVERFLOW: u64 = 4;
+/// By level, from 1.
+const METRICS: [&str; 3] = ["l1d_mpki", "l2_mpki", "l3_mpki"];
+/// For each load. Page walks add misses, prefetchers and clever replacement hide some, and other programs evict lines.
+const MISSED: RangeInclusive<f64> = 0.5..=2.0;
+const HIT: RangeInclusive<f64> = 0.0..=0.3;
+/// How much slower a chase must be than the one before it.
+const SLOWDOWN: f64 = 1.2;
+
+struct Chase {
+    /// `L2` or `memory`.
+    home: String,
+    bytes: u64,
+    /// The levels up to this one are too small for it.
+    missed_levels: u8,
+}
+
+/// A chase for each cache, as small as will still overflow the one below, and one for memory.
+fn chases(caches: &[(u8, u64)]) -> Vec<Chase> {
+    let below = [(0, u64::MAX)].into_iter().chain(caches.iter().copied());
+    let homes = caches.iter().map(|&(level, size)| (format!("L{level}"), size / 2));
+    let chase = |((missed_levels, missed), (home, room)): ((u8, u64), (String, u64))| {
+        let bytes = missed.saturating_mul(OVERFLOW).min(room);
+        (missed_levels == 0 || bytes >= 2 * missed).then_some(Chase { home, bytes, missed_levels })
+    };
+    below.zip(homes.chain([("memory".to_owned(), MAX_BYTES)])).filter_map(chase).collect()
+}
+
+/// One cycle through the first word of every line, by Sattolo's shuffle.
+fn ring(bytes: u64, line_size: usize) -> Result<Vec<u32>, String> {
+    let (stride, lines) = (line_size / size_of::<u32>(), bytes as usize / line_size);
+    let mut ring = Vec::new();
+    ring.try_reserve_exact(lines * stride).map_err(|_| format!("there is no room for its {bytes} bytes."))?;
+    ring.extend(0..(lines * stride) as u32);
+    let mut random = fastrand::Rng::with_seed(1);
+    (1..lines).rev().for_each(|line| ring.swap(line * stride, random.usize(..line) * stride));
+    Ok(ring)
+}
+
+/// Gives the nanoseconds of one load.
+fn follow(ring: &[u32]) -> f64 {
+    let start = Instant::now();
+    black_box((0..LOADS).fold(0, |position, _| ring[position as usize]));
+    start.elapsed().as_nanos() as f64 / LOADS as f64
+}
+
+/// By level, from 1.
+fn misses_per_load(report: &StatReport) -> Result<Vec<Result<f64, String>>, String> {
+    let row = report.rows.iter().find(|row| row.series.name.contains("instructions")).ok_or("nothing was counted.")?;
+    let instructions = row.value().map_err(|_| row.why_missing().unwrap_or_default())?;
+    let of_level = |name: &str| {
+        let metric =
+            report.metrics.iter().find(|metric| metric.info.name.starts_with(name)).ok_or("this CPU lacks it.")?;
+        Ok(metric.value.clone()? / 1000.0 * instructions / LOADS as f64)
+    };
+    Ok(METRICS.into_iter().map(of_level).collect())
+}
+
+fn judge_misses(misses: &[Result<f64, String>], missed_levels: u8) -> Judgement {
+    let measured = (1..).zip(misses).filter_map(|(level, misses)| Some((level, *misses.as_ref().ok()?)));
+    let (mut agrees, mut figures) = (true, Vec::new());
+    for (level, misses) in measured {
+        let expected = if level <= missed_levels { MISSED } else { HIT };
+        agrees &= expected.contains(&misses);
+        figures.push(format!("L{level} {misses:.2} (expected {} to {})", expected.start(), expected.end()));
+    }
+    match misses.first() {
+        Some(Err(reason)) if figures.is_empty() => Err(reason.clone()),
+        _ => Ok((agrees, format!("Misses for each load: {}.", figures.join(", ")))),
+    }
+}
+
+fn judge_times(times: &[(&str, f64)]) -> Judgement {
+    if times.len() < 2 {
+        return Err("the kernel gives too few cache sizes.".to_owned());
+    }
+    let figures: Vec<_> = times.iter().map(|(home, time)| format!("{home} {time:.1} ns")).collect();
+    Ok((times.is_sorted_by(|near, far| near.1 * SLOWDOWN <= far.1), format!("For each load: {}.", figures.join(", "))))
+}
+
+pub fn trials(machine: &Machine, tables: &Tables) -> Vec<Trial> {
+    // Each chase stays with one set of caches. The thread is free again when this is dropped.
+    let affinity = Affinity::save().ok();
+    let cpu = affinity.as_ref().and_then(|affinity| affinity.cpus().next()).unwrap_or(0);
+    affinity.iter().for_each(|affinity| affinity.move_to(cpu));
+    let topology = machine.topology(Parts::ALL).unwrap_or_default();
+    let mut caches: Vec<&Cache> = topology.data_caches().filter(|cache| cache.cpus.contains(cpu)).collect();
+    caches.sort_by_key(|cache| cache.level);
+    let line_size = caches.first().and_then(|cache| cache.geometry.line_size).map_or(64, |size| size.max(16) as usize);
+    let sizes: Vec<_> = caches.iter().map_while(|cache| Some((cache.level, cache.geometry.size?))).collect();
+
+    let metrics = METRICS.map(|name| format!("{name}:u"));
+    let region = Region { events: "task-clock:u,instructions:u", metrics: &metrics, grouping: Grouping::Global };
+    let (chases, mut times) = (if sizes.is_empty() { Vec::new() } else { chases(&sizes) }, Vec::new());
+    let mut trials = Vec::new();
+    for Chase { home, bytes, missed_levels } in &chases {
+        let judgement = ring(*bytes, line_size).and_then(|ring| {
+            // This also fills the caches for the run that is counted.
+            times.push((home.as_str(), follow(&ring).min(follow(&ring))));
+            let (_, report) = region.count(machine, tables, || follow(&ring)).map_err(|error| error.to_string())?;
+            judge_misses(&misses_per_load(&report)?, *missed_levels)
+        });
+        let title = format!("The misses of a pointer chase in {home} ({} KiB)", bytes >> 10);
+        trials.push(trial(format!("misses-{}", home.to_lowercase()), title, judgement));
+    }
+    trials.insert(0, trial("cache-sizes", "Each level of cache is slower than the one before", judge_times(&times)));
+    trials
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_chase_fits_its_cache_and_overflows_the_one_below() {
+        let plan = |caches: &[(u8, u64)]| -> Vec<_> {
+            chases(caches).into_iter().map(|chase| (chase.home, chase.bytes >> 10, chase.missed_levels)).collect()
+        };
+        let expected = [("L1", 16, 0), ("L2", 128, 1), ("L3", 4096, 2), ("memory", 131_072, 3)];
+        let zen4 = plan(&[(1, 32 << 10), (2, 1 << 20), (3, 32 << 20)]);
+        assert_eq!(zen4, expected.map(|(home, size, missed)| (home.to_owned(), size, missed)));
+        let close_and_huge = plan(&[(1, 64 << 10), (2, 128 << 10), (3, 1 << 30)]);
+        assert_eq!(close_and_huge.iter().map(|chase| &chase.0).collect::<Vec<_>>(), ["L1", "L3"]);
+    }
+
+    #[test]
+    fn the_ring_visits_every_line_once() {
+        let ring = ring(64 * 100, 64).unwrap();
+        let mut visited: Vec<u32> = std::iter::successors(Some(0), |&at| Some(ring[at as usize])).take(100).collect();
+        visited.sort_unstable();
+        assert_eq!(visited, Vec::from_iter((0..100).map(|line| line * 16)));
+    }
+
+    #[test]
+    fn counters_must_miss_below_the_home_and_hit_from_there() {
+        let agrees = |misses: [Result<f64, &str>; 3], missed_levels| {
+            judge_misses(&misses.map(|level| level.map_err(str::to_owned)), missed_levels).map(|(agrees, _)| agrees)
+        };
+        assert_eq!(agrees([Ok(0.98), Ok(0.01), Ok(0.0)], 1), Ok(true));
+        assert_eq!(agrees([Ok(0.98), Ok(0.9), Err("none")], 2), Ok(true));
+        assert_eq!(agrees([Ok(0.0), Ok(0.0), Ok(0.0)], 1), Ok(false));
+        assert_eq!(agrees([Ok(0.98), Ok(0.9), Ok(0.0)], 1), Ok(false));
+        assert_eq!(agrees([Err("no PMU"), Err("no PMU"), Err("no PMU")], 1), Err("no PMU".to_owned()));
+    }
+}

@@ -1,0 +1,283 @@
+//! `summary`: the `cache` metrics for each last-level cache, with the time that was spent there.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsString;
+use std::time::Duration;
+
+use crate::commands::neighbours::{NeighbourRequest, Neighbours};
+use crate::event::Resolver;
+use crate::event_tables::{CACHE_GROUP, Tables};
+use crate::machine::cgroup::{Cgroup, Hierarchy};
+use crate::machine::process::busy_times;
+use crate::machine::{CacheLabel, CacheLevel, CpuSet, Grouping, GroupingError, Machine, Scope};
+use crate::report::metric::MetricValue;
+use crate::report::neighbours::NeighbourReport;
+use crate::report::stat::{Period, Place, Row, StatReport};
+use crate::report::summary::{SummaryReport, SummaryRow, TimeBasis};
+use crate::stat::metrics::{LiveSource, MetricOptions, Selector, pack};
+use crate::stat::{self, Observer, Plan, Reading, Reporter, Request, Schedule, StatError, Target, View, WatchExecs};
+
+/// A cache with less than this share of the time, and of its own CPUs' time, counts as idle.
+const IDLE_SHARE: f64 = 0.005;
+/// How often `--neighbours` looks for new cgroups.
+const SURVEY_INTERVAL: Duration = Duration::from_millis(250);
+
+pub const NO_CACHES: &str = "The kernel describes no caches, so there is a row for each socket.";
+
+pub struct SummaryRequest {
+    pub target: Target,
+    pub cgroup: Option<String>,
+    pub command: Vec<OsString>,
+    pub timeout: Option<Duration>,
+    pub cache_label: CacheLabel,
+    /// Send the command's standard output to standard error.
+    pub diverts_output: bool,
+    /// Also rank the cgroups on each cache.
+    pub neighbours: bool,
+}
+
+impl SummaryRequest {
+    pub fn view(&self) -> View {
+        View { cache_label: self.cache_label, ..View::of_totals(Grouping::Global) }
+    }
+
+    pub fn cgroup_subject(&self) -> Option<String> {
+        self.cgroup.as_ref().map(|cgroup| format!("cgroup '{cgroup}'"))
+    }
+}
+
+/// What the counts of some period do not say about it.
+pub struct Span {
+    pub basis: TimeBasis,
+    pub elapsed: u64,
+    /// Each CPU's busy time in it.
+    pub busy: HashMap<u32, u64>,
+}
+
+pub fn busy_between(before: &HashMap<u32, u64>, now: &HashMap<u32, u64>) -> HashMap<u32, u64> {
+    now.iter().filter_map(|(cpu, now)| Some((*cpu, now.saturating_sub(*before.get(cpu)?)))).collect()
+}
+
+pub fn totals_note(too_few_descriptors: &StatError) -> String {
+    format!("These are totals, because a row for each cache takes {too_few_descriptors}")
+}
+
+struct Collector<'a> {
+    machine: &'a Machine,
+    tables: &'a Tables<'a>,
+    request: &'a SummaryRequest,
+    view: View,
+    reporter: Option<Reporter>,
+    report: Option<StatReport>,
+    neighbours: Option<Neighbours<'a>>,
+    ranking: Option<NeighbourReport>,
+    notes: Vec<String>,
+    /// Each CPU's busy time: at the start, and in the end during the run.
+    busy: HashMap<u32, u64>,
+}
+
+impl Observer for Collector<'_> {
+    type Error = StatError;
+
+    fn begin(&mut self, plan: &Plan) -> Result<(), StatError> {
+        let reporter = self.reporter.insert(Reporter::on_machine(plan, self.machine, self.view.clone())?);
+        self.notes.extend_from_slice(reporter.notes());
+        if self.request.neighbours {
+            let SummaryRequest { target, cgroup, cache_label, .. } = self.request;
+            let (grouping, cgroup) = (self.view.grouping, cgroup.as_deref());
+            let request =
+                NeighbourRequest { cpus: None, grouping, cache_label: *cache_label, level: None, target, cgroup };
+            self.neighbours = Some(Neighbours::start(self.machine, self.tables, request)?);
+        }
+        self.busy = busy_times();
+        Ok(())
+    }
+
+    fn reading(&mut self, plan: &Plan, reading: &Reading) -> Result<(), StatError> {
+        if !reading.last {
+            return self.neighbours.as_mut().map_or(Ok(()), Neighbours::follow_changes);
+        }
+        self.busy = busy_between(&self.busy, &busy_times());
+        self.ranking = self.neighbours.take().map(|mut neighbours| neighbours.take_report()).transpose()?;
+        self.report = self
+            .reporter
+            .as_mut()
+            .map(|reporter| reporter.take(plan, reading))
+            .transpose()?
+            .and_then(|mut reports| reports.pop());
+        Ok(())
+    }
+
+    fn note(&mut self, text: String) {
+        self.notes.push(text);
+    }
+
+    fn progress(&mut self, _: &str) {}
+}
+
+pub fn time_basis(request: &SummaryRequest, machine: &Machine) -> Result<TimeBasis, StatError> {
+    // The idle task is in the machine's root cgroup.
+    let is_root = |name| Cgroup::tidy_name(name) == "/" && Hierarchy::find().is_ok_and(|all| all.is_whole());
+    if request.cgroup.as_deref().is_some_and(|name| !is_root(name)) || !matches!(request.target, Target::Cpus(_)) {
+        return Ok(TimeBasis::Running);
+    }
+    // A CPU's clock runs while it idles too. Some containers rewrite /proc/stat to hide CPUs.
+    let listed = busy_times();
+    let complete = machine.online()?.iter().all(|cpu| listed.contains_key(&cpu));
+    Ok(if complete || machine.core_pmus().is_empty() { TimeBasis::Busy } else { TimeBasis::Cycles })
+}
+
+pub fn stat_request(
+    request: &SummaryRequest,
+    basis: TimeBasis,
+    machine: &Machine,
+    tables: &Tables,
+) -> Result<Request, StatError> {
+    let resolver = Resolver::new(machine, tables, None);
+    let time = match basis {
+        TimeBasis::Cycles => "cycles",
+        _ if matches!(request.target, Target::Cpus(_)) => "cpu-clock",
+        _ => "task-clock",
+    };
+    let groups = resolver.resolve_list(&format!("{time},cpu-migrations,page-faults"))?;
+    let (mut source, options) =
+        (LiveSource::new(&resolver, &request.target, request.cgroup.is_some()), MetricOptions::default());
+    let bound =
+        Selector { tables, source: &mut source, options, only_core_pmu: None }.select(&[CACHE_GROUP.to_owned()])?;
+    let mut counted = Request::new(
+        request.target.clone(),
+        request.command.clone(),
+        groups,
+        pack(bound, &source, options, &resolver)?,
+        machine,
+    );
+    counted.follows_children = true;
+    for event in counted.groups.iter_mut().flat_map(|group| &mut group.events) {
+        event.cgroup.clone_from(&request.cgroup);
+    }
+    Ok(counted)
+}
+
+/// Also returns the status to exit with.
+pub fn summarize<'a>(
+    machine: &'a Machine,
+    tables: &'a Tables<'a>,
+    request: &'a SummaryRequest,
+) -> Result<(Option<SummaryReport>, u8), StatError> {
+    let basis = time_basis(request, machine)?;
+    let mut counted = stat_request(request, basis, machine, tables)?;
+    let interval = request.neighbours.then_some(SURVEY_INTERVAL);
+    let schedule = Schedule {
+        runs: Some(1),
+        timeout: request.timeout,
+        divert_output: request.diverts_output,
+        interval,
+        // The rows need several counters on each CPU anyway.
+        watch_execs: WatchExecs::Always,
+        ..Schedule::default()
+    };
+    let mut collector = Collector {
+        machine,
+        tables,
+        request,
+        view: request.view(),
+        reporter: None,
+        report: None,
+        neighbours: None,
+        ranking: None,
+        notes: Vec::new(),
+        busy: HashMap::new(),
+    };
+    counted.grouping = Grouping::Cache(CacheLevel::Last);
+    // Both of these failures come before the command starts.
+    let status = loop {
+        collector.view.grouping = counted.grouping;
+        let (grouping, why) = match stat::run(machine, tables, &counted, &schedule, &mut collector) {
+            Err(StatError::Grouping(GroupingError::NoCaches)) if counted.grouping != Grouping::Socket => {
+                (Grouping::Socket, NO_CACHES.to_owned())
+            }
+            Err(error @ StatError::TooFewDescriptors { .. }) if counted.grouping != Grouping::Global => {
+                (Grouping::Global, totals_note(&error))
+            }
+            outcome => break outcome?,
+        };
+        (counted.grouping, collector.notes) = (grouping, vec![why]);
+    };
+    let Collector { report: Some(report), ranking, notes, busy, .. } = collector else { return Ok((None, status)) };
+    let elapsed = if let Period::Whole(timing) = &report.period { timing.elapsed } else { 0 };
+    let mut summary = every_row(&report, &Span { basis, elapsed, busy }, machine, notes);
+    if basis == TimeBasis::Busy && summary.rows.iter().all(|row| row.share.is_none()) {
+        summary.notes.push("The run was too short or too idle to show where the CPUs were busy.".to_owned());
+    }
+    fold_idle_rows(&mut summary);
+    summary.subject = request.cgroup_subject().unwrap_or(summary.subject);
+    summary.neighbours = ranking.map(|mut ranking| {
+        ranking.places.retain(|listed| !summary.idle.contains(&listed.place));
+        summary.notes.append(&mut ranking.notes);
+        ranking
+    });
+    Ok((Some(summary), status))
+}
+
+/// With the idle places among the rows.
+pub fn every_row(report: &StatReport, span: &Span, machine: &Machine, mut notes: Vec<String>) -> SummaryReport {
+    let mut places: BTreeMap<Option<Scope>, (Vec<&Row>, Vec<MetricValue>)> = BTreeMap::new();
+    report.rows.iter().for_each(|row| places.entry(row.place.scope()).or_default().0.push(row));
+    // The time, migrations and faults come first in each place.
+    places.retain(|_, (rows, _)| rows.len() >= 3 && rows[1].series.name.starts_with("cpu-migrations"));
+    let mut wider = Vec::new();
+    for metric in &report.metrics {
+        places.get_mut(&metric.place.scope()).map_or(&mut wider, |(_, metrics)| metrics).push(metric.clone());
+    }
+    let row = |(rows, metrics): (Vec<&Row>, _)| {
+        let (time, migrations, faults) = (rows[0], rows[1], rows[2]);
+        let cpus = match &*time.place {
+            Place::Scope { cpus, .. } if !cpus.is_empty() => cpus.clone(),
+            _ => machine.online().cloned().unwrap_or_default(),
+        };
+        let busy = || cpus.iter().map(|cpu| span.busy.get(&cpu)).sum();
+        // The kernel counts a migration as its own doing, so a count of user space never sees one.
+        let unseen = migrations.series.name.ends_with(":u") && migrations.count == Ok(0);
+        SummaryRow {
+            place: time.place.clone(),
+            time: if span.basis == TimeBasis::Busy { busy() } else { time.count.ok() },
+            share: None,
+            migrations: migrations.count.ok().filter(|_| !unseen),
+            faults: faults.count.ok(),
+            metrics,
+            cpus,
+        }
+    };
+    let mut rows: Vec<SummaryRow> = places.into_values().map(row).collect();
+    let total: u64 = rows.iter().filter_map(|row| row.time).sum();
+    rows.iter_mut().for_each(|row| row.share = row.time.filter(|_| total > 0).map(|time| time as f64 / total as f64));
+
+    notes.retain(|note| !note.starts_with(stat::USER_ONLY_NOTE));
+    let user_only = report.rows.iter().any(|row| row.series.name.ends_with(":u"));
+    notes.extend(user_only.then(|| "User space only, where migrations cannot be seen. For the kernel's share too: `sudo sysctl kernel.perf_event_paranoid=1`".to_owned()));
+    SummaryReport {
+        subject: report.subject.clone(),
+        elapsed: span.elapsed,
+        time_basis: span.basis,
+        rows,
+        idle: Vec::new(),
+        idle_cpus: CpuSet::default(),
+        wider,
+        neighbours: None,
+        notes,
+    }
+}
+
+fn fold_idle_rows(summary: &mut SummaryReport) {
+    let (basis, elapsed) = (summary.time_basis, summary.elapsed);
+    let is_idle = |row: &mut SummaryRow| match basis {
+        TimeBasis::Running => row.share == Some(0.0),
+        TimeBasis::Busy => row.share.zip(row.time).is_some_and(|(share, busy)| {
+            share < IDLE_SHARE && (busy as f64) < IDLE_SHARE * 2.0 * (elapsed * row.cpus.len() as u64) as f64
+        }),
+        TimeBasis::Cycles => row.share.is_some_and(|share| share < IDLE_SHARE / 5.0),
+    };
+    let idle: Vec<SummaryRow> = summary.rows.extract_if(.., is_idle).collect();
+    summary.idle_cpus = idle.iter().flat_map(|row| row.cpus.iter()).collect();
+    summary.idle = idle.into_iter().map(|row| row.place).collect();
+}
