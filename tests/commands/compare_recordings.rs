@@ -16,9 +16,13 @@ pub fn recorded(flags: &str) -> Recording {
     Machine::zen().record(&format!("{flags} -- true")).recording()
 }
 
-/// A run for each of these counts of cycles.
 pub fn cycles(counts: &[u64]) -> Recording {
-    recorded(&format!("-e cycles -r {}", counts.len()))
+    runs_of("cycles", counts)
+}
+
+/// A run for each of these counts of the event.
+fn runs_of(event: &str, counts: &[u64]) -> Recording {
+    recorded(&format!("-e {event} -r {}", counts.len()))
         .edited(|parts| parts.bodies(STAT).zip(counts).for_each(|(body, &count)| set_word(body, 2, count)))
 }
 
@@ -56,8 +60,18 @@ fn noise_or_one_run_past_the_limit_cannot_be_judged() {
     gated(&[1000], &[1100]).exits(4).says("One run gives no confidence interval").never_says("higher");
     gated(&[1000, 1000], &[1100]).exits(4);
     gated(&[1000], &[1040]).ok();
-    gated(&[0, 0, 0], &[50, 50, 50]).exits(3).says("changed by +50,");
-    gated(&[0, 0, 0], &[0, 0, 0]).ok().says("cycles 0 0 0%");
+}
+
+#[test]
+fn a_true_zero_is_compared_and_one_that_a_hypervisor_may_have_made_is_not() {
+    let gated = |event: &str, before: &[u64], after: &[u64]| {
+        compare(&runs_of(event, before), &runs_of(event, after), &format!("--fail-above {event}=5%"))
+    };
+    gated("faults", &[0, 0, 0], &[50, 50, 50]).exits(3).says("changed by +50,");
+    gated("faults", &[0, 0, 0], &[0, 0, 0]).ok().says("faults 0 0 0%");
+    gated("cache-misses", &[50, 50, 50], &[0, 0, 0]).exits(1);
+    // One run with a count shows that the event works here.
+    gated("cache-misses", &[0, 60, 0], &[50, 50, 50]).exits(4).says("changed by +150.0%");
 }
 
 #[test]

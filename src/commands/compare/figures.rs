@@ -55,7 +55,10 @@ pub struct Figure {
     pub refused: bool,
     /// For each run or batch.
     pub values: Vec<Option<Observation>>,
-    /// Why one of those is missing.
+    /// The runs, with their weights, whose 0 may have come from a hypervisor. A count in any other run shows that they
+    /// were true zeros.
+    silent_runs: Vec<(usize, f64)>,
+    /// Why a value is missing.
     pub reason: Option<String>,
 }
 
@@ -73,6 +76,7 @@ impl Figure {
             optional: false,
             refused: false,
             values: Vec::new(),
+            silent_runs: Vec::new(),
             reason: None,
         }
     }
@@ -82,6 +86,16 @@ impl Figure {
         let (stem, modifiers) = canonical(name);
         self.name.eq_ignore_ascii_case(name.trim())
             || self.key.stem == stem && (self.key.modifiers == modifiers || loosely && modifiers.is_empty())
+    }
+
+    fn accept_silent_runs(&mut self) {
+        if self.silent_runs.is_empty() || !self.is_counted() {
+            return;
+        }
+        for (run, weight) in self.silent_runs.drain(..) {
+            self.values.resize(self.values.len().max(run + 1), None);
+            self.values[run].get_or_insert(Observation { value: 0.0, weight });
+        }
     }
 
     pub fn is_counted(&self) -> bool {
@@ -166,11 +180,13 @@ impl Figures {
         let total = |row: &Row| {
             let is_same =
                 |total: &&Row| (&total.series.name, &total.series.cgroup) == (&row.series.name, &row.series.cgroup);
-            of_row(report.totals.iter().find(is_same).unwrap_or(row), plan, seconds)
+            let row = report.totals.iter().find(is_same).unwrap_or(row);
+            (of_row(row, plan, seconds), row.count == Err(Missing::Withheld))
         };
-        let events = report.rows.iter().map(total).filter(|(figure, _)| figure.key.stem != WALL_TIME);
+        let events = report.rows.iter().map(total).filter(|((figure, _), _)| figure.key.stem != WALL_TIME);
         let mut seen = HashSet::new();
-        for (figure, value) in events.chain(report.metrics.iter().map(|metric| of_metric(metric, plan))) {
+        let metrics = report.metrics.iter().map(|metric| (of_metric(metric, plan), false));
+        for ((figure, value), is_silent) in events.chain(metrics) {
             let value =
                 value.and_then(|value| if value.is_finite() { Ok(value) } else { Err("no time passed.".into()) });
             let position = *self.positions.entry(figure.key.clone()).or_insert(self.all.len());
@@ -178,6 +194,7 @@ impl Figures {
                 self.all.push(figure.clone());
             }
             let known = &mut self.all[position];
+            known.silent_runs.extend(is_silent.then_some((self.reports, seconds.unwrap_or(1.0))));
             match value {
                 // An event that several metrics need is counted for each. The first count stands.
                 Ok(value) if seen.insert(position) => {
@@ -189,6 +206,7 @@ impl Figures {
                 Err(reason) => known.reason = Some(reason),
             }
         }
+        self.all.iter_mut().for_each(Figure::accept_silent_runs);
         self.reports += 1;
     }
 }
