@@ -211,14 +211,14 @@ fn record(flags: &RecordFlags, request: &Request, printer: &mut Printer) -> anyh
     sampling::record(&resolver, request, printer).map(Some).map_err(by_kind)
 }
 
-fn summary(Outcome { sampler, tally, .. }: &Outcome, destination: &Destination) -> String {
-    let samples = text::many(tally.samples, "sample");
+fn summary(Outcome { sampler, counts, .. }: &Outcome, destination: &Destination) -> String {
+    let samples = text::many(counts.samples, "sample");
     let what = match sampler {
-        Sampler::Spe => format!("{} of Arm SPE trace", text::bytes(tally.trace_bytes)),
+        Sampler::Spe => format!("{} of Arm SPE trace", text::bytes(counts.trace_bytes)),
         Sampler::Timer | Sampler::Ptrace => format!("{samples} by {}", sampler.name()),
         _ => samples,
     };
-    format!("Recorded {what} to {destination} ({}).", text::bytes(tally.file_bytes))
+    format!("Recorded {what} to {destination} ({}).", text::bytes(counts.file_bytes))
 }
 
 fn keep_names(file: &File, capture: &Capture) -> Result<(), PerfDataError> {

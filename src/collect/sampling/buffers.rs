@@ -1,4 +1,7 @@
-//! The open events, and the one ring on each CPU that they all write to.
+//! Holds the open events, and the ring buffers through which the kernel hands over their records.
+//!
+//! There is an event for each CPU and each sampled thread, but all events of one CPU write to the same ring. A ring
+//! for each event would multiply the locked memory by the number of threads, and an ordinary user may lock little.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -23,9 +26,10 @@ const LEAST_BYTES: usize = 32 << 10;
 
 struct CpuBuffer {
     ring: Ring,
-    /// Positions in the list of counters. The ring is that of the first.
+    /// The counters that write to this ring, as positions in the list of all counters. The first owns the ring.
     writers: Vec<usize>,
-    /// The writer to wait on. Those before it have no thread left, and would end every wait at once.
+    /// The position of the writer that is polled. The threads of those before it have ended, and polling such a
+    /// counter returns at once.
     watched: usize,
 }
 
@@ -36,7 +40,7 @@ pub struct Buffers {
     events: Vec<(Role, bool)>,
     /// The roles whose events are switched on.
     running: Vec<Role>,
-    /// For the label of trace data.
+    /// The sampled thread, if there is only one. Trace data is labelled with it.
     only_thread: Option<u32>,
     scratch: Vec<u8>,
 }
@@ -89,7 +93,7 @@ impl Buffers {
         Ok(())
     }
 
-    /// Those of the counters of the events that pass the test.
+    /// The kernel's IDs of the counters whose event, given by its position in the plan, passes the test.
     pub fn ids(&self, test: impl Fn(usize) -> bool) -> Vec<u64> {
         self.counters.iter().filter(|counter| test(counter.event)).map(|counter| counter.id).collect()
     }
@@ -98,7 +102,7 @@ impl Buffers {
         self.buffers.first()?.ring.time_conversion()
     }
 
-    /// For events that the command's `exec` switches on.
+    /// Notes that events are on without switching them, because the kernel does that at the command's `exec`.
     pub fn assume_running(&mut self, roles: &[Role]) {
         self.running.extend(roles);
     }
@@ -113,7 +117,7 @@ impl Buffers {
         leaders.try_for_each(|leader| leader.counter.set_enabled(on)).map_err(cannot("switch the events on or off"))
     }
 
-    /// Waits until a ring is half full, one of `others` is ready, or the time is up. Says which of those are.
+    /// Waits until a ring is half full, one of `others` is ready, or the time is up. Returns the state of `others`.
     pub fn wait(&mut self, others: &[BorrowedFd], timeout: Duration) -> Result<Vec<Readiness>, StatError> {
         let watched = |buffer: &CpuBuffer| Some(self.counters[*buffer.writers.get(buffer.watched)?].counter.as_fd());
         let descriptors: Vec<_> = others.iter().copied().chain(self.buffers.iter().filter_map(watched)).collect();
@@ -154,8 +158,8 @@ impl Buffers {
         file.end(stage)
     }
 
-    /// How many records found no room, with an ID to report them under. The kernel says so in the ring only once
-    /// there is room again. Before Linux 6.0 that is all it does.
+    /// Asks the kernel how many records found no room, and returns that with an event ID to report them under. A loss
+    /// is reported in the ring only once there is room again, so the last one would be missed. This needs Linux 6.0.
     pub fn lost(&mut self, plan: &Plan) -> (u64, u64) {
         let counts_losses =
             |counter: &&Opened| plan.events[counter.event].sampling.read_format & u64::from(abi::PERF_FORMAT_LOST) != 0;

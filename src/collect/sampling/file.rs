@@ -14,7 +14,7 @@ use super::backlog::{Backlog, Converted};
 use super::capture::{Capture, Captured};
 use super::convert::{Converter, Pass};
 use super::watcher::Watcher;
-use super::{Outcome, Request, SamplingError, Tally};
+use super::{Outcome, RecordCounts, Request, SamplingError};
 use crate::draft::RecordingDraft;
 use crate::perfdata::emit::{self, Compressor, Emitter, Trace};
 use crate::perfdata::features::Features;
@@ -70,7 +70,7 @@ pub struct SampleFile {
     mapped: Vec<(MappedFile, Arc<Captured>)>,
     /// Events that count whole CPUs miss no process, and need none.
     watcher: Option<Watcher>,
-    pub tally: Tally,
+    pub counts: RecordCounts,
     /// Whether a program or a thread has started since this was last cleared.
     pub saw_new_task: bool,
 }
@@ -104,7 +104,7 @@ impl SampleFile {
             backlog,
             mapped: Vec::new(),
             watcher: (!matches!(request.target, Target::Cpus(_))).then(Watcher::default),
-            tally: Tally::default(),
+            counts: RecordCounts::default(),
             saw_new_task: false,
         })
     }
@@ -123,7 +123,7 @@ impl SampleFile {
     }
 
     fn has_records(&self) -> bool {
-        self.is_published() && self.tally.file_bytes > 0
+        self.is_published() && self.counts.file_bytes > 0
     }
 
     fn failure(&self, cause: io::Error) -> SamplingError {
@@ -143,7 +143,7 @@ impl SampleFile {
     /// For perf's own records, which are never compressed.
     pub fn write_plain(&mut self, records: &[u8]) -> Result<(), SamplingError> {
         self.writer.write(records).map_err(|cause| self.failure(cause))?;
-        self.tally.file_bytes = self.writer.offset();
+        self.counts.file_bytes = self.writer.offset();
         Ok(())
     }
 
@@ -153,7 +153,7 @@ impl SampleFile {
         trace.write(&mut bytes);
         self.write_plain(&bytes)?;
         self.trace_offsets.push(offset);
-        self.tally.trace_bytes += trace.bytes.len() as u64;
+        self.counts.trace_bytes += trace.bytes.len() as u64;
         (self.scratch, self.round_has_records) = (bytes, true);
         Ok(())
     }
@@ -238,7 +238,7 @@ impl SampleFile {
         let (records, mut last) = (std::mem::take(&mut self.pending), None);
         for record in Records(&records[self.inspected..]) {
             match record.kind {
-                SAMPLE => self.tally.samples += 1,
+                SAMPLE => self.counts.samples += 1,
                 sideband::SWITCH => {}
                 _ => _ = self.inspect_other(record),
             }
@@ -252,13 +252,13 @@ impl SampleFile {
         let time = self.layouts.origin(body).map_or(0, |origin| origin.time);
         self.now = self.now.max(time);
         match kind {
-            sideband::LOST => self.tally.lost += sideband::lost_count(kind, body)?,
-            sideband::LOST_SAMPLES => self.tally.dropped += sideband::lost_count(kind, body)?,
-            sideband::THROTTLE => self.tally.throttles += 1,
+            sideband::LOST => self.counts.lost += sideband::lost_count(kind, body)?,
+            sideband::LOST_SAMPLES => self.counts.dropped += sideband::lost_count(kind, body)?,
+            sideband::THROTTLE => self.counts.throttles += 1,
             sideband::AUX => {
                 let Aux { has_gap, has_collision } = Aux::read(body)?;
-                self.tally.trace_gaps += u64::from(has_gap);
-                self.tally.collisions += u64::from(has_collision);
+                self.counts.trace_gaps += u64::from(has_gap);
+                self.counts.collisions += u64::from(has_collision);
             }
             sideband::COMM if misc & MISC_FLAG != 0 => {
                 self.saw_new_task = true;
@@ -304,6 +304,6 @@ impl SampleFile {
         }
         let failed = |cause| SamplingError::Write { destination: self.destination, cause, has_records };
         let finished = self.writer.finish_with(last).map_err(failed);
-        Ok(Outcome { status: 0, sampler, tally: self.tally, file: named.and(finished)?, capture: self.capture })
+        Ok(Outcome { status: 0, sampler, counts: self.counts, file: named.and(finished)?, capture: self.capture })
     }
 }

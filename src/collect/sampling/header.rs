@@ -17,7 +17,7 @@ pub fn listed(plan: &Plan) -> impl Iterator<Item = (usize, &Planned)> {
     plan.events.iter().enumerate().filter(|(_, event)| event.role != Role::SlowTimer)
 }
 
-/// As `uname -m` says it.
+/// The name of the architecture, as `uname -m` prints it.
 fn architecture(machine: &Machine, sampler: Sampler) -> &'static str {
     // Registers are those of the program's own architecture, whatever PERF_CPUID says.
     let cpu = machine.cpu_id(None).filter(|_| !matches!(sampler, Sampler::Timer | Sampler::Ptrace));
@@ -99,7 +99,7 @@ pub fn put_event_names(plan: &Plan, attrs: &[Attr], out: &mut Vec<u8>) {
     }
 }
 
-/// Nothing unless the plan has a trace.
+/// Writes the record that describes an SPE trace, if the plan has one.
 pub fn put_trace_info(machine: &Machine, plan: &Plan, out: &mut Vec<u8>) -> Result<(), SamplingError> {
     let tracers: Vec<&Planned> = plan.events.iter().filter(|event| event.role == Role::Trace).collect();
     let Some(first) = tracers.first() else { return Ok(()) };

@@ -28,7 +28,7 @@ pub fn is_spe(pmu_name: &str) -> bool {
     pmu_name.starts_with("arm_spe")
 }
 
-/// 0 if it is unknown.
+/// The register that identifies an Arm core's model, or 0 if it is unknown.
 pub fn midr_of(machine: &Machine, cpu: u32) -> u32 {
     if let Some(CpuId::Arm64(midr)) = machine.cpu_id(Some(cpu)) { midr } else { 0 }
 }
@@ -111,7 +111,7 @@ impl MemoryPmus {
         }
     }
 
-    /// What the words of [`are_named_in`] lists ask for together.
+    /// Whether the memory events that the lists of `-e` name ask for loads, for stores, or for both.
     pub fn kinds_in<'a>(&self, words: impl Iterator<Item = &'a str>) -> Result<Kinds, SamplingError> {
         let mut kinds = Kinds { loads: false, stores: false };
         for word in words {
@@ -193,7 +193,7 @@ impl MemoryPmus {
         }
     }
 
-    /// Where the hardware does other than the flags say.
+    /// Returns notes on the points in which the hardware will not do what the flags ask.
     pub fn caveat(&self, kinds: Kinds, least_latency: Option<u32>, for_sharing: bool) -> Option<&'static str> {
         match self.sampler {
             Sampler::Ibs if least_latency.is_some_and(|cycles| cycles > 0) => {

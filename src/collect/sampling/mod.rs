@@ -1,4 +1,21 @@
-//! Recording samples: a [`Request`] becomes a plan of events, whose buffers are copied to a perf.data file.
+//! Records samples of a program or of the whole machine to a perf.data file, for `mem` and `c2c`.
+//!
+//! There are three ways to get samples. The hardware and the timer both use perf events: `plan` or `timer` chooses
+//! the events, `open` opens them, and `run` empties the kernel's buffers until the workload ends. `ptrace` needs no
+//! perf events, and makes up records of the same form itself. All three hand their records to `file`:
+//!
+//! ```text
+//!                              +--> convert --+   (only the timer's and ptrace's)
+//! buffers or ptrace --> file --+--------------+--> perf.data
+//!                        |
+//!                        +--> capture, watcher
+//! ```
+//!
+//! `capture` keeps the mapped binaries open, and `watcher` looks for work that the samples miss. When the recording
+//! has ended, `names` stores what those binaries say about everything that was sampled.
+//!
+//! The one-step commands record to a temporary file too. Analysing in memory would be a little quicker, but then they
+//! could differ from `record` followed by `report`.
 
 mod backlog;
 mod buffers;
@@ -32,19 +49,19 @@ pub use self::request::{CallGraph, Choice, Kinds, Need, Privilege, Rate, Request
 use crate::event::Resolver;
 use crate::perfdata::Sampler;
 
-/// Takes what there is to say during a recording.
+/// Receives the messages for the user during a recording.
 pub trait Observer {
-    /// Something to know when reading the samples.
+    /// A warning, or something that the user should know when reading the report.
     fn note(&mut self, text: String);
     /// Something that is happening now.
     fn progress(&mut self, text: &str);
-    /// An event that is open, for those who ask.
+    /// Describes an event that has been opened. It is shown only with `-v`.
     fn detail(&mut self, text: &str);
 }
 
-/// What went into a file.
+/// Counts of what was recorded, and of what was lost on the way.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
+pub struct RecordCounts {
     pub samples: u64,
     /// Records for which a buffer had no room. Nearly all are samples.
     pub lost: u64,
@@ -59,11 +76,11 @@ pub struct Tally {
 }
 
 pub struct Outcome {
-    /// The workload's.
+    /// The exit status of the workload.
     pub status: u8,
     pub sampler: Sampler,
-    pub tally: Tally,
-    /// Open to read and write. `None` for a pipe.
+    pub counts: RecordCounts,
+    /// The recording, open for reading and writing. `None` if it went to a pipe.
     pub file: Option<File>,
     /// The binaries as they were when they ran.
     pub capture: Capture,
@@ -87,7 +104,7 @@ pub fn record(resolver: &Resolver, request: &Request, observer: &mut dyn Observe
     recorded.map(|outcome| Outcome { status, ..outcome })
 }
 
-/// Finds what is wrong with a request, short of asking the kernel.
+/// Checks a request as far as that is possible without opening an event.
 pub fn check(resolver: &Resolver, request: &Request) -> Result<(), SamplingError> {
     match request.choice {
         Choice::Timer => registers::check_request(request),

@@ -1,4 +1,9 @@
 //! Opens a plan's events, and settles for less where the kernel refuses.
+//!
+//! What a kernel accepts depends on its version, the CPU and the user's privileges, and it answers with a bare error
+//! number. So the whole plan is tried, and after each refusal one thing that could have caused it is taken out: a
+//! recent feature, a level of precision, or the kernel's own samples. If nothing is left to give up, the refusal
+//! becomes an error that explains it.
 
 use std::fs::File;
 use std::io;
@@ -69,7 +74,8 @@ fn open_cgroup(name: &str) -> Result<File, StatError> {
     File::open(&path).map_err(cannot(format!("open the cgroup {}", path.display())))
 }
 
-/// Takes away what came with Linux 6.0, or else what came with 5.12. Says whether there was any.
+/// Removes from an event the features that need Linux 6.0, or if it has none, those that need 5.12. Returns whether
+/// anything was removed.
 fn drop_newest_feature(event: &mut Planned) -> bool {
     let (before, sampling) = (event.sampling, &mut event.sampling);
     if sampling.read_format & u64::from(abi::PERF_FORMAT_LOST) != 0 {
@@ -153,8 +159,8 @@ impl Opener<'_> {
         }
     }
 
-    /// The kernel and physical addresses need the same privilege, so both go at once. An older SPE driver asks more
-    /// for the addresses.
+    /// Samples in the kernel and physical addresses need the same privilege, so both are given up at once. An older SPE
+    /// driver demands more privilege for the addresses.
     fn ask_for_less_privilege(&mut self, failed: usize, reason: &str) -> bool {
         let Planned { encoding, sampling, .. } = self.plan.events[failed];
         let (sees_kernel, has_physical) = (!encoding.exclude_kernel, sampling.has(abi::PERF_SAMPLE_PHYS_ADDR));

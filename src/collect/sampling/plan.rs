@@ -33,7 +33,7 @@ pub mod flag {
 }
 
 const USUAL_HERTZ: u64 = 4000;
-/// The longest that an SPE unit may state as its least.
+/// The largest minimum sampling interval that an SPE unit can have.
 const SPE_INTERVAL: u64 = 4096;
 /// In operations. Without its latency filter, SPE keeps every load and store that it picks, so it has to pick fewer.
 const UNFILTERED_SPE_INTERVAL: u64 = 16384;
@@ -46,7 +46,7 @@ pub enum Role {
     Trace,
     /// It only reports tasks and mappings.
     Tracking,
-    /// It takes over from the first event on a long run, and is one with it in the file.
+    /// It takes over from the first event on a long run. The file lists the two as one event.
     SlowTimer,
 }
 
@@ -55,7 +55,7 @@ pub struct Planned {
     pub name: String,
     pub pmu: Rc<Pmu>,
     pub encoding: Encoding,
-    /// Or the frequency.
+    /// The sampling period, or the frequency if the attribute's flags say so.
     pub period: u64,
     pub sampling: Sampling,
     pub cpus: CpuSet,
@@ -98,7 +98,7 @@ pub fn cpus(machine: &Machine, request: &Request, notes: &mut Vec<String>) -> Re
     })
 }
 
-/// In hertz, within the kernel's limit. `None` if the request gives a period.
+/// The sampling frequency in hertz, lowered to the kernel's limit. `None` if the request gives a period.
 pub fn frequency(request: &Request, notes: &mut Vec<String>) -> Result<Option<u64>, SamplingError> {
     let limit = policy::max_sample_rate().unwrap_or(u64::MAX).max(1);
     let (hertz, strict) = match request.rate {
@@ -117,7 +117,7 @@ pub fn frequency(request: &Request, notes: &mut Vec<String>) -> Result<Option<u6
     Ok(Some(hertz.min(limit)))
 }
 
-/// What every event of a recording has, with these parts in its samples.
+/// The settings that all events of a recording share. `parts` are the fields that their samples should hold.
 pub fn sampling(request: &Request, parts: u32, clock: Option<i32>) -> Sampling {
     let parts = parts | request.parts | abi::PERF_SAMPLE_IP | abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME;
     let chain = request.call_graph.map_or(0, |_| abi::PERF_SAMPLE_CALLCHAIN);
@@ -200,7 +200,7 @@ fn has_term(event: &Event, name: &str) -> bool {
     event.pmu.format(name).is_some_and(|format| event.encoding.config[format.word] & format.bits != 0)
 }
 
-/// `None` for an event that is sampled by frequency.
+/// An event's sampling period, or `None` if it is sampled by frequency.
 fn period(event: &Event, request: &Request) -> Result<Option<u64>, SamplingError> {
     let period = match request.rate {
         _ if event.sample_period > 0 => Some(event.sample_period),
@@ -230,7 +230,7 @@ fn cpus_of(event: &Event, wanted: &CpuSet) -> CpuSet {
     of_pmu.iter().chain(&event.only_cpus).fold(wanted.clone(), |cpus, limit| cpus.intersection(limit))
 }
 
-/// The parts that the memory events of this request have.
+/// The fields that each sample of this request's memory events should hold.
 fn memory_parts(machine: &Machine, request: &Request, kinds: Kinds) -> u32 {
     // Only Arm has no use for the form with three latencies.
     let is_arm = machine.cpu_id(None).is_some_and(|id| id.architecture() == "arm64");
@@ -245,7 +245,7 @@ fn memory_parts(machine: &Machine, request: &Request, kinds: Kinds) -> u32 {
 }
 
 impl Plan {
-    /// With the events of `-e`, or the machine's memory events.
+    /// Plans the events of `-e`, or without any, the machine's own memory events.
     pub fn for_hardware(resolver: &Resolver, request: &Request) -> Result<Self, SamplingError> {
         let (machine, mut notes) = (resolver.machine, Vec::new());
         let (groups, own) = groups(resolver, request, &mut notes)?;
@@ -288,7 +288,8 @@ impl Plan {
         Ok(plan)
     }
 
-    /// Has tasks and mappings reported: by the first event if that sees them all, and else by one of their own.
+    /// Makes the kernel report new tasks and mappings. The first event does that if it is on everywhere and all the
+    /// time. Otherwise a dummy event is added for it.
     pub fn add_tracking(
         &mut self,
         machine: &Machine,
@@ -357,7 +358,7 @@ impl Plan {
     }
 }
 
-/// On no CPU yet.
+/// Plans one event. The caller fills in its CPUs.
 fn planned(
     event: &Event,
     request: &Request,

@@ -11,7 +11,7 @@ use crate::stat::{ControlSpec, Start, Target};
 pub enum Choice {
     /// The hardware, or else the timer.
     Auto,
-    /// This one, or whichever the machine has.
+    /// The named kind of hardware, or with `None` whichever the machine has.
     Hardware(Option<Sampler>),
     Timer,
     Ptrace,
@@ -46,7 +46,7 @@ pub enum Need {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rate {
-    /// In hertz. With `strict`, one above the kernel's limit is an error.
+    /// With `strict`, a frequency above the kernel's limit is an error. Without it, it is lowered.
     Frequency {
         hertz: u64,
         strict: bool,
@@ -70,7 +70,7 @@ pub struct Request {
     pub only_cpus: Option<CpuSet>,
     pub cgroup: Option<String>,
     pub command: Vec<OsString>,
-    /// Standard output is kept for what a program will read: the recording, or its report.
+    /// The command prints to standard error, because standard output carries the recording or its report.
     pub diverts_output: bool,
     pub inherit: bool,
 
@@ -90,7 +90,7 @@ pub struct Request {
     pub parts: u32,
     /// `c2c` takes each sample's CPU and latency, whatever the events are.
     pub for_sharing: bool,
-    /// Latencies, even of stores alone.
+    /// Samples hold a latency even if only stores are sampled.
     pub weights: bool,
     pub physical: Need,
     pub call_graph: Option<CallGraph>,
@@ -102,7 +102,7 @@ pub struct Request {
 
     pub start: Start,
     pub control: Option<ControlSpec>,
-    /// Of each CPU's ring of records, and of its trace.
+    /// The sizes that the user gave for each CPU's ring of records, and for its trace buffer.
     pub buffer_bytes: [Option<usize>; 2],
     pub compression: Option<i32>,
     pub destination: Destination,

@@ -9,7 +9,7 @@ use super::open::{Opened, open};
 use super::plan::{Plan, Role};
 use super::snapshot::{self, Mapper};
 use super::workload::{UNTIL_INTERRUPTED, Workload};
-use super::{Choice, Observer, Outcome, Request, SamplingError, Tally, header, registers, timer};
+use super::{Choice, Observer, Outcome, RecordCounts, Request, SamplingError, header, registers, timer};
 use crate::event::Resolver;
 use crate::machine::policy::{Capability, Policy};
 use crate::machine::{Machine, process};
@@ -33,10 +33,10 @@ struct Run<'a> {
     samplers: &'static [Role],
     /// When a delay ends.
     enable_at: Option<Instant>,
-    /// Since when samples are taken, and for how long they were before that.
+    /// When sampling was last switched on, if it is on, and for how long it had been on before that.
     sampling_since: Option<Instant>,
     sampled_before: Duration,
-    /// After so much time with samples, the timer's rate drops.
+    /// The timer's rate drops once sampling has been on for this long.
     slow_from: Duration,
 }
 
@@ -137,9 +137,9 @@ pub fn record(
     ran.and(finished)
 }
 
-/// What a tally means for the report, and what to do about it.
-fn warnings(tally: &Tally) -> impl Iterator<Item = String> {
-    let Tally { samples, lost, dropped, throttles, trace_gaps, collisions, .. } = *tally;
+/// Returns a warning, with its remedy, for each kind of loss that occurred.
+fn warnings(counts: &RecordCounts) -> impl Iterator<Item = String> {
+    let RecordCounts { samples, lost, dropped, throttles, trace_gaps, collisions, .. } = *counts;
     let share = 100.0 * lost as f64 / (samples + lost).max(1) as f64;
     [
         (lost, format!("{lost} samples or other records ({share:.1}%) were lost to full buffers. Give larger ones with -m, or a lower rate with -F or -c.")),
@@ -208,7 +208,8 @@ impl Run<'_> {
         self.sampling_since.map(|since| self.sampled_before + since.elapsed())
     }
 
-    /// The other timer goes on first, since the two may be all that reports tasks and mappings.
+    /// Changes between the fast and the slow timer. The new one is switched on before the old one is switched off,
+    /// because these events also report tasks and mappings, and none may be missed.
     fn adjust_rate(&mut self) -> Result<(), SamplingError> {
         let has_slow_timer = self.plan.events.iter().any(|event| event.role == Role::SlowTimer);
         let Some(sampled) = self.sampled_time().filter(|_| has_slow_timer) else { return Ok(()) };
@@ -270,10 +271,10 @@ impl Run<'_> {
         self.buffers.switch(&[Role::Samples, Role::Trace, Role::SlowTimer, Role::Tracking], false)?;
         self.buffers.drain(&mut self.file, Stage::Pass)?;
         let (lost, id) = self.buffers.lost(&self.plan);
-        let unreported = lost.saturating_sub(self.file.tally.lost);
+        let unreported = lost.saturating_sub(self.file.counts.lost);
         if self.plan.sampler == Sampler::Power {
             // Its driver adds the samples that it cannot interpret to this count.
-            self.file.tally.dropped += unreported;
+            self.file.counts.dropped += unreported;
         } else if unreported > 0 {
             self.file.emitter(0).lost(id, unreported);
         }
@@ -282,7 +283,7 @@ impl Run<'_> {
             self.observer
                 .note("Nothing was sampled: the run ended before the delay did. Give -D a shorter one.".to_owned());
         }
-        warnings(&self.file.tally).for_each(|warning| self.observer.note(warning));
+        warnings(&self.file.counts).for_each(|warning| self.observer.note(warning));
         Ok(())
     }
 }

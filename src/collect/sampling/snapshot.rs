@@ -18,7 +18,7 @@ pub fn kernel_binary_name(mapping: PathBuf) -> PathBuf {
     if mapping.as_os_str() == KERNEL_MAPPING { KERNEL.into() } else { mapping }
 }
 
-/// Says whether the kernel's address is known.
+/// Writes the mappings of the kernel and its modules. Returns false if the kernel hides its address.
 pub fn put_kernel(machine: &Machine, out: &mut Emitter) -> bool {
     let Some(start) = kernel::text_start() else { return false };
     let modules = kernel::modules();
@@ -43,7 +43,7 @@ pub fn put_kernel(machine: &Machine, out: &mut Emitter) -> bool {
     true
 }
 
-/// The names of a process's threads, and that they belong to it.
+/// Writes the records that name a process's threads and tie them to it.
 pub fn put_threads(pid: u32, out: &mut Emitter) {
     for thread in process::threads_of(pid) {
         if thread.id != pid {
@@ -57,7 +57,7 @@ type DeviceAndInode = ((u32, u32), u64);
 
 /// Turns lines of /proc into records. It reads each binary's build ID once.
 pub struct Mapper {
-    /// `None` if they are not wanted.
+    /// The build ID of each file that has been read. `None` if the recording is to hold no IDs.
     build_ids: Option<HashMap<DeviceAndInode, Option<Vec<u8>>>>,
 }
 
@@ -88,7 +88,7 @@ impl Mapper {
                 tid: pid,
                 start,
                 length: end - start,
-                // As the kernel reports it.
+                // The kernel reports the address as the offset of anonymous memory.
                 offset: if inode == 0 { start } else { offset },
                 is_writable: access[1] == b'w',
                 is_executable: region.is_executable(),
@@ -98,7 +98,7 @@ impl Mapper {
         }
     }
 
-    /// Its threads and mappings. Says whether those could be read.
+    /// Writes a process's threads and mappings. Returns false if this user may not read the mappings.
     pub fn put_process(&mut self, pid: u32, out: &mut Emitter) -> bool {
         put_threads(pid, out);
         // A first thread that has ended shows no mappings, while the others do.

@@ -15,7 +15,7 @@ pub const SECOND: u64 = 1_000_000_000;
 pub const FAST_FOR: Duration = Duration::from_secs(4);
 /// In nanoseconds. It divides no common tick, so it does not keep step with periodic work.
 const SLOW_PERIOD: u64 = 1_499_000;
-/// The kernel's shortest.
+/// The shortest period that the kernel allows.
 const LEAST_PERIOD: u64 = 10_000;
 
 pub fn event(machine: &Machine, period: u64, sampling: Sampling, cpus: CpuSet) -> Planned {
@@ -47,8 +47,8 @@ pub fn plan(machine: &Machine, request: &Request, fallback: Option<String>) -> R
         ..plan::sampling(request, registers::PARTS, Some(clock))
     };
     let fast = event(machine, period.max(LEAST_PERIOD), sampling, cpus.clone());
-    // The kernel passes a new period on to no thread that has inherited the event. It does pass on switching it
-    // on and off, so a second event waits with the lower rate.
+    // A change of period would not reach the threads that have inherited the event, but switching it on or off does.
+    // So the lower rate is a second event, which starts switched off.
     let slow = (request.rate.is_none() && period < SLOW_PERIOD).then(|| Planned {
         period: SLOW_PERIOD,
         sampling: Sampling { flags: fast.sampling.flags & !flag::ENABLE_ON_EXEC, ..fast.sampling },

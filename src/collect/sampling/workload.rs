@@ -1,4 +1,4 @@
-//! What a recording lasts as long as: a command, the tasks that were attached to, or the user's patience.
+//! Decides when a recording ends: with its command, with the tasks that it is attached to, or on a signal.
 
 use std::collections::BTreeSet;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -18,7 +18,7 @@ pub struct Workload {
     pub child: Option<Child>,
     /// The threads to sample. Empty for whole CPUs.
     pub threads: Vec<u32>,
-    /// Those of the threads, if they were running already.
+    /// The processes of those threads, if they were running before the recording.
     pub processes: BTreeSet<u32>,
     /// The processes that those had started before percache attached. Their threads are sampled too.
     pub descendants: BTreeSet<u32>,
@@ -32,7 +32,7 @@ pub struct Workload {
 }
 
 impl Workload {
-    /// The command does not start yet.
+    /// Finds the threads to sample and forks the command, which waits until it is released.
     pub fn hold(request: &Request, observer: &mut dyn Observer) -> Result<Self, StatError> {
         let Request { target, command, .. } = request;
         let mut threads: Vec<u32> = find_threads(target, command)?.iter().map(|thread| thread.id).collect();
@@ -77,7 +77,7 @@ impl Workload {
         self.processes.union(&self.descendants).copied().collect()
     }
 
-    /// For a tracer, which must be free to answer the command's stops.
+    /// Lets the command start without waiting for its `exec`, since a tracer must be free to answer its stops.
     pub fn release_at_once(&mut self) -> Option<ExecReport> {
         self.is_released = true;
         self.child.as_mut()?.release_at_once()
@@ -98,7 +98,8 @@ impl Workload {
         [self.signal_queue()].into_iter().chain(self.watch.as_ref().and_then(Watch::descriptor))
     }
 
-    /// Passes signals on to the command. Says whether it is time to stop, short of asking whether that has ended.
+    /// Passes signals on to the command, and returns whether the recording should stop. Unlike [`Self::is_over`], it
+    /// does not check whether the command has ended.
     pub fn is_stopped(&mut self) -> bool {
         while let Some(signal) = self.signals.next_stop() {
             self.stopped_by = Some(signal.number);
@@ -126,7 +127,7 @@ impl Workload {
         request.target == Target::Command && self.ended.is_some() && self.stopped_by.is_none()
     }
 
-    /// Gives the status to exit with. A recording that has failed takes its command with it.
+    /// Returns the status to exit with. If the recording has failed, the command is sent SIGTERM.
     pub fn finish(self, has_failed: bool, observer: &mut dyn Observer) -> u8 {
         match self.child.as_ref().filter(|_| self.is_released && self.ended.is_none()) {
             Some(child) if has_failed => child.signal(libc::SIGTERM),

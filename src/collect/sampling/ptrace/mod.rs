@@ -1,4 +1,11 @@
-//! Records without perf events: stops the threads that run in parallel, reads their registers, and lets them go.
+//! Samples with ptrace, for containers and kernels that refuse perf events.
+//!
+//! About every millisecond the tracer starts a *round*. It finds the threads that are running (`rounds`), leaves out
+//! those that share memory with no other (`company`), stops the rest at once, reads their registers (`stopped`) and
+//! lets them go. The samples of a round share one time, which is how the analysis knows that they ran in parallel.
+//! No kernel record announces a mapping here, so `spaces` reads /proc for them.
+//!
+//! A stop can cut a system call short, which is why this sampler is never chosen automatically.
 
 mod company;
 mod rounds;
@@ -96,7 +103,7 @@ fn explain(error: &io::Error, thread: u32, is_own: bool) -> String {
     }
 }
 
-/// Whether a child of percache may be traced, with what is in the way.
+/// Tries whether a child of percache may be traced. The error says what is in the way.
 pub fn probe() -> Result<(), String> {
     let attempt = || {
         let child = crate::sys::Child::idle().map_err(|error| describe_error(&error))?;
@@ -105,7 +112,8 @@ pub fn probe() -> Result<(), String> {
     registers::MASK.map_or(Err("It decodes only x86-64 and arm64.".to_owned()), |_| attempt())
 }
 
-/// Gives the threads that are traced now. A process may start more meanwhile, so it is listed until none is new.
+/// Attaches to the threads, and returns those that are now traced. A process may start more threads meanwhile, so they
+/// are listed again until no new one turns up.
 fn seize_all(request: &Request, workload: &Workload, notes: &Sender<Message>) -> Result<Vec<u32>, SamplingError> {
     const MAX_LISTINGS: usize = 100;
     let (mut seized, mut tried, mut found) = (Vec::new(), foldhash::HashSet::default(), workload.threads.clone());

@@ -1,4 +1,8 @@
 //! Decides when to stop threads, and which.
+//!
+//! Only threads that are running are stopped, because stopping a sleeping thread restarts its timeout. /proc says which
+//! those are. To keep that cheap with thousands of threads, a thread whose run time has not grown for some rounds is
+//! looked at only now and then.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +12,8 @@ use super::company::Company;
 use crate::machine::activity::Activity;
 use crate::sys::{self, Affinity};
 
-/// The kernel adds to a running thread's time only at its tick, which may be 10 ms away.
+/// A thread counts as recently running for this many rounds. The kernel updates a running thread's run time only at
+/// its tick, which may be 10 ms away.
 const LATELY: u64 = 12;
 /// A thread that has not run lately is looked at only in every so many rounds.
 const SLEEPER_ROUNDS: u64 = 32;
@@ -18,7 +23,7 @@ const SPARE_DESCRIPTORS: u64 = 32;
 pub struct Thread {
     pub process: u32,
     pub name: String,
-    /// The time of the round that has interrupted it, and its CPU then, until it stops.
+    /// Set while it has been interrupted and has not stopped yet: the time of that round, and the thread's CPU.
     pub asked: Option<(u64, u32)>,
     activity: Activity,
     holds_descriptors: bool,
@@ -55,9 +60,9 @@ pub struct Rounds {
     room: u64,
     affinity: Option<Affinity>,
     allowed_cpus: Vec<u32>,
-    /// Of the rounds that stopped threads.
+    /// How many rounds have stopped threads.
     pub parallel_rounds: u64,
-    /// The CPUs of the last of those, if the tracer is due to move.
+    /// Set when the tracer should move to another CPU: the CPUs that were busy in the last round.
     due_to_move: Option<BTreeSet<u32>>,
 }
 
@@ -111,7 +116,8 @@ impl Rounds {
         Some(thread)
     }
 
-    /// From three quarters to five quarters of the period, so that rounds keep step with nothing in the program.
+    /// The time until the next round. It varies by a quarter of the period either way, so that the rounds do not fall
+    /// in step with anything periodic in the program.
     pub fn pause(&self, period: u64) -> u64 {
         const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
         let scrambled = (self.number.wrapping_mul(GOLDEN_RATIO) >> 32).wrapping_pow(2) >> 22 & 1023;
@@ -160,8 +166,8 @@ impl Rounds {
         }
     }
 
-    /// With no CPU to spare, the tracer displaces a thread, which then shows its stall, while the others have run
-    /// alone since. So that each gets its turn, the tracer moves on from time to time, between rounds.
+    /// Moves the tracer to another CPU from time to time. When no CPU is spare, the tracer displaces one thread, and only
+    /// that thread is caught in its stall: the others have run alone since. Moving gives every thread its turn.
     pub fn move_if_due(&mut self) {
         let Some((affinity, busy)) = self.affinity.as_ref().zip(self.due_to_move.take()) else { return };
         if self.allowed_cpus.iter().all(|cpu| busy.contains(cpu)) {

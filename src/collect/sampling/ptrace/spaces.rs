@@ -1,4 +1,7 @@
-//! Keeps the recording's mappings up with those of the traced processes, which nothing reports.
+//! Writes the mappings of the traced processes, which no kernel record announces under ptrace.
+//!
+//! A sampled process's /proc/PID/maps is read again from time to time: soon after a change, and ever more seldom while
+//! nothing changes. New mappings are dated back to the reading before, so that the samples in between find them.
 
 use std::io::ErrorKind;
 
@@ -17,9 +20,9 @@ const REST_PER_READING_TIME: u64 = 20;
 
 #[derive(Default)]
 struct Space {
-    /// Sorted, and all in the recording.
+    /// The mappings at the last reading, sorted by address. All of them have been written.
     regions: Vec<Region>,
-    /// Whatever is new was mapped after this.
+    /// The time of the last reading.
     read_at: u64,
     rest: u64,
     /// A thread that was sampled since the last reading.
@@ -70,7 +73,7 @@ impl Spaces {
         self.by_process.entry(process).or_default().sampled = Some(thread);
     }
 
-    /// Reads the mappings that are due. Before the file's round ends, those are all that samples may need.
+    /// Reads the mappings of the processes that are due. With `ends_round`, that is every process that was sampled.
     pub fn refresh(&mut self, file: &mut SampleFile, ends_round: bool) {
         let now = monotonic_time();
         for (&process, space) in &mut self.by_process {

@@ -7,7 +7,7 @@ mod own {
     use crate::collect::sampling::registers;
     use crate::sys::ptrace::{self, RegisterFile};
 
-    /// The kernel never gives perf's register FS on x86-64, so it holds that segment's base.
+    /// perf's register FS is never filled in on x86-64, so percache puts the base of that segment there.
     pub const MASK: u64 = registers::MASK.unwrap() | 1 << 14;
     /// In the order of the mask's bits.
     const SAMPLED: [i32; MASK.count_ones() as usize] = {
@@ -17,7 +17,7 @@ mod own {
     const WORDS: usize = size_of::<libc::user_regs_struct>() / 8;
     /// Asks the kernel to run the call again, unless a signal handler runs first.
     const RESTART_UNLESS_HANDLED: i64 = -514;
-    /// The calls that any stop ends with EINTR, having done nothing: waits, and sockets with a timeout.
+    /// The system calls that fail with EINTR at any stop, before they have done anything: waits, and sockets with a timeout.
     const CUT_SHORT: [i64; 23] = {
         use libc::*;
         const SYS_IO_PGETEVENTS: i64 = 333;

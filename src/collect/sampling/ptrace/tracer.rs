@@ -1,4 +1,7 @@
-//! The tracer's loop: answers every stop at once, and in between runs the rounds.
+//! The tracer's main loop.
+//!
+//! A traced thread stops not only when it is asked to, but at every signal, new thread and `exec`, and stays stopped
+//! until the tracer answers. So answering stops comes first, and rounds and writes happen in between.
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
@@ -57,7 +60,7 @@ pub struct Tracer<'a> {
     spaces: Spaces,
     /// The time of the latest round, and how many of its threads have yet to stop.
     round: (u64, usize),
-    /// The time from the latest round to the next, before scrambling.
+    /// The mean time from the latest round to the next.
     spacing: u64,
 }
 
@@ -221,7 +224,7 @@ impl<'a> Tracer<'a> {
         self.rounds.note_busy(busy);
     }
 
-    /// Says whether more may be waiting.
+    /// Handles the threads that have stopped, and resumes them. Returns whether more may be waiting.
     fn answer_stops(&mut self) -> bool {
         for _ in 0..MAX_STOPS_AT_ONCE {
             let Some((id, stop)) = ptrace::next_stop() else { return false };
@@ -242,7 +245,7 @@ impl<'a> Tracer<'a> {
         true
     }
 
-    /// A new thread may stop before the one that started it has said so.
+    /// Starts following a thread, unless it is known. A new thread's first stop may come before its parent reports it.
     fn meet(&mut self, id: u32) {
         if self.rounds.threads.contains_key(&id) {
             return;
@@ -303,7 +306,7 @@ impl<'a> Tracer<'a> {
         self.rounds.add(pid, pid, name);
     }
 
-    /// `cpu` is where it ran, if the present round has asked for it.
+    /// Takes a stopped thread's sample, if the present round asked for one. `cpu` is then the CPU that it ran on.
     fn interrupted(&mut self, id: u32, cpu: Option<u32>) {
         self.meet(id);
         let Some(mut stopped) = Stopped::read(id) else { return };
