@@ -1,4 +1,4 @@
-//! Every event that this machine has a name for.
+//! Lists every event that has a name on this machine: generic ones, those in the tables and in sysfs, and tracepoints.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
@@ -114,7 +114,8 @@ impl<'a> Catalog<'a> {
         }
     }
 
-    /// The first box stands for the others, whose folders are then never read.
+    /// Returns the PMUs to list. Unless each box is wanted, the first box stands for the rest, whose folders are not
+    /// read.
     fn units(&self) -> Vec<Unit> {
         let mut seen = HashSet::new();
         let names =

@@ -127,7 +127,8 @@ pub const L1_DATA_CACHE: u64 = 0;
 pub const LAST_LEVEL_CACHE: u64 = 2;
 pub const CACHE_MISS: u64 = 1 << 16;
 
-/// Takes one of the words, and the dash after it, from the front of `text`. Gives its choice's number.
+/// Removes one of the words, and the dash after it, from the front of `text`. Returns the position in `choices` of the
+/// list that contains the word.
 fn take_word<'a>(text: &mut &str, choices: impl IntoIterator<Item = &'a [&'a str]>) -> Option<u64> {
     let (number, rest) = (0..).zip(choices).find_map(|(number, words)| {
         words.iter().find_map(|word| {

@@ -1,4 +1,11 @@
-//! Rearranges groups into ones that the kernel accepts.
+//! Rearranges the groups of events that the user typed into groups that the kernel accepts.
+//!
+//! The kernel has two rules that users need not follow:
+//!
+//! 1. A group may contain events of only one hardware PMU. So each group is split by PMU, and its software events join
+//!    the core PMU's group if there is exactly one.
+//! 2. Intel's top-down events can be read only in a group that the `slots` event leads. So they are moved into such a
+//!    group, and a `slots` event is added if no group has room for them.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +16,7 @@ use crate::machine::PmuKind;
 #[derive(Clone, Debug)]
 pub struct Group {
     pub events: Vec<Event>,
-    /// Falls apart into single events if it does not fit.
+    /// Whether the group is split into single events if it does not fit on the counters.
     pub weak: bool,
 }
 
@@ -64,13 +71,14 @@ impl Event {
         self.top_down_config() == Some(SLOTS)
     }
 
-    /// Whether it is a share of `slots`, which the kernel reads only in a group that `slots` leads.
+    /// Whether this is a top-down event. Each counts a share of `slots`, and must be in a group that `slots` leads.
     pub fn needs_slots(&self) -> bool {
         self.top_down_config().is_some_and(|config| config != SLOTS)
     }
 }
 
-/// A share is filtered as its `slots` is, whatever it asks for itself, and a group has one counter for each kind.
+/// Whether a top-down event can join this group. It would inherit the filters of the group's `slots`, so they must
+/// equal its own. The group also must not contain the same top-down event already.
 fn has_room_for(group: &Group, share: &Event) -> bool {
     let filters = |event: &Event| (event.encoding.exclude_user, event.encoding.exclude_kernel, event.cgroup.clone());
     group.events.iter().any(|event| event.is_slots() && filters(event) == filters(share))

@@ -46,7 +46,7 @@ fn ambiguous(encoding: &Encoding) -> Option<Ambiguous> {
     }
 }
 
-/// Completes "NAME counts ...".
+/// Returns what a generic cache event counts on this CPU, as words that complete the sentence "NAME counts ...".
 pub fn real_meaning(encoding: &Encoding, machine: &Machine) -> Option<&'static str> {
     use Ambiguous::{L1LoadMisses, LastLevelLoadMisses, LastLevelLoads, Misses, References};
     Some(match (ambiguous(encoding)?, vendor(machine)?) {

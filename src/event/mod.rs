@@ -1,4 +1,15 @@
-//! From the names that users type to what the kernel is asked to count.
+//! Turns the event names that users type into the encodings that the kernel is asked to count.
+//!
+//! The text of `-e` passes through four stages:
+//!
+//! 1. `syntax` parses it, without looking at the machine.
+//! 2. `resolve` finds the PMUs that each name stands for, and makes one [`Event`] for each.
+//! 3. `terms` fills in each event's [`Encoding`]. A *term* is a setting such as `umask=0x1`, whose bits the PMU's
+//!    `format` folder in sysfs describes.
+//! 4. `grouping` rearranges the groups so that the kernel accepts them.
+//!
+//! Nothing here opens a counter. `catalog` lists all known names, and `meaning` says what the generic cache events
+//! really count on each vendor's CPUs.
 
 mod capacity;
 pub mod catalog;
@@ -53,7 +64,7 @@ impl Encoding {
         Self { exclude_user: false, exclude_kernel: true, exclude_hypervisor: true, ..self }
     }
 
-    /// For a recorded event whose own name is lost.
+    /// Makes up a name from the encoding, for a recorded event whose own name was not stored.
     pub fn name(&self) -> String {
         let config = self.config[0];
         let of = |events: &[generic::Generic], config| {
@@ -79,7 +90,7 @@ impl Encoding {
     }
 }
 
-/// One event on one PMU. A name that several PMUs know gives one for each.
+/// One event on one PMU. A name that several PMUs know resolves to one `Event` for each.
 #[derive(Clone, Debug)]
 pub struct Event {
     /// As typed, or the value of its `name=` term.
@@ -90,7 +101,7 @@ pub struct Event {
     pub modifiers: Modifiers,
     pub scale: f64,
     pub unit: String,
-    /// Shared by the events that one typed name gave.
+    /// A number that is shared by all the events which one typed name resolved to.
     pub origin: usize,
     /// Every CPU of a die reads the same counter.
     pub per_package: bool,

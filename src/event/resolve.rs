@@ -1,4 +1,9 @@
-//! Finds the PMUs that each typed event stands for.
+//! Resolves each event that the user typed into one [`Event`] for every PMU that it stands for.
+//!
+//! A name before slashes, as in `cpu/.../`, is first tried as a PMU's name or pattern. Otherwise it is a raw code or
+//! the name of an event, which is looked for among the generic events, in the vendor's tables and in sysfs. One name
+//! may give many events: one for each kind of core, or for each box of an uncore PMU. When a name is found nowhere, the
+//! error says whether it is a likely typo, an event of another CPU, or one whose driver is missing.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -44,7 +49,7 @@ pub struct Resolver<'a> {
     pub machine: &'a Machine,
     pub tables: &'a Tables<'a>,
     pub filter: Option<PmuFilter>,
-    /// Whether an unknown name gets the nearest known ones, which takes milliseconds.
+    /// Whether the error for an unknown name suggests similar ones. Finding them takes milliseconds.
     suggests: bool,
     next_origin: Cell<usize>,
 }
@@ -96,8 +101,8 @@ impl<'a> Resolver<'a> {
         Ok(events)
     }
 
-    /// For the events of a formula, which keep to one kind of core unless `core_pmu` is empty. Their
-    /// origins mean nothing, and unknown names get no suggestions.
+    /// Returns a resolver for the events of a formula. Unless `core_pmu` is empty, it uses only that kind of core. The
+    /// `origin` of its events is meaningless, and it makes no suggestions for unknown names.
     pub fn for_formula(&self, core_pmu: &str) -> Self {
         let filter =
             if core_pmu.is_empty() { self.filter.clone() } else { Some(PmuFilter::CoreType(core_pmu.to_owned())) };
@@ -125,7 +130,7 @@ impl<'a> Resolver<'a> {
     fn on_each(&self, spec: &EventSpec, pmus: Vec<Rc<Pmu>>, terms: &[Term]) -> Result<Vec<Event>, EventError> {
         let on = |pmu: Rc<Pmu>| self.encoded(spec, &spec.text, pmu.clone(), Encoding::new(pmu.type_id, 0), terms);
         let (events, errors): (Vec<_>, Vec<_>) = pmus.into_iter().map(on).partition(Result::is_ok);
-        // A wildcard may take in boxes that lack a term, and is right as long as some have it.
+        // A wildcard may match boxes that lack one of the terms. That is an error only if all of them do.
         if events.is_empty() { errors.into_iter().collect() } else { events.into_iter().collect() }
     }
 
@@ -164,7 +169,7 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// Generic names read as little of sysfs as they can.
+    /// Returns the PMUs that know an event by this name. It reads as little of sysfs as the name allows.
     fn pmus_with_event(&self, name: &str) -> Vec<Rc<Pmu>> {
         let tool = Tool::named(name);
         if generic::find(&generic::SOFTWARE, name).is_some() {
@@ -175,7 +180,8 @@ impl<'a> Resolver<'a> {
             return self.machine.pmu("tool").into_iter().collect();
         }
         let rows = self.tables.events_named(name);
-        // Intel's uncore drivers share no name with its cores, and a server has a hundred boxes to read.
+        // Intel's uncore PMUs share no event name with its cores. So a name that a core PMU knows is not looked for in
+        // them, which saves reading a hundred boxes on a server.
         let on_cores = || self.machine.core_pmus().iter().any(|pmu| self.encoder().definition(pmu, name).is_some());
         let mut pmus = match (name.contains('.'), rows.iter().all(|found| found.row.pmu.is_empty())) {
             (true, true) => self.machine.core_pmus().to_vec(),

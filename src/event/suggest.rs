@@ -1,7 +1,7 @@
 //! The known names that are nearest to a mistyped one.
 
 const MAX_SUGGESTIONS: usize = 3;
-/// Longer input is no typing slip, and distances to it are slow.
+/// A longer name is not a typo, and its edit distances would be slow to compute.
 const MAX_NAME_BYTES: usize = 200;
 
 pub fn nearest<Name: AsRef<str>>(typed: &str, known: impl IntoIterator<Item = Name>) -> Vec<String> {
@@ -16,7 +16,7 @@ pub fn nearest<Name: AsRef<str>>(typed: &str, known: impl IntoIterator<Item = Na
         let folded = fold(name.as_ref());
         let close_in_length = folded.len().abs_diff(typed.len()) <= allowed;
         let distance = if close_in_length { strsim::osa_distance(&typed, &folded) } else { usize::MAX };
-        // A name that lacks its `.umask` part is far by edits, and still what was meant.
+        // A name that lacks its `.umask` part is many edits away, so a name that contains the typed text also counts.
         if distance <= allowed.min(typed.len().saturating_sub(1)) || typed.len() > 3 && folded.contains(&typed) {
             ranked.push((distance.min(allowed + 1), folded.len(), name.as_ref().to_owned()));
         }

@@ -1,4 +1,4 @@
-//! The text of `-e`: events, their terms and modifiers, and groups. It knows no machine.
+//! Parses the text of `-e` into events, their terms and modifiers, and groups. It does not check that they exist.
 
 use winnow::ascii::multispace0;
 use winnow::combinator::{alt, cut_err, delimited, eof, fail, opt, peek, preceded, separated, terminated};
@@ -10,7 +10,7 @@ use super::modifiers::Modifiers;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GroupSpec {
-    /// One, for an event outside braces. Each has the group's modifiers added to its own.
+    /// An event outside braces forms a group of one. Each event has the group's modifiers added to its own.
     pub events: Vec<EventSpec>,
     pub weak: bool,
 }

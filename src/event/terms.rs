@@ -75,7 +75,7 @@ pub struct Encoder<'a> {
 }
 
 impl Encoder<'_> {
-    /// A generic name comes first, then the table, then sysfs.
+    /// Looks a name up among the generic events, then in the vendor's table, and then in sysfs.
     pub fn definition(&self, pmu: &Pmu, name: &str) -> Option<Definition> {
         let built_in = match pmu.name.as_str() {
             "software" => Some(generic::find(&generic::SOFTWARE, name).map(|config| format!("config={config}"))?),
@@ -106,7 +106,8 @@ impl Encoder<'_> {
         })
     }
 
-    /// Values are ORed into place, as in perf, so `mem-loads,ldlat=30` keeps the alias's own bits.
+    /// Applies the terms to the event. As in perf, values are ORed into place, so `mem-loads,ldlat=30` keeps the bits
+    /// that `mem-loads` sets.
     pub fn apply(&self, event: &mut Event, text: &str, terms: &[Term]) -> Result<(), EventError> {
         let mut named: Option<&str> = None;
         for term in terms {
@@ -200,7 +201,8 @@ impl Encoder<'_> {
         Ok(true)
     }
 
-    /// `is_named` is false for an event that is spelt out in terms, which reaches the kernel exactly as it was typed.
+    /// Sets the bits of one term. `is_named` is false for an event that is written only as terms. Such an event reaches
+    /// the kernel exactly as it was typed, without the correction of [`placed_filter`].
     fn apply_field(&self, event: &mut Event, text: &str, term: &Term, is_named: bool) -> Result<(), EventError> {
         let generic_type = match term.name.as_str() {
             "legacy-hardware-config" => Some(PERF_TYPE_HARDWARE),
@@ -249,7 +251,7 @@ pub fn bad_term(text: &str, problem: String) -> EventError {
     EventError::BadTerm { event: text.to_owned(), problem }
 }
 
-/// A term without a value means 1.
+/// Parses a term's value, which may be at most `max`. A term without a value means 1.
 fn number(text: &str, term: &Term, max: u64) -> Result<u64, EventError> {
     let (name, typed) = (&term.name, term.value.as_deref().unwrap_or("1"));
     match parse_number(typed) {

@@ -1,6 +1,7 @@
 //! Turns one entry of a vendor's JSON into a table row.
 //!
-//! Only the keys named here are kept, so no vendor prose gets in under a misspelt key.
+//! A row keeps only the keys that are named here and unknown keys that hold a number. So a vendor's description cannot
+//! get into a table under a misspelt key.
 
 use std::collections::BTreeMap;
 
@@ -27,7 +28,7 @@ const FIELD_TERMS: [(&str, &str); 13] = [
     ("ThreadMask", "threadmask"),
 ];
 
-/// Intel lists these under their fixed counters. These encodings also fit a general one.
+/// Intel's tables give these events the codes of fixed counters. The encodings here also work on a general counter.
 fn fixed_counter_terms(name: &str) -> Option<&'static str> {
     match name {
         "inst_retired.any" | "inst_retired.any_p" => Some("event=0xc0"),
@@ -126,7 +127,7 @@ impl Entry {
         }
     }
 
-    /// The first of a list such as `0x2A, 0x2B`.
+    /// Reads a key's value as a number. If the value is a list, such as `0x2A, 0x2B`, it gives the first.
     fn number(&self, key: &str) -> Result<Option<u64>, String> {
         let Some(text) = self.get(key) else { return Ok(None) };
         let first = text.split(',').next().unwrap_or(text).trim().to_ascii_lowercase();

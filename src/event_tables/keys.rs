@@ -51,7 +51,7 @@ const INFORMATIVE: &str = "BriefDescription CollectPEBSRecord Counter CounterHTO
     PEBS PEBScounters Precise PRECISE_STORE PublicDescription RetirementLatencyMax RetirementLatencyMin \
     SampleAfterValue Speculative TakenAlone";
 
-/// A key without its case, and without spaces, underscores and anything else that is no letter or digit.
+/// Normalizes a key for comparison: keeps only its letters and digits, in lower case.
 pub fn fold(key: &str) -> String {
     key.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
@@ -64,7 +64,7 @@ pub fn is_known(folded: &str) -> bool {
     is_used(folded) || INFORMATIVE.split(' ').any(|key| fold(key) == folded)
 }
 
-/// The used key that an unknown one is a slip of the fingers away from.
+/// Returns the used key that an unknown key is probably a misspelling of.
 pub fn misspelling_of(folded: &str) -> Option<&'static str> {
     let distance = |key: &&str| strsim::osa_distance(&fold(key), folded);
     let alike_in_length = USED.into_iter().filter(|key| key.len().abs_diff(folded.len()) <= 2);

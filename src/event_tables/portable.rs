@@ -16,7 +16,7 @@ fn vendor_file(cpu: &CpuId) -> &'static str {
     }
 }
 
-/// The vendor's definitions come before the common ones, since the first that fits is used.
+/// Returns the metrics as table lines. The vendor's definitions come first, because the first that fits is used.
 pub fn lines(cpu: Option<&CpuId>) -> Vec<String> {
     const SOUND: &str = "the files in tables/cache are checked by a test";
     let files = cpu.map(vendor_file).into_iter().chain([COMMON]);

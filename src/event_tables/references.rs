@@ -1,4 +1,7 @@
-//! Finds the metrics of a table that refer to themselves, or nest too deep, in any branch.
+//! Finds the metrics of a table that refer to themselves, or whose references nest too deeply.
+//!
+//! It searches the references depth first. Unlike binding, it follows both branches of every condition, so it finds a
+//! fault that would show only on some machines.
 
 use std::collections::HashMap;
 
@@ -14,7 +17,7 @@ struct Walk<'a> {
     path: Vec<usize>,
 }
 
-/// The error has the position of the first line at fault.
+/// Checks a table of metrics. The error gives the position of the first faulty line, and the problem.
 pub fn check_references(lines: &[String]) -> Result<(), (usize, String)> {
     let rows: Vec<MetricRow> = lines.iter().map(|line| MetricRow::parse(line)).collect();
     let positions = rows.iter().enumerate().map(|(index, row)| ((row.name.to_lowercase(), row.pmu), index)).collect();

@@ -1,4 +1,4 @@
-//! Whether a thread is running, and where, cheaply enough to ask a thousand times a second.
+//! Reads whether a thread is running, and on which CPU, cheaply enough to ask a thousand times a second.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -52,14 +52,14 @@ impl Activity {
         Self { schedule: gauge("schedstat"), stat: gauge("stat") }
     }
 
-    /// Makes reading several times faster, for two descriptors.
+    /// Keeps the two files open. That costs two descriptors, and makes reading several times faster.
     pub fn keep_open(&mut self) {
         for gauge in [&mut self.schedule, &mut self.stat] {
             gauge.kept = File::open(&gauge.path).ok();
         }
     }
 
-    /// In nanoseconds. Not every kernel keeps it.
+    /// Returns how long the thread has run, in nanoseconds. Not every kernel records this.
     pub fn run_time(&self) -> Option<u64> {
         let mut buffer = [0; 80];
         str::from_utf8(self.schedule.read(&mut buffer)?).ok()?.split(' ').next()?.parse().ok().filter(|&time| time > 0)

@@ -1,4 +1,12 @@
-//! Cache instances, and how they are found in sysfs.
+//! Finds the machine's cache instances in sysfs.
+//!
+//! Sysfs has no list of caches. Each CPU has a folder for every cache that it uses, so a shared cache appears once for
+//! each of its CPUs. Two folders are taken for the same instance if they agree on the level, the type, the first
+//! sharing CPU and the `id`. If the kernel gives neither a list of CPUs nor an `id`, the cache is assumed to belong to
+//! one core.
+//!
+//! Reading every folder in full would take thousands of files on a large machine. So a cache's description is read
+//! through its first CPU only, and callers say with [`CacheDetail`] how much they need.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -72,12 +80,12 @@ impl Cache {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum CacheDetail {
     None,
-    /// Each CPU's highest level, and its L3 if that is an L4.
+    /// Only each CPU's highest level. If that is an L4, the L3 is read too.
     LastLevel,
     All,
 }
 
-/// What the CPUs that share a cache agree on.
+/// The attributes of a cache that are the same in the folders of all its CPUs.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Description {
     level: u8,
@@ -116,7 +124,8 @@ pub fn read_caches(cpus_folder: &Folder, online: &CpuSet, detail: CacheDetail) -
                     descriptions.len() - 1
                 }
             };
-            // The ID is read for every CPU, because it overrules the list.
+            // The ID is read for every CPU, because CPUs with different IDs have different caches, even if
+            // `shared_cpu_list` says that they share one.
             let id: Option<u32> = folder.value("id");
             let Description { level, kind, shared, .. } = &descriptions[position];
             let first_sharer = match (shared, id) {

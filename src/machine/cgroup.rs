@@ -69,18 +69,18 @@ fn mount_point(controller: &str) -> Option<(PathBuf, bool)> {
 pub struct Cgroup {
     /// The root is `/`, and the others have no leading slash.
     pub name: String,
-    /// It tells a cgroup from an earlier one of the same name.
+    /// The folder's inode number, which tells this cgroup from an earlier one of the same name.
     inode: u64,
 }
 
 impl Cgroup {
-    /// The usual spelling of a name that was typed.
+    /// Normalizes a name that the user typed, by removing extra slashes and `.` components.
     pub fn tidy_name(name: &str) -> String {
         let parts: Vec<&str> = name.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
         if parts.is_empty() { "/".to_owned() } else { parts.join("/") }
     }
 
-    /// Nearest first.
+    /// Returns the names of a cgroup's ancestors, from its parent up to the root.
     pub fn ancestors_of(name: &str) -> impl Iterator<Item = &str> {
         name.rmatch_indices('/')
             .filter(|(end, _)| *end > 0)
@@ -97,7 +97,7 @@ impl Cgroup {
 pub struct Hierarchy(Folder, bool);
 
 impl Hierarchy {
-    /// A tree that SYSFS_PATH names may bring cgroups of its own.
+    /// Finds the mounted hierarchy. If SYSFS_PATH names a tree that has an `fs/cgroup` of its own, that one is used.
     pub fn find() -> Result<Self, CgroupError> {
         let moved = std::env::var_os("SYSFS_PATH").filter(|path| !path.is_empty());
         let own = moved.map(|sysfs| Folder::new(sysfs).join("fs/cgroup")).filter(|root| root.has("cgroup.procs"));
@@ -114,7 +114,7 @@ impl Hierarchy {
         membership(thread, self.1.then_some("perf_event")).map(|name| Cgroup::tidy_name(&name))
     }
 
-    /// In microseconds, with the cgroups below it. Only version 2 has it here.
+    /// Returns the CPU time of a cgroup and its descendants, in microseconds. Only version 2 reports it.
     pub fn cpu_time(&self, name: &str) -> Option<u64> {
         let statistics = self.0.join(relative_path(name)).text("cpu.stat")?;
         statistics.lines().find_map(|line| line.strip_prefix("usage_usec ")?.parse().ok())
@@ -133,7 +133,8 @@ impl Hierarchy {
         CgroupError::Unknown { name: name.to_owned(), root: self.0.path().to_owned() }
     }
 
-    /// The cgroup of that name, or else all whose paths the regular expression is found in.
+    /// Returns the cgroup with this name. If there is none, it treats the name as a regular expression, and returns
+    /// every cgroup whose path contains a match.
     pub fn expand(&self, pattern: &str) -> Result<Vec<String>, CgroupError> {
         if self.path_of(pattern).is_ok() {
             return Ok(vec![if pattern.is_empty() { "/" } else { pattern }.to_owned()]);

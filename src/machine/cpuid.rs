@@ -24,7 +24,8 @@ impl CpuId {
         let hex = |digits| u32::from_str_radix(digits, 16).ok();
         let text = text.trim();
         if let Some(digits) = text.strip_prefix("0x").or(text.strip_prefix("0X")) {
-            // The top byte of a MIDR is the implementer, which is never 0. That of a POWER PVR is.
+            // The top byte tells the two apart. In a MIDR it is the implementer, which is never 0. In the PVR of a
+            // POWER CPU it is always 0.
             let register = hex(digits)?;
             return Some(if register >> 24 == 0 { Self::Power(register) } else { Self::Arm64(register) });
         }

@@ -111,7 +111,7 @@ impl FromStr for CpuSet {
             }
             ranges.push((low, high));
         }
-        // Overlaps are cut before expansion, so that a repeated wide range costs no memory.
+        // Overlapping ranges are trimmed before they are expanded, so that repeating a wide range costs no memory.
         ranges.sort_unstable();
         let mut cpus: Vec<u32> = Vec::new();
         for (low, high) in ranges {

@@ -13,7 +13,7 @@ use super::process::{self, Thread};
 #[derive(Debug, Default)]
 pub struct Descendants {
     pub visible: BTreeSet<u32>,
-    /// Those that this user may not measure: another user's, and setuid programs.
+    /// The descendants that this user may not measure: another user's processes, and setuid programs.
     pub hidden: BTreeSet<u32>,
 }
 
@@ -44,7 +44,7 @@ impl Descendants {
         found
     }
 
-    /// The threads of the visible ones.
+    /// Returns the threads of the descendants that this user may measure.
     pub fn threads(&self) -> impl Iterator<Item = Thread> {
         self.visible.iter().flat_map(|&id| process::threads_of(id))
     }

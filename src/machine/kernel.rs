@@ -1,4 +1,4 @@
-//! Where the running kernel and its memory are.
+//! Finds the addresses and build IDs of the running kernel and its modules, and the blocks of physical memory.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
@@ -9,7 +9,7 @@ use super::sysfs::Folder;
 
 /// The address of `_text`. The kernel hides it from most users.
 pub fn text_start() -> Option<u64> {
-    // It comes early, and reading all the symbols takes a tenth of a second.
+    // `_text` is near the start of the file, and reading all the symbols would take a tenth of a second.
     const MAX_LINES: usize = 20_000;
     let mut lines = BufReader::new(File::open("/proc/kallsyms").ok()?).lines().map_while(Result::ok).take(MAX_LINES);
     let line = lines.find(|line| line.ends_with(" _text"))?;
@@ -40,7 +40,7 @@ pub fn build_id_in(mut notes: &[u8]) -> Option<Vec<u8>> {
 }
 
 impl Machine {
-    /// Of the kernel itself, or of a module.
+    /// Returns the build ID of the named module, or of the kernel itself.
     pub fn kernel_build_id(&self, module: Option<&str>) -> Option<Vec<u8>> {
         let file = module.map_or("kernel/notes".to_owned(), |name| format!("module/{name}/notes/.note.gnu.build-id"));
         build_id_in(&fs::read(self.sysfs.path().join(file)).ok()?)
@@ -51,7 +51,7 @@ impl Machine {
         u64::from_str_radix(&self.sysfs.text("devices/system/memory/block_size_bytes")?, 16).ok()
     }
 
-    /// The sorted numbers of a node's blocks or, on a kernel without nodes, of all.
+    /// Returns the sorted numbers of a NUMA node's memory blocks. Pass `None` on a kernel without nodes, to get all.
     pub fn memory_blocks(&self, node: Option<u32>) -> Vec<u32> {
         let folder = node.map_or("memory".to_owned(), |node| format!("node/node{node}"));
         self.sysfs.join("devices/system").join(folder).numbered("memory")

@@ -1,4 +1,4 @@
-//! What a running process has mapped.
+//! Reads the memory mappings of a running process from /proc, and the files and bytes behind them.
 
 use std::ffi::OsStr;
 use std::ops::Range;
@@ -44,12 +44,12 @@ impl Region {
     }
 }
 
-/// Sorted by address. Any thread of the process will do; one that has ended has none.
+/// Returns the mappings of a thread's process, sorted by address. A thread that has ended has none.
 pub fn regions(thread: u32) -> io::Result<Vec<Region>> {
     Ok(fs::read(format!("/proc/{thread}/maps"))?.split(|&byte| byte == b'\n').filter_map(Region::parse).collect())
 }
 
-/// It takes the permission to trace the thread, and does not stop it.
+/// Reads a thread's memory without stopping it. This needs the permission to trace the thread.
 pub fn read_memory(thread: u32, span: Range<u64>) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; (span.end - span.start) as usize];
     fs::File::open(format!("/proc/{thread}/mem"))?.read_exact_at(&mut bytes, span.start)?;

@@ -1,6 +1,16 @@
-//! What the kernel says about this machine. Nothing else reads /sys or /proc.
+//! Describes this machine and its processes, from what the kernel shows in /sys and /proc.
 //!
-//! Each part is read on first use, because a short `stat` run needs almost none of them.
+//! [`Machine`] gives the topology, the caches, the CPU model and the performance monitoring units (PMUs). It reads each
+//! part on first use and then keeps it. Reading everything at the start would be simpler, but that is thousands of
+//! files on a large machine, and a short `stat` run needs almost none of them. What changes during a run, such as
+//! processes and cgroups, is read afresh by the public submodules.
+//!
+//! A few terms recur here and in `event`:
+//!
+//! - A *core PMU* counts inside each CPU. A *hybrid* machine has several, one for each kind of core.
+//! - An *uncore PMU* counts for a shared part, such as an L3 or a memory controller. Its numbered instances, such as
+//!   `uncore_imc_0` and `uncore_imc_1`, are called *boxes*.
+//! - A *scope* is the part of the machine that one row of a report stands for, such as one socket or one cache.
 
 pub mod activity;
 mod cache;
@@ -129,7 +139,7 @@ impl Machine {
         self.cpuinfo.get_or_init(CpuInfo::read)
     }
 
-    /// The model of a CPU, or of the first. Only Arm machines mix models.
+    /// Returns the model of the given CPU, or of the first online one. Only Arm machines mix models.
     pub fn cpu_id(&self, cpu: Option<u32>) -> Option<CpuId> {
         if let Some(forced) = &self.forced_cpu_id {
             return CpuId::parse(forced);
@@ -153,7 +163,8 @@ impl Machine {
         named().or_else(calibrated).map(|gigahertz| (gigahertz * 1e9).round() as u64)
     }
 
-    /// Whether PERF_CPUID names the model, so that the CPU which runs this program says nothing about it.
+    /// Whether PERF_CPUID overrides the CPU model. If so, the real CPU says nothing about the machine that is
+    /// described.
     pub fn is_described(&self) -> bool {
         self.forced_cpu_id.is_some()
     }
@@ -177,7 +188,7 @@ impl Machine {
         u64::from_str_radix(text.trim_start_matches("0x"), 16).ok()
     }
 
-    /// Sorted, with boxes in the order of their numbers.
+    /// Returns the names of all PMUs, sorted so that `uncore_cha_2` comes before `uncore_cha_10`.
     pub fn pmu_names(&self) -> &[String] {
         self.pmu_names.get_or_init(|| {
             let mut names = self.sysfs.join("bus/event_source/devices").names();
@@ -195,7 +206,7 @@ impl Machine {
         pmu
     }
 
-    /// `software`, `tracepoint` or `breakpoint`.
+    /// Returns one of the kernel's built-in PMUs. `name` must be `software`, `tracepoint` or `breakpoint`.
     pub fn kernel_pmu(&self, name: &'static str) -> Rc<Pmu> {
         self.pmu(name).expect("the kernel's own PMUs need no sysfs folder")
     }
@@ -208,7 +219,7 @@ impl Machine {
         pmus
     }
 
-    /// Empty in most virtual machines.
+    /// Returns the core PMUs. Most virtual machines have none.
     pub fn core_pmus(&self) -> &[Rc<Pmu>] {
         self.core_pmus.get_or_init(|| match self.pmu("cpu") {
             Some(only) => vec![only],
@@ -218,7 +229,8 @@ impl Machine {
         })
     }
 
-    /// Stands in where there is no core PMU, so that the kernel gets to answer for generic events.
+    /// Returns a placeholder for a machine with no core PMU. Generic events are opened on it, so that the kernel itself
+    /// says whether it supports them.
     pub fn absent_core_pmu(&self) -> Rc<Pmu> {
         let folder = self.sysfs.join("bus/event_source/devices/cpu");
         Rc::new(Pmu::new("cpu", PERF_TYPE_RAW, PmuKind::Core(None), folder))

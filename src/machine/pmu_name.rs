@@ -1,4 +1,4 @@
-//! What a PMU's name says: which names stand for it, and which boxes belong together.
+//! Matches, sorts and groups the names of PMUs, whose numbered instances (boxes) differ only in a suffix.
 
 use std::cmp::Ordering;
 
@@ -8,12 +8,12 @@ fn is_box_number(text: &str) -> bool {
     !text.is_empty() && (all(u8::is_ascii_digit) || text.len() > 2 && all(u8::is_ascii_hexdigit))
 }
 
-/// `uncore_imc_3` without its box number. Counts of one base name are summed into one row.
+/// Removes the box number, so `uncore_imc_3` becomes `uncore_imc`. Counts with one base name are summed into one row.
 pub fn base_name(name: &str) -> &str {
     name.rsplit_once('_').filter(|(_, number)| is_box_number(number)).map_or(name, |(base, _)| base)
 }
 
-/// The name without any numbering, so that `hisi_sccl1_l3c0` and `hisi_sccl3_l3c8` are kin.
+/// Removes all numbering, so that `hisi_sccl1_l3c0` and `hisi_sccl3_l3c8` have the same family.
 pub fn family(name: &str) -> String {
     // The digit of a short word, as in `amd_l3`, is part of the name.
     let unnumbered = |word| {

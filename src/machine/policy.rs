@@ -53,7 +53,7 @@ impl Policy {
         }
     }
 
-    /// What to do about a denial that the capability would lift. `sudo` is no help to root.
+    /// Returns advice for a user who was denied for lack of this capability. It never suggests `sudo` to root.
     pub fn way_to_gain(&self, capability: Capability) -> String {
         let name = if capability == Capability::Perfmon { "PERFMON" } else { "SYS_PTRACE" };
         match (self.has(capability), self.is_root) {
@@ -68,7 +68,7 @@ impl Policy {
     }
 }
 
-/// The watchdog keeps one core counter for itself.
+/// Whether the NMI watchdog is on. It takes one of each core's counters.
 pub fn nmi_watchdog_is_on() -> bool {
     Folder::new("/proc/sys/kernel").value("nmi_watchdog") == Some(1)
 }

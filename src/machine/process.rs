@@ -82,7 +82,8 @@ pub fn effective_id(thread: u32, key: &str) -> Option<u32> {
     status_numbers(thread, key).get(1).copied()
 }
 
-/// The fields of a `stat` file that follow the name, which may hold anything.
+/// Returns the fields of a `stat` file that follow the thread's name. The name may contain spaces and brackets, so the
+/// line is split at its last bracket.
 fn stat_fields(folder: &Folder) -> Option<Vec<String>> {
     Some(folder.text("stat")?.rsplit_once(") ")?.1.split(' ').map(str::to_owned).collect())
 }
@@ -121,7 +122,7 @@ fn sum_ticks(fields: &[String], pairs: &[(usize, usize)]) -> Option<CpuTime> {
         .sum()
 }
 
-/// Of all its threads, and of the children that it has waited for.
+/// Returns the CPU time of all of a process's threads, and of the children that it has waited for.
 pub fn process_time(process: u32) -> Option<CpuTime> {
     sum_ticks(&stat_fields(&folder(process))?, &[(11, 12), (13, 14)])
 }

@@ -1,4 +1,7 @@
-//! Groupings, and the one function that says which scope a CPU belongs to.
+//! Divides a machine's CPUs into the rows of a report.
+//!
+//! A [`Grouping`] is what the user asked for, such as `--per-socket`. A [`Scope`] is one of the resulting parts, such
+//! as socket 1. [`Scopes::of`] is the only function that maps a CPU to its scope, so all commands agree on it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -13,7 +16,7 @@ pub enum CacheLevel {
     Level(u8),
     /// The highest level that each CPU has.
     Last,
-    /// A level that the machine lacks, by which perf nevertheless records. It has a row for each die.
+    /// A level that the machine lacks. perf accepts one when it records, and then has a row for each die.
     Absent(u8),
 }
 
@@ -215,8 +218,9 @@ fn choose_caches(topology: &Topology, level: CacheLevel) -> Result<BTreeMap<u32,
     Ok(chosen)
 }
 
-/// The kind of domain that each CPU of an uncore `cpumask` counts for: the widest in which no
-/// two of them meet and none is left out. Sysfs does not say.
+/// Works out what each CPU of an uncore PMU's `cpumask` counts for, such as a socket or an L3. Sysfs does not say.
+///
+/// The answer is the widest grouping in which every scope contains exactly one CPU of the mask.
 pub fn domain_of_mask(topology: &Topology, mask: &CpuSet) -> Grouping {
     use Grouping::{Cluster, Core, Die, Node, Socket};
     let levels: BTreeSet<u8> = topology.data_caches().map(|cache| cache.level).filter(|&level| level > 2).collect();

@@ -1,4 +1,4 @@
-//! Reads the small text files of sysfs and procfs. A file that cannot be read is absent.
+//! Reads the small text files of sysfs and procfs. A file that cannot be read is treated as absent.
 
 use std::ffi::OsString;
 use std::fs::{self, File};

@@ -44,7 +44,7 @@ pub struct Topology {
     pub core_kinds: Vec<CoreKind>,
 }
 
-/// Which of the costly parts to read. Sockets, dies and nodes always come.
+/// Which of the parts that are slow to read are wanted. Sockets, dies and nodes are always read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Parts {
     /// Cores and clusters.
@@ -95,7 +95,8 @@ impl Topology {
             && self.caches.iter().all(|cache| !cache.cpus.is_empty())
     }
 
-    /// What holds of every topology from sysfs, and so is taken for granted elsewhere.
+    /// Checks the invariants that other code relies on. A topology from sysfs always has them, but one from a damaged
+    /// recording may not.
     pub fn is_sound(&self) -> bool {
         self.cpus.is_sorted_by(|left, right| left.number < right.number)
             && self.cpus.last().is_none_or(|cpu| cpu.number <= MAX_CPU)

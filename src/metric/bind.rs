@@ -1,13 +1,20 @@
-//! Replaces the names in a formula by events, constants and other formulas.
+//! Binds a parsed formula: replaces each name in it by an event, a constant or another metric's formula.
+//!
+//! The [`Binder`] walks the expression, asks an [`Environment`] what each name means, and appends steps to a
+//! [`Formula`]. It folds constants on the way. When a condition is constant, as in `a if #smt_on else b`, only the
+//! chosen branch is bound, so the events of the other branch need not exist on this machine.
+//!
+//! A metric may have several definitions, for different CPUs. They are tried in order, and the steps of one that fails
+//! are discarded. If all fail, the most useful of their reasons is reported.
 
 use std::collections::HashMap;
 
 use super::formula::{Formula, Input, Operator, Step};
 use super::parse::{Expression, Node, ParseError, Query};
 
-/// Of metrics that use metrics.
+/// The longest allowed chain of metrics that refer to other metrics.
 pub const MAX_REFERENCE_DEPTH: usize = 32;
-/// Of operations inside each other, through all references. It bounds the stack.
+/// How deeply operations may nest, counted through all referenced metrics. It keeps the stack from overflowing.
 const MAX_OPERATION_DEPTH: usize = 2000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,11 +31,11 @@ pub struct Definition<'a> {
     pub formula: &'a str,
     /// What kind of traffic it counts; may be empty.
     pub basis: &'a str,
-    /// For the formula `NaN`, which cannot be had, this is why.
+    /// The metric's description. A formula of `NaN` marks a metric as unavailable, and this text then says why.
     pub description: &'a str,
 }
 
-/// Why an event or a literal cannot be had.
+/// Why an event or a literal is not available.
 #[derive(Clone, Debug, Default, PartialEq, Eq, thiserror::Error)]
 #[error("{reason}")]
 pub struct Lack {
@@ -36,10 +43,10 @@ pub struct Lack {
     pub weight: Weight,
 }
 
-/// Of the reasons why each definition of a metric failed, the weightiest is the one worth giving.
+/// How useful a reason is to the user. When every definition of a metric fails, the most useful reason is reported.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Weight {
-    /// Most definitions are for other CPUs, so a missing event says little.
+    /// The user cannot change it. This says little, since most definitions are for other CPUs and lack an event here.
     #[default]
     Lasting,
     /// The user can do something about it.
@@ -78,7 +85,7 @@ pub enum BindError {
     Cycle(Vec<String>),
     #[error("{0} nests more than {MAX_REFERENCE_DEPTH} metrics, or {MAX_OPERATION_DEPTH} operations, deep")]
     TooDeep(String),
-    /// The formula is sound, and this machine or target cannot give it.
+    /// The formula is valid, but it cannot be measured on this machine or target.
     #[error("{0}")]
     Unavailable(Lack),
 }
@@ -86,7 +93,7 @@ pub enum BindError {
 /// Which definitions a bound metric came from.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Used<'a> {
-    /// The first that it, or a metric inside it, states.
+    /// The first basis that is stated by the metric or by a metric that it refers to.
     pub basis: &'a str,
     /// The position of its own definition among those of its name.
     pub alternative: usize,
@@ -100,7 +107,7 @@ pub struct Binder<'a, 'e> {
     path: Vec<String>,
     depth: usize,
     bases: Vec<&'a str>,
-    /// Of the metric that was bound last, which is the outermost.
+    /// Which definition was chosen for the metric that was bound last. In the end, that is the outermost metric.
     alternative: usize,
 }
 
@@ -170,7 +177,8 @@ impl<'a, 'e> Binder<'a, 'e> {
         let step = match &expression.0[index] {
             Node::Binary(operator, left, right) => {
                 self.node(expression, *left).and_then(|left| match (operator, self.steps[left]) {
-                    // What is known beforehand removes the rest, whose events need not exist.
+                    // If a constant left side decides the result, the right side is skipped, so its events need not
+                    // exist.
                     (Operator::And, Step::Number(0.0)) => Ok(left),
                     (Operator::Or, Step::Number(1.0)) => Ok(left),
                     _ => self.node(expression, *right).map(|right| self.binary(*operator, left, right)),
@@ -242,7 +250,8 @@ impl<'a, 'e> Binder<'a, 'e> {
         })
     }
 
-    /// If none binds, the reason is the first of the greatest weight. Of lasting reasons it is the last.
+    /// Binds the first definition that is available. If none is, it reports the most useful reason. A tie goes to the
+    /// earliest definition, except among lasting reasons, where it goes to the last.
     fn first_that_binds(&mut self, name: &str, definitions: &[Definition<'a>]) -> Result<usize, BindError> {
         if let Some(start) = self.path.iter().position(|earlier| earlier.eq_ignore_ascii_case(name)) {
             return Err(BindError::Cycle([&self.path[start..], &[name.to_owned()]].concat()));

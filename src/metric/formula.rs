@@ -65,7 +65,8 @@ pub enum Step {
     If { condition: usize, then: usize, otherwise: usize },
 }
 
-/// Steps use earlier steps, and the last is the result. A metric used twice is computed once.
+/// A list of steps. Each may use the results of earlier ones, and the last gives the formula's value. A metric that is
+/// used twice is computed once.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Formula(pub(super) Vec<Step>);
 
@@ -91,7 +92,7 @@ impl Formula {
         self.0.iter().filter_map(|step| if let Step::Input(input) = step { Some(*input) } else { None })
     }
 
-    /// In order of use, with repeats.
+    /// Returns the terms that the formula reads, in order of use and with repeats.
     pub fn terms(&self) -> impl Iterator<Item = usize> + '_ {
         self.inputs().filter_map(|mut input| input.term_mut().copied())
     }
@@ -106,11 +107,12 @@ impl Formula {
         inputs.for_each(|term| *term = new_number(*term));
     }
 
-    /// A missing count spoils all that uses it, even `max` and `d_ratio`, so it never reads as 0.
+    /// Computes the formula's value. Any operation on a missing count is missing too, even `max` and `d_ratio`, so a
+    /// missing count is never taken for 0.
     pub fn evaluate(&self, read: impl Fn(Input) -> Result<f64, NoValue>) -> Result<f64, NoValue> {
         let mut values: Vec<Result<f64, NoValue>> = Vec::with_capacity(self.0.len());
         for step in &self.0 {
-            // A damaged recording may point anywhere.
+            // A formula from a damaged recording may refer to a step that does not exist.
             let earlier = |step: usize| values.get(step).copied().unwrap_or(Err(NoValue::Undefined));
             values.push(match *step {
                 Step::Number(value) => Ok(value),

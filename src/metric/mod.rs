@@ -1,4 +1,13 @@
-//! The language of metric formulas: parsed, bound to events, and evaluated. It knows no machine.
+//! The language of metric formulas, which is that of `MetricExpr` in the vendors' event tables.
+//!
+//! A formula passes through three stages:
+//!
+//! 1. `parse` turns its text into an [`Expression`].
+//! 2. `bind` replaces the names in it by events, constants and other metrics, which gives a [`Formula`].
+//! 3. `formula` evaluates that for each row of counts.
+//!
+//! This module knows nothing about the machine: the caller answers such questions through an [`Environment`]. A bound
+//! formula needs no tables either, so a recording can store it and be reported on another machine.
 
 mod bind;
 mod formula;
@@ -12,7 +21,7 @@ pub use self::bind::{BindError, Binder, Definition, Environment, Lack, MAX_REFER
 pub use self::formula::{Formula, Input, NoValue};
 pub use self::parse::Expression;
 
-/// What the `?` of a metric's events runs over.
+/// On POWER, a metric's events may contain a `?`. This says whether it stands for each chip or for each core.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum AggregationMode {
     PerChip,
@@ -50,7 +59,7 @@ pub enum Constraint {
     WithThresholdAndWatchdog,
 }
 
-/// The error names the value, and those that are allowed.
+/// Parses the name of an enum's variant. The error gives the bad value and the allowed ones.
 fn variant<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, String> {
     serde_json::from_value(text.into()).map_err(|error| error.to_string())
 }

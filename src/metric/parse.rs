@@ -1,4 +1,7 @@
-//! The text of a formula, parsed into a list of nodes in which operands come first.
+//! Parses the text of a formula by recursive descent.
+//!
+//! The result is a flat list of nodes that refer to each other by position. An operand always comes before its
+//! operator.
 
 use winnow::ascii::{digit0, digit1, multispace0};
 use winnow::combinator::{alt, not, opt, repeat, terminated};
@@ -8,11 +11,11 @@ use winnow::token::one_of;
 
 use super::formula::Operator;
 
-/// Of brackets, calls and conditions inside each other.
+/// How deeply brackets, calls and conditions may nest.
 pub const MAX_NESTING: usize = 64;
 pub const MAX_FORMULA_BYTES: usize = 64 << 10;
 
-/// A function of one name, which is not evaluated.
+/// A function that asks about a name, such as `has_event(x)`. Its argument is not evaluated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Query {
     HasEvent,
@@ -37,7 +40,7 @@ pub enum Node {
     },
 }
 
-/// The last node is the whole.
+/// A parsed formula. The last node is its root.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Expression(pub(super) Vec<Node>);
 
@@ -50,7 +53,7 @@ pub struct ParseError {
     near: String,
 }
 
-/// From loosest to tightest.
+/// The binary operators, from the lowest precedence to the highest.
 const LEVELS: [&[(char, Operator)]; 6] = [
     &[('|', Operator::Or)],
     &[('^', Operator::Xor)],
@@ -67,14 +70,14 @@ fn is_name_char(c: char) -> bool {
 fn word(input: &mut &str) -> Result<String, EmptyError> {
     let escaped = ('\\', one_of(['-', ',', '='])).void();
     let typed = repeat::<_, _, (), _, _>(1.., alt((one_of(|c| is_name_char(c) || c == '=').void(), escaped))).take();
-    // Some tables leave the sign of a term unescaped.
+    // Some tables do not escape the `=` of a term, so it is accepted in a name that has terms (marked by `@`).
     typed
         .verify(|typed: &str| typed.contains('@') || !typed.contains('='))
         .map(|typed: &str| typed.replace('\\', ""))
         .parse_next(input)
 }
 
-/// A name may start with digits, so a number must not run into one.
+/// Parses a number. Names may start with digits too, so digits that are followed by a name's character are no number.
 fn number(input: &mut &str) -> Result<f64, EmptyError> {
     let digits = (digit0, opt(('.', digit0)), opt((one_of(['e', 'E']), opt(one_of(['+', '-'])), digit1)));
     terminated(digits.take().parse_to(), not(one_of(is_name_char))).parse_next(input)
