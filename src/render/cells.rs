@@ -1,10 +1,10 @@
 //! Names as cells of the rows that `-x` prints.
 //!
 //! Any program can choose the name of its threads, its cgroup and its symbols, and such rows are often opened in a
-//! spreadsheet. A spreadsheet runs a cell that starts with `=`, `+`, `-` or `@` as a formula, even if the cell is quoted,
-//! so an apostrophe is put before it. A tab or a carriage return has the same effect, but [`printable`] has already
-//! replaced those. A spreadsheet also picks the comma or the semicolon as its separator by its locale, so what follows
-//! either of them inside a name is treated as the start of a cell too.
+//! spreadsheet. A spreadsheet runs a cell that starts with `=`, `+`, `-` or `@` as a formula, even if the cell is
+//! quoted, so an apostrophe is put before it. A tab or a carriage return also starts a formula, but [`printable`] has
+//! already replaced those. A spreadsheet picks the comma or the semicolon as its separator by its locale, so what
+//! follows either of them inside a name is treated as the start of a cell too.
 
 use std::borrow::Cow;
 

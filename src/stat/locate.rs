@@ -86,8 +86,8 @@ impl<'a> Locator<'a> {
         (!rows.is_empty()).then(|| rows.into_iter().take(kept).collect())
     }
 
-    /// Where to show a metric of these events that was computed for `location`. If the counters of a wider PMU are filed
-    /// under the CPUs that read them, the metric goes with them.
+    /// Where to show a metric of these events that was computed for `location`. If the counters of a wider PMU are
+    /// filed under the CPUs that read them, the metric goes with them.
     pub fn row_of_metric(&self, location: Location, events: &[&PlannedEvent]) -> Location {
         let domain = self.wider_domain(events.iter().copied()).filter(|_| self.view.raw_counters);
         let widest = events.iter().filter(|event| domain.is_some() && event.domain == domain);

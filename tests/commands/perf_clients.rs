@@ -40,8 +40,8 @@ fn toplev_rows(cpus: &str) -> Vec<(u32, f64, String)> {
     fields(&output.file("rows").unwrap(), ";", 8).iter().map(parse).collect()
 }
 
-/// toplev files each row under its CPU, and checks that each CPU's events come in the order of `-e`. It spreads the time
-/// over all CPUs, and an uncore row over the socket of the CPU in its label.
+/// toplev files each row under its CPU, and checks that each CPU's events come in the order of `-e`. It spreads the
+/// time over all CPUs, and an uncore row over the socket of the CPU in its label.
 #[test]
 fn toplev_finds_a_cpu_on_every_row_and_the_events_in_order() {
     let rows = toplev_rows("-a");
@@ -229,13 +229,17 @@ fn it_ends_by_the_signal_that_stopped_it() {
         running.signal(name);
         running.dies_of(number).says(",,cycles,");
     }
-    perf(&zen, "stat -x, -a -I 10 -e cycles")
+}
+
+#[test]
+fn a_closed_pipe_gives_perfs_status() {
+    perf(&Machine::zen(), "stat -x, -a -I 10 -e cycles")
         .after_shell(r#"{ "$@" 2>&1 || echo $? >status; } | true; exit $(cat status)"#)
         .exits(141);
 }
 
-/// The names in `list --no-desc`, whose every line must have one of the shapes that benchkit can parse: blank, a heading
-/// that ends in a colon, or an indented name with perhaps an alias and a kind in brackets.
+/// The names in `list --no-desc`, whose every line must have one of the shapes that benchkit can parse: blank, a
+/// heading that ends in a colon, or an indented name with perhaps an alias and a kind in brackets.
 #[track_caller]
 fn benchkit_names(output: &Output) -> BTreeSet<&str> {
     let heading = Regex::new(r"^([\w /:-]+:)?$").unwrap();
