@@ -1,4 +1,8 @@
 //! Converts event and metric JSON, laid out as in the kernel's `pmu-events/arch`, into table files.
+//!
+//! Each architecture's folder has a `mapfile.csv`, which maps CPU models to folders of JSON files. Every such folder
+//! becomes one table. An entry may refer with `ArchStdEvent` to a standard entry beside the map, and then inherits its
+//! values. Formulas are parsed here, so that a faulty one is reported with its file and entry.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::Read;
@@ -29,7 +33,7 @@ pub enum ConvertError {
 }
 
 impl ConvertError {
-    /// Names a file by its place in the archive, since the folder that it was unpacked into does not last.
+    /// Rewrites the error's path to lie inside the archive, because the folder that it was unpacked into is temporary.
     pub fn in_archive(mut self, archive: &Path, unpacked: &Path) -> Self {
         let (Self::Read { path, .. } | Self::File { path, .. } | Self::Entry { place: Place { path, .. }, .. }) =
             &mut self;
@@ -40,7 +44,7 @@ impl ConvertError {
     }
 }
 
-/// Where an entry is.
+/// The file and position of an entry, for error messages.
 #[derive(Clone, Debug)]
 pub struct Place {
     path: PathBuf,
@@ -91,7 +95,7 @@ fn for_each_entry(
 ) -> Result<(), ConvertError> {
     for path in if source.is_file() { vec![source.to_owned()] } else { sorted_entries(source)? } {
         let file_name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        // metricgroups.json holds only descriptions of groups, and a hidden file in a folder is an editor's or a Mac's.
+        // metricgroups.json only describes groups. Hidden files are left behind by editors and by macOS.
         let is_stray = file_name.starts_with('.') && path != source;
         let stem = file_name.strip_suffix(".json").filter(|stem| *stem != "metricgroups" && !is_stray);
         let Some(topic) = stem.map(|stem| stem.replace(|c: char| c == '-' || c.is_control(), " ")) else { continue };
@@ -112,7 +116,8 @@ fn for_each_entry(
 
 pub struct Converter {
     prose: Prose,
-    /// A user's own entries are refused for a doubtful key. In a kernel's tree, one such entry must not stop the rest.
+    /// An entry with a doubtful key is an error in the user's own files. It is tolerated in a kernel's tree, where one
+    /// such entry must not stop the whole import.
     is_kernel_tree: bool,
     /// What `ArchStdEvent` refers to, by lower-case name.
     standard: HashMap<String, Entry>,
@@ -151,7 +156,8 @@ impl Converter {
         let (path, mut tables) = (folder.join(MAP_FILE), BTreeMap::new());
         for (index, line) in read_text(&path)?.lines().enumerate() {
             let fields: Vec<&str> = line.split(',').map(|field| field.trim().trim_matches('"')).collect();
-            // perf takes a header in any words, and no CPU model is only words.
+            // perf accepts any words as the header line. A line of only words is taken for one, since every CPU model
+            // has digits.
             let is_words = fields[0].chars().all(|c| c.is_alphabetic() || " -_".contains(c));
             let is_header = tables.is_empty() && !fields[0].is_empty() && is_words;
             if fields.iter().all(|field| field.is_empty()) || fields[0].starts_with('#') || is_header {
@@ -226,7 +232,8 @@ impl Converter {
     }
 }
 
-/// A PVR starts with a zero byte, and a MIDR has one only as padding to 64 bits.
+/// Works out the architecture from a pattern in the map. A POWER PVR starts with a zero byte. An Arm MIDR does so only
+/// when it is padded to 64 bits, and is then recognised by [`CpuId::parse`].
 fn architecture_of(pattern: &str) -> Option<&'static str> {
     regex_lite::Regex::new(pattern).ok().filter(|_| !pattern.contains('\t'))?;
     match CpuId::parse(pattern) {

@@ -25,7 +25,7 @@ pub fn matches(pattern: &str, cpu: &CpuId) -> bool {
     }
 }
 
-/// Whether the pattern has a fourth part. A dash inside brackets is a range.
+/// Whether an x86 pattern has a fourth part, the stepping. A dash inside brackets is a range, not a separator.
 fn names_stepping(pattern: &str) -> bool {
     let mut depth = 0;
     let separators = pattern.chars().filter(|&c| {
@@ -36,7 +36,8 @@ fn names_stepping(pattern: &str) -> bool {
 }
 
 pub fn matches_whole(pattern: &str, text: &str) -> bool {
-    // Compiling every pattern of the map would cost more than the rest of the lookup.
+    // Compiling every pattern in the map would take longer than the rest of the lookup, so the literal text at a
+    // pattern's start is compared first.
     let end = pattern.find(|c: char| !c.is_ascii_alphanumeric() && c != '-').unwrap_or(pattern.len());
     let (literal, rest) = pattern.split_at(end);
     match rest.chars().next() {

@@ -17,7 +17,7 @@ use crate::machine::CpuId;
 /// The layout of an import's files. A later percache must go on reading every earlier one.
 const FORMAT: u32 = 1;
 const MANIFEST_FILE: &str = "import.json";
-/// A whole tree has this name, so a newer kernel replaces an older one.
+/// Every import of a kernel tree gets this name, so that a later one replaces an earlier one.
 const KERNEL_NAME: &str = "kernel";
 
 #[derive(Debug, thiserror::Error)]
@@ -98,7 +98,7 @@ pub fn installed() -> Vec<Import> {
     imports
 }
 
-/// The data folder, held against other imports.
+/// The data folder, locked so that no other import can change it at the same time.
 struct Workshop {
     folder: PathBuf,
     _lock: File,
@@ -116,7 +116,7 @@ impl Workshop {
         |source| ImportError::Write { folder: self.folder.clone(), source }
     }
 
-    /// It lasts until the workshop closes, unless a link points to it by then.
+    /// Makes a hidden folder. It is removed when `self` is dropped, unless a link points to it by then.
     fn new_folder(&self) -> Result<PathBuf, ImportError> {
         Ok(tempfile::Builder::new().prefix(".").tempdir_in(&self.folder).map_err(self.failed())?.keep())
     }
@@ -142,7 +142,8 @@ impl Drop for Workshop {
     }
 }
 
-/// Takes a kernel tree or any folder down to its `pmu-events/arch`, a tarball, or JSON for `cpu`.
+/// Imports tables from `source`. That is a kernel tree or one of its folders down to `pmu-events/arch`, a folder with a
+/// `mapfile.csv`, a tarball of either, or JSON files, which are taken to describe `cpu`.
 pub fn import(source: &Path, cpu: Option<&CpuId>) -> Result<Import, ImportError> {
     let source =
         source.canonicalize().map_err(|error| ConvertError::Read { path: source.to_owned(), source: error })?;
@@ -187,7 +188,8 @@ pub fn import(source: &Path, cpu: Option<&CpuId>) -> Result<Import, ImportError>
     installed().into_iter().find(|import| import.name == name).ok_or(ImportError::Unknown(name))
 }
 
-/// The source's own name, with a number if another source has it. The same source replaces itself.
+/// Names an import after its source file or folder, and adds a number if that name is taken. Importing the same source
+/// again reuses its name, and so replaces it.
 fn own_name(path: &Path, source: &str) -> String {
     let file_name = path.file_name().unwrap_or_default().to_string_lossy();
     let stem = file_name.split('.').find(|part| !part.is_empty()).unwrap_or("own");

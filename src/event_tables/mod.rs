@@ -1,4 +1,11 @@
-//! Tables of named events and metrics: which apply to a machine, and what is in them.
+//! The vendors' tables of named events and metrics: finds those that apply to a machine, and looks names up in them.
+//!
+//! Vendors publish these tables as JSON. `convert` turns that into tab-separated text which is sorted by name, so a
+//! name is found by binary search and nothing has to be parsed or unpacked at start-up. Some tables are built into the
+//! program, and `import` adds the user's.
+//!
+//! [`Tables`] picks the tables for the CPU model from each of those stores, in order of precedence: the user's own
+//! entries, then an imported kernel's, then the built-in ones. The first row with a given name and PMU wins.
 
 pub mod convert;
 mod cpumap;
@@ -21,13 +28,14 @@ use self::store::{Store, Table};
 pub use self::store::{built_in_version, models_with_event};
 use crate::machine::{CpuId, Machine, Pmu, PmuKind, pmu_name};
 
-/// The project's own words for the events that matter to caches.
+/// Returns percache's own description of an event. It has one for the events that concern caches.
 pub fn own_description(event: &str) -> Option<&'static str> {
     let line = row::lines_named(include_str!("../../tables/descriptions.tsv"), event).next()?;
     line.split_once('\t').map(|(_, description)| description)
 }
 
-/// A row, and the core PMU that its table describes where a machine mixes models.
+/// A row that was found in a table. On a machine that mixes CPU models, `only_core_pmu` names the core PMU that the
+/// table describes.
 #[derive(Clone, Copy)]
 pub struct Found<'a, Row> {
     pub row: Row,
@@ -35,7 +43,7 @@ pub struct Found<'a, Row> {
 }
 
 impl<'a> Found<'a, EventRow<'a>> {
-    /// Equal for rows that fit the same PMUs.
+    /// Returns a key that is equal for all rows that apply to the same PMUs.
     pub fn audience(&self) -> (&'a str, &'a str, Option<&'a str>) {
         (self.row.pmu, self.row.compat, self.only_core_pmu)
     }
@@ -60,7 +68,7 @@ fn is_compatible(compat: &str, pmu: &Pmu) -> bool {
 #[derive(Default)]
 struct Selection {
     models: Vec<String>,
-    /// The first row of a name and PMU wins.
+    /// In order of precedence. On a machine that mixes CPU models, each comes with the core PMU that it describes.
     tables: Vec<(Option<String>, Table)>,
 }
 
@@ -104,7 +112,8 @@ impl<'a> Tables<'a> {
             for (pmu, cpu) in self.cpus() {
                 let mut vendor_model = None;
                 for (store, model) in stores.iter().filter_map(|store| Some((store, store.model_of(&cpu)?))) {
-                    // An imported kernel may know a CPU that the built-in map takes for another.
+                    // An imported kernel may know a CPU that the built-in map mistakes for another model. The tables of
+                    // that other model are then skipped.
                     if store.is_from_kernel() && *vendor_model.get_or_insert_with(|| model.clone()) != model {
                         continue;
                     }
@@ -146,7 +155,8 @@ impl<'a> Tables<'a> {
         self.rows(|table| table.events().lines(), EventRow::parse)
     }
 
-    /// The core PMU that a metric is for, or `""` for any. `None` if this machine lacks its PMU.
+    /// Returns the core PMU that a metric is for, or `""` if it suits any. Returns `None` if this machine lacks the PMU
+    /// that the metric needs.
     fn core_pmu_of<'s>(&self, found: &Found<'s, MetricRow<'s>>) -> Option<&'s str> {
         let MetricRow { pmu, compat, .. } = found.row;
         let present = |machine: &Machine| {
@@ -168,7 +178,7 @@ impl<'a> Tables<'a> {
         here.filter(|row| seen.insert((row.name.to_lowercase(), row.pmu))).collect()
     }
 
-    /// One for each kind of core that has the metric.
+    /// Returns the metric with this name, once for each kind of core that has it.
     pub fn metrics_named(&self, name: &str) -> Vec<MetricRow<'_>> {
         self.applicable(self.rows(|table| row::lines_named(table.metrics(), name), MetricRow::parse))
     }
@@ -177,7 +187,8 @@ impl<'a> Tables<'a> {
         self.applicable(self.rows(|table| table.metrics().lines(), MetricRow::parse))
     }
 
-    /// The definitions behind the `cache` group, best first. Those in the group are the metrics themselves.
+    /// Returns the definitions of percache's own metrics, the preferred ones first. Those in the `cache` group are
+    /// shown to users, and the rest are their building blocks.
     pub fn portable_metrics(&self) -> impl Iterator<Item = MetricRow<'_>> {
         self.portable.get_or_init(|| portable::lines(self.cpu())).iter().map(|line| MetricRow::parse(line))
     }

@@ -1,4 +1,5 @@
-//! The rows of a table file: tab-separated, and sorted by name so that the text is its own index.
+//! The rows of a table file. Their fields are separated by tabs, and they are sorted by name, so the text can be
+//! searched without an index.
 
 use memchr::{memchr, memchr_iter, memrchr};
 
@@ -83,11 +84,11 @@ pub const AGGREGATION_MODE: &str = "mode";
 pub const CONSTRAINT: &str = "constraint";
 /// Metrics with the same value share one group of counters.
 pub const COUNTER_GROUP: &str = "counter-group";
-/// The heading under which plain `stat` shows it.
+/// The heading under which `stat` shows the metric when no events are named.
 pub const DEFAULT_HEADING: &str = "heading";
-/// Plain `stat` shows it beside one of its events.
+/// When no events are named, `stat` shows the metric beside one of its events.
 pub const SHOW_EVENTS: &str = "show-events";
-/// The groups through which it is chosen with its events ungrouped.
+/// If the metric is chosen through one of these metric groups, its events are not counted as a group.
 pub const UNGROUPED_IN: &str = "ungrouped-in";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

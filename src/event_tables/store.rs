@@ -1,4 +1,4 @@
-//! Where table files are: in the binary, or in the folder of an import.
+//! Reads table files from a store: either the tables built into the program, or the folder of one import.
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
@@ -15,9 +15,9 @@ pub const CPU_MAP_FILE: &str = "cpus.tsv";
 pub const VERSION_FILE: &str = "VERSION";
 pub const EVENTS_SUFFIX: &str = ".events.tsv";
 pub const METRICS_SUFFIX: &str = ".metrics.tsv";
-/// Stands for a model, and holds what is matched by `Compat` rather than by CPU.
+/// The name used in place of a model for system PMUs, whose rows are matched by `Compat` rather than by CPU model.
 pub const SYSTEM_MODEL: &str = "sys";
-/// The table of every CPU.
+/// The table that applies to every CPU.
 pub const COMMON_TABLE: &str = "common";
 
 /// The CPUs that the kernel's map leaves out, although it has their table. It lists the Neoverse V3 only by the part
@@ -42,7 +42,7 @@ pub fn models_with_event(name: &str) -> Vec<&'static str> {
     BUILT_IN.iter().filter_map(has_event).collect()
 }
 
-/// Empty if there is no such file. Without a folder, it is a built-in one.
+/// Reads a table file from the folder, or from the built-in tables if there is no folder. A missing file is empty.
 fn read(folder: Option<&PathBuf>, name: &str) -> Cow<'static, str> {
     match folder {
         Some(folder) => fs::read_to_string(folder.join(name)).unwrap_or_default().into(),
@@ -50,7 +50,7 @@ fn read(folder: Option<&PathBuf>, name: &str) -> Cow<'static, str> {
     }
 }
 
-/// `None` is the built-in tables.
+/// One set of table files: an import, or the built-in tables if it holds `None`.
 pub struct Store(pub(super) Option<Import>);
 
 impl Store {
@@ -93,7 +93,7 @@ impl Store {
     }
 }
 
-/// Its two files are read on first use.
+/// One table, which is a file of events and a file of metrics. Each is read on first use.
 pub struct Table {
     folder: Option<PathBuf>,
     name: String,

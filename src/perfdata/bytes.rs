@@ -42,7 +42,7 @@ impl<'a> Cursor<'a> {
         Some(String::from_utf8_lossy(self.take(length)?.split(|&byte| byte == 0).next()?).into_owned())
     }
 
-    /// What stands before the next NUL, up to the kernel's limit. A file's name need not be text.
+    /// Returns the bytes up to the next NUL as a path, cut at `PATH_MAX`. They need not be UTF-8.
     pub fn path(&self) -> PathBuf {
         let longest = &self.0[..self.0.len().min(libc::PATH_MAX as usize)];
         OsStr::from_bytes(longest.split(|&byte| byte == 0).next().unwrap_or_default()).into()
@@ -54,7 +54,7 @@ impl<'a> Cursor<'a> {
         self.text(length as usize)
     }
 
-    /// Items with their count before them. Each must take some bytes.
+    /// Reads a count and then that many items. `item` must consume some bytes, so that a false count runs out of input.
     pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
         (0..self.u32()?).map(|_| item(self)).collect()
     }

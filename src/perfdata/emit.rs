@@ -1,4 +1,5 @@
-//! Writes the records of [`super::sideband`], for what the kernel does not report itself.
+//! Writes the records that the recorder makes up itself, for what the kernel does not report. Most are read by
+//! [`super::sideband`].
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -14,7 +15,7 @@ use super::walk::Record;
 
 const KERNEL: u16 = abi::PERF_RECORD_MISC_KERNEL as u16;
 const USER: u16 = abi::PERF_RECORD_MISC_USER as u16;
-/// The process of the kernel's own mappings.
+/// The process ID that marks the kernel's own mappings.
 pub const NO_PROCESS: u32 = u32::MAX;
 pub const TRACE_HEADER_BYTES: usize = 48;
 
@@ -38,11 +39,12 @@ fn padded_id(id: &[u8]) -> [u8; BUILD_ID_BYTES] {
     std::array::from_fn(|index| id.get(index).copied().unwrap_or(0))
 }
 
-/// Adds records in the kernel's form, which ends in the identity that the first event's samples have.
+/// Appends records in the form that the kernel gives them. Each ends with the thread, time and other identifying fields
+/// that the first event's `sample_type` asks for.
 pub struct Emitter<'a> {
     pub out: &'a mut Vec<u8>,
     pub sampling: Sampling,
-    /// 0 stands before every sample.
+    /// The time that the records get. With 0, they sort before every sample.
     pub time: u64,
 }
 
@@ -93,7 +95,7 @@ impl Emitter<'_> {
         self.text_poke(thread, *start, bytes);
     }
 
-    /// One of user space, as [`super::supplement`] describes them.
+    /// Writes a TEXT_POKE record for user space. [`super::supplement`] explains what these carry.
     pub(super) fn text_poke(&mut self, thread: (u32, u32), address: u64, bytes: &[u8]) {
         let padding = &[0; 8][..(4 + bytes.len()).wrapping_neg() % 8];
         self.record(sideband::TEXT_POKE, USER, thread, |out| {
@@ -128,7 +130,7 @@ impl RegisterSample<'_> {
 }
 
 impl BuildId {
-    /// As an entry of the feature. An ID that is too long for the format is left out.
+    /// Writes an entry of the build ID feature, unless the ID is too long for the format.
     pub(super) fn write(&self, out: &mut Vec<u8>) {
         let is_kernel = !self.path.is_absolute();
         let misc = sideband::MISC_BUILD_ID_SIZE | if is_kernel { KERNEL } else { USER };
@@ -176,7 +178,7 @@ pub struct SpeCpu {
     pub event_filter: u64,
 }
 
-/// In version 2.
+/// Writes the AUXTRACE_INFO record for Arm SPE, in version 2 of its layout.
 pub fn spe_info(out: &mut Vec<u8>, pmu_type: u32, cpus: &[SpeCpu]) {
     const ARM_SPE: u32 = 4;
     const CPU_MAGIC: u64 = 0x1010_1010_1010_1010;
@@ -194,7 +196,7 @@ pub fn spe_info(out: &mut Vec<u8>, pmu_type: u32, cpus: &[SpeCpu]) {
 /// A piece of one CPU's trace.
 pub struct Trace<'a> {
     pub bytes: &'a [u8],
-    /// In that CPU's whole trace.
+    /// The offset of these bytes in the CPU's whole trace.
     pub position: u64,
     /// Any number that grows from one piece to the next.
     pub reference: u64,
@@ -221,7 +223,7 @@ impl Trace<'_> {
 pub struct Compressor(zstd::bulk::Compressor<'static>);
 
 impl Compressor {
-    /// Even noise of this length fits in a record once it is compressed.
+    /// A piece of this size fits in a record even if it does not compress at all.
     pub const PIECE_BYTES: usize = 60 << 10;
 
     pub fn new(level: i32) -> std::io::Result<Self> {
@@ -232,8 +234,8 @@ impl Compressor {
         const SKIPPABLE_FRAME: u32 = 0x184d_2a50;
         for piece in records.chunks(Self::PIECE_BYTES) {
             let frame = self.0.compress(piece)?;
-            // perf 7.3 wants records aligned, and 6.1 lacks the kind that has a length. A frame that zstd skips
-            // takes in the padding.
+            // perf 7.3 needs records to be aligned, but perf 6.1 does not know COMPRESSED2, the kind of record that can
+            // be padded. So the padding goes in a skippable frame, which zstd ignores.
             let padding = (frame.len().next_multiple_of(8) - frame.len()) as u32;
             put_record(out, sideband::COMPRESSED, |out| {
                 out.bytes(&frame).bytes(&SKIPPABLE_FRAME.to_le_bytes()).bytes(&padding.to_le_bytes())

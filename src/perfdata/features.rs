@@ -1,4 +1,4 @@
-//! The feature sections: what perf records about the machine and the events.
+//! Reads and writes the feature sections, in which perf.data describes the machine and the events.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -31,7 +31,7 @@ pub const STAT: u8 = 19;
 pub const CACHES: u8 = 20;
 pub const MEMORY_NODES: u8 = 22;
 pub const LINE_SIZE: u8 = 34;
-/// percache's own: the names of a recording's findings.
+/// percache's own feature, which holds the stored names of the recorded program's code and data.
 pub const NAMES: u8 = 200;
 
 /// The features that anything here reads.
@@ -57,7 +57,7 @@ pub(super) const KNOWN: [u8; 19] = [
     NAMES,
 ];
 
-/// Of all the CPU lists in one feature, since a short list can stand for thousands of CPUs.
+/// The most CPUs that all the lists in one feature may add up to. A few bytes can stand for thousands of CPUs.
 const MAX_LISTED_CPUS: usize = 1 << 20;
 const MAX_MEMORY_RANGES: usize = 1 << 20;
 
@@ -65,7 +65,7 @@ const MAX_MEMORY_RANGES: usize = 1 << 20;
 #[derive(Clone, Debug, Default)]
 pub struct Features(pub BTreeMap<u8, Vec<u8>>);
 
-/// Reads CPU lists until they add up to too many.
+/// Reads CPU lists and counts their CPUs. It fails once they exceed [`MAX_LISTED_CPUS`].
 struct Lists(usize);
 
 impl Lists {
@@ -97,7 +97,7 @@ impl Features {
         self.set(COMMAND_LINE, |out| out.list(words, |out, word| _ = out.string(word)));
     }
 
-    /// Here an x86 model is in decimal, with commas.
+    /// Reads the CPU model. Unlike in the event tables, an x86 model is written here in decimal, with commas.
     pub fn cpu_id(&self) -> Option<CpuId> {
         let text = self.string(CPU_ID)?;
         let [vendor, family, model, stepping] = text.split(',').collect::<Vec<_>>()[..] else {
@@ -141,7 +141,7 @@ impl Features {
         });
     }
 
-    /// Their names, by type.
+    /// Returns the names of the PMUs by their type numbers.
     pub fn pmus(&self) -> Option<HashMap<u32, String>> {
         Some(self.section(PMUS)?.list(|cursor| cursor.u32().zip(cursor.string()))?.into_iter().collect())
     }
@@ -159,7 +159,8 @@ impl Features {
             out.bytes(b"\x17\x08\x44tracing0.6\0").bytes(&[cfg!(target_endian = "big").into(), 8]).u32(PAGE_BYTES);
             sized(out.bytes(b"header_page\0"), headers[0]);
             sized(out.bytes(b"header_event\0"), headers[1]);
-            // No ftrace events come first, and no symbols, strings or task names last.
+            // The sections for ftrace's own events (here) and for symbols, strings and task names (below) are left
+            // empty.
             out.u32(0).u32(formats.len() as u32);
             for (system, files) in formats {
                 out.text(system, system.len() + 1).list(files, |out, file| sized(out, file));
@@ -173,7 +174,7 @@ impl Features {
         let (mut cursor, mut lists) = (self.section(CPU_TOPOLOGY)?, Lists(0));
         let (sockets, cores) = (cursor.list(|cursor| lists.next(cursor))?, cursor.list(|cursor| lists.next(cursor))?);
         let present = self.section(CPU_COUNT).and_then(|mut counts| counts.u32()).unwrap_or(0).min(MAX_CPU + 1);
-        // The IDs came in later versions, and those of dies later still.
+        // Old versions of perf wrote no core and socket IDs, and added the die IDs later still.
         let ids: Vec<(u32, u32)> = (0..present).map_while(|_| cursor.u32().zip(cursor.u32())).collect();
         let dies: Vec<u32> =
             cursor.list(Cursor::string).map(|_| (0..present).map_while(|_| cursor.u32()).collect()).unwrap_or_default();
@@ -206,7 +207,7 @@ impl Features {
         })
     }
 
-    /// From a FEATURE record of a pipe.
+    /// Adds the feature in a FEATURE record, which is how a pipe carries them.
     pub fn add_record(&mut self, body: &[u8]) {
         let mut cursor = Cursor(body);
         let feature = cursor.u64().filter(|&feature| feature != PIPE_FEATURE).and_then(|it| u8::try_from(it).ok());

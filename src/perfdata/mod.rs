@@ -1,6 +1,14 @@
-//! The perf.data format, as a file and as a pipe. Each part's reader sits beside its writer.
+//! Reads and writes perf's perf.data format, both as a file and as a pipe.
 //!
-//! No size or count in a file is trusted for an allocation: what is kept has been read first.
+//! A recording has three main parts: the *attributes*, which describe its events; a sequence of *records*, such as
+//! samples and mappings; and the *features*, which describe the machine. `reader` draws how a file and a pipe lay them
+//! out. The *sideband* records are those other than samples, which say what was mapped and what was running.
+//!
+//! What percache adds to the format goes where perf ignores it, so perf can read percache's recordings: see `block` and
+//! `supplement`. [`Reader`] goes through a recording once, and `walk` serves readers that need several passes.
+//!
+//! A file may be damaged or hostile, so no size or count in it is trusted for an allocation. Memory is used only for
+//! bytes that the file really has.
 
 mod attr;
 mod block;
@@ -29,13 +37,13 @@ pub use self::writer::{Destination, Medium, Preamble, Writer, add_feature};
 const MAGIC: u64 = u64::from_le_bytes(*b"PERFILE2");
 const FILE_HEADER_BYTES: usize = 104;
 const PIPE_HEADER_BYTES: usize = 16;
-/// In the header's unused section, while the file is being written. perf never looks there.
+/// This marks a file that is still being written. It goes in an unused section of the header, which perf ignores.
 const UNFINISHED: (u64, u64) = (1, 0);
 const RECORD_HEADER_BYTES: usize = 8;
 /// What fits in a record, whose size is 16 bits and a multiple of 8.
 const MAX_BODY_BYTES: usize = 0xfff8 - RECORD_HEADER_BYTES;
 
-/// Of the attributes, the private block or one feature. 8,192 CPUs take under 4 MiB.
+/// The size limit for the attributes, the private block and each feature. A machine with 8,192 CPUs needs under 4 MiB.
 const MAX_SECTION_BYTES: u64 = 64 << 20;
 const MAX_EVENTS: usize = 65_536;
 
@@ -44,7 +52,7 @@ pub fn starts_as_recording(start: &[u8]) -> bool {
     start == MAGIC.to_le_bytes() || start == MAGIC.to_be_bytes()
 }
 
-/// Completes "FILE ...".
+/// Why a recording cannot be read. The text completes a sentence that starts with the file's name.
 #[derive(Debug, thiserror::Error)]
 pub enum PerfDataError {
     #[error("is empty\nThe recorder wrote nothing: look at what it printed.")]

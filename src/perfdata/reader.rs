@@ -69,7 +69,7 @@ fn fill(input: &mut impl Read, buffer: &mut [u8]) -> io::Result<usize> {
 struct Sections<'a> {
     file: &'a File,
     length: u64,
-    /// What may still be read, so that overlapping sections cannot add up.
+    /// How many more bytes may be read. It starts as the file's length, so overlapping sections cannot use more memory.
     allowance: u64,
 }
 
@@ -268,7 +268,7 @@ fn read_attrs(sections: &mut Sections, table: (u64, u64), entry_bytes: u64) -> R
     bytes.chunks(entry_bytes).map(read).collect()
 }
 
-/// Also says whether the file is long enough for all of them.
+/// Reads the known features. The flag says whether the file is long enough to hold all of its features.
 fn read_features(sections: &mut Sections, table_offset: u64, present: Vec<u8>) -> (Features, bool) {
     let mut features = Features::default();
     let Ok(table) = sections.read((table_offset, (present.len() * SECTION_BYTES) as u64), "its features") else {

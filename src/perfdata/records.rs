@@ -1,4 +1,4 @@
-//! The records of a stat recording.
+//! The records in which `stat record` stores counts, and the helper that frames every record.
 
 use super::bytes::{Cursor, Put};
 use super::{MAX_BODY_BYTES, RECORD_HEADER_BYTES};
@@ -16,7 +16,7 @@ pub const STAT_ROUND: u32 = 77;
 pub const EVENT_UPDATE: u32 = 78;
 pub const FEATURE: u32 = 80;
 
-/// Two kinds of record are followed by data that their size leaves out.
+/// Returns how many bytes of data follow a record without being counted in its size. Only two kinds have any.
 pub(super) fn trailing_bytes(kind: u32, body: &[u8]) -> u64 {
     match kind {
         TRACING_DATA => Cursor(body).u32().map_or(0, u64::from),

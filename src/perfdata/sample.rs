@@ -1,4 +1,7 @@
-//! SAMPLE records, and the identity that other records carry at their end.
+//! Parses SAMPLE records, and the thread, time and CPU at the end of the other records.
+//!
+//! A sample does not describe its own layout. The `sample_type` of its event says which fields it has, and they come in
+//! a fixed order. So in a recording of several events, [`Layouts`] first finds the event from the ID in the record.
 
 use std::ops::Range;
 
@@ -30,7 +33,7 @@ pub struct Sample<'a> {
     /// The latency of a load, in cycles.
     pub weight: u64,
     pub instruction_latency: u16,
-    /// A retirement or pipeline stage latency, by CPU.
+    /// A retirement latency or a pipeline stage's latency, depending on the CPU model.
     pub third_latency: u16,
     /// Innermost first, with the kernel's context markers.
     pub callchain: Words<'a>,
@@ -86,7 +89,7 @@ impl<'a> Words<'a> {
     }
 }
 
-/// Who wrote a record other than a sample, and when.
+/// The thread, time and CPU that a record belongs to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Origin {
     pub pid: u32,
@@ -95,10 +98,10 @@ pub struct Origin {
     pub cpu: Option<u32>,
 }
 
-/// The field of an event that has no data source: every part says "not available".
+/// The data source given to samples of an event that records none. Every part of it says "not available".
 pub const NO_SOURCE: u64 = 0x1e_0508_0021;
 
-/// The parts of one word each with which a sample starts.
+/// The fields at the start of a sample, each of which is one 64-bit word.
 const LEADING_PARTS: u32 = abi::PERF_SAMPLE_IDENTIFIER
     | abi::PERF_SAMPLE_IP
     | abi::PERF_SAMPLE_TID
@@ -232,7 +235,8 @@ pub struct Layouts {
     /// Each with its period, for samples that carry none.
     events: Vec<(Sampling, u64)>,
     event_of: HashMap<u64, u32>,
-    /// In words, from the start of a sample and from the end of another record. `None` if IDs do not matter.
+    /// Where the event's ID is, in words: from the start of a sample, and from the end of any other record. It is
+    /// `None` if there is only one event, or the records have no IDs.
     id_positions: Option<(usize, usize)>,
 }
 
@@ -264,7 +268,7 @@ impl Layouts {
         self.read_into(misc, body, &mut sample).map(|()| sample)
     }
 
-    /// A loop that passes the same sample each time copies none.
+    /// Like [`Self::sample`], but fills in an existing sample, which saves a copy in a hot loop.
     #[inline(always)]
     pub fn read_into<'a>(&self, misc: u16, body: &'a [u8], sample: &mut Sample<'a>) -> Option<()> {
         let event = self.event_of_sample(body)?;
@@ -291,7 +295,7 @@ impl Layouts {
         Some(start..body.len() - cursor.0.len())
     }
 
-    /// Of any of the kernel's records.
+    /// Returns the thread, time and CPU of any record that the kernel wrote.
     #[inline]
     pub fn origin_of(&self, Record { kind, misc, body }: Record) -> Option<Origin> {
         if kind != SAMPLE {
@@ -300,7 +304,7 @@ impl Layouts {
         self.sample(misc, body).map(|Sample { pid, tid, time, cpu, .. }| Origin { pid, tid, time, cpu })
     }
 
-    /// Of one of the kernel's records other than a sample. Old kernels give none.
+    /// Returns the thread, time and CPU at the end of a kernel record that is not a sample. Old kernels omit them.
     #[inline]
     pub fn origin(&self, body: &[u8]) -> Option<Origin> {
         let last_words = |count: usize| Some(Cursor(&body[body.len().checked_sub(8 * count)?..]));

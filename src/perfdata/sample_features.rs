@@ -67,7 +67,7 @@ impl Features {
         });
     }
 
-    /// perf keeps those of the PMU called `cpu` apart.
+    /// Sets the capabilities of each PMU. Those of the PMU called `cpu` have a feature of their own.
     pub fn set_capabilities(&mut self, pmus: Vec<(String, Capabilities)>) {
         fn put<'a>(out: &'a mut Vec<u8>, capabilities: &Capabilities) -> &'a mut Vec<u8> {
             out.list(capabilities, |out, (name, value)| _ = out.string(name).string(value))

@@ -22,8 +22,8 @@ pub const TIME_CONV: u32 = 79;
 pub const COMPRESSED: u32 = 81;
 pub const COMPRESSED2: u32 = 83;
 
-/// In a record's `misc`: data rather than code in MMAP, an exec in COMM, no copy of the mappings in FORK,
-/// and leaving the CPU in SWITCH.
+/// A bit of a record's `misc` field, whose meaning depends on the record. In MMAP it marks data rather than code, in
+/// COMM an exec, in FORK that the mappings are not to be copied, and in SWITCH that the thread leaves the CPU.
 pub const MISC_FLAG: u16 = 1 << 13;
 pub(super) const MISC_MMAP_BUILD_ID: u16 = 1 << 14;
 pub(super) const MISC_BUILD_ID_SIZE: u16 = 1 << 15;
@@ -133,7 +133,7 @@ impl Task {
     }
 }
 
-/// A record of a pipe, or an entry of the feature.
+/// The build ID of a binary, from a BUILD_ID record in a pipe or from an entry of the build ID feature.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BuildId {
     pub path: PathBuf,

@@ -22,7 +22,7 @@ const BATCH_TAG: u64 = 1;
 const FACT_TAG: u64 = 2;
 /// Leaves room for the rest of a record, whose size is 16 bits.
 const MAX_STORED_BYTES: usize = 60 << 10;
-/// Of a batch, once it is decompressed.
+/// The largest size of a batch once it is decompressed.
 const MAX_BATCH_BYTES: usize = 1 << 20;
 /// A batch takes at least this many bytes for each sample and switch, and is padded if need be. A small file
 /// therefore cannot make its reader allocate much.
@@ -36,7 +36,7 @@ pub struct Batch {
     pub samples: Vec<StoredSample>,
     /// Those of the first sample, then those of the second, and so on.
     pub accesses: Vec<StoredAccess>,
-    /// Likewise. Each is a return address minus its sample's `ip`, innermost first.
+    /// The samples' callers, in the same order. Each is a return address minus its sample's `ip`, innermost first.
     pub callers: Vec<i64>,
     pub switches: Vec<StoredSwitch>,
 }
@@ -64,7 +64,7 @@ pub enum StoredCode {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoredAccess {
-    /// Its address, minus the sample's `ip`.
+    /// The instruction's address, minus the sample's `ip`.
     pub instruction: i64,
     /// The data address, minus the last one before it in the same sample.
     pub address_step: Option<i64>,
@@ -164,14 +164,15 @@ impl Batch {
         LEAST_BYTES_PER_ITEM * (self.samples.len() + self.switches.len())
     }
 
-    /// Whether it must be written before it takes another sample, so that it fits in a record even as noise.
+    /// Whether the batch must be written before another sample is added, to be sure of fitting in one record even if it
+    /// does not compress at all.
     pub fn is_full(&self) -> bool {
-        // The most that postcard makes of each, with a margin for zstd's own bytes.
+        // The factors are the largest sizes that postcard gives each item. The margin is for zstd's own overhead.
         let bytes = 50 * self.samples.len() + 26 * self.accesses.len() + 11 * self.callers.len();
         bytes + 28 * self.switches.len() > MAX_STORED_BYTES - 1024
     }
 
-    /// Writes it as one record. It must not have grown since it was last found not to be full, but by one sample.
+    /// Writes the batch as one record. At most one sample may have been added since [`Self::is_full`] last said no.
     pub fn write(&self, compressor: &mut zstd::bulk::Compressor, out: &mut Emitter) -> io::Result<()> {
         let sample_times = times(self.samples.iter().map(|sample| sample.time_step));
         let switch_times = times(self.switches.iter().map(|switch| switch.time_step));

@@ -1,4 +1,7 @@
-//! Records as spans of a file, for readers that go over them more than once and in parallel.
+//! Walks over a recording's records in blocks, for readers that need several passes or several threads.
+//!
+//! Records vary in size, so their boundaries can be found only by reading from the start. The walk does that once, and
+//! reports spans of the file that hold whole records. Each span can later be read and parsed on its own.
 
 use std::fs::File;
 use std::io::{self, Seek};
@@ -70,7 +73,7 @@ pub struct Opened {
 
 pub struct Data {
     pub file: File,
-    /// As far as the file holds them.
+    /// Where the records are in the file. If the file was cut short, the span ends where the file does.
     pub span: Range<u64>,
     ending: Ending,
     has_stated_end: bool,
@@ -94,7 +97,8 @@ impl Opened {
     }
 }
 
-/// Only the start is kept of what is no recording, so that `/dev/zero` is refused at once.
+/// Copies a pipe to a temporary file. It stops after eight bytes if they do not start a recording, so that endless
+/// input such as `/dev/zero` is refused at once.
 fn stored(mut input: File) -> io::Result<File> {
     use io::{Read, Write};
     let (mut copy, mut start) = (tempfile::tempfile()?, Vec::new());
@@ -124,7 +128,8 @@ impl Data {
         // A killed recorder may well have been in the middle of a record.
         let cut = if self.ending == Ending::Unfinished { Ending::Unfinished } else { Ending::Cut };
         let (mut buffer, mut offset, end) = (Vec::new(), self.span.start, self.span.end);
-        // A short read suits files whose records are mostly followed by trace data.
+        // After a record with trace data, only a little is read, since the next record is likely to have trace data
+        // too.
         let mut wanted = BLOCK_BYTES;
         while offset < end {
             let bytes = self.read(offset..end.min(offset + wanted as u64), &mut buffer)?;

@@ -1,4 +1,12 @@
-//! Writes a recording so that whatever has been written can be read, however the writer ends.
+//! Writes a recording in such a way that it stays readable if the recorder is killed or the disk fills up.
+//!
+//! In a file, the table of features must directly follow the records, and the header must give the records' size. If
+//! those were written only at the end, an interrupted recording would have neither.
+//!
+//! So for samples, the features are stored before the records. Each write of records overwrites the small table, puts
+//! it back after them, and updates the header. A recording of counts is simpler: its features are written at the end,
+//! and until then the reader relies on the private block. A pipe cannot be rewritten, so it sends its description
+//! first.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -132,7 +140,7 @@ impl Writer {
         Self::start(medium, preamble, false)
     }
 
-    /// The features come first, and the header is kept up to date, so that perf too can read the file at any time.
+    /// Starts a recording of samples. Its header is kept up to date, so that even perf can read the file at any time.
     pub fn for_samples(medium: Medium, preamble: Preamble) -> io::Result<Self> {
         Self::start(medium, preamble, true)
     }
@@ -162,7 +170,7 @@ impl Writer {
         Ok(Self { file, layout: Some(layout), data_bytes: 0 })
     }
 
-    /// Goes on in a file that holds all that has been written so far, and is positioned at its end.
+    /// Switches to another file, which must hold all that has been written so far and be positioned at its end.
     pub fn continue_in(&mut self, file: File) {
         self.file = file;
     }
@@ -176,7 +184,7 @@ impl Writer {
         self.layout.as_ref().map_or(0, |layout| layout.data_offset) + self.data_bytes
     }
 
-    /// Nothing is held back in a buffer.
+    /// Appends records. They are written at once, without buffering.
     pub fn write(&mut self, records: &[u8]) -> io::Result<()> {
         let end = self.offset();
         let Some(layout) = self.layout.as_ref().filter(|layout| !layout.early.0.is_empty()) else {
@@ -184,7 +192,7 @@ impl Writer {
             self.data_bytes += records.len() as u64;
             return Ok(());
         };
-        // The table of features must follow the records, so these overwrite it. Meanwhile the header promises none.
+        // The new records overwrite the table of features, so the header first has to say that there are none.
         self.file.write_all_at(&layout.header(self.data_bytes, &Table::default(), UNFINISHED), 0)?;
         let table = layout.early.bytes();
         let written = self.file.write_all_at(records, end);
@@ -244,7 +252,7 @@ pub fn add_feature(file: &File, feature: u8, section: &[u8]) -> io::Result<()> {
     let entries: Vec<u64> = Cursor(&read((end, Table::ENTRY_BYTES * present.len() as u64))?).rest_as_u64s().collect();
     let mut table = Table(present.into_iter().zip(entries.chunks(2).map(|entry| (entry[0], entry[1]))).collect());
 
-    // What lies where the table will grow moves to the end, with the new section.
+    // The table grows by one entry. Any section in its way is moved to the end of the file, with the new section.
     let (table_end, mut moved) = (end + Table::ENTRY_BYTES * (table.0.len() as u64 + 1), Features::default());
     for (&other, &place) in table.0.iter().filter(|(_, (offset, _))| (end..table_end).contains(offset)) {
         moved.0.insert(other, read(place)?);

@@ -1,4 +1,4 @@
-//! Linker names as their authors wrote them.
+//! Demangles the symbol names of Rust and C++.
 
 use std::fmt::{self, Write};
 
@@ -52,7 +52,7 @@ fn write_cpp(mangled: &str, text: &mut Bounded) -> Option<()> {
     // The compiler's copies of a function (`.cold`, `.isra.0`) go by the function's name.
     let symbol = cpp_demangle::Symbol::new(mangled.split('.').next()?).ok()?;
     symbol.structured_demangle(text, &DemangleOptions::new().no_params().no_return_type()).ok()?;
-    // A method's qualifiers go with its parameters.
+    // The parameters are left out, so a method's qualifiers are removed too.
     for qualifier in [" &&", " &", " volatile", " const"] {
         text.0.truncate(text.0.strip_suffix(qualifier).unwrap_or(&text.0).len());
     }

@@ -65,7 +65,7 @@ pub struct Step<T> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum End {
     Scalar,
-    /// No member holds the byte. The tag of a Rust enum counts as this.
+    /// No member holds the byte. The tag of a Rust enum is treated as padding too.
     Padding,
     /// Several members of a union could be meant.
     Undecided,

@@ -17,7 +17,8 @@ pub type Reader = gimli::EndianReader<RunTimeEndian, SharedBytes>;
 /// The most that one compressed section may grow to.
 const MAX_INFLATED_BYTES: u64 = 4 << 30;
 
-/// What is kept of a name or path. Many entries can share one string, so a file's size does not bound their sum.
+/// Names and paths are cut to this length. Many entries can share one long string, so their copies could otherwise take
+/// far more memory than the file.
 const MAX_TEXT_BYTES: usize = 4 << 10;
 
 #[derive(Clone)]

@@ -22,12 +22,12 @@ pub struct Field {
     pub owner_type: Option<String>,
     /// The byte is in an element of an array.
     pub array_element: bool,
-    /// Of the innermost such array.
+    /// The size of an element of the innermost such array.
     pub element_size: Option<u64>,
-    /// Where the last thing in the path starts, from the byte that was asked about: zero or less.
+    /// The start of the path's last part, relative to the byte that was asked about. It is zero or negative.
     pub start: i64,
     pub size: u64,
-    /// Where the root starts, likewise, unless an index on the way is not known.
+    /// The start of the path's root, relative to the same byte. It is `None` if an index in the path is not known.
     pub root_start: Option<i64>,
     pub language: Option<Language>,
 }
@@ -175,7 +175,7 @@ fn has_own_padding(kind: &impl Shape) -> bool {
     !kind.is_record() || !(kind.is_library() || kind.is_wrapper() || kind.members().iter().any(Part::is_variant))
 }
 
-/// Which steps the user would write.
+/// Returns, for each step, whether it would appear in the user's source code.
 fn shown_steps<T: Shape>(steps: &[Step<T>]) -> Vec<bool> {
     let is_own_member = |step: &Step<T>| match &step.link {
         Link::Member { owner, name: Some(name), .. } => match owner.language() {
@@ -209,7 +209,7 @@ fn member_names(name: &str, owner: &impl Shape) -> Vec<String> {
     vec![position.filter(|_| owner.language() == Some(Language::Rust)).unwrap_or(name).to_owned()]
 }
 
-/// Without the paths of its arguments: `Queue<Job>` for `Queue<app::jobs::Job>`.
+/// Returns a type's name without the module paths of its arguments: `Queue<Job>` for `Queue<app::jobs::Job>`.
 fn type_name(kind: &impl Shape) -> Option<String> {
     if kind.is_closure() {
         return Some(CLOSURE.to_owned());

@@ -1,5 +1,5 @@
-//! The table of functions and lines that Go's runtime needs, and so outlives stripping. Its layout is that of
-//! Go 1.18 and later.
+//! Reads Go's table of functions and source lines (`.gopclntab`), in the layout of Go 1.18 and later. The runtime needs
+//! this table, so even a stripped binary has it.
 
 use std::ops::Range;
 
@@ -98,7 +98,8 @@ impl GoTable {
         Some(Frame { file: Some(file), line: value(LINE_STEPS), ..Frame::default() })
     }
 
-    /// Steps are pairs: a change of the value, in zigzag form, and the length of the code that has the new value.
+    /// Looks up the value for the code at `distance` bytes into a function. The table is a list of pairs: a
+    /// zigzag-encoded change of the value, and the length of the code that has the new value.
     fn value_at(&self, steps: u64, mut distance: u64) -> Option<u32> {
         let mut steps =
             gimli::EndianSlice::new(self.from(self.steps, steps).filter(|_| steps != 0)?, self.bytes.endian());

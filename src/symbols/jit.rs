@@ -8,7 +8,7 @@ use super::locate::{process_root, under};
 use super::ranges::RangeMap;
 use super::{ElfAddress, Search, Symbol, Unusable};
 
-/// What is read of a map, and of one of its lines.
+/// The most that is read of a map, and of each of its lines.
 const MAX_BYTES: u64 = 1 << 30;
 const MAX_LINE_BYTES: u64 = 4 << 10;
 /// How many functions that were at one address are compared.
@@ -59,7 +59,7 @@ impl JitMap {
         Ok(Self { by_address: RangeMap::new(symbols.iter().map(range).zip(0..)), symbols })
     }
 
-    /// Where memory was used again, the function listed last.
+    /// Returns the function at an address. If the JIT compiler reused that memory, it is the one listed last.
     pub fn symbol_at(&self, address: u64) -> Option<Symbol> {
         Some(self.symbols[self.by_address.at(address).take(MAX_OVERLAPS).max()?].clone())
     }

@@ -1,4 +1,7 @@
-//! Names in the recorded kernel, and never in another. Addresses here are as they were recorded.
+//! Symbolizes addresses in the recorded kernel, from its `vmlinux` or from a list of symbols such as /proc/kallsyms.
+//!
+//! The kernel is loaded at a different address on each boot. A recording therefore gives the address of one known
+//! symbol, the *anchor*, from which the shift is worked out. All addresses in this interface are the recorded ones.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -18,7 +21,7 @@ type Anchor<'a> = Option<(&'a str, u64)>;
 
 pub struct Kernel {
     source: Source,
-    /// Added to a recorded address, wrapping, this gives the source's. The kernel moves at each boot.
+    /// Adding this to a recorded address, with wrapping, gives the address in `source`.
     shift: u64,
 }
 
@@ -86,7 +89,7 @@ impl Kernel {
         }
         let named = |name: &str| Some(listed.iter().find(|(entry, _)| *entry.linker_name == *name)?.0.start);
         let shift = shift_to(anchor, named)?;
-        // After another boot, modules are somewhere else by amounts of their own.
+        // After a reboot each module has moved by a different amount, so the modules' symbols cannot be used.
         listed.retain(|&(_, in_module)| shift == 0 || !in_module);
         Ok(Self { source: Source::List(SymbolTable::new(listed.into_iter().map(|(entry, _)| entry).collect())), shift })
     }
@@ -102,7 +105,7 @@ impl Kernel {
         Some(Symbol { start: ElfAddress(symbol.start.0.wrapping_sub(self.shift)), ..symbol })
     }
 
-    /// The `vmlinux`, if there is one, and a recorded address as it is in there.
+    /// Returns the `vmlinux`, if there is one, and the ELF address in it of a recorded address.
     pub fn image_at(&self, address: u64) -> Option<(&Binary, ElfAddress)> {
         let Source::Image(image) = &self.source else { return None };
         Some((image, ElfAddress(address.wrapping_add(self.shift))))

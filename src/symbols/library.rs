@@ -24,7 +24,8 @@ pub fn is_library_file(path: &str) -> bool {
     ROOTS.iter().any(|root| path.starts_with(root)) || FOLDERS.iter().any(|folder| path.contains(folder))
 }
 
-/// Go's library is wherever Go was installed, or with `-trimpath` has no folder before its own.
+/// Whether a source file belongs to Go's runtime or `sync` packages. Their paths start wherever Go was installed, or
+/// with the package's name if the program was built with `-trimpath`.
 pub fn is_go_library_file(path: &str) -> bool {
     let package =
         if path.starts_with('/') { path.rsplit_once("/src/").map(|(_, package)| package) } else { Some(path) };
@@ -33,7 +34,7 @@ pub fn is_go_library_file(path: &str) -> bool {
     })
 }
 
-/// For code without source lines, and for Go's types.
+/// Recognises a library's function by its name. It is used for code without source lines, and for Go's type names.
 pub fn is_library_function(name: &str, language: Option<Language>) -> bool {
     let name = name.trim_start_matches('<');
     let prefixes: &[&str] = match language {

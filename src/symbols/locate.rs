@@ -1,4 +1,9 @@
 //! Finds a recorded binary, and the files that hold its debug information.
+//!
+//! A binary is looked for at its recorded path: under `--symfs`, on this machine, and inside the roots of the recorded
+//! processes, which may be in containers. With a build ID it is also looked for in perf's cache and in /usr/lib/debug.
+//! Each candidate is checked against what the recording knows of the build, because another build would give names that
+//! are plausible but wrong.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -32,7 +37,8 @@ impl Problems {
     }
 }
 
-/// Old perf files pad an id with zeros to 20 bytes, and all cut a longer one there.
+/// Checks that a file has the recorded build ID. perf cuts a longer ID to 20 bytes, and old versions pad a shorter one
+/// with zeros.
 pub fn check_build(recorded: &[u8], found: Option<&[u8]>) -> Result<(), Unusable> {
     let same = found.is_some_and(|found| match recorded.strip_prefix(found) {
         Some(padding) => padding.iter().all(|&byte| byte == 0),
@@ -97,7 +103,7 @@ fn first_usable(
 pub struct Locator {
     /// As recorded.
     path: PathBuf,
-    /// Each stands for the recorded machine's root, the likeliest first.
+    /// The folders that may stand for the recorded machine's root, the most likely first.
     roots: Vec<PathBuf>,
     pub problems: Problems,
 }
@@ -116,7 +122,8 @@ impl Locator {
         self.roots.iter().map(|root| under(root, path)).chain(as_typed).collect()
     }
 
-    /// In perf's cache, whose entries are folders with these names in them, or in old versions the file itself.
+    /// Returns the paths to try in perf's build ID cache. An entry there is a folder that holds files with these
+    /// `names`. In old versions of perf, it is the file itself.
     pub fn cached(id: &[u8], names: &[&str]) -> Vec<PathBuf> {
         let home = || Some(std::env::home_dir()?.join(".debug"));
         let Some(cache) = std::env::var_os("PERF_BUILDID_DIR").map(PathBuf::from).or_else(home) else {

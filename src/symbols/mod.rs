@@ -1,8 +1,11 @@
-//! From a place in a binary to its function, source line, variable and field.
+//! Symbolizes an address in a binary: finds its function, source line, variable and field.
 //!
 //! This module reads single files: ELF binaries with their DWARF, the kernel's symbol list and JIT maps. It knows
 //! nothing of recordings or processes; `program` decides which file an address belongs to. Each part of a file is
 //! parsed when it is first needed, because a report asks about a tiny share of a large binary.
+//!
+//! A field is named in two steps. First its object is found: a static variable by its address, and any other by
+//! `trace`, from the instruction that accesses it. Then `descent` and `field` turn the offset into a path.
 //!
 //! Every file here comes from outside. A corrupt one yields no symbols; it never fails the report.
 

@@ -11,7 +11,7 @@ use super::layout::Layout;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Object {
     pub layout: Arc<Layout>,
-    /// Of the byte, from the start of the object.
+    /// The byte's offset from the start of the object.
     pub offset: u64,
     /// If not zero, the byte is in an array at an index that is computed at run time, and the offset may be out by any
     /// multiple of this.
@@ -52,7 +52,7 @@ impl Object {
 /// A static variable, or a part of one that the optimiser has placed separately.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Variable {
-    /// In the same terms as the address that was looked up.
+    /// The first address, in the same address space as the one that was looked up.
     pub start: u64,
     pub size: u64,
     /// The name in the symbol table, and how far into that symbol the variable starts.

@@ -1,4 +1,7 @@
-//! Names the stubs through which a binary calls other binaries, by the table slot that each one jumps through.
+//! Names the PLT stubs, through which a binary calls functions in other binaries.
+//!
+//! A stub has no symbol. It is decoded to find the slot of the global offset table that it jumps through, and that
+//! slot's relocation names the function.
 
 use std::collections::HashMap;
 
@@ -29,7 +32,7 @@ pub fn stubs(file: &object::File<'_>, symbols: &[Entry]) -> Vec<Entry> {
         let stub = stubs.remove(&slot)?;
         let name = match relocation.target() {
             RelocationTarget::Symbol(index) => file.dynamic_symbol_table()?.symbol_by_index(index).ok()?.name().ok()?,
-            // The slot of an indirect function has the address of the function that picks it.
+            // The relocation of an indirect function (IFUNC) has no symbol, only the address of its resolver.
             _ => {
                 let by_start = || symbols.iter().map(|entry| (entry.start, entry)).collect();
                 &*functions.get_or_insert_with(by_start).get(&relocation.addend().cast_unsigned())?.linker_name

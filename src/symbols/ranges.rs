@@ -1,4 +1,7 @@
-//! Look-up by address among ranges.
+//! Looks up values by address, among ranges that may overlap.
+//!
+//! The ranges are sorted by their start, and each also stores the highest end of any range up to it. A lookup scans
+//! backwards from the address, and stops once that highest end no longer reaches it.
 
 use std::ops::Range;
 
@@ -13,7 +16,7 @@ impl<T: Copy> RangeMap<T> {
         // Linkers move the code that they discard to address 0 or 1.
         let kept = ranges.into_iter().filter(|(range, _)| range.start > 1 && !range.is_empty());
         let mut entries: Vec<_> = kept.map(|(range, value)| (range, 0, value)).collect();
-        // Look-ups go backwards, and of equal ranges the linker kept the first.
+        // Of several equal ranges, the linker kept the code of the first. Lookups scan backwards, so it must sort last.
         entries.reverse();
         entries.sort_by_key(|(range, ..)| range.start);
         let mut highest = 0;
@@ -24,7 +27,7 @@ impl<T: Copy> RangeMap<T> {
         Self { entries }
     }
 
-    /// The latest start first.
+    /// Returns the values of all ranges that contain the address, beginning with the one that starts last.
     pub fn at(&self, address: u64) -> impl Iterator<Item = T> {
         let before = &self.entries[..self.entries.partition_point(|(range, ..)| range.start <= address)];
         let reaching = before.iter().rev().take_while(move |(_, reach, _)| *reach > address);

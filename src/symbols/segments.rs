@@ -49,8 +49,8 @@ impl Segments {
         segments
     }
 
-    /// A separate debug file keeps the addresses and loses the offsets. Linkers put each segment at the first
-    /// offset that is congruent to its address.
+    /// Works out the file offsets that a separate debug file has lost. It relies on linkers putting each segment at the
+    /// first free offset that is congruent to its address, modulo its alignment.
     fn restore_offsets(&mut self, unbacked_starts: &[u64]) {
         let mut end = 0u64;
         for segment in &mut self.list {

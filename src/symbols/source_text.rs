@@ -109,7 +109,7 @@ fn read(path: &Path) -> Result<SourceFile, NoSource> {
     if text.contains('\0') {
         return Err(NoSource::NotText);
     }
-    // Beside line feeds, a lone carriage return ends no line for most compilers.
+    // If a file has line feeds, most compilers do not take a lone carriage return for the end of a line.
     let text = if text.contains('\n') { text.into_owned() } else { text.replace('\r', "\n") };
     Ok(SourceFile { text, modified })
 }

@@ -1,4 +1,7 @@
-//! Symbols sorted by address.
+//! Reads a binary's symbol tables, and looks symbols up by address.
+//!
+//! Where several symbols start at one address, the best name is kept. A symbol without a size is taken to reach to the
+//! next one.
 
 use std::cmp::Reverse;
 use std::ops::Range;

@@ -1,4 +1,4 @@
-//! The unwind table, which outlives stripping and gives the bounds of functions.
+//! Finds the bounds of functions in the unwind table (`.eh_frame`), which even a stripped binary has.
 
 use std::ops::Range;
 

@@ -1,4 +1,7 @@
-//! A workload that is forked first and held before `exec`, so that counters can be opened on it.
+//! Starts a workload in two steps, so that counters can be opened on it before its first instruction.
+//!
+//! The child is forked, and then waits on a pipe. The parent opens its counters, and writes a byte to let the child
+//! call `exec`. A second pipe closes when `exec` succeeds, and carries the error number if it fails.
 
 use std::ffi::{CString, OsString};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
@@ -42,7 +45,8 @@ impl ExecReport {
 }
 
 impl Child {
-    /// `command` must not be empty. With `divert_output` it prints to standard error only.
+    /// Forks a child that waits to run `command`, which must not be empty. With `divert_output`, its standard output
+    /// goes to standard error.
     pub fn hold(command: &[OsString], signals: &Signals, divert_output: bool) -> io::Result<Self> {
         Self::hold_on(command, signals, [None, divert_output.then_some(io::stderr().as_fd()), None])
     }
@@ -74,7 +78,7 @@ impl Child {
         unsafe { libc::_exit(127) }
     }
 
-    /// A child that only waits to be dropped, to try things on.
+    /// Forks a child that does nothing until it is dropped. It is used to test what may be done to another process.
     pub fn idle() -> io::Result<Self> {
         let ((mut go_reader, go_writer), (failure_reader, _)) = (io::pipe()?, io::pipe()?);
         // SAFETY: the child allocates nothing and takes no lock before it calls `_exit`.
@@ -101,7 +105,7 @@ impl Child {
         Ok(())
     }
 
-    /// Does not wait, as a tracer must not: the child may stop before it gets to `exec`.
+    /// Starts the command without waiting for `exec`. A tracer must use this, because the child may stop before `exec`.
     pub fn release_at_once(&mut self) -> Option<ExecReport> {
         let (mut go, failure) = self.held.take()?;
         // If a signal has already killed the child, its status says so.

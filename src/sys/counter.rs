@@ -75,7 +75,7 @@ fn attributes(encoding: &Encoding, options: OpenOptions, leads: bool) -> perf_ev
 }
 
 impl Counter {
-    /// Opens it switched off. Without `cpu` it follows its owner to every CPU.
+    /// Opens a counter, which starts disabled. If `cpu` is `None`, it follows its owner to every CPU.
     pub fn open(
         encoding: &Encoding,
         options: OpenOptions,
@@ -138,7 +138,7 @@ impl Counter {
         checked(unsafe { ioctls::SET_FILTER(self.0.as_raw_fd(), filter.as_ptr().cast_mut()) }).map(drop)
     }
 
-    /// The words of one read, at most `words` of them. `scratch` saves an allocation for each.
+    /// Reads the counter, and returns at most `words` values. `scratch` is reused to avoid an allocation for each read.
     pub fn read<'a>(&self, words: usize, scratch: &'a mut Vec<u8>) -> io::Result<impl Iterator<Item = u64> + use<'a>> {
         scratch.resize(words * 8, 0);
         let length = (&self.0).read(scratch)?;

@@ -51,7 +51,7 @@ pub fn survive_file_size_limit() {
     }
 }
 
-/// Puts off the signals that would end the process until `step` is done, since half of it would leave a mess.
+/// Runs `step` with the terminating signals blocked, so that it cannot be left half done.
 pub fn without_interruption<T>(step: impl FnOnce() -> T) -> T {
     // SAFETY: all zeros is an empty set, and both pointers are to live sets.
     let earlier = unsafe {

@@ -1,6 +1,8 @@
-//! The calls into Linux that the standard library lacks. All `unsafe` is here.
+//! Safe wrappers for the Linux calls that the standard library lacks: counters and their ring buffers, child processes,
+//! signals, ptrace and the terminal.
 //!
-//! Everything goes through libc, so that a preloaded library can stand in for the kernel.
+//! All of the program's `unsafe` code is here, and each block says why it is sound. Every call goes through libc rather
+//! than straight to the kernel, so that tests can preload a library which stands in for the kernel.
 #![allow(unsafe_code)]
 
 mod child;

@@ -71,7 +71,8 @@ impl Affinity {
         Ok(Self(mask))
     }
 
-    /// A CPU outside the cpuset cannot be reached, which costs only speed.
+    /// Moves this thread to a CPU. That fails silently if the CPU is outside the cpuset, which only makes its counters
+    /// slower to reach.
     pub fn move_to(&self, cpu: u32) {
         let mut mask = [0; size_of::<CpuMask>() / 8];
         mask[cpu as usize / 64] = 1 << (cpu % 64);
@@ -113,7 +114,7 @@ pub fn mount_private_tracefs() -> Option<PathBuf> {
     Some(format!("/proc/self/fd/{mount}").into())
 }
 
-/// The standard library lets 128 clients wait for `accept`, and one more has to try again a second later.
+/// Lets more clients wait for `accept`. The standard library allows 128, and any others must retry a second later.
 pub fn lengthen_backlog(listener: &TcpListener) -> io::Result<()> {
     // SAFETY: the call takes no pointer.
     checked(unsafe { libc::listen(listener.as_raw_fd(), libc::SOMAXCONN) }).map(drop)

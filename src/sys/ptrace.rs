@@ -1,7 +1,7 @@
-//! Stopping threads, and reading their registers, with ptrace.
+//! Stops threads and reads their registers with ptrace.
 //!
-//! Every call must come from the thread that seized. When that thread ends, however it ends, the kernel lets
-//! all its tracees run on.
+//! Every call must come from the thread that called [`seize`]. When that thread ends, for whatever reason, the kernel
+//! lets all the traced threads run on.
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -38,7 +38,8 @@ fn plain_request(number: libc::c_uint, thread: u32, data: i32) -> io::Result<()>
     unsafe { request(number, thread, 0, data as usize) }
 }
 
-/// It does not stop the thread. `follow` takes in the threads and processes that it starts.
+/// Starts tracing a thread, without stopping it. With `follow`, the threads and processes that it starts are traced
+/// too.
 pub fn seize(thread: u32, follow: bool) -> io::Result<()> {
     let births = libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK;
     plain_request(libc::PTRACE_SEIZE as _, thread, libc::PTRACE_O_TRACEEXEC | if follow { births } else { 0 })
@@ -92,7 +93,7 @@ fn transfer(number: libc::c_uint, thread: u32, words: &mut [u64]) -> io::Result<
     Ok(span.iov_len)
 }
 
-/// Those of a stopped thread. A 32-bit program has fewer.
+/// Reads the registers of a stopped thread. A 32-bit program gives fewer words.
 pub fn registers(thread: u32, file: &mut RegisterFile) -> io::Result<&mut [u64]> {
     let bytes = transfer(libc::PTRACE_GETREGSET as _, thread, file)?;
     Ok(&mut file[..bytes / 8])

@@ -1,4 +1,8 @@
 //! The ring buffers through which the kernel hands over a counter's records and trace data.
+//!
+//! The kernel writes at the *head* of a ring, and percache reads from its *tail*. Both are byte counts that only grow,
+//! and are kept in the mapping's first page. The data is copied out before the tail moves, since the kernel may then
+//! overwrite it.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
@@ -55,7 +59,7 @@ impl Drop for Mapping {
     }
 }
 
-/// It keeps its counter open.
+/// The mapped buffers of one counter. The mapping keeps the counter open.
 pub struct Ring {
     /// The AUX area, which must be unmapped first.
     trace: Option<Mapping>,

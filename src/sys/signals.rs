@@ -1,4 +1,4 @@
-//! Signals and exits as descriptors, so that one loop can wait for all of them.
+//! Turns signals and process exits into file descriptors, so that one `poll` loop can wait for all of them.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -22,7 +22,8 @@ pub struct Signals {
     earlier_mask: libc::sigset_t,
 }
 
-/// A second run in one process finds the mask that the first has left.
+/// The signal mask that percache was started with. It is saved because a second run in the same process would otherwise
+/// see the mask that the first run left.
 static INHERITED_MASK: OnceLock<libc::sigset_t> = OnceLock::new();
 
 impl Signals {

@@ -1,4 +1,4 @@
-//! A terminal in raw mode, which is given back on every way out.
+//! Puts the terminal in raw mode, and restores it however the program ends: normally, by a signal or by a panic.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -10,7 +10,7 @@ use libc::{SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTOU,
 
 use super::checked;
 
-/// Each would otherwise end or stop the process in raw mode, or says that the screen must be drawn anew.
+/// The signals to intercept. Each would otherwise end or stop the process in raw mode, or calls for a redraw.
 const SIGNALS: [i32; 11] =
     [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU, SIGTSTP, SIGCONT, SIGWINCH];
 
@@ -22,7 +22,7 @@ struct Undo {
     farewell: &'static str,
 }
 
-/// A release build aborts on a panic, and so drops nothing. The panic hook finds this instead.
+/// This is global so that the panic hook can reach it. A release build aborts on a panic, so `Drop` would not run.
 static UNDO: Mutex<Option<Undo>> = Mutex::new(None);
 
 /// A terminal that has hung up needs nothing, so failures are of no interest.
@@ -34,14 +34,14 @@ fn undo() {
     }
 }
 
-/// While it lives, keys come one by one and unechoed, and signals wait to be asked for.
+/// While this exists, keys arrive one at a time without echo, and signals are queued for [`Self::next_signal`].
 pub struct RawMode {
     signals: File,
     earlier_mask: libc::sigset_t,
 }
 
 impl RawMode {
-    /// `farewell` goes to `display` when the mode ends. Only one can exist at a time.
+    /// Enters raw mode. `farewell` is written to `display` when the mode ends. Only one `RawMode` may exist at a time.
     pub fn enter(keyboard: &File, display: &File, farewell: &'static str) -> io::Result<Self> {
         static HOOK: Once = Once::new();
         HOOK.call_once(|| {

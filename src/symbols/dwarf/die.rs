@@ -15,7 +15,7 @@ const MAX_LINKS: usize = 32;
 /// The most ranges that are read from one list.
 pub const MAX_RANGES: usize = 1 << 20;
 
-/// Finds an entry again.
+/// Identifies an entry without borrowing from its unit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct DieId {
     pub(super) source: Source,
@@ -114,7 +114,7 @@ impl<'a> Die<'a> {
         Some(parts.join("::"))
     }
 
-    /// C has no way to write the function that a static variable is in.
+    /// Returns the qualified name, except in C, which has no syntax for the function that a static variable is in.
     pub fn variable_name(&self) -> Option<String> {
         if self.language() == Some(Language::C) { self.name() } else { self.qualified_name() }
     }
@@ -129,7 +129,8 @@ impl<'a> Die<'a> {
         linker_name.map(|name| demangle(&name)).or_else(|| self.qualified_name())
     }
 
-    /// After link-time optimisation, the unit of the origin is the one that knows.
+    /// Returns the source language. After link-time optimisation, only the unit of the original entry states it
+    /// correctly.
     pub fn language(&self) -> Option<Language> {
         let language = self.origins().filter_map(|die| die.unit.language()).last()?;
         match language.static_string()?.strip_prefix("DW_LANG_")? {

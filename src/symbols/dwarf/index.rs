@@ -1,4 +1,4 @@
-//! What one pass over a unit's entries finds.
+//! Indexes a unit in one pass: its functions, static variables and type definitions, and each entry's parent.
 
 use std::ops::Range;
 
@@ -8,7 +8,7 @@ use super::die::Die;
 use super::units::UnitRef;
 use crate::symbols::ranges::RangeMap;
 
-/// An entry that has children. DWARF has no links upwards.
+/// An entry that has children. These are recorded because DWARF has no link from an entry to its parent.
 struct Parent {
     entries: Range<usize>,
     parent: Option<usize>,

@@ -1,4 +1,7 @@
-//! Where a variable is kept, for the simple expressions that can be matched with machine code.
+//! Reads DWARF location expressions, which say where a variable is kept.
+//!
+//! Only expressions that come down to a base plus a constant are understood, since only those can be matched with
+//! machine code. Any piece of a variable with another kind of expression is left out.
 
 use std::ops::Range;
 
@@ -23,7 +26,7 @@ pub enum Base {
     CallFrame,
 }
 
-/// What the sum of a base and an offset is to a variable.
+/// How the sum of a base and an offset relates to the variable: it is the value, the address, or a pointer's address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Value,
@@ -47,7 +50,7 @@ pub struct Piece {
 #[derive(Clone, Copy)]
 enum State {
     Empty,
-    /// With the constant, if any, that lies above it on the stack.
+    /// A base, an offset and their role, with the constant that lies above them on DWARF's stack, if there is one.
     Known(Base, i64, Role, Option<i64>),
     Unknown,
 }

@@ -1,4 +1,10 @@
-//! A binary's DWARF, wherever it is kept. A unit is read only when something in it is asked for.
+//! Reads a binary's DWARF debug information: its functions, source lines, variables and types.
+//!
+//! DWARF is divided into *units*, usually one for each compiled file, and each is a tree of *entries* (DIEs). The units
+//! may be in the binary, in a separate debug file, in a file that `dwz` shares between binaries, or in split `.dwo` and
+//! `.dwp` files, for which the binary has only *skeleton* units. [`DebugInfo`] hides where they are.
+//!
+//! A unit is parsed only when something in it is asked for. `.debug_aranges` says which unit covers an address.
 
 mod die;
 mod index;
@@ -87,7 +93,8 @@ impl DebugInfo {
         unlisted.at(address).collect()
     }
 
-    /// The unit with the entries of a main unit: itself, or the one that it is the skeleton of.
+    /// Returns the unit that holds a main unit's entries. That is the unit itself, or its split unit if it is a
+    /// skeleton.
     fn full_unit(&self, number: usize) -> Option<UnitRef<'_>> {
         let unit = self.main.unit(number)?;
         Some(self.split_units(unit).and_then(Units::split_unit).unwrap_or(unit))
@@ -106,7 +113,8 @@ impl DebugInfo {
         units.unit(id.unit)?.die(gimli::UnitOffset(id.offset))
     }
 
-    /// Compilers describe a class in full only in some of the units that use it.
+    /// Finds the definition of a type that is only declared here. Compilers describe a class in full in only some of
+    /// the units that use it.
     fn definition_of(&self, declaration: &Die<'_>) -> Option<Die<'_>> {
         let records = self.records.get_or_init(|| {
             let shared =
@@ -124,7 +132,7 @@ impl DebugInfo {
         let name = declaration.qualified_name();
         let namesakes = records.get(&declaration.name()?)?.iter().filter_map(|&id| self.die(id));
         let mut definitions = namesakes.filter(|record| record.qualified_name() == name);
-        // In C, each file can have a struct of its own by one name.
+        // In C, different files may define different structs with one name. If their sizes differ, none is chosen.
         let first = definitions.next()?;
         definitions.all(|other| other.number(dw::DW_AT_byte_size) == first.number(dw::DW_AT_byte_size)).then_some(first)
     }

@@ -16,9 +16,9 @@ pub struct Type<'a> {
     /// Gives this type again, with its typedef.
     pub id: DieId,
     die: Die<'a>,
-    /// The innermost, which is the name of a struct that has none.
+    /// The innermost typedef, which supplies the name of a struct that has none.
     typedef: Option<Die<'a>>,
-    /// Units that `dwz` made have none of their own, so it is that of the variable.
+    /// The language of the variable that has this type. The type's own unit may state none, if `dwz` made it.
     pub language: Option<Language>,
 }
 
@@ -175,7 +175,7 @@ impl<'a> Type<'a> {
         None
     }
 
-    /// Of each of an array's dimensions, outermost first.
+    /// Returns the length of each of an array's dimensions, outermost first.
     pub fn lengths(&self) -> Vec<Option<u64>> {
         let length = |range: Die| {
             let length = range.number(dw::DW_AT_count).or_else(|| range.number(dw::DW_AT_upper_bound)?.checked_add(1));

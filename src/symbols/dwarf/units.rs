@@ -56,7 +56,7 @@ pub struct UnitRef<'a> {
     pub unit: &'a Unit,
 }
 
-/// Inflating the others would be wasted.
+/// Whether a section is ever read. The others are not loaded, which saves decompressing them.
 fn is_needed(section: SectionId) -> bool {
     !matches!(section, SectionId::DebugMacinfo | SectionId::DebugMacro | SectionId::DebugNames)
 }

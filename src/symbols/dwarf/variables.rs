@@ -50,7 +50,8 @@ impl DebugInfo {
         Some((variable, position.checked_add(address - addresses.start)?))
     }
 
-    /// The variable at an address, the addresses that it can have at most, and the offset in it of the first of those.
+    /// Returns the variable at an address, the widest range of addresses that it can occupy, and the offset in the
+    /// variable at which that range starts.
     pub fn static_around(&self, address: u64, symbol: Option<u64>) -> Option<(Die<'_>, Range<u64>, u64)> {
         let mut next = u64::MAX;
         let hinted = symbol.and_then(|start| {
@@ -74,7 +75,9 @@ impl DebugInfo {
         Some((self.die(found.variable)?, addresses, found.position))
     }
 
-    /// DWARF has no index of data addresses, but searching for an address's bytes is far quicker than parsing.
+    /// Finds the static variable that starts at an address, without parsing every unit. DWARF has no index of data
+    /// addresses, so this searches the raw sections for the address's bytes, and parses only the units that contain
+    /// them.
     fn hinted_static(&self, start: u64) -> Option<Static> {
         let (info, addresses) = (self.main.dwarf.debug_info.reader(), self.main.dwarf.debug_addr.reader());
         let bytes = if self.main.is_big_endian() { start.to_be_bytes() } else { start.to_le_bytes() };

@@ -1,4 +1,4 @@
-//! A function's basic blocks.
+//! Splits a function into basic blocks, and finds the edges between them.
 
 use std::ops::Range;
 
@@ -54,8 +54,8 @@ impl Blocks {
         blocks
     }
 
-    /// Reverse postorder from the entry, and then from each block that is left. What those have in their registers
-    /// is not known, so their edges into the earlier blocks are dropped.
+    /// Sorts the blocks in reverse postorder from the entry, and then from each block that has not been reached. The
+    /// registers of such a block are unknown, so its edges into blocks that were reached earlier are dropped.
     fn put_in_order(&mut self) {
         let mut roots: Vec<Option<usize>> = vec![None; self.len()];
         for root in 0..self.len() {

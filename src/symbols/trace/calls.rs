@@ -1,4 +1,5 @@
-//! What a call does: which registers it leaves alone, and which argument is the atomic or lock that it works on.
+//! Works out what a call does: which registers it leaves unchanged, and which argument is the atomic or lock that it
+//! operates on.
 
 use std::collections::HashMap;
 
@@ -21,7 +22,8 @@ pub struct Callee {
     is_certain: bool,
 }
 
-/// For the name of a library's function or type. A guard only points to its lock.
+/// Whether the name of a library's function or type suggests a lock or an atomic. A guard does not count, since it only
+/// points to its lock.
 fn is_about_locking(name: &str) -> bool {
     let name = name.trim_start_matches('<').split('<').next().unwrap_or(name).to_ascii_lowercase();
     ["atomic", "mutex", "rwlock", "spin_", "cond", "barrier"].iter().any(|word| name.contains(word))
@@ -68,7 +70,8 @@ impl Analysis {
 }
 
 impl Callee {
-    /// `None` for other functions, which may well follow their arguments to somewhere else.
+    /// Recognises a function that operates on an atomic or a lock. Other functions give `None`, because they may access
+    /// memory far from what their arguments point to.
     pub fn at(binary: &Binary, arch: Arch, target: ElfAddress) -> Option<Self> {
         Self::atomic_helper(binary, arch, target).or_else(|| {
             let (name, language) = (binary.symbol_at(target)?.name, binary.language(target));
@@ -81,7 +84,8 @@ impl Callee {
         })
     }
 
-    /// Such as arm64's out-of-line atomics, which take the address last.
+    /// Recognises a short function whose atomic instructions all use one address from an argument. arm64's out-of-line
+    /// atomics are such functions, and take the address as their last argument.
     fn atomic_helper(binary: &Binary, arch: Arch, target: ElfAddress) -> Option<Self> {
         let function = short_function(binary, arch, target)?;
         let values = Values::follow(&function, &Blocks::of(&function), HashMap::new())?;
@@ -95,7 +99,8 @@ impl Callee {
         atomics.all(|other| other == first).then_some(Self { address, size: Some(size.into()), is_certain: true })
     }
 
-    /// The first argument can also be the place for a result, so its type has to fit.
+    /// Whether the callee operates on this object. A first argument may instead point to space for the result, so
+    /// unless the callee is certain, the object must have the type of a lock or an atomic.
     pub fn touches(&self, place: &Place<'_>) -> bool {
         let steps = descend(&place.object, place.offset, None).steps;
         let parts = steps.iter().filter(|step| step.start == place.offset).map(|step| &step.kind);

@@ -1,4 +1,8 @@
-//! What the debug information says about a function's values.
+//! Links a function's values to the variables in its debug information.
+//!
+//! DWARF says where a variable is kept, such as in a register over some range of code. `values` says what that register
+//! or stack slot holds there. Together they give a [`Fact`]: this value is that variable, or its address. A fact is
+//! attached to the value's origin, so it also applies to every copy of the value.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -29,7 +33,7 @@ pub struct Fact {
     pub position: u64,
     /// The instructions for which the variable is said to be there.
     pub live: Range<usize>,
-    /// Those at which the value was seen.
+    /// The instructions at which the value was seen in the variable's location.
     pub seen_at: Range<usize>,
 }
 
@@ -90,7 +94,8 @@ impl Gatherer<'_> {
         if base == Base::Frame || base == Base::Register(self.function.arch().stack_pointer()) {
             return Vec::from_iter(self.in_body(base, live).map(|value| (value, live.clone())));
         }
-        // Only the end of each block is looked at: a variable with one place for its whole scope starts unset.
+        // Only the end of each block is checked. A variable with one location for its whole scope is still
+        // uninitialised at the scope's start.
         let mut seen: Vec<(Value, Range<usize>)> = Vec::new();
         for block in self.blocks.around(live.start)..=self.blocks.around(live.end - 1) {
             let last = self.blocks.instructions(block).end.min(live.end) - 1;
@@ -138,7 +143,7 @@ impl Gatherer<'_> {
         }
     }
 
-    /// A base on the stack as it is between the function's prologue and its epilogue, where it is lowest.
+    /// Returns the value that a stack base has in the function's body, after the prologue. That is its lowest value.
     fn in_body(&self, base: Base, live: &Range<usize>) -> Option<Value> {
         const SAMPLES: usize = 32;
         let samples = live.clone().step_by(live.len().div_ceil(SAMPLES)).filter_map(|index| self.base(base, index));

@@ -1,8 +1,16 @@
-//! Names an object on the heap or stack by the instruction that touches it.
+//! Finds the type of the object that an instruction accesses. This is how fields on the heap and the stack get names.
 //!
-//! `values` finds which registers and slots hold the same value, and `facts` which variables are said to hold each.
-//! `routes` goes from the address back to those, through sums, loads of pointers and calls. Here the routes are
-//! compared.
+//! A static variable can be looked up by its address, but an address on the heap says nothing about its type. So the
+//! instruction's address operand is traced back to a variable that the debug information describes:
+//!
+//! 1. `blocks` splits the function into basic blocks.
+//! 2. `values` finds which registers and stack slots hold the same value.
+//! 3. `facts` finds which variables hold each value.
+//! 4. `routes` follows the address back to those variables, through arithmetic, loads of pointers and calls.
+//!
+//! Looking up only the instruction's base register would not be enough, because that register often holds a temporary
+//! which no variable describes. Several routes may be found, and `choose` picks the most informative. If they disagree
+//! about the field, it gives no name.
 
 mod blocks;
 mod calls;
@@ -24,7 +32,7 @@ use super::field::{self, Field, Label};
 use super::{Binary, ElfAddress, Object};
 use crate::disasm::{Flow, Function};
 
-/// A longer function is not followed. This one would take some 100 MB.
+/// A longer function is not analysed. One of this length takes about 100 MB.
 const MAX_INSTRUCTIONS: usize = 1 << 15;
 
 /// A byte of an object whose type is still in DWARF.
@@ -97,8 +105,8 @@ fn choose<'a>(routes: &[Route<'a>], size: Option<u64>) -> Option<Place<'a>> {
             candidates.retain(is_better);
         }
     };
-    // A pointer to a `long` or to an atomic says nothing against a pointer to the struct around it. Nor does a union
-    // or a buffer of bytes say anything against the type that is kept in it.
+    // Prefer the candidates that name a member. A pointer to a `long` or an atomic does not contradict a pointer to the
+    // struct around it. Nor does a union or a byte buffer contradict the type that is stored in it.
     prefer(&|candidate| {
         candidate.field.member.is_some() && !candidate.is_guess || matches!(candidate.place.label, Label::Static(_))
     });

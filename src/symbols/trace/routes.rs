@@ -1,4 +1,13 @@
-//! Finds the types that an address may lie in, by every route from the address back to a variable.
+//! Finds the objects that an address may lie in, by tracing its value back to variables whose types are known.
+//!
+//! Each way back is a [`Route`]. A route ends at a fact about a variable, at the address of a static variable, or at
+//! the result of a call. On the way it can pass through:
+//!
+//! - a sum, in which any unscaled term may be the pointer;
+//! - a load, whose own address is traced to find the type of the pointer that was loaded;
+//! - a merge, whose inputs are all traced. An input that leads back to the merge is a loop, and gives a stride.
+//!
+//! All routes are returned, and the parent module chooses among them.
 
 use std::collections::HashSet;
 use std::hash::Hash;
@@ -18,7 +27,7 @@ const MAX_DEPTH: usize = 24;
 /// Bounds the values and facts that are looked at for one address.
 const MAX_STEPS: usize = 2000;
 
-/// An address as a distance from an object, which it need not be inside.
+/// An address, given as an offset from an object of known type. The offset may lie outside the object.
 #[derive(Clone)]
 pub struct Route<'a> {
     object: Type<'a>,
@@ -35,7 +44,7 @@ pub struct Route<'a> {
 #[derive(Default)]
 struct Found<'a> {
     routes: Vec<Route<'a>>,
-    /// The ways back to a merge that is being followed: its origin, and the distance that they go.
+    /// The loops that were found. Each is the origin of a merge that is still being traced, and the step per iteration.
     loops: Vec<(Origin, u64)>,
 }
 
@@ -97,7 +106,8 @@ impl<'a> Tracer<'a> {
         let is_on_stack = analysis.values.is_on_stack(value);
         let mut used = HashSet::new();
         for fact in analysis.facts.about(value.origin) {
-            // Slots are reused. And a `void *` can be one thing in one branch and another in the next.
+            // Stack slots are reused, so a fact about one applies only while its variable is live. Any other fact must
+            // have been seen on a path with the access, since a `void *` can have another type in another branch.
             let applies = match fact.claim {
                 Claim::Locates(_) if is_on_stack => fact.live.contains(&at) && value.offset >= fact.offset,
                 _ => {
@@ -147,7 +157,8 @@ impl<'a> Tracer<'a> {
         if let Flow::Call(_) = instruction.flow {
             let target = self.analysis.call_target(self.binary, index).filter(|_| register == 0)?;
             let result = Route::to(Type::of(self.info, &self.info.function_at(target.0)?)?, 0, Label::None);
-            // Anything larger comes back in memory, or in an order of its own.
+            // A result that is larger than a pointer is returned in memory, or in registers in an order that is not
+            // known.
             return (result.object.size()? == POINTER_BYTES as u64).then(|| result.pointee().into_iter().collect());
         }
         let operand = instruction.memory().next().filter(|operand| !operand.thread_local)?;
@@ -230,7 +241,7 @@ impl<'a> Route<'a> {
         Self { object, offset, stride: 0, is_element: false, label, is_interior: false, is_live: false }
     }
 
-    /// Many variables hold one pointer, and say the same of it.
+    /// A key for removing duplicate routes, which arise when several variables hold the same pointer.
     fn key(&self) -> impl Hash + Eq + use<> {
         (
             self.object.id,
@@ -272,7 +283,8 @@ impl<'a> Route<'a> {
         Some(Self { is_element: sequence.is_some(), is_live: self.is_live, ..Self::to(object, 0, label) })
     }
 
-    /// Brings the address inside an object. The flag marks a guess that the pointer is to the first of many.
+    /// Finds the byte of an object that the address refers to, treating an address outside the object as one in a
+    /// neighbouring array element. The flag is true if the existence of that array is only a guess.
     pub fn place(&self, size: Option<u64>) -> Option<(Place<'a>, bool)> {
         let place = |offset, stride, is_element| Place {
             object: self.object.clone(),
@@ -289,7 +301,8 @@ impl<'a> Route<'a> {
             if is_inside && (self.stride == 0 || steps_whole_objects) {
                 return Some((place(offset, 0, self.is_element || self.stride != 0), false));
             }
-            // An index, and an offset past the end, both need an array in the object: a flexible one for the latter.
+            // A computed index needs an array inside the object. So does an offset past the object's end, for which the
+            // array must be a flexible one.
             let steps = descend(&self.object, offset, size).steps;
             if steps.iter().any(|step| matches!(step.link, Link::Index { .. }) && self.stride.is_multiple_of(step.size))
             {

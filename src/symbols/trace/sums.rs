@@ -1,4 +1,8 @@
-//! Takes apart the arithmetic that makes an address.
+//! Decomposes an address into a pointer, a constant offset and a stride.
+//!
+//! An address such as `base + 24 * i + 8` is first written as a sum of values, each with a factor. An index is then
+//! expanded through the additions, shifts and multiplications that produced it. The constants add up to the offset, and
+//! the greatest common divisor of the unknown terms' factors is the stride.
 
 use super::Analysis;
 use super::values::{Origin, Value};
@@ -7,7 +11,7 @@ use crate::disasm::{self, Address, Computation, Effect, Operation, Scaled};
 /// How many steps of arithmetic are followed in an index.
 const MAX_DEPTH: usize = 6;
 
-/// These stand in for a register, in the origin of a value that an instruction uses and does not keep.
+/// Pseudo-registers, which give an origin to a value that an instruction uses but leaves in no register.
 pub const MEMORY_OPERAND: u8 = u8::MAX;
 const ANY_NUMBER: u8 = u8::MAX - 1;
 
@@ -72,7 +76,7 @@ impl Analysis {
         }
     }
 
-    /// A sum of numbers as a constant and a stride, of which some unknown multiple is added.
+    /// Reduces a sum to `(constant, stride)`, meaning the constant plus an unknown multiple of the stride.
     pub(super) fn as_index(&self, terms: impl Iterator<Item = (Value, i64)>) -> (i64, u64) {
         let mut pending: Vec<(Value, i64, usize)> = terms.map(|(value, factor)| (value, factor, 0)).collect();
         let (mut constant, mut unknowns) = (0i64, Vec::<(Origin, i64)>::new());
@@ -103,7 +107,7 @@ impl Analysis {
             Origin::Zero => Some(gcd(step, input.offset.abs_diff(first))),
             other => (other == origin).then(|| gcd(step, input.offset.unsigned_abs())),
         })?;
-        // A counter of single steps is an index, whose first value says nothing of where the array is.
+        // A counter that steps by 1 is an array index, and its first value says nothing about where the array starts.
         (step > 1).then_some((first, step))
     }
 }

@@ -1,4 +1,11 @@
-//! Follows values through a function's registers and stack slots, so that copies of one pointer are known as such.
+//! Follows values through a function's registers and stack slots, to recognise the copies of one pointer.
+//!
+//! This is a form of value numbering. Each [`Value`] is an [`Origin`], such as the result of one instruction, plus a
+//! constant. Copies, additions of constants, spills to the stack and reloads all keep the origin. Where paths meet with
+//! different values, a new `Merge` origin stands for them, like a phi node in SSA form.
+//!
+//! Loops are handled optimistically. The first pass assumes that nothing changes around a loop. Whatever did change
+//! gets a merge in the next pass, until a pass finds nothing new.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -7,9 +14,9 @@ use crate::disasm::{Address, Effect, Flow, Function, Instruction, Register};
 
 const REGISTERS: usize = 32;
 const MAX_SLOTS: usize = 128;
-/// Each pass but the last finds more values that change around a loop.
+/// The analysis gives up after this many passes. Each pass but the last finds more values that change in a loop.
 const MAX_PASSES: usize = 24;
-/// How much of the stack a callee is taken to change, from an address that it is given.
+/// When a callee is passed an address on the stack, it is assumed to change this many bytes there.
 const ESCAPED_BYTES: i64 = 64;
 pub const POINTER_BYTES: i64 = 8;
 
@@ -91,7 +98,7 @@ impl State {
     }
 }
 
-/// The address without an index, or with one that is a constant.
+/// Returns an address as a single value. That is possible if it has no index, or if the index is a constant.
 fn exact(registers: &Registers, address: &Address) -> Option<Value> {
     let value = |register: Register| registers.get(usize::from(register.0)).copied();
     let base = address.base.map_or(Some(Value::ZERO), value)?.plus(address.displacement);
@@ -108,14 +115,15 @@ pub struct Values {
     pub transfers: BTreeMap<Value, Vec<Transfer>>,
     /// What the stack pointer is based on. Aligning it gives it a new origin.
     stack_origins: HashSet<Origin>,
-    /// For some callees, a bit for each register that they are free to change and do not.
+    /// For some callees, a bit for each register that they leave unchanged, even if the calling convention lets them
+    /// change it.
     spared: HashMap<u64, u32>,
     merge_numbers: HashMap<(usize, Holder), u32>,
     merge_inputs: HashMap<Origin, Vec<Value>>,
 }
 
 impl Values {
-    /// Supposes that nothing changes around a loop, and starts again with what did.
+    /// Runs the analysis. Returns `None` if it has not settled after [`MAX_PASSES`].
     pub fn follow(function: &Function, blocks: &Blocks, spared: HashMap<u64, u32>) -> Option<Self> {
         let registers = vec![[Value::ZERO; REGISTERS]; function.instructions().len()];
         let mut values = Self { registers, spared, ..Self::default() };
