@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "checks"))
-from harness import PERCACHE, output, perf, tool  # noqa: E402
+from harness import PERCACHE, output, perf, tool
 
 Environment = dict[str, str]
 

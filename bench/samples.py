@@ -9,7 +9,10 @@ from contextlib import chdir
 from pathlib import Path
 
 from run import PERCACHE, environment_of, launch, output, perf, print_row, tool
-from harness import SHARED  # `run` puts its folder on the path
+
+# isort: split
+# `run` puts this module's folder on the path.
+from harness import SHARED
 
 KINDS = ["intel", "intel-spr", "amd", "spe"]
 # How many times perf's wall time and peak memory should be percache's.

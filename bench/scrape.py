@@ -11,9 +11,9 @@ import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "checks"))
-from harness import PERCACHE  # noqa: E402
-from run import SIX_EVENTS, launch, print_row  # noqa: E402
-from serving import environment_of, serving  # noqa: E402
+from harness import PERCACHE
+from run import SIX_EVENTS, launch, print_row
+from serving import environment_of, serving
 
 MACHINE = "zen4"
 ALLOWANCE_MS = 5

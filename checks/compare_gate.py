@@ -11,7 +11,7 @@ from functools import partial
 
 from harness import PERCACHE, ROOT, SHARED, main, output, run
 
-TRIES = int(os.environ.get("TRIES", 200))
+TRIES = int(os.environ.get("TRIES", "200"))
 FOLDER = tempfile.TemporaryDirectory()
 PAGES = f"{FOLDER.name}/pages"
 FAILED = 3

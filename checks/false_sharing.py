@@ -199,7 +199,8 @@ def miss(report: dict[str, Any], truth: Truth) -> str | None:
 
 def passes(name: str, program: Program, truth: Truth) -> bool:
     command, kept = program(), BUILT / "report.json"
-    alarms, misses = [], []
+    alarms: list[str] = []
+    misses: list[str] = []
     for _ in range(RUNS):
         kept.unlink(missing_ok=True)
         result = run(PERCACHE, "c2c", "--sampler", SAMPLER, "--format", "json", "-o", str(kept), "--", *command)

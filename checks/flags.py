@@ -112,7 +112,9 @@ STAT = {
     "--null": Case("$P [@] true", lambda o: not o.opened and "elapsed" in o.err),
     "--all-kernel": Case("$P [@] -e cycles true", lambda o: o.all_have("exclude_user")),
     "--all-user": Case("$P [@] -e cycles true", lambda o: o.all_have("exclude_kernel")),
-    "--cputype": Case("$P [@ atom] -e cycles true", lambda o: o.each("pmu") == {"cpu_atom"}, "raptor-lake"),
+    # The software events are clocks, which measure the command's time on that kind of core.
+    "--cputype": Case("$P [@ atom] -e cycles true", lambda o: o.each("pmu") - {"software"} == {"cpu_atom"},
+                      "raptor-lake"),
     "--pmu-filter": Case("$P -a [@ uncore_imc_1] -e unc_m_cas_count_rd true",
                          lambda o: o.each("pmu") == {"uncore_imc_1"}, "raptor-lake"),
     # The kernel applies a filter, so this one needs a real tracepoint.

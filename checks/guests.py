@@ -214,7 +214,7 @@ def pinned_as_user() -> list[str]:
     # What was not counted is null, which is not 0.
     return (difference([(cpus, cpus != [4, 5], "counted") for cpus in L3_CPUS for _ in range(2)],
                        [(row["cpus"], row["value"] == 0, row["status"]) for row in rows])
-            + near("chiplet, that row and perf's total", faults[2], *CHIPLET.counts("pinned user perf").values(), 0.1))
+            + near("chiplet, that row and perf's total", faults[2], sum(CHIPLET.counts("pinned user perf").values()), 0.1))
 
 
 def threads_as_user() -> list[str]:
@@ -223,7 +223,7 @@ def threads_as_user() -> list[str]:
     return (difference(["awk", "dd", "sh"], [*sorted(name for name, _ in faults)])
             + expect(by_name["awk"] > 2 * by_name["dd"] > 0, f"awk should fault far more than dd: {faults}")
             + near("chiplet, threads' page faults and perf's total", sum(by_name.values()),
-                   *CHIPLET.counts("threads perf").values(), 0.1))
+                   sum(CHIPLET.counts("threads perf").values()), 0.1))
 
 
 def confined_by_cpuset() -> list[str]:

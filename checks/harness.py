@@ -23,7 +23,7 @@ def tool(name: str) -> str:
 
 
 def run(*command: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL,
+    return subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, check=False,
                           env={**os.environ, "LC_ALL": "C"})
 
 

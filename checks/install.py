@@ -15,7 +15,7 @@ from pathlib import Path
 from harness import ROOT, difference, output, run, tool
 
 MANIFEST = (ROOT / "Cargo.toml").read_text()
-VERSION, OLDEST_RUST = (re.findall(rf'^{key} = "(.*)"', MANIFEST, re.M)[0] for key in ("version", "rust-version"))
+VERSION, OLDEST_RUST = (re.findall(rf'^{key} = "(.*)"', MANIFEST, re.MULTILINE)[0] for key in ("version", "rust-version"))
 # Dependencies are built once for both routes.
 INSTALL = ["cargo", "install", "--locked", "--root", "installed", "--target-dir", str(ROOT / "target/checks/install")]
 
@@ -58,7 +58,7 @@ def static() -> list[str]:
             problems.append(f"the package for {arch} lacks its man pages")
     counted = output(tool("guest"), "arm", "--with", "arm64/usr/bin/percache", "--",
                      "percache stat -x, -e instructions true 2>&1")
-    instructions = re.findall(r"^(\d+),,instructions", counted, re.M)
+    instructions = re.findall(r"^(\d+),,instructions", counted, re.MULTILINE)
     problems += [] if instructions and int(instructions[0]) > 10_000 else [f"on arm64: {counted}"]
     return problems + works("amd64/usr/bin/percache")
 

@@ -119,7 +119,7 @@ def sysfs_spelling(machine: str) -> list[str]:
         return {entry["EventName"] for entry in events(machine, program) if entry["Unit"] in ("msr", "power")}
 
     def from_dump(program: str) -> set[object]:
-        return {*listing(machine, program, "--raw-dump", "msr").split()} & from_json("perf")
+        return from_json("perf") & {*listing(machine, program, "--raw-dump", "msr").split()}
 
     if not from_dump("perf"):
         return ["perf listed no msr event"]

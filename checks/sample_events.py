@@ -42,10 +42,10 @@ def opened(machine: str, program: str, line: str, options: tuple[str, ...] = ())
 
 def samplers(calls: list[dict[str, str]]) -> list[object]:
     configs = {call["id"]: call["config"] for call in calls}
-    return sorted({(call["pmu"], call["config"], call["config1"], call["config2"], int(call["cpu"]), call["pid"] == "-1",
+    return [*sorted({(call["pmu"], call["config"], call["config1"], call["config2"], int(call["cpu"]), call["pid"] == "-1",
                     configs.get(call["leader"], ""), call["period"], call["precise"],
                     hex(int(call["sample_type"], 16) & ~IDENTITY & ~USER_REGISTERS), " ".join(sorted(FLAGS & set(call["flags"].split(",")))))
-                   for call in calls if call["pmu"] != "software"})
+                     for call in calls if call["pmu"] != "software"})]
 
 
 def as_intended(call: dict[str, str], line: str) -> dict[str, str]:

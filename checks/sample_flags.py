@@ -50,7 +50,7 @@ def known(line: str, spelling: str, long_name: str) -> list[str]:
         extra = ["--dry-run"] if "record" in words else []
         at = words.index("--") if extra else len(words)
         result = subprocess.run([tool("pretend"), "skylake-sp", "--", PERCACHE, *words[:at], *extra, *words[at:]],
-                                cwd=folder, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+                                cwd=folder, capture_output=True, text=True, stdin=subprocess.DEVNULL, check=False)
     is_refused = result.returncode == 2 and long_name in result.stderr and "not supported" in result.stderr
     return [] if result.returncode == 0 or is_refused else [f"status {result.returncode}: {result.stderr[:300]}"]
 

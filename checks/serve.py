@@ -14,6 +14,7 @@ import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,8 @@ def linted(machine: str) -> list[str]:
     for flags in ["", "-A -e cycles,duration_time,num_cpus", "--per-core -G /"]:
         with serving(machine, flags) as exporter:
             page = exporter.scrape()
-        result = subprocess.run(["promtool", "check", "metrics"], input=page, capture_output=True, text=True)
+        result = subprocess.run(["promtool", "check", "metrics"], input=page, capture_output=True, text=True,
+                                check=False)
         series = [line.rsplit(" ", 1)[0] for line in page.splitlines() if not line.startswith("#")]
         if result.returncode or result.stdout or result.stderr or len(series) != len(set(series)) or len(series) < 10:
             problems.append(f"{flags}: {len(series)} series, {len(set(series))} distinct; {result.stderr[:300]}")
@@ -100,7 +102,7 @@ def mismatches(title: str, expected: dict[str, float], actual: dict[str, float])
 
 
 def documented_queries() -> list[str]:
-    queries = re.findall(r"```promql\n(.*?)```", DOC, re.S)
+    queries = re.findall(r"```promql\n(.*?)```", DOC, re.DOTALL)
     with ExitStack() as stack:
         exporters = {name: stack.enter_context(serving(*setup)) for name, setup in FLEET.items()}
         query = stack.enter_context(prometheus(exporters))
@@ -179,7 +181,7 @@ def one_capability() -> list[str]:
     if os.geteuid() != 0 or not 0 < paranoid <= 2:
         print("SKIPPED the capability: it needs root, and a perf_event_paranoid of 1 or 2")
         return []
-    capability = "+" + re.findall(r"^AmbientCapabilities=CAP_(\w+)$", UNIT.read_text(), re.M)[0].lower()
+    capability = "+" + re.findall(r"^AmbientCapabilities=CAP_(\w+)$", UNIT.read_text(), re.MULTILINE)[0].lower()
     nobody = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "--no-new-privs")
     holding = (f"--bounding-set=-all,{capability}", f"--inh-caps=-all,{capability}", f"--ambient-caps={capability}")
     with tempfile.TemporaryDirectory() as folder:
@@ -190,7 +192,7 @@ def one_capability() -> list[str]:
         for flags in ["", "--for-each-cgroup /"]:
             with serving(None, flags, (*nobody, *holding, program)) as exporter:
                 status = Path(f"/proc/{exporter.pid}/status").read_text()
-                counts = re.findall(r'^percache_event_raw_total{event="cpu-clock",.* (\S+)$', exporter.scrape(), re.M)
+                counts = re.findall(r'^percache_event_raw_total{event="cpu-clock",.* (\S+)$', exporter.scrape(), re.MULTILINE)
             problems += ["it holds more than CAP_PERFMON"] * (f"CapEff:\t{1 << 38:016x}" not in status)
             problems += [f"{flags}: nothing was counted"] * (not sum(map(float, counts)))
     return problems
@@ -209,12 +211,12 @@ def unit() -> list[str]:
             time.sleep(1.1)
             exporter.scrape()
             exporter.scrape()
-        made = set(re.findall(r"^(\w+)\(", calls.read_text(), re.M))
-    allowed, pending = set(), re.findall(r"^SystemCallFilter=(.*)$", text, re.M)[0].split()
+        made = set(re.findall(r"^(\w+)\(", calls.read_text(), re.MULTILINE))
+    allowed, pending = set(), re.findall(r"^SystemCallFilter=(.*)$", text, re.MULTILINE)[0].split()
     while pending:
         allowed.add(name := pending.pop())
         if name.startswith("@"):
-            listed = re.findall(r"^ +(@?[\w-]+)$", output("systemd-analyze", "syscall-filter", name), re.M)
+            listed = re.findall(r"^ +(@?[\w-]+)$", output("systemd-analyze", "syscall-filter", name), re.MULTILINE)
             pending += set(listed) - allowed
     problems = [verified.stderr[:600]] if verified.returncode or UNIT.name in verified.stderr else []
     return problems + [f"{call} is filtered out" for call in made - allowed] + ["no trace"] * ("accept4" not in made)
@@ -240,10 +242,10 @@ def guest() -> list[str]:
     """On a real kernel, CPU 2 leaves and returns, and a cgroup is made anew. CPUs 2 and 3 share an L3."""
     script = f"program={Path(PERCACHE).name}{GUEST_SCRIPT}"
     text = output(tool("guest"), "chiplet", "--with", PERCACHE, "--timeout", "300", "--", script)
-    pages = [(title, {series: float(value) for series, value in re.findall(r"^(\S+) ([\d.]+)$", body, re.M)})
+    pages = [(title, {series: float(value) for series, value in re.findall(r"^(\S+) ([\d.]+)$", body, re.MULTILINE)})
              for title, body in re.findall(r"== (.*)\n([^=].*(?:\npercache.*)*)", text)]
     problems = [f"{series} fell, or changed its labels, at {title}"
-                for (_, earlier), (title, page) in zip(pages, pages[1:])
+                for (_, earlier), (title, page) in pairwise(pages)
                 for series in {*earlier, *page} if page.get(series, -1) < earlier.get(series, math.inf)]
 
     def gain(step: str, cache: int, in_cgroup: bool) -> float:
