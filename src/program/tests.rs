@@ -20,6 +20,7 @@ const SOURCE: &str = "struct Stats { int hits, misses; };
 struct Row { char pad[64]; struct Stats stats; union { long wide; int narrow; } either; } table[4096];
 struct Job { long done, total; char flag; };
 long unsampled[64];
+__asm__(\".pushsection .rodata; .globl label; .type label, %object; label: .quad 1, 2; .popsection\");
 static inline void add(struct Job *job, long done) { job->done += done; }
 __attribute__((noinline)) void finish(struct Job *job, long done) { add(job, done); job->flag = 1; }
 long sum(long *counts, int length) { long all = 0; while (length--) all += counts[length]; return all; }
@@ -68,7 +69,7 @@ impl Run {
                 let ((offset, size), slack) = (segment.file_range(), segment.address() % PAGE);
                 let (start, length) = (base + segment.address() - slack, (slack + size).next_multiple_of(PAGE));
                 let is_executable = segment.permissions().executable();
-                let (file, offset, is_writable) = (program.clone(), offset - slack, !is_executable);
+                let (file, offset, is_writable) = (program.clone(), offset - slack, segment.permissions().writable());
                 emitter.mmap(&Mmap { pid, start, length, offset, is_executable, is_writable, file, ..Mmap::default() });
                 end = start + length;
             }
@@ -94,7 +95,7 @@ impl Run {
         let ((pid, base), elf) = (PROCESSES[process], object::File::parse(&*self.bytes).unwrap());
         let (symbol, process) = (elf.symbol_by_name(symbol).unwrap(), ProcessId { pid, generation: 0 });
         let start = base + symbol.address();
-        (start..start + symbol.size()).map(move |address| Location { process, address, time: 1 })
+        (start..start + symbol.size().max(1)).map(move |address| Location { process, address, time: 1 })
     }
 
     pub fn at(&self, process: usize, symbol: &str, offset: u64) -> Location {
@@ -103,7 +104,7 @@ impl Run {
     }
 
     /// The section for samples of the first process: at the start of each instruction of two functions, and on one
-    /// byte of `table`.
+    /// byte each of `table`, the heap and a label in read-only data.
     pub fn section(&self, with_code: bool) -> Vec<u8> {
         let recording = self.recording();
         let program = Symbolizer::new(&recording, Search::default());
@@ -115,6 +116,7 @@ impl Run {
         }
         data.add_data(self.at(0, "table", 4000 * ROW_BYTES));
         data.add_data(self.at(0, "table", 1 << 29));
+        data.add_data(self.at(0, "label", 8));
         code.merge(data).finish(with_code).unwrap()
     }
 
@@ -195,6 +197,15 @@ fn code_is_stored_only_on_request() {
     let (program, finish) = (Symbolizer::new(&recording, Search::default()), run.at(0, "finish", 0));
     assert_eq!(program.code(finish), Err(Reason::Unusable(Unusable::Missing)));
     assert_eq!(program.symbol(finish).unwrap().name, "finish");
+}
+
+#[test]
+fn data_that_has_only_a_label_keeps_that_name() {
+    let run = Run::new("-g");
+    run.store(&run.section(false));
+    run.delete_program();
+    let recording = run.recording();
+    assert_eq!(Symbolizer::new(&recording, Search::default()).symbol(run.at(0, "label", 8)).unwrap().name, "label");
 }
 
 #[test]

@@ -62,7 +62,7 @@ fn the_overview_and_perfs_tables_of_memory_samples_keep_their_names() {
     let views = ["mem report -v", "mem report --stdio --sort sym,srcline,symbol_daddr,typeoff", "mem report -D"];
     let Some(outputs) = views_without_the_binary("mem record -e page-faults -d -c 1", &views) else { return };
     outputs[0].says("table[].hits").says("touch");
-    outputs[1].says("program.c:5").says("([].hits)");
+    outputs[1].says("program.c:5").says("touch");
 }
 
 #[test]

@@ -144,8 +144,11 @@ impl<'a> Collector<'a> {
         let (file, loaded) = program.files.locate_in(placement, at).ok()?;
         match loaded.binary.data_symbol_start(loaded.address) {
             Some(start) => Some(Key::File(file, start.0)),
-            // Read-only data without a symbol is the compiler's own constants. They are many, and have no names.
-            None if mapping.is_some_and(|mapping| !mapping.is_writable) => None,
+            // Read-only data without a sized symbol is the compiler's own constants and tables. They are many, and at
+            // best a label before them gives a name.
+            None if mapping.is_some_and(|mapping| !mapping.is_writable) => {
+                loaded.binary.symbol_at(loaded.address).map(|label| Key::File(file, label.start.0))
+            }
             None => Some(Key::File(file, loaded.address.0)),
         }
     }
