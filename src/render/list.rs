@@ -15,7 +15,7 @@ pub struct Detail {
     pub descriptions: bool,
     pub long_descriptions: bool,
     pub encodings: bool,
-    /// As in perf, a name from a table stands alone on its line, and its PMU ends its description.
+    /// Use perf's layout, in which a table's event stands alone on its line and its PMU follows its description.
     pub as_perf: bool,
 }
 
@@ -121,7 +121,7 @@ pub fn text(out: &mut dyn Write, listing: &Listing, detail: Detail) -> io::Resul
     })
 }
 
-/// Only what `-e` would accept here, since scripts feed these names back.
+/// Writes the bare names. Scripts pass them back to `-e`, so events whose PMU is absent are left out.
 pub fn names(out: &mut dyn Write, listing: &Listing) -> io::Result<()> {
     for ListedEvent { event, .. } in listing.events.iter().filter(|listed| listed.event.pmu.is_some()) {
         write!(out, "{} ", if is_from_sysfs(event) { qualified_name(event).into() } else { printable(&event.name) })?;

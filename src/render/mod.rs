@@ -1,4 +1,10 @@
-//! A file for each report in each format. Nothing here computes a figure.
+//! Turns the results in `report` into text, CSV, JSON, HTML, terminal screens and Prometheus's format.
+//!
+//! Nothing here measures or analyses, so all formats show the same figures. Some layouts are perf's, which scripts
+//! parse; those follow perf exactly. percache's own text fits in [`text::WIDTH`] columns.
+//!
+//! Names come from outside, and each format must keep them as plain text: see [`text::printable`], [`cells`] and
+//! [`html::page`].
 
 pub mod c2c;
 pub mod cells;
@@ -34,7 +40,7 @@ pub fn json_document(out: &mut dyn Write, body: &impl Serialize) -> io::Result<(
     writeln!(out)
 }
 
-/// With its quotes.
+/// Returns the text as a JSON string, including the quotation marks.
 fn json_string(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }

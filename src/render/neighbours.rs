@@ -9,7 +9,7 @@ use super::summary::ABSENT;
 use super::text::{WIDTH, percent, printable, with_separators};
 use crate::report::neighbours::{Neighbour, NeighbourReport, Neighbourhood, Ranking};
 
-/// Of one cache. JSON has them all.
+/// The most cgroups that the text lists for one cache. JSON has them all.
 const MOST_CGROUPS: usize = 10;
 
 pub const REST: &str = "(rest) is a cgroup without those below it, so that no work is counted twice.";
@@ -20,7 +20,7 @@ pub fn name(row: &Neighbour) -> String {
     row.cgroup.as_deref().unwrap_or("(outside this container)").to_owned() + &marks
 }
 
-/// Completes "ranked by".
+/// Returns the words that complete "ranked by".
 pub fn ranking(report: &NeighbourReport) -> String {
     match (report.ranking, &report.miss_level) {
         (Ranking::Misses, Ok(level)) => format!("L{level} misses"),
@@ -52,7 +52,8 @@ pub fn figures(report: &NeighbourReport, rows: &[Neighbour]) -> Vec<Column> {
     columns
 }
 
-/// A name that is too long goes on below, whole, since its end is what tells containers apart.
+/// Writes the table. A long name is continued on the next line rather than cut, since its end is what tells containers
+/// apart.
 fn table(out: &mut dyn Write, report: &NeighbourReport, rows: &[Neighbour]) -> io::Result<()> {
     let mut numbers = Vec::new();
     write_columns(&mut numbers, &[], &figures(report, rows), true)?;
@@ -82,7 +83,7 @@ pub fn text(out: &mut dyn Write, report: &NeighbourReport) -> io::Result<()> {
     Ok(())
 }
 
-/// A reason that `said` has given is not repeated.
+/// Returns the remarks that go under the tables. A reason that is already in `said` is not repeated.
 pub fn remarks(report: &NeighbourReport, said: &[String]) -> Vec<String> {
     let has_rest = report.places.iter().flat_map(|place| &place.cgroups).any(|row| row.is_rest);
     let lack = report.miss_level.as_ref().err().map(|why| match said.iter().any(|remark| remark.ends_with(why)) {

@@ -17,9 +17,9 @@ const COUNTERS: [Counter; 4] = [
     ("event_running_seconds_total", "The time for which it had a counter, summed.", EventTotal::running_seconds),
 ];
 
-/// Spells out control characters, in such a way that two names never give the same text. Prometheus would take them
-/// for one series. A name's own backslash is spelled out only where it would look like the start of such a spelling,
-/// so systemd's `\x2d` stays as it is.
+/// Escapes control characters in such a way that two different names never give the same text, since Prometheus would
+/// take them for one series. A name's own backslash is escaped only where it would look like the start of an escape, so
+/// systemd's `\x2d` stays as it is.
 fn label_value(name: &str) -> String {
     let mut pieces = name.split('\\');
     let mut text = printable(pieces.next().unwrap_or_default()).into_owned();
@@ -30,12 +30,12 @@ fn label_value(name: &str) -> String {
     text
 }
 
-/// With their braces, or empty.
+/// Formats labels as `{name="value",...}`, or as nothing if there are none.
 fn label_set(labels: &Labels) -> String {
     let mut text = String::with_capacity(128);
     for (name, value) in labels {
         text.extend([if text.is_empty() { "{" } else { "," }, name, "=\""]);
-        // No line break is left in a printable text.
+        // Line breaks need no escaping here, because `label_value` has replaced them.
         for character in label_value(value).chars() {
             text.extend(matches!(character, '"' | '\\').then_some('\\'));
             text.push(character);
@@ -45,7 +45,7 @@ fn label_set(labels: &Labels) -> String {
     text + if labels.is_empty() { "" } else { "}" }
 }
 
-/// Nothing for a family without samples.
+/// Writes one metric family with its help and type. It writes nothing if there are no samples.
 fn family(out: &mut String, name: &str, help: &str, samples: impl Iterator<Item = (impl AsRef<str>, f64)>) {
     let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
     for (position, (labels, value)) in samples.filter(|(_, value)| value.is_finite()).enumerate() {

@@ -13,7 +13,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     text.chars().map(|c| if acts(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
-/// Each line ends in a newline. What stands in backquotes is a command, and stays on one line.
+/// Wraps text to [`WIDTH`], ending each line with a newline. Text in backquotes is a command, and is not broken.
 pub fn wrapped(text: &str, first_indent: &str, indent: &str) -> String {
     const UNBREAKABLE: &str = "\u{a0}";
     let mut lines = String::new();
@@ -65,7 +65,7 @@ pub fn seconds(nanoseconds: u64) -> String {
     format!("{}.{:09}", nanoseconds / 1_000_000_000, nanoseconds % 1_000_000_000)
 }
 
-/// With separators in the count.
+/// Returns a count with its noun, as in "1,200 samples". [`counted`] does the same without separators.
 pub fn many(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", with_separators(&count.to_string()), if count == 1 { "" } else { "s" })
 }

@@ -1,4 +1,7 @@
 //! The statistics and the two tables of `perf c2c report`.
+//!
+//! In perf's terms, a *HITM* is a load that found its line modified in another core's cache. A *peer hit* is a load
+//! that another core's cache answered, on hardware that does not say whether the line was modified.
 
 use std::ops::{AddAssign, Index};
 
@@ -127,7 +130,7 @@ impl Metric {
         }
     }
 
-    /// The remote and the local counter of its family.
+    /// Returns the remote and the local counter: those of peer hits, or else those of HITMs.
     pub fn pair(self) -> [Counter; 2] {
         if self == Self::PeerHits { [RemotePeerHits, LocalPeerHits] } else { [RemoteHitms, LocalHitms] }
     }
@@ -164,14 +167,14 @@ impl Key {
 #[derive(Clone, Debug)]
 pub struct C2cTables {
     pub all: Counters,
-    /// Of the lines with a HITM or a peer hit.
+    /// The counters of the lines that have a HITM or a peer hit.
     pub shared: Counters,
     pub shared_lines: u64,
     pub events: Vec<String>,
     pub metric: Metric,
     pub keys: Vec<Key>,
     pub is_double: bool,
-    /// Of the machine.
+    /// The NUMA nodes of the recorded machine.
     pub node_ids: Vec<u32>,
     pub lines: Vec<Line>,
     pub notes: Vec<String>,
@@ -194,7 +197,7 @@ pub struct Line {
 
 #[derive(Clone, Debug)]
 pub struct Row {
-    /// One with no store and none of the metric is not printed, yet counts for the widths of columns.
+    /// A row is not printed if it has no stores and its ranking metric is 0. It still affects the columns' widths.
     pub is_shown: bool,
     pub offset: u64,
     pub memory: Memory,
@@ -203,7 +206,7 @@ pub struct Row {
     pub tid: u32,
     pub thread_name: String,
     pub ip: u64,
-    /// Remote, local, and other loads.
+    /// The mean latencies of remote, local and other loads.
     pub mean_latencies: [f64; 3],
     pub cpu_count: usize,
     pub nodes: Vec<NodeShare>,
@@ -216,7 +219,7 @@ pub struct Code {
     /// perf's letter for the CPU mode.
     pub mode: char,
     pub symbol: Option<String>,
-    /// In its file, if it is in one.
+    /// The offset in the mapped file, if the code is in one.
     pub offset: u64,
     pub object: Option<String>,
     pub source: String,
@@ -227,7 +230,7 @@ pub struct Code {
 pub struct NodeShare {
     pub node: u32,
     pub cpus: CpuSet,
-    /// `None` where the row has none.
+    /// The node's share of the row's ranking metric, or `None` if the row has none of it.
     pub metric_percent: Option<f64>,
     pub store_percent: Option<f64>,
 }
@@ -237,7 +240,7 @@ pub struct NodeShare {
 pub struct CallGraph {
     /// The functions that all chains through here pass next. Empty for the chains that end at the parent.
     pub functions: Vec<String>,
-    /// Of the chains through here, as the user asked to see it.
+    /// The weight of the chains through here, formatted as the user asked.
     pub value: String,
     /// Heaviest first.
     pub branches: Vec<CallGraph>,

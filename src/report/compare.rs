@@ -29,9 +29,9 @@ pub struct Side {
     /// Of a recording.
     pub machine: Option<String>,
     pub runs: Option<usize>,
-    /// The stretches of a run's intervals that stand in for repeated runs.
+    /// How many batches the run's intervals were divided into. The batches take the place of repeated runs.
     pub batches: Option<usize>,
-    /// Of a recording of samples.
+    /// The number of samples, for a recording that has them.
     pub samples: Option<u64>,
 }
 
@@ -62,9 +62,9 @@ pub enum Per {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct CountChanges {
-    /// Of every interval, in percent.
+    /// The confidence level of every interval, in percent.
     pub confidence: f64,
-    /// Whether the sides took turns, so that each run is set against its neighbour.
+    /// Whether the two commands were run in turns, so that each run is compared with the one next to it.
     pub interleaved: bool,
     pub per: Per,
     /// Wall time, then events, then metrics.
@@ -85,12 +85,12 @@ pub struct ChangeRow {
     pub name: String,
     pub kind: FigureKind,
     pub unit: String,
-    /// False where that is not known.
+    /// Whether a fall is an improvement. It is false where that is not known.
     pub lower_is_better: bool,
     pub before: Option<Spread>,
     pub after: Option<Spread>,
     pub change: Option<Change>,
-    /// Why there is no change.
+    /// Why the change could not be worked out.
     pub reason: Option<String>,
 }
 
@@ -121,11 +121,12 @@ pub struct Change {
     pub difference_interval: Option<Interval>,
     /// `None` for a change from 0.
     pub percent: Option<f64>,
-    /// Also `None` where the figure before cannot be told from 0.
+    /// The confidence interval of `percent`. It is also `None` if the earlier figure is not significantly above 0.
     pub interval: Option<Interval>,
     /// `None` where a side has one run.
     pub significant: Option<bool>,
-    /// The change in the typical run, which is the mean of the middle half of the runs. Its test is by rank.
+    /// The change in the typical run, which is the mean of the middle half of the runs. A rank test decides whether it
+    /// is significant.
     pub typical: Shift,
     /// The change in the mean without the rarest runs at either end, with the significance of the whole mean.
     #[serde(skip)]
@@ -143,7 +144,7 @@ impl Change {
     }
 }
 
-/// What sums up the runs of one side.
+/// The statistic that summarises the runs of one side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Measure {
@@ -185,7 +186,7 @@ pub struct LimitVerdict {
     /// The measure that `exceeded` and the outcome rest on.
     pub measure: Measure,
     pub outcome: GateOutcome,
-    /// What is wrong with the runs, if no number of them could be judged.
+    /// Why the runs cannot be judged, if more runs would not help.
     pub reason: Option<String>,
 }
 
@@ -198,7 +199,7 @@ pub struct FindingChanges {
     pub gate: Option<FindingGate>,
 }
 
-/// The lines of one name, in both recordings.
+/// One finding before and after. Lines are matched between the recordings by their name.
 #[derive(Clone, Debug, Serialize)]
 pub struct FindingChange {
     pub before: Option<Sighting>,
@@ -211,7 +212,7 @@ impl FindingChange {
     }
 }
 
-/// The lines of one name in one recording. What is not a sum or a list is that of the worst line.
+/// The contended lines that share a name in one recording. Fields other than sums and lists describe the worst of them.
 #[derive(Clone, Debug, Serialize)]
 pub struct Sighting {
     pub verdict: Verdict,
@@ -224,12 +225,12 @@ pub struct Sighting {
     pub sites: Vec<String>,
     pub line_count: usize,
     pub samples: u64,
-    /// Of its program's samples.
+    /// Its samples as a percentage of its program's samples.
     pub percent: f64,
     pub fix: Option<String>,
 }
 
-/// What `--fail-on` made of the findings, which it gives by their numbers in their lists, from 1.
+/// The result of `--fail-on`. A finding is given by its number in its own list, starting at 1.
 #[derive(Clone, Debug, Serialize)]
 pub struct FindingGate {
     pub outcome: GateOutcome,

@@ -21,6 +21,6 @@ pub struct Check {
     pub name: &'static str,
     pub title: &'static str,
     pub works: bool,
-    /// What was found, or what is in the way and how to lift it.
+    /// What was found, or what is in the way and how to fix that.
     pub detail: Option<String>,
 }

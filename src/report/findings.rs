@@ -8,7 +8,7 @@ use crate::perfdata::Sampler;
 #[derive(Clone, Debug, Serialize)]
 pub struct Findings {
     pub sampler: Sampler,
-    /// Why the timer stood in for the hardware.
+    /// Why the timer was used instead of hardware sampling.
     pub fallback: Option<String>,
     pub samples: u64,
     pub threads: usize,
@@ -80,18 +80,18 @@ impl ProgramSummary {
     }
 }
 
-/// What `--fail-on` made of the findings, which it gives by their numbers, from 1.
+/// The result of `--fail-on`. The lists hold the numbers of findings, which start at 1.
 #[derive(Clone, Debug, Serialize)]
 pub struct Gate {
     pub outcome: GateOutcome,
     /// In percent of a program's samples.
     pub threshold: f64,
     pub failed: Vec<usize>,
-    /// By the baseline.
+    /// The findings that the baseline accepts.
     pub accepted: Vec<usize>,
-    /// Below the threshold.
+    /// The findings that are below the threshold.
     pub minor: Vec<usize>,
-    /// In a compiler, a linker or a build tool.
+    /// The findings in a compiler, a linker or a build tool.
     pub in_toolchain: Vec<usize>,
     /// The baseline entries that would accept those that failed.
     pub to_accept: Vec<String>,
@@ -105,14 +105,14 @@ pub enum GateOutcome {
     CannotJudge,
 }
 
-/// How much a timer saw.
+/// How much of a run the timer or ptrace was able to observe.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Coverage {
     /// Samples that gave an address.
     pub with_address: u64,
     /// Samples taken while another thread ran.
     pub in_parallel: u64,
-    /// Those, as a percentage of the run.
+    /// How much ran in parallel, as a percentage of the run.
     pub parallel_percent: f64,
 }
 
@@ -140,7 +140,7 @@ pub enum Region {
 pub struct Evidence {
     pub other_bytes: u64,
     pub same_bytes: u64,
-    /// Less than a word apart, with sizes unknown.
+    /// The two accesses are less than a word apart and their sizes are unknown, so they may or may not overlap.
     pub undecided: u64,
 }
 
@@ -173,10 +173,10 @@ pub struct Finding {
     pub type_name: Option<String>,
     /// The file that holds the variable, or that is mapped.
     pub object: Option<String>,
-    /// Over 1 for a finding by instruction, which shows the worst of its lines.
+    /// How many lines the finding covers. If there are several, as in a shared array, it shows the worst of them.
     pub line_count: usize,
     pub samples: u64,
-    /// Of its program's samples.
+    /// Its samples as a percentage of its program's samples.
     pub percent: f64,
     pub evidence: Evidence,
     pub transfers: Option<Transfers>,
@@ -199,7 +199,7 @@ pub struct LineAccess {
     /// The name of each of `tids`.
     pub thread_names: Vec<Option<String>>,
     pub field: Option<FieldPath>,
-    /// The user's own, where the access is inside a library.
+    /// The function that made the access. If that is in a library, this is the user's function that called it.
     pub function: Option<String>,
     /// `file:line`.
     pub source: Option<String>,
@@ -207,13 +207,13 @@ pub struct LineAccess {
     pub source_path: Option<String>,
     /// The library function that made the access.
     pub via: Option<String>,
-    /// Of the instruction with the most samples.
+    /// The address of the instruction with the most samples.
     #[serde(serialize_with = "hexadecimal")]
     pub ip: u64,
     /// That instruction, as `app+0x1234`.
     pub code: Option<String>,
     pub samples: u64,
-    /// Its threads are listed for the same bytes before it, so a short listing can do without this one.
+    /// An earlier access already lists the same threads for the same bytes, so a short listing can omit this one.
     #[serde(skip)]
     pub is_repeat: bool,
 }

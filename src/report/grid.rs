@@ -1,4 +1,6 @@
-//! Counts and metrics side by side, by place and over time, as a drawing needs them.
+//! Rearranges a `stat` report for drawing: a column for each event or metric, with a figure for each place.
+//!
+//! A [`Grid`] holds one report in that form. A [`Timeline`] follows some of its columns through a run's intervals.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -25,13 +27,13 @@ impl Measure {
 
 #[derive(Clone, Debug)]
 pub struct Figure {
-    /// Or why there is none.
+    /// The value, or the reason why there is none.
     pub value: Result<f64, String>,
     /// The value, where it is a plain count.
     pub count: Option<u64>,
-    /// Below 1, it is an estimate.
+    /// The share of the time for which it was counted. Below 1, the value is an estimate.
     pub coverage: f64,
-    /// Of repeated runs: the standard error as a percentage of the mean.
+    /// For repeated runs, the standard error as a percentage of the mean.
     pub noise: Option<f64>,
     pub is_alarming: bool,
 }
@@ -55,7 +57,7 @@ impl Figure {
     }
 }
 
-/// A place without its details. It sorts as rows do.
+/// Identifies a [`Place`] without its details. These sort in the same order as a report's rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum PlaceId {
     Scope(Scope),
@@ -100,7 +102,7 @@ pub struct Grid {
 }
 
 impl Grid {
-    /// Metrics first.
+    /// Builds the grid, with the metrics' columns before those of the counts.
     pub fn of(report: &StatReport, with_counts: bool) -> Self {
         let within = |cgroup: &Option<String>| cgroup.as_ref().map(|name| format!(" in {name}")).unwrap_or_default();
         let mut grid = Self::default();
@@ -158,7 +160,7 @@ pub struct Timeline {
     /// How many intervals a step spans. The last may span fewer.
     pub intervals_per_step: u64,
     pub intervals: u64,
-    /// For each of the columns, each of its figures, and each step.
+    /// Indexed by column, then by place (in the order of [`Column::figures`]), then by step.
     pub cells: Vec<Vec<Vec<Cell>>>,
     pub has_estimates: bool,
     reasons: Vec<Rc<str>>,
@@ -170,7 +172,7 @@ impl Timeline {
         Self { cells, intervals, intervals_per_step, ..Self::default() }
     }
 
-    /// `columns` are those that it was made with.
+    /// Adds an interval's report as the next step. `columns` must be the same as were given to [`Self::new`].
     pub fn add_step(&mut self, columns: &[&Column], report: &StatReport) {
         let Period::Interval { end } = report.period else { return };
         let step = Grid::of(report, true);

@@ -6,11 +6,11 @@ pub struct LineDetail {
     /// Busiest first, as are the chains and the quotations.
     pub threads: Vec<LineThread>,
     pub chains: Vec<CallChain>,
-    /// Those of the chains that are too many to name.
+    /// The samples of the call chains that are not listed, because there are too many.
     pub other_chain_samples: u64,
     pub chain_origin: ChainOrigin,
     pub quotations: Vec<Quotation>,
-    /// The places in the source that are too many to quote.
+    /// How many further places in the source are not quoted.
     pub other_places: usize,
 }
 
@@ -28,9 +28,9 @@ pub struct LineThread {
 pub enum ChainOrigin {
     /// Each sample has its own.
     Recorded,
-    /// One timer sample's recorded chain stands for all that a thread made at that instruction.
+    /// For timer samples, one recorded chain stands for all of a thread's samples at an instruction.
     FirstRecorded,
-    /// The same, with the nearest callers unwound from its stack.
+    /// Like `FirstRecorded`, but only the nearest callers are known, which were unwound from the sample's stack.
     Unwound,
     /// Only the functions that the instruction is inlined into are known.
     None,
@@ -38,7 +38,7 @@ pub enum ChainOrigin {
 
 pub struct CallChain {
     pub samples: u64,
-    /// In the line, ascending.
+    /// The offsets in the cache line that were accessed, in ascending order.
     pub offsets: Vec<u64>,
     /// Innermost first.
     pub calls: Vec<Call>,
@@ -46,11 +46,11 @@ pub struct CallChain {
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Call {
-    /// Or else its file and offset, or its address.
+    /// The function's name. Without one, this is its file and offset, or its address.
     pub function: String,
     /// `file:line`.
     pub source: Option<String>,
-    /// Into the next.
+    /// Whether it was inlined into the next call in the chain.
     pub is_inlined: bool,
 }
 
@@ -58,7 +58,7 @@ pub struct Quotation {
     pub function: Option<String>,
     pub path: String,
     pub line: u32,
-    /// Numbered lines, or what completes a sentence that starts with the path.
+    /// The numbered lines, or why they cannot be quoted. The reason completes a sentence that starts with the path.
     pub text: Result<Vec<(u32, String)>, String>,
     /// The file was changed after it was compiled.
     pub is_newer: bool,

@@ -9,14 +9,14 @@ use crate::event_tables::MetricRow;
 #[derive(Default)]
 pub struct Listing<'a> {
     pub events: Vec<ListedEvent<'a>>,
-    /// By group, in which `""` holds the metrics that have none. `pmu` is a metric's kind of core.
+    /// The metrics by group. Those without a group are under `""`. A row's `pmu` is the metric's kind of core.
     pub metrics: BTreeMap<&'a str, Vec<MetricRow<'a>>>,
     /// Whether only the groups' names are wanted.
     pub groups_only: bool,
 }
 
 impl<'a> Listing<'a> {
-    /// Each once, by name.
+    /// Returns each metric once, sorted by name.
     pub fn distinct_metrics(&self) -> Vec<MetricRow<'a>> {
         let all = self.metrics.values().flatten().filter(|_| !self.groups_only);
         all.map(|row| ((row.name, row.pmu), *row)).collect::<BTreeMap<_, _>>().into_values().collect()

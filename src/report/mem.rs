@@ -6,7 +6,8 @@ use serde::Serialize;
 pub struct Overview {
     pub sampler: &'static str,
     pub samples: u64,
-    /// Samples that are not said to load or store. Those with an address count for functions and objects.
+    /// The samples that are marked as neither a load nor a store. If they have an address, they still count towards
+    /// functions and objects.
     pub other_operations: u64,
     /// Quicker loads were not sampled.
     pub least_latency: Option<u64>,
@@ -14,7 +15,7 @@ pub struct Overview {
     pub stores: Accesses,
     pub ranked_by: Ranking,
     pub functions: Vec<Function>,
-    /// Those that are not listed included.
+    /// The number of functions, including those that are not listed.
     pub function_count: usize,
     pub objects: Vec<Object>,
     pub object_count: usize,
@@ -42,7 +43,7 @@ pub struct Accesses {
 pub struct Level {
     pub level: &'static str,
     pub samples: u64,
-    /// Of the loads or of the stores, from 0 to 1.
+    /// This level's share of all loads, or of all stores, from 0 to 1.
     pub share: f64,
     pub latency: Option<Latency>,
 }
@@ -51,7 +52,7 @@ pub struct Level {
 #[derive(Debug, Serialize)]
 pub struct Latency {
     pub samples: u64,
-    /// Of the summed latency of the loads or of the stores, from 0 to 1.
+    /// Their share of the summed latency of all loads, or of all stores, from 0 to 1.
     pub share: f64,
     pub mean: f64,
     pub p50: u64,
@@ -65,13 +66,13 @@ pub struct Latency {
 pub struct Usage {
     pub loads: u64,
     pub stores: u64,
-    /// Such as page faults, which have an address and no operation.
+    /// Samples with an address that are neither loads nor stores, such as page faults.
     pub others: u64,
-    /// Of all such samples, from 0 to 1.
+    /// Its share of the samples of all functions, or of all objects, from 0 to 1.
     pub share: f64,
-    /// Of its loads, as are the levels.
+    /// The latency of its loads. `levels` also describes loads only.
     pub latency: Option<Latency>,
-    /// Where most of that latency went, or else most loads.
+    /// The level with the most load latency or, if no load was timed, with the most loads.
     pub main_level: Option<&'static str>,
     pub levels: Vec<Level>,
 }
@@ -107,7 +108,7 @@ pub struct Tables<Rows> {
     /// What [`Cell::Text`] and [`Cell::Location`] refer to.
     pub texts: Vec<String>,
     pub tables: Vec<Table>,
-    /// Those of all tables.
+    /// The rows of all the tables. Each table has a range of them.
     pub rows: Rows,
 }
 
@@ -135,7 +136,7 @@ pub enum Shape {
     Ragged,
 }
 
-/// There may be millions, so their cells are worked out on demand.
+/// Supplies the cells of the tables. There may be millions of rows, so each cell is worked out on demand.
 pub trait Rows: Sync {
     /// `part` counts within [`Shape::Parts`], and is otherwise 0.
     fn cell(&self, table: usize, row: usize, column: usize, part: usize) -> Cell;
@@ -156,7 +157,7 @@ pub struct Location {
     /// perf's letter for the privilege level.
     pub level: u8,
     pub address: u64,
-    /// Its text, and the offset in it.
+    /// The position of the symbol's name in [`Tables::texts`], and the offset in the symbol.
     pub symbol: Option<(u32, u64)>,
     /// perf's letter for where symbols came from, under `-v`.
     pub origin: Option<u8>,
@@ -175,7 +176,7 @@ pub struct RawSample<'a> {
     pub symbol: Option<&'a str>,
 }
 
-/// As perf writes one.
+/// Formats a page size as perf does.
 pub fn page_size_name(size: u64) -> String {
     match [(30, 'G'), (20, 'M'), (10, 'K')].into_iter().find(|(shift, _)| size >> shift > 1) {
         Some((shift, unit)) => format!("{}{unit}", size >> shift),

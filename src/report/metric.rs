@@ -35,7 +35,7 @@ pub struct MetricInfo {
 }
 
 impl MetricInfo {
-    /// With its kind of core, if it has one.
+    /// Returns the heading, followed by the kind of core if there is one.
     pub fn full_heading(&self) -> String {
         self.heading.clone().unwrap_or_default() + &self.kind_of_core()
     }
@@ -45,7 +45,7 @@ impl MetricInfo {
         self.core_pmu.as_ref().map(|pmu| format!(" ({pmu})")).unwrap_or_default()
     }
 
-    /// As perf's machine formats name it.
+    /// Returns the unit and the name, as they appear in perf's CSV and JSON.
     pub fn title(&self) -> String {
         self.unit.as_ref().map_or_else(|| self.name.clone(), |unit| format!("{unit}  {}", self.name))
     }
@@ -55,11 +55,11 @@ impl MetricInfo {
 pub struct MetricValue {
     pub info: Rc<MetricInfo>,
     pub place: Rc<Place>,
-    /// In its unit, or why there is none.
+    /// The value in the metric's unit, or the reason why there is none.
     pub value: Result<f64, String>,
     /// Whether it is past its threshold.
     pub alarming: Option<bool>,
-    /// Of its events, the least share of the time that one was counted.
+    /// The lowest coverage among its events: the share of the time for which that event was counted.
     pub coverage: f64,
     /// The counters and running time of its first event.
     pub counters: u32,

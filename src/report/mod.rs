@@ -1,4 +1,10 @@
-//! What each command has to say, before it has a format.
+//! The results of each command, as plain data without a format.
+//!
+//! The analyses and commands fill these types in, and `render` turns them into text, JSON, HTML and so on. Every format
+//! thus shows the same figures. A figure that could not be measured is `None` or carries a reason, and is never 0.
+//!
+//! Types that derive `Serialize` are written as they are by `--format json`, so their field names are part of the
+//! interface.
 
 pub mod c2c;
 pub mod compare;
@@ -26,7 +32,7 @@ pub fn first_few(names: &[impl AsRef<str>], most: usize) -> String {
     if names.len() > most { format!("{shown} and {} more", names.len() - most) } else { shown }
 }
 
-/// 0 of nothing.
+/// Returns `part` as a percentage of `whole`, or 0 if `whole` is 0.
 #[inline]
 pub fn percent(part: u64, whole: u64) -> f64 {
     if whole == 0 { 0.0 } else { 100.0 * part as f64 / whole as f64 }

@@ -9,10 +9,10 @@ use super::stat::Place;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Ranking {
-    /// Then by time.
+    /// By cache misses, with time breaking ties.
     #[default]
     Misses,
-    /// Then by misses.
+    /// By CPU time, with misses breaking ties.
     Time,
 }
 
@@ -30,15 +30,15 @@ pub struct NeighbourReport {
 #[derive(Clone, Debug)]
 pub struct Neighbourhood {
     pub place: Rc<Place>,
-    /// In the order of the ranking. No work is in two of them.
+    /// In the order of the ranking. They do not overlap: no work is counted under two of them.
     pub cgroups: Vec<Neighbour>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Neighbour {
-    /// `None` is what runs outside the cgroups that a container can see.
+    /// `None` stands for everything that runs outside the cgroups which a container can see.
     pub cgroup: Option<String>,
-    /// Cgroups below it are counted apart, and these figures leave them out.
+    /// Whether some cgroups below this one are listed separately. If so, these figures exclude them.
     #[serde(rename = "rest")]
     pub is_rest: bool,
     /// The process or cgroup that is being watched is in it.
@@ -48,7 +48,7 @@ pub struct Neighbour {
     pub time: Option<f64>,
     /// How many CPUs that time kept busy.
     pub cpus_used: Option<f64>,
-    /// Of all that are listed for this place, from 0 to 1.
+    /// Its share of the time of all the cgroups that are listed for this place, from 0 to 1.
     pub time_share: Option<f64>,
     pub misses: Option<u64>,
     pub miss_share: Option<f64>,
@@ -56,7 +56,7 @@ pub struct Neighbour {
 }
 
 impl NeighbourReport {
-    /// Without misses, it is by time whatever is asked.
+    /// Sorts each place's cgroups. If no misses were counted, they are sorted by time whatever `ranking` is.
     pub fn rank(&mut self, ranking: Ranking) {
         self.ranking = if self.miss_level.is_ok() { ranking } else { Ranking::Time };
         for place in &mut self.places {

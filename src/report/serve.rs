@@ -3,16 +3,16 @@
 /// Names and values. A value may be any text.
 pub type Labels = Vec<(&'static str, String)>;
 
-/// Of one cgroup, or of a target that is none.
+/// The figures of one cgroup, or of the whole target if it is not divided into cgroups.
 #[derive(Debug, Default)]
 pub struct Figures {
     pub events: Vec<EventTotal>,
     /// Events that give a level rather than a running total.
     pub levels: Vec<Gauge>,
     pub metrics: Vec<MetricGauge>,
-    /// The seconds that the metrics cover.
+    /// The length of the window that the metrics cover, in seconds.
     pub window: Option<Gauge>,
-    /// Each has a `reason`.
+    /// The events that are not being counted. Here and in `missing_metrics`, the labels include a `reason`.
     pub missing_events: Vec<Labels>,
     pub missing_metrics: Vec<Labels>,
 }
@@ -25,12 +25,12 @@ pub struct EventTotal {
     pub labels: Labels,
     /// Turns a count into the event's unit.
     pub scale: f64,
-    /// Whether the kernel times it, as it does all but tool events.
+    /// Whether the kernel reports its enabled and running times. It does so for all but tool events.
     pub is_timed: bool,
     pub counted: f64,
-    /// It has read nothing but 0, which may be a hypervisor's doing.
+    /// It has only ever read 0, which may mean that a hypervisor withholds the event.
     pub is_withheld: bool,
-    /// The estimate of what passed while the event waited for a counter.
+    /// An estimate of the events that occurred while it was waiting for a counter.
     pub missed: f64,
     /// In nanoseconds.
     pub enabled: f64,
@@ -47,7 +47,7 @@ pub struct Gauge {
 pub struct MetricGauge {
     pub labels: Labels,
     pub value: f64,
-    /// Of its events, the least share of the time that one was counted.
+    /// The lowest coverage among its events: the share of the time for which that event was counted.
     pub coverage: f64,
 }
 
@@ -56,7 +56,7 @@ impl EventTotal {
         (!self.is_withheld).then_some(self.counted * self.scale)
     }
 
-    /// `None` for an event that has only ever waited, or is withheld.
+    /// Returns the count plus the estimate. It is `None` if the event has never had a counter, or is withheld.
     pub fn scaled(&self) -> Option<f64> {
         let is_known = !self.is_withheld && (self.running > 0.0 || self.enabled == 0.0);
         is_known.then(|| (self.counted + self.missed).round() * self.scale)

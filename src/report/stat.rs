@@ -8,9 +8,9 @@ use super::metric::{MetricValue, remarks};
 use crate::machine::process::{CpuTime, Thread};
 use crate::machine::{CpuSet, Grouping, Scope};
 
-/// The subject of a run on all CPUs. Recordings store it.
+/// The `subject` of a run on all CPUs. Recordings store this text, so it must not change.
 pub const SYSTEM_WIDE: &str = "'system wide'";
-/// How the subjects of runs on running tasks start.
+/// The start of the `subject` of a run that attaches to existing processes or threads.
 pub const OF_PROCESSES: &str = "process id";
 pub const OF_THREADS: &str = "thread id";
 
@@ -90,9 +90,9 @@ pub enum Period {
 
 #[derive(Clone, Debug)]
 pub struct Timing {
-    /// The mean of `runs`.
+    /// The wall time. For repeated runs, it is the mean of `runs`.
     pub elapsed: u64,
-    /// Of repeated runs: the standard error of `elapsed`, and that as a percentage.
+    /// For repeated runs, the standard error of `elapsed`, both in nanoseconds and as a percentage.
     pub spread: Option<(u64, f64)>,
     pub runs: Vec<u64>,
     pub command: Option<CpuTime>,
@@ -154,7 +154,7 @@ pub enum Missing {
     SwitchedOff,
     Offline,
     Idle,
-    /// It read 0 where that is what a hypervisor makes of an event that it does not count.
+    /// It only ever read 0, which is how a hypervisor answers for an event that it does not count.
     Withheld,
     /// The kernel dropped the command's counters.
     Dropped,
@@ -170,7 +170,7 @@ pub struct Row {
     pub unscaled: u64,
     pub enabled: u64,
     pub running: u64,
-    /// Of repeated runs: the standard error as a percentage of the mean.
+    /// For repeated runs, the standard error as a percentage of the mean.
     pub noise: Option<f64>,
 }
 

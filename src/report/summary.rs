@@ -17,7 +17,7 @@ pub enum TimeBasis {
     Running,
     /// Nanoseconds that its CPUs were not idle, to the nearest scheduler tick.
     Busy,
-    /// Core cycles, where busy time is not to be had.
+    /// Core cycles, which are used where busy time is not available.
     Cycles,
 }
 
@@ -29,7 +29,7 @@ pub struct SummaryReport {
     /// The caches that have no row because nothing ran there.
     pub idle: Vec<Rc<Place>>,
     pub idle_cpus: CpuSet,
-    /// The metrics that are wider than a cache, and those that cannot be had at all.
+    /// The metrics that are measured for more than one cache, such as a socket's, and those that are not available.
     pub wider: Vec<MetricValue>,
     /// Only under `--neighbours`.
     pub neighbours: Option<NeighbourReport>,
@@ -40,7 +40,7 @@ pub struct SummaryRow {
     pub place: Rc<Place>,
     pub cpus: CpuSet,
     pub time: Option<u64>,
-    /// Of the time of all rows, from 0 to 1.
+    /// Its share of the time of all rows, from 0 to 1.
     pub share: Option<f64>,
     pub migrations: Option<u64>,
     pub faults: Option<u64>,

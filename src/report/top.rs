@@ -11,16 +11,16 @@ pub enum Figure {
     Busy,
     /// The row's share of the time of all rows.
     Share,
-    /// Of the `cache` group.
+    /// The metric of the `cache` group with this name.
     Metric(&'static str),
-    /// In a second, as are faults.
+    /// Migrations per second. Faults are also per second.
     Migrations,
     Faults,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Order {
-    /// Largest first. `None` is the order of the machine.
+    /// The figure to sort by, largest first. With `None`, rows are in the order of the topology.
     pub by: Option<Figure>,
     pub is_reversed: bool,
 }
@@ -28,20 +28,20 @@ pub struct Order {
 pub struct TopReport {
     pub subject: String,
     pub grouping: Grouping,
-    /// Of the latest interval, in nanoseconds. It is 0 before the first has ended.
+    /// The length of the latest interval, in nanoseconds. It is 0 until the first has ended.
     pub elapsed: u64,
     pub time_basis: TimeBasis,
     pub order: Order,
-    /// What the rows' `history` is of.
+    /// The figure that each row's `history` holds.
     pub charted: Figure,
     /// A round number that nothing in any history exceeds.
     pub ceiling: f64,
     pub rows: Vec<TopRow>,
-    /// The metrics that are wider than a row, and those that cannot be had at all.
+    /// The metrics that are measured for more than one row, such as a socket's, and those that are not available.
     pub wider: Vec<MetricValue>,
     /// What limits the counts.
     pub notes: Vec<String>,
-    /// How they are divided into rows.
+    /// Remarks on how the counts are divided into rows.
     pub remarks: Vec<String>,
 }
 

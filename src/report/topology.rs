@@ -1,4 +1,8 @@
-//! The machine as a tree in which each part lies inside its parent, and like parts are folded.
+//! The machine as a tree, in which each socket, cache or core lies inside the one that contains its CPUs.
+//!
+//! Parts with exactly the same CPUs share a branch. Branches are inserted widest first, each under the branch that
+//! contains it. For a compact listing, siblings that differ only in their numbers are then *folded* into one with a
+//! count. Sockets, dies, nodes and the outermost caches are never folded.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -14,7 +18,7 @@ pub struct TopologyReport<'a> {
 pub enum Part<'a> {
     Scope(Scope),
     Cache(&'a Cache),
-    /// With the PMU of its kind, on a hybrid.
+    /// A core. On a hybrid machine, it has the name of the PMU for its kind of core.
     Core(Option<&'a str>),
 }
 
@@ -23,7 +27,7 @@ pub enum Part<'a> {
 pub struct Branch<'a> {
     pub parts: Vec<Part<'a>>,
     pub cpus: CpuSet,
-    /// How many like siblings it stands for, and the CPUs of them all.
+    /// How many identical siblings were folded into this branch, and the CPUs of them all.
     pub copies: (usize, CpuSet),
     pub children: Vec<Branch<'a>>,
 }
@@ -37,7 +41,7 @@ impl<'a> TopologyReport<'a> {
         self.topology.core_kinds.iter().find(|kind| kind.cpus.contains(cpu)).map(|kind| kind.pmu.as_str())
     }
 
-    /// One of each design of cache, with how many there are.
+    /// Returns one cache of each level, type and geometry, with the number of such caches.
     pub fn cache_designs(&self) -> Vec<(&'a Cache, usize)> {
         let mut designs = BTreeMap::new();
         for cache in &self.topology.caches {
@@ -46,7 +50,8 @@ impl<'a> TopologyReport<'a> {
         designs.into_values().collect()
     }
 
-    /// Outermost first, among parts with the same CPUs. Divisions that divide nothing are left out.
+    /// Lists the parts, outermost first. Dies, nodes and clusters are left out if they do not divide the machine
+    /// further.
     fn parts(&self) -> Vec<(Part<'a>, CpuSet)> {
         let [sockets, dies, nodes, clusters, cores] =
             [Grouping::Socket, Grouping::Die, Grouping::Node, Grouping::Cluster, Grouping::Core]
@@ -70,7 +75,7 @@ impl<'a> TopologyReport<'a> {
         scopes.map(|(scope, cpus)| (Part::Scope(scope), cpus)).chain(caches).chain(cores).collect()
     }
 
-    /// Of the CPU.
+    /// Returns the name of the CPU model.
     pub fn name(&self) -> Option<String> {
         self.model.map(str::to_owned).or(self.cpu_id.as_ref().map(|id| format!("CPU model {id}")))
     }
@@ -80,7 +85,7 @@ impl<'a> TopologyReport<'a> {
         fold(self.unfolded(), last_level.min(3))
     }
 
-    /// With a branch for every part.
+    /// Returns the tree without folding identical siblings.
     pub fn unfolded(&self) -> Vec<Branch<'a>> {
         let mut by_cpus: HashMap<CpuSet, Vec<Part>> = HashMap::new();
         self.parts().into_iter().for_each(|(part, cpus)| by_cpus.entry(cpus).or_default().push(part));
@@ -108,7 +113,8 @@ fn sort(siblings: &mut [Branch]) {
 }
 
 impl Branch<'_> {
-    /// Equal for branches that differ only in their numbers. `None` for one that keeps its own line.
+    /// Returns a key that is equal for branches which differ only in their numbers, or `None` for a branch that must
+    /// not be folded.
     fn shape(&self, named_level: u8) -> Option<String> {
         let part_shape = |part: &Part| match part {
             Part::Cache(cache) => {

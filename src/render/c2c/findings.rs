@@ -1,4 +1,4 @@
-//! What to change, as text.
+//! The findings of `c2c` as text: each contended line with its verdict, its accesses and a fix.
 
 use std::io::{self, Write};
 
@@ -11,10 +11,10 @@ use crate::report::findings::{
 use crate::report::first_few;
 
 const INDENT: &str = "   ";
-/// Of one line. JSON has them all.
+/// The most accesses that the text shows for one line. JSON has them all.
 const MOST_ACCESSES: usize = 12;
 const MOST_FINDINGS: usize = 20;
-/// Of each standing.
+/// The most programs that are named for each [`Standing`].
 const MOST_PROGRAMS: usize = 4;
 
 pub const ALL_TOO_SHORT: &str = "No program ran long enough to be judged.";
@@ -102,7 +102,7 @@ pub fn subject(finding: &Finding) -> String {
     format!("{what}, {line}")
 }
 
-/// Without the modules and namespaces, which are the parts in lower case.
+/// Removes the modules and namespaces from a name. They are recognised by starting in lower case.
 pub fn unqualified(name: &str) -> String {
     let mut text = String::new();
     for part in name.split("::") {
@@ -143,7 +143,7 @@ pub fn access_cells(access: &LineAccess, program: Option<&str>, brevity: u8) -> 
     [bytes, field, kind.to_owned(), threads, function, source].map(|cell| printable(&cell).into_owned())
 }
 
-/// The end of a name says the most.
+/// Shortens text by cutting off its start, since the end of a name says the most.
 fn shortened(text: &str, width: usize) -> String {
     match text.chars().count().checked_sub(width) {
         Some(excess @ 1..) => "..".chars().chain(text.chars().skip(excess + 2)).collect(),
@@ -153,7 +153,7 @@ fn shortened(text: &str, width: usize) -> String {
 
 fn accesses(out: &mut dyn Write, finding: &Finding) -> io::Result<()> {
     let mut shown: Vec<(usize, &LineAccess)> = finding.accesses.iter().enumerate().collect();
-    // The read before a write adds nothing.
+    // Drop an access that repeats the one before it from the same source line, such as the read before a write.
     shown.dedup_by(|(_, later), (_, earlier)| {
         later.is_repeat
             && later.function.is_some()
@@ -176,7 +176,7 @@ fn accesses(out: &mut dyn Write, finding: &Finding) -> io::Result<()> {
     };
     let (rows, mut widths) = (0..2).map(table).find(|(_, widths)| fits(widths)).unwrap_or_else(|| table(2));
     while !fits(&widths) {
-        // The field is what the reader came for, so it gives way last.
+        // The column of fields matters most, so it is narrowed last.
         let slack = |&&mut (column, width): &&mut (usize, usize)| if column == 1 { width * 2 / 3 } else { width };
         widths.iter_mut().max_by_key(slack).into_iter().for_each(|(_, width)| *width -= 1);
     }

@@ -1,4 +1,7 @@
-//! Who touches which bytes of a contended line, as lanes and fields, for each format that draws one.
+//! Works out which threads touch which bytes of a contended line, for the HTML and terminal drawings.
+//!
+//! A drawing has the line's fields along the top, and below them a *lane* for each thread, with a [`Mark`] on the bytes
+//! that it accessed.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -8,7 +11,7 @@ use super::findings::{ranges, unqualified};
 use crate::report::findings::{Finding, LineAccess};
 
 const MAX_FIELDS: usize = 16;
-/// With more threads than this, those that do the same share a lane.
+/// With more threads than this, threads with identical accesses share a lane.
 const MAX_SINGLE_LANES: usize = 16;
 pub const MAX_LANES: usize = 64;
 
@@ -43,7 +46,7 @@ pub struct Mark {
     pub kind: Kind,
     /// The first byte, and the one after the last.
     pub bytes: (u64, u64),
-    /// Of the places in the source.
+    /// The letters that label this access's places in the source.
     pub letters: Vec<char>,
 }
 
@@ -69,7 +72,7 @@ pub fn lanes(finding: &Finding, size: u64, letter: &dyn Fn(&LineAccess) -> Optio
     for (tid, (name, marks)) in threads {
         let mut marks: Vec<Mark> = marks.into_values().collect();
         marks.iter_mut().for_each(|mark| mark.letters.sort_unstable());
-        // What writes is drawn last, and so on top.
+        // Writes sort after reads, so they are drawn on top.
         marks.sort();
         alike.entry((marks, Some(tid).filter(|_| !shares_lanes))).or_insert((Vec::new(), name)).0.push(tid);
     }
@@ -83,7 +86,7 @@ pub fn lanes(finding: &Finding, size: u64, letter: &dyn Fn(&LineAccess) -> Optio
     lanes.into_iter().map(|((marks, _), (tids, name))| (label(&tids, name), marks)).collect()
 }
 
-/// The busiest fields. Of those that start at one byte, it has one.
+/// Returns the busiest fields, from left to right. If several start at the same byte, only the busiest is kept.
 pub fn fields(finding: &Finding, size: u64) -> Vec<(Range<u64>, String)> {
     let mut busiest: Vec<&LineAccess> = finding.accesses.iter().collect();
     busiest.sort_by_key(|access| Reverse(access.samples));
@@ -102,7 +105,8 @@ pub fn fields(finding: &Finding, size: u64) -> Vec<(Range<u64>, String)> {
     fields
 }
 
-/// Of many fields, only the first is named in full. The others leave out this much, as in `[7]` or `.hits`.
+/// Returns the length of the prefix that all the fields' names share. With four or more fields, only the first is named
+/// in full, and the others leave the prefix out, as in `[7]` or `.hits`.
 pub fn shared_start(fields: &[(Range<u64>, String)]) -> usize {
     let [(_, first), _, _, _, ..] = fields else { return 0 };
     let is_shared = |end: &usize| fields.iter().all(|(_, name)| name.starts_with(&first[..=*end]));

@@ -9,7 +9,7 @@ pub use self::wording::gate_sentences;
 use super::text::{WIDTH, printable, wrapped};
 use crate::report::compare::{ChangeRow, Changes, Comparison, CountChanges, FindingChanges};
 
-/// Of one list. JSON has them all.
+/// The most findings that the text shows in each list. JSON has them all.
 const MOST_FINDINGS: usize = 20;
 const MAX_NAME_CHARS: usize = 88;
 
@@ -22,7 +22,7 @@ fn painted(text: &str, tone: Option<Tone>) -> String {
     }
 }
 
-/// A word that no line could hold loses its middle.
+/// Shortens any word that is too long for a line, by cutting out its middle.
 fn fitted(text: &str) -> String {
     let fit = |word: &str| {
         let letters: Vec<char> = word.chars().collect();
@@ -45,7 +45,7 @@ fn cells(row: &ChangeRow) -> [String; 6] {
 fn counts(out: &mut dyn Write, counts: &CountChanges, colour: bool) -> io::Result<()> {
     let titles = ["before", "", "after", "", "change", &format!("{}% interval", counts.confidence)].map(str::to_owned);
     let mut lines = vec![(String::new(), titles, None)];
-    // The remarks name those without any value.
+    // Rows without any value are left out here, and named in the remarks.
     let rows = counts.rows.iter().filter(|row| row.before.or(row.after).is_some());
     lines.extend(rows.map(|row| (fitted(&wording::label(row)), cells(row), wording::mark(row))));
     let widths: [usize; 6] =

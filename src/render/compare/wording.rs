@@ -1,4 +1,4 @@
-//! The numbers and sentences that a comparison has in every format for people.
+//! Formats the numbers and sentences of a comparison, for both the text and the HTML page.
 
 use crate::render::text::{counted, many, with_separators};
 use crate::report::compare::{
@@ -20,7 +20,7 @@ fn digits(value: f64) -> String {
     with_separators(&format!("{value:.decimals$}"))
 }
 
-/// Both sides of a row share a prefix, so that they can be read against each other.
+/// Formats a value with an SI prefix. Both sides of a row get the same prefix, so that they are easy to compare.
 fn amount(value: f64, row: &ChangeRow) -> String {
     let size = row.before.iter().chain(&row.after).map(|side| side.mean.abs()).fold(0.0, f64::max);
     let prefixes: &[(f64, f64, &str)] = match row.unit == SECONDS {
@@ -41,7 +41,7 @@ pub fn label(row: &ChangeRow) -> String {
     match row.unit.as_str() {
         "" | SECONDS => row.name.clone(),
         "/s" => format!("{}/s", row.name),
-        // Such a name says it already.
+        // A name with `_per_` in it already says what the unit is.
         unit if row.name.contains("_per_") && !unit.contains('%') => row.name.clone(),
         unit => format!("{} ({unit})", row.name),
     }
@@ -96,7 +96,7 @@ pub enum Tone {
     Neutral,
 }
 
-/// Only a significant change has one.
+/// Returns the tone and the word that mark a significant change, or `None` for any other row.
 pub fn mark(row: &ChangeRow) -> Option<(Tone, &'static str)> {
     let rose = row.change.filter(|change| change.significant == Some(true))?.difference > 0.0;
     let tone = |tone| if row.lower_is_better { tone } else { Tone::Neutral };
@@ -189,7 +189,8 @@ fn limit_sentence(verdict: &LimitVerdict, counts: &CountChanges) -> Option<Strin
     })
 }
 
-/// `new findings 1 (counters), 3`, where `kind` is `new`. `None` without any.
+/// Names findings by number, as in `new findings 1 (counters), 3` for the `kind` "new". Returns `None` if `numbers` is
+/// empty.
 fn numbered(kind: &str, numbers: &[usize], list: &[FindingChange]) -> Option<String> {
     let named = |&number: &usize| match list[number - 1].latest().and_then(|sighting| sighting.name.as_ref()) {
         Some(name) => format!("{number} ({name})"),

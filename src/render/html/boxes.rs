@@ -1,4 +1,8 @@
 //! Lays out boxes within boxes, to fit a width.
+//!
+//! Each box has a natural width, which it would need to hold all its children in one row. Neighbouring boxes of similar
+//! natural width are put in a grid with as many columns as fit. Each is then stretched to its column, and its own
+//! children are laid out in the same way.
 
 use maud::{Markup, html};
 
@@ -27,7 +31,8 @@ impl Node {
         if self.children.iter().any(|child| !child.children.is_empty()) || self.pips > 0 { 7 } else { 4 }
     }
 
-    /// With everything in one row. The title of a frame gives way rather than widen it.
+    /// Returns the width needed to hold all the children in one row. The title of a box with children does not count,
+    /// since it is shortened to fit.
     fn natural_width(&self) -> u32 {
         let own = self.lines.iter().map(|line| text_width(line)).max().unwrap_or(0);
         let value = self.value.as_deref().map_or(0, |value| text_width(value) * 3 / 2);
@@ -38,7 +43,7 @@ impl Node {
         inside + 2 * self.padding()
     }
 
-    /// Gives the height.
+    /// Draws the box and its children. Returns its height and the shapes.
     fn draw(&self, (x, y): (u32, u32), width: u32) -> (u32, Markup) {
         let (padding, room) = (self.padding(), width.saturating_sub(2 * self.padding()));
         let (left, top) = (x + padding, y + padding.min(5));

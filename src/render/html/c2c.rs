@@ -20,7 +20,7 @@ const MAX_FINDINGS: usize = 50;
 const MAX_ACCESSES: usize = 64;
 /// A letter for each place in the source that is quoted for one line.
 const LETTERS: [char; 6] = ['A', 'B', 'C', 'D', 'E', 'F'];
-/// Lines of source on each side.
+/// How many lines of source are quoted before and after the line itself.
 const REACH: u32 = 2;
 
 fn verdict(finding: &Finding) -> Markup {
@@ -42,7 +42,8 @@ fn is_same_site(left: &LineAccess, right: &LineAccess) -> bool {
     }
 }
 
-/// The busiest accesses that pass `is_new`, which sees those before, in the order of their bytes.
+/// Returns the busiest accesses, in the order of their bytes. An access is kept only if `is_new(earlier, access)` holds
+/// for every one that has been kept so far.
 fn busiest(finding: &Finding, most: usize, is_new: impl Fn(&LineAccess, &LineAccess) -> bool) -> Vec<&LineAccess> {
     let mut ranked: Vec<usize> = (0..finding.accesses.len()).collect();
     ranked.sort_by_key(|&index| (finding.accesses[index].is_repeat, Reverse(finding.accesses[index].samples)));
@@ -177,7 +178,7 @@ fn headline(report: &Findings) -> Markup {
         all.push(("In parallel", parallel_share(report.sampler, coverage.parallel_percent)));
     }
     all.push(("Sampled by", sampler_name(report.sampler).to_owned()));
-    // Finding nothing in a run that cannot be judged is no count of lines.
+    // If the run cannot be judged and nothing was found, "0 contended lines" would mislead, so it is left out.
     let is_unjudged = report.cannot_judge.is_some() || report.has_no_judged_program();
     facts(all.into_iter().skip(usize::from(report.lines.is_empty() && is_unjudged)))
 }

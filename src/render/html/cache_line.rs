@@ -9,7 +9,7 @@ use super::svg::{fitted, responsive_within, text_width, tooltip};
 use crate::render::c2c::line_map::{Kind, MAX_LANES, Mark, bytes, fields, lanes, shared_start};
 use crate::report::findings::{Finding, LineAccess};
 
-/// Beside the source, on a desktop.
+/// The drawing's width on a desktop, where it stands beside the source code.
 const WIDTH: u32 = 580;
 const LABEL_HEIGHT: u32 = 15;
 const BYTE_HEIGHT: u32 = 20;
@@ -34,7 +34,7 @@ impl<'a> CacheLine<'a> {
         Self { finding, size, lanes, lanes_left_out, fields: fields(finding, size) }
     }
 
-    /// Each field's label, left edge and level. One rises above the labels that it would run into.
+    /// Returns each field's label, left edge and row. A label is raised above any that it would overlap.
     fn labels(&self, x: &dyn Fn(u64) -> f64, width: u32) -> Vec<(String, f64, u32)> {
         let mut placed: Vec<(String, f64, u32)> = Vec::new();
         let shared = shared_start(&self.fields);

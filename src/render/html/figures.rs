@@ -55,7 +55,8 @@ impl Tables {
         }
     }
 
-    /// A row for each place, where there are several, and else for each measure. `columns` have one kind of place.
+    /// Draws one table, for columns that all have the same kind of place. It has a row for each place or, if there is
+    /// only one place, a row for each measure.
     fn of_one_kind(self, columns: &[&Column]) -> Markup {
         let figures = columns.iter().flat_map(|column| &column.figures);
         let places: BTreeMap<PlaceId, &Rc<Place>> = figures.map(|(place, _)| (PlaceId::of(place), place)).collect();
@@ -136,7 +137,7 @@ fn breakable(title: &str) -> Markup {
     html! { @for part in title.split_inclusive(['.', '_', '/']) { (name(part)) wbr; } }
 }
 
-/// Each reason once, with the measures that it applies to.
+/// Lists why figures are missing. Each reason appears once, with the measures that it applies to.
 fn gaps(columns: &[&Column]) -> Markup {
     let mut by_reason: Vec<((&str, bool), Vec<String>)> = Vec::new();
     for column in columns {

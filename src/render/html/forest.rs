@@ -34,7 +34,7 @@ impl Axis {
         (10.0 * (self.left + self.width * (at - low) / (high - low))).round() / 10.0
     }
 
-    /// 0, then powers of ten, then fives and twos, as far as their labels have room.
+    /// Chooses the ticks: 0 first, then powers of ten, then five and two times those, wherever a label still has room.
     fn ticks(&self) -> Vec<(f64, String)> {
         let mut ticks = vec![(self.x(0.0), "0".to_owned())];
         for (digit, power) in [1, 5, 2].into_iter().flat_map(|digit| (-4..9).rev().map(move |power| (digit, power))) {
@@ -67,7 +67,7 @@ fn limits(counts: &CountChanges, row: usize) -> impl Iterator<Item = f64> {
     own.map(|verdict| if verdict.direction == Direction::Above { verdict.limit } else { -verdict.limit })
 }
 
-/// A bare point would look exact.
+/// Whether a change's percentage has no finite interval. It gets a dotted line, since a bare point would look exact.
 pub fn is_unbounded(change: &Change) -> bool {
     change.interval.is_none() && change.significant.is_some() && change.percent.is_some() && change.difference != 0.0
 }

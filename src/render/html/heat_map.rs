@@ -41,7 +41,7 @@ fn value(cell: &Cell) -> Result<f64, &str> {
 
 pub struct HeatMaps<'a> {
     timeline: &'a Timeline,
-    /// Of the steps, along the axis.
+    /// The boundaries between the steps, as positions on the axis.
     edges: Vec<u64>,
     /// What each step's tooltip starts with.
     times: Vec<String>,
@@ -70,7 +70,7 @@ impl<'a> HeatMaps<'a> {
         let row =
             |&place: &usize| Row { label: column.figures[place].0.to_string(), unit, cells: &cells[place], scale };
         let rows: Vec<Row> = kept.iter().map(row).collect();
-        // A thread's name cannot be told from its neighbours'.
+        // Only numbered places can share a label. A thread's name cannot be guessed from the names next to it.
         let is_numbered = column.figures.iter().all(|(place, _)| place.grouping().splits_cpus());
         let per_label = if is_numbered && rows.len() > MAX_LABELLED_ROWS { THIN_ROWS_PER_LABEL } else { 1 };
         let caption = if column.measure.is_metric { unit.to_owned() } else { format!("{unit} in a step") };

@@ -1,4 +1,6 @@
-//! The machine as nested boxes, with a colour for the figure of each place.
+//! Draws the machine as nested boxes, coloured by the figure of each place.
+//!
+//! A *tile* is the box of one place that has a figure. A *frame* is a socket, cache or other part that contains tiles.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -75,7 +77,8 @@ fn nodes(mut placed: Vec<Placed>) -> Vec<Node> {
     placed.into_iter().filter_map(node).collect()
 }
 
-/// The parts of the machine that hold more than one tile, and the sockets. `tile_size` goes by CPU.
+/// Returns the frames: the sockets, and the other parts that hold more than one tile. `tile_size` gives, for each CPU,
+/// the number of CPUs in its tile.
 fn frames(branches: &[Branch], tile_size: &BTreeMap<u32, usize>) -> Vec<Placed> {
     let frame = |branch: &Branch| {
         let is_wider = branch.cpus.len() > *tile_size.get(&branch.cpus.first()?)?;

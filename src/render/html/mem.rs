@@ -59,7 +59,7 @@ fn levels(accesses: &Accesses) -> Markup {
     }
 }
 
-/// A class and a name for levels that are about as far away. The further, the hotter.
+/// Returns the colour class and the name of a level's family. The further away the data, the hotter the colour.
 fn family(level: &Level) -> (&'static str, &'static str) {
     const FAMILIES: [(&str, &[&str]); 7] = [
         ("L1", &["L0", "L1"]),
@@ -77,7 +77,7 @@ fn family(level: &Level) -> (&'static str, &'static str) {
 struct Rankings<'a>(&'a Overview);
 
 impl Rankings<'_> {
-    /// Of all waiting, or where nothing was timed, of all loads.
+    /// Returns a level's share of all load latency or, if nothing was timed, of all loads.
     fn weight(&self, level: &Level) -> f64 {
         match self.0.ranked_by {
             Ranking::LoadLatency => level.latency.as_ref().map_or(0.0, |latency| latency.share),
@@ -85,7 +85,7 @@ impl Rankings<'_> {
         }
     }
 
-    /// `longest` is the weight that fills it.
+    /// Draws a bar that is divided by level. A total weight of `longest` fills its whole length.
     fn stack(&self, usage: &Usage, longest: f64) -> Markup {
         let parts = usage.levels.iter().filter(|level| self.weight(level) > 0.0).scan(0.0, |start, level| {
             let share = self.weight(level) / longest;

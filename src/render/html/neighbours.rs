@@ -7,7 +7,7 @@ use super::svg::bar;
 use crate::render::neighbours::{self, figures, ranking};
 use crate::report::neighbours::{Neighbour, NeighbourReport, Neighbourhood, Ranking};
 
-/// Of one cache.
+/// The most cgroups that are listed for one cache.
 const MAX_CGROUPS: usize = 20;
 
 fn cgroups(report: &NeighbourReport, rows: &[Neighbour]) -> Markup {

@@ -1,7 +1,7 @@
-//! What every page has, and the pieces that pages are made of.
+//! The frame that every page has, and the pieces that pages are made of.
 //!
 //! maud escapes markup. Text from outside also goes through [`name`] or [`prose`], which make control characters
-//! visible and keep its direction from spreading.
+//! visible and stop right-to-left text from reordering what surrounds it.
 
 use std::io::{self, Write};
 
@@ -10,7 +10,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use crate::render::text::{printable, with_separators};
 use crate::report::stat::SYSTEM_WIDE;
 
-/// Even a fault in escaping could neither run a script nor fetch anything.
+/// With this content security policy, even a bug in escaping could not run a script or fetch anything.
 const POLICY: &str =
     "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'";
 
@@ -63,7 +63,7 @@ pub fn name(text: &str) -> Markup {
     html! { @if text.is_ascii() { (printable(text)) } @else { bdi { (printable(text)) } } }
 }
 
-/// What stands in backquotes is code.
+/// Renders a sentence, with the parts in backquotes as code.
 pub fn prose(text: &str) -> Markup {
     html! {
         @for (index, span) in text.replace('\n', " ").split('`').enumerate() {
@@ -91,7 +91,7 @@ pub fn missing(reason: &str) -> Markup {
     html! { span.missing title=(printable(reason)) { "n/a" } }
 }
 
-/// For a title. perf has its own words for the whole machine.
+/// Returns a report's subject as words for a title, replacing perf's "system wide".
 pub fn target(subject: &str) -> &str {
     if subject == SYSTEM_WIDE { "the whole machine" } else { subject }
 }
@@ -100,7 +100,7 @@ pub fn count(count: u64) -> String {
     with_separators(&count.to_string())
 }
 
-/// Three digits, for where there is little room.
+/// Formats a number with about three digits and an SI prefix, for where there is little room.
 pub fn brief(value: f64) -> String {
     let prefixes = [(1e15, "P"), (1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")];
     let (size, prefix) = prefixes.into_iter().find(|(size, _)| value.abs() >= size * 0.9995).unwrap_or((1.0, ""));

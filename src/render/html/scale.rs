@@ -8,7 +8,7 @@ use crate::render::text::with_separators;
 /// The classes of the heat scale, lowest first.
 pub const HEAT: [&str; 8] = ["h0", "h1", "h2", "h3", "h4", "h5", "h6", "h7"];
 
-/// Linear, and it includes 0, so that a small difference looks small.
+/// A linear scale. It always includes 0, so that a small difference looks small.
 #[derive(Clone, Copy)]
 pub struct Scale {
     least: f64,

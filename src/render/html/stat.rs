@@ -39,7 +39,7 @@ pub struct StatPage<'a> {
     /// From [`drawn_columns`].
     pub drawn: &'a [&'a Column],
     pub colour_by: Option<&'a str>,
-    /// Of `drawn`.
+    /// The figures over time, for the columns in `drawn`.
     pub timeline: Option<Timeline>,
     pub machine: TopologyReport<'a>,
     pub style: Style,
@@ -134,7 +134,8 @@ impl<'a> StatPage<'a> {
             (map.is_some() || boxes.is_some()).then_some((&column.measure, panel))
         };
         let mut panels: Vec<(&Measure, Markup)> = self.drawn.iter().enumerate().filter_map(panel).collect();
-        // The chosen one was drawn first, to have the first claim on tooltips. Its button keeps its place.
+        // The chosen measure was drawn first, so that it gets tooltips before they run out. Now the panels go back into
+        // the order of the columns.
         let first = panels.first().map(|(measure, _)| *measure);
         panels.sort_by_key(|(measure, _)| self.grid.columns.iter().position(|column| column.measure == **measure));
         let shown = panels.iter().position(|(measure, _)| Some(*measure) == first).unwrap_or(0);

@@ -21,7 +21,7 @@ pub fn measure_names() -> impl Iterator<Item = &'static str> {
     ["time"].into_iter().chain(COLUMNS.iter().map(|(name, ..)| *name)).chain(["migrations", "faults"])
 }
 
-/// With the name of each column's measure.
+/// Returns the report as a grid, and the name by which `--colour-by` knows each column.
 fn grid(report: &SummaryReport) -> (Grid, Vec<&'static str>) {
     let (mut grid, mut names) = (Grid::default(), Vec::new());
     let mut put = |(name, title, unit): (&'static str, &str, &str), place, figure| {

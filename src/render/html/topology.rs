@@ -33,7 +33,8 @@ fn core(kind: Option<&str>, cpus: &CpuSet) -> Node {
     Node { class: "core", lines, tooltip: format!("{}\n{}", kind.unwrap_or("core"), cpu_list(cpus)), ..Node::default() }
 }
 
-/// Parts with the same CPUs lie one within another, but for the L1 caches, which share a box.
+/// Returns the boxes of a branch. Parts with the same CPUs are nested, except that caches of one level share a box, as
+/// do scopes.
 fn nodes(branch: &Branch) -> Vec<Node> {
     let mut inside: Vec<Node> = branch.children.iter().flat_map(nodes).collect();
     let together = |left: &Part, right: &Part| match (left, right) {

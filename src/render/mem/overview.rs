@@ -83,7 +83,7 @@ fn write_ranking<'a>(
     write_table(out, &[titles].into_iter().chain(listed.map(line)).collect::<Vec<_>>(), 2)
 }
 
-/// A long name loses the arguments of its templates or generics.
+/// Shortens a long name by replacing its template or generic arguments with `<..>`.
 fn shortened(name: &str) -> String {
     let (mut short, mut depth) = (String::new(), 0);
     for (at, letter) in name.char_indices() {

@@ -1,4 +1,7 @@
 //! The layout of `perf mem report --stdio`.
+//!
+//! A table can have millions of rows. So they are formatted in pieces on a few threads, and each line is made by
+//! patching the cells that differ from the line before.
 
 use std::io::{self, Write};
 use std::num::NonZero;
@@ -12,7 +15,7 @@ use crate::render::text::printable;
 use crate::report::mem::{Cell, Column, Location, Rows, Shape, Table, Tables};
 
 const ROWS_AT_ONCE: usize = 1024;
-/// More would only wait for the writer.
+/// More threads would only wait for the one that writes the output.
 const MAX_THREADS: usize = 3;
 
 pub struct TableStyle<'a> {
@@ -22,7 +25,7 @@ pub struct TableStyle<'a> {
     pub is_quiet: bool,
 }
 
-/// As perf shortens a count.
+/// Shortens a count as perf does, as in `12K`.
 fn rounded(count: u64) -> String {
     let units = [(1_000_000_000, 'G'), (1_000_000, 'M'), (1000, 'K')];
     let (size, unit) = units.into_iter().find(|&(size, _)| count > size).unwrap_or((1, ' '));
@@ -52,7 +55,7 @@ impl TableStyle<'_> {
             report.fixed.iter().try_for_each(|(key, value)| writeln!(out, "# {key}: {}", printable(value)))?;
             writeln!(out, "#\n# Total Lost Samples: {}\n#", report.lost_samples)?;
         }
-        // No name may hold the separator.
+        // A name must not contain the separator, so its first character is replaced by a dot.
         let first = self.separator().and_then(|separator| separator.chars().next());
         let safe = |text: &String| match self.cells.zip(first) {
             Some((cells, first)) => cells.unquoted(&printable(text).replace(first, ".")).into_owned(),
@@ -117,7 +120,7 @@ impl<R: Rows> Lines<'_, R> {
                 receiver
             };
             let formatters: Vec<_> = (0..threads).map(formatter).collect();
-            // A thread that was not started has no sender.
+            // If a thread was not started, its channel is closed, and its pieces are formatted here instead.
             let mut turns = starts.clone().zip(formatters.iter().cycle());
             turns.try_for_each(|(at, formatter)| out.write_all(&formatter.recv().unwrap_or_else(|_| piece(at))))
         })

@@ -25,7 +25,7 @@ impl Csv {
         Cells { separator: &self.separator, verbatim: self.verbatim }.quoted(text)
     }
 
-    /// The fields that say when and where.
+    /// Writes the leading fields of a row: the time, the place and the number of counters, where each applies.
     fn start(&self, out: &mut dyn Write, report: &StatReport, place: &Place, counters: u32) -> io::Result<()> {
         let separator = &self.separator;
         match report.period {
@@ -47,7 +47,7 @@ impl Csv {
         }
     }
 
-    /// The last two fields.
+    /// Writes the last two fields of a row: a metric's value and its title.
     fn end(&self, out: &mut dyn Write, metric: Option<&MetricValue>) -> io::Result<()> {
         let (value, title) =
             metric.map(|metric| (metric_text(metric).unwrap_or_default(), metric.info.title())).unwrap_or_default();

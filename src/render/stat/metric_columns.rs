@@ -7,7 +7,7 @@ use crate::render::text::{WIDTH, printable};
 use crate::report::metric::MetricTable;
 use crate::report::stat::StatReport;
 
-/// A longer name pushes the rest of its own line along, rather than pad every line to its length.
+/// No column is padded beyond this width. A longer name shifts the rest of its own line instead.
 pub(super) const WIDEST_COLUMN: usize = 4 * WIDTH;
 
 pub struct Column {

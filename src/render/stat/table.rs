@@ -20,7 +20,7 @@ pub struct Table {
     pub list_runs: bool,
     /// `--interval-clear`
     pub clear_screen: bool,
-    /// perf heads what comes down a pipe with that word.
+    /// Whether the counts were read from a pipe. As in perf, the heading then says `'pipe'`.
     pub from_pipe: bool,
     pub metric_only: bool,
     /// Show a metric that is past its threshold in red.
@@ -153,7 +153,7 @@ impl Table {
         Ok(())
     }
 
-    /// With its width on the screen.
+    /// Returns a metric's text, and its width on the screen without colour codes.
     fn metric(&self, metric: &MetricValue) -> (String, usize) {
         let value = format!("{:>8}", metric_text(metric).as_deref().unwrap_or("n/a"));
         let kind = if metric.info.heading.is_none() && metric.row.is_none() {
@@ -224,7 +224,7 @@ impl Table {
     }
 }
 
-/// Gives up as much padding as it takes to fit: first after the name, then before the count.
+/// Removes padding until the text fits: first the spaces after the name, then those before the count.
 fn squeezed(mut text: &str, room: usize) -> &str {
     for _ in room..text.chars().count() {
         text = text.strip_suffix(' ').or(text.strip_prefix(' ')).unwrap_or(text);

@@ -12,7 +12,7 @@ pub enum Move {
     Last,
 }
 
-/// It moves within what was last drawn.
+/// The cursor remembers the size of what was last drawn, and stays within it.
 #[derive(Clone, Debug, Default)]
 pub struct Cursor {
     /// The selected item of a list, or the first line of a page.
@@ -27,7 +27,7 @@ impl Cursor {
         self.step_within(step, self.last + 1);
     }
 
-    /// For a list that has changed since it was drawn.
+    /// Like [`Self::step`], for a list whose length has changed to `count` since it was drawn.
     pub fn step_within(&mut self, step: Move, count: usize) {
         let page = self.shown.len().max(1);
         let wanted = match step {
@@ -49,7 +49,8 @@ impl Cursor {
         self.show(first.min(count.saturating_sub(room)), count, room)
     }
 
-    /// The lines to show. A page ends at the foot of the screen, unless the cursor was put further by hand.
+    /// Returns the lines of a page to show. Scrolling stops when the last line reaches the bottom of the screen, unless
+    /// `at` was set further than that directly.
     pub(super) fn scroll(&mut self, count: usize, room: usize) -> Range<usize> {
         self.at = self.at.min(count.saturating_sub(1));
         self.last = count.saturating_sub(room).max(self.at);

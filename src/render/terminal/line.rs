@@ -11,7 +11,7 @@ use crate::render::text::{many, printable, with_separators};
 use crate::report::findings::{Finding, Findings};
 use crate::report::line::{CallChain, ChainOrigin, LineDetail, LineThread, Quotation};
 
-/// Each with the key that goes there.
+/// The sections of the page, each with the key that jumps to it.
 pub const SECTIONS: [(char, &str); 4] = [('b', "Bytes"), ('t', "Threads"), ('c', "Callers"), ('s', "Source")];
 const MAX_ROWS: usize = 500;
 const MAX_CHAINS: usize = 100;

@@ -1,5 +1,7 @@
-//! Screens for a whole terminal, each as lines that fit its size. Every text from outside passes through
-//! [`printable`], [`paragraph`] or a [`table::Column`], which keep it text.
+//! The full-screen views of `top` and `c2c --tui`.
+//!
+//! A view is given a report and a [`Size`], and returns lines that fit it. It does no input or output. All text from
+//! outside passes through [`printable`], [`paragraph`] or a [`table::Column`], which escape control characters.
 
 pub mod browser;
 mod bytes;
@@ -36,7 +38,7 @@ fn width_of(text: &str) -> usize {
 fn paragraph(text: &str, width: usize) -> Lines {
     let options = textwrap::Options::new(width.max(1)).word_splitter(textwrap::WordSplitter::NoHyphenation);
     let wrap = |line| {
-        // What stands in backquotes is a command.
+        // Text in backquotes is a command, and is kept on one line.
         let line = printable(line);
         let spans = line
             .split('`')
@@ -53,7 +55,7 @@ fn unbroken(words: &str) -> String {
     words.replace(' ', UNBREAKABLE)
 }
 
-/// At most `most` lines, of which the last says if there is more.
+/// Wraps text into at most `most` lines. If there is more, the last line ends in dots.
 fn excerpt(text: &str, width: usize, most: usize) -> Lines {
     const MORE: &str = " ...";
     let lines = paragraph(text, width);
@@ -66,7 +68,7 @@ fn excerpt(text: &str, width: usize, most: usize) -> Lines {
     lines
 }
 
-/// With `right` at the edge, which `left` gives way to.
+/// Returns a title line with `right` at the right edge. `left` is shortened if both do not fit.
 fn title(left: &str, right: &str, width: usize) -> Line<'static> {
     let room = width.saturating_sub(right.len() + usize::from(!right.is_empty()));
     let left = table::shortened(&printable(left), room, false);
@@ -74,7 +76,7 @@ fn title(left: &str, right: &str, width: usize) -> Line<'static> {
     Line::from([left.as_str(), &gap, right].concat()).bold()
 }
 
-/// Keys and what they do. On a narrow screen the first and the last stay.
+/// Returns the line that lists keys and what they do. On a narrow screen, keys are dropped from the middle.
 fn key_line(keys: &[(&'static str, &'static str)], width: usize) -> Line<'static> {
     let mut keys = keys.to_vec();
     while keys.len() > 2 && keys.iter().map(|(key, what)| key.len() + what.len() + 3).sum::<usize>() > width + 2 {
@@ -83,7 +85,8 @@ fn key_line(keys: &[(&'static str, &'static str)], width: usize) -> Line<'static
     keys.into_iter().flat_map(|(key, what)| [key.cyan().bold(), format!(" {what}  ").into()]).collect()
 }
 
-/// `body` is told how many lines are left for it. A low screen loses the start of its foot, and then the end of its head.
+/// Stacks a head, a body and a foot to fill the screen. `body` is told how many lines are left for it. If the screen is
+/// too short, the start of the foot is dropped first, and then the end of the head.
 fn frame(size: Size, mut head: Lines, mut foot: Lines, body: impl FnOnce(usize) -> Lines) -> Lines {
     const LEAST_BODY: usize = 4;
     let excess = |head: &Lines, foot: &Lines| (head.len() + LEAST_BODY + foot.len()).saturating_sub(size.height);

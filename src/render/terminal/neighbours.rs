@@ -13,7 +13,7 @@ use crate::report::neighbours::{NeighbourReport, Ranking};
 use crate::report::summary::SummaryRow;
 use crate::report::top::TopReport;
 
-/// The figures give way until the names have this many columns.
+/// The width that the column of names starts with. On a narrow screen, figures are dropped to keep half of it.
 const NAME_WIDTH: usize = 24;
 
 pub struct NeighbourView {
@@ -21,7 +21,7 @@ pub struct NeighbourView {
     pub ranking: Ranking,
     scope: Option<Scope>,
     heading: String,
-    /// Or why there is none. `None` until the first interval has ended.
+    /// The report, or why there is none. It is `None` until the first interval has ended.
     report: Option<Result<NeighbourReport, String>>,
 }
 

@@ -7,7 +7,7 @@ use super::{Cursor, Lines, width_of};
 use crate::render::text::printable;
 
 pub const GAP: usize = 2;
-/// The selected row is marked in a margin of this width, so that it shows without attributes too.
+/// The selected row has a mark in a margin of this width, so it is visible even without reverse video.
 pub const MARGIN: usize = 1;
 const LEAST_NAME_WIDTH: usize = 8;
 
@@ -15,9 +15,9 @@ const LEAST_NAME_WIDTH: usize = 8;
 pub enum Kind {
     Label,
     Number,
-    /// It loses its start on a narrow screen.
+    /// Text whose start is cut off on a narrow screen.
     Name,
-    /// It loses its end.
+    /// Text whose end is cut off on a narrow screen.
     Phrase,
 }
 
@@ -38,7 +38,7 @@ impl Column {
         Self { cells, kind, width, style: Style::new(), is_sorted_by: false }
     }
 
-    /// A width that does not follow the values keeps a live table still.
+    /// Sets a minimum width, which stops the columns of a live table from shifting as the values change.
     pub fn at_least(self, width: usize) -> Self {
         Self { width: self.width.max(width), ..self }
     }
@@ -80,7 +80,7 @@ pub fn total_width(columns: &[Column]) -> usize {
     (MARGIN + columns.iter().map(|column| column.width + GAP).sum::<usize>()).saturating_sub(GAP)
 }
 
-/// Narrows the widest names until the columns fit, or until the names would say nothing.
+/// Narrows the widest columns of text until the table fits, or until they are too narrow to be useful.
 pub fn squeeze(columns: &mut [Column], width: usize) {
     columns.iter_mut().for_each(|column| column.width = column.width.min(width.max(LEAST_NAME_WIDTH)));
     for _ in width..total_width(columns) {
@@ -104,7 +104,7 @@ pub fn whole(columns: &[Column]) -> Lines {
     [line(columns, 0, " ").bold()].into_iter().chain(rows).collect()
 }
 
-/// The titles, and the rows around the selected one. If some are hidden, the last line says which are not.
+/// Returns the titles and the rows around the selected one. If some rows are hidden, a last line gives the position.
 pub fn list(columns: &[Column], cursor: &mut Cursor, room: usize) -> Lines {
     let count = row_count(columns);
     let says_position = count + 1 > room && room > 2;

@@ -15,7 +15,7 @@ use crate::report::top::{Figure, Order, TopReport, TopRow};
 
 const LEAST_SPARKLINE: usize = 14;
 const LONGEST_SPARKLINE: usize = 60;
-/// That of `100.0%`.
+/// The width of `100.0%`.
 const FIGURE_WIDTH: usize = 6;
 
 const KEYS: [(&str, &str); 9] = [
@@ -46,11 +46,11 @@ const HELP: [(&str, &str); 10] = [
 pub struct TopView {
     pub is_paused: bool,
     cursor: Cursor,
-    /// Once a row has been picked, the selection follows it through the order.
+    /// The row that the user picked. The selection follows it when the rows are reordered.
     picked: Option<Scope>,
 }
 
-/// Those that this machine gives, in the order of their columns.
+/// Returns the figures that are available on this machine, in the order of their columns.
 fn figures(report: &TopReport) -> Vec<Figure> {
     let is_counted = |name: &&str| {
         report.rows.iter().filter_map(|row| row.metric(name)).any(|metric| metric.counters > 0 || metric.value.is_ok())
@@ -60,7 +60,7 @@ fn figures(report: &TopReport) -> Vec<Figure> {
     busy.into_iter().chain([Figure::Share]).chain(metrics).chain([Figure::Migrations, Figure::Faults]).collect()
 }
 
-/// By the next column, of which the machine's order is one.
+/// Returns the order that sorts by the next or the previous column. The first column means the topology's order.
 pub fn next_order(report: &TopReport, backwards: bool) -> Order {
     let choices: Vec<Option<Figure>> = [None].into_iter().chain(figures(report).into_iter().map(Some)).collect();
     let position = choices.iter().position(|choice| *choice == report.order.by).unwrap_or(0);
@@ -104,7 +104,7 @@ fn rows_in_words(report: &TopReport) -> String {
     }
 }
 
-/// For the right edge of a title.
+/// Returns the length of the interval and whether counting is paused, for the right edge of a title.
 pub(super) fn pace(elapsed: u64, is_paused: bool) -> String {
     format!("{}over {:.1} s", if is_paused { "PAUSED, " } else { "" }, elapsed as f64 / 1e9)
 }
@@ -141,7 +141,7 @@ fn all_metrics(report: &TopReport) -> impl Iterator<Item = &MetricValue> + Clone
     report.rows.iter().flat_map(|row| &row.summary.metrics).chain(&report.wider)
 }
 
-/// What a reader must know without asking for help.
+/// Returns the warnings that are important enough for the main screen, rather than the help page.
 fn caveats(report: &TopReport) -> Vec<String> {
     let has_metrics = figures(report).iter().any(|figure| matches!(figure, Figure::Metric(_)));
     let lack = all_metrics(report).find_map(|metric| metric.value.as_ref().err()).filter(|_| !has_metrics);
@@ -164,7 +164,8 @@ fn columns(report: &TopReport, width: usize) -> (Vec<Column>, Vec<Figure>) {
     };
     let mut all: Vec<(usize, Figure, Column)> =
         figures(report).into_iter().enumerate().map(|(position, it)| (position, it, column(it))).collect();
-    // Beside `busy`, the share of the time says less than the first four metrics.
+    // Columns are kept from the left. When `busy` is shown, the share of the time adds little, so it ranks after the
+    // first four metrics.
     let urgency = |position: usize, figure| if figure == Figure::Share && position > 0 { 11 } else { 2 * position };
     all.sort_by_key(|&(position, figure, _)| (figure != report.charted, urgency(position, figure)));
     let mut room = width.saturating_sub(table::MARGIN + label.width + GAP + LEAST_SPARKLINE);
@@ -202,7 +203,7 @@ impl TopView {
     pub fn step(&mut self, report: &TopReport, step: Move) {
         self.selected(report);
         self.cursor.step_within(step, report.rows.len());
-        // The head of the list stays the head, whichever row is there.
+        // After Home, the selection stays at the top of the list instead of following the row that is there now.
         let row = report.rows.get(self.cursor.at).filter(|_| step != Move::First);
         self.picked = row.and_then(|row| row.summary.place.scope());
     }
@@ -235,7 +236,7 @@ impl TopView {
         let sentences =
             [vec![format!("{}: {}.", row.summary.place, own.concat().join(", "))], surroundings(report, row)];
         let mut foot = excerpt(&sentences.concat().join(" "), size.width, 3);
-        // A foot of one height keeps the list from jumping.
+        // The foot has a fixed height, so that the list does not jump.
         foot.resize(
             if all_metrics(report).any(|metric| metric.counters > 0) { 3 } else { foot.len() },
             Line::default(),
