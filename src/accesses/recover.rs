@@ -164,7 +164,7 @@ impl Recoverer {
 }
 
 /// Keeps the blamed access, and as many of the others on the path as fit, each once.
-fn choose(arch: Arch, path: &[disasm::Access], chosen: &mut Vec<Access>) {
+fn choose(arch: Arch, path: &[disasm::RecoveredAccess], chosen: &mut Vec<Access>) {
     // Where the base of a thread-local is unknown, it is taken to be private to its thread.
     let shareable = || path.iter().filter(|access| access.address.is_some() || !access.thread_local);
     let certain = || shareable().filter(|access| !access.is_guess);
@@ -189,8 +189,8 @@ fn choose(arch: Arch, path: &[disasm::Access], chosen: &mut Vec<Access>) {
             is_atomic: access.atomic,
             is_on_stack: access.base == Base::StackPointer,
             origin: match access {
-                disasm::Access { blamed: true, .. } => Origin::Blamed,
-                disasm::Access { is_guess: true, .. } => Origin::Guessed,
+                disasm::RecoveredAccess { blamed: true, .. } => Origin::Blamed,
+                disasm::RecoveredAccess { is_guess: true, .. } => Origin::Guessed,
                 _ => Origin::OnPath,
             },
         });

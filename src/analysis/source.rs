@@ -11,17 +11,17 @@ pub fn source_line(frame: &Frame) -> Option<String> {
 }
 
 /// If the instruction is in a program that lacks debug information.
-pub fn debug_info_advice(names: &Symbolizer, code: Location) -> Option<String> {
-    let mapping = names.mapping(code)?;
-    if names.has_debug_info(code).ok()? || names.is_library_code(code) {
+pub fn debug_info_advice(symbolizer: &Symbolizer, code: Location) -> Option<String> {
+    let mapping = symbolizer.mapping(code)?;
+    if symbolizer.has_debug_info(code).ok()? || symbolizer.is_library_code(code) {
         return None;
     }
-    let lack = format!("{} has no debug information. For fields and source lines,", names.file_name(mapping.file));
-    let path = names.path(mapping.file);
+    let lack = format!("{} has no debug information. For fields and source lines,", symbolizer.file_name(mapping.file));
+    let path = symbolizer.path(mapping.file);
     if is_packaged(path) {
         return Some(format!("{lack} install its package of debug symbols."));
     }
-    let setting = match names.language(code).ok() {
+    let setting = match symbolizer.language(code).ok() {
         Some(Language::Rust) => {
             "build it with `CARGO_PROFILE_RELEASE_DEBUG=true` (for `cargo bench`, `CARGO_PROFILE_BENCH_DEBUG=true`)"
         }

@@ -105,9 +105,9 @@ pub fn read_contended_lines(path: impl AsRef<Path>) -> Result<Vec<ContendedLine>
     if !recording.setting.sampler.is_timed() {
         analysis::require_memory_samples(&recording).map_err(|error| Error::in_file(path, error))?;
     }
-    let names = Symbolizer::new(&recording, Search::default());
-    let found =
-        contention::findings(&names, recording.setting.line_size, &[]).map_err(|error| Error::in_file(path, error))?;
+    let symbolizer = Symbolizer::new(&recording, Search::default());
+    let found = contention::findings(&symbolizer, recording.setting.line_size, &[])
+        .map_err(|error| Error::in_file(path, error))?;
     match found.why_absence_is_no_proof().filter(|_| found.lines.is_empty()) {
         Some(reason) => Err(Error::in_file(path, format!("cannot be judged\n{reason}"))),
         None => Ok(found.lines.into_iter().map(line).collect()),

@@ -5,14 +5,14 @@ pub const POINTER_SIZE: u16 = 8;
 const MAX_COPIED_BYTES: usize = 2048;
 
 #[derive(Default)]
-pub struct Frame {
+pub struct StackCopy {
     copied_from: u64,
     copy: Vec<u8>,
     /// What overrides the copy, latest last: an address, a size, and the pointer if that is known.
     writes: Vec<(u64, u16, Option<u64>)>,
 }
 
-impl Frame {
+impl StackCopy {
     pub fn reset(&mut self, stack_pointer: Option<u64>, stack: &[u8]) {
         self.writes.clear();
         self.copy.clear();

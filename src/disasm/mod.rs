@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 pub use function::Function;
 pub use instruction::{Address, Computation, Effect, Flow, Instruction, Operation, Register, Scaled, Value};
-pub use recover::{Access, Base, Interrupted, Recovery};
+pub use recover::{Base, Interrupted, RecoveredAccess, Recovery};
 pub use registers::Registers;
 pub use unwind::return_addresses;
 

@@ -1,7 +1,7 @@
 //! Which instruction ran before another, and which runs after it.
 
 use super::Function;
-use super::frame::Frame;
+use super::frame::StackCopy;
 use super::instruction::{Computation, Condition, Effect, FlagEffect, Flow, Instruction, Operation, Value, low_bits};
 use super::registers::Registers;
 
@@ -36,7 +36,7 @@ pub fn predecessor(function: &Function, bias: u64, index: usize, after: &Registe
 }
 
 /// An unoptimised loop that may be short.
-struct YoungLoop {
+struct ShortLoop {
     back_edge: usize,
     /// Its counter is unknown. A leaf function keeps it below the stack pointer, where no sample reaches.
     is_guess: bool,
@@ -46,7 +46,7 @@ struct YoungLoop {
 ///
 /// Such a loop compares its counter with a limit in memory, which is unknown. But samples fall just after a loop's
 /// start as often as just before its end, so a small counter says as well as a near limit that the loop is short.
-fn young_loop(function: &Function, branch: usize, state: &Registers) -> Option<YoungLoop> {
+fn short_loop(function: &Function, branch: usize, state: &Registers) -> Option<ShortLoop> {
     let code = function.instructions();
     let [load, compare] = &code[branch.checked_sub(2)?..branch] else { return None };
     let (Effect::Load { to, .. }, Effect::Opaque, FlagEffect::From(difference)) =
@@ -62,15 +62,15 @@ fn young_loop(function: &Function, branch: usize, state: &Registers) -> Option<Y
     let back_edge = function.target(branch)?.saturating_sub(1).max(branch);
     let body = &code[function.target(back_edge).filter(|&start| start + 2 <= branch)?..=back_edge];
     let count = state.scaled(counter);
-    let is_young = count.is_none_or(|count| count < LONGEST_SKIP / body.len() as u64);
+    let is_short = count.is_none_or(|count| count < LONGEST_SKIP / body.len() as u64);
     let is_straight = || body.iter().filter(|step| !matches!(step.flow, Flow::Next | Flow::Jump(_))).count() == 1;
     let slot = load.memory().next()?.address;
     let is_counted = || body.iter().flat_map(Instruction::memory).any(|used| used.writes && used.address == slot);
-    (counter.register == to && is_young && is_straight() && is_counted())
-        .then_some(YoungLoop { back_edge, is_guess: count.is_none() })
+    (counter.register == to && is_short && is_straight() && is_counted())
+        .then_some(ShortLoop { back_edge, is_guess: count.is_none() })
 }
 
-fn forget_loop(function: &Function, back_edge: usize, state: &mut Registers, frame: &mut Frame) {
+fn forget_loop(function: &Function, back_edge: usize, state: &mut Registers, frame: &mut StackCopy) {
     state.forget(function.written_in_loop(back_edge));
     state.flags = Default::default();
     frame.forget();
@@ -78,7 +78,7 @@ fn forget_loop(function: &Function, back_edge: usize, state: &mut Registers, fra
 
 /// Follows the way that a thread is certain to take.
 #[derive(Default)]
-pub struct Ahead {
+pub struct Lookahead {
     /// It has skipped a loop of unknown length, so what follows may be far off.
     pub has_guessed: bool,
     steps: u64,
@@ -88,14 +88,14 @@ pub struct Ahead {
     last_branch: Option<(usize, u64, Option<u64>)>,
 }
 
-impl Ahead {
+impl Lookahead {
     /// `state` is that before the instruction. Skipping a loop forgets what it changes, there and in `frame`.
     pub fn successor(
         &mut self,
         function: &Function,
         index: usize,
         state: &mut Registers,
-        frame: &mut Frame,
+        frame: &mut StackCopy,
     ) -> Option<usize> {
         let (instruction, neighbour) = (&function.instructions()[index], index + 1);
         self.steps += 1;
@@ -110,7 +110,7 @@ impl Ahead {
             Flow::Next => false,
             Flow::Jump(_) => true,
             Flow::Conditional { condition, .. } => {
-                if let Some(YoungLoop { back_edge, is_guess }) = young_loop(function, index, state) {
+                if let Some(ShortLoop { back_edge, is_guess }) = short_loop(function, index, state) {
                     self.has_guessed |= is_guess;
                     forget_loop(function, back_edge, state, frame);
                     return Some(back_edge + 1).filter(|&exit| exit < function.instructions().len());

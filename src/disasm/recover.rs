@@ -1,8 +1,8 @@
 //! From the registers at an interrupt to the addresses that the thread used just before it, and will use next.
 
-use super::frame::{Frame, POINTER_SIZE};
+use super::frame::{POINTER_SIZE, StackCopy};
 use super::instruction::{Effect, FlagEffect, Flow, Instruction, MemoryOperand};
-use super::path::{Ahead, predecessor};
+use super::path::{Lookahead, predecessor};
 use super::registers::Registers;
 use super::{Arch, Function};
 
@@ -12,7 +12,7 @@ const MOST_ACCESSES: usize = 24;
 
 /// An access on the path through a sample.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Access {
+pub struct RecoveredAccess {
     /// The instruction's address in the running program.
     pub instruction: u64,
     /// `None` if a register that it needs is lost, or the base of a thread-local was not sampled.
@@ -52,19 +52,19 @@ pub struct Recovery {
     look_ahead: usize,
     /// The instructions before the sample, latest first, each with the registers before it.
     past: Vec<(usize, Registers)>,
-    frame: Frame,
-    accesses: Vec<Access>,
+    frame: StackCopy,
+    accesses: Vec<RecoveredAccess>,
 }
 
 impl Recovery {
     /// `look_ahead` is the most instructions to emulate after a sample.
     pub fn new(look_ahead: usize) -> Self {
-        Self { look_ahead, past: Vec::new(), frame: Frame::default(), accesses: Vec::new() }
+        Self { look_ahead, past: Vec::new(), frame: StackCopy::default(), accesses: Vec::new() }
     }
 
     /// The accesses around a sample in program order, of which at most one is blamed. `bias` is what loading added
     /// to the function's addresses. `None` if no instruction starts at the sample's address.
-    pub fn accesses(&mut self, function: &Function, bias: u64, sampled: Interrupted) -> Option<&[Access]> {
+    pub fn accesses(&mut self, function: &Function, bias: u64, sampled: Interrupted) -> Option<&[RecoveredAccess]> {
         let (arch, code) = (function.arch(), function.instructions());
         let at = function.index_of(sampled.ip.wrapping_sub(bias))?;
         self.accesses.clear();
@@ -91,7 +91,7 @@ impl Recovery {
             }
         }
 
-        let (mut ahead, mut next) = (Ahead::default(), Some(at));
+        let (mut ahead, mut next) = (Lookahead::default(), Some(at));
         for step in 0..self.look_ahead.max(1) {
             let Some(index) = next.filter(|_| self.accesses.len() < MOST_ACCESSES) else { break };
             next = ahead.successor(function, index, &mut state, &mut self.frame);
@@ -108,7 +108,7 @@ impl Recovery {
     fn blame_next_link(&mut self) {
         let mut from_blamed = self.accesses.iter_mut().skip_while(|access| !access.blamed);
         let Some(lost) = from_blamed.next().filter(|blamed| blamed.address.is_none()) else { return };
-        let is_again = |next: &&mut Access| (next.instruction, next.writes) == (lost.instruction, lost.writes);
+        let is_again = |next: &&mut RecoveredAccess| (next.instruction, next.writes) == (lost.instruction, lost.writes);
         if let Some(next) = from_blamed.find(is_again).filter(|next| next.address.is_some() && !next.is_guess) {
             (lost.blamed, next.blamed) = (false, true);
         }
@@ -163,7 +163,7 @@ impl Recovery {
                 Some(base) if base == arch.frame_pointer() => Base::FramePointer,
                 _ => Base::Other,
             };
-            self.accesses.push(Access {
+            self.accesses.push(RecoveredAccess {
                 instruction: site,
                 address,
                 size,

@@ -7,7 +7,7 @@
 
 use std::sync::Arc;
 
-use super::frame::{Frame, POINTER_SIZE};
+use super::frame::{POINTER_SIZE, StackCopy};
 use super::instruction::{Address, Effect, Flow, Instruction};
 use super::{Arch, Function, Interrupted, arm64};
 
@@ -44,7 +44,7 @@ pub fn return_addresses(
         .and_then(|(function, bias)| function.frame_shape(function.index_of(sampled.ip.wrapping_sub(bias))?));
     let (mut stack_pointer, mut frame_pointer) =
         (registers.get(arch.stack_pointer()), registers.get(arch.frame_pointer()));
-    let (mut link, mut stack) = (registers.get(arm64::LINK_REGISTER), Frame::default());
+    let (mut link, mut stack) = (registers.get(arm64::LINK_REGISTER), StackCopy::default());
     stack.reset(stack_pointer, sampled.stack);
     std::iter::from_fn(move || {
         let FrameShape { depth, has_record } = shape.take()?;

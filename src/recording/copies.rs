@@ -5,14 +5,14 @@ use foldhash::HashMap;
 use crate::perfdata::sideband::CodeCopy;
 
 #[derive(Default)]
-pub struct Copies {
+pub struct CodeCopies {
     /// Each with the time of the first sample that it was made for.
     all: Vec<(u64, CodeCopy)>,
     /// By process and block, the positions of the copies that reach into it.
     by_block: HashMap<(u32, u64), Vec<usize>>,
 }
 
-impl Copies {
+impl CodeCopies {
     pub(super) fn add(&mut self, pid: u32, time: u64, copy: CodeCopy) {
         let blocks = CodeCopy::block_of(copy.start)..copy.start.saturating_add(copy.bytes.len() as u64);
         for block in blocks.step_by(CodeCopy::BLOCK_BYTES as usize) {
@@ -44,7 +44,7 @@ mod tests {
 
     #[test]
     fn a_sample_gets_the_copy_of_its_own_process_time_and_surroundings() {
-        let mut copies = Copies::default();
+        let mut copies = CodeCopies::default();
         for (pid, time, start, mark) in [(1, 10, 0x1000, 1), (1, 20, 0x1000, 2), (1, 30, 0x1100, 3), (2, 10, 0x1000, 4)]
         {
             copies.add(pid, time, CodeCopy { start, bytes: vec![mark; 640] });

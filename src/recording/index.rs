@@ -10,7 +10,7 @@ use perf_event_open_sys::bindings::{
 };
 
 use super::DataSource;
-use super::copies::Copies;
+use super::copies::CodeCopies;
 use super::spe::SpeInfo;
 use super::tasks::Change;
 use crate::perfdata::features::Features;
@@ -85,7 +85,7 @@ struct Inflater {
 }
 
 #[derive(Default)]
-pub(super) struct Index<'a> {
+pub(super) struct RecordIndex<'a> {
     pub attrs: Vec<Attr>,
     pub features: Features,
     pub layouts: Layouts,
@@ -93,7 +93,7 @@ pub(super) struct Index<'a> {
     pub changes: Vec<(u64, Change)>,
     pub switches: Vec<Switch>,
     pub build_ids: Vec<BuildId>,
-    pub copies: Copies,
+    pub copies: CodeCopies,
     pub facts: Vec<Fact>,
     /// Whether some event's samples hold registers, and whether the recorder has stored accesses instead.
     pub has_registers: bool,
@@ -120,7 +120,7 @@ pub(super) fn is_timer(attr: &Attr) -> bool {
         && attr.sampling.is_some_and(|sampling| sampling.has(PERF_SAMPLE_REGS_USER))
 }
 
-impl<'a> Index<'a> {
+impl<'a> RecordIndex<'a> {
     pub fn new(attrs: Vec<Attr>, features: Features, on_progress: &'a dyn Fn(u64)) -> Self {
         let (layouts, build_ids) = (Layouts::new(&attrs), features.build_ids());
         let has_registers = attrs.iter().any(is_timer);
@@ -255,7 +255,7 @@ const MAX_LATE_EVENTS: usize = 256;
 /// Records of further kinds count as malformed.
 const MAX_UNKNOWN_KINDS: usize = 8;
 
-impl Visitor for Index<'_> {
+impl Visitor for RecordIndex<'_> {
     #[inline]
     fn record(&mut self, record: Record, trailing: Range<u64>) -> Result<(), PerfDataError> {
         match record.kind {

@@ -19,13 +19,13 @@ pub enum Owner {
 /// A byte, or the first byte of a line, as the same value for all who reach it: an address in the kernel or
 /// in one address space, or an offset in shared memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Place {
+pub struct ResolvedAddress {
     /// An [`Owner`] in one word, since this is the key of the largest tables.
     owner: u64,
     pub position: u64,
 }
 
-impl Place {
+impl ResolvedAddress {
     const SHARED: u64 = 1 << 63;
     const KERNEL: u64 = u64::MAX;
 
@@ -59,7 +59,7 @@ pub fn is_kernel_address(address: u64) -> bool {
 }
 
 #[derive(Clone)]
-struct Answer<'a> {
+struct CachedMapping<'a> {
     process: ProcessId,
     validity: Validity,
     mapping: Option<&'a Mapping>,
@@ -70,13 +70,13 @@ pub struct Locator<'a> {
     pub tasks: &'a Tasks,
     process: (ProcessId, Range<u64>),
     /// For code, then for data.
-    answers: Box<[[Answer<'a>; 256]; 2]>,
+    answers: Box<[[CachedMapping<'a>; 256]; 2]>,
 }
 
 impl<'a> Locator<'a> {
     pub fn new(tasks: &'a Tasks) -> Self {
         let validity = Validity { addresses: 0..0, times: 0..0 };
-        let none = Answer { process: ProcessId::default(), validity, mapping: None };
+        let none = CachedMapping { process: ProcessId::default(), validity, mapping: None };
         let answers = Box::new(std::array::from_fn(|_| std::array::from_fn(|_| none.clone())));
         Self { tasks, process: (ProcessId::default(), 0..0), answers }
     }
@@ -113,8 +113,8 @@ impl<'a> Locator<'a> {
     }
 
     #[inline(always)]
-    pub fn place(&mut self, sample: &Sample, address: u64) -> Place {
+    pub fn resolve(&mut self, sample: &Sample, address: u64) -> ResolvedAddress {
         let mapping = self.data(sample, address);
-        Place::new(self.process.0, mapping, address)
+        ResolvedAddress::new(self.process.0, mapping, address)
     }
 }

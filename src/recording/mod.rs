@@ -17,7 +17,7 @@ mod trace;
 
 pub use self::blindness::Blindness;
 pub use self::index::Switch;
-pub use self::locator::{Locator, Owner, Place, is_kernel_address};
+pub use self::locator::{Locator, Owner, ResolvedAddress, is_kernel_address};
 pub use self::recording::{Progress, Recording, TimedRecord, worker_count};
 pub use self::source::DataSource;
 pub use self::space::{FileId, Mapping};

@@ -7,12 +7,12 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use perf_event_open_sys::bindings::PERF_SAMPLE_CALLCHAIN;
 
-use super::copies::Copies;
-use super::index::{Block, Contents, Index, Losses, Switch, is_timer};
+use super::copies::CodeCopies;
+use super::index::{Block, Contents, Losses, RecordIndex, Switch, is_timer};
 use super::locator::Locator;
 use super::setting::Setting;
 use super::tasks::Tasks;
-use super::trace::Trace;
+use super::trace::SpeTrace;
 use crate::perfdata::features::{self, Features};
 use crate::perfdata::records::SAMPLE;
 use crate::perfdata::sample::{Layouts, Mode, Sample};
@@ -57,7 +57,7 @@ pub struct Recording {
     pub features: Features,
     pub setting: Setting,
     pub tasks: Tasks,
-    pub copies: Copies,
+    pub copies: CodeCopies,
     pub facts: Vec<Fact>,
     pub ending: Ending,
     /// What the recording holds instead, if it has no memory samples: how many samples, by event.
@@ -75,7 +75,7 @@ pub struct Recording {
     inflated: Option<Data>,
     layouts: Layouts,
     blocks: Vec<Block>,
-    trace: Option<Trace>,
+    trace: Option<SpeTrace>,
     progress: Option<Progress>,
 }
 
@@ -84,7 +84,7 @@ impl Recording {
         let Opened { attrs, features, private, private_is_damaged, data } = Opened::new(file)?;
         let described = private.as_deref().and_then(Described::read);
         let on_progress = |done| progress.iter().for_each(|report| report(done, data.span.end));
-        let mut index = Index::new(attrs, features, &on_progress);
+        let mut index = RecordIndex::new(attrs, features, &on_progress);
         let mut ending = data.walk(&mut index)?;
         let inflated = index.take_inflated()?.map(Data::bare).transpose()?;
         if let Some(inflated) = &inflated {
@@ -95,12 +95,12 @@ impl Recording {
             ending = Ending::Cut;
         }
         let event_names = event_names(&index, described.as_ref());
-        let Index { attrs, features, layouts, blocks, mut switches, .. } = index;
+        let RecordIndex { attrs, features, layouts, blocks, mut switches, .. } = index;
         switches.sort_by_key(|switch| (switch.cpu, switch.time));
         let cpu_id = features.string(features::CPU_ID).or_else(|| described.as_ref()?.cpu_id.clone());
         Ok(Self {
             setting: Setting::new(described, &features, &attrs, index.spe.is_some()),
-            trace: index.spe.map(|info| Trace::new(info, index.clock, cpu_id, &attrs)),
+            trace: index.spe.map(|info| SpeTrace::new(info, index.clock, cpu_id, &attrs)),
             tasks: Tasks::new(index.changes, index.build_ids, &index.facts),
             facts: index.facts,
             has_batches: index.has_batches,
@@ -279,7 +279,7 @@ impl Recording {
     }
 }
 
-fn event_names(index: &Index, described: Option<&Described>) -> Vec<String> {
+fn event_names(index: &RecordIndex, described: Option<&Described>) -> Vec<String> {
     let listed = index.features.event_names().or_else(|| Some(described?.events.clone())).unwrap_or_default();
     let name = |(position, attr): (usize, &Attr)| listed.get(position).cloned().unwrap_or_else(|| attr.encoding.name());
     let mut names: Vec<String> = index.attrs.iter().enumerate().map(name).collect();

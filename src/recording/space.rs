@@ -46,7 +46,7 @@ impl Validity {
 /// A segment tree over the edges of the mappings, so that a lookup stays quick however often a
 /// program maps the same range again.
 #[derive(Debug, Default)]
-pub(super) struct Space {
+pub(super) struct AddressSpace {
     /// By time.
     pub mappings: Vec<Mapping>,
     edges: Vec<u64>,
@@ -54,7 +54,7 @@ pub(super) struct Space {
     nodes: Vec<Vec<u32>>,
 }
 
-impl Space {
+impl AddressSpace {
     pub fn new(mappings: Vec<Mapping>) -> Self {
         let mut edges: Vec<u64> = mappings.iter().flat_map(|mapping| [mapping.start, mapping.end]).collect();
         edges.sort_unstable();
@@ -123,7 +123,7 @@ mod tests {
                 is_executable: false,
                 has_file: false,
             };
-            let (space, mut validity) = (Space::new((0..).zip(&spans).map(mapping).collect()), Validity::ALWAYS);
+            let (space, mut validity) = (AddressSpace::new((0..).zip(&spans).map(mapping).collect()), Validity::ALWAYS);
             let found = space.find(address, time, &mut validity);
             prop_assert!(validity.addresses.contains(&address) && validity.times.contains(&time));
             for address in validity.addresses.take(40) {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use foldhash::{HashMap, HashSet};
 
-use super::space::{FileId, Mapping, Space, Validity};
+use super::space::{AddressSpace, FileId, Mapping, Validity};
 use crate::perfdata::sideband::{BuildId, Comm, MappedFile, Mmap, Task};
 use crate::perfdata::supplement::Fact;
 
@@ -37,7 +37,7 @@ pub(super) enum Change {
 struct Process {
     start: u64,
     parent: Option<ProcessId>,
-    space: Space,
+    space: AddressSpace,
 }
 
 #[derive(Debug)]
@@ -52,7 +52,7 @@ pub struct Tasks {
     files: Vec<MappedFile>,
     /// The paths that were mapped as code.
     programs: HashSet<PathBuf>,
-    kernel: Space,
+    kernel: AddressSpace,
     processes: HashMap<u32, Vec<Process>>,
     threads: HashMap<u32, Vec<ThreadState>>,
     names: Vec<String>,
@@ -155,7 +155,7 @@ impl Tasks {
         for space in tasks.processes.values_mut().flatten().map(|life| &mut life.space).chain([&mut tasks.kernel]) {
             let code = space.mappings.iter().filter(|mapping| mapping.is_executable && mapping.has_file);
             tasks.programs.extend(code.map(|mapping| files[mapping.file.0 as usize].path.clone()));
-            *space = Space::new(std::mem::take(&mut space.mappings));
+            *space = AddressSpace::new(std::mem::take(&mut space.mappings));
         }
         Self { files, names, ..tasks }
     }
@@ -231,7 +231,7 @@ impl Tasks {
     }
 
     /// The space of a process, then those that it was forked from, each with the last time that counts in it.
-    fn ancestry(&self, process: ProcessId, time: u64) -> impl Iterator<Item = (&Space, u64)> {
+    fn ancestry(&self, process: ProcessId, time: u64) -> impl Iterator<Item = (&AddressSpace, u64)> {
         let life = |id: ProcessId| self.processes.get(&id.pid)?.get(id.generation as usize);
         let parent = move |&(child, _): &(&Process, u64)| Some((life(child.parent?)?, child.start));
         std::iter::successors(life(process).map(|life| (life, time)), parent)

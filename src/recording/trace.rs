@@ -11,7 +11,7 @@ use crate::perfdata::sample::{Mode, Sample};
 use crate::perfdata::sideband::{TimeConversion, TraceOwner};
 use crate::perfdata::walk::{BLOCK_BYTES, Data};
 
-pub(super) struct Trace {
+pub(super) struct SpeTrace {
     info: SpeInfo,
     clock: Option<TimeConversion>,
     cpu_id: Option<String>,
@@ -19,7 +19,7 @@ pub(super) struct Trace {
     period: u64,
 }
 
-impl Trace {
+impl SpeTrace {
     pub fn new(info: SpeInfo, clock: Option<TimeConversion>, cpu_id: Option<String>, attrs: &[Attr]) -> Self {
         let event = attrs.iter().position(|attr| attr.encoding.type_id == info.pmu_type).unwrap_or(0);
         let period = attrs.get(event).map_or(1, |attr| attr.sample_period);
@@ -35,7 +35,7 @@ impl Trace {
         buffer: &mut Vec<u8>,
         mut visit: impl FnMut(&Sample),
     ) -> std::io::Result<u64> {
-        let mut sources = Sources::new(self.info.core(owner.cpu.unwrap_or(u32::MAX), self.cpu_id.as_deref()));
+        let mut sources = DataSourceCache::new(self.info.core(owner.cpu.unwrap_or(u32::MAX), self.cpu_id.as_deref()));
         let (mut bad_packets, mut last_thread) = (0, None);
         loop {
             let end = span.end.min(span.start + BLOCK_BYTES as u64);
@@ -83,13 +83,13 @@ impl Trace {
 }
 
 /// Remembers data sources, since working one out takes many branches that cannot be predicted.
-struct Sources {
+struct DataSourceCache {
     core: Core,
     /// The events, the operation with the source's code, and the result.
     known: [(u64, u64, u64); 256],
 }
 
-impl Sources {
+impl DataSourceCache {
     fn new(core: Core) -> Self {
         Self { core, known: [(0, u64::MAX, 0); 256] }
     }

@@ -28,7 +28,7 @@ type Chains = HashMap<(usize, Vec<u64>), u64>;
 
 pub struct Inspector<'a> {
     pub findings: Findings,
-    names: &'a Symbolizer<'a>,
+    symbolizer: &'a Symbolizer<'a>,
     sources: Sources,
     /// In the order of the findings, as are the chains, if the recording has any.
     lines: Vec<Contended>,
@@ -71,13 +71,13 @@ fn recorded_chains(recording: &Recording, lines: &[Contended]) -> Result<Option<
 impl<'a> Inspector<'a> {
     /// Makes every pass over the samples, so that [`Self::detail`] is quick.
     pub fn new(
-        names: &'a Symbolizer<'a>,
+        symbolizer: &'a Symbolizer<'a>,
         line_size: u64,
         programs: &[String],
         sources: Sources,
     ) -> Result<Self, PerfDataError> {
-        let (findings, lines) = findings_with_touches(names, line_size, programs)?;
-        Ok(Self { recorded: recorded_chains(names.recording, &lines)?, findings, names, sources, lines })
+        let (findings, lines) = findings_with_touches(symbolizer, line_size, programs)?;
+        Ok(Self { recorded: recorded_chains(symbolizer.recording, &lines)?, findings, symbolizer, sources, lines })
     }
 
     /// `number` is a position in the findings.
@@ -106,7 +106,7 @@ impl<'a> Inspector<'a> {
         let thread = |(tid, touches): (u32, Vec<&Touch>)| LineThread {
             tid,
             pid: touches[0].data.process.pid,
-            name: self.names.recording.tasks.name_within(tid, touches[0].data.process).map(str::to_owned),
+            name: self.symbolizer.recording.tasks.name_within(tid, touches[0].data.process).map(str::to_owned),
             cpus: touches.iter().flat_map(|touch| touch.cpus.iter().copied()).collect(),
             samples: touches.iter().map(|touch| touch.samples).sum(),
             writes: touches.iter().filter(|touch| touch.writes).map(|touch| touch.samples).sum(),
@@ -118,12 +118,12 @@ impl<'a> Inspector<'a> {
 
     /// The function at a location, and those that it is inlined into.
     fn calls_at(&self, location: Location) -> Vec<Call> {
-        let (names, frames) = (self.names, self.names.frames(location).unwrap_or_default());
+        let (symbolizer, frames) = (self.symbolizer, self.symbolizer.frames(location).unwrap_or_default());
         let unnamed = || {
-            let mapping = names.mapping(location).filter(|mapping| mapping.has_file);
-            let in_file =
-                mapping.map(|file| format!("{}+{:#x}", names.file_name(file.file), file.file_offset(location.address)));
-            names
+            let mapping = symbolizer.mapping(location).filter(|mapping| mapping.has_file);
+            let in_file = mapping
+                .map(|file| format!("{}+{:#x}", symbolizer.file_name(file.file), file.file_offset(location.address)));
+            symbolizer
                 .symbol(location)
                 .ok()
                 .map(|symbol| symbol.name)

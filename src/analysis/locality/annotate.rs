@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use super::levels::Place;
-use super::namer::{Mapped, Namer};
+use super::levels::MemoryLevel;
 use super::sites::{region, type_name};
+use super::symbolizer::{MappingRef, SampleSymbolizer};
 use crate::accesses::{AccessKind, Origin, Sampled};
 use crate::analysis::source_line;
 use crate::program::Operand;
@@ -17,7 +17,7 @@ use crate::recording::{DataSource, Locator, ProcessId, Sample, is_kernel_address
 const MAX_KNOWN: usize = 1 << 15;
 
 /// One instruction.
-pub struct Code {
+pub struct CodeNames {
     pub binary: Option<String>,
     pub function: Option<String>,
     /// The program's own line, and the function that it is in, which may have been inlined.
@@ -26,7 +26,7 @@ pub struct Code {
     operation: Option<Operand>,
 }
 
-pub struct Data {
+pub struct DataNames {
     pub region: &'static str,
     pub file: Option<String>,
     pub variable: Option<String>,
@@ -40,18 +40,18 @@ pub struct Annotated {
     pub process: ProcessId,
     /// For a timer's sample, that of the access that the thread was waiting for.
     pub ip: u64,
-    pub code: Rc<Code>,
+    pub code: Rc<CodeNames>,
     /// `load`, `store` or `other`; `None` where a timer's sample is in code that cannot be read.
     pub operation: Option<&'static str>,
     pub size: Option<u16>,
     pub is_atomic: Option<bool>,
     pub address: Option<u64>,
     /// Even without an address, the instruction may tell the field.
-    pub data: Option<Rc<Data>>,
+    pub data: Option<Rc<DataNames>>,
     pub level: Option<&'static str>,
 }
 
-fn recall<Key: Eq + std::hash::Hash, Value: Clone>(
+fn cached<Key: Eq + std::hash::Hash, Value: Clone>(
     known: &mut HashMap<Key, Value>,
     key: Key,
     find: impl FnOnce() -> Value,
@@ -63,36 +63,37 @@ fn recall<Key: Eq + std::hash::Hash, Value: Clone>(
 }
 
 /// A mapping, and an address in it.
-type At<'a> = (Mapped<'a>, u64);
+type At<'a> = (MappingRef<'a>, u64);
 
 pub struct Annotator<'a> {
-    namer: &'a Namer<'a>,
+    symbolizer: &'a SampleSymbolizer<'a>,
     locator: Locator<'a>,
-    code: HashMap<At<'a>, Rc<Code>>,
-    has_globals: HashMap<Mapped<'a>, bool>,
-    globals: HashMap<(At<'a>, Option<u8>), Option<Rc<Data>>>,
+    code: HashMap<At<'a>, Rc<CodeNames>>,
+    has_globals: HashMap<MappingRef<'a>, bool>,
+    globals: HashMap<(At<'a>, Option<u8>), Option<Rc<DataNames>>>,
     /// By instruction and mapping, and by whether the address is the kernel's and counts from the stack pointer.
-    others: HashMap<(At<'a>, Mapped<'a>, bool, bool), Rc<Data>>,
+    others: HashMap<(At<'a>, MappingRef<'a>, bool, bool), Rc<DataNames>>,
 }
 
 impl<'a> Annotator<'a> {
-    pub fn new(namer: &'a Namer<'a>) -> Self {
+    pub fn new(symbolizer: &'a SampleSymbolizer<'a>) -> Self {
         let (code, has_globals, globals, others) = Default::default();
-        Self { namer, locator: Locator::new(&namer.recording.tasks), code, has_globals, globals, others }
+        Self { symbolizer, locator: Locator::new(&symbolizer.recording.tasks), code, has_globals, globals, others }
     }
 
     /// Describes the access that a sample stands for.
     pub fn annotate(&mut self, sampled: &Sampled) -> Annotated {
         let (sample, access) = (sampled.sample, sampled.main_access());
-        let (mapped, ip) = (Mapped::code(sample, &mut self.locator), access.map_or(sample.ip, |it| it.instruction));
-        let (code, address) = (self.code((mapped, ip)), access.and_then(|it| it.address));
+        let (mapping_ref, ip) =
+            (MappingRef::code(sample, &mut self.locator), access.map_or(sample.ip, |it| it.instruction));
+        let (code, address) = (self.code((mapping_ref, ip)), access.and_then(|it| it.address));
         let is_measured = access.is_some_and(|it| it.origin == Origin::Measured);
         // Hardware does not report an access's size, so that comes from the instruction.
         let operand = code.operation.filter(|_| is_measured);
         let data = access.map(|access| {
             let size = access.size.and_then(|size| size.try_into().ok());
             let is_on_stack = access.is_on_stack || operand.is_some_and(|it| it.is_on_stack);
-            self.data(&Sample { ip, address: address.unwrap_or(0), ..*sample }, mapped, size, is_on_stack)
+            self.data(&Sample { ip, address: address.unwrap_or(0), ..*sample }, mapping_ref, size, is_on_stack)
         });
         let operation = match access.map(|it| it.kind) {
             Some(AccessKind::Load) => "load",
@@ -101,7 +102,7 @@ impl<'a> Annotator<'a> {
         };
         // Hardware flags only some atomic accesses, so the lack of its flag says nothing.
         let is_atomic = access.map(|it| it.is_atomic).filter(|&is_atomic| is_atomic || !is_measured);
-        let level = || Place::of(DataSource(sample.source), self.namer.recording.setting.sampler).name();
+        let level = || MemoryLevel::of(DataSource(sample.source), self.symbolizer.recording.setting.sampler).name();
         Annotated {
             ip,
             operation: sampled.is_understood().then_some(operation),
@@ -115,55 +116,64 @@ impl<'a> Annotator<'a> {
         }
     }
 
-    fn code(&mut self, (mapped, ip): At<'a>) -> Rc<Code> {
-        let namer = self.namer;
-        recall(&mut self.code, (mapped, ip), || {
-            let frames = namer.frames(mapped, ip);
+    fn code(&mut self, (mapping_ref, ip): At<'a>) -> Rc<CodeNames> {
+        let symbolizer = self.symbolizer;
+        cached(&mut self.code, (mapping_ref, ip), || {
+            let frames = symbolizer.frames(mapping_ref, ip);
             let own = frames.iter().find(|frame| !frame.is_library).or(frames.last());
-            let operation = || namer.names().operand(mapped.location(ip)?).ok();
-            Rc::new(Code {
-                binary: namer.binary(mapped).map(|binary| binary.short),
-                function: namer.symbol(mapped, ip).map(|symbol| symbol.name),
+            let operation = || symbolizer.program().operand(mapping_ref.location(ip)?).ok();
+            Rc::new(CodeNames {
+                binary: symbolizer.binary(mapping_ref).map(|binary| binary.short),
+                function: symbolizer.symbol(mapping_ref, ip).map(|symbol| symbol.name),
                 source: own.and_then(source_line),
                 source_function: own.and_then(|frame| frame.function.clone()),
-                operation: (!namer.recording.setting.sampler.is_timed()).then(operation).flatten(),
+                operation: (!symbolizer.recording.setting.sampler.is_timed()).then(operation).flatten(),
             })
         })
     }
 
     /// A recording's stored names are found by `size`, so it is given where its report gave it.
-    fn data(&mut self, sample: &Sample, code: Mapped<'a>, size: Option<u8>, is_on_stack: bool) -> Rc<Data> {
-        let (namer, data, address) = (self.namer, Mapped::data(sample, &mut self.locator), sample.address);
+    fn data(&mut self, sample: &Sample, code: MappingRef<'a>, size: Option<u8>, is_on_stack: bool) -> Rc<DataNames> {
+        let (symbolizer, data, address) =
+            (self.symbolizer, MappingRef::data(sample, &mut self.locator), sample.address);
         let is_kernel = is_kernel_address(address);
-        let owner = || namer.names().owner(data.location(data.0?.start)?);
-        let has_globals = recall(&mut self.has_globals, data, || {
+        let owner = || symbolizer.program().owner(data.location(data.0?.start)?);
+        let has_globals = cached(&mut self.has_globals, data, || {
             data.0.is_some_and(|mapping| is_kernel_address(mapping.start)) || owner().is_some()
         });
         let global = || {
-            let (variable, field) = global(namer, data, address, size)?;
+            let (variable, field) = global(symbolizer, data, address, size)?;
             let region = if is_kernel { "kernel" } else { "global" };
-            Some(Rc::new(Data { region, file: owner(), variable: Some(variable), field, type_name: None }))
+            Some(Rc::new(DataNames { region, file: owner(), variable: Some(variable), field, type_name: None }))
         };
-        if has_globals && let Some(found) = recall(&mut self.globals, ((data, address), size), global) {
+        if has_globals && let Some(found) = cached(&mut self.globals, ((data, address), size), global) {
             return found;
         }
-        recall(&mut self.others, ((code, sample.ip), data, is_kernel, is_on_stack), || {
-            let (region, file) = if is_kernel { ("kernel", None) } else { region(namer, data, is_on_stack) };
-            let sized = size.and_then(|_| namer.names().field_near(code.location(sample.ip)?, 0, size).ok());
+        cached(&mut self.others, ((code, sample.ip), data, is_kernel, is_on_stack), || {
+            let (region, file) = if is_kernel { ("kernel", None) } else { region(symbolizer, data, is_on_stack) };
+            let sized = size.and_then(|_| symbolizer.program().field_near(code.location(sample.ip)?, 0, size).ok());
             let (type_name, path) = match sized {
                 Some(field) => (Some(field.path.root().to_string()), Some(field.path.without_indices().to_string())),
-                None => (namer.typed(code, sample.ip).map(|typed| typed.name), type_name(namer, code, sample.ip)),
+                None => (
+                    symbolizer.accessed_type(code, sample.ip).map(|typed| typed.name),
+                    type_name(symbolizer, code, sample.ip),
+                ),
             };
             let field = path.filter(|path| Some(path) != type_name.as_ref());
-            Rc::new(Data { region, file, variable: None, type_name, field })
+            Rc::new(DataNames { region, file, variable: None, type_name, field })
         })
     }
 }
 
 /// The variable at an address, and the path of its field.
-fn global(namer: &Namer, data: Mapped, address: u64, size: Option<u8>) -> Option<(String, Option<String>)> {
-    let (location, names) = (data.location(address)?, namer.names());
-    let Ok(field) = names.field_at(location, size) else { return Some((names.symbol(location).ok()?.name, None)) };
+fn global(
+    symbolizer: &SampleSymbolizer,
+    data: MappingRef,
+    address: u64,
+    size: Option<u8>,
+) -> Option<(String, Option<String>)> {
+    let (location, program) = (data.location(address)?, symbolizer.program());
+    let Ok(field) = program.field_at(location, size) else { return Some((program.symbol(location).ok()?.name, None)) };
     let is_part = field.member.is_some() || field.array_element;
     Some((field.path.root().to_string(), is_part.then(|| field.path.without_indices().to_string())))
 }

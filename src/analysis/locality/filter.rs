@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
 
-use super::namer::{Mapped, Namer};
+use super::symbolizer::{MappingRef, SampleSymbolizer};
 use crate::machine::CpuSet;
 use crate::recording::{DataSource, Locator, Sample};
 
@@ -43,7 +43,7 @@ pub enum Operation {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::analysis) enum Verdict {
+pub(in crate::analysis) enum Visibility {
     Dropped,
     /// It counts in the totals of perf's tables.
     Hidden,
@@ -51,24 +51,24 @@ pub(in crate::analysis) enum Verdict {
 }
 
 /// A filter at work on one thread.
-pub(in crate::analysis) struct Sieve<'a> {
+pub(in crate::analysis) struct FilterMatcher<'a> {
     filter: &'a Filter,
-    namer: &'a Namer<'a>,
+    symbolizer: &'a SampleSymbolizer<'a>,
     has_lists: bool,
-    by_code: HashMap<(Mapped<'a>, u64), Verdict>,
+    by_code: HashMap<(MappingRef<'a>, u64), Visibility>,
 }
 
 fn admits<T>(list: &[T], matches: impl FnMut(&T) -> bool) -> bool {
     list.is_empty() || list.iter().any(matches)
 }
 
-impl<'a> Sieve<'a> {
-    pub fn new(filter: &'a Filter, namer: &'a Namer<'a>) -> Self {
-        Self { filter, namer, has_lists: filter.has_lists(), by_code: HashMap::default() }
+impl<'a> FilterMatcher<'a> {
+    pub fn new(filter: &'a Filter, symbolizer: &'a SampleSymbolizer<'a>) -> Self {
+        Self { filter, symbolizer, has_lists: filter.has_lists(), by_code: HashMap::default() }
     }
 
     #[inline]
-    pub fn judge(&mut self, sample: &Sample, locator: &mut Locator<'a>) -> Verdict {
+    pub fn visibility_of(&mut self, sample: &Sample, locator: &mut Locator<'a>) -> Visibility {
         let (filter, source) = (self.filter, DataSource(sample.source));
         let is_kept = filter.only.is_none_or(|only| match only {
             Operation::Load => source.is_load(),
@@ -76,32 +76,32 @@ impl<'a> Sieve<'a> {
         }) && filter.cpus.as_ref().is_none_or(|cpus| sample.cpu.is_some_and(|cpu| cpus.contains(cpu)))
             && filter.times.as_ref().is_none_or(|times| times.contains(&sample.time));
         match (is_kept, self.has_lists) {
-            (false, _) => Verdict::Dropped,
-            (true, false) => Verdict::Shown,
+            (false, _) => Visibility::Dropped,
+            (true, false) => Visibility::Shown,
             (true, true) => self.by_lists(sample, locator),
         }
     }
 
-    fn by_lists(&mut self, sample: &Sample, locator: &mut Locator<'a>) -> Verdict {
-        let Self { filter, namer, .. } = *self;
-        let verdict = |is_listed| match is_listed {
-            true => Verdict::Shown,
-            false if filter.is_relative => Verdict::Dropped,
-            false => Verdict::Hidden,
+    fn by_lists(&mut self, sample: &Sample, locator: &mut Locator<'a>) -> Visibility {
+        let Self { filter, symbolizer, .. } = *self;
+        let visibility = |is_listed| match is_listed {
+            true => Visibility::Shown,
+            false if filter.is_relative => Visibility::Dropped,
+            false => Visibility::Hidden,
         };
-        let code = Mapped::code(sample, locator);
+        let code = MappingRef::code(sample, locator);
         let by_code = *self.by_code.entry((code, sample.ip)).or_insert_with(|| {
-            let (symbol, binary) = (namer.symbol(code, sample.ip), namer.binary(code));
+            let (symbol, binary) = (symbolizer.symbol(code, sample.ip), symbolizer.binary(code));
             if filter.needs_symbol && symbol.is_none() {
-                return Verdict::Dropped;
+                return Visibility::Dropped;
             }
             let is_binary = |name: &String| binary.as_ref().is_some_and(|it| [&it.short, &it.long].contains(&name));
             let is_symbol = |name: &String| symbol.as_ref().is_some_and(|symbol| symbol.name == *name);
-            verdict(admits(&filter.binaries, is_binary) && admits(&filter.symbols, is_symbol))
+            visibility(admits(&filter.binaries, is_binary) && admits(&filter.symbols, is_symbol))
         });
         let by_thread = admits(&filter.pids, |&pid| pid == sample.pid)
             && admits(&filter.tids, |&tid| tid == sample.tid)
-            && admits(&filter.commands, |name| *name == namer.command(sample.tid, sample.time));
-        by_code.min(verdict(by_thread))
+            && admits(&filter.commands, |name| *name == symbolizer.command(sample.tid, sample.time));
+        by_code.min(visibility(by_thread))
     }
 }

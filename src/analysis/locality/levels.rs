@@ -7,7 +7,7 @@ use crate::recording::DataSource;
 
 /// Nearest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Place {
+pub enum MemoryLevel {
     L0,
     L1,
     FillBuffer,
@@ -51,7 +51,7 @@ fn flagged_level(source: DataSource) -> u32 {
     flags.into_iter().find(|(flag, _)| source.level(*flag)).map_or(PERF_MEM_LVLNUM_NA, |(_, number)| number)
 }
 
-impl Place {
+impl MemoryLevel {
     pub fn of(source: DataSource, sampler: Sampler) -> Self {
         let level = if source.has_level_number() { source.level_number() } else { flagged_level(source) };
         let (is_neighbour, is_remote) = (source.hops() == PERF_MEM_HOPS_0, source.is_from_other_node());
@@ -128,25 +128,25 @@ impl Place {
 mod tests {
     use super::*;
 
-    fn place(flags: u32, number: u32, rest: u64) -> Place {
-        Place::of(DataSource(u64::from(flags) << 5 | u64::from(number) << 33 | rest), Sampler::Pebs)
+    fn level(flags: u32, number: u32, rest: u64) -> MemoryLevel {
+        MemoryLevel::of(DataSource(u64::from(flags) << 5 | u64::from(number) << 33 | rest), Sampler::Pebs)
     }
 
     #[test]
     fn each_sampler_has_its_own_way_to_say_remote() {
         let (hit, remote, hitm, peer, same_node) = (PERF_MEM_LVL_HIT, 1 << 37, 0x10 << 19, 2 << 38, 1 << 43);
         let (any_cache, near) = (PERF_MEM_LVLNUM_ANY_CACHE, hit | PERF_MEM_LVL_REM_CCE1);
-        assert_eq!(place(hit | PERF_MEM_LVL_REM_RAM1, 0, 0), Place::RemoteRam);
-        assert_eq!(place(hit, PERF_MEM_LVLNUM_RAM, remote), Place::RemoteRam);
-        assert_eq!(place(hit, any_cache, remote | hitm), Place::RemoteCacheModified);
-        assert_eq!(place(near, any_cache, remote | same_node | hitm), Place::OtherCoreModified);
-        assert_eq!(place(near, PERF_MEM_LVLNUM_L3, peer), Place::OtherCore);
-        assert_eq!(place(PERF_MEM_LVL_NA, PERF_MEM_LVLNUM_NA, remote | peer), Place::Remote);
+        assert_eq!(level(hit | PERF_MEM_LVL_REM_RAM1, 0, 0), MemoryLevel::RemoteRam);
+        assert_eq!(level(hit, PERF_MEM_LVLNUM_RAM, remote), MemoryLevel::RemoteRam);
+        assert_eq!(level(hit, any_cache, remote | hitm), MemoryLevel::RemoteCacheModified);
+        assert_eq!(level(near, any_cache, remote | same_node | hitm), MemoryLevel::OtherCoreModified);
+        assert_eq!(level(near, PERF_MEM_LVLNUM_L3, peer), MemoryLevel::OtherCore);
+        assert_eq!(level(PERF_MEM_LVL_NA, PERF_MEM_LVLNUM_NA, remote | peer), MemoryLevel::Remote);
     }
 
     #[test]
     fn a_miss_is_never_taken_for_its_level() {
-        assert_eq!(place(PERF_MEM_LVL_MISS, PERF_MEM_LVLNUM_L3, 0), Place::BeyondL3);
-        assert_eq!(place(PERF_MEM_LVL_MISS | PERF_MEM_LVL_L1, PERF_MEM_LVLNUM_NA, 0), Place::BeyondL1);
+        assert_eq!(level(PERF_MEM_LVL_MISS, PERF_MEM_LVLNUM_L3, 0), MemoryLevel::BeyondL3);
+        assert_eq!(level(PERF_MEM_LVL_MISS | PERF_MEM_LVL_L1, PERF_MEM_LVLNUM_NA, 0), MemoryLevel::BeyondL1);
     }
 }

@@ -5,8 +5,8 @@ use std::sync::Mutex;
 use foldhash::HashMap;
 
 use super::lock;
-use super::namer::{Mapped, Namer};
 use super::numbering::Numbering;
+use super::symbolizer::{MappingRef, SampleSymbolizer};
 use crate::analysis::source_line;
 use crate::program::Program;
 use crate::recording::{Locator, Sample, is_kernel_address};
@@ -29,14 +29,14 @@ pub struct ObjectName {
 
 /// What all threads have found.
 #[derive(Default)]
-pub struct Found {
+pub struct NameTables {
     pub functions: Numbering<FunctionName>,
     pub objects: Numbering<ObjectName>,
     types: Numbering<String>,
 }
 
 /// One instruction.
-pub struct Site {
+pub struct InstructionSite {
     pub function: u32,
     /// The summed latency of its loads, and its samples.
     pub cost: (u64, u64),
@@ -52,67 +52,68 @@ struct Target {
 }
 
 /// One thread's view.
-pub struct Sites<'a, 'found> {
-    namer: &'a Namer<'a>,
-    found: &'found Mutex<Found>,
-    pub by_code: HashMap<(Mapped<'a>, u64), Site>,
-    has_globals: HashMap<Mapped<'a>, bool>,
-    globals: HashMap<(Mapped<'a>, u64), Option<u32>>,
+pub struct SiteCache<'a, 'name_tables> {
+    symbolizer: &'a SampleSymbolizer<'a>,
+    name_tables: &'name_tables Mutex<NameTables>,
+    pub by_code: HashMap<(MappingRef<'a>, u64), InstructionSite>,
+    has_globals: HashMap<MappingRef<'a>, bool>,
+    globals: HashMap<(MappingRef<'a>, u64), Option<u32>>,
     /// The flag is for a kernel address.
-    others: HashMap<(Mapped<'a>, bool, Target), u32>,
+    others: HashMap<(MappingRef<'a>, bool, Target), u32>,
 }
 
 /// The program's own line, where the instruction is in an inlined part of a library.
-pub fn own_line(namer: &Namer, code: Mapped, ip: u64) -> Option<String> {
-    let frames = namer.frames(code, ip);
+pub fn own_line(symbolizer: &SampleSymbolizer, code: MappingRef, ip: u64) -> Option<String> {
+    let frames = symbolizer.frames(code, ip);
     source_line(frames.iter().find(|frame| !frame.is_library).or(frames.last())?)
 }
 
-pub fn type_name(namer: &Namer, code: Mapped, ip: u64) -> Option<String> {
-    let typed = namer.typed(code, ip)?;
+pub fn type_name(symbolizer: &SampleSymbolizer, code: MappingRef, ip: u64) -> Option<String> {
+    let typed = symbolizer.accessed_type(code, ip)?;
     Some(if typed.path.within_root().is_some() { typed.path.without_indices().to_string() } else { typed.name })
 }
 
-impl<'a, 'found> Sites<'a, 'found> {
-    pub fn new(namer: &'a Namer<'a>, found: &'found Mutex<Found>) -> Self {
+impl<'a, 'name_tables> SiteCache<'a, 'name_tables> {
+    pub fn new(symbolizer: &'a SampleSymbolizer<'a>, name_tables: &'name_tables Mutex<NameTables>) -> Self {
         let (by_code, has_globals, globals, others) = Default::default();
-        Self { namer, found, by_code, has_globals, globals, others }
+        Self { symbolizer, name_tables, by_code, has_globals, globals, others }
     }
 
     /// The numbers of the sample's function and object.
     #[inline]
     pub fn add(&mut self, sample: &Sample, locator: &mut Locator<'a>, load_latency: u64) -> (u32, u32) {
-        let (code, data) = (Mapped::code(sample, locator), Mapped::data(sample, locator));
-        let (global, namer, found) = (self.global(data, sample.address), self.namer, self.found);
+        let (code, data) = (MappingRef::code(sample, locator), MappingRef::data(sample, locator));
+        let (global, symbolizer, name_tables) = (self.global(data, sample.address), self.symbolizer, self.name_tables);
         let site = self.by_code.entry((code, sample.ip)).or_insert_with(|| {
-            let name = namer.symbol(code, sample.ip).map(|symbol| symbol.name);
-            let function = FunctionName { name, binary: namer.binary(code).map(|binary| binary.short) };
-            Site { function: lock(found).functions.number(function), cost: (0, 0), target: None }
+            let name = symbolizer.symbol(code, sample.ip).map(|symbol| symbol.name);
+            let function = FunctionName { name, binary: symbolizer.binary(code).map(|binary| binary.short) };
+            InstructionSite { function: lock(name_tables).functions.number(function), cost: (0, 0), target: None }
         });
         site.cost = (site.cost.0.saturating_add(load_latency), site.cost.1 + 1);
         if let Some(global) = global {
             return (site.function, global);
         }
         let target = *site.target.get_or_insert_with(|| {
-            let operation = || namer.names().operand(code.location(sample.ip)?).ok();
+            let operation = || symbolizer.program().operand(code.location(sample.ip)?).ok();
             Target {
-                type_name: type_name(namer, code, sample.ip).map(|name| lock(found).types.number(name)),
+                type_name: type_name(symbolizer, code, sample.ip).map(|name| lock(name_tables).types.number(name)),
                 is_on_stack: operation().is_some_and(|operation| operation.is_on_stack),
             }
         });
         let is_kernel = is_kernel_address(sample.address);
         let object = *self.others.entry((data, is_kernel, target)).or_insert_with(|| {
-            let name = target.type_name.and_then(|_| type_name(namer, code, sample.ip));
-            let (region, file) = if is_kernel { ("kernel", None) } else { region(namer, data, target.is_on_stack) };
-            lock(found).objects.number(ObjectName { name, region, file })
+            let name = target.type_name.and_then(|_| type_name(symbolizer, code, sample.ip));
+            let (region, file) =
+                if is_kernel { ("kernel", None) } else { region(symbolizer, data, target.is_on_stack) };
+            lock(name_tables).objects.number(ObjectName { name, region, file })
         });
         (site.function, object)
     }
 
     #[inline]
-    fn global(&mut self, data: Mapped<'a>, address: u64) -> Option<u32> {
-        let (start, namer) = (data.0?.start, self.namer);
-        let is_owned = || data.location(start).is_some_and(|location| namer.names().owner(location).is_some());
+    fn global(&mut self, data: MappingRef<'a>, address: u64) -> Option<u32> {
+        let (start, symbolizer) = (data.0?.start, self.symbolizer);
+        let is_owned = || data.location(start).is_some_and(|location| symbolizer.program().owner(location).is_some());
         if !*self.has_globals.entry(data).or_insert_with(|| is_kernel_address(start) || is_owned()) {
             return None;
         }
@@ -120,23 +121,23 @@ impl<'a, 'found> Sites<'a, 'found> {
             self.globals.clear();
         }
         *self.globals.entry((data, address)).or_insert_with(|| {
-            let name = Some(namer.global(data, address)?);
-            let file = namer.names().owner(data.location(data.0?.start)?);
+            let name = Some(symbolizer.global(data, address)?);
+            let file = symbolizer.program().owner(data.location(data.0?.start)?);
             let region = if is_kernel_address(address) { "kernel" } else { "global" };
-            Some(lock(self.found).objects.number(ObjectName { name, region, file }))
+            Some(lock(self.name_tables).objects.number(ObjectName { name, region, file }))
         })
     }
 }
 
 /// Of memory that has no symbol, with its file.
-pub fn region(namer: &Namer, data: Mapped, is_on_stack: bool) -> (&'static str, Option<String>) {
+pub fn region(symbolizer: &SampleSymbolizer, data: MappingRef, is_on_stack: bool) -> (&'static str, Option<String>) {
     let Some(mapping) = data.0 else { return ("unknown", None) };
-    let (tasks, file) = (&namer.recording.tasks, || namer.binary(data).map(|file| file.short));
+    let (tasks, file) = (&symbolizer.recording.tasks, || symbolizer.binary(data).map(|file| file.short));
     if mapping.shared_memory.is_some() {
         ("mapping", file())
     } else if mapping.has_file {
         (if tasks.is_program(tasks.file(mapping.file)) { "global" } else { "mapping" }, file())
-    } else if is_on_stack || namer.path(mapping).to_string_lossy().starts_with("[stack") {
+    } else if is_on_stack || symbolizer.path(mapping).to_string_lossy().starts_with("[stack") {
         ("stack", None)
     } else {
         ("heap", None)

@@ -185,7 +185,7 @@ impl Request<'_> {
             require_memory_samples(&recording).map_err(|error| complaint(error.to_string()))?;
         }
         let mut output = Output::file_or_standard_output(view.report.output.as_deref())?;
-        let names = symbolizer(&recording, view.symbols.search()?, capture);
+        let symbolizer = symbolizer(&recording, view.symbols.search()?, capture);
         let line_size = recording.setting.line_size << u8::from(view.double_cl);
         let mut status = 0;
         let mut notes = if self.wants_tables() && !sampler.is_timed() {
@@ -206,7 +206,7 @@ impl Request<'_> {
                 shows_source: style.shows_source,
                 call_graph: Some(call_graph).filter(|graph| graph.shape != CallGraphShape::Hidden),
             };
-            let report = tables(&names, &request).map_err(|error| complaint(error.to_string()))?;
+            let report = tables(&symbolizer, &request).map_err(|error| complaint(error.to_string()))?;
             output.send(|out| {
                 render::c2c::statistics::write(out, &report)?;
                 if view.stats { Ok(()) } else { render::c2c::tables::write(out, &report, style) }
@@ -214,12 +214,13 @@ impl Request<'_> {
             report.notes
         } else if view.tui {
             let sources = Sources::new(&view.symbols.search()?, compiled_by(&recording, recorded));
-            let mut inspector =
-                Inspector::new(&names, line_size, &view.comm, sources).map_err(|error| complaint(error.to_string()))?;
+            let mut inspector = Inspector::new(&symbolizer, line_size, &view.comm, sources)
+                .map_err(|error| complaint(error.to_string()))?;
             status = browser::browse(&mut inspector)?;
             inspector.findings.notes
         } else {
-            let mut report = findings(&names, line_size, &view.comm).map_err(|error| complaint(error.to_string()))?;
+            let mut report =
+                findings(&symbolizer, line_size, &view.comm).map_err(|error| complaint(error.to_string()))?;
             view.gate.request()?.inspect(|gate| gate.apply(&mut report));
             status = report.gate.as_ref().map_or(0, |gate| exit_status(gate.outcome));
             let mut sources = Sources::new(&view.symbols.search()?, compiled_by(&recording, recorded));

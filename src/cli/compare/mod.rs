@@ -172,8 +172,9 @@ fn sampled(args: &CompareArgs, operand: &OsStr, file: File) -> anyhow::Result<Sa
     if !recording.setting.sampler.is_timed() {
         require_memory_samples(&recording).map_err(|error| input.complaint(error))?;
     }
-    let names = Symbolizer::new(&recording, args.symbols.search()?);
-    let found = findings(&names, recording.setting.line_size, &args.comm).map_err(|error| input.complaint(error))?;
+    let symbolizer = Symbolizer::new(&recording, args.symbols.search()?);
+    let found =
+        findings(&symbolizer, recording.setting.line_size, &args.comm).map_err(|error| input.complaint(error))?;
     Ok(Sampled::new(name(operand), &recording, found))
 }
 

@@ -6,7 +6,7 @@ use std::fs::File;
 use clap::{Command, FromArgMatches};
 
 use super::args::{DetailFlags, ReportArgs, RowFlags, TableFlags, ViewFlags};
-use crate::analysis::locality::{self, Filter, Namer, Operation};
+use crate::analysis::locality::{self, Filter, Operation, SampleSymbolizer};
 use crate::analysis::perf_tables::mem::{self, Layout, LayoutRequest, RawSamples, TableRequest};
 use crate::analysis::{recording_notes, require_memory_samples};
 use crate::cli::as_perf;
@@ -62,7 +62,7 @@ enum View {
 /// What each view works with.
 struct Job<'a> {
     details: &'a DetailFlags,
-    namer: &'a Namer<'a>,
+    symbolizer: &'a SampleSymbolizer<'a>,
     filter: &'a Filter,
     output: Output,
     about_file: &'a dyn Fn(PerfDataError) -> anyhow::Error,
@@ -117,10 +117,13 @@ impl Request<'_> {
         if !matches!(view, View::Raw) {
             require_memory_samples(&recording).map_err(|error| complaint(error.to_string()))?;
         }
-        let (namer, filter) =
-            (Namer::new(symbolizer(&recording, self.view.symbols.search()?, capture)), self.details.filter());
+        let (symbolizer, filter) = (
+            SampleSymbolizer::new(symbolizer(&recording, self.view.symbols.search()?, capture)),
+            self.details.filter(),
+        );
         let output = Output::file_or_standard_output(self.view.report.output.as_deref())?;
-        let job = Job { details: self.details, namer: &namer, filter: &filter, output, about_file: &about_file };
+        let job =
+            Job { details: self.details, symbolizer: &symbolizer, filter: &filter, output, about_file: &about_file };
         let notes = match view {
             View::Overview(format) => job.overview(format)?,
             View::Tables(layout) => job.tables(layout)?,
@@ -139,8 +142,8 @@ impl Request<'_> {
 /// Each view gives its notes.
 impl Job<'_> {
     fn notes(&self, has_samples: bool, own: impl IntoIterator<Item = String>) -> Vec<String> {
-        let mut notes = recording_notes(self.namer.recording);
-        notes.extend(self.namer.names().notes());
+        let mut notes = recording_notes(self.symbolizer.recording);
+        notes.extend(self.symbolizer.program().notes());
         notes.extend((!has_samples && self.filter.is_selective()).then(|| NONE_SELECTED.to_owned()));
         notes.extend(own);
         notes
@@ -153,7 +156,7 @@ impl Job<'_> {
             Format::Html => LISTED_ON_A_PAGE,
             Format::Json => LISTED_AS_JSON,
         };
-        let mut report = locality::overview(self.namer, self.filter, limit).map_err(self.about_file)?;
+        let mut report = locality::overview(self.symbolizer, self.filter, limit).map_err(self.about_file)?;
         report.notes = self.notes(report.samples > 0, report.notes);
         self.output.send(|out| match format {
             Format::Text => render::mem::text(out, &report),
@@ -171,7 +174,7 @@ impl Job<'_> {
             is_verbose: details.verbose > 0,
             has_separator: cells.is_some(),
         };
-        let (mut report, note) = mem::tables(self.namer, self.filter, request).map_err(self.about_file)?;
+        let (mut report, note) = mem::tables(self.symbolizer, self.filter, request).map_err(self.about_file)?;
         report.time_span = details.samples.time.as_ref().map(|span| span.as_typed.clone());
         self.output.send(|out| TableStyle { cells, is_quiet: details.quiet }.write(out, &report))?;
         Ok(self.notes(report.tables.iter().any(|table| !table.rows.is_empty()), note))
@@ -180,7 +183,7 @@ impl Job<'_> {
     fn raw(mut self) -> anyhow::Result<Vec<String>> {
         let rows = &self.details.rows;
         let style = RawStyle { cells: cells(rows), physical: rows.phys_data, page_size: rows.data_page_size };
-        let mut samples = RawSamples::new(self.namer, self.filter).map_err(self.about_file)?;
+        let mut samples = RawSamples::new(self.symbolizer, self.filter).map_err(self.about_file)?;
         let mut lines = if self.details.quiet { Vec::new() } else { style.header().into_bytes() };
         let mut has_samples = false;
         while let Some(sample) = samples.next().map_err(self.about_file)? {

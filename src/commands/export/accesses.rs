@@ -5,7 +5,7 @@ use super::position::Positions;
 use super::schema::Column;
 use super::table::Table;
 use crate::accesses::Stream;
-use crate::analysis::locality::{Annotated, Annotator, Namer};
+use crate::analysis::locality::{Annotated, Annotator, SampleSymbolizer};
 use crate::analysis::recording_notes;
 use crate::program::Symbolizer;
 use crate::recording::{Recording, Sample};
@@ -50,16 +50,18 @@ fn put_sample(table: &mut Table, recording: &Recording, sample: &Sample, annotat
 
 /// Returns the notes.
 pub fn put(recording: &Recording, search: Search, table: &mut Table) -> Result<Vec<String>, ExportError> {
-    let (namer, positions) =
-        (Namer::new(Symbolizer::new(recording, search)), Positions::new(&recording.setting.topology, [].into_iter()));
-    let mut annotator = Annotator::new(&namer);
+    let (symbolizer, positions) = (
+        SampleSymbolizer::new(Symbolizer::new(recording, search)),
+        Positions::new(&recording.setting.topology, [].into_iter()),
+    );
+    let mut annotator = Annotator::new(&symbolizer);
     table.text_of_all(Column::RowKind, Some("access"));
     table.text_of_all(Column::Sampler, Some(recording.setting.sampler.name()));
-    Stream::new(recording, namer.names()).try_for_each(|sampled| {
+    Stream::new(recording, symbolizer.program()).try_for_each(|sampled| {
         put_sample(table, recording, sampled.sample, &annotator.annotate(sampled));
         positions.of(sampled.sample.cpu, None).put(table);
         table.end_row()
     })?;
-    let about_names = namer.names().notes();
+    let about_names = symbolizer.program().notes();
     Ok([recording_notes(recording), about_names].concat())
 }

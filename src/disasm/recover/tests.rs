@@ -33,7 +33,7 @@ fn path(code: &Function, index: usize, look_ahead: usize, values: &[(u8, u64)]) 
 
 fn path_with_stack(code: &Function, index: usize, look_ahead: usize, values: &[(u8, u64)], stack: &[u8]) -> String {
     let (ip, sampled) = (code.instructions()[index].address + BIAS, registers(code.arch(), values));
-    let describe = |access: &Access| {
+    let describe = |access: &RecoveredAccess| {
         let address = access.address.map_or("?".to_owned(), |address| format!("{address:x}"));
         format!("{}{}{address}", if access.blamed { "*" } else { "" }, if access.is_guess { "~" } else { "" })
     };

@@ -1,7 +1,7 @@
 //! From bytes to records. Packets are little-endian on every machine.
 
 use super::SpeRecord;
-use super::shape::{Part, Shape, Signature};
+use super::shape::{Payload, RecordShape, Signature};
 
 /// The most that PMSIDR_EL1.MaxSize can promise.
 const LONGEST_RECORD: usize = 2048;
@@ -22,10 +22,10 @@ pub struct Records<'a> {
     at: usize,
     bad_packets: u64,
     /// The first that were seen.
-    shapes: Vec<(Signature, Shape)>,
+    shapes: Vec<(Signature, RecordShape)>,
 }
 
-enum Fault {
+enum DecodeError {
     Unfinished,
     Bad,
 }
@@ -47,9 +47,9 @@ impl Records<'_> {
         self.bad_packets += 1;
         let mut starts = memchr::memchr_iter(PC, &self.bytes[self.at + 1..]).map(|by| self.at + 1 + by);
         let sound = starts.find(|&start| match decode(self.bytes, start) {
-            Ok(shape) => shape.has(Part::Operation),
-            Err(Fault::Unfinished) => true,
-            Err(Fault::Bad) => false,
+            Ok(shape) => shape.has(Payload::Operation),
+            Err(DecodeError::Unfinished) => true,
+            Err(DecodeError::Bad) => false,
         });
         self.at = sound.unwrap_or(self.bytes.len());
     }
@@ -68,8 +68,8 @@ impl Records<'_> {
                     self.at += shape.length;
                     return Some(shape.read(bytes));
                 }
-                Err(Fault::Unfinished) => return None,
-                Err(Fault::Bad) => self.recover(),
+                Err(DecodeError::Unfinished) => return None,
+                Err(DecodeError::Bad) => self.recover(),
             }
         }
     }
@@ -112,17 +112,17 @@ fn aligned(at: usize, header: u8) -> usize {
     (at + 2).next_multiple_of(2 << (header & 3))
 }
 
-fn decode(bytes: &[u8], start: usize) -> Result<Shape, Fault> {
+fn decode(bytes: &[u8], start: usize) -> Result<RecordShape, DecodeError> {
     let limit = start + LONGEST_RECORD;
     match read_shape(&bytes[..bytes.len().min(limit)], start) {
-        Err(Fault::Unfinished) if bytes.len() >= limit => Err(Fault::Bad),
+        Err(DecodeError::Unfinished) if bytes.len() >= limit => Err(DecodeError::Bad),
         result => result,
     }
 }
 
-fn read_shape(bytes: &[u8], start: usize) -> Result<Shape, Fault> {
-    let (mut shape, mut at) = (Shape::default(), start);
-    let byte = |at: usize| bytes.get(at).copied().ok_or(Fault::Unfinished);
+fn read_shape(bytes: &[u8], start: usize) -> Result<RecordShape, DecodeError> {
+    let (mut shape, mut at) = (RecordShape::default(), start);
+    let byte = |at: usize| bytes.get(at).copied().ok_or(DecodeError::Unfinished);
     loop {
         let (mut header, mut is_wide) = (byte(at)?, false);
         // A prefix with the upper bits of an index. No index above 7 means anything here.
@@ -133,10 +133,10 @@ fn read_shape(bytes: &[u8], start: usize) -> Result<Shape, Fault> {
                     continue;
                 }
                 next @ (0xb0..=0xb7 | 0x98..=0x9f) => (at, header, is_wide) = (at + 1, next, prefix != 0x20),
-                _ => return Err(Fault::Bad),
+                _ => return Err(DecodeError::Bad),
             }
         }
-        let part = match header {
+        let payload = match header {
             PADDING => {
                 at += zeros(&bytes[at..]);
                 continue;
@@ -147,32 +147,32 @@ fn read_shape(bytes: &[u8], start: usize) -> Result<Shape, Fault> {
             }
             _ if is_wide => None,
             // The record before has lost its end.
-            PC if shape.has(Part::Pc) => return Err(Fault::Bad),
-            PC => Some(Part::Pc),
-            0xb2 => Some(Part::Address),
-            0xb3 => Some(Part::Physical),
-            0x98 => Some(Part::Latency),
-            0x99 => Some(Part::IssueLatency),
+            PC if shape.has(Payload::Pc) => return Err(DecodeError::Bad),
+            PC => Some(Payload::Pc),
+            0xb2 => Some(Payload::Address),
+            0xb3 => Some(Payload::Physical),
+            0x98 => Some(Payload::Latency),
+            0x99 => Some(Payload::IssueLatency),
             // Branch targets, and the addresses and counters that a core defines for itself.
             0xb1 | 0xb4..=0xb7 | 0x9a..=0x9f => None,
-            0x64..=0x67 => Some(Part::Context),
+            0x64..=0x67 => Some(Payload::Context),
             0x48..=0x4a => {
                 shape.operation_class = header & 3;
-                Some(Part::Operation)
+                Some(Payload::Operation)
             }
-            0x42 | 0x52 | 0x62 | 0x72 => Some(Part::Events),
-            0x43 | 0x53 | 0x63 | 0x73 => Some(Part::Source),
-            TIMESTAMP => Some(Part::Timestamp),
-            _ => return Err(Fault::Bad),
+            0x42 | 0x52 | 0x62 | 0x72 => Some(Payload::Events),
+            0x43 | 0x53 | 0x63 | 0x73 => Some(Payload::Source),
+            TIMESTAMP => Some(Payload::Timestamp),
+            _ => return Err(DecodeError::Bad),
         };
         let size = 1 << (header >> 4 & 3);
         byte(at + size)?;
-        shape.add(part, at + 1 - start, size);
+        shape.add(payload, at + 1 - start, size);
         at += 1 + size;
         if header == TIMESTAMP {
             break;
         }
     }
     shape.length = at - start;
-    if shape.has(Part::Pc) { Ok(shape) } else { Err(Fault::Bad) }
+    if shape.has(Payload::Pc) { Ok(shape) } else { Err(DecodeError::Bad) }
 }

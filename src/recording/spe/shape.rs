@@ -7,7 +7,7 @@ const ADDRESS_BITS: u64 = (1 << 56) - 1;
 const SIGNATURE_BYTES: usize = 64;
 
 #[derive(Clone, Copy)]
-pub enum Part {
+pub enum Payload {
     Pc,
     Address,
     Physical,
@@ -21,9 +21,9 @@ pub enum Part {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Shape {
-    /// By [`Part`]: the position in the record, and a mask of the payload's size, or 0.
-    parts: [(usize, u64); Part::Timestamp as usize + 1],
+pub struct RecordShape {
+    /// By [`Payload`]: the position in the record, and a mask of the payload's size, or 0.
+    payloads: [(usize, u64); Payload::Timestamp as usize + 1],
     /// A bit for each of the first bytes that is a payload.
     payload_bytes: u64,
     pub operation_class: u8,
@@ -46,17 +46,17 @@ impl Signature {
     }
 }
 
-impl Shape {
+impl RecordShape {
     /// `None` is a payload that nothing reads.
-    pub fn add(&mut self, part: Option<Part>, at: usize, size: usize) {
+    pub fn add(&mut self, payload: Option<Payload>, at: usize, size: usize) {
         self.payload_bytes |= ((1 << size) - 1u64).checked_shl(at as u32).unwrap_or(0);
-        if let Some(part) = part {
-            self.parts[part as usize] = (at, u64::MAX >> (64 - 8 * size));
+        if let Some(payload) = payload {
+            self.payloads[payload as usize] = (at, u64::MAX >> (64 - 8 * size));
         }
     }
 
-    pub fn has(&self, part: Part) -> bool {
-        self.parts[part as usize].1 != 0
+    pub fn has(&self, payload: Payload) -> bool {
+        self.payloads[payload as usize].1 != 0
     }
 
     /// `bytes` start with a record of this shape.
@@ -71,30 +71,30 @@ impl Shape {
     /// `bytes` start with a record of this shape.
     #[inline(always)]
     pub fn read(&self, bytes: &[u8]) -> SpeRecord {
-        let value = |part: Part| {
-            let (at, mask) = self.parts[part as usize];
+        let value = |payload: Payload| {
+            let (at, mask) = self.payloads[payload as usize];
             bytes[at..].first_chunk().map_or_else(|| last_word(&bytes[at..]), |&word| u64::from_le_bytes(word)) & mask
         };
-        let if_there = |part| self.has(part).then_some(value(part));
+        let if_there = |payload| self.has(payload).then_some(value(payload));
         // The top byte holds the security state and exception level, in place of address bits.
-        let pc = value(Part::Pc);
+        let pc = value(Payload::Pc);
         let (is_non_secure, level) = (pc >> 63 == 1, pc >> 61 & 3);
         // The top byte is a tag. Kernel addresses are known by the four bits below it.
-        let address = value(Part::Address);
+        let address = value(Payload::Address);
         let extended =
             |address: u64, is_kernel: bool| if is_kernel { address | !ADDRESS_BITS } else { address & ADDRESS_BITS };
         SpeRecord {
             pc: extended(pc, is_non_secure && matches!(level, 1 | 2)),
             is_kernel: level != 0,
-            context: if_there(Part::Context).map(|context| context as u32),
-            timestamp: if_there(Part::Timestamp),
+            context: if_there(Payload::Context).map(|context| context as u32),
+            timestamp: if_there(Payload::Timestamp),
             address: extended(address, address >> 52 & 0xf == 0xf),
-            physical: value(Part::Physical) & ADDRESS_BITS,
-            latency: value(Part::Latency) as u16,
-            issue_latency: value(Part::IssueLatency) as u16,
-            operation: operation(self.operation_class, value(Part::Operation) as u8),
-            events: value(Part::Events),
-            source: if_there(Part::Source).map(|source| source as u16),
+            physical: value(Payload::Physical) & ADDRESS_BITS,
+            latency: value(Payload::Latency) as u16,
+            issue_latency: value(Payload::IssueLatency) as u16,
+            operation: operation(self.operation_class, value(Payload::Operation) as u8),
+            events: value(Payload::Events),
+            source: if_there(Payload::Source).map(|source| source as u16),
         }
     }
 }

@@ -45,9 +45,9 @@ const SNOOPED: u64 = 1 << 23;
 const CACHES: [(u64, u32); 3] = [(L1, 2), (L2, 19), (L3, 8)];
 
 /// The meaning of each data source code.
-type Sources = &'static [(u16, u64)];
+type SourceCodes = &'static [(u16, u64)];
 
-const ARM: Sources = &[
+const ARM: SourceCodes = &[
     (0, L1 | HIT | NO_SNOOP),
     (8, L2 | HIT | NO_SNOOP),
     (9, L2 | HIT | PEER),
@@ -58,7 +58,7 @@ const ARM: Sources = &[
     (14, LOCAL_RAM | HIT | NO_SNOOP),
 ];
 
-const AMPERE: Sources = &[
+const AMPERE: SourceCodes = &[
     (0, L2 | HIT | PEER),
     (3, L3 | HIT | SNOOP_HIT),
     (5, NO_LEVEL | REMOTE | PEER),
@@ -67,7 +67,7 @@ const AMPERE: Sources = &[
     (9, L2 | HIT | NO_SNOOP),
 ];
 
-const HISILICON: Sources = &[
+const HISILICON: SourceCodes = &[
     (0, L2 | HIT | PEER),
     (1, L2 | HIT | PEER | HITM),
     (2, L3 | HIT | SNOOP_HIT),
@@ -91,7 +91,7 @@ const NEOVERSE: [u64; 5] = [0xd0c, 0xd40, 0xd49, 0xd4f, 0xd84];
 /// How a core's records are to be read. The default is a core that nothing is known of.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Core {
-    sources: Option<Sources>,
+    sources: Option<SourceCodes>,
     reports_snoops: bool,
 }
 

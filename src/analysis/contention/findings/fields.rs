@@ -18,39 +18,40 @@ const MAX_ANCHORS: usize = 16;
 /// An offset in the line, and a size.
 type Bytes = (u64, Option<u8>);
 
-pub struct Fields {
+pub struct LineFields {
     /// Paths start with a variable, not with a type.
     pub is_by_address: bool,
     line_size: u64,
-    named: BTreeMap<Bytes, Named>,
+    named: BTreeMap<Bytes, NamedField>,
 }
 
-struct Named {
+struct NamedField {
     field: Field,
     samples: u64,
     is_written: bool,
 }
 
-impl Fields {
-    pub fn of(touches: &[Touch], region: Region, line_size: u64, names: &Symbolizer) -> Self {
+impl LineFields {
+    pub fn of(touches: &[Touch], region: Region, line_size: u64, symbolizer: &Symbolizer) -> Self {
         let is_by_address =
-            region == Region::Global || region == Region::Kernel && names.field_at(touches[0].data, None).is_ok();
+            region == Region::Global || region == Region::Kernel && symbolizer.field_at(touches[0].data, None).is_ok();
         let mut fields = Self { is_by_address, line_size, named: BTreeMap::new() };
         let mut by_bytes = BTreeMap::<Bytes, Vec<&Touch>>::new();
         touches.iter().for_each(|touch| by_bytes.entry(fields.bytes(touch)).or_default().push(touch));
-        let anchors = if is_by_address { Vec::new() } else { fields.anchors(touches, names) };
+        let anchors = if is_by_address { Vec::new() } else { fields.anchors(touches, symbolizer) };
         for (&(offset, size), touches) in &by_bytes {
-            let from = |&(code, at): &(Location, u64)| names.field_near(code, offset as i64 - at as i64, size).ok();
+            let from =
+                |&(code, at): &(Location, u64)| symbolizer.field_near(code, offset as i64 - at as i64, size).ok();
             let field = if is_by_address {
-                names.field_at(touches[0].data, size).ok()
+                symbolizer.field_at(touches[0].data, size).ok()
             } else {
                 let own = anchors.iter().filter(|(_, at)| *at == offset);
                 agreed(own.chain(anchors.iter().take(MAX_ANCHORS)).filter_map(from))
-                    .or_else(|| agreed(touches.iter().filter_map(|touch| passed_to_library(touch, names))))
+                    .or_else(|| agreed(touches.iter().filter_map(|touch| passed_to_library(touch, symbolizer))))
             };
             let samples = touches.iter().map(|touch| touch.samples).sum();
             let is_written = touches.iter().any(|touch| touch.writes);
-            fields.named.extend(field.map(|field| ((offset, size), Named { field, samples, is_written })));
+            fields.named.extend(field.map(|field| ((offset, size), NamedField { field, samples, is_written })));
         }
         fields
     }
@@ -60,11 +61,11 @@ impl Fields {
     }
 
     /// The instructions whose object has a known type, busiest first, each with the offset that it touches.
-    fn anchors(&self, touches: &[Touch], names: &Symbolizer) -> Vec<(Location, u64)> {
+    fn anchors(&self, touches: &[Touch], symbolizer: &Symbolizer) -> Vec<(Location, u64)> {
         let (mut busiest, mut seen): (Vec<&Touch>, _) = (touches.iter().collect(), BTreeSet::new());
         busiest.sort_by_key(|touch| Reverse(touch.samples));
         busiest.retain(|touch| seen.insert((touch.ip, self.bytes(touch).0)));
-        busiest.retain(|touch| names.field_near(touch.code(), 0, self.bytes(touch).1).is_ok());
+        busiest.retain(|touch| symbolizer.field_near(touch.code(), 0, self.bytes(touch).1).is_ok());
         busiest.into_iter().map(|touch| (touch.code(), self.bytes(touch).0)).collect()
     }
 
@@ -90,11 +91,11 @@ impl Fields {
 }
 
 /// The lock or atomic that the user's code gave to the library function in which the access lies.
-fn passed_to_library(touch: &Touch, names: &Symbolizer) -> Option<Field> {
-    let is_library = |code| names.is_library_code(code);
+fn passed_to_library(touch: &Touch, symbolizer: &Symbolizer) -> Option<Field> {
+    let is_library = |code| symbolizer.is_library_code(code);
     let call = touch.calls().find(|&call| !is_library(call)).filter(|_| is_library(touch.code()))?;
     // The access may be anywhere in the lock, so it does not say where the object starts.
-    Some(Field { root_start: None, ..names.field_near(call, 0, None).ok()? })
+    Some(Field { root_start: None, ..symbolizer.field_near(call, 0, None).ok()? })
 }
 
 /// A struct and one that holds it agree, and the outer one says more. A pointer to a bare number says nothing.
@@ -123,10 +124,10 @@ mod tests {
         let root = |written: &[u64]| {
             let named = [(0, "counters.hits", 10), (8, "counters.misses", 10), (16, "flag", 50)].map(
                 |(offset, path, samples)| {
-                    ((offset, None), Named { field: field(path), samples, is_written: written.contains(&offset) })
+                    ((offset, None), NamedField { field: field(path), samples, is_written: written.contains(&offset) })
                 },
             );
-            Fields { is_by_address: true, line_size: 64, named: named.into() }.root()
+            LineFields { is_by_address: true, line_size: 64, named: named.into() }.root()
         };
         assert_eq!(root(&[0, 8]).as_deref(), Some("counters"));
         assert_eq!(root(&[0]).as_deref(), Some("flag"));

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::fields::Fields;
+use super::fields::LineFields;
 use crate::analysis::contention::contended::{Contended, Touch};
 use crate::field_path::Step;
 use crate::report::findings::{Evidence, Verdict};
@@ -80,7 +80,7 @@ fn parting_step(near: &[Step], far: &[Step]) -> Option<usize> {
 }
 
 /// Where tasks move between threads, every thread is seen on all the bytes. Each offset then stands for a task.
-fn borders(line: &Contended, fields: &Fields, line_size: u64) -> Vec<Border> {
+fn borders(line: &Contended, fields: &LineFields, line_size: u64) -> Vec<Border> {
     let between_threads = borders_between(|touch| touch.tid.into(), line, fields, line_size);
     match between_threads.is_empty() {
         true => borders_between(|touch| touch.data.address, line, fields, line_size),
@@ -88,7 +88,7 @@ fn borders(line: &Contended, fields: &Fields, line_size: u64) -> Vec<Border> {
     }
 }
 
-fn borders_between(user: impl Fn(&Touch) -> u64, line: &Contended, fields: &Fields, line_size: u64) -> Vec<Border> {
+fn borders_between(user: impl Fn(&Touch) -> u64, line: &Contended, fields: &LineFields, line_size: u64) -> Vec<Border> {
     let mut by_offset = BTreeMap::<u64, Users>::new();
     for touch in &line.touches {
         let users = by_offset.entry(touch.data.address & (line_size - 1)).or_default();
@@ -182,7 +182,7 @@ fn why_not_pad(evidence: &Evidence) -> &'static str {
     }
 }
 
-pub fn advice(line: &Contended, fields: &Fields, language: Option<Language>, line_size: u64) -> Option<String> {
+pub fn advice(line: &Contended, fields: &LineFields, language: Option<Language>, line_size: u64) -> Option<String> {
     Some(match line.verdict {
         Verdict::Unknown => return None,
         Verdict::TrueSharing => format!("{} Shard them, or touch them less often.", why_not_pad(&line.evidence)),

@@ -7,8 +7,8 @@ mod site;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use self::fields::Fields;
-use self::site::Site;
+use self::fields::LineFields;
+use self::site::SourceSite;
 use super::contended::{Analysis, Contended, Touch};
 use super::programs::{self, Toolchain};
 use super::{blind_spots, hardware, timed};
@@ -20,29 +20,29 @@ use crate::recording::{ProcessId, Recording, is_kernel_address};
 use crate::report::findings::{Finding, Findings, LineAccess, Region};
 
 /// `programs` picks processes by name. Empty, it picks all.
-pub fn findings(names: &Symbolizer, line_size: u64, programs: &[String]) -> Result<Findings, PerfDataError> {
-    Ok(findings_with_touches(names, line_size, programs)?.0)
+pub fn findings(symbolizer: &Symbolizer, line_size: u64, programs: &[String]) -> Result<Findings, PerfDataError> {
+    Ok(findings_with_touches(symbolizer, line_size, programs)?.0)
 }
 
 /// Also gives what each finding was made from.
 pub(super) fn findings_with_touches(
-    names: &Symbolizer,
+    symbolizer: &Symbolizer,
     line_size: u64,
     programs: &[String],
 ) -> Result<(Findings, Vec<Contended>), PerfDataError> {
-    let recording = names.recording;
+    let recording = symbolizer.recording;
     let is_selected = |process: ProcessId| programs.is_empty() || is_named(recording, process, programs);
     let Analysis { samples, threads, transfers, coverage, cannot_judge, programs: mut judgements, lines, notes } =
         if recording.setting.sampler.is_timed() {
-            timed::analyse(Stream::new(recording, names), line_size, is_selected)?
+            timed::analyse(Stream::new(recording, symbolizer), line_size, is_selected)?
         } else {
-            hardware::analyse(names, line_size, is_selected)?
+            hardware::analyse(symbolizer, line_size, is_selected)?
         };
     let gap = blind_spots::apply(recording, samples, &mut judgements, is_selected);
     let touches = lines.iter().flat_map(|line| &line.touches);
-    let advice: BTreeSet<String> = touches.filter_map(|touch| debug_info_advice(names, touch.code())).collect();
+    let advice: BTreeSet<String> = touches.filter_map(|touch| debug_info_advice(symbolizer, touch.code())).collect();
     let toolchain = Toolchain::of(&recording.tasks, &judgements, !programs.is_empty());
-    let named = lines.iter().map(|line| finding(line, line_size, names, &toolchain)).collect();
+    let named = lines.iter().map(|line| finding(line, line_size, symbolizer, &toolchain)).collect();
     let summaries = programs::summaries(&judgements, &recording.tasks, &toolchain);
     let cannot_judge = match samples == 0 && summaries.is_empty() {
         true => Some(no_samples(programs)),
@@ -60,7 +60,7 @@ pub(super) fn findings_with_touches(
         programs: summaries,
         lines: named,
         gate: None,
-        notes: [recording_notes(recording), notes, names.notes(), Vec::from_iter(advice)].concat(),
+        notes: [recording_notes(recording), notes, symbolizer.notes(), Vec::from_iter(advice)].concat(),
     };
     Ok((findings, lines))
 }
@@ -83,32 +83,32 @@ fn is_named(recording: &Recording, process: ProcessId, wanted: &[String]) -> boo
     })
 }
 
-fn region(touches: &[Touch], names: &Symbolizer) -> (Region, Option<String>) {
-    let (data, tasks) = (touches[0].data, &names.recording.tasks);
-    let owner = || names.owner(data);
-    match names.mapping(data) {
+fn region(touches: &[Touch], symbolizer: &Symbolizer) -> (Region, Option<String>) {
+    let (data, tasks) = (touches[0].data, &symbolizer.recording.tasks);
+    let owner = || symbolizer.owner(data);
+    match symbolizer.mapping(data) {
         _ if is_kernel_address(data.address) => (Region::Kernel, None),
         Some(mapping)
             if mapping.shared_memory.is_some() || mapping.has_file && !tasks.is_program(tasks.file(mapping.file)) =>
         {
             (
                 Region::Mapping,
-                Some(if mapping.has_file { names.file_name(mapping.file) } else { "shared memory".to_owned() }),
+                Some(if mapping.has_file { symbolizer.file_name(mapping.file) } else { "shared memory".to_owned() }),
             )
         }
         _ if owner().is_some() => (Region::Global, owner()),
         _ if touches.iter().any(|touch| touch.is_on_stack) => (Region::Stack, None),
-        Some(mapping) if names.file_name(mapping.file).starts_with("[stack") => (Region::Stack, None),
+        Some(mapping) if symbolizer.file_name(mapping.file).starts_with("[stack") => (Region::Stack, None),
         Some(_) => (Region::Heap, None),
         None => (Region::Unknown, None),
     }
 }
 
-fn finding(line: &Contended, line_size: u64, names: &Symbolizer, toolchain: &Toolchain) -> Finding {
-    let (setting, tasks) = (&names.recording.setting, &names.recording.tasks);
-    let ((region, object), first) = (region(&line.touches, names), line.touches[0].data);
-    let fields = Fields::of(&line.touches, region, line_size, names);
-    let sites: Vec<Site> = line.touches.iter().map(|touch| Site::of(touch, names)).collect();
+fn finding(line: &Contended, line_size: u64, symbolizer: &Symbolizer, toolchain: &Toolchain) -> Finding {
+    let (setting, tasks) = (&symbolizer.recording.setting, &symbolizer.recording.tasks);
+    let ((region, object), first) = (region(&line.touches, symbolizer), line.touches[0].data);
+    let fields = LineFields::of(&line.touches, region, line_size, symbolizer);
+    let sites: Vec<SourceSite> = line.touches.iter().map(|touch| SourceSite::of(touch, symbolizer)).collect();
     let busiest = (0..sites.len())
         .max_by_key(|&index| (sites[index].language.is_some(), line.touches[index].samples, Reverse(index)));
     let language = fields.language().or_else(|| sites[busiest?].language);
@@ -137,14 +137,20 @@ fn finding(line: &Contended, line_size: u64, names: &Symbolizer, toolchain: &Too
         l3_caches: known(cpus.iter().filter_map(l3_of).map(|cache| cache.first_cpu()).collect()),
         nodes: known(cpus.iter().filter_map(|&cpu| setting.node_of_cpu(cpu)).collect()),
         cpus: cpus.into_iter().collect(),
-        accesses: accesses(&line.touches, &fields, &sites, line_size, names),
+        accesses: accesses(&line.touches, &fields, &sites, line_size, symbolizer),
         fix: fix::advice(line, &fields, language, line_size),
     }
 }
 
 /// Touches that read the same in the report make one access, whatever their thread and instruction.
-fn accesses(touches: &[Touch], fields: &Fields, sites: &[Site], line_size: u64, names: &Symbolizer) -> Vec<LineAccess> {
-    let mut alike = BTreeMap::<_, Vec<(&Touch, &Site)>>::new();
+fn accesses(
+    touches: &[Touch],
+    fields: &LineFields,
+    sites: &[SourceSite],
+    line_size: u64,
+    symbolizer: &Symbolizer,
+) -> Vec<LineAccess> {
+    let mut alike = BTreeMap::<_, Vec<(&Touch, &SourceSite)>>::new();
     for (touch, site) in touches.iter().zip(sites) {
         let (offset, field) =
             (touch.data.address & (line_size - 1), fields.get(touch).map(|field| field.path.to_string()));
@@ -160,11 +166,11 @@ fn accesses(touches: &[Touch], fields: &Fields, sites: &[Site], line_size: u64, 
         );
         alike.entry(key).or_default().push((touch, site));
     }
-    let access = |group: Vec<(&Touch, &Site)>| {
+    let access = |group: Vec<(&Touch, &SourceSite)>| {
         let &(touch, site) = group.iter().rev().max_by_key(|(touch, _)| touch.samples).expect("a group has a member");
         let threads: BTreeMap<u32, Location> = group.iter().map(|(touch, _)| (touch.tid, touch.data)).collect();
         let name = |(&tid, location): (&u32, &Location)| {
-            names.recording.tasks.name_within(tid, location.process).map(str::to_owned)
+            symbolizer.recording.tasks.name_within(tid, location.process).map(str::to_owned)
         };
         LineAccess {
             offset: touch.data.address & (line_size - 1),

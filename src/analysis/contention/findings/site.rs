@@ -7,7 +7,7 @@ use crate::recording::is_kernel_address;
 use crate::symbols::{Frame, Language};
 
 #[derive(Clone, Debug, Default)]
-pub struct Site {
+pub struct SourceSite {
     pub function: Option<String>,
     pub source: Option<String>,
     pub source_path: Option<String>,
@@ -18,15 +18,15 @@ pub struct Site {
     pub code: Option<String>,
 }
 
-impl Site {
+impl SourceSite {
     /// Goes outwards through inlined functions, then callers, to the first that is no library's.
-    pub fn of(touch: &Touch, names: &Symbolizer) -> Self {
+    pub fn of(touch: &Touch, symbolizer: &Symbolizer) -> Self {
         let instruction = touch.code();
         let locations = [instruction].into_iter().chain(touch.calls());
         let mut passed: Vec<(Location, Frame)> = Vec::new();
         let mut own = None;
         for (location, frame) in locations
-            .flat_map(|location| names.frames(location).into_iter().flatten().map(move |frame| (location, frame)))
+            .flat_map(|location| symbolizer.frames(location).into_iter().flatten().map(move |frame| (location, frame)))
         {
             // Code without a name is not known to be a library's.
             if passed.is_empty() && location != instruction && !is_kernel_address(touch.ip) {
@@ -40,15 +40,16 @@ impl Site {
         let via = own.as_ref().and_then(|_| passed.last()?.1.function.clone());
         let innermost_function = || passed.into_iter().rfind(|(location, _)| *location == instruction);
         let (location, frame) = own.or_else(innermost_function).unwrap_or((instruction, Frame::default()));
-        let mapping = names.mapping(instruction).filter(|mapping| mapping.has_file && !is_kernel_address(touch.ip));
+        let mapping =
+            symbolizer.mapping(instruction).filter(|mapping| mapping.has_file && !is_kernel_address(touch.ip));
         Self {
             source: source_line(&frame),
             source_path: frame.file.filter(|_| frame.line.is_some()),
-            function: frame.function.or_else(|| Some(names.symbol(location).ok()?.name)),
+            function: frame.function.or_else(|| Some(symbolizer.symbol(location).ok()?.name)),
             via,
-            language: names.language(location).ok(),
+            language: symbolizer.language(location).ok(),
             code: mapping
-                .map(|mapping| format!("{}+{:#x}", names.file_name(mapping.file), mapping.file_offset(touch.ip))),
+                .map(|mapping| format!("{}+{:#x}", symbolizer.file_name(mapping.file), mapping.file_offset(touch.ip))),
         }
     }
 }

@@ -9,7 +9,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::survey::{SLICE, Stint, Sums, Survey};
+use super::survey::{SLICE, SampleTotals, Survey, ThreadSlice};
 use crate::analysis::contention::contended::Contended;
 use crate::analysis::contention::programs::{Judgement, Outcome, SHORTEST_JUDGED_NS};
 use crate::analysis::contention::sets::Sets;
@@ -58,7 +58,7 @@ fn groups(survey: &Survey) -> Vec<Vec<ProcessId>> {
 }
 
 /// What the samples show of one program's threads.
-struct Activity {
+struct ThreadActivity {
     samples: u64,
     /// Those in slices in which two threads were on different CPUs.
     parallel_samples: u64,
@@ -66,21 +66,24 @@ struct Activity {
     threads: Vec<(u64, u64)>,
 }
 
-impl Activity {
+impl ThreadActivity {
     fn of(processes: &[ProcessId], survey: &Survey) -> Self {
-        let (mut threads, mut slices) = (BTreeMap::<u32, Sums>::new(), BTreeMap::<u64, Vec<(&Stint, u64)>>::new());
-        for (stint, sums) in processes.iter().flat_map(|&process| survey.stints_of(process)) {
-            *threads.entry(stint.tid).or_default() += *sums;
-            slices.entry(stint.slice).or_default().push((stint, sums.samples));
+        let (mut threads, mut slices) =
+            (BTreeMap::<u32, SampleTotals>::new(), BTreeMap::<u64, Vec<(&ThreadSlice, u64)>>::new());
+        for (thread_slice, sums) in processes.iter().flat_map(|&process| survey.slices_of(process)) {
+            *threads.entry(thread_slice.tid).or_default() += *sums;
+            slices.entry(thread_slice.slice).or_default().push((thread_slice, sums.samples));
         }
         // Given two threads and two CPUs, some two stints differ in both. A recording may lack the CPUs.
-        let is_parallel = |stints: &&Vec<(&Stint, u64)>| {
-            let first = stints[0].0;
-            stints.iter().any(|(stint, _)| stint.tid != first.tid)
-                && stints.iter().any(|(stint, _)| stint.cpu != first.cpu || stint.cpu.is_none())
+        let is_parallel = |thread_slices: &&Vec<(&ThreadSlice, u64)>| {
+            let first = thread_slices[0].0;
+            thread_slices.iter().any(|(thread_slice, _)| thread_slice.tid != first.tid)
+                && thread_slices
+                    .iter()
+                    .any(|(thread_slice, _)| thread_slice.cpu != first.cpu || thread_slice.cpu.is_none())
         };
-        let estimate = |sums: &Sums| {
-            let (span, interval) = (sums.last_time - sums.first_time, survey.selection.interval);
+        let estimate = |sums: &SampleTotals| {
+            let (span, interval) = (sums.last_time - sums.first_time, survey.policy.interval);
             span.saturating_add(interval.unwrap_or(0)).min(sums.samples.saturating_mul(interval.unwrap_or(SLICE)))
         };
         let mut threads: Vec<(u64, u64)> = threads.values().map(|sums| (sums.samples, estimate(sums))).collect();
@@ -111,15 +114,15 @@ fn could_be_contended(line: &Contended) -> bool {
 }
 
 /// `lines` are those that the program touched. `is_concurrent` says that it had a second thread, sampled or not.
-fn outcome(activity: &Activity, lines: &[&Contended], is_concurrent: bool) -> Outcome {
-    let Activity { samples, parallel_samples, .. } = *activity;
+fn outcome(activity: &ThreadActivity, lines: &[&Contended], is_concurrent: bool) -> Outcome {
+    let ThreadActivity { samples, parallel_samples, .. } = *activity;
     let (unknown, decided): (Vec<&Contended>, Vec<_>) = lines.iter().partition(|line| line.verdict == Verdict::Unknown);
     // However few the samples are, nothing is hidden if nearly all of them are on lines with a verdict.
     let is_accounted_for = decided.iter().map(|line| line.samples).sum::<u64>() * 10 >= samples * 9;
     let is_alone = !is_concurrent && activity.threads.len() == 1 || activity.has_one_busy_thread();
     let is_well_sampled = parallel_samples >= FEWEST_PARALLEL_SAMPLES || is_accounted_for;
     let undecided = unknown.iter().find(|line| (is_concurrent || !is_alone) && could_be_contended(line));
-    if !is_well_sampled && !is_alone && Activity::nanoseconds(&activity.threads) < SHORTEST_JUDGED_NS {
+    if !is_well_sampled && !is_alone && ThreadActivity::nanoseconds(&activity.threads) < SHORTEST_JUDGED_NS {
         Outcome::TooShort
     } else if let Some(reason) = undecided.and_then(|line| line.reason.as_ref()) {
         Outcome::Unseen(format!("A line that moved between cores has no verdict: {reason}."))
@@ -143,7 +146,7 @@ pub fn judge_programs(
     let (obstacle, concurrent) =
         (obstacle(recording, survey), BTreeSet::from_iter(recording.tasks.concurrent_processes()));
     let judge = |mut processes: Vec<ProcessId>| {
-        let activity = Activity::of(&processes, survey);
+        let activity = ThreadActivity::of(&processes, survey);
         let is_own =
             |line: &&Contended| line.touches.iter().any(|touch| processes.binary_search(&touch.data.process).is_ok());
         let outcome = obstacle.clone().map(Outcome::Unseen).unwrap_or_else(|| {

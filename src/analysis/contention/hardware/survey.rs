@@ -8,14 +8,14 @@ use foldhash::{HashMap, HashSet};
 use super::supplier::Supplier;
 use crate::accesses::{AccessKind, Stream};
 use crate::perfdata::{PerfDataError, Sampler};
-use crate::recording::{Blindness, DataSource, Place, ProcessId, Recording, Sample, is_kernel_address};
+use crate::recording::{Blindness, DataSource, ProcessId, Recording, ResolvedAddress, Sample, is_kernel_address};
 
 /// In nanoseconds. Two threads that are sampled on different CPUs within one slice count as running in parallel.
 pub const SLICE: u64 = 10_000_000;
 
 /// How the recording's events chose their samples.
 #[derive(Clone, Copy, Debug)]
-pub struct Selection {
+pub struct SamplingPolicy {
     pub sampler: Sampler,
     /// SPE's latency filter was on. It drops nearly all stores, since a store does not wait for its line.
     pub drops_quick_stores: bool,
@@ -23,7 +23,7 @@ pub struct Selection {
     pub interval: Option<u64>,
 }
 
-impl Selection {
+impl SamplingPolicy {
     pub fn of(recording: &Recording) -> Self {
         const SPE_LEAST_LATENCY: u64 = 0xffff;
         let tracer = recording.trace_event().and_then(|event| recording.attrs.get(event as usize));
@@ -46,7 +46,7 @@ impl Selection {
 
 /// One thread on one CPU, during one slice.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Stint {
+pub struct ThreadSlice {
     pub process: ProcessId,
     pub slice: u64,
     pub tid: u32,
@@ -54,7 +54,7 @@ pub struct Stint {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Sums {
+pub struct SampleTotals {
     pub samples: u64,
     pub weight: u64,
     pub loads: u64,
@@ -66,13 +66,13 @@ pub struct Sums {
     pub last_time: u64,
 }
 
-impl Default for Sums {
+impl Default for SampleTotals {
     fn default() -> Self {
         Self { samples: 0, weight: 0, loads: 0, stores: 0, transfers: 0, first_time: u64::MAX, last_time: 0 }
     }
 }
 
-impl AddAssign for Sums {
+impl AddAssign for SampleTotals {
     #[inline]
     fn add_assign(&mut self, more: Self) {
         self.samples += more.samples;
@@ -86,11 +86,11 @@ impl AddAssign for Sums {
 }
 
 #[derive(Default)]
-struct Part {
-    moved: HashMap<Place, u64>,
-    stints: HashMap<Stint, Sums>,
+struct PartialSurvey {
+    moved: HashMap<ResolvedAddress, u64>,
+    thread_slices: HashMap<ThreadSlice, SampleTotals>,
     /// Samples come in runs of one stint, so only each run is looked up.
-    run: (Stint, Sums),
+    run: (ThreadSlice, SampleTotals),
     /// With whether the process may write to it.
     shared_memories: HashSet<(u32, ProcessId, bool)>,
     names_snoops: bool,
@@ -98,24 +98,24 @@ struct Part {
     has_stores: bool,
 }
 
-impl Part {
+impl PartialSurvey {
     #[inline(never)]
-    fn start_run(&mut self, stint: Stint) {
-        let (ended, sums) = std::mem::replace(&mut self.run, (stint, Sums::default()));
+    fn start_run(&mut self, thread_slice: ThreadSlice) {
+        let (ended, sums) = std::mem::replace(&mut self.run, (thread_slice, SampleTotals::default()));
         if sums.samples > 0 {
-            *self.stints.entry(ended).or_default() += sums;
+            *self.thread_slices.entry(ended).or_default() += sums;
         }
     }
 }
 
 pub struct Survey {
-    pub selection: Selection,
+    pub policy: SamplingPolicy,
     /// Why the samples cannot say that another core answered a load.
     pub blindness: Option<Blindness>,
     /// By line: the loads that another core answered, or may have.
-    pub moved: HashMap<Place, u64>,
-    pub stints: BTreeMap<Stint, Sums>,
-    pub processes: BTreeMap<ProcessId, Sums>,
+    pub moved: HashMap<ResolvedAddress, u64>,
+    pub thread_slices: BTreeMap<ThreadSlice, SampleTotals>,
+    pub processes: BTreeMap<ProcessId, SampleTotals>,
     /// Each shared memory that some sampled process may write to, with each process that was sampled in it.
     pub shared_memories: BTreeSet<(u32, ProcessId)>,
     pub has_peer_hits: bool,
@@ -125,12 +125,12 @@ pub struct Survey {
 impl Survey {
     pub fn take(stream: Stream, line_size: u64) -> Result<Self, PerfDataError> {
         let recording = stream.recording;
-        let (selection, cpu) = (Selection::of(recording), recording.setting.cpu.as_ref());
-        let of_ibs = cpu.filter(|_| selection.sampler == Sampler::Ibs).and_then(Blindness::of_ibs);
-        let survey = Self::pass(stream, line_size, selection, of_ibs)?;
+        let (policy, cpu) = (SamplingPolicy::of(recording), recording.setting.cpu.as_ref());
+        let of_ibs = cpu.filter(|_| policy.sampler == Sampler::Ibs).and_then(Blindness::of_ibs);
+        let survey = Self::pass(stream, line_size, policy, of_ibs)?;
         // Whether an SPE unit names snoops shows only in its samples, so one that does not takes a second pass.
         match survey.blindness {
-            Some(Blindness::SpeCore) => Self::pass(stream, line_size, selection, survey.blindness),
+            Some(Blindness::SpeCore) => Self::pass(stream, line_size, policy, survey.blindness),
             _ => Ok(survey),
         }
     }
@@ -139,25 +139,26 @@ impl Survey {
     fn pass(
         stream: Stream,
         line_size: u64,
-        selection: Selection,
+        policy: SamplingPolicy,
         blindness: Option<Blindness>,
     ) -> Result<Self, PerfDataError> {
         let parts = stream.fold_measured(
-            Part::default,
+            PartialSurvey::default,
             #[inline(always)]
             |part, sampled, locator| {
                 let (sample, access) = (sampled.sample, sampled.main_access());
                 let (kind, address) =
                     access.map_or((AccessKind::Unknown, None), |access| (access.kind, access.address));
                 let (process, source) = (locator.process(sample), DataSource(sample.source));
-                let stint = Stint { process, slice: sample.time / SLICE, tid: sample.tid, cpu: sample.cpu };
-                if part.run.0 != stint {
-                    part.start_run(stint);
+                let thread_slice =
+                    ThreadSlice { process, slice: sample.time / SLICE, tid: sample.tid, cpu: sample.cpu };
+                if part.run.0 != thread_slice {
+                    part.start_run(thread_slice);
                 }
-                let supplier = Supplier::of(source, selection.sampler);
-                part.run.1 += Sums {
+                let supplier = Supplier::of(source, policy.sampler);
+                part.run.1 += SampleTotals {
                     samples: 1,
-                    weight: selection.weight_of(sample),
+                    weight: policy.weight_of(sample),
                     loads: kind.reads().into(),
                     stores: (kind.writes() && !address.is_some_and(is_kernel_address)).into(),
                     transfers: (address.is_some() && matches!(supplier, Supplier::Writer | Supplier::Peer)).into(),
@@ -173,19 +174,20 @@ impl Survey {
                     part.shared_memories.insert((memory, process, is_writable));
                 }
                 if supplier != Supplier::NoOtherCore && (supplier != Supplier::Unnamed || blindness.is_some()) {
-                    *part.moved.entry(Place::new(process, mapping, address).line(line_size)).or_default() += 1;
+                    *part.moved.entry(ResolvedAddress::new(process, mapping, address).line(line_size)).or_default() +=
+                        1;
                 }
             },
         )?;
-        let is_blind_spe = selection.sampler == Sampler::Spe && !parts.iter().any(|part| part.names_snoops);
+        let is_blind_spe = policy.sampler == Sampler::Spe && !parts.iter().any(|part| part.names_snoops);
         let uses = || parts.iter().flat_map(|part| &part.shared_memories);
         let written: HashSet<u32> =
             uses().filter_map(|&(memory, _, is_writable)| is_writable.then_some(memory)).collect();
         let mut survey = Self {
-            selection,
+            policy,
             blindness: blindness.or(is_blind_spe.then_some(Blindness::SpeCore)),
             moved: HashMap::default(),
-            stints: BTreeMap::new(),
+            thread_slices: BTreeMap::new(),
             processes: BTreeMap::new(),
             shared_memories: uses().filter(|it| written.contains(&it.0)).map(|it| (it.0, it.1)).collect(),
             has_peer_hits: parts.iter().any(|part| part.has_peer_hits),
@@ -195,11 +197,11 @@ impl Survey {
         Ok(survey)
     }
 
-    fn add(&mut self, mut part: Part) {
-        part.start_run(Stint::default());
-        for (stint, sums) in part.stints {
-            *self.stints.entry(stint).or_default() += sums;
-            *self.processes.entry(stint.process).or_default() += sums;
+    fn add(&mut self, mut part: PartialSurvey) {
+        part.start_run(ThreadSlice::default());
+        for (thread_slice, sums) in part.thread_slices {
+            *self.thread_slices.entry(thread_slice).or_default() += sums;
+            *self.processes.entry(thread_slice.process).or_default() += sums;
         }
         if self.moved.is_empty() {
             self.moved = part.moved;
@@ -208,15 +210,15 @@ impl Survey {
         }
     }
 
-    pub fn sum_of(&self, processes: impl IntoIterator<Item = ProcessId>) -> Sums {
-        let mut total = Sums::default();
+    pub fn sum_of(&self, processes: impl IntoIterator<Item = ProcessId>) -> SampleTotals {
+        let mut total = SampleTotals::default();
         processes.into_iter().filter_map(|process| self.processes.get(&process)).for_each(|sums| total += *sums);
         total
     }
 
-    pub fn stints_of(&self, process: ProcessId) -> impl Iterator<Item = (&Stint, &Sums)> {
-        self.stints
-            .range(Stint { process, ..Stint::default() }..)
-            .take_while(move |(stint, _)| stint.process == process)
+    pub fn slices_of(&self, process: ProcessId) -> impl Iterator<Item = (&ThreadSlice, &SampleTotals)> {
+        self.thread_slices
+            .range(ThreadSlice { process, ..ThreadSlice::default() }..)
+            .take_while(move |(thread_slice, _)| thread_slice.process == process)
     }
 }

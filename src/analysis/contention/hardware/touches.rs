@@ -8,13 +8,13 @@ use foldhash::{HashMap, HashSet};
 
 use super::programs::judge_programs;
 use super::supplier::Supplier;
-use super::survey::{Selection, Sums, Survey};
-use super::verdict::{LEAST_SAMPLES, Use, judge};
+use super::survey::{SampleTotals, SamplingPolicy, Survey};
+use super::verdict::{ByteUse, LEAST_SAMPLES, judge};
 use crate::accesses::{Access, AccessKind, Callers, Stream};
 use crate::analysis::contention::contended::{Analysis, Contended, Touch};
 use crate::perfdata::PerfDataError;
 use crate::program::{Location, Program, Symbolizer};
-use crate::recording::{DataSource, Place, ProcessId};
+use crate::recording::{DataSource, ProcessId, ResolvedAddress};
 use crate::report::findings::{Evidence, Transfers, Verdict};
 use crate::report::percent;
 
@@ -37,7 +37,7 @@ const FINDINGS_ARE_INFERRED: &str = "This CPU does not say which loads another c
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 struct TouchKey {
-    place: Place,
+    resolved: ResolvedAddress,
     tid: u32,
     ip: u64,
     process: ProcessId,
@@ -96,10 +96,11 @@ impl TouchSums {
     }
 }
 
-fn candidates(survey: &Survey) -> HashSet<Place> {
+fn candidates(survey: &Survey) -> HashSet<ResolvedAddress> {
     let mut totals = BTreeMap::<_, u64>::new();
     survey.moved.iter().for_each(|(line, loads)| *totals.entry(line.owner()).or_default() += loads);
-    let is_busy = |line: &Place, transfers: u64| transfers >= LEAST_TRANSFERS.max(totals[&line.owner()] / LEAST_SHARE);
+    let is_busy =
+        |line: &ResolvedAddress, transfers: u64| transfers >= LEAST_TRANSFERS.max(totals[&line.owner()] / LEAST_SHARE);
     let mut lines: Vec<_> = survey
         .moved
         .iter()
@@ -112,8 +113,8 @@ fn candidates(survey: &Survey) -> HashSet<Place> {
 
 fn gather(
     stream: Stream,
-    lines: &HashSet<Place>,
-    selection: Selection,
+    lines: &HashSet<ResolvedAddress>,
+    policy: SamplingPolicy,
     line_size: u64,
 ) -> Result<Vec<(TouchKey, TouchSums)>, PerfDataError> {
     let parts = stream.fold_measured(HashMap::<TouchKey, TouchSums>::default, |touches, sampled, locator| {
@@ -122,18 +123,18 @@ fn gather(
             return;
         };
         let (sample, source) = (sampled.sample, DataSource(sampled.sample.source));
-        let place = locator.place(sample, address);
-        if !lines.contains(&place.line(line_size)) {
+        let resolved = locator.resolve(sample, address);
+        if !lines.contains(&resolved.line(line_size)) {
             return;
         }
         let (tid, process, is_store, callers) = (sample.tid, locator.process(sample), kind.writes(), sampled.callers());
         let sums =
-            touches.entry(TouchKey { place, tid, ip, process, address, is_store, is_locked, callers }).or_default();
+            touches.entry(TouchKey { resolved, tid, ip, process, address, is_store, is_locked, callers }).or_default();
         sums.first_time = Some(sums.first_time.map_or(sample.time, |time| time.min(sample.time)));
         sums.samples += 1;
-        sums.weight += selection.weight_of(sample);
+        sums.weight += policy.weight_of(sample);
         sums.cpus.extend(sample.cpu);
-        let loads = match Supplier::of(source, selection.sampler) {
+        let loads = match Supplier::of(source, policy.sampler) {
             Supplier::NoOtherCore => return,
             Supplier::Unnamed => return sums.unnamed += 1,
             Supplier::Writer => &mut sums.from_writers,
@@ -149,9 +150,9 @@ fn gather(
 }
 
 /// The instruction adds the size, and that a load is the first half of an update.
-fn touch(key: &TouchKey, sums: &TouchSums, names: &Symbolizer) -> Touch {
+fn touch(key: &TouchKey, sums: &TouchSums, symbolizer: &Symbolizer) -> Touch {
     let data = Location { process: key.process, address: key.address, time: sums.first_time.unwrap_or(0) };
-    let operation = names.operand(Location { address: key.ip, ..data }).ok();
+    let operation = symbolizer.operand(Location { address: key.ip, ..data }).ok();
     // An instruction that cannot have made the sample means that the address skidded.
     let operation = operation.filter(|operation| if key.is_store { operation.writes } else { operation.reads });
     let mut cpus: Vec<u32> = sums.cpus.iter().copied().collect();
@@ -171,16 +172,16 @@ fn touch(key: &TouchKey, sums: &TouchSums, names: &Symbolizer) -> Touch {
 }
 
 /// One line, with its touches and what they add up to.
-struct Line<'a> {
+struct CandidateLine<'a> {
     sampled: &'a [(TouchKey, TouchSums)],
     total: TouchSums,
     /// Of the processes that touched it.
-    program: Sums,
+    program: SampleTotals,
     /// Whether it was sampled in two threads, and not only on one CPU.
     has_two_users: bool,
 }
 
-impl<'a> Line<'a> {
+impl<'a> CandidateLine<'a> {
     fn new(sampled: &'a [(TouchKey, TouchSums)], survey: &Survey) -> Self {
         let mut total = TouchSums::default();
         sampled.iter().for_each(|(_, sums)| total.merge(sums.clone()));
@@ -209,22 +210,22 @@ impl<'a> Line<'a> {
         let is_suspect = if self.program.stores * LOADS_PER_RARE_STORE < self.program.loads {
             samples * BUSY_SHARE >= self.program.samples
         } else {
-            survey.selection.drops_quick_stores && peer_hits * BUSY_SHARE >= 2 * self.program.samples
+            survey.policy.drops_quick_stores && peer_hits * BUSY_SHARE >= 2 * self.program.samples
         };
         self.has_two_users && samples >= LEAST_SAMPLES && peer_hits > 0 && is_suspect
     }
 
     /// `None` for a line that is only read, or that never left its core.
-    fn contended(&self, survey: &Survey, names: &Symbolizer) -> Option<Contended> {
+    fn contended(&self, survey: &Survey, symbolizer: &Symbolizer) -> Option<Contended> {
         let (transfers, is_inferred) =
             (self.transfers(&self.total), survey.blindness.is_some() && self.keeps_missing());
         if transfers.count < LEAST_TRANSFERS && !is_inferred {
             return None;
         }
-        let touches: Vec<Touch> = self.sampled.iter().map(|(key, sums)| touch(key, sums, names)).collect();
-        let uses = touches.iter().zip(self.sampled).map(|(touch, (key, sums))| Use {
+        let touches: Vec<Touch> = self.sampled.iter().map(|(key, sums)| touch(key, sums, symbolizer)).collect();
+        let uses = touches.iter().zip(self.sampled).map(|(touch, (key, sums))| ByteUse {
             tid: touch.tid,
-            position: key.place.position,
+            position: key.resolved.position,
             size: touch.size,
             writes: touch.writes,
             samples: sums.samples,
@@ -250,24 +251,28 @@ impl<'a> Line<'a> {
 }
 
 pub fn analyse(
-    names: &Symbolizer,
+    symbolizer: &Symbolizer,
     line_size: u64,
     is_selected: impl Fn(ProcessId) -> bool,
 ) -> Result<Analysis, PerfDataError> {
-    let (recording, stream) = (names.recording, Stream::new(names.recording, names));
+    let (recording, stream) = (symbolizer.recording, Stream::new(symbolizer.recording, symbolizer));
     let survey = Survey::take(stream, line_size)?;
-    let touches = gather(stream, &candidates(&survey), survey.selection, line_size)?;
-    let by_line = touches.chunk_by(|left, right| left.0.place.line(line_size) == right.0.place.line(line_size));
+    let touches = gather(stream, &candidates(&survey), survey.policy, line_size)?;
+    let by_line = touches.chunk_by(|left, right| left.0.resolved.line(line_size) == right.0.resolved.line(line_size));
     let by_line = by_line.filter(|line| line.iter().any(|(key, _)| is_selected(key.process)));
-    let mut candidates: Vec<Line> = by_line.map(|sampled| Line::new(sampled, &survey)).collect();
+    let mut candidates: Vec<CandidateLine> = by_line.map(|sampled| CandidateLine::new(sampled, &survey)).collect();
     candidates.sort_by_key(|line| Reverse((line.transfers(&line.total).count, line.total.unnamed)));
-    let lines: Vec<Contended> = candidates.iter().filter_map(|line| line.contended(&survey, names)).collect();
+    let lines: Vec<Contended> = candidates.iter().filter_map(|line| line.contended(&survey, symbolizer)).collect();
 
     let selected = survey.sum_of(survey.processes.keys().copied().filter(|&process| is_selected(process)));
     let with_two_users = candidates.iter().filter(|line| line.has_two_users).flat_map(|line| line.sampled);
     let in_complex = with_two_users.filter(|(key, _)| is_selected(key.process)).map(|(_, sums)| sums.own_complex.count);
     let transfers = selected.transfers + in_complex.sum::<u64>();
-    let threads = survey.stints.keys().filter(|stint| is_selected(stint.process)).map(|stint| stint.tid);
+    let threads = survey
+        .thread_slices
+        .keys()
+        .filter(|thread_slice| is_selected(thread_slice.process))
+        .map(|thread_slice| thread_slice.tid);
     let (programs, cannot_judge) = judge_programs(recording, &survey, &lines, &is_selected);
     Ok(Analysis {
         samples: selected.samples,

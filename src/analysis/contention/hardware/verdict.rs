@@ -16,7 +16,7 @@ pub const LEAST_SAMPLES: u64 = 16;
 const WORD: u64 = 8;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Use {
+pub struct ByteUse {
     pub tid: u32,
     pub position: u64,
     pub size: Option<u64>,
@@ -38,7 +38,7 @@ fn overlap(one: Bytes, other: Bytes) -> Option<bool> {
 }
 
 /// Each thread's most written bytes, where another thread writes them too and they are no rarity: a lock's word.
-fn common_words(uses: &[Use], written: &BTreeMap<u32, BTreeMap<Bytes, u64>>) -> BTreeMap<u32, Bytes> {
+fn common_words(uses: &[ByteUse], written: &BTreeMap<u32, BTreeMap<Bytes, u64>>) -> BTreeMap<u32, Bytes> {
     let (mut samples, mut writers) = (BTreeMap::<u32, u64>::new(), BTreeMap::<Bytes, usize>::new());
     uses.iter().for_each(|it| *samples.entry(it.tid).or_default() += it.samples);
     written.values().flat_map(BTreeMap::keys).for_each(|&bytes| *writers.entry(bytes).or_default() += 1);
@@ -49,15 +49,15 @@ fn common_words(uses: &[Use], written: &BTreeMap<u32, BTreeMap<Bytes, u64>>) -> 
     written.iter().filter_map(word).collect()
 }
 
-fn weigh(uses: &[Use]) -> Evidence {
+fn weigh(uses: &[ByteUse]) -> Evidence {
     let (mut written, mut loaded) =
         (BTreeMap::<u32, BTreeMap<Bytes, u64>>::new(), BTreeMap::<Bytes, BTreeMap<u32, u64>>::new());
-    for &Use { tid, position, size, samples, .. } in uses.iter().filter(|it| it.writes) {
+    for &ByteUse { tid, position, size, samples, .. } in uses.iter().filter(|it| it.writes) {
         *written.entry(tid).or_default().entry((position, size)).or_default() += samples;
     }
     let (words, all_written) =
         (common_words(uses, &written), BTreeSet::from_iter(written.values().flat_map(BTreeMap::keys)));
-    for &Use { tid, position, size, transfers, .. } in uses.iter().filter(|it| it.transfers > 0) {
+    for &ByteUse { tid, position, size, transfers, .. } in uses.iter().filter(|it| it.transfers > 0) {
         // A constant, such as a mutex's kind, only takes the miss that the thread's next write would.
         let is_constant = || all_written.iter().all(|&&other| overlap((position, size), other) != Some(true));
         let bytes = words.get(&tid).copied().filter(|_| is_constant()).unwrap_or((position, size));
@@ -98,7 +98,7 @@ fn weigh(uses: &[Use]) -> Evidence {
 
 /// With the reason for an unknown verdict. `None` if nothing shows that the line was written to by one
 /// thread while another used it: `was_dirty` says that the hardware saw so.
-pub fn judge(uses: &[Use], was_dirty: bool) -> Option<(Verdict, Option<&'static str>, Evidence)> {
+pub fn judge(uses: &[ByteUse], was_dirty: bool) -> Option<(Verdict, Option<&'static str>, Evidence)> {
     let evidence = weigh(uses);
     let Evidence { other_bytes, same_bytes, undecided } = evidence;
     let unknown = |reason| Some((Verdict::Unknown, Some(reason), evidence));
@@ -124,11 +124,11 @@ pub fn judge(uses: &[Use], was_dirty: bool) -> Option<(Verdict, Option<&'static 
 mod tests {
     use super::*;
 
-    fn update(tid: u32, position: u64, size: Option<u64>) -> Use {
-        Use { tid, position, size, writes: true, samples: 100, transfers: 40 }
+    fn update(tid: u32, position: u64, size: Option<u64>) -> ByteUse {
+        ByteUse { tid, position, size, writes: true, samples: 100, transfers: 40 }
     }
 
-    fn verdict(uses: &[Use]) -> Option<Verdict> {
+    fn verdict(uses: &[ByteUse]) -> Option<Verdict> {
         judge(uses, false).map(|(verdict, ..)| verdict)
     }
 
@@ -144,13 +144,13 @@ mod tests {
 
     #[test]
     fn counters_that_every_thread_updates_are_truly_shared_however_many_fit() {
-        let uses: Vec<Use> = (1..=2).flat_map(|tid| (0..8).map(move |word| update(tid, 8 * word, None))).collect();
+        let uses: Vec<ByteUse> = (1..=2).flat_map(|tid| (0..8).map(move |word| update(tid, 8 * word, None))).collect();
         assert_eq!(verdict(&uses), Some(Verdict::TrueSharing));
     }
 
     #[test]
     fn one_pair_on_the_same_word_does_not_outweigh_the_rest() {
-        let uses: Vec<Use> = (0..9).map(|tid| update(tid, 8 * u64::from(tid % 8), None)).collect();
+        let uses: Vec<ByteUse> = (0..9).map(|tid| update(tid, 8 * u64::from(tid % 8), None)).collect();
         assert_eq!(
             judge(&uses, true),
             Some((Verdict::FalseSharing, None, Evidence { other_bytes: 350, same_bytes: 10, undecided: 0 }))
@@ -159,20 +159,20 @@ mod tests {
 
     #[test]
     fn a_constant_beside_a_lock_is_falsely_shared_only_by_those_who_never_take_it() {
-        let lock = |tid| Use { transfers: 5, ..update(tid, 0, Some(4)) };
-        let kind = |tid| Use { writes: false, transfers: 90, ..update(tid, 16, Some(4)) };
+        let lock = |tid| ByteUse { transfers: 5, ..update(tid, 0, Some(4)) };
+        let kind = |tid| ByteUse { writes: false, transfers: 90, ..update(tid, 16, Some(4)) };
         assert_eq!(verdict(&[lock(1), lock(2), kind(1), kind(2)]), Some(Verdict::TrueSharing));
         assert_eq!(verdict(&[lock(1), lock(2), kind(3)]), Some(Verdict::FalseSharing));
-        let own_lock = Use { position: 40, ..lock(2) };
+        let own_lock = ByteUse { position: 40, ..lock(2) };
         assert_eq!(
-            verdict(&[lock(1), own_lock, kind(1), Use { position: 56, ..kind(2) }]),
+            verdict(&[lock(1), own_lock, kind(1), ByteUse { position: 56, ..kind(2) }]),
             Some(Verdict::FalseSharing)
         );
     }
 
     #[test]
     fn a_line_without_a_writer_counts_only_if_it_was_dirty() {
-        let readers = [1, 2].map(|tid| Use { writes: false, ..update(tid, 0, None) });
+        let readers = [1, 2].map(|tid| ByteUse { writes: false, ..update(tid, 0, None) });
         assert_eq!(verdict(&readers), None);
         assert_eq!(judge(&readers, true).unwrap().0, Verdict::Unknown);
         assert_eq!(verdict(&[update(1, 0, None)]), None);

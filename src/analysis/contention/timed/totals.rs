@@ -13,7 +13,7 @@ use super::line::{Conflicts, Contention, Context, writes};
 use super::uses::{LineUse, Thread, by_sample};
 use crate::analysis::contention::contended::Touch;
 use crate::program::Location;
-use crate::recording::{Place, ProcessId};
+use crate::recording::{ProcessId, ResolvedAddress};
 
 /// docs/limits.md states both.
 const MAX_LINES: usize = 1 << 16;
@@ -40,7 +40,7 @@ struct AccessTotals {
 }
 
 pub struct LineTotals {
-    pub place: Place,
+    pub place: ResolvedAddress,
     pub conflicts: Conflicts,
     /// The time of the samples that write to the line anywhere on their path.
     pub writing_ns: u64,
@@ -127,7 +127,7 @@ impl LineTotals {
 
 #[derive(Default)]
 pub struct Totals {
-    lines: HashMap<Place, LineTotals>,
+    lines: HashMap<ResolvedAddress, LineTotals>,
     /// How many lines were dropped, and how many contended samples they had.
     dropped: (u64, u64),
 }

@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 use crate::accesses::timeline::Timeline;
 use crate::accesses::window::Window;
 use crate::accesses::{Access, Origin};
-use crate::recording::{Locator, Place, ProcessId};
+use crate::recording::{Locator, ProcessId, ResolvedAddress};
 
 /// A thread, for as long as it runs one program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -42,7 +42,7 @@ impl Threads {
 /// One access, with what the analysis of its line needs to know about it.
 #[derive(Clone, Debug)]
 pub struct LineUse {
-    pub line: Place,
+    pub line: ResolvedAddress,
     /// The position of its sample in the window, and its own position among that sample's accesses.
     pub sample: u32,
     access: u8,
@@ -71,14 +71,14 @@ pub fn by_line(window: &Window, line_size: u64, locator: &mut Locator) -> Vec<Li
     for index in window.own.clone() {
         let blamed = timeline.accesses_of(index).iter().find(|access| access.origin == Origin::Blamed);
         if let Some(address) = blamed.and_then(|access| access.address) {
-            waited_for.insert(locator.place(&timeline.sample(index).to_sample(), address).line(line_size));
+            waited_for.insert(locator.resolve(&timeline.sample(index).to_sample(), address).line(line_size));
         }
     }
     let mut uses = Vec::new();
     for index in 0..timeline.sample_count() {
         let sample = timeline.sample(index).to_sample();
         for (number, access) in (0..).zip(timeline.accesses_of(index)) {
-            let Some(place) = access.address.map(|address| locator.place(&sample, address)) else { continue };
+            let Some(place) = access.address.map(|address| locator.resolve(&sample, address)) else { continue };
             let line = place.line(line_size);
             if waited_for.contains(&line) {
                 let start = place.position - line.position;

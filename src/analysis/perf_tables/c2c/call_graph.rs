@@ -15,7 +15,7 @@ use crate::report::percent;
 const MAX_FRAMES: usize = 127;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Value {
+enum ShownValue {
     #[default]
     Percent,
     Period,
@@ -32,7 +32,7 @@ pub struct CallGraphRequest {
     most: Option<usize>,
     callers_first: bool,
     shows_lines: bool,
-    value: Value,
+    value: ShownValue,
 }
 
 impl FromStr for CallGraphRequest {
@@ -49,9 +49,9 @@ impl FromStr for CallGraphRequest {
                 "none" => request.shape = CallGraphShape::Hidden,
                 "caller" | "callee" => request.callers_first = word == "caller",
                 "function" | "address" | "srcline" => request.shows_lines = word != "function",
-                "percent" => request.value = Value::Percent,
-                "period" => request.value = Value::Period,
-                "count" => request.value = Value::Count,
+                "percent" => request.value = ShownValue::Percent,
+                "period" => request.value = ShownValue::Period,
+                "count" => request.value = ShownValue::Count,
                 "branch" => return Err("branch stacks are not supported".to_owned()),
                 _ if has_threshold && word.parse::<usize>().is_ok() => {
                     request.most = word.parse().ok().filter(|&most| most > 0)
@@ -86,12 +86,12 @@ impl CallGraphRequest {
         chains: &HashMap<Vec<u64>, [u64; 2]>,
         line_period: u64,
         location: Location,
-        names: &Symbolizer,
+        symbolizer: &Symbolizer,
     ) -> Vec<CallGraph> {
         let name = |&address: &u64| {
             let location = Location { address, ..location };
-            let name = names.symbol(location).map_or_else(|_| format!("{address:#x}"), |symbol| symbol.name);
-            let line = self.shows_lines.then(|| source_line(names.frames(location).ok()?.first()?)).flatten();
+            let name = symbolizer.symbol(location).map_or_else(|_| format!("{address:#x}"), |symbol| symbol.name);
+            let line = self.shows_lines.then(|| source_line(symbolizer.frames(location).ok()?.first()?)).flatten();
             line.map_or(name.clone(), |line| format!("{name} {line}"))
         };
         let mut named = BTreeMap::<Vec<String>, [u64; 2]>::new();
@@ -147,9 +147,9 @@ impl CallGraphRequest {
         let branch = |group: &[Chain]| {
             let ((functions, branches), [samples, period]) = (contents(group), weight(group));
             let value = match self.value {
-                Value::Percent => format!("{:.2}%", percent(period, whole)),
-                Value::Period => period.to_string(),
-                Value::Count => samples.to_string(),
+                ShownValue::Percent => format!("{:.2}%", percent(period, whole)),
+                ShownValue::Period => period.to_string(),
+                ShownValue::Count => samples.to_string(),
             };
             CallGraph { functions, value, branches }
         };

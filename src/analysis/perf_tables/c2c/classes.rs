@@ -12,7 +12,7 @@ use crate::report::c2c::{Counters, HITMS, Metric, PEER_HITS};
 pub struct Class {
     pub counters: Counters,
     /// A load or a store, with an address.
-    pub is_placed: bool,
+    pub is_addressed: bool,
     /// Another core's cache answered the load.
     pub is_transfer: bool,
     /// Its part in what lines are ranked by.
@@ -70,7 +70,7 @@ fn class_of(source: DataSource, has_address: bool, metric: Metric) -> Class {
         [RemoteHitms, LocalHitms, RemotePeerHits, LocalPeerHits, Loads].into_iter().find(|&kind| counters[kind] > 0);
     Class {
         counters,
-        is_placed: has_address && counters[Unparsable] == 0,
+        is_addressed: has_address && counters[Unparsable] == 0,
         is_transfer: counters.sum(HITMS) + counters.sum(PEER_HITS) > 0,
         metric: counters.sum(metric.counters()),
         latency_column: [remote, local, Loads].into_iter().position(|shown| Some(shown) == mean),

@@ -1,8 +1,8 @@
 //! The statistics and the two tables of `perf c2c report`.
 
 mod call_graph;
-mod census;
 mod classes;
+mod line_counts;
 mod rows;
 mod tables;
 

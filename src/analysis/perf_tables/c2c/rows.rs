@@ -4,11 +4,11 @@ use std::hash::{Hash, Hasher};
 
 use foldhash::{HashMap, HashSet};
 
-use super::census::{Census, place_of};
 use super::classes::Classes;
+use super::line_counts::{LineCounts, resolve_address};
 use super::tables::TableRequest;
 use crate::perfdata::PerfDataError;
-use crate::recording::{FileId, Locator, Mode, Place, ProcessId, Recording, Sample};
+use crate::recording::{FileId, Locator, Mode, ProcessId, Recording, ResolvedAddress, Sample};
 use crate::report::c2c::Counter::*;
 use crate::report::c2c::{Counters, Key};
 
@@ -18,7 +18,7 @@ const LEAST_SHARE: u64 = 1000;
 /// The parts that the request does not ask for are 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RowKey {
-    pub place: Place,
+    pub resolved: ResolvedAddress,
     pub ip: u64,
     pub pid: u32,
     pub tid: u32,
@@ -28,13 +28,13 @@ pub struct RowKey {
 impl Hash for RowKey {
     #[inline(always)]
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        (self.place, self.ip, self.tid).hash(hasher);
+        (self.resolved, self.ip, self.tid).hash(hasher);
     }
 }
 
 /// The earliest sample of a row, which stands for the rest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct First {
+pub struct FirstSample {
     pub time: u64,
     pub process: ProcessId,
     pub tid: u32,
@@ -57,7 +57,7 @@ pub struct OnCpu {
 
 #[derive(Clone, Debug)]
 pub struct RowSums {
-    pub first: First,
+    pub first: FirstSample,
     pub counters: Counters,
     pub period: u64,
     /// Remote, local, and other loads.
@@ -81,7 +81,7 @@ fn position<Key: Ord + Copy, Item>(list: &mut Vec<Item>, key: Key, key_of: fn(&I
 }
 
 impl RowSums {
-    fn new(first: First) -> Self {
+    fn new(first: FirstSample) -> Self {
         let (cpus, physical_lines, chains) = Default::default();
         Self {
             first,
@@ -148,10 +148,10 @@ impl<'a> RowFolder<'a> {
     }
 
     #[inline]
-    fn key(&self, place: Place, sample: &Sample, locator: &mut Locator) -> RowKey {
+    fn key(&self, resolved: ResolvedAddress, sample: &Sample, locator: &mut Locator) -> RowKey {
         let [by_ip, by_pid, by_tid, by_object] = self.by;
         RowKey {
-            place,
+            resolved,
             ip: if by_ip { sample.ip } else { 0 },
             pid: if by_pid { sample.pid } else { 0 },
             tid: if by_tid { sample.tid } else { 0 },
@@ -160,9 +160,9 @@ impl<'a> RowFolder<'a> {
     }
 
     /// With the counters of all shared lines, shown or not.
-    pub fn fold(&self, census: &Census) -> Result<(Counters, HashMap<RowKey, RowSums>), PerfDataError> {
+    pub fn fold(&self, line_counts: &LineCounts) -> Result<(Counters, HashMap<RowKey, RowSums>), PerfDataError> {
         let &TableRequest { line_size, metric, shows_all, stats_only, .. } = self.request;
-        let least = census.all.sum(metric.counters()).div_ceil(LEAST_SHARE).max(1);
+        let least = line_counts.all.sum(metric.counters()).div_ceil(LEAST_SHARE).max(1);
         let keeps_chains = self.request.call_graph.is_some();
         let start = || (Classes::new(metric), HashMap::<RowKey, RowSums>::default());
         let parts = self.recording.fold(
@@ -172,8 +172,8 @@ impl<'a> RowFolder<'a> {
                 if sample.address == 0 && !shows_all {
                     return;
                 }
-                let place = place_of(sample, locator);
-                let moves = census.moved.get(&place.line(line_size));
+                let resolved = resolve_address(sample, locator);
+                let moves = line_counts.moved.get(&resolved.line(line_size));
                 if moves.is_none() && !shows_all {
                     return;
                 }
@@ -183,8 +183,8 @@ impl<'a> RowFolder<'a> {
                     return;
                 }
                 let &Sample { time, tid, mode, ip, address, .. } = sample;
-                let first = First { time, process: locator.process(sample), tid, mode, ip, address };
-                let row = rows.entry(self.key(place, sample, locator)).or_insert_with(|| RowSums::new(first));
+                let first = FirstSample { time, process: locator.process(sample), tid, mode, ip, address };
+                let row = rows.entry(self.key(resolved, sample, locator)).or_insert_with(|| RowSums::new(first));
                 if time <= row.first.time {
                     row.first = row.first.min(first);
                 }
@@ -241,7 +241,8 @@ impl<'a> RowFolder<'a> {
             |(classes, found), sample, locator| {
                 if may_be_wanted[in_page(sample.address)] {
                     let column = classes.of(sample).latency_column;
-                    let cell = column.map(|column| (self.key(place_of(sample, locator), sample, locator), column));
+                    let cell =
+                        column.map(|column| (self.key(resolve_address(sample, locator), sample, locator), column));
                     found
                         .extend(cell.and_then(|cell| wanted.get(&cell)).map(|cell| (sample.time, sample.weight, cell)));
                 }

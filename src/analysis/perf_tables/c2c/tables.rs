@@ -7,12 +7,12 @@ use std::rc::Rc;
 use foldhash::HashMap;
 
 use super::call_graph::CallGraphRequest;
-use super::census::Census;
-use super::rows::{First, RowFolder, RowKey, RowSums};
+use super::line_counts::LineCounts;
+use super::rows::{FirstSample, RowFolder, RowKey, RowSums};
 use crate::analysis::{recording_notes, source_line};
 use crate::perfdata::PerfDataError;
 use crate::program::{Location, Program, Symbolizer};
-use crate::recording::{Mode, Owner, Place, Recording, is_kernel_address};
+use crate::recording::{Mode, Owner, Recording, ResolvedAddress, is_kernel_address};
 use crate::report::c2c::Counter::*;
 use crate::report::c2c::{C2cTables, Code, Counters, Key, Line, Memory, Metric, NodeShare, Row};
 use crate::report::percent;
@@ -27,54 +27,54 @@ pub struct TableRequest {
     pub call_graph: Option<CallGraphRequest>,
 }
 
-pub fn tables(names: &Symbolizer, request: &TableRequest) -> Result<C2cTables, PerfDataError> {
-    let recording = names.recording;
-    let (census, folder) =
-        (Census::take(recording, request.line_size, request.metric)?, RowFolder::new(recording, request));
-    let (shared, rows) = folder.fold(&census)?;
+pub fn tables(symbolizer: &Symbolizer, request: &TableRequest) -> Result<C2cTables, PerfDataError> {
+    let recording = symbolizer.recording;
+    let (line_counts, folder) =
+        (LineCounts::take(recording, request.line_size, request.metric)?, RowFolder::new(recording, request));
+    let (shared, rows) = folder.fold(&line_counts)?;
     let means = folder.halfway_means(&rows)?;
-    let mut by_line = HashMap::<Place, Vec<_>>::default();
-    rows.iter().for_each(|row| by_line.entry(row.0.place.line(request.line_size)).or_default().push(row));
+    let mut by_line = HashMap::<ResolvedAddress, Vec<_>>::default();
+    rows.iter().for_each(|row| by_line.entry(row.0.resolved.line(request.line_size)).or_default().push(row));
 
-    let mut builder = Builder { recording, names, request, means, codes: HashMap::default() };
-    let mut lines: Vec<_> = by_line.into_iter().map(|(place, rows)| builder.line(place, &rows)).collect();
-    lines.sort_by_key(|(identity, line)| (Reverse(line.counters.sum(request.metric.counters())), *identity));
+    let mut builder = Builder { recording, symbolizer, request, means, codes: HashMap::default() };
+    let mut lines: Vec<_> = by_line.into_iter().map(|(resolved, rows)| builder.line(resolved, &rows)).collect();
+    lines.sort_by_key(|(tie_break, line)| (Reverse(line.counters.sum(request.metric.counters())), *tie_break));
     let trace = recording.trace_event().map(|_| "memory".to_owned());
     Ok(C2cTables {
-        all: census.all,
+        all: line_counts.all,
         shared,
-        shared_lines: census.moved.len() as u64,
+        shared_lines: line_counts.moved.len() as u64,
         events: recording.event_names.iter().cloned().chain(trace).collect(),
         metric: request.metric,
         keys: request.keys.clone(),
         is_double: request.line_size > recording.setting.line_size,
         node_ids: recording.setting.topology.nodes.iter().map(|node| node.id).collect(),
         lines: lines.into_iter().map(|(_, line)| line).collect(),
-        notes: [recording_notes(recording), names.notes()].concat(),
+        notes: [recording_notes(recording), symbolizer.notes()].concat(),
     })
 }
 
 /// Orders lines that tie as perf does: the kernel's first and unmapped ones last, anonymous memory before files.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Identity {
+struct TieBreak {
     mode: Mode,
     is_unmapped: bool,
     device_and_inode: ((u32, u32), u64),
     anonymous_pid: u32,
     offset: u64,
-    place: Place,
+    resolved: ResolvedAddress,
 }
 
 struct Builder<'a, 'recording> {
     recording: &'a Recording,
-    names: &'a Symbolizer<'recording>,
+    symbolizer: &'a Symbolizer<'recording>,
     request: &'a TableRequest,
     means: HashMap<(RowKey, usize), f64>,
     codes: HashMap<(Location, Mode), Rc<Code>>,
 }
 
 impl Builder<'_, '_> {
-    fn line(&mut self, place: Place, sums: &[(&RowKey, &RowSums)]) -> (Identity, Line) {
+    fn line(&mut self, resolved: ResolvedAddress, sums: &[(&RowKey, &RowSums)]) -> (TieBreak, Line) {
         let first = sums.iter().map(|(_, row)| row.first).min().expect("a line is made of rows");
         let period = sums.iter().fold(0, |period: u64, (_, row)| period.saturating_add(row.period));
         let mut rows: Vec<Row> = sums.iter().map(|(key, row)| self.row(key, row, period)).collect();
@@ -85,20 +85,21 @@ impl Builder<'_, '_> {
         physical.sort_unstable();
         physical.dedup();
         let address = first.address & !(self.request.line_size - 1);
-        (self.identity(place, first), Line { address, memory: self.memory(&physical), counters, rows })
+        (self.tie_break(resolved, first), Line { address, memory: self.memory(&physical), counters, rows })
     }
 
-    fn identity(&self, place: Place, first: First) -> Identity {
+    fn tie_break(&self, resolved: ResolvedAddress, first: FirstSample) -> TieBreak {
         let mapping = self.recording.tasks.mapping(first.process, first.address, first.time);
         let file = mapping.map(|mapping| self.recording.tasks.file(mapping.file));
-        let is_anonymous = file.is_some_and(|file| file.device == (0, 0)) && matches!(place.owner(), Owner::Process(_));
-        Identity {
+        let is_anonymous =
+            file.is_some_and(|file| file.device == (0, 0)) && matches!(resolved.owner(), Owner::Process(_));
+        TieBreak {
             mode: first.mode,
             is_unmapped: mapping.is_none(),
             device_and_inode: file.map(|file| (file.device, file.inode)).unwrap_or_default(),
             anonymous_pid: if is_anonymous { first.process.pid } else { 0 },
             offset: mapping.filter(|it| it.has_file).map_or(first.address, |it| it.file_offset(first.address)),
-            place,
+            resolved,
         }
     }
 
@@ -169,21 +170,21 @@ impl Builder<'_, '_> {
                 .call_graph
                 .as_ref()
                 .filter(|_| is_shown)
-                .map(|graph| graph.build(&sums.chains, line_period, location, self.names))
+                .map(|graph| graph.build(&sums.chains, line_period, location, self.symbolizer))
                 .unwrap_or_default(),
             code: self.code(location, first.mode),
         }
     }
 
     fn code(&mut self, location: Location, mode: Mode) -> Rc<Code> {
-        let (names, mapping) = (self.names, self.names.mapping(location));
+        let (symbolizer, mapping) = (self.symbolizer, self.symbolizer.mapping(location));
         let describe = || {
             let has_symbols = self.request.keys.contains(&Key::Instruction);
-            let label = has_symbols.then(|| names.symbol(location).ok()).flatten();
+            let label = has_symbols.then(|| symbolizer.symbol(location).ok()).flatten();
             let in_file = mapping.filter(|mapping| mapping.has_file && !is_kernel_address(location.address));
             let offset = in_file.map_or(location.address, |mapping| mapping.file_offset(location.address));
-            let object = mapping.map(|mapping| names.file_name(mapping.file));
-            let line = || source_line(names.frames(location).ok()?.first()?);
+            let object = mapping.map(|mapping| symbolizer.file_name(mapping.file));
+            let line = || source_line(symbolizer.frames(location).ok()?.first()?);
             let source = (has_symbols && self.request.shows_source)
                 .then(line)
                 .flatten()

@@ -58,7 +58,7 @@ impl<'a> Catalog<'a> {
         if let Some(&ids) = self.known.get(context) {
             return ids;
         }
-        let symbol = self.labeller.namer.symbol(context.code, context.ip);
+        let symbol = self.labeller.symbolizer.symbol(context.code, context.ip);
         let mut class = vec![context.event, context.is_hidden.into()];
         for &key in &self.keys {
             let label = self.labeller.label(key, context, symbol.as_ref());

@@ -7,11 +7,11 @@ use std::hint::black_box;
 
 /// Open addressing. A slot is 0, or a row's position plus one, with bits of its hash in the bits above.
 #[derive(Default)]
-pub struct Index {
+pub struct RowIndex {
     slots: Vec<u32>,
 }
 
-impl Index {
+impl RowIndex {
     pub fn has_room_for(&self, rows: usize) -> bool {
         rows < self.slots.len() / 4 * 3
     }
@@ -64,7 +64,7 @@ mod tests {
 
         #[test]
         fn each_key_gets_one_row_however_hashes_collide(keys in prop::collection::vec(0..40u64, 0..100), spread: u64) {
-            let (mut index, mut rows) = (Index::default(), Vec::new());
+            let (mut index, mut rows) = (RowIndex::default(), Vec::new());
             index.reset_for(keys.len());
             prop_assert!(index.has_room_for(keys.len()));
             for key in keys {

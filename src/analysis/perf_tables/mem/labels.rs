@@ -1,8 +1,8 @@
 //! The value and the text of each key that follows from a sample's context.
 
 use super::layout::{Key, Layout};
-use super::wording::Parts;
-use crate::analysis::locality::namer::{Mapped, Namer, Symbol, origin};
+use super::wording::SourceFields;
+use crate::analysis::locality::symbolizer::{MappingRef, SampleSymbolizer, Symbol, symbol_source_letter};
 use crate::recording::{DataSource, FileId, Locator, Mapping, Mode, Owner, Sample, is_kernel_address};
 use crate::report::mem::page_size_name;
 
@@ -21,19 +21,19 @@ pub struct Context<'a> {
     pub is_hidden: bool,
     pub mode: Mode,
     pub source: u64,
-    pub code: Mapped<'a>,
+    pub code: MappingRef<'a>,
     pub ip: u64,
     pub data_file: Option<FileId>,
     /// Only where the mapping adds to its file: it may have symbols, or is shared.
-    pub data: Mapped<'a>,
-    pub rest: Option<Rest>,
+    pub data: MappingRef<'a>,
+    pub rest: Option<OptionalContext>,
 }
 
 pub type Packed = (u64, u64, usize, usize, u64, u64);
 
 /// The parts that the usual keys do without.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct Rest {
+pub struct OptionalContext {
     pid: u32,
     tid: u32,
     command: Option<u32>,
@@ -78,9 +78,9 @@ impl Needs {
     #[inline]
     pub fn context<'a>(self, sample: &Sample, locator: &mut Locator<'a>) -> Context<'a> {
         let data = if self.data {
-            Mapped::data(sample, locator).in_mode(sample.mode, locator.tasks)
+            MappingRef::data(sample, locator).in_mode(sample.mode, locator.tasks)
         } else {
-            Mapped::default()
+            MappingRef::default()
         };
         let matters = |data: &Mapping| {
             data.has_file || data.is_executable || data.shared_memory.is_some() || is_kernel_address(data.start)
@@ -91,18 +91,18 @@ impl Needs {
             is_hidden: false,
             mode: sample.mode,
             source: if self.source { sample.source } else { 0 },
-            code: if self.code { Mapped::code(sample, locator) } else { Mapped::default() },
+            code: if self.code { MappingRef::code(sample, locator) } else { MappingRef::default() },
             ip: if self.code { sample.ip } else { 0 },
             data_file: data.0.map(|data| data.file),
-            data: if data.0.is_some_and(matters) { data } else { Mapped::default() },
-            rest: has_rest.then(|| Rest {
+            data: if data.0.is_some_and(matters) { data } else { MappingRef::default() },
+            rest: has_rest.then(|| OptionalContext {
                 pid: if self.thread { sample.pid } else { 0 },
                 tid: if self.thread { sample.tid } else { 0 },
                 command: if self.command { locator.tasks.name_number(sample.tid, sample.time) } else { None },
                 cpu: sample.cpu.filter(|_| self.cpu),
                 time: if self.time { sample.time - sample.time % TIME_SLICE } else { 0 },
                 page_size: if self.page_size { sample.data_page_size } else { 0 },
-                owner: self.owner.then(|| locator.place(sample, sample.address).owner()),
+                owner: self.owner.then(|| locator.resolve(sample, sample.address).owner()),
             }),
         }
     }
@@ -119,7 +119,7 @@ impl Context<'_> {
         }
     }
 
-    /// The same for equal contexts only, given a number for each [`Rest`]. It is quicker to hash and compare.
+    /// The same for equal contexts only, given a number for each [`OptionalContext`]. It is quicker to hash and compare.
     #[inline]
     pub fn packed(&self, rest: u32) -> Packed {
         let file = self.data_file.map_or(0, |file| u64::from(file.0) + 1);
@@ -165,7 +165,7 @@ impl Label {
 }
 
 pub struct Labeller<'a> {
-    pub namer: &'a Namer<'a>,
+    pub symbolizer: &'a SampleSymbolizer<'a>,
     pub is_verbose: bool,
     /// perf's least width for a column of binaries in which something has no name.
     pub unnamed_width: usize,
@@ -178,22 +178,22 @@ fn hexadecimal(number: u64) -> String {
 
 impl Labeller<'_> {
     pub fn label(&self, key: Key, context: &Context, symbol: Option<&Symbol>) -> Label {
-        let (rest, parts) = (context.rest.unwrap_or_default(), Parts::of(DataSource(context.source)));
-        let namer = self.namer;
+        let (rest, parts) = (context.rest.unwrap_or_default(), SourceFields::of(DataSource(context.source)));
+        let symbolizer = self.symbolizer;
         match key {
             Key::Thread => {
-                let text = format!("{:7}:{}", rest.tid as i32, namer.command(rest.tid, u64::MAX));
+                let text = format!("{:7}:{}", rest.tid as i32, symbolizer.command(rest.tid, u64::MAX));
                 Label::number(rest.tid as i32, &text).wide(text.len())
             }
             Key::Process => Label::number(
                 rest.pid as i32,
-                format!("{:7}:{:.7}", rest.pid as i32, namer.command(rest.pid, u64::MAX)),
+                format!("{:7}:{:.7}", rest.pid as i32, symbolizer.command(rest.pid, u64::MAX)),
             ),
-            Key::Command => Label::name(namer.numbered_command(rest.tid, rest.command).into_owned()),
+            Key::Command => Label::name(symbolizer.numbered_command(rest.tid, rest.command).into_owned()),
             Key::Cpu => Label::number(rest.cpu.map_or(-1, i64::from), three_digits(rest.cpu)),
             Key::Socket => {
                 let socket =
-                    rest.cpu.and_then(|cpu| namer.recording.setting.topology.cpu(cpu)?.socket?.try_into().ok());
+                    rest.cpu.and_then(|cpu| symbolizer.recording.setting.topology.cpu(cpu)?.socket?.try_into().ok());
                 Label::number(socket.map_or(-1, i64::from), format!("{:>6}", three_digits(socket)))
             }
             Key::Time => {
@@ -221,8 +221,8 @@ impl Labeller<'_> {
         }
     }
 
-    fn binary(&self, file: Option<FileId>, mapped: Mapped, lacks_name: bool) -> Label {
-        let name = file.map(|file| self.namer.file(file, mapped));
+    fn binary(&self, file: Option<FileId>, mapping_ref: MappingRef, lacks_name: bool) -> Label {
+        let name = file.map(|file| self.symbolizer.file(file, mapping_ref));
         let label = match name.map(|name| if self.is_verbose { name.long } else { name.short }) {
             Some(name) => Label::name(name),
             None => Label { value: Value { is_unknown: true, ..Value::default() }, text: UNKNOWN.to_owned(), width: 0 },
@@ -236,7 +236,8 @@ impl Labeller<'_> {
         let (level, relative) = (char::from(context.level()), code.relative(ip));
         let binary = || self.binary(code.0.map(|code| code.file), code, symbol.is_none());
         let located = |address: u64| {
-            let before = || format!("{:18} {} ", hexadecimal(address), char::from(origin(code, symbol.is_some())));
+            let before =
+                || format!("{:18} {} ", hexadecimal(address), char::from(symbol_source_letter(code, symbol.is_some())));
             let name = symbol.map_or_else(|| full_address(address), |symbol| symbol.name.clone());
             format!("{}[{level}] {name}", if self.is_verbose { before() } else { String::new() })
         };
@@ -270,11 +271,13 @@ impl Labeller<'_> {
                 Label::number(ip as i64, located(ip)).wide(ADDRESS_WIDTH + symbol.map_or(0, |it| it.name.len()))
             }
             Key::Address => Label::number(ip as i64, hexadecimal(ip)),
-            Key::SourceFile => Label::name(self.namer.line(code, ip).map(|(file, _)| file).unwrap_or_default()),
-            Key::SourceLine => Label::name(match (self.namer.line(code, ip), symbol, code.0) {
+            Key::SourceFile => Label::name(self.symbolizer.line(code, ip).map(|(file, _)| file).unwrap_or_default()),
+            Key::SourceLine => Label::name(match (self.symbolizer.line(code, ip), symbol, code.0) {
                 (Some((file, line)), ..) => format!("{file}:{line}"),
                 (None, Some(symbol), _) => format!("{}+{}", symbol.name, symbol.offset),
-                (None, None, Some(mapping)) => format!("{}[{relative:x}]", self.namer.file(mapping.file, code).short),
+                (None, None, Some(mapping)) => {
+                    format!("{}[{relative:x}]", self.symbolizer.file(mapping.file, code).short)
+                }
                 (None, None, None) => "??:0".to_owned(),
             }),
             _ => Label::default(),
@@ -282,7 +285,7 @@ impl Labeller<'_> {
     }
 
     fn of_type(&self, key: Key, context: &Context) -> Label {
-        let typed = self.namer.typed(context.code, context.ip);
+        let typed = self.symbolizer.accessed_type(context.code, context.ip);
         let name = typed.as_ref().map_or("(unknown)", |typed| &typed.name);
         let offset = typed.as_ref().map_or(Some(0), |typed| typed.offset);
         let field = typed.as_ref().and_then(|typed| typed.path.within_root());
@@ -293,7 +296,7 @@ impl Labeller<'_> {
             }
             (Key::TypeOffset, None) => (u64::MAX, format!("{name} +? ({})", field.unwrap_or("no field"))),
             (Key::TypeLine, Some(offset)) => {
-                let line = offset / self.namer.recording.setting.line_size;
+                let line = offset / self.symbolizer.recording.setting.line_size;
                 (line, format!("{name}: cache-line {line}"))
             }
             (Key::TypeLine, None) => (u64::MAX, format!("{name}: cache-line ?")),

@@ -265,7 +265,7 @@ impl Layout {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Family {
+pub enum CpuFamily {
     X86,
     Power,
     Arm,
@@ -273,9 +273,9 @@ pub enum Family {
 
 impl Field {
     /// The title, and the least width.
-    pub fn heading(self, family: Family) -> (&'static str, usize) {
+    pub fn heading(self, family: CpuFamily) -> (&'static str, usize) {
         use Weight::{Access, Instruction, Pipeline};
-        let on_power = |title, elsewhere| if family == Family::Power { title } else { elsewhere };
+        let on_power = |title, elsewhere| if family == CpuFamily::Power { title } else { elsewhere };
         let (title, width) = match self {
             F(Figure::Overhead) => ("Overhead", 8),
             F(Figure::KernelOverhead) => ("sys", 8),

@@ -1,5 +1,6 @@
 //! The sorted tables and the raw dump of `perf mem report`.
 
+mod aggregate;
 mod catalog;
 mod index;
 mod labels;
@@ -7,7 +8,6 @@ mod layout;
 mod order;
 mod raw;
 mod tables;
-mod tally;
 mod wording;
 
 pub use self::layout::{Layout, LayoutRequest};

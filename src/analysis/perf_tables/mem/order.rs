@@ -3,9 +3,9 @@
 use std::num::NonZero;
 use std::thread;
 
+use super::aggregate::{Extra, Extras, Row};
 use super::catalog::Catalog;
 use super::layout::{Field, Figure, Key, Layout, Weight};
-use super::tally::{Extra, Extras, Row};
 use crate::recording::Mode;
 
 const LEAST_FOR_TWO_THREADS: usize = 8192;

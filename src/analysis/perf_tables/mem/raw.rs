@@ -6,14 +6,14 @@ use std::collections::binary_heap::PeekMut;
 
 use foldhash::HashMap;
 
-use crate::analysis::locality::filter::{Filter, Sieve, Verdict};
-use crate::analysis::locality::namer::{Mapped, Namer};
+use crate::analysis::locality::filter::{Filter, FilterMatcher, Visibility};
+use crate::analysis::locality::symbolizer::{MappingRef, SampleSymbolizer};
 use crate::perfdata::PerfDataError;
 use crate::recording::{Locator, Sample};
 use crate::report::mem::RawSample;
 
 /// A sample that waits for its turn.
-struct Waiting {
+struct QueuedSample {
     time: u64,
     site: u32,
     pid: u32,
@@ -29,24 +29,24 @@ struct Waiting {
 /// A block is only read when its earliest sample is due, so memory holds the blocks that overlap in time:
 /// about one round of the recorder's buffers.
 pub struct RawSamples<'a> {
-    namer: &'a Namer<'a>,
-    sieve: Sieve<'a>,
+    symbolizer: &'a SampleSymbolizer<'a>,
+    matcher: FilterMatcher<'a>,
     locator: Locator<'a>,
     buffer: Vec<u8>,
     /// With the time of their earliest samples, the next one last.
     unread: Vec<(u64, u32)>,
     /// The rest of each open block, the next sample last.
-    open: HashMap<u32, Vec<Waiting>>,
+    open: HashMap<u32, Vec<QueuedSample>>,
     /// The time of the next sample of each open block.
     due: BinaryHeap<Reverse<(u64, u32)>>,
-    site_numbers: HashMap<(Mapped<'a>, u64), u32>,
+    site_numbers: HashMap<(MappingRef<'a>, u64), u32>,
     /// The binary and the symbol.
     sites: Vec<(Option<String>, Option<String>)>,
 }
 
 impl<'a> RawSamples<'a> {
-    pub fn new(namer: &'a Namer<'a>, filter: &'a Filter) -> Result<Self, PerfDataError> {
-        let (recording, mut unread, mut buffer) = (namer.recording, Vec::new(), Vec::new());
+    pub fn new(symbolizer: &'a SampleSymbolizer<'a>, filter: &'a Filter) -> Result<Self, PerfDataError> {
+        let (recording, mut unread, mut buffer) = (symbolizer.recording, Vec::new(), Vec::new());
         for block in 0..recording.block_count() {
             let mut earliest = u64::MAX;
             recording.read_block(block, &mut buffer, |sample| earliest = earliest.min(sample.time))?;
@@ -54,8 +54,8 @@ impl<'a> RawSamples<'a> {
         }
         unread.sort_unstable_by_key(|&block| Reverse(block));
         Ok(Self {
-            namer,
-            sieve: Sieve::new(filter, namer),
+            symbolizer,
+            matcher: FilterMatcher::new(filter, symbolizer),
             locator: Locator::new(&recording.tasks),
             buffer,
             unread,
@@ -68,19 +68,19 @@ impl<'a> RawSamples<'a> {
 
     fn read(&mut self, block: u32) -> Result<(), PerfDataError> {
         let mut samples = Vec::new();
-        self.namer.recording.read_block(block as usize, &mut self.buffer, |sample| {
-            if self.sieve.judge(sample, &mut self.locator) != Verdict::Shown {
+        self.symbolizer.recording.read_block(block as usize, &mut self.buffer, |sample| {
+            if self.matcher.visibility_of(sample, &mut self.locator) != Visibility::Shown {
                 return;
             }
             let Sample { time, pid, tid, ip, address, physical, data_page_size: page_size, weight, source, .. } =
                 *sample;
-            let code = Mapped::code(sample, &mut self.locator);
+            let code = MappingRef::code(sample, &mut self.locator);
             let site = *self.site_numbers.entry((code, ip)).or_insert_with(|| {
-                let binary = self.namer.binary(code).map(|binary| binary.long);
-                self.sites.push((binary, self.namer.symbol(code, ip).map(|symbol| symbol.name)));
+                let binary = self.symbolizer.binary(code).map(|binary| binary.long);
+                self.sites.push((binary, self.symbolizer.symbol(code, ip).map(|symbol| symbol.name)));
                 self.sites.len() as u32 - 1
             });
-            samples.push(Waiting { time, site, pid, tid, ip, address, physical, page_size, weight, source });
+            samples.push(QueuedSample { time, site, pid, tid, ip, address, physical, page_size, weight, source });
         })?;
         samples.sort_by_key(|sample| sample.time);
         samples.reverse();
@@ -91,7 +91,7 @@ impl<'a> RawSamples<'a> {
         Ok(())
     }
 
-    fn take(&mut self) -> Option<Waiting> {
+    fn take(&mut self) -> Option<QueuedSample> {
         let mut turn = self.due.peek_mut()?;
         let Reverse((_, block)) = *turn;
         let rest = self.open.get_mut(&block)?;
@@ -112,10 +112,12 @@ impl<'a> RawSamples<'a> {
             self.unread.pop();
             self.read(next.1)?;
         }
-        Ok(self.take().map(|Waiting { site, pid, tid, ip, address, physical, page_size, weight, source, .. }| {
-            let (binary, symbol) = &self.sites[site as usize];
-            let (binary, symbol) = (binary.as_deref(), symbol.as_deref());
-            RawSample { pid, tid, ip, address, physical, page_size, weight, source, binary, symbol }
-        }))
+        Ok(self.take().map(
+            |QueuedSample { site, pid, tid, ip, address, physical, page_size, weight, source, .. }| {
+                let (binary, symbol) = &self.sites[site as usize];
+                let (binary, symbol) = (binary.as_deref(), symbol.as_deref());
+                RawSample { pid, tid, ip, address, physical, page_size, weight, source, binary, symbol }
+            },
+        ))
     }
 }

@@ -2,13 +2,13 @@
 
 use foldhash::HashMap;
 
+use super::aggregate::{Extra, Extras, Row, RowTable, aggregate_samples};
 use super::catalog::Catalog;
 use super::labels::{ADDRESS_WIDTH, Labeller};
-use super::layout::{Family, Field, Figure, Key, Layout, Weight};
+use super::layout::{CpuFamily, Field, Figure, Key, Layout, Weight};
 use super::order::Order;
-use super::tally::{Extra, Extras, Row, Tally, tally};
 use crate::analysis::locality::filter::Filter;
-use crate::analysis::locality::namer::{Mapped, Namer, origin};
+use crate::analysis::locality::symbolizer::{MappingRef, SampleSymbolizer, symbol_source_letter};
 use crate::disasm::Arch;
 use crate::perfdata::{PerfDataError, Sampler, features};
 use crate::recording::{Recording, is_kernel_address};
@@ -30,7 +30,7 @@ pub struct TableRequest {
 }
 
 /// How to get the cells of a column.
-enum Source {
+enum CellSource {
     Figure(Figure),
     /// The parts that any sample of the table has.
     Parts(Vec<Extra>),
@@ -47,9 +47,9 @@ pub struct TableRows<'a> {
     rows: Vec<Row>,
     extras: Extras,
     /// For each table, its total weight and its columns.
-    tables: Vec<(u64, Vec<Source>)>,
+    tables: Vec<(u64, Vec<CellSource>)>,
     /// For each data address that may have one.
-    symbols: HashMap<(Mapped<'a>, u64), Option<DataSymbol>>,
+    symbols: HashMap<(MappingRef<'a>, u64), Option<DataSymbol>>,
     has_addresses: bool,
 }
 
@@ -71,24 +71,24 @@ fn take_fixed(layout: &mut Layout, filter: &Filter) -> Vec<(&'static str, String
     all
 }
 
-fn family(recording: &Recording) -> Family {
+fn family(recording: &Recording) -> CpuFamily {
     match recording.features.string(features::ARCH).unwrap_or_default() {
-        _ if recording.setting.arch == Some(Arch::Arm64) => Family::Arm,
-        name if name.starts_with("ppc") || recording.setting.sampler == Sampler::Power => Family::Power,
-        _ => Family::X86,
+        _ if recording.setting.arch == Some(Arch::Arm64) => CpuFamily::Arm,
+        name if name.starts_with("ppc") || recording.setting.sampler == Sampler::Power => CpuFamily::Power,
+        _ => CpuFamily::X86,
     }
 }
 
 /// Also gives a note, if one is due.
 pub fn tables<'a>(
-    namer: &'a Namer<'a>,
+    symbolizer: &'a SampleSymbolizer<'a>,
     filter: &'a Filter,
     request: TableRequest,
 ) -> Result<(Tables<TableRows<'a>>, Option<String>), PerfDataError> {
     let TableRequest { mut layout, least_percent, is_verbose, has_separator } = request;
-    let recording = namer.recording;
+    let recording = symbolizer.recording;
     let (family, fixed) = (family(recording), take_fixed(&mut layout, filter));
-    if family == Family::Arm {
+    if family == CpuFamily::Arm {
         let pipeline = [Key::Weight(Weight::Pipeline), Key::TotalWeight(Weight::Pipeline)].map(Field::Key);
         for fields in [&mut layout.columns, &mut layout.order] {
             fields.retain(|field| !pipeline.contains(field));
@@ -98,8 +98,8 @@ pub fn tables<'a>(
         layout.order.push(Field::Key(Key::SymbolIdentity));
     }
     let unnamed_width = if has_separator || !filter.binaries.is_empty() { 0 } else { 16 };
-    let Tally { catalog, mut rows, extras, mixes_texts, .. } =
-        tally(recording, filter, &layout, Labeller { namer, is_verbose, unnamed_width })?;
+    let RowTable { catalog, mut rows, extras, mixes_texts, .. } =
+        aggregate_samples(recording, filter, &layout, Labeller { symbolizer, is_verbose, unnamed_width })?;
     Order::new(&layout, &catalog, &extras).sort(&mut rows);
 
     let (has_addresses, symbols) = (layout.has(Key::DataSymbol), HashMap::default());
@@ -144,7 +144,7 @@ impl TableRows<'_> {
         rows.iter().fold(0, |total, row| total.saturating_add(self.extras.get(row, extra)))
     }
 
-    fn column(&mut self, field: Field, family: Family, all: &[Row], shown: &[Row]) -> (Column, Source) {
+    fn column(&mut self, field: Field, family: CpuFamily, all: &[Row], shown: &[Row]) -> (Column, CellSource) {
         let (title, least) = field.heading(family);
         let key = match field {
             Field::Key(key) => key,
@@ -153,23 +153,23 @@ impl TableRows<'_> {
                 let (parts, titles): (Vec<_>, Vec<_>) = parts.filter(|(part, _)| self.total(all, *part) > 0).unzip();
                 return (
                     Column { title, width: PART_WIDTH * parts.len(), shape: Shape::Parts(titles) },
-                    Source::Parts(parts),
+                    CellSource::Parts(parts),
                 );
             }
             Field::Figure(figure) => {
-                return (Column { title, width: least, shape: Shape::Figure }, Source::Figure(figure));
+                return (Column { title, width: least, shape: Shape::Figure }, CellSource::Figure(figure));
             }
         };
         let (source, width) = match (key, self.catalog.position(key)) {
-            (Key::Weight(weight), _) => (Source::Weight(weight), 0),
-            (Key::TotalWeight(weight), _) => (Source::TotalWeight(weight), 0),
-            (Key::DataSymbol, _) => (Source::DataSymbol, self.name_data(shown, false)),
-            (Key::DataLine, _) => (Source::DataLine, self.name_data(shown, true)),
+            (Key::Weight(weight), _) => (CellSource::Weight(weight), 0),
+            (Key::TotalWeight(weight), _) => (CellSource::TotalWeight(weight), 0),
+            (Key::DataSymbol, _) => (CellSource::DataSymbol, self.name_data(shown, false)),
+            (Key::DataLine, _) => (CellSource::DataLine, self.name_data(shown, true)),
             (_, Some(position)) => {
                 let widest = shown.iter().map(|row| self.catalog.entry(row.context, position).width).max();
-                (Source::Context(position), widest.unwrap_or(0) as usize)
+                (CellSource::Context(position), widest.unwrap_or(0) as usize)
             }
-            (_, None) => (Source::Physical, 0),
+            (_, None) => (CellSource::Physical, 0),
         };
         let shape = if key.is_padded() { Shape::Padded } else { Shape::Ragged };
         (Column { title, width: least.max(width), shape }, source)
@@ -179,7 +179,7 @@ impl TableRows<'_> {
     fn line(&self, row: &Row) -> u64 {
         let shared = self.catalog.contexts[row.context as usize].data.0.filter(|data| data.shared_memory.is_some());
         let position = shared.filter(|_| self.has_addresses).map_or(row.address, |data| data.file_offset(row.address));
-        position & !(self.catalog.labeller.namer.recording.setting.line_size - 1)
+        position & !(self.catalog.labeller.symbolizer.recording.setting.line_size - 1)
     }
 
     /// Looks up the symbols of the data addresses or lines, and gives the width of their column.
@@ -190,7 +190,7 @@ impl TableRows<'_> {
             if data.0.is_some_and(|data| data.shared_memory.is_none() || !of_lines) {
                 let address = if of_lines { self.line(row) } else { row.address };
                 let symbol = self.symbols.entry((data, address)).or_insert_with(|| {
-                    let symbol = self.catalog.labeller.namer.symbol(data, address)?;
+                    let symbol = self.catalog.labeller.symbolizer.symbol(data, address)?;
                     let length = symbol.name.len();
                     Some((self.catalog.texts.number(symbol.name), length, symbol.offset))
                 });
@@ -208,7 +208,7 @@ impl TableRows<'_> {
             level: context.level(),
             address,
             symbol: symbol.map(|(text, _, offset)| (text, offset)),
-            origin: labeller.is_verbose.then(|| origin(context.data, symbol.is_some())),
+            origin: labeller.is_verbose.then(|| symbol_source_letter(context.data, symbol.is_some())),
         }
     }
 
@@ -226,12 +226,12 @@ impl Rows for TableRows<'_> {
     fn cell(&self, table: usize, row: usize, column: usize, part: usize) -> Cell {
         let (row, (total, sources)) = (&self.rows[row], &self.tables[table]);
         match sources[column] {
-            Source::Context(position) => Cell::Text(self.catalog.entry(row.context, position).text),
-            Source::Weight(weight) => Cell::Number(row.weights.get(weight)),
-            Source::TotalWeight(weight) => Cell::Number(row.weights.get(weight).saturating_mul(row.samples)),
-            Source::DataSymbol => Cell::Location(self.location(row, row.address)),
-            Source::DataLine => Cell::Location(self.line_location(row)),
-            Source::Physical => {
+            CellSource::Context(position) => Cell::Text(self.catalog.entry(row.context, position).text),
+            CellSource::Weight(weight) => Cell::Number(row.weights.get(weight)),
+            CellSource::TotalWeight(weight) => Cell::Number(row.weights.get(weight).saturating_mul(row.samples)),
+            CellSource::DataSymbol => Cell::Location(self.location(row, row.address)),
+            CellSource::DataLine => Cell::Location(self.line_location(row)),
+            CellSource::Physical => {
                 let level = self.catalog.contexts[row.context as usize].level();
                 Cell::Location(Location {
                     level,
@@ -240,8 +240,8 @@ impl Rows for TableRows<'_> {
                     origin: None,
                 })
             }
-            Source::Parts(ref parts) => Cell::Percent(percent(self.extras.get(row, parts[part]), *total)),
-            Source::Figure(figure) => {
+            CellSource::Parts(ref parts) => Cell::Percent(percent(self.extras.get(row, parts[part]), *total)),
+            CellSource::Figure(figure) => {
                 let sum = figure.sum().map_or(row.samples, |extra| self.extras.get(row, extra));
                 match figure {
                     Figure::Samples | Figure::Period => Cell::Count(sum),

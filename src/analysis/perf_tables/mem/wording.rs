@@ -42,7 +42,7 @@ const HOPS: [&str; 5] = ["", "core, same node ", "node, same socket ", "socket, 
 
 /// The fields of a data source that perf groups and orders by.
 #[derive(Clone, Copy)]
-pub struct Parts {
+pub struct SourceFields {
     pub operation: u32,
     pub level: u32,
     pub snoop: u32,
@@ -58,7 +58,7 @@ fn alternatives(bits: u32, names: &[&str]) -> Option<String> {
     (!set.is_empty()).then(|| set.join(" or "))
 }
 
-impl Parts {
+impl SourceFields {
     pub fn of(source: DataSource) -> Self {
         Self {
             operation: source.field(abi::PERF_MEM_OP_SHIFT, 5),
@@ -138,7 +138,7 @@ impl Aspect {
     /// A position in [`Self::parts`].
     pub fn part_of(self, source: DataSource) -> usize {
         use abi::*;
-        let (parts, level) = (Parts::of(source), source.level_number());
+        let (parts, level) = (SourceFields::of(source), source.level_number());
         let among = |value: u32, exact: &[u32], flags: &[u32]| {
             let flagged = || flags.iter().position(|flag| value & flag != 0).unwrap_or(flags.len());
             exact.iter().position(|&known| known == value).unwrap_or_else(|| exact.len() + flagged())

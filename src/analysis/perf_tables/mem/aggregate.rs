@@ -10,11 +10,11 @@ use foldhash::HashMap;
 use foldhash::fast::RandomState;
 
 use super::catalog::{Catalog, Ids};
-use super::index::Index;
-use super::labels::{Context, Labeller, Needs, Packed, Rest};
+use super::index::RowIndex;
+use super::labels::{Context, Labeller, Needs, OptionalContext, Packed};
 use super::layout::{Field, Figure, Key, Layout, Weight};
 use super::wording::Aspect;
-use crate::analysis::locality::filter::{Filter, Sieve, Verdict};
+use crate::analysis::locality::filter::{Filter, FilterMatcher, Visibility};
 use crate::analysis::locality::lock;
 use crate::analysis::locality::numbering::Numbering;
 use crate::perfdata::PerfDataError;
@@ -111,7 +111,7 @@ impl Extras {
     }
 
     #[inline]
-    fn add(&mut self, row: usize, sample: &Prepared) {
+    fn add(&mut self, row: usize, sample: &PendingSample) {
         let start = row * self.kinds.len();
         self.words.resize(self.words.len().max(start + self.kinds.len()), 0);
         for (word, kind) in self.words[start..].iter_mut().zip(&self.kinds) {
@@ -127,7 +127,7 @@ impl Extras {
 }
 
 /// A sample, as the row that it would be alone.
-struct Prepared {
+struct PendingSample {
     row: Row,
     hash: u64,
     physical: u64,
@@ -136,7 +136,7 @@ struct Prepared {
     mode: Mode,
 }
 
-pub struct Tally<'a> {
+pub struct RowTable<'a> {
     pub catalog: Catalog<'a>,
     pub rows: Vec<Row>,
     pub extras: Extras,
@@ -144,7 +144,7 @@ pub struct Tally<'a> {
     pub mixes_texts: bool,
     /// The positions of the keys whose equal values may read differently.
     ambiguous: Vec<usize>,
-    index: Index,
+    index: RowIndex,
     hasher: RandomState,
 }
 
@@ -153,7 +153,7 @@ fn hash_of(hasher: &RandomState, row: &Row, physical: u64) -> u64 {
     hasher.hash_one((row.weights.0, row.address, physical, row.tag))
 }
 
-impl Tally<'_> {
+impl RowTable<'_> {
     fn make_room(&mut self, more: usize) {
         if self.index.has_room_for(self.rows.len() + more) {
             return;
@@ -169,7 +169,7 @@ impl Tally<'_> {
         }
     }
 
-    fn add_all(&mut self, batch: &mut Vec<Prepared>) {
+    fn add_all(&mut self, batch: &mut Vec<PendingSample>) {
         self.make_room(batch.len());
         for samples in batch.chunks(PREFETCHED) {
             let touch = |position: usize| self.rows.get(position).map_or(0, |row| row.weights.0 ^ row.samples);
@@ -180,7 +180,7 @@ impl Tally<'_> {
     }
 
     #[inline]
-    fn add(&mut self, sample: &Prepared) {
+    fn add(&mut self, sample: &PendingSample) {
         let (new, next) = (sample.row, self.rows.len());
         let known = self.index.find_or_add(sample.hash, next, |position| {
             let row = &self.rows[position];
@@ -215,73 +215,73 @@ impl Tally<'_> {
 }
 
 struct Worker<'a> {
-    sieve: Sieve<'a>,
-    rests: Numbering<Rest>,
+    matcher: FilterMatcher<'a>,
+    rests: Numbering<OptionalContext>,
     known: HashMap<Packed, Ids>,
-    batch: Vec<Prepared>,
+    batch: Vec<PendingSample>,
 }
 
-pub fn tally<'a>(
+pub fn aggregate_samples<'a>(
     recording: &'a Recording,
     filter: &'a Filter,
     layout: &Layout,
     labeller: Labeller<'a>,
-) -> Result<Tally<'a>, PerfDataError> {
-    let (namer, needs, hasher) = (labeller.namer, Needs::of(layout), RandomState::default());
+) -> Result<RowTable<'a>, PerfDataError> {
+    let (symbolizer, needs, hasher) = (labeller.symbolizer, Needs::of(layout), RandomState::default());
     let grouped = [Weight::Access, Weight::Instruction, Weight::Pipeline].into_iter().zip(Weights::FIELDS);
     let weight_bits: u64 =
         grouped.filter(|(it, _)| layout.groups_by(*it)).map(|(_, (shift, mask))| mask << shift).sum();
     let [by_address, by_line, by_physical] = [Key::DataSymbol, Key::DataLine, Key::Physical].map(|key| layout.has(key));
     let (catalog, line_size) = (Catalog::new(layout, labeller), recording.setting.line_size);
-    let tally = Mutex::new(Tally {
+    let table = Mutex::new(RowTable {
         ambiguous: [Key::Level, Key::Snoop].into_iter().filter_map(|key| catalog.position(key)).collect(),
         catalog,
         rows: Vec::new(),
         extras: Extras::new(layout),
         mixes_texts: false,
-        index: Index::default(),
+        index: RowIndex::default(),
         hasher: hasher.clone(),
     });
     let start = || Worker {
-        sieve: Sieve::new(filter, namer),
+        matcher: FilterMatcher::new(filter, symbolizer),
         rests: Numbering::default(),
         known: HashMap::default(),
         batch: Vec::new(),
     };
     let workers = recording.fold(start, |worker, sample, locator| {
-        let (context, address, physical) = match worker.sieve.judge(sample, locator) {
-            Verdict::Dropped => return,
-            Verdict::Hidden => (Context { event: sample.event, is_hidden: true, ..Context::default() }, 0, 0),
-            Verdict::Shown => {
+        let (context, address, physical) = match worker.matcher.visibility_of(sample, locator) {
+            Visibility::Dropped => return,
+            Visibility::Hidden => (Context { event: sample.event, is_hidden: true, ..Context::default() }, 0, 0),
+            Visibility::Shown => {
                 let address = match (by_address, by_line) {
                     (true, _) => sample.address,
-                    (false, true) => locator.place(sample, sample.address).line(line_size).position,
+                    (false, true) => locator.resolve(sample, sample.address).line(line_size).position,
                     (false, false) => 0,
                 };
                 (needs.context(sample, locator), address, if by_physical { sample.physical } else { 0 })
             }
         };
         let packed = context.packed(context.rest.map_or(0, |rest| worker.rests.number(rest)));
-        let ids = *worker.known.entry(packed).or_insert_with(|| lock(&tally).catalog.ids(&context));
+        let ids = *worker.known.entry(packed).or_insert_with(|| lock(&table).catalog.ids(&context));
         let (weights, source) = (Weights::of(sample), DataSource(sample.source));
         let (tag, order) = (ids.class, sample.time);
         let row =
             Row { context: ids.context, tag, weights: Weights(weights.0 & weight_bits), address, order, samples: 1 };
         let hash = hash_of(&hasher, &row, physical);
-        worker.batch.push(Prepared { row, hash, physical, weights, source, mode: sample.mode });
+        worker.batch.push(PendingSample { row, hash, physical, weights, source, mode: sample.mode });
         // Working on is better than sleeping, up to a point.
         if worker.batch.len() == LARGEST_BATCH {
-            lock(&tally).add_all(&mut worker.batch);
+            lock(&table).add_all(&mut worker.batch);
         } else if worker.batch.len().is_multiple_of(BATCH)
-            && let Ok(mut tally) = tally.try_lock()
+            && let Ok(mut table) = table.try_lock()
         {
-            tally.add_all(&mut worker.batch);
+            table.add_all(&mut worker.batch);
         }
     })?;
-    let mut tally = tally.into_inner().unwrap_or_else(PoisonError::into_inner);
-    workers.into_iter().for_each(|mut worker| tally.add_all(&mut worker.batch));
-    tally.index = Index::default();
-    tally.catalog.rank();
-    (0..).zip(&mut tally.rows).for_each(|(position, row)| row.tag = position);
-    Ok(tally)
+    let mut table = table.into_inner().unwrap_or_else(PoisonError::into_inner);
+    workers.into_iter().for_each(|mut worker| table.add_all(&mut worker.batch));
+    table.index = RowIndex::default();
+    table.catalog.rank();
+    (0..).zip(&mut table.rows).for_each(|(position, row)| row.tag = position);
+    Ok(table)
 }

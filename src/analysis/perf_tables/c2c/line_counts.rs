@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::classes::Classes;
 use crate::perfdata::PerfDataError;
-use crate::recording::{Locator, Place, ProcessId, Recording, Sample};
+use crate::recording::{Locator, ProcessId, Recording, ResolvedAddress, Sample};
 use crate::report::c2c::Counter::*;
 use crate::report::c2c::{Counters, Metric};
 
@@ -15,26 +15,30 @@ pub struct Moves {
 }
 
 #[derive(Default)]
-pub struct Census {
+pub struct LineCounts {
     pub all: Counters,
-    pub moved: HashMap<Place, Moves>,
+    pub moved: HashMap<ResolvedAddress, Moves>,
 }
 
-struct Part {
+struct PartialCounts {
     classes: Classes,
     unmapped: u64,
-    moved: HashMap<Place, Moves>,
+    moved: HashMap<ResolvedAddress, Moves>,
 }
 
 /// Samples without an address make one line, whatever their process.
 #[inline(always)]
-pub fn place_of(sample: &Sample, locator: &mut Locator) -> Place {
-    if sample.address == 0 { Place::new(ProcessId::default(), None, 0) } else { locator.place(sample, sample.address) }
+pub fn resolve_address(sample: &Sample, locator: &mut Locator) -> ResolvedAddress {
+    if sample.address == 0 {
+        ResolvedAddress::new(ProcessId::default(), None, 0)
+    } else {
+        locator.resolve(sample, sample.address)
+    }
 }
 
-impl Census {
+impl LineCounts {
     pub fn take(recording: &Recording, line_size: u64, metric: Metric) -> Result<Self, PerfDataError> {
-        let start = || Part { classes: Classes::new(metric), unmapped: 0, moved: HashMap::default() };
+        let start = || PartialCounts { classes: Classes::new(metric), unmapped: 0, moved: HashMap::default() };
         let parts = recording.fold(
             start,
             #[inline(always)]
@@ -42,29 +46,29 @@ impl Census {
                 let process = locator.process(sample);
                 let class = part.classes.of(sample);
                 class.samples += 1;
-                if !class.is_placed {
+                if !class.is_addressed {
                     return;
                 }
                 let (code, data) = (locator.code(sample, sample.ip), locator.data(sample, sample.address));
                 part.unmapped += u64::from(code.is_none() || data.is_none());
                 if class.is_transfer {
-                    let line = Place::new(process, data, sample.address).line(line_size);
+                    let line = ResolvedAddress::new(process, data, sample.address).line(line_size);
                     part.moved.entry(line).or_default().metric += class.metric;
                 }
             },
         )?;
-        let mut census = Self::default();
+        let mut line_counts = Self::default();
         for part in parts {
-            part.classes.add_to(&mut census.all);
-            census.all.0[Unmapped as usize] += part.unmapped;
-            if census.moved.is_empty() {
-                census.moved = part.moved;
+            part.classes.add_to(&mut line_counts.all);
+            line_counts.all.0[Unmapped as usize] += part.unmapped;
+            if line_counts.moved.is_empty() {
+                line_counts.moved = part.moved;
                 continue;
             }
             for (line, more) in part.moved {
-                census.moved.entry(line).or_default().metric += more.metric;
+                line_counts.moved.entry(line).or_default().metric += more.metric;
             }
         }
-        Ok(census)
+        Ok(line_counts)
     }
 }

@@ -14,9 +14,9 @@ use crate::symbols::{Field, Frame};
 
 /// A mapping or the lack of one, and some process that has it. Only the mapping tells two apart.
 #[derive(Clone, Copy, Default)]
-pub struct Mapped<'a>(pub Option<&'a Mapping>, ProcessId);
+pub struct MappingRef<'a>(pub Option<&'a Mapping>, ProcessId);
 
-impl<'a> Mapped<'a> {
+impl<'a> MappingRef<'a> {
     #[inline]
     pub fn code(sample: &Sample, locator: &mut Locator<'a>) -> Self {
         Self(locator.code(sample, sample.ip), locator.process(sample)).in_mode(sample.mode, locator.tasks)
@@ -51,16 +51,16 @@ impl<'a> Mapped<'a> {
     }
 }
 
-impl PartialEq for Mapped<'_> {
+impl PartialEq for MappingRef<'_> {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
         self.identity() == other.identity()
     }
 }
 
-impl Eq for Mapped<'_> {}
+impl Eq for MappingRef<'_> {}
 
-impl Hash for Mapped<'_> {
+impl Hash for MappingRef<'_> {
     #[inline]
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         hasher.write_usize(self.identity());
@@ -82,14 +82,14 @@ pub struct Symbol {
 }
 
 /// The type that an instruction reaches into.
-pub struct Typed {
+pub struct AccessedType {
     pub name: String,
     /// `None` behind an index that is not known.
     pub offset: Option<u64>,
     pub path: FieldPath,
 }
 
-pub struct Namer<'a> {
+pub struct SampleSymbolizer<'a> {
     pub recording: &'a Recording,
     program: Symbolizer<'a>,
 }
@@ -98,12 +98,12 @@ fn last_part(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-impl<'a> Namer<'a> {
+impl<'a> SampleSymbolizer<'a> {
     pub fn new(program: Symbolizer<'a>) -> Self {
         Self { recording: program.recording, program }
     }
 
-    pub fn names(&self) -> &Symbolizer<'a> {
+    pub fn program(&self) -> &Symbolizer<'a> {
         &self.program
     }
 
@@ -120,15 +120,19 @@ impl<'a> Namer<'a> {
     }
 
     /// `mapped` may be left empty for plain anonymous memory.
-    pub(in crate::analysis) fn file(&self, file: FileId, mapped: Mapped) -> FileName {
+    pub(in crate::analysis) fn file(&self, file: FileId, mapping_ref: MappingRef) -> FileName {
         let long = self.recording.tasks.file(file).path.to_string_lossy().into_owned();
-        let is_generated = mapped.0.is_some_and(|it| it.is_executable && !it.has_file && !is_kernel_address(it.start));
+        let is_generated =
+            mapping_ref.0.is_some_and(|it| it.is_executable && !it.has_file && !is_kernel_address(it.start));
         if long.starts_with(KERNEL_NAME) {
             FileName { short: KERNEL_NAME.to_owned(), long: KERNEL_NAME.to_owned() }
         } else if is_generated && long != "[vdso]" {
-            FileName { short: format!("[JIT] tid {}", mapped.1.pid), long: format!("/tmp/perf-{}.map", mapped.1.pid) }
+            FileName {
+                short: format!("[JIT] tid {}", mapping_ref.1.pid),
+                long: format!("/tmp/perf-{}.map", mapping_ref.1.pid),
+            }
         } else if let Some((module, _)) = last_part(&long).split_once(".ko")
-            && mapped.0.is_some_and(|mapping| is_kernel_address(mapping.start))
+            && mapping_ref.0.is_some_and(|mapping| is_kernel_address(mapping.start))
         {
             FileName { short: format!("[{}]", module.replace('-', "_")), long }
         } else {
@@ -136,41 +140,41 @@ impl<'a> Namer<'a> {
         }
     }
 
-    pub(in crate::analysis) fn binary(&self, mapped: Mapped) -> Option<FileName> {
-        mapped.0.map(|mapping| self.file(mapping.file, mapped))
+    pub(in crate::analysis) fn binary(&self, mapping_ref: MappingRef) -> Option<FileName> {
+        mapping_ref.0.map(|mapping| self.file(mapping.file, mapping_ref))
     }
 
     pub(in crate::analysis) fn path(&self, mapping: &Mapping) -> &'a Path {
         &self.recording.tasks.file(mapping.file).path
     }
 
-    pub(in crate::analysis) fn symbol(&self, mapped: Mapped, address: u64) -> Option<Symbol> {
-        let symbol = self.program.symbol(mapped.location(address)?).ok()?;
+    pub(in crate::analysis) fn symbol(&self, mapping_ref: MappingRef, address: u64) -> Option<Symbol> {
+        let symbol = self.program.symbol(mapping_ref.location(address)?).ok()?;
         Some(Symbol { name: symbol.name, offset: address.wrapping_sub(symbol.start) })
     }
 
     /// Innermost first.
-    pub(in crate::analysis) fn frames(&self, code: Mapped, ip: u64) -> Vec<Frame> {
+    pub(in crate::analysis) fn frames(&self, code: MappingRef, ip: u64) -> Vec<Frame> {
         code.location(ip).and_then(|location| self.program.frames(location).ok()).unwrap_or_default()
     }
 
     /// The file without its folder, and the line.
-    pub(in crate::analysis) fn line(&self, code: Mapped, ip: u64) -> Option<(String, u32)> {
+    pub(in crate::analysis) fn line(&self, code: MappingRef, ip: u64) -> Option<(String, u32)> {
         let frame = self.frames(code, ip).into_iter().next()?;
         Some((last_part(&frame.file?).to_owned(), frame.line?))
     }
 
-    pub(in crate::analysis) fn debug_info_advice(&self, (code, ip): (Mapped, u64)) -> Option<String> {
+    pub(in crate::analysis) fn debug_info_advice(&self, (code, ip): (MappingRef, u64)) -> Option<String> {
         debug_info_advice(&self.program, code.location(ip)?)
     }
 
-    pub(in crate::analysis) fn typed(&self, code: Mapped, ip: u64) -> Option<Typed> {
+    pub(in crate::analysis) fn accessed_type(&self, code: MappingRef, ip: u64) -> Option<AccessedType> {
         let Field { path, root_start, .. } = self.program.field_near(code.location(ip)?, 0, None).ok()?;
-        Some(Typed { name: path.root().to_string(), offset: root_start.map(i64::unsigned_abs), path })
+        Some(AccessedType { name: path.root().to_string(), offset: root_start.map(i64::unsigned_abs), path })
     }
 
     /// The name of the static variable or field at an address, without indices, so that an array is one object.
-    pub(in crate::analysis) fn global(&self, data: Mapped, address: u64) -> Option<String> {
+    pub(in crate::analysis) fn global(&self, data: MappingRef, address: u64) -> Option<String> {
         let location = data.location(address)?;
         match self.program.field_at(location, None) {
             // Without a type, a path holds an offset, and each would be an object of its own.
@@ -181,8 +185,8 @@ impl<'a> Namer<'a> {
 }
 
 /// perf's letter for the source of a symbol: the kernel, a JIT map, a file, or none.
-pub fn origin(mapped: Mapped, has_symbol: bool) -> u8 {
-    match mapped.0.filter(|_| has_symbol) {
+pub fn symbol_source_letter(mapping_ref: MappingRef, has_symbol: bool) -> u8 {
+    match mapping_ref.0.filter(|_| has_symbol) {
         Some(mapping) if is_kernel_address(mapping.start) => b'k',
         Some(mapping) if !mapping.has_file => b'j',
         Some(_) => b'd',
