@@ -24,12 +24,12 @@ mod field_path;
 pub mod fuzz;
 mod machine;
 mod metric;
+mod note;
 mod perfdata;
 mod program;
 mod recording;
 mod render;
 mod report;
-mod stat;
 mod symbols;
 mod sys;
 

@@ -3,10 +3,12 @@
 //! | Folder | Answers |
 //! |---|---|
 //! | `contention` | Which cache lines do threads fight over, and what should change? |
+//! | `counts` | How often did each event happen, and in which cache, core or thread? |
 //! | `locality` | Where do loads and stores get their data? |
 //! | `perf_tables` | What would `perf c2c report` and `perf mem report` print? |
 
 pub mod contention;
+pub mod counts;
 mod health;
 pub mod locality;
 pub mod perf_tables;

@@ -4,11 +4,12 @@ use std::path::Path;
 use std::rc::Rc;
 
 use super::{Error, open};
+use crate::analysis::counts::recording::{Replay, ReplayError};
+use crate::analysis::counts::{Reporter, View};
+use crate::collect::counters::Region;
 use crate::event_tables::Tables;
 use crate::machine::{CacheLevel, Grouping, Machine};
 use crate::report::stat::{Place, Row, StatReport};
-use crate::stat::recording::{Replay, ReplayError};
-use crate::stat::{Region, Reporter, View};
 
 /// Which caches to split the counts by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -11,13 +11,13 @@ use super::notes::{NoteStyle, Notes};
 use super::output::cannot_write;
 use super::overwrite;
 use super::samples::{SymbolFlags, progress};
+use crate::collect::workload::exit_status;
 use crate::commands::export::{ExportError, Exported, Job, export};
 use crate::draft::is_standard_output;
 use crate::event_tables::Tables;
 use crate::machine::Machine;
 use crate::perfdata::Destination;
 use crate::render::text::many;
-use crate::stat::exit_status;
 
 pub const ABOUT: &str = "Write a recording as Parquet";
 

@@ -4,28 +4,22 @@ use std::io::Write;
 
 use super::flags::UsageError;
 use super::output::ReaderLeft;
+use crate::analysis::counts::metrics::MetricError;
+use crate::collect::counters::StatError;
 use crate::collect::sampling::SamplingError;
+use crate::collect::workload::WorkloadError;
 use crate::event::EventError;
 use crate::machine::cgroup::CgroupError;
 use crate::machine::{GroupingError, NoSysfs};
 use crate::render::text::wrapped;
-use crate::stat::StatError;
-use crate::stat::metrics::MetricError;
 
 const FAILURE: u8 = 1;
 const USAGE: u8 = 2;
 pub const FAILED_GATE: u8 = 3;
 pub const CANNOT_JUDGE: u8 = 4;
 
-fn of_run(error: &anyhow::Error) -> Option<&StatError> {
-    match error.downcast_ref() {
-        Some(SamplingError::Run(error)) => Some(error),
-        _ => error.downcast_ref(),
-    }
-}
-
 fn of_event(error: &anyhow::Error) -> Option<&EventError> {
-    match of_run(error) {
+    match error.downcast_ref() {
         Some(StatError::Event(error)) => Some(error),
         _ => error.downcast_ref(),
     }
@@ -40,7 +34,7 @@ fn is_usage(error: &anyhow::Error) -> bool {
 /// Whether the machine lacks or denies something that `doctor` checks.
 fn doctor_explains(error: &anyhow::Error) -> bool {
     let stops_run = matches!(
-        of_run(error),
+        error.downcast_ref(),
         Some(
             StatError::Sysfs(_)
                 | StatError::Grouping(GroupingError::NoCaches)
@@ -48,12 +42,19 @@ fn doctor_explains(error: &anyhow::Error) -> bool {
                 | StatError::NothingToCount(_)
                 | StatError::CannotRankCgroups(_)
                 | StatError::NeverScheduled(_)
-                | StatError::TooFewDescriptors { .. }
+                | StatError::TooFewDescriptors(_)
         )
     );
     let stops_sampling = matches!(
         error.downcast_ref(),
-        Some(SamplingError::NoMemoryPmu { .. } | SamplingError::Refused { .. } | SamplingError::TimerRefused { .. })
+        Some(
+            SamplingError::Workload(WorkloadError::Sysfs(_) | WorkloadError::NoUsableCpu(_))
+                | SamplingError::Cgroup(CgroupError::NotMounted)
+                | SamplingError::TooFewDescriptors(_)
+                | SamplingError::NoMemoryPmu { .. }
+                | SamplingError::Refused { .. }
+                | SamplingError::TimerRefused { .. }
+        )
     );
     stops_run
         || stops_sampling
@@ -74,7 +75,9 @@ pub fn report(error: &anyhow::Error) -> u8 {
         return 0;
     }
     let mut message = error.to_string();
-    if doctor_explains(error) && !message.contains("percache doctor") {
+    // This error's own advice already points to `doctor`.
+    let names_doctor = matches!(of_event(error), Some(EventError::MissingPmu { driver_is_loaded: true, .. }));
+    if doctor_explains(error) && !names_doctor {
         message += "\n`percache doctor` shows what works here.";
     }
     let _ = std::io::stderr().write_all(wrapped(&message, "percache: ", "  ").as_bytes());

@@ -8,9 +8,9 @@ use std::time::Duration;
 use clap::builder::TypedValueParser;
 use clap::{Arg, ArgAction, Args, Command, ValueEnum};
 
+use crate::collect::workload::Start;
 use crate::draft::is_standard_output;
 use crate::machine::CacheLabel;
-use crate::stat::Start;
 
 /// The command line is wrong, as opposed to the machine lacking something.
 #[derive(Debug, thiserror::Error)]

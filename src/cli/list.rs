@@ -10,6 +10,7 @@ use super::as_perf;
 use super::flags::{ReportFlags, UsageError, usage};
 use super::notes::{NoteStyle, Notes};
 use super::output::Output;
+use crate::collect::counters::Prober;
 use crate::event::catalog::{Catalog, Category, Listed};
 use crate::event::{Resolver, nearest};
 use crate::event_tables::import::Kind;
@@ -17,7 +18,6 @@ use crate::event_tables::{self, CACHE_GROUP, MetricRow, Tables};
 use crate::machine::{Machine, pmu_name};
 use crate::render::list::{self as render, Detail};
 use crate::report::list::{ListedEvent, Listing};
-use crate::stat::Prober;
 
 #[derive(Args, Debug)]
 #[command(after_help = "Examples:\n  percache list cache\n  percache list --details 'l3_*'")]

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use crate::note::{Note, NoteKind};
 use crate::render::text::{printable, wrapped};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -17,23 +18,29 @@ pub enum NoteStyle {
 pub struct Notes {
     style: NoteStyle,
     all: Vec<String>,
+    /// The kind of each of `all`.
+    kinds: Vec<NoteKind>,
     printed: usize,
-    withheld: Vec<String>,
+    withheld: Option<NoteKind>,
 }
 
 impl Notes {
-    pub fn new(style: NoteStyle, all: Vec<String>) -> Self {
-        Self { style, all, printed: 0, withheld: Vec::new() }
+    pub fn new(style: NoteStyle, texts: Vec<String>) -> Self {
+        Self { style, kinds: vec![NoteKind::General; texts.len()], all: texts, printed: 0, withheld: None }
     }
 
-    pub fn add(&mut self, note: String) {
-        if !self.all.contains(&note) {
-            self.all.push(note);
+    /// A note that repeats an earlier one is dropped.
+    pub fn add(&mut self, note: impl Into<Note>) {
+        let Note { kind, text } = note.into();
+        if !self.all.contains(&text) {
+            self.all.push(text);
+            self.kinds.push(kind);
         }
     }
 
-    pub fn withhold(&mut self, notes: &[String]) {
-        self.withheld.extend_from_slice(notes);
+    /// Keeps the notes of this kind off standard error. Documents still get them from [`Self::all`].
+    pub fn withhold(&mut self, kind: NoteKind) {
+        self.withheld = Some(kind);
     }
 
     pub fn all(&self) -> &[String] {
@@ -41,10 +48,11 @@ impl Notes {
     }
 
     pub fn print_new(&mut self) {
-        self.all[self.printed..]
-            .iter()
-            .filter(|note| self.style != NoteStyle::ProgressOnly && !self.withheld.contains(note))
-            .for_each(|note| self.print("note: ", note));
+        for (text, &kind) in self.all.iter().zip(&self.kinds).skip(self.printed) {
+            if self.style != NoteStyle::ProgressOnly && self.withheld != Some(kind) {
+                self.print("note: ", text);
+            }
+        }
         self.printed = self.all.len();
     }
 

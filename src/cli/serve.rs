@@ -8,12 +8,13 @@ use clap::{Arg, ArgMatches, Command, FromArgMatches};
 use super::flags::{perf_style, usage};
 use super::notes::{NoteStyle, Notes};
 use super::stat::{self, StatArgs};
+use crate::analysis::counts::View;
+use crate::collect::workload::Target;
 use crate::commands::serve::{Front, Page, ServeError, Service, listen_address, serve};
 use crate::event_tables::{CACHE_GROUP, Tables};
 use crate::machine::{CacheDetail, CacheLevel, Grouping, Machine, Parts};
 use crate::render::prometheus;
 use crate::report::serve::Figures;
-use crate::stat::{Target, View};
 
 pub const ABOUT: &str = "Serve counters to Prometheus";
 
@@ -124,7 +125,7 @@ pub fn run(matches: &ArgMatches, machine: &Machine, tables: &Tables) -> anyhow::
     serve(&service, &log).or_else(|error| match error {
         ServeError::Stat(error) => Err(error.into()),
         ServeError::SameName(_) => usage(error.to_string()),
-        ServeError::Listen { .. } => Err(error.into()),
+        ServeError::Workload(_) | ServeError::Listen { .. } => Err(error.into()),
     })
 }
 

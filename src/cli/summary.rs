@@ -11,6 +11,7 @@ use super::flags::{CacheId, Format, ReportFlags, command_line, task_id};
 use super::notes::{NoteStyle, Notes};
 use super::output::Output;
 use super::overwrite;
+use crate::collect::workload::Target;
 use crate::commands::summary::{SummaryRequest, summarize};
 use crate::event_tables::Tables;
 use crate::machine::{Machine, Parts};
@@ -18,7 +19,6 @@ use crate::render;
 use crate::render::html::summary::{SummaryPage, measure_names};
 use crate::report::summary::SummaryReport;
 use crate::report::topology::TopologyReport;
-use crate::stat::Target;
 
 #[derive(Args, Debug)]
 #[command(after_help = "Examples:\n  percache summary -- ./server\n  sudo percache summary -a sleep 5")]

@@ -14,8 +14,8 @@ use ratatui::style::Color;
 
 use super::keys::{self, Key};
 use super::output::Output;
+use crate::collect::workload::exit_status;
 use crate::render::terminal::{Lines, Size};
-use crate::stat::exit_status;
 use crate::sys::terminal::{self, RawMode};
 use crate::sys::{self, Readiness, describe_error};
 

@@ -10,6 +10,8 @@ use super::keys::Key;
 use super::notes::{NoteStyle, Notes};
 use super::stat::cache_level;
 use super::terminal::{Input, Screen, Terminal};
+use crate::collect::counters::StatError;
+use crate::collect::workload::Target;
 use crate::commands::neighbours::Neighbours;
 use crate::commands::summary::SummaryRequest;
 use crate::commands::top::Monitor;
@@ -20,7 +22,6 @@ use crate::render::terminal::top::{self, TopView};
 use crate::render::terminal::{Cursor, Move};
 use crate::report::neighbours::Ranking;
 use crate::report::top::Order;
-use crate::stat::{StatError, Target};
 
 pub const ABOUT: &str = "Watch the caches live";
 

@@ -5,10 +5,10 @@ use clap::Args;
 use super::flags::{Format, ReportFlags, command_line};
 use super::input::Input;
 use super::output::Output;
+use crate::analysis::counts::recording::recorded_machine;
 use crate::machine::{Machine, Parts};
 use crate::render;
 use crate::report::topology::TopologyReport;
-use crate::stat::recording::recorded_machine;
 
 #[derive(Args, Debug)]
 #[command(

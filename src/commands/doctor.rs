@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::collect::counters::Prober;
+use crate::collect::refusal::Reach;
 use crate::collect::sampling::memory_events::MemoryPmus;
 use crate::collect::sampling::{self, SamplingError};
 use crate::event::{Resolver, driver_module, missing_pmu_advice, no_core_pmu_advice};
@@ -11,7 +13,6 @@ use crate::machine::policy::{self, Policy};
 use crate::machine::{CacheDetail, Machine, Parts, pmu_name};
 use crate::perfdata::Sampler;
 use crate::report::doctor::{Check, Diagnosis};
-use crate::stat::{Prober, Reach};
 use crate::sys;
 
 /// Long enough for every sampling PMU.

@@ -4,18 +4,22 @@ use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
 use std::time::Duration;
 
+use crate::analysis::counts::metrics::{MetricOptions, Selector};
+use crate::analysis::counts::{Plan, Reading, Reporter, View};
+use crate::collect::counters::metrics::{LiveSource, pack};
+use crate::collect::counters::{self, Observer, Request, Schedule, StatError, WatchExecs, live_reporter};
+use crate::collect::workload::Target;
 use crate::commands::neighbours::{NeighbourRequest, Neighbours};
 use crate::event::Resolver;
 use crate::event_tables::{CACHE_GROUP, Tables};
 use crate::machine::cgroup::{Cgroup, Hierarchy};
 use crate::machine::process::busy_times;
 use crate::machine::{CacheLabel, CacheLevel, CpuSet, Grouping, GroupingError, Machine, Scope};
+use crate::note::{Note, NoteKind};
 use crate::report::metric::MetricValue;
 use crate::report::neighbours::NeighbourReport;
 use crate::report::stat::{Period, Place, Row, StatReport};
 use crate::report::summary::{SummaryReport, SummaryRow, TimeBasis};
-use crate::stat::metrics::{LiveSource, MetricOptions, Selector, pack};
-use crate::stat::{self, Observer, Plan, Reading, Reporter, Request, Schedule, StatError, Target, View, WatchExecs};
 
 /// A cache with less than this share of the time, and of its own CPUs' time, counts as idle.
 const IDLE_SHARE: f64 = 0.005;
@@ -71,7 +75,7 @@ struct Collector<'a> {
     report: Option<StatReport>,
     neighbours: Option<Neighbours<'a>>,
     ranking: Option<NeighbourReport>,
-    notes: Vec<String>,
+    notes: Vec<Note>,
     /// Each CPU's busy time: at the start, and in the end during the run.
     busy: HashMap<u32, u64>,
 }
@@ -80,8 +84,8 @@ impl Observer for Collector<'_> {
     type Error = StatError;
 
     fn begin(&mut self, plan: &Plan) -> Result<(), StatError> {
-        let reporter = self.reporter.insert(Reporter::on_machine(plan, self.machine, self.view.clone())?);
-        self.notes.extend_from_slice(reporter.notes());
+        let reporter = self.reporter.insert(live_reporter(plan, self.machine, self.view.clone())?);
+        self.notes.extend(reporter.notes().iter().cloned().map(Note::from));
         if self.request.neighbours {
             let SummaryRequest { target, cgroup, cache_label, .. } = self.request;
             let (grouping, cgroup) = (self.view.grouping, cgroup.as_deref());
@@ -108,8 +112,8 @@ impl Observer for Collector<'_> {
         Ok(())
     }
 
-    fn note(&mut self, text: String) {
-        self.notes.push(text);
+    fn note(&mut self, note: Note) {
+        self.notes.push(note);
     }
 
     fn progress(&mut self, _: &str) {}
@@ -192,7 +196,7 @@ pub fn summarize<'a>(
     // Both of these failures come before the command starts.
     let status = loop {
         collector.view.grouping = counted.grouping;
-        let (grouping, why) = match stat::run(machine, tables, &counted, &schedule, &mut collector) {
+        let (grouping, why) = match counters::run(machine, tables, &counted, &schedule, &mut collector) {
             Err(StatError::Grouping(GroupingError::NoCaches)) if counted.grouping != Grouping::Socket => {
                 (Grouping::Socket, NO_CACHES.to_owned())
             }
@@ -201,7 +205,7 @@ pub fn summarize<'a>(
             }
             outcome => break outcome?,
         };
-        (counted.grouping, collector.notes) = (grouping, vec![why]);
+        (counted.grouping, collector.notes) = (grouping, vec![why.into()]);
     };
     let Collector { report: Some(report), ranking, notes, busy, .. } = collector else { return Ok((None, status)) };
     let elapsed = if let Period::Whole(timing) = &report.period { timing.elapsed } else { 0 };
@@ -220,7 +224,7 @@ pub fn summarize<'a>(
 }
 
 /// With the idle places among the rows.
-pub fn every_row(report: &StatReport, span: &Span, machine: &Machine, mut notes: Vec<String>) -> SummaryReport {
+pub fn every_row(report: &StatReport, span: &Span, machine: &Machine, notes: Vec<Note>) -> SummaryReport {
     let mut places: BTreeMap<Option<Scope>, (Vec<&Row>, Vec<MetricValue>)> = BTreeMap::new();
     report.rows.iter().for_each(|row| places.entry(row.place.scope()).or_default().0.push(row));
     // The time, migrations and faults come first in each place.
@@ -252,7 +256,7 @@ pub fn every_row(report: &StatReport, span: &Span, machine: &Machine, mut notes:
     let total: u64 = rows.iter().filter_map(|row| row.time).sum();
     rows.iter_mut().for_each(|row| row.share = row.time.filter(|_| total > 0).map(|time| time as f64 / total as f64));
 
-    notes.retain(|note| !note.starts_with(stat::USER_ONLY_NOTE));
+    let mut notes: Vec<String> = notes.into_iter().filter_map(|note| note.text_unless(NoteKind::UserOnly)).collect();
     let user_only = report.rows.iter().any(|row| row.series.name.ends_with(":u"));
     notes.extend(user_only.then(|| "User space only, where migrations cannot be seen. For the kernel's share too: `sudo sysctl kernel.perf_event_paranoid=1`".to_owned()));
     SummaryReport {

@@ -17,7 +17,7 @@ pub enum EventError {
     )]
     NoTable { name: String, cpu: String },
     #[error("'{event}' needs the {pmu} PMU, which this kernel does not offer\n{advice}")]
-    MissingPmu { event: String, pmu: String, advice: String },
+    MissingPmu { event: String, pmu: String, advice: String, driver_is_loaded: bool },
     #[error("unknown PMU or event '{name}' in '{event}'\n{}", suggestion(.nearest, "`percache doctor` shows the PMUs of this machine."))]
     UnknownPmu { event: String, name: String, nearest: Vec<String> },
     #[error("'{term}' in '{event}' is neither a term nor an event of the {pmu} PMU\n{}", suggestion(.nearest, &format!("Its terms are {terms}.")))]
@@ -28,6 +28,8 @@ pub enum EventError {
     MissingParameter { event: String, term: String, example: String },
     #[error("'{event}' uses {feature}, which percache does not support\n{advice}")]
     Refused { event: String, feature: String, advice: &'static str },
+    #[error("'{event}' uses the term '{term}', which percache does not support\n{advice}")]
+    RefusedTerm { event: String, term: String, advice: &'static str },
     #[error("'{event}' is on no PMU that {option} leaves\nDrop the option, or name the PMU in the event.")]
     Filtered { event: String, option: String },
     #[error("cannot look up '{event}': {source}")]
@@ -81,6 +83,12 @@ pub fn no_core_pmu_advice(machine: &Machine) -> &'static str {
     }
 }
 
+/// Whether the driver that would offer this PMU offers some other one.
+pub fn driver_is_loaded(machine: &Machine, pmu: &str) -> bool {
+    let is_offered = |module| machine.pmu_names().iter().any(|present| driver_module(present) == Some(module));
+    driver_module(pmu).is_some_and(is_offered)
+}
+
 /// Advice for a PMU that is absent, or `None` if the name is not one of a known driver.
 pub fn missing_pmu_advice(machine: &Machine, pmu: &str) -> Option<String> {
     if matches!(pmu, "cpu" | "cpu_core" | "cpu_atom" | "cpu_lowpower") || pmu.starts_with("armv8_") {
@@ -91,7 +99,7 @@ pub fn missing_pmu_advice(machine: &Machine, pmu: &str) -> Option<String> {
         });
     }
     let module = driver_module(pmu)?;
-    if machine.pmu_names().iter().any(|present| driver_module(present) == Some(module)) {
+    if driver_is_loaded(machine, pmu) {
         return Some(format!(
             "The {module} driver is loaded and found no such unit; `percache doctor` shows those it found."
         ));

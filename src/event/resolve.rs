@@ -12,7 +12,7 @@ use perf_event_open_sys::bindings::{
     HW_BREAKPOINT_R, HW_BREAKPOINT_W, HW_BREAKPOINT_X, PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE, PERF_TYPE_RAW,
 };
 
-use super::error::missing_pmu_advice;
+use super::error::{driver_is_loaded, missing_pmu_advice};
 use super::generic::{self, Tool};
 use super::syntax::{EventSpec, Head, Term, parse_events};
 use super::terms::{Encoder, bad_term, raw_code};
@@ -271,7 +271,8 @@ impl<'a> Resolver<'a> {
             None => spec.terms.as_ref().map(|_| name.as_str()),
         };
         if let Some((pmu, advice)) = wanted_pmu.and_then(|pmu| Some((pmu, missing_pmu_advice(self.machine, pmu)?))) {
-            return EventError::MissingPmu { event, pmu: pmu.to_owned(), advice };
+            let driver_is_loaded = driver_is_loaded(self.machine, pmu);
+            return EventError::MissingPmu { event, pmu: pmu.to_owned(), advice, driver_is_loaded };
         }
         if name.starts_with("sdt_") || name.ends_with(".c") || name.ends_with(".o") {
             return EventError::Refused { event, feature: "BPF or an SDT probe".into(), advice: "Count it with perf." };

@@ -189,10 +189,9 @@ impl Encoder<'_> {
                 event.only_cpus = Some(event.only_cpus.take().unwrap_or_default().iter().chain(cpus.iter()).collect());
             }
             name if (SAMPLING_TERMS.contains(&name) || name.starts_with('@')) && event.pmu.format(name).is_none() => {
-                let feature = format!("the term '{name}'");
-                return Err(EventError::Refused {
+                return Err(EventError::RefusedTerm {
                     event: text.to_owned(),
-                    feature,
+                    term: name.to_owned(),
                     advice: "It sets up sampling, not counting: drop it.",
                 });
             }

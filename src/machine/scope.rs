@@ -122,13 +122,29 @@ impl fmt::Display for Scope {
 }
 
 #[derive(Debug, thiserror::Error)]
+#[error("{}\n{}", self.cause("this machine"), self.advice())]
 pub enum GroupingError {
-    #[error("the kernel describes no caches on this machine\nUse --per-core, --per-die or --per-socket.")]
     NoCaches,
-    #[error(
-        "this machine has no L{wanted} cache; its levels are {present}\nName one of those, or use --per-cache alone for the last level."
-    )]
     NoSuchLevel { wanted: u8, present: String },
+}
+
+impl GroupingError {
+    /// Says what is missing. `machine` is how to refer to the machine, which may be that of a recording.
+    pub fn cause(&self, machine: &str) -> String {
+        match self {
+            Self::NoCaches => format!("the kernel describes no caches on {machine}"),
+            Self::NoSuchLevel { wanted, present } => {
+                format!("{machine} has no L{wanted} cache; its levels are {present}")
+            }
+        }
+    }
+
+    pub fn advice(&self) -> &'static str {
+        match self {
+            Self::NoCaches => "Use --per-core, --per-die or --per-socket.",
+            Self::NoSuchLevel { .. } => "Name one of those, or use --per-cache alone for the last level.",
+        }
+    }
 }
 
 /// A topology divided by a grouping.

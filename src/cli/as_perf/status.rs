@@ -8,15 +8,16 @@ use std::env;
 use clap::error::ErrorKind;
 
 use super::{command_position, is_linked};
+use crate::analysis::counts::metrics::MetricError;
 use crate::cli::commands;
 use crate::cli::flags::UsageError;
 use crate::cli::output::ReaderLeft;
 use crate::cli::stat::action::{self, Action};
+use crate::collect::counters::StatError;
+use crate::collect::workload::WorkloadError;
 use crate::event::EventError;
 use crate::machine::GroupingError;
 use crate::machine::cgroup::CgroupError;
-use crate::stat::StatError;
-use crate::stat::metrics::MetricError;
 
 /// A flag, or its value, could not be parsed. The events of `-e` and the cgroups of `-G` are such values.
 const BAD_FLAG: u8 = 129;
@@ -52,7 +53,7 @@ pub fn failure_status(error: &anyhow::Error) -> Option<u8> {
 fn of_counting(error: &anyhow::Error) -> Option<u8> {
     match error.downcast_ref() {
         Some(StatError::Event(_) | StatError::Cgroup(_)) => Some(BAD_FLAG),
-        Some(StatError::NoSuchTask { .. } | StatError::Grouping(_)) => Some(INVALID_REQUEST),
+        Some(StatError::Workload(WorkloadError::NoSuchTask { .. }) | StatError::Grouping(_)) => Some(INVALID_REQUEST),
         _ if error.is::<EventError>() => Some(BAD_FLAG),
         _ if error.is::<UsageError>() || error.is::<CgroupError>() || error.is::<GroupingError>() => {
             Some(INVALID_REQUEST)

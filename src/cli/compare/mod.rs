@@ -23,7 +23,9 @@ use super::samples::open_recording;
 use super::stat::report::replace_metrics;
 use crate::analysis::contention::findings;
 use crate::analysis::contention::gate::{Baseline, GateRequest};
+use crate::analysis::counts::recording::{Replay, ReplayError};
 use crate::analysis::require_memory_samples;
+use crate::collect::counters::StatError;
 use crate::commands::compare::{
     CompareError, Contest, Counted, Criteria, Sampled, compare_commands, compare_counts, compare_findings,
 };
@@ -34,8 +36,6 @@ use crate::program::Symbolizer;
 use crate::render::{self, json_document};
 use crate::report::compare::{Comparison, Per};
 use crate::report::findings::GateOutcome;
-use crate::stat::StatError;
-use crate::stat::recording::{Replay, ReplayError};
 
 pub const ABOUT: &str = "Show what changed between two commands or two recordings";
 

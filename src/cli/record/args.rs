@@ -7,8 +7,8 @@ use std::ffi::OsString;
 use clap::{ArgAction, Args, ValueEnum};
 
 use crate::cli::flags::task_id;
+use crate::collect::workload::ControlSpec;
 use crate::machine::CpuSet;
-use crate::stat::ControlSpec;
 use crate::sys;
 
 const MAX_BUFFER_BYTES: usize = 1 << 32;

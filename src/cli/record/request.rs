@@ -6,8 +6,8 @@ use super::Tool;
 use super::args::{EventFlags, Frequency, RecordFlags, SampleFlags, SamplerName, TargetFlags, Type};
 use crate::cli::flags::{start_after, usage};
 use crate::collect::sampling::{CallGraph, Choice, Kinds, Need, Privilege, Rate, Request};
+use crate::collect::workload::Target;
 use crate::perfdata::{Destination, Sampler};
-use crate::stat::Target;
 
 fn choice(tool: Tool, name: SamplerName, keeps_registers: bool) -> anyhow::Result<Choice> {
     Ok(match name {

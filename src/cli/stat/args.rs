@@ -7,8 +7,8 @@ use std::str::FromStr;
 use clap::{ArgAction, Args};
 
 use crate::cli::flags::{CacheId, ReportFlags, task_id};
+use crate::collect::workload::ControlSpec;
 use crate::machine::{CacheLevel, CpuSet, Grouping};
-use crate::stat::ControlSpec;
 
 #[derive(Args, Debug)]
 #[command(

@@ -5,12 +5,13 @@ use std::io;
 use anyhow::anyhow;
 
 use super::printer::Printer;
+use crate::analysis::counts::{Plan, Reading, View};
 use crate::cli::output::ReaderLeft;
+use crate::collect::counters::{Observer, Recorder};
 use crate::draft;
 use crate::machine::{Machine, Parts};
+use crate::note::Note;
 use crate::perfdata::Destination;
-use crate::stat::recording::Recorder;
-use crate::stat::{Observer, Plan, Reading, View};
 use crate::sys::describe_error;
 
 pub struct Live<'a> {
@@ -82,9 +83,9 @@ impl Observer for Live<'_> {
         recorded.and(self.printer.reading(plan, reading))
     }
 
-    fn note(&mut self, text: String) {
-        self.recorder.iter_mut().for_each(|recorder| recorder.notes.push(text.clone()));
-        self.printer.notes.add(text);
+    fn note(&mut self, note: Note) {
+        self.recorder.iter_mut().for_each(|recorder| recorder.notes.push(note.text.clone()));
+        self.printer.notes.add(note);
     }
 
     fn progress(&mut self, text: &str) {

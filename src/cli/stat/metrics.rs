@@ -1,10 +1,11 @@
 //! Resolves `-M`, `--topdown` and the default metrics.
 
 use super::args::{MetricFlags, StatArgs};
+use crate::analysis::counts::metrics::{MetricOptions, Selector};
 use crate::cli::flags::usage;
+use crate::collect::counters::metrics::{LiveSource, Packed, pack};
+use crate::collect::workload::Target;
 use crate::event::{PmuFilter, Resolver};
-use crate::stat::Target;
-use crate::stat::metrics::{LiveSource, MetricOptions, Packed, Selector, pack};
 
 /// No vendor's top-down tree is deeper.
 const MAX_TOP_DOWN_LEVEL: u8 = 9;

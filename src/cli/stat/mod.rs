@@ -21,13 +21,15 @@ use super::as_perf;
 use super::flags::{CacheId, Format, start_after, usage};
 use super::output::recording_destination;
 use super::overwrite;
+use crate::analysis::counts::View;
+use crate::analysis::counts::recording::Presentation;
+use crate::collect::counters::metrics::Packed;
+use crate::collect::counters::{self, Observer, Recorder, Request, Schedule, WatchExecs};
+use crate::collect::workload::{Target, cannot};
 use crate::event::{Group, Resolver, regroup};
 use crate::event_tables::Tables;
 use crate::machine::{Grouping, Machine};
 use crate::perfdata::Destination;
-use crate::stat::metrics::Packed;
-use crate::stat::recording::{Presentation, Recorder};
-use crate::stat::{self, Observer, Request, Schedule, Target, View, WatchExecs, cannot};
 use crate::sys::{self, Signals};
 
 fn check_one_output(flags: &OutputFlags) -> anyhow::Result<()> {
@@ -88,9 +90,9 @@ pub fn run(matches: &ArgMatches, records: bool, machine: &Machine, tables: &Tabl
     };
     let printer = Printer::new(&args.output, sink, shown, view.intervals, Vec::new())?;
     let mut live = Live { machine, view, printer, recorder, plan_comes_late: request.follows_exits(), has_read: false };
-    notes.into_iter().for_each(|note| live.note(note));
+    notes.into_iter().for_each(|note| live.note(note.into()));
     let signals = Signals::take_over().map_err(cannot("set up signal handling"))?;
-    let ended = stat::run_with(&signals, machine, tables, &request, &schedule, &mut live);
+    let ended = counters::run_with(&signals, machine, tables, &request, &schedule, &mut live);
     signals.give_back();
     let stopped_by = ended.as_ref().ok().and_then(|ended| ended.stopped_by);
     let status = live.finish(ended.map(|ended| ended.status))?;

@@ -4,6 +4,8 @@ use std::io::{self, Write};
 use std::rc::Rc;
 
 use super::args::OutputFlags;
+use crate::analysis::counts::recording::Presentation;
+use crate::analysis::counts::{History, Plan, Reading, Reporter, View};
 use crate::cli::flags::{command_line, usage};
 use crate::event::nearest;
 use crate::machine::Topology;
@@ -11,8 +13,6 @@ use crate::render::html::stat::{StatPage, Style, drawn_columns};
 use crate::report::grid::{Grid, Timeline, is_named};
 use crate::report::stat::StatReport;
 use crate::report::topology::TopologyReport;
-use crate::stat::recording::Presentation;
-use crate::stat::{History, Plan, Reading, Reporter, View};
 
 const MAX_NAMES_OFFERED: usize = 8;
 

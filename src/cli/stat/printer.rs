@@ -6,17 +6,18 @@ use std::rc::Rc;
 
 use super::args::OutputFlags;
 use super::page::PageMaker;
+use crate::analysis::counts::recording::Presentation;
+use crate::analysis::counts::{Count, Plan, Reading, Reporter, View};
 use crate::cli::as_perf;
 use crate::cli::flags::{Format, usage};
 use crate::cli::notes::{NoteStyle, Notes};
 use crate::cli::output::Output;
 use crate::draft::Kind;
 use crate::machine::Topology;
+use crate::note::NoteKind;
 use crate::render::json_document;
 use crate::render::stat::{Csv, StatFormat, Table};
 use crate::report::stat::{Period, StatReport};
-use crate::stat::recording::Presentation;
-use crate::stat::{Count, Plan, Reading, Reporter, View, refusal_notes};
 use crate::sys;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -245,7 +246,7 @@ impl<'a> Printer<'a> {
         view.scales_as_perf = matches!(self.format, Some(StatFormat::Csv(_) | StatFormat::PerfJson { .. }));
         let reporter = self.reporter.insert(Reporter::new(plan, topology, view)?);
         if self.only_warnings {
-            self.notes.withhold(&refusal_notes(plan.events.iter().filter(|event| !event.optional)));
+            self.notes.withhold(NoteKind::Refusal);
         }
         reporter.notes().iter().for_each(|note| self.notes.add(note.clone()));
         for event in plan.events.iter().filter(|_| self.flags.verbose > 0) {

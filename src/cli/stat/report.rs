@@ -8,13 +8,13 @@ use clap::{ArgMatches, Args, Command, FromArgMatches};
 
 use super::args::{OutputFlags, RowFlags};
 use super::printer::{Printer, Sink};
+use crate::analysis::counts::View;
+use crate::analysis::counts::recording::{Presentation, RecordedSource, Replay, ReplayError};
 use crate::cli::as_perf;
 use crate::cli::flags::{CacheId, perf_style, usage};
 use crate::cli::input::Input;
 use crate::event_tables::Tables;
 use crate::machine::CpuId;
-use crate::stat::View;
-use crate::stat::recording::{Presentation, RecordedSource, Replay, ReplayError};
 
 #[derive(Args, Debug)]
 #[command(
@@ -94,8 +94,8 @@ pub fn run(words: &[OsString]) -> anyhow::Result<()> {
     let scale = matches.get_flag("--scale") || replay.config.scale && !args.rows.no_scale;
     let view = View { as_perf: as_perf::is_linked(), ..View::new(shown, grouping, replay.config.interval > 0, scale) };
 
-    notes.append(&mut replay.notes);
     let mut printer = Printer::new(&args.output, Sink::of(&args.output), shown, view.intervals, notes)?;
+    replay.notes.drain(..).for_each(|note| printer.notes.add(note));
     printer.for_replay(input.is_standard_input() && replay.is_pipe());
     let topology = Rc::new(std::mem::take(&mut replay.machine.topology));
     printer.name_machine(|| replay.machine.model.as_deref());

@@ -14,9 +14,9 @@ use super::SamplingError;
 use super::file::{SampleFile, Stage};
 use super::open::Opened;
 use super::plan::{Plan, Role};
+use crate::collect::workload::{WorkloadError, cannot};
 use crate::perfdata::emit::Trace;
 use crate::perfdata::sideband::TimeConversion;
-use crate::stat::{StatError, cannot};
 use crate::sys::{self, Readiness, Ring};
 
 /// What an ordinary user may lock for each CPU.
@@ -107,7 +107,7 @@ impl Buffers {
         self.running.extend(roles);
     }
 
-    pub fn switch(&mut self, roles: &[Role], on: bool) -> Result<(), StatError> {
+    pub fn switch(&mut self, roles: &[Role], on: bool) -> Result<(), WorkloadError> {
         self.running.retain(|role| !roles.contains(role));
         self.running.extend(roles.iter().filter(|_| on));
         let mut leaders = self
@@ -118,7 +118,7 @@ impl Buffers {
     }
 
     /// Waits until a ring is half full, one of `others` is ready, or the time is up. Returns the state of `others`.
-    pub fn wait(&mut self, others: &[BorrowedFd], timeout: Duration) -> Result<Vec<Readiness>, StatError> {
+    pub fn wait(&mut self, others: &[BorrowedFd], timeout: Duration) -> Result<Vec<Readiness>, WorkloadError> {
         let watched = |buffer: &CpuBuffer| Some(self.counters[*buffer.writers.get(buffer.watched)?].counter.as_fd());
         let descriptors: Vec<_> = others.iter().copied().chain(self.buffers.iter().filter_map(watched)).collect();
         let mut ready = sys::wait_for_readiness(&descriptors, Some(timeout)).map_err(cannot("wait for samples"))?;

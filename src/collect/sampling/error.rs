@@ -2,18 +2,23 @@
 
 use std::io;
 
+use crate::collect::workload::{TooFewDescriptors, WorkloadError};
 use crate::draft;
 use crate::event::EventError;
 use crate::machine::NoSysfs;
+use crate::machine::cgroup::CgroupError;
 use crate::perfdata::Destination;
-use crate::stat::StatError;
 use crate::sys::describe_error;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SamplingError {
     /// What can go wrong with any run: its command, its target, its descriptors.
     #[error(transparent)]
-    Run(#[from] StatError),
+    Workload(#[from] WorkloadError),
+    #[error(transparent)]
+    Cgroup(#[from] CgroupError),
+    #[error(transparent)]
+    TooFewDescriptors(#[from] TooFewDescriptors),
     #[error(transparent)]
     Event(EventError),
     /// The flags ask for what cannot be had.
@@ -49,16 +54,16 @@ fn write_advice(destination: &Destination, cause: &io::Error, has_records: bool)
 
 impl From<NoSysfs> for SamplingError {
     fn from(error: NoSysfs) -> Self {
-        Self::Run(error.into())
+        Self::Workload(error.into())
     }
 }
 
 impl From<EventError> for SamplingError {
     fn from(error: EventError) -> Self {
         Self::Event(match error {
-            EventError::Refused { event, feature, .. } if feature.starts_with("the term") => EventError::Refused {
+            EventError::RefusedTerm { event, term, .. } => EventError::RefusedTerm {
                 event,
-                feature,
+                term,
                 advice: "Drop it. Flags such as -F, -g and -i set up every event.",
             },
             other => other,

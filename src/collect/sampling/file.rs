@@ -15,6 +15,7 @@ use super::capture::{Capture, Captured};
 use super::convert::{Converter, Pass};
 use super::watcher::Watcher;
 use super::{Outcome, RecordCounts, Request, SamplingError};
+use crate::collect::workload::Target;
 use crate::draft::RecordingDraft;
 use crate::perfdata::emit::{self, Compressor, Emitter, Trace};
 use crate::perfdata::features::Features;
@@ -23,7 +24,6 @@ use crate::perfdata::sample::Layouts;
 use crate::perfdata::sideband::{self, Aux, BuildId, Comm, MISC_FLAG, MappedFile, Mmap, Task};
 use crate::perfdata::walk::{Record, Records};
 use crate::perfdata::{Destination, Preamble, Sampler, Sampling, Writer};
-use crate::stat::Target;
 
 /// The most that a killed recorder loses.
 pub const WRITE_EVERY: Duration = Duration::from_millis(200);

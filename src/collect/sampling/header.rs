@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use super::memory_events::{midr_of, spe_event_filter};
 use super::plan::{Plan, Planned, Role, least_spe_interval};
 use super::{Request, SamplingError};
+use crate::collect::features::common_features;
 use crate::machine::{CpuId, Machine, Node, Parts, Topology, policy};
 use crate::perfdata::emit::{self, SpeCpu};
 use crate::perfdata::features::{self, Features};
 use crate::perfdata::records::Update;
 use crate::perfdata::{Attr, Described, Preamble, Provenance, Sampler};
-use crate::stat::recording::common_features;
 
 /// The events that the file lists, with their positions in the plan.
 pub fn listed(plan: &Plan) -> impl Iterator<Item = (usize, &Planned)> {

@@ -12,11 +12,12 @@ use perf_event_open_sys::bindings as abi;
 
 use super::plan::{Plan, Planned, Role, flag};
 use super::{Need, Request, SamplingError};
+use crate::collect::refusal::{self, Attempt, Reach, add_modifier, with_room};
+use crate::collect::workload::{Target, TooFewDescriptors, cannot};
 use crate::event::Resolver;
 use crate::machine::cgroup::Hierarchy;
 use crate::machine::policy::Policy;
 use crate::perfdata::Sampler;
-use crate::stat::{self, Attempt, Reach, StatError, Target, add_modifier, cannot, with_room};
 use crate::sys::{self, Counter, Owner, describe_error};
 
 pub struct Opened {
@@ -69,9 +70,9 @@ pub fn open(
     }
 }
 
-fn open_cgroup(name: &str) -> Result<File, StatError> {
+fn open_cgroup(name: &str) -> Result<File, SamplingError> {
     let path = Hierarchy::find()?.path_of(name)?;
-    File::open(&path).map_err(cannot(format!("open the cgroup {}", path.display())))
+    Ok(File::open(&path).map_err(cannot(format!("open the cgroup {}", path.display())))?)
 }
 
 /// Removes from an event the features that need Linux 6.0, or if it has none, those that need 5.12. Returns whether
@@ -138,7 +139,7 @@ impl Opener<'_> {
             const SPARE: usize = 32;
             let needed =
                 self.plan.events.iter().map(|event| event.cpus.len() * self.owners.len()).sum::<usize>() + SPARE;
-            return Err(StatError::TooFewDescriptors { needed, limit: sys::descriptor_limit() }.into());
+            return Err(TooFewDescriptors { needed, limit: sys::descriptor_limit() }.into());
         }
         let reason = self.explain(failure);
         let is_relaxed = match code {
@@ -213,7 +214,7 @@ impl Opener<'_> {
         };
         const NMI_CLOCKS: [i32; 2] = [libc::CLOCK_MONOTONIC, libc::CLOCK_MONOTONIC_RAW];
         let code = failure.error.raw_os_error().unwrap_or(0);
-        let (is_denial, is_ibs) = (stat::is_denial(&failure.error), pmu.name.starts_with("ibs_"));
+        let (is_denial, is_ibs) = (refusal::is_denial(&failure.error), pmu.name.starts_with("ibs_"));
         if !is_denial && is_ibs && pmu.format("swfilt").is_none() && (encoding.exclude_kernel || encoding.exclude_user)
         {
             let fix = self.denial.as_deref().unwrap_or("Drop --all-user or --all-kernel.");
@@ -243,7 +244,7 @@ impl Opener<'_> {
         }
         encoding.exclude_kernel &= !(is_denial && sampling.has(abi::PERF_SAMPLE_PHYS_ADDR));
         let Resolver { machine, tables, .. } = self.resolver;
-        stat::explain(&failure.error, &Attempt { encoding: &encoding, pmu, reach }, machine, tables)
+        refusal::explain(&failure.error, &Attempt { encoding: &encoding, pmu, reach }, machine, tables)
             .replace("counting", "sampling")
     }
 }

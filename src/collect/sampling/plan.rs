@@ -7,11 +7,11 @@ use perf_event_open_sys::bindings as abi;
 use super::error::usage;
 use super::memory_events::{self, MemoryPmus, is_spe};
 use super::{Choice, Kinds, Need, Privilege, Rate, Request, SamplingError};
+use crate::collect::workload::{Start, Target, cpus_open_to_target, usable_cpus};
 use crate::event::{Encoding, Event, Group, Resolver, regroup};
 use crate::machine::descendants::Descendants;
 use crate::machine::{CpuSet, Machine, Pmu, PmuKind, policy};
 use crate::perfdata::{Attr, Destination, Sampler, Sampling};
-use crate::stat::{Start, Target, cpus_open_to_target, usable_cpus};
 
 /// The bits of an attribute's word of flags.
 pub mod flag {

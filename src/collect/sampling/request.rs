@@ -3,9 +3,9 @@
 use std::ffi::OsString;
 
 use super::registers;
+use crate::collect::workload::{ControlSpec, Start, Target};
 use crate::machine::CpuSet;
 use crate::perfdata::{Destination, Sampler};
-use crate::stat::{ControlSpec, Start, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Choice {

@@ -10,11 +10,11 @@ use super::plan::{Plan, Role};
 use super::snapshot::{self, Mapper};
 use super::workload::{UNTIL_INTERRUPTED, Workload};
 use super::{Choice, Observer, Outcome, RecordCounts, Request, SamplingError, header, registers, timer};
+use crate::collect::workload::{Control, Start, Target};
 use crate::event::Resolver;
 use crate::machine::policy::{Capability, Policy};
 use crate::machine::{Machine, process};
 use crate::perfdata::{Sampler, emit, sideband};
-use crate::stat::{Control, Start, Target};
 use crate::sys::Readiness;
 
 /// The buffers are emptied this often, so that a binary is opened and generated code is read while they still exist.

@@ -6,9 +6,9 @@ use std::process::ExitStatus;
 use std::time::Instant;
 
 use super::{Observer, Request};
+use crate::collect::workload::{GRACE, Target, Watch, WorkloadError, cannot, exec_error, exit_status, find_threads};
 use crate::machine::descendants::Descendants;
 use crate::machine::process;
-use crate::stat::{GRACE, StatError, Target, Watch, cannot, exec_error, exit_status, find_threads};
 use crate::sys::{Child, ExecReport, Signals};
 
 pub const UNTIL_INTERRUPTED: &str = "Sampling. Ctrl-C ends it.";
@@ -33,7 +33,7 @@ pub struct Workload {
 
 impl Workload {
     /// Finds the threads to sample and forks the command, which waits until it is released.
-    pub fn hold(request: &Request, observer: &mut dyn Observer) -> Result<Self, StatError> {
+    pub fn hold(request: &Request, observer: &mut dyn Observer) -> Result<Self, WorkloadError> {
         let Request { target, command, .. } = request;
         let mut threads: Vec<u32> = find_threads(target, command)?.iter().map(|thread| thread.id).collect();
         let mut descendants = BTreeSet::new();
@@ -83,7 +83,7 @@ impl Workload {
         self.child.as_mut()?.release_at_once()
     }
 
-    pub fn release(&mut self, request: &Request) -> Result<(), StatError> {
+    pub fn release(&mut self, request: &Request) -> Result<(), WorkloadError> {
         self.child.as_mut().map_or(Ok(()), Child::release).map_err(exec_error(&request.command))?;
         self.is_released = true;
         Ok(())
@@ -114,7 +114,7 @@ impl Workload {
         }
     }
 
-    pub fn is_over(&mut self) -> Result<bool, StatError> {
+    pub fn is_over(&mut self) -> Result<bool, WorkloadError> {
         let is_stopped = self.is_stopped();
         if let Some(child) = self.child.as_mut().filter(|_| self.ended.is_none()) {
             self.ended = child.try_wait().map_err(cannot("wait for the command"))?.map(|exit| exit.status);

@@ -12,16 +12,18 @@ use super::figures::{Figures, totals_view};
 use super::limits::{Look, MAX_LOOKS, listed};
 use super::runs::{Flaws, Runs};
 use super::{CompareError, shell};
+use crate::analysis::counts::metrics::{MetricOptions, Selector};
+use crate::analysis::counts::{Plan, Reading};
+use crate::collect::counters::metrics::{LiveSource, Packed, pack};
+use crate::collect::counters::{self, Observer, Request, Schedule, StatError, WatchExecs, live_reporter};
+use crate::collect::workload::{Target, cannot, exit_status};
 use crate::event::{Resolver, regroup};
 use crate::event_tables::Tables;
 use crate::machine::Machine;
+use crate::note::{Note, NoteKind};
 use crate::report::compare::{Changes, Comparison, CountChanges, FigureKind, Per, Side};
 use crate::report::findings::GateOutcome;
 use crate::report::stat::SYSTEM_WIDE;
-use crate::stat::metrics::{LiveSource, MetricOptions, Packed, Selector, pack};
-use crate::stat::{
-    self, Observer, Plan, REFUSAL_NOTE, Reading, Reporter, Request, Schedule, StatError, Target, WatchExecs, cannot,
-};
 use crate::sys::Signals;
 
 /// The hardware events among them fit the counters of common CPUs together, so none is an estimate.
@@ -60,7 +62,7 @@ struct Collector<'a> {
 }
 
 fn add_run(figures: &mut Figures, machine: &Machine, plan: &Plan, run: &Reading, per: Per) -> Result<(), StatError> {
-    for report in Reporter::on_machine(plan, machine, totals_view())?.take(plan, run)? {
+    for report in live_reporter(plan, machine, totals_view())?.take(plan, run)? {
         figures.add_wall_time(run.time);
         figures.add(&report, plan, per, run.counting_time);
     }
@@ -82,10 +84,10 @@ impl Observer for Collector<'_> {
         Ok(add_run(self.figures, self.machine, plan, reading, self.per)?)
     }
 
-    fn note(&mut self, text: String) {
+    fn note(&mut self, note: Note) {
         // The rows say why an event was not counted.
-        if !self.notes.contains(&text) && !text.starts_with(REFUSAL_NOTE) {
-            self.notes.push(text);
+        if note.kind != NoteKind::Refusal && !self.notes.contains(&note.text) {
+            self.notes.push(note.text);
         }
     }
 
@@ -213,9 +215,9 @@ pub fn compare_commands(
                 runs: &mut runs[side],
                 notes: &mut notes,
             };
-            let ended = stat::run_with(&signals, machine, tables, &request, &schedule, &mut collector)?;
+            let ended = counters::run_with(&signals, machine, tables, &request, &schedule, &mut collector)?;
             if let Some(signal) = ended.stopped_by {
-                stopped = Some(stat::exit_status(None, Some(signal), true));
+                stopped = Some(exit_status(None, Some(signal), true));
                 break 'rounds;
             } else if ended.status != 0 {
                 return Err(contest.failure(side, round, ended.status, &schedule));

@@ -3,11 +3,11 @@
 use std::collections::{HashMap, HashSet};
 
 use super::statistics::Observation;
+use crate::analysis::counts::{Plan, View};
 use crate::event::{Modifiers, Tool, generic};
 use crate::report::compare::{FigureKind, Per, SECONDS, WALL_TIME};
 use crate::report::metric::MetricValue;
 use crate::report::stat::{Missing, Row, StatReport};
-use crate::stat::{Plan, View};
 
 /// The view whose reports [`Figures::add`] takes.
 pub fn totals_view() -> View {

@@ -19,12 +19,15 @@ pub use self::findings::{Sampled, compare_findings};
 pub use self::limits::Limit;
 pub use self::recordings::{Counted, compare_counts};
 pub use self::shell::is_on_path;
-use crate::stat::StatError;
+use crate::collect::counters::StatError;
+use crate::collect::workload::WorkloadError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CompareError {
     #[error(transparent)]
     Stat(#[from] StatError),
+    #[error(transparent)]
+    Workload(#[from] WorkloadError),
     #[error("'{command}' failed with status {status} in {run}, so nothing is compared\n{advice}")]
     CommandFailed { command: String, status: u8, run: String, advice: String },
     #[error("stopped before both commands had been measured")]

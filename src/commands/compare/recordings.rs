@@ -8,11 +8,12 @@ use super::figures::{Figure, Figures, totals_view};
 use super::limits::{Look, listed};
 use super::machines::Hardware;
 use super::runs::{Flaws, Runs};
+use crate::analysis::counts::recording::{Replay, ReplayError};
+use crate::analysis::counts::{Reading, Reporter, View, misses_most};
 use crate::machine::{Grouping, GroupingError, Topology};
+use crate::note::NoteKind;
 use crate::report::compare::{Changes, Comparison, FigureKind, Per, Side};
 use crate::report::stat::{OF_PROCESSES, OF_THREADS};
-use crate::stat::recording::{Replay, ReplayError};
-use crate::stat::{REFUSAL_NOTE, Reading, Reporter, View, misses_most};
 
 /// Neighbouring intervals resemble each other, which would narrow a confidence interval. Long batches do so less.
 const MAX_BATCHES: usize = 16;
@@ -123,7 +124,7 @@ impl Counted {
             rates.add_wall_time(first_run.time);
         }
         // The rows say why an event was not counted, and totals need no grouping.
-        notes.extend(replay.notes.into_iter().filter(|note| !note.starts_with(REFUSAL_NOTE)));
+        notes.extend(replay.notes.into_iter().filter_map(|note| note.text_unless(NoteKind::Refusal)));
         let counts_cpus = plan.threads.is_empty();
         let is_attached =
             plan.subject.starts_with(OF_PROCESSES) || replay.is_own && plan.subject.starts_with(OF_THREADS);

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::figures::Figure;
+use crate::analysis::counts::Reading;
 use crate::event::Tool;
 use crate::report::compare::{FigureKind, Per};
 use crate::report::first_few;
-use crate::stat::Reading;
 
 const MAX_STATUSES: usize = 3;
 

@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
-use crate::stat::find_program;
+use crate::collect::workload::find_program;
 
 /// The words of a command that uses nothing of the shell but spaces and quotes.
 fn plain_words(command: &OsStr) -> Option<Vec<OsString>> {

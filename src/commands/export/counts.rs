@@ -6,10 +6,10 @@ use super::ExportError;
 use super::position::Positions;
 use super::schema::Column;
 use super::table::Table;
+use crate::analysis::counts::recording::Replay;
+use crate::analysis::counts::{Cell, Plan, Reading, Span, View, merge_events};
 use crate::machine::Grouping;
 use crate::report::stat::{Missing, OF_PROCESSES, OF_THREADS};
-use crate::stat::recording::Replay;
-use crate::stat::{Cell, Plan, Reading, Span, View, merge_events};
 
 /// What all the rows of one of the plan's events have in common.
 #[derive(Clone, Default)]
@@ -132,5 +132,5 @@ pub fn put(mut replay: Replay, with_arguments: bool, table: &mut Table) -> Resul
     let overlap = is_overstated.then(|| {
         "Each kind of core's count is scaled to the whole run, as in the report. Add the kinds up by raw_count.".into()
     });
-    Ok(replay.notes.into_iter().chain(overlap).collect())
+    Ok(replay.notes.into_iter().map(|note| note.text).chain(overlap).collect())
 }

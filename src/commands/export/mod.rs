@@ -14,12 +14,12 @@ use parquet::errors::ParquetError;
 
 use self::schema::Column;
 use self::table::Table;
+use crate::analysis::counts::recording::{Replay, ReplayError};
 use crate::analysis::require_memory_samples;
 use crate::draft::{Draft, Kind};
 use crate::perfdata::walk::Opened;
 use crate::perfdata::{Destination, PerfDataError};
 use crate::recording::{Progress, Recording};
-use crate::stat::recording::{Replay, ReplayError};
 use crate::symbols::Search;
 use crate::sys::Signals;
 

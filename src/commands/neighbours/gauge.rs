@@ -3,12 +3,15 @@
 use std::rc::Rc;
 
 use super::ledger::Work;
+use crate::analysis::counts::metrics::{MetricOptions, Selector};
+use crate::analysis::counts::{Reporter, View};
+use crate::collect::counters::metrics::{LiveSource, Packed, pack};
+use crate::collect::counters::{Meter, Request, StatError, live_reporter};
+use crate::collect::workload::Target;
 use crate::event::Resolver;
 use crate::event_tables::Tables;
 use crate::machine::Machine;
 use crate::report::stat::{Period, Place, Row};
-use crate::stat::metrics::{LiveSource, MetricOptions, Packed, Selector, pack};
-use crate::stat::{Meter, Reporter, Request, StatError, Target, View};
 
 /// What every gauge counts.
 pub struct Design<'a> {
@@ -87,7 +90,7 @@ impl<'a> Design<'a> {
         let meter = Meter::start(self.machine, self.tables, &self.request)?;
         // One cgroup's 0 says nothing of a hypervisor. The ledger judges that, from all of them.
         let view = View { keeps_zeros: true, ..self.view.clone() };
-        Ok(Gauge { reporter: Reporter::on_machine(&meter.plan, self.machine, view)?, meter })
+        Ok(Gauge { reporter: live_reporter(&meter.plan, self.machine, view)?, meter })
     }
 }
 

@@ -11,13 +11,15 @@ use std::time::{Duration, Instant};
 use self::choice::Chooser;
 use self::gauge::{Design, Gauge};
 use self::ledger::{Ledger, Work};
+use crate::analysis::counts::View;
+use crate::collect::counters::StatError;
+use crate::collect::workload::{Target, TooFewDescriptors};
 use crate::event_tables::Tables;
 use crate::machine::cgroup::{Cgroup, Hierarchy};
 use crate::machine::process::{busy_times, open_descriptors};
 use crate::machine::{CacheLabel, CpuSet, Grouping, Machine, Scope};
 use crate::report::neighbours::{NeighbourReport, Neighbourhood, Ranking};
 use crate::report::stat::Place;
-use crate::stat::{StatError, Target, View};
 use crate::sys;
 
 /// Each holds over a kilobyte of the kernel's memory, and takes a system call at every reading.
@@ -79,7 +81,7 @@ impl<'a> Neighbours<'a> {
         let (limit, taken) = (sys::descriptor_limit(), open_descriptors() + SPARE_DESCRIPTORS);
         let room = (limit as usize).saturating_sub(taken).min(MAX_DESCRIPTORS) / whole.descriptors().max(1);
         if room == 0 {
-            let lack = StatError::TooFewDescriptors { needed: taken + whole.descriptors(), limit };
+            let lack = TooFewDescriptors { needed: taken + whole.descriptors(), limit };
             return Err(StatError::CannotRankCgroups(format!("There are {lack}")));
         }
         let own = match (cgroup, target) {

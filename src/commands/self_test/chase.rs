@@ -5,11 +5,11 @@ use std::ops::RangeInclusive;
 use std::time::Instant;
 
 use super::{Judgement, trial};
+use crate::collect::counters::Region;
 use crate::event_tables::Tables;
 use crate::machine::{Cache, Grouping, Machine, Parts};
 use crate::report::self_test::Trial;
 use crate::report::stat::StatReport;
-use crate::stat::Region;
 use crate::sys::Affinity;
 
 const LOADS: usize = 4_000_000;

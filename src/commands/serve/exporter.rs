@@ -11,10 +11,12 @@ use super::places::Places;
 use super::server::MAX_CONNECTIONS;
 use super::tally::Tally;
 use super::{Service, share};
+use crate::collect::counters::{Opener, Session, StatError, inheritance_note, plan_run};
+use crate::collect::refusal::with_room;
+use crate::collect::workload::{Target, TooFewDescriptors};
 use crate::machine::cgroup::{CgroupError, Hierarchy};
 use crate::machine::{CacheDetail, Machine, Parts};
 use crate::report::serve::Figures;
-use crate::stat::{Opener, Session, StatError, Target, inheritance_note, plan_run, with_room};
 use crate::sys::{self, OpenOptions};
 
 const BETWEEN_INSPECTIONS: Duration = Duration::from_secs(1);
@@ -80,9 +82,9 @@ impl<'a> Exporter<'a> {
                     exporter.give_up(&cgroup, &error);
                     refusal.get_or_insert(error);
                 }
-                Err(StatError::TooFewDescriptors { needed, limit }) => {
+                Err(StatError::TooFewDescriptors(TooFewDescriptors { needed, limit })) => {
                     let needed = needed * exporter.parts.len() + SPARE_DESCRIPTORS + exporter.machine.online()?.len();
-                    return Err(StatError::TooFewDescriptors { needed, limit });
+                    return Err(TooFewDescriptors { needed, limit }.into());
                 }
                 Err(error) => return Err(error),
             }
@@ -168,8 +170,9 @@ impl<'a> Exporter<'a> {
             Some(_) => session.assume_enabled(),
             None => session.set_enabled(true, &planned.plan)?,
         }
-        planned.notes.extend(part.tally.resume((planned.plan, session), topology, &service.view, &mut self.places)?);
-        self.notes.extend(planned.notes.into_iter().filter(|note| self.noted.insert(note.clone())));
+        let about_rows = part.tally.resume((planned.plan, session), topology, &service.view, &mut self.places)?;
+        let notes = planned.notes.into_iter().map(|note| note.text).chain(about_rows);
+        self.notes.extend(notes.filter(|note| self.noted.insert(note.clone())));
         Ok(())
     }
 
@@ -178,7 +181,7 @@ impl<'a> Exporter<'a> {
         let Some(part) = self.parts.get_mut(cgroup) else { return };
         let reason = match error {
             StatError::Cgroup(CgroupError::Unknown { .. }) => "the cgroup is gone.".to_owned(),
-            StatError::TooFewDescriptors { limit, .. } => {
+            StatError::TooFewDescriptors(TooFewDescriptors { limit, .. }) => {
                 format!("the limit of {limit} open files is reached. Raise it, or count fewer events or cgroups.")
             }
             StatError::NothingToCount(reasons) => reasons.clone(),

@@ -2,9 +2,10 @@
 
 use perf_event_open_sys::bindings::{PERF_COUNT_SW_DUMMY, PERF_TYPE_SOFTWARE};
 
+use crate::collect::counters::StatError;
+use crate::collect::refusal::with_room;
 use crate::event::Encoding;
 use crate::machine::{CpuSet, Machine};
-use crate::stat::{StatError, with_room};
 use crate::sys::{Counter, OpenOptions, Owner};
 
 pub struct CpuWatch {

@@ -1,6 +1,6 @@
 //! What one counter adds to the totals at each reading.
 
-use crate::stat::Count;
+use crate::analysis::counts::Count;
 
 /// In nanoseconds. The kernel gives each event a turn every few milliseconds, so a longer wait is no
 /// multiplexing, and the next turn says nothing about it.

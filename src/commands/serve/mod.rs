@@ -20,10 +20,12 @@ pub use self::address::listen_address;
 pub use self::connection::Page;
 use self::exporter::Exporter;
 use self::server::Server;
+use crate::analysis::counts::View;
+use crate::collect::counters::{Request, StatError};
+use crate::collect::workload::{GRACE, Target, Watch, WorkloadError, cannot, exec_error, exit_status};
 use crate::event_tables::Tables;
 use crate::machine::Machine;
 use crate::report::serve::Figures;
-use crate::stat::{GRACE, Request, StatError, Target, View, Watch, cannot, exec_error, exit_status};
 use crate::sys::{Child, Signals, describe_error};
 
 /// How often to look for the end of a target that has no descriptor to wait on.
@@ -33,6 +35,8 @@ const POLL: Duration = Duration::from_millis(200);
 pub enum ServeError {
     #[error(transparent)]
     Stat(#[from] StatError),
+    #[error(transparent)]
+    Workload(#[from] WorkloadError),
     #[error("cannot listen on {address}: {}\n{}", describe_error(.cause), listening_advice(.cause))]
     Listen { address: SocketAddr, cause: io::Error },
     #[error(

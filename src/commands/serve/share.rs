@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::ServeError;
+use crate::collect::counters::Request;
 use crate::event::{Event, Group};
 use crate::machine::Machine;
-use crate::stat::Request;
 
 fn events(request: &Request) -> impl Iterator<Item = &Event> {
     request.groups.iter().flat_map(|group| &group.events)

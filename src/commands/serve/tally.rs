@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 
 use super::meter::Meter;
 use super::places::Places;
+use crate::analysis::counts::{Layout, Plan, Reporter, View, withheld_events};
+use crate::collect::counters::{Session, StatError};
 use crate::machine::{Scope, Topology};
 use crate::report::metric::MetricValue;
 use crate::report::serve::{EventTotal, Figures, Gauge, Labels, MetricGauge};
 use crate::report::stat::{Missing, Place};
-use crate::stat::{Layout, Plan, Reporter, Session, StatError, View, withheld_events};
 
 /// Metrics are not worked out over less, so a second scraper cannot leave the first a sliver of time.
 const SHORTEST_WINDOW: Duration = Duration::from_secs(1);

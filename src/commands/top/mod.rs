@@ -6,15 +6,18 @@ use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 
 use self::groupings::Groupings;
+use crate::analysis::counts::{Count, Reading, Reporter, View};
+use crate::collect::counters::{Meter, Request, StatError};
+use crate::collect::workload::Watch;
 use crate::commands::neighbours::{NeighbourRequest, Neighbours};
 use crate::commands::summary::{self, Span, SummaryRequest};
 use crate::event_tables::Tables;
 use crate::machine::cgroup::Hierarchy;
 use crate::machine::process::busy_times;
 use crate::machine::{CacheLevel, Grouping, Machine, Parts, Scope, Scopes, Topology};
+use crate::note::Note;
 use crate::report::summary::{SummaryReport, SummaryRow, TimeBasis};
 use crate::report::top::{Figure, Order, TopReport, TopRow};
-use crate::stat::{Count, Meter, Reading, Reporter, Request, StatError, View, Watch};
 use crate::sys;
 
 const MOST_INTERVALS: usize = 60;
@@ -40,7 +43,7 @@ pub struct Monitor<'a> {
     reporter: Option<Reporter>,
     /// The charted figure, by interval and by row in the machine's order.
     history: VecDeque<Vec<Option<f64>>>,
-    notes: Vec<String>,
+    notes: Vec<Note>,
     report: TopReport,
 }
 
@@ -60,12 +63,12 @@ impl<'a> Monitor<'a> {
         let (mut groupings, mut notes, watch) = (Groupings::of(&topology), Vec::new(), Watch::of(&request.target));
         let mut grouping = wanted.filter(|&wanted| wanted != Grouping::Cache(CacheLevel::Last));
         grouping = grouping.or(groupings.last_level());
-        notes.extend(grouping.is_none().then(|| summary::NO_CACHES.to_owned()));
+        notes.extend(grouping.is_none().then(|| summary::NO_CACHES.to_owned().into()));
         sys::raise_descriptor_limit();
         let meter = match Meter::start(machine, tables, &counted) {
             Err(error @ StatError::TooFewDescriptors { .. }) if wanted.is_none() => {
                 (counted.grouping, grouping) = (Grouping::Global, Some(Grouping::Global));
-                (groupings, notes) = (Groupings::totals_only(), vec![summary::totals_note(&error)]);
+                (groupings, notes) = (Groupings::totals_only(), vec![summary::totals_note(&error).into()]);
                 Meter::start(machine, tables, &counted)
             }
             meter => meter,
@@ -126,7 +129,7 @@ impl<'a> Monitor<'a> {
         self.moments.push_back(Moment { reading, busy });
         let offline = self.meter.newly_offline();
         if !offline.is_empty() {
-            self.notes.push(format!("CPU {offline} went offline, and is no longer counted. Start top again."));
+            self.notes.push(format!("CPU {offline} went offline, and is no longer counted. Start top again.").into());
         }
         Ok(())
     }

@@ -25,10 +25,10 @@ use super::plan::{Plan, Planned, flag};
 use super::timer::{self, SECOND};
 use super::workload::Workload;
 use super::{Observer, Outcome, Rate, Request, SamplingError, header, registers};
+use crate::collect::workload::{Target, cannot};
 use crate::machine::policy::{self, Capability, Policy};
 use crate::machine::{Machine, process};
 use crate::perfdata::{Sampler, Sampling};
-use crate::stat::{Target, cannot};
 use crate::sys::{describe_error, ptrace};
 
 /// In nanoseconds. Four times as often would slow a program by more than half.

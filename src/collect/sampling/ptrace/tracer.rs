@@ -14,13 +14,13 @@ use super::stopped::Stopped;
 use crate::collect::sampling::file::{SampleFile, Stage, WRITE_EVERY};
 use crate::collect::sampling::workload::{UNTIL_INTERRUPTED, Workload};
 use crate::collect::sampling::{Request, SamplingError, registers, snapshot};
+use crate::collect::workload::{Start, Target, cannot, exec_error};
 use crate::machine::policy::{Capability, Policy};
 use crate::machine::{maps, process};
 use crate::perfdata::emit::RegisterSample;
 use crate::perfdata::sample::Origin;
 use crate::perfdata::sideband::{Comm, EXIT, FORK, Task};
 use crate::perfdata::supplement::Fact;
-use crate::stat::{Start, Target, cannot, exec_error};
 use crate::sys::ptrace::{self, Stop};
 use crate::sys::{self, Child, ExecReport, monotonic_time};
 
