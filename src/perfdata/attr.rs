@@ -20,7 +20,8 @@ const CONTEXT_SWITCH: u32 = 26;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Attr {
     pub encoding: Encoding,
-    /// Or the frequency. 0 for an event that was counted.
+    /// The sampling period, or the frequency if [`Sampling::has_frequency`]. It is 0 for an event that was only
+    /// counted.
     pub sample_period: u64,
     /// `None` for an event that was counted.
     pub sampling: Option<Sampling>,
@@ -32,7 +33,7 @@ pub struct Attr {
 pub struct Sampling {
     pub sample_type: u64,
     pub read_format: u64,
-    /// The attribute's word of flags, without those of the encoding.
+    /// The attribute's flag bits, except for those that [`Encoding`] holds.
     pub flags: u64,
     pub branch_sample_type: u64,
     pub user_registers: u64,
@@ -76,7 +77,7 @@ fn flags(encoding: &mut Encoding) -> [(u32, &mut bool); 8] {
 }
 
 impl Attr {
-    /// Without its IDs.
+    /// Reads a `perf_event_attr`. The IDs are stored elsewhere, and are left empty.
     pub(super) fn read(bytes: &[u8]) -> Option<Self> {
         let mut cursor = Cursor(bytes);
         let (type_id, _size, config, sample_period) = (cursor.u32()?, cursor.u32()?, cursor.u64()?, cursor.u64()?);
@@ -115,12 +116,13 @@ impl Attr {
         Some(Self { ids: cursor.rest_as_u64s().collect(), ..attr })
     }
 
-    /// Without its IDs.
+    /// Writes the `perf_event_attr`, but not the IDs.
     pub(super) fn write<'a>(&self, out: &'a mut Vec<u8>) -> &'a mut Vec<u8> {
         self.write_with(PERF_SAMPLE_IDENTIFIER.into(), out)
     }
 
-    /// perf wants a sample type in a file, and in a pipe `perf script` takes one for a promise of samples.
+    /// Like [`Self::write`], but a counted event gets no sample type. perf requires one in a file, whereas in a pipe
+    /// `perf script` would then expect samples.
     pub(super) fn write_for_pipe<'a>(&self, out: &'a mut Vec<u8>) -> &'a mut Vec<u8> {
         self.write_with(0, out)
     }

@@ -63,7 +63,7 @@ pub struct Described {
     pub provenance: Provenance,
 }
 
-/// The one key tells this block from that of a stat recording.
+/// The JSON object around the description. Its only key, `samples`, tells it from the block of a `stat` recording.
 #[derive(Serialize, Deserialize)]
 struct Block<T> {
     samples: T,

@@ -36,7 +36,7 @@ pub struct Binary {
     debug_info: OnceLock<Option<DebugInfo>>,
     layouts: Mutex<Layouts>,
     offset_tables: OnceLock<[Range<u64>; 2]>,
-    /// Of the function that was last asked about.
+    /// The analysis of the function that was last asked about, kept for the next question.
     analysis: Mutex<Option<Arc<Analysis>>>,
 }
 
@@ -150,7 +150,8 @@ impl Binary {
         *self.main_language.get_or_init(|| self.marked_language())
     }
 
-    /// By the marks that compilers and their libraries leave, which outlive stripping.
+    /// Guesses the program's language from the traces that compilers and their libraries leave, even in a stripped
+    /// file.
     fn marked_language(&self) -> Option<Language> {
         let mentions = |section: &str, word: &str| {
             self.elf.section(section).is_ok_and(|bytes| memchr::memmem::find(&bytes, word.as_bytes()).is_some())
@@ -170,7 +171,7 @@ impl Binary {
         self.debug_info().is_some()
     }
 
-    /// What has cost names so far. Ask after the look-ups, since files are read on need.
+    /// Returns the problems with debug files that have been met so far. Files are read on demand, so call this last.
     pub fn problems(&self) -> Vec<String> {
         self.locator.problems.list()
     }
