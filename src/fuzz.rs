@@ -6,7 +6,7 @@ use std::io::Write;
 use tempfile::NamedTempFile;
 
 use crate::event::Resolver;
-use crate::event_tables::convert::{Converter, Prose};
+use crate::event_tables::convert::{Converter, Descriptions};
 use crate::event_tables::{EventRow, MetricRow, Tables};
 use crate::machine::{CpuId, CpuSet, MAX_CPU, Machine};
 use crate::metric::{Binder, Definition, Environment, Lack, Operand};
@@ -98,7 +98,7 @@ pub fn metric_expression(bytes: &[u8]) {
 
 /// A user's file for `tables import`. Its rows must read back as they were written.
 pub fn table_json(bytes: &[u8]) {
-    let (mut converter, file) = (Converter::new("", Prose::Keep), saved(bytes, ".json"));
+    let (mut converter, file) = (Converter::new("", Descriptions::Keep), saved(bytes, ".json"));
     let cpu = CpuId::parse("AuthenticAMD-25-11-1").expect("it is well formed");
     if let Err(error) = converter.add_for_cpu(file.path(), &cpu) {
         return drop(error.to_string());

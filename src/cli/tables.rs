@@ -9,7 +9,7 @@ use serde_json::json;
 use super::flags::ReportFlags;
 use super::output::Output;
 use crate::draft::Draft;
-use crate::event_tables::convert::{Converter, Prose};
+use crate::event_tables::convert::{Converter, Descriptions};
 use crate::event_tables::import::{self, Import};
 use crate::event_tables::{Tables, built_in_version};
 use crate::render::json_document;
@@ -100,7 +100,7 @@ pub fn run(args: &TablesArgs, tables: &Tables) -> anyhow::Result<()> {
             removed => say([format!("Removed {}.", removed.join(", "))], None),
         },
         Action::Generate { tree, release, folder } => {
-            let mut converter = Converter::new(release, Prose::Drop);
+            let mut converter = Converter::new(release, Descriptions::Drop);
             converter.add_tree(tree)?;
             let save = |path: PathBuf, text: &String| {
                 std::fs::create_dir_all(path.parent().unwrap_or(folder))?;

@@ -44,7 +44,12 @@ pub struct Listed<'a> {
 }
 
 impl<'a> Listed<'a> {
-    fn new(name: impl Into<Cow<'a, str>>, category: Category, unit: &Unit, terms: impl Into<Cow<'a, str>>) -> Self {
+    fn new(
+        name: impl Into<Cow<'a, str>>,
+        category: Category,
+        unit: &ListedPmu,
+        terms: impl Into<Cow<'a, str>>,
+    ) -> Self {
         let name = name.into();
         Self {
             description: own_description(&name).unwrap_or("").into(),
@@ -64,7 +69,7 @@ impl<'a> Listed<'a> {
         Self { topic, description: description.into(), ..self }
     }
 
-    fn from_row(row: EventRow<'a>, unit: &Unit) -> Self {
+    fn from_row(row: EventRow<'a>, unit: &ListedPmu) -> Self {
         let placed = unit.pmu.as_ref().and_then(|pmu| with_placed_filter(pmu, row.terms));
         let listed = Self::new(row.name, Category::Pmu, unit, placed.map_or(Cow::from(row.terms), Cow::from));
         Self {
@@ -79,7 +84,7 @@ impl<'a> Listed<'a> {
 }
 
 #[derive(Clone)]
-struct Unit {
+struct ListedPmu {
     name: Rc<str>,
     pmu: Option<Rc<Pmu>>,
 }
@@ -103,11 +108,11 @@ impl<'a> Catalog<'a> {
         }
     }
 
-    fn unit(&self, name: &str) -> Unit {
-        Unit { name: name.into(), pmu: self.machine.pmu(name) }
+    fn unit(&self, name: &str) -> ListedPmu {
+        ListedPmu { name: name.into(), pmu: self.machine.pmu(name) }
     }
 
-    fn core_units(&self) -> Vec<Unit> {
+    fn core_units(&self) -> Vec<ListedPmu> {
         match self.machine.core_pmus() {
             [] => vec![self.unit("cpu")],
             pmus => pmus.iter().map(|pmu| self.unit(&pmu.name)).collect(),
@@ -116,14 +121,14 @@ impl<'a> Catalog<'a> {
 
     /// Returns the PMUs to list. Unless each box is wanted, the first box stands for the rest, whose folders are not
     /// read.
-    fn units(&self) -> Vec<Unit> {
+    fn units(&self) -> Vec<ListedPmu> {
         let mut seen = HashSet::new();
         let names =
             self.machine.pmu_names().iter().filter(|name| self.each_box || seen.insert(pmu_name::base_name(name)));
         let unit = |name: &String| {
             let pmu = self.machine.pmu(name)?;
             let name = if self.each_box || pmu.is_core() { name } else { pmu_name::base_name(name) };
-            Some(Unit { name: name.into(), pmu: Some(pmu) })
+            Some(ListedPmu { name: name.into(), pmu: Some(pmu) })
         };
         names.filter_map(unit).collect()
     }
@@ -150,14 +155,14 @@ impl<'a> Catalog<'a> {
 
     fn pmu_events(&self) -> Vec<Listed<'a>> {
         let units = self.units();
-        let mut units_of_row: HashMap<_, Vec<Unit>> = HashMap::new();
+        let mut units_of_row: HashMap<_, Vec<ListedPmu>> = HashMap::new();
         let mut seen: HashSet<(Cow<str>, Rc<str>)> = HashSet::new();
         let mut events = Vec::new();
         for found in self.tables.events() {
             let row = found.row;
             let fitting = units_of_row.entry(found.audience()).or_insert_with(|| {
-                let fits = |unit: &&Unit| unit.pmu.as_ref().is_some_and(|pmu| found.fits(pmu));
-                let mut fitting: Vec<Unit> = units.iter().filter(fits).cloned().collect();
+                let fits = |unit: &&ListedPmu| unit.pmu.as_ref().is_some_and(|pmu| found.fits(pmu));
+                let mut fitting: Vec<ListedPmu> = units.iter().filter(fits).cloned().collect();
                 // A row with `Compat` is for some other chip unless its PMU is here.
                 if fitting.is_empty() && row.compat.is_empty() {
                     fitting.push(self.unit(if row.pmu.is_empty() { "cpu" } else { row.pmu }));
@@ -199,7 +204,7 @@ fn spellings<'a>(events: &[Generic], list: impl Fn(&'static str, &Generic) -> Li
     events.iter().flat_map(|event| event.names.iter().map(|name| list(name, event))).collect()
 }
 
-fn generic_events<'a>(category: Category, unit: &Unit) -> Vec<Listed<'a>> {
+fn generic_events<'a>(category: Category, unit: &ListedPmu) -> Vec<Listed<'a>> {
     if category == Category::Hardware {
         return spellings(&generic::HARDWARE, |name, event| {
             let terms = generic_terms(PERF_TYPE_HARDWARE, event.config);

@@ -11,8 +11,8 @@ use std::{fs, io};
 
 use serde_json::Value;
 
+pub use super::entry::Descriptions;
 use super::entry::Entry;
-pub use super::entry::Prose;
 use super::references::check_references;
 use super::store::{COMMON_TABLE, CPU_MAP_FILE, EVENTS_SUFFIX, METRICS_SUFFIX, SYSTEM_MODEL, VERSION_FILE};
 use crate::machine::CpuId;
@@ -29,13 +29,13 @@ pub enum ConvertError {
     #[error("{}: {problem}", .path.display())]
     File { path: PathBuf, problem: String },
     #[error("{place}: {problem}")]
-    Entry { place: Place, problem: String },
+    Entry { place: EntryLocation, problem: String },
 }
 
 impl ConvertError {
     /// Rewrites the error's path to lie inside the archive, because the folder that it was unpacked into is temporary.
     pub fn in_archive(mut self, archive: &Path, unpacked: &Path) -> Self {
-        let (Self::Read { path, .. } | Self::File { path, .. } | Self::Entry { place: Place { path, .. }, .. }) =
+        let (Self::Read { path, .. } | Self::File { path, .. } | Self::Entry { place: EntryLocation { path, .. }, .. }) =
             &mut self;
         if let Ok(member) = path.strip_prefix(unpacked) {
             *path = archive.join(member);
@@ -46,13 +46,13 @@ impl ConvertError {
 
 /// The file and position of an entry, for error messages.
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct EntryLocation {
     path: PathBuf,
     number: usize,
     name: Option<String>,
 }
 
-impl std::fmt::Display for Place {
+impl std::fmt::Display for EntryLocation {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(formatter, "{}: entry {}", self.path.display(), self.number)?;
         self.name.as_ref().map_or(Ok(()), |name| write!(formatter, " ({name})"))
@@ -91,7 +91,7 @@ fn sorted_entries(folder: &Path) -> Result<Vec<PathBuf>, ConvertError> {
 /// Calls `visit` with each entry of a JSON file, or of those in a folder, and the file's topic.
 fn for_each_entry(
     source: &Path,
-    mut visit: impl FnMut(Entry, &str, &Place) -> Result<(), String>,
+    mut visit: impl FnMut(Entry, &str, &EntryLocation) -> Result<(), String>,
 ) -> Result<(), ConvertError> {
     for path in if source.is_file() { vec![source.to_owned()] } else { sorted_entries(source)? } {
         let file_name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
@@ -106,7 +106,7 @@ fn for_each_entry(
             };
         for (index, json) in entries.iter().enumerate() {
             let name = ["EventName", "MetricName", "ArchStdEvent"].iter().find_map(|key| json[key].as_str());
-            let place = Place { path: path.clone(), number: index + 1, name: name.map(str::to_owned) };
+            let place = EntryLocation { path: path.clone(), number: index + 1, name: name.map(str::to_owned) };
             let visited = Entry::from_json(json).and_then(|entry| visit(entry, &topic, &place));
             visited.map_err(|problem| ConvertError::Entry { place, problem })?;
         }
@@ -115,7 +115,7 @@ fn for_each_entry(
 }
 
 pub struct Converter {
-    prose: Prose,
+    descriptions: Descriptions,
     /// An entry with a doubtful key is an error in the user's own files. It is tolerated in a kernel's tree, where one
     /// such entry must not stop the whole import.
     is_kernel_tree: bool,
@@ -126,9 +126,9 @@ pub struct Converter {
 
 impl Converter {
     /// `version` names the release that the JSON comes from.
-    pub fn new(version: &str, prose: Prose) -> Self {
+    pub fn new(version: &str, descriptions: Descriptions) -> Self {
         Self {
-            prose,
+            descriptions,
             is_kernel_tree: false,
             standard: HashMap::new(),
             files: Files::from([(VERSION_FILE.to_owned(), format!("{version}\n"))]),
@@ -215,8 +215,8 @@ impl Converter {
                 {
                     return Err("it has neither an EventName nor a MetricName".to_owned());
                 }
-                events.extend(entry.event_line(topic, self.prose)?);
-                metrics.extend(entry.metric_line(self.prose)?);
+                events.extend(entry.event_line(topic, self.descriptions)?);
+                metrics.extend(entry.metric_line(self.descriptions)?);
                 places.resize(metrics.len(), place.clone());
                 Ok(())
             })?;

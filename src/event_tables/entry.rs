@@ -65,7 +65,7 @@ fn pmu_of_unit(unit: &str) -> String {
 
 /// Whether the vendor's descriptions are kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Prose {
+pub enum Descriptions {
     Keep,
     Drop,
 }
@@ -174,10 +174,10 @@ impl Entry {
         }
     }
 
-    pub fn descriptions(&self, prose: Prose) -> (&str, &str) {
-        match prose {
-            Prose::Keep => (self.text("BriefDescription"), self.text("PublicDescription")),
-            Prose::Drop => ("", ""),
+    pub fn descriptions(&self, descriptions: Descriptions) -> (&str, &str) {
+        match descriptions {
+            Descriptions::Keep => (self.text("BriefDescription"), self.text("PublicDescription")),
+            Descriptions::Drop => ("", ""),
         }
     }
 
@@ -220,7 +220,7 @@ impl Entry {
         Ok(terms.join(","))
     }
 
-    pub fn event_line(&self, topic: &str, prose: Prose) -> Result<Option<String>, String> {
+    pub fn event_line(&self, topic: &str, descriptions: Descriptions) -> Result<Option<String>, String> {
         let Some(name) = self.get("EventName").map(str::to_lowercase) else { return Ok(None) };
         let terms = fixed_counter_terms(&name).map_or_else(|| self.terms(), |terms| Ok(terms.to_owned()))?;
         let flags = [
@@ -228,7 +228,7 @@ impl Entry {
             self.is_set("PerPkg")?.then(|| PER_PACKAGE.to_owned()),
             self.get("RetirementLatencyMean").map(|mean| format!("{RETIRE_LATENCY}={mean}")),
         ];
-        let (description, long_description) = self.descriptions(prose);
+        let (description, long_description) = self.descriptions(descriptions);
         let row = EventRow {
             name: &name,
             pmu: &self.pmu(),
@@ -255,7 +255,7 @@ impl Entry {
             .map_or(Ok(""), |text| Expression::parse(text).map(|_| text).map_err(|problem| format!("{key}: {problem}")))
     }
 
-    pub fn metric_line(&self, prose: Prose) -> Result<Option<String>, String> {
+    pub fn metric_line(&self, descriptions: Descriptions) -> Result<Option<String>, String> {
         let mode = self.choice::<AggregationMode>("AggregationMode")?;
         let name = match (self.get("MetricName"), self.formula("MetricExpr")?) {
             (None, "") => return Ok(None),
@@ -273,7 +273,7 @@ impl Entry {
         ];
         let flags: Vec<String> =
             flags.iter().filter_map(|(flag, value)| Some(format!("{flag}={}", (*value)?.replace(',', ";")))).collect();
-        let (description, long_description) = self.descriptions(prose);
+        let (description, long_description) = self.descriptions(descriptions);
         let row = MetricRow {
             name,
             pmu: &self.pmu(),
@@ -298,7 +298,7 @@ mod tests {
     use super::*;
 
     fn line(json: Value) -> Result<String, String> {
-        Ok(Entry::from_json(&json)?.event_line("cache", Prose::Drop)?.unwrap())
+        Ok(Entry::from_json(&json)?.event_line("cache", Descriptions::Drop)?.unwrap())
     }
 
     #[test]

@@ -10,7 +10,7 @@ use std::{env, io};
 
 use serde::{Deserialize, Serialize};
 
-use super::convert::{ARCHITECTURES, ConvertError, Converter, Files, MAP_FILE, Prose, write_files};
+use super::convert::{ARCHITECTURES, ConvertError, Converter, Descriptions, Files, MAP_FILE, write_files};
 use super::store::{EVENTS_SUFFIX, METRICS_SUFFIX, Store, VERSION_FILE};
 use crate::machine::CpuId;
 
@@ -99,12 +99,12 @@ pub fn installed() -> Vec<Import> {
 }
 
 /// The data folder, locked so that no other import can change it at the same time.
-struct Workshop {
+struct LockedDataFolder {
     folder: PathBuf,
     _lock: File,
 }
 
-impl Workshop {
+impl LockedDataFolder {
     fn open() -> Result<Self, ImportError> {
         let folder = data_folder().ok_or(ImportError::NoHome)?;
         let lock =
@@ -130,7 +130,7 @@ impl Workshop {
     }
 }
 
-impl Drop for Workshop {
+impl Drop for LockedDataFolder {
     /// Removes what was replaced, and what a killed import left.
     fn drop(&mut self) {
         let linked: Vec<PathBuf> = entries(&self.folder).filter_map(|(_, path)| fs::read_link(path).ok()).collect();
@@ -147,16 +147,16 @@ impl Drop for Workshop {
 pub fn import(source: &Path, cpu: Option<&CpuId>) -> Result<Import, ImportError> {
     let source =
         source.canonicalize().map_err(|error| ConvertError::Read { path: source.to_owned(), source: error })?;
-    let workshop = Workshop::open()?;
+    let locked = LockedDataFolder::open()?;
     let is_json = source.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
-    let unpacked = (!source.is_dir() && !is_json).then(|| workshop.new_folder()).transpose()?;
+    let unpacked = (!source.is_dir() && !is_json).then(|| locked.new_folder()).transpose()?;
     let root = unpacked.clone().map_or_else(|| Ok(source.clone()), |folder| unpack(&source, folder))?;
 
     let trees = ["tools/perf/pmu-events/arch", "perf/pmu-events/arch", "pmu-events/arch", "arch", ""]
         .map(|path| root.join(path));
     let tree = trees.iter().find(|tree| ARCHITECTURES.iter().any(|name| tree.join(name).join(MAP_FILE).exists()));
     let release = tree.and_then(|_| kernel_release(&root));
-    let mut converter = Converter::new("", Prose::Keep);
+    let mut converter = Converter::new("", Descriptions::Keep);
     let converted = match tree {
         Some(tree) => converter.add_tree(tree),
         None if root.join(MAP_FILE).exists() => converter.add_architecture(&root),
@@ -184,7 +184,7 @@ pub fn import(source: &Path, cpu: Option<&CpuId>) -> Result<Import, ImportError>
     }
     let name = if tree.is_some() { KERNEL_NAME.to_owned() } else { own_name(&source, &manifest.source) };
     files.insert(MANIFEST_FILE.to_owned(), serde_json::json!(manifest).to_string());
-    workshop.install(&name, &files)?;
+    locked.install(&name, &files)?;
     installed().into_iter().find(|import| import.name == name).ok_or(ImportError::Unknown(name))
 }
 
@@ -249,8 +249,8 @@ pub fn remove(names: &[String]) -> Result<Vec<String>, ImportError> {
     }
     let chosen: Vec<String> = present.into_iter().filter(|name| names.is_empty() || names.contains(name)).collect();
     if !chosen.is_empty() {
-        let workshop = Workshop::open()?;
-        chosen.iter().try_for_each(|name| fs::remove_file(workshop.folder.join(name))).map_err(workshop.failed())?;
+        let locked = LockedDataFolder::open()?;
+        chosen.iter().try_for_each(|name| fs::remove_file(locked.folder.join(name))).map_err(locked.failed())?;
     }
     Ok(chosen)
 }

@@ -24,7 +24,7 @@ use std::cell::OnceCell;
 pub use self::cpumap::matches as cpu_matches;
 pub use self::portable::CACHE_GROUP;
 pub use self::row::{DEPRECATED, EventRow, MetricRow, PER_PACKAGE, split_scale_unit};
-use self::store::{Store, Table};
+use self::store::{Store, TableFiles};
 pub use self::store::{built_in_version, models_with_event};
 use crate::machine::{CpuId, Machine, Pmu, PmuKind, pmu_name};
 
@@ -69,7 +69,7 @@ fn is_compatible(compat: &str, pmu: &Pmu) -> bool {
 struct Selection {
     models: Vec<String>,
     /// In order of precedence. On a machine that mixes CPU models, each comes with the core PMU that it describes.
-    tables: Vec<(Option<String>, Table)>,
+    tables: Vec<(Option<String>, TableFiles)>,
 }
 
 /// The tables of one machine, chosen on first use.
@@ -138,7 +138,7 @@ impl<'a> Tables<'a> {
 
     fn rows<'s, Row, Lines: Iterator<Item = &'s str>>(
         &'s self,
-        lines: impl Fn(&'s Table) -> Lines,
+        lines: impl Fn(&'s TableFiles) -> Lines,
         parse: fn(&'s str) -> Row,
     ) -> impl Iterator<Item = Found<'s, Row>> {
         let tables = self.selection().tables.iter();

@@ -1,6 +1,6 @@
 //! The project's own metrics, which mean the same on every CPU. They are in tables/cache.
 
-use super::entry::{Entry, Prose};
+use super::entry::{Descriptions, Entry};
 use crate::machine::CpuId;
 
 pub const CACHE_GROUP: &str = "cache";
@@ -22,6 +22,8 @@ pub fn lines(cpu: Option<&CpuId>) -> Vec<String> {
     let files = cpu.map(vendor_file).into_iter().chain([COMMON]);
     let entries = files.flat_map(|text| serde_json::from_str::<Vec<serde_json::Value>>(text).expect(SOUND));
     entries
-        .filter_map(|json| Entry::from_json(&json).and_then(|entry| entry.metric_line(Prose::Keep)).expect(SOUND))
+        .filter_map(|json| {
+            Entry::from_json(&json).and_then(|entry| entry.metric_line(Descriptions::Keep)).expect(SOUND)
+        })
         .collect()
 }

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use super::MetricRow;
 use crate::metric::{BindError, Expression, MAX_REFERENCE_DEPTH};
 
-struct Walk<'a> {
+struct ReferenceSearch<'a> {
     rows: Vec<MetricRow<'a>>,
     /// By lower-case name, and PMU.
     positions: HashMap<(String, &'a str), usize>,
@@ -21,11 +21,11 @@ struct Walk<'a> {
 pub fn check_references(lines: &[String]) -> Result<(), (usize, String)> {
     let rows: Vec<MetricRow> = lines.iter().map(|line| MetricRow::parse(line)).collect();
     let positions = rows.iter().enumerate().map(|(index, row)| ((row.name.to_lowercase(), row.pmu), index)).collect();
-    let mut walk = Walk { rows, positions, depths: HashMap::new(), path: Vec::new() };
+    let mut walk = ReferenceSearch { rows, positions, depths: HashMap::new(), path: Vec::new() };
     (0..lines.len()).try_for_each(|index| walk.depth(index).map(drop).map_err(|error| (index, error.to_string())))
 }
 
-impl Walk<'_> {
+impl ReferenceSearch<'_> {
     fn depth(&mut self, index: usize) -> Result<usize, BindError> {
         let name = |index: &usize| self.rows[*index].name.to_owned();
         if let Some(start) = self.path.iter().position(|&earlier| earlier == index) {

@@ -78,30 +78,30 @@ impl Store {
         cpumap::model_of(&map, cpu).or_else(|| cpumap::model_of(FURTHER_CPUS, cpu).filter(is_here)).map(str::to_owned)
     }
 
-    fn table(&self, name: String) -> Table {
-        Table { folder: self.folder().cloned(), name, events: OnceCell::new(), metrics: OnceCell::new() }
+    fn table(&self, name: String) -> TableFiles {
+        TableFiles { folder: self.folder().cloned(), name, events: OnceCell::new(), metrics: OnceCell::new() }
     }
 
-    pub fn model_table(&self, architecture: &str, model: &str) -> Table {
+    pub fn model_table(&self, architecture: &str, model: &str) -> TableFiles {
         self.table(format!("{architecture}/{model}"))
     }
 
     /// The tables that do not depend on the model.
-    pub fn shared_tables(&self, architecture: Option<&str>) -> impl Iterator<Item = Table> + use<> {
+    pub fn shared_tables(&self, architecture: Option<&str>) -> impl Iterator<Item = TableFiles> + use<> {
         let system = architecture.map(|architecture| self.model_table(architecture, SYSTEM_MODEL));
         system.into_iter().chain([self.table(COMMON_TABLE.to_owned())])
     }
 }
 
 /// One table, which is a file of events and a file of metrics. Each is read on first use.
-pub struct Table {
+pub struct TableFiles {
     folder: Option<PathBuf>,
     name: String,
     events: OnceCell<Cow<'static, str>>,
     metrics: OnceCell<Cow<'static, str>>,
 }
 
-impl Table {
+impl TableFiles {
     pub fn events(&self) -> &str {
         self.events.get_or_init(|| read(self.folder.as_ref(), &format!("{}{EVENTS_SUFFIX}", self.name)))
     }

@@ -5,12 +5,12 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 /// A file of /proc that is read again and again.
-struct Gauge {
+struct ProcFile {
     path: PathBuf,
     kept: Option<File>,
 }
 
-impl Gauge {
+impl ProcFile {
     fn read<'a>(&self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
         let length = match &self.kept {
             Some(file) => file.read_at(buffer, 0),
@@ -21,14 +21,14 @@ impl Gauge {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Place {
+pub struct ThreadState {
     pub name: String,
     /// On a CPU, or waiting for one.
     pub is_runnable: bool,
     pub cpu: u32,
 }
 
-impl Place {
+impl ThreadState {
     fn parse(stat: &[u8]) -> Option<Self> {
         const FIELDS_FROM_STATE_TO_CPU: usize = 36;
         let (open, close) = (memchr::memchr(b'(', stat)?, memchr::memrchr(b')', stat)?);
@@ -42,13 +42,13 @@ impl Place {
 }
 
 pub struct Activity {
-    schedule: Gauge,
-    stat: Gauge,
+    schedule: ProcFile,
+    stat: ProcFile,
 }
 
 impl Activity {
     pub fn of(process: u32, thread: u32) -> Self {
-        let gauge = |name| Gauge { path: format!("/proc/{process}/task/{thread}/{name}").into(), kept: None };
+        let gauge = |name| ProcFile { path: format!("/proc/{process}/task/{thread}/{name}").into(), kept: None };
         Self { schedule: gauge("schedstat"), stat: gauge("stat") }
     }
 
@@ -65,8 +65,8 @@ impl Activity {
         str::from_utf8(self.schedule.read(&mut buffer)?).ok()?.split(' ').next()?.parse().ok().filter(|&time| time > 0)
     }
 
-    pub fn place(&self) -> Option<Place> {
-        Place::parse(self.stat.read(&mut [0; 1024])?)
+    pub fn place(&self) -> Option<ThreadState> {
+        ThreadState::parse(self.stat.read(&mut [0; 1024])?)
     }
 }
 
@@ -78,6 +78,9 @@ mod tests {
     fn a_name_cannot_pass_for_other_fields() {
         let fields: Vec<String> = (4..=52).map(|number| number.to_string()).collect();
         let stat = format!("7 (a) S (b) R {}\n", fields.join(" "));
-        assert_eq!(Place::parse(stat.as_bytes()), Some(Place { name: "a) S (b".into(), is_runnable: true, cpu: 39 }));
+        assert_eq!(
+            ThreadState::parse(stat.as_bytes()),
+            Some(ThreadState { name: "a) S (b".into(), is_runnable: true, cpu: 39 })
+        );
     }
 }

@@ -83,7 +83,7 @@ fn number(input: &mut &str) -> Result<f64, EmptyError> {
     terminated(digits.take().parse_to(), not(one_of(is_name_char))).parse_next(input)
 }
 
-struct Reader<'a> {
+struct FormulaParser<'a> {
     whole: &'a str,
     rest: &'a str,
     nodes: Vec<Node>,
@@ -91,7 +91,7 @@ struct Reader<'a> {
 
 impl Expression {
     pub fn parse(text: &str) -> Result<Self, ParseError> {
-        let mut reader = Reader { whole: text, rest: text, nodes: Vec::new() };
+        let mut reader = FormulaParser { whole: text, rest: text, nodes: Vec::new() };
         if text.len() > MAX_FORMULA_BYTES {
             return reader.fail(format!("more than {MAX_FORMULA_BYTES} bytes"));
         }
@@ -105,7 +105,7 @@ impl Expression {
     }
 }
 
-impl<'a> Reader<'a> {
+impl<'a> FormulaParser<'a> {
     fn fail<T>(&self, problem: impl Into<String>) -> Result<T, ParseError> {
         let rest = self.rest.trim_start();
         let position = self.whole[..self.whole.len() - rest.len()].chars().count() + 1;

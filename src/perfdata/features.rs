@@ -66,9 +66,9 @@ const MAX_MEMORY_RANGES: usize = 1 << 20;
 pub struct Features(pub BTreeMap<u8, Vec<u8>>);
 
 /// Reads CPU lists and counts their CPUs. It fails once they exceed [`MAX_LISTED_CPUS`].
-struct Lists(usize);
+struct CpuListReader(usize);
 
-impl Lists {
+impl CpuListReader {
     fn next(&mut self, cursor: &mut Cursor) -> Option<CpuSet> {
         let cpus: CpuSet = cursor.string()?.parse().ok()?;
         self.0 += cpus.len();
@@ -171,7 +171,7 @@ impl Features {
 
     /// perf records neither clusters nor the instance IDs of caches.
     pub fn topology(&self) -> Option<Topology> {
-        let (mut cursor, mut lists) = (self.section(CPU_TOPOLOGY)?, Lists(0));
+        let (mut cursor, mut lists) = (self.section(CPU_TOPOLOGY)?, CpuListReader(0));
         let (sockets, cores) = (cursor.list(|cursor| lists.next(cursor))?, cursor.list(|cursor| lists.next(cursor))?);
         let present = self.section(CPU_COUNT).and_then(|mut counts| counts.u32()).unwrap_or(0).min(MAX_CPU + 1);
         // Old versions of perf wrote no core and socket IDs, and added the die IDs later still.
@@ -245,7 +245,7 @@ impl Features {
     }
 
     pub fn nodes(&self) -> Option<Vec<Node>> {
-        let mut lists = Lists(0);
+        let mut lists = CpuListReader(0);
         self.section(NODES)?.list(|cursor| {
             let (id, _memory) = (cursor.u32()?, cursor.take(16)?);
             Some(Node { id, cpus: lists.next(cursor)? })
@@ -253,7 +253,7 @@ impl Features {
     }
 
     fn caches(&self) -> Option<Vec<Cache>> {
-        let (mut cursor, mut lists) = (self.section(CACHES)?, Lists(0));
+        let (mut cursor, mut lists) = (self.section(CACHES)?, CpuListReader(0));
         cursor.u32().filter(|&version| version == 1)?;
         let mut caches = cursor.list(|cursor| {
             let level = u8::try_from(cursor.u32()?).ok()?;

@@ -66,14 +66,14 @@ fn fill(input: &mut impl Read, buffer: &mut [u8]) -> io::Result<usize> {
 }
 
 /// A file of known length, from which sections are taken.
-struct Sections<'a> {
+struct SectionReader<'a> {
     file: &'a File,
     length: u64,
     /// How many more bytes may be read. It starts as the file's length, so overlapping sections cannot use more memory.
     allowance: u64,
 }
 
-impl Sections<'_> {
+impl SectionReader<'_> {
     fn read(&mut self, (offset, size): (u64, u64), what: &'static str) -> Result<Vec<u8>, PerfDataError> {
         if size > MAX_SECTION_BYTES {
             return Err(PerfDataError::damaged(format!("it gives {what} more than {} MiB", MAX_SECTION_BYTES >> 20)));
@@ -143,7 +143,7 @@ impl Reader {
 
     fn open_file(file: File) -> Result<Self, PerfDataError> {
         let length = file.metadata()?.len();
-        let mut sections = Sections { file: &file, length, allowance: length };
+        let mut sections = SectionReader { file: &file, length, allowance: length };
         let header = sections.read((0, FILE_HEADER_BYTES as u64), "its header")?;
         let mut cursor = Cursor(&header[PIPE_HEADER_BYTES..]);
         let entry_bytes = cursor.u64().unwrap_or(0);
@@ -252,7 +252,7 @@ impl Reader {
     }
 }
 
-fn read_attrs(sections: &mut Sections, table: (u64, u64), entry_bytes: u64) -> Result<Vec<Attr>, PerfDataError> {
+fn read_attrs(sections: &mut SectionReader, table: (u64, u64), entry_bytes: u64) -> Result<Vec<Attr>, PerfDataError> {
     let (bytes, entry_bytes) = (sections.read(table, "its list of events")?, entry_bytes as usize);
     if entry_bytes < attr::LEAST_BYTES + SECTION_BYTES
         || !bytes.len().is_multiple_of(entry_bytes)
@@ -269,7 +269,7 @@ fn read_attrs(sections: &mut Sections, table: (u64, u64), entry_bytes: u64) -> R
 }
 
 /// Reads the known features. The flag says whether the file is long enough to hold all of its features.
-fn read_features(sections: &mut Sections, table_offset: u64, present: Vec<u8>) -> (Features, bool) {
+fn read_features(sections: &mut SectionReader, table_offset: u64, present: Vec<u8>) -> (Features, bool) {
     let mut features = Features::default();
     let Ok(table) = sections.read((table_offset, (present.len() * SECTION_BYTES) as u64), "its features") else {
         return (features, false);

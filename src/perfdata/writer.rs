@@ -64,9 +64,9 @@ pub struct Writer {
 
 /// The offset and size of each feature.
 #[derive(Clone, Default)]
-struct Table(BTreeMap<u8, (u64, u64)>);
+struct FeatureTable(BTreeMap<u8, (u64, u64)>);
 
-impl Table {
+impl FeatureTable {
     const ENTRY_BYTES: u64 = 16;
 
     fn bytes(&self) -> Vec<u8> {
@@ -92,12 +92,12 @@ struct FileLayout {
     attrs: (u64, u64),
     data_offset: u64,
     /// The features that stand before the records, as those of a recording of samples do.
-    early: Table,
+    early: FeatureTable,
     late: Features,
 }
 
 impl FileLayout {
-    fn header(&self, data_bytes: u64, features: &Table, spare: (u64, u64)) -> Vec<u8> {
+    fn header(&self, data_bytes: u64, features: &FeatureTable, spare: (u64, u64)) -> Vec<u8> {
         let words = [MAGIC, FILE_HEADER_BYTES as u64, attr::WRITTEN_BYTES as u64 + 16];
         let sections = [self.attrs, (self.data_offset, data_bytes), spare].into_iter().flat_map(<[u64; 2]>::from);
         built(|out| words.into_iter().chain(sections).chain(features.bits()).fold(out, Put::u64))
@@ -153,7 +153,7 @@ impl Writer {
             return Ok(Self { file, layout: None, data_bytes: 0 });
         }
         let Preamble { attrs, private, features: mut late } = preamble;
-        let (mut bytes, mut entries, mut early) = (vec![0; FILE_HEADER_BYTES], Vec::new(), Table::default());
+        let (mut bytes, mut entries, mut early) = (vec![0; FILE_HEADER_BYTES], Vec::new(), FeatureTable::default());
         for attr in &attrs {
             attr.write(&mut entries).u64(bytes.len() as u64).u64(8 * attr.ids.len() as u64);
             attr.write_ids(&mut bytes);
@@ -165,7 +165,7 @@ impl Writer {
         let attrs = (bytes.len() as u64, entries.len() as u64);
         let data_offset = bytes.bytes(&entries).bytes(&block::wrap(&private)).len() as u64;
         let layout = FileLayout { attrs, data_offset, early, late };
-        bytes[..FILE_HEADER_BYTES].copy_from_slice(&layout.header(0, &Table::default(), (0, 0)));
+        bytes[..FILE_HEADER_BYTES].copy_from_slice(&layout.header(0, &FeatureTable::default(), (0, 0)));
         file.write_all(&bytes)?;
         Ok(Self { file, layout: Some(layout), data_bytes: 0 })
     }
@@ -193,7 +193,7 @@ impl Writer {
             return Ok(());
         };
         // The new records overwrite the table of features, so the header first has to say that there are none.
-        self.file.write_all_at(&layout.header(self.data_bytes, &Table::default(), UNFINISHED), 0)?;
+        self.file.write_all_at(&layout.header(self.data_bytes, &FeatureTable::default(), UNFINISHED), 0)?;
         let table = layout.early.bytes();
         let written = self.file.write_all_at(records, end);
         let written = written.and_then(|()| self.file.write_all_at(&table, end + records.len() as u64));
@@ -223,7 +223,7 @@ impl Writer {
             // The size goes in first, in case there is no room for the features.
             self.file.write_all_at(&layout.header(self.data_bytes, &table, (0, 0)), 0)?;
         }
-        let start = end + Table::ENTRY_BYTES * (table.0.len() + last.0.len()) as u64;
+        let start = end + FeatureTable::ENTRY_BYTES * (table.0.len() + last.0.len()) as u64;
         table.place(&last, start, &mut sections);
         self.file.write_all_at(&sections, start)?;
         self.file.write_all_at(&table.bytes(), end)?;
@@ -249,11 +249,13 @@ pub fn add_feature(file: &File, feature: u8, section: &[u8]) -> io::Result<()> {
     let end = header[5].saturating_add(header[6]);
     let present: Vec<u8> =
         (0..=u8::MAX).filter(|&bit| header[9 + usize::from(bit / 64)] >> (bit % 64) & 1 == 1).collect();
-    let entries: Vec<u64> = Cursor(&read((end, Table::ENTRY_BYTES * present.len() as u64))?).rest_as_u64s().collect();
-    let mut table = Table(present.into_iter().zip(entries.chunks(2).map(|entry| (entry[0], entry[1]))).collect());
+    let entries: Vec<u64> =
+        Cursor(&read((end, FeatureTable::ENTRY_BYTES * present.len() as u64))?).rest_as_u64s().collect();
+    let mut table =
+        FeatureTable(present.into_iter().zip(entries.chunks(2).map(|entry| (entry[0], entry[1]))).collect());
 
     // The table grows by one entry. Any section in its way is moved to the end of the file, with the new section.
-    let (table_end, mut moved) = (end + Table::ENTRY_BYTES * (table.0.len() as u64 + 1), Features::default());
+    let (table_end, mut moved) = (end + FeatureTable::ENTRY_BYTES * (table.0.len() as u64 + 1), Features::default());
     for (&other, &place) in table.0.iter().filter(|(_, (offset, _))| (end..table_end).contains(offset)) {
         moved.0.insert(other, read(place)?);
     }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::json_document;
 use super::text::{bytes, counted, printable, wrapped};
 use crate::machine::{Cache, Cpu, Grouping, Scope};
-use crate::report::topology::{Branch, Part, TopologyReport};
+use crate::report::topology::{Branch, Component, TopologyReport};
 
 pub fn text(out: &mut dyn Write, report: &TopologyReport) -> io::Result<()> {
     let topology = report.topology;
@@ -94,27 +94,27 @@ fn draw(out: &mut dyn Write, branches: &[Branch], indent: Option<&str>, in_fold:
     Ok(())
 }
 
-pub fn part_name(part: &Part, branch: &Branch) -> String {
+pub fn part_name(part: &Component, branch: &Branch) -> String {
     label(part, branch, false)
 }
 
-fn label(part: &Part, branch: &Branch, folded: bool) -> String {
+fn label(part: &Component, branch: &Branch, folded: bool) -> String {
     match *part {
-        Part::Scope(scope) if folded => scope.grouping().noun().to_owned(),
-        Part::Scope(Scope::Socket(number)) => format!("socket {number}"),
-        Part::Scope(Scope::Die { die, .. }) => format!("die {die}"),
-        Part::Scope(Scope::Cluster { cluster, .. }) => format!("cluster {cluster}"),
-        Part::Scope(Scope::Node(number)) => format!("node {number}"),
-        Part::Scope(scope) => scope.to_string(),
-        Part::Cache(cache) => {
+        Component::Scope(scope) if folded => scope.grouping().noun().to_owned(),
+        Component::Scope(Scope::Socket(number)) => format!("socket {number}"),
+        Component::Scope(Scope::Die { die, .. }) => format!("die {die}"),
+        Component::Scope(Scope::Cluster { cluster, .. }) => format!("cluster {cluster}"),
+        Component::Scope(Scope::Node(number)) => format!("node {number}"),
+        Component::Scope(scope) => scope.to_string(),
+        Component::Cache(cache) => {
             let size = cache.geometry.size.map(|size| format!(" {}", bytes(size)));
             let in_sysfs = cache.id.map(|number| format!(", sysfs {number}")).unwrap_or_default();
             let names = format!(" (L{}-ID{}{in_sysfs})", cache.level, cache.first_cpu());
             let names = (!folded && cache.level > 1).then_some(names);
             [Some(cache.short_name()), size, names].into_iter().flatten().collect()
         }
-        Part::Core(None) => format!("core of {}", counted(branch.cpus.len(), "CPU")),
-        Part::Core(Some(kind)) => format!("{kind} of {}", counted(branch.cpus.len(), "CPU")),
+        Component::Core(None) => format!("core of {}", counted(branch.cpus.len(), "CPU")),
+        Component::Core(Some(kind)) => format!("{kind} of {}", counted(branch.cpus.len(), "CPU")),
     }
 }
 

@@ -15,7 +15,7 @@ pub struct TopologyReport<'a> {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Part<'a> {
+pub enum Component<'a> {
     Scope(Scope),
     Cache(&'a Cache),
     /// A core. On a hybrid machine, it has the name of the PMU for its kind of core.
@@ -25,7 +25,7 @@ pub enum Part<'a> {
 /// The parts that have exactly these CPUs.
 #[derive(Debug)]
 pub struct Branch<'a> {
-    pub parts: Vec<Part<'a>>,
+    pub parts: Vec<Component<'a>>,
     pub cpus: CpuSet,
     /// How many identical siblings were folded into this branch, and the CPUs of them all.
     pub copies: (usize, CpuSet),
@@ -52,7 +52,7 @@ impl<'a> TopologyReport<'a> {
 
     /// Lists the parts, outermost first. Dies, nodes and clusters are left out if they do not divide the machine
     /// further.
-    fn parts(&self) -> Vec<(Part<'a>, CpuSet)> {
+    fn parts(&self) -> Vec<(Component<'a>, CpuSet)> {
         let [sockets, dies, nodes, clusters, cores] =
             [Grouping::Socket, Grouping::Die, Grouping::Node, Grouping::Cluster, Grouping::Core]
                 .map(|grouping| self.domains(grouping));
@@ -70,9 +70,9 @@ impl<'a> TopologyReport<'a> {
         let mut caches: Vec<&Cache> = self.topology.caches.iter().collect();
         caches.sort_by_key(|cache| std::cmp::Reverse(cache.level));
         let cores =
-            cores.into_values().map(|cpus| (Part::Core(cpus.first().and_then(|cpu| self.core_kind(cpu))), cpus));
-        let caches = caches.into_iter().map(|cache| (Part::Cache(cache), cache.cpus.clone()));
-        scopes.map(|(scope, cpus)| (Part::Scope(scope), cpus)).chain(caches).chain(cores).collect()
+            cores.into_values().map(|cpus| (Component::Core(cpus.first().and_then(|cpu| self.core_kind(cpu))), cpus));
+        let caches = caches.into_iter().map(|cache| (Component::Cache(cache), cache.cpus.clone()));
+        scopes.map(|(scope, cpus)| (Component::Scope(scope), cpus)).chain(caches).chain(cores).collect()
     }
 
     /// Returns the name of the CPU model.
@@ -87,7 +87,7 @@ impl<'a> TopologyReport<'a> {
 
     /// Returns the tree without folding identical siblings.
     pub fn unfolded(&self) -> Vec<Branch<'a>> {
-        let mut by_cpus: HashMap<CpuSet, Vec<Part>> = HashMap::new();
+        let mut by_cpus: HashMap<CpuSet, Vec<Component>> = HashMap::new();
         self.parts().into_iter().for_each(|(part, cpus)| by_cpus.entry(cpus).or_default().push(part));
         let mut widest_first: Vec<_> = by_cpus.into_iter().collect();
         widest_first.sort_by(|(left, _), (right, _)| right.len().cmp(&left.len()).then(left.cmp(right)));
@@ -116,12 +116,12 @@ impl Branch<'_> {
     /// Returns a key that is equal for branches which differ only in their numbers, or `None` for a branch that must
     /// not be folded.
     fn shape(&self, named_level: u8) -> Option<String> {
-        let part_shape = |part: &Part| match part {
-            Part::Cache(cache) => {
+        let part_shape = |part: &Component| match part {
+            Component::Cache(cache) => {
                 (cache.level < named_level).then(|| format!("{} {:?}", cache.short_name(), cache.geometry.size))
             }
-            Part::Scope(scope) => matches!(scope, Scope::Cluster { .. }).then(|| "cluster".to_owned()),
-            Part::Core(kind) => Some(format!("core {kind:?}")),
+            Component::Scope(scope) => matches!(scope, Scope::Cluster { .. }).then(|| "cluster".to_owned()),
+            Component::Core(kind) => Some(format!("core {kind:?}")),
         };
         let parts: Vec<String> = self.parts.iter().map(part_shape).collect::<Option<_>>()?;
         let children: Vec<_> = self

@@ -4,7 +4,7 @@
 //! an enum and empty base classes overlap. Each is tried, those that end in padding are dropped, and the size of the
 //! access decides among the rest if it can.
 //!
-//! The walk works on any [`Shape`]. It reads DWARF directly while candidate types for an instruction are being weighed,
+//! The walk works on any [`TypeShape`]. It reads DWARF directly while candidate types for an instruction are being weighed,
 //! and an owned layout once one has been chosen.
 
 use super::Language;
@@ -15,8 +15,8 @@ const MAX_DEPTH: usize = 48;
 const MAX_TRIES: usize = 1 << 17;
 
 /// What the walk needs to know about a type. The fields of [`super::Layout`] and [`super::Record`] explain the terms.
-pub trait Shape: Clone {
-    type Member: Part;
+pub trait TypeShape: Clone {
+    type Member: MemberShape;
 
     fn name(&self) -> Option<String>;
     fn size(&self) -> Option<u64>;
@@ -36,7 +36,7 @@ pub trait Shape: Clone {
 }
 
 /// A member of a record.
-pub trait Part {
+pub trait MemberShape {
     fn name(&self) -> Option<String>;
     fn offset(&self) -> u64;
     fn bits(&self) -> Option<Bits>;
@@ -83,7 +83,7 @@ struct Walk {
 }
 
 /// The size of the access, if known, picks among the members of a union.
-pub fn descend<T: Shape>(object: &T, offset: u64, size: Option<u64>) -> Descent<T> {
+pub fn descend<T: TypeShape>(object: &T, offset: u64, size: Option<u64>) -> Descent<T> {
     Walk { offset, size, tries: MAX_TRIES }.enter(object, 0, 0)
 }
 
@@ -104,7 +104,7 @@ impl<T> Descent<T> {
 
 impl Walk {
     /// `start` is never past the byte that is sought.
-    fn enter<T: Shape>(&mut self, kind: &T, start: u64, depth: usize) -> Descent<T> {
+    fn enter<T: TypeShape>(&mut self, kind: &T, start: u64, depth: usize) -> Descent<T> {
         if depth == MAX_DEPTH {
             Descent::at(End::Undecided)
         } else if kind.is_array() {
@@ -116,7 +116,7 @@ impl Walk {
         }
     }
 
-    fn enter_array<T: Shape>(&mut self, array: &T, mut start: u64, depth: usize) -> Option<Descent<T>> {
+    fn enter_array<T: TypeShape>(&mut self, array: &T, mut start: u64, depth: usize) -> Option<Descent<T>> {
         let (element, lengths) = array.elements()?;
         let element_size = element.size()?;
         let mut steps = Vec::new();
@@ -135,12 +135,12 @@ impl Walk {
         Some(self.enter(&element, start, depth + 1).under(steps))
     }
 
-    fn enter_record<T: Shape>(&mut self, record: &T, start: u64, depth: usize) -> Descent<T> {
+    fn enter_record<T: TypeShape>(&mut self, record: &T, start: u64, depth: usize) -> Descent<T> {
         let mut members = record.members();
         let Some(tries) = self.tries.checked_sub(members.len() + 1) else { return Descent::at(End::Undecided) };
         self.tries = tries;
         let has_bit_fields = members.iter().any(|member| member.bits().is_some());
-        members.sort_by_key(Part::offset);
+        members.sort_by_key(MemberShape::offset);
         let mut ways: Vec<Descent<T>> = Vec::new();
         // The nearest members come first, so that the types of the others need not be read.
         for nearest in members.chunk_by(|one, other| has_bit_fields || one.offset() == other.offset()).rev() {
@@ -152,7 +152,7 @@ impl Walk {
         // Empty bases, a base's tail padding and the variants of an enum all overlap what is really there.
         if ways.iter().any(|way| way.end != End::Padding) {
             ways.retain(|way| way.end != End::Padding);
-        } else if ways.len() > 1 || members.iter().any(Part::is_variant) {
+        } else if ways.len() > 1 || members.iter().any(MemberShape::is_variant) {
             ways.clear();
         }
         if !has_bit_fields && ways.iter().any(|way| way.is_exactly(self.offset, self.size)) {
@@ -171,7 +171,7 @@ impl Walk {
         Descent::at(End::Undecided).under([Step { link, ..ways[0].steps[0].clone() }])
     }
 
-    fn enter_member<T: Shape>(
+    fn enter_member<T: TypeShape>(
         &mut self,
         owner: &T,
         member: &T::Member,
@@ -193,8 +193,8 @@ impl Walk {
 }
 
 /// The distance from a record's member at `offset` to the next member, or to the end.
-fn room_for<T: Shape>(record: &T, offset: u64) -> Option<u64> {
-    let next = record.members().iter().map(Part::offset).filter(|&other| other > offset).min();
+fn room_for<T: TypeShape>(record: &T, offset: u64) -> Option<u64> {
+    let next = record.members().iter().map(MemberShape::offset).filter(|&other| other > offset).min();
     next.or_else(|| record.size())?.checked_sub(offset)
 }
 

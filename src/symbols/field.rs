@@ -6,7 +6,7 @@
 //! the object.
 
 use super::Language;
-use super::descent::{Descent, End, Link, Part, Shape, Step, descend};
+use super::descent::{Descent, End, Link, MemberShape, Step, TypeShape, descend};
 use crate::field_path::{self, FieldPath};
 
 /// Stands for the name of a closure's type.
@@ -66,7 +66,7 @@ pub enum Label {
 
 /// A byte of an object.
 #[derive(Clone)]
-pub struct Place<T> {
+pub struct ObjectOffset<T> {
     pub object: T,
     pub offset: u64,
     /// If not zero, the offset may be out by any multiple of this, within an array.
@@ -76,7 +76,7 @@ pub struct Place<T> {
     pub label: Label,
 }
 
-impl<T: Shape> Place<T> {
+impl<T: TypeShape> ObjectOffset<T> {
     /// `None` for padding, and for a scalar of which nothing but the type is known.
     pub fn field(&self, size: Option<u64>) -> Option<Field> {
         let Descent { steps, end } = descend(&self.object, self.offset, size);
@@ -165,18 +165,18 @@ impl<T: Shape> Place<T> {
 }
 
 /// Goes outwards from a member through base classes and anonymous members, to the step of the whole struct.
-fn outermost_holder<T: Shape>(steps: &[Step<T>], member: usize) -> usize {
+fn outermost_holder<T: TypeShape>(steps: &[Step<T>], member: usize) -> usize {
     let is_part = |step: &&Step<T>| step.name().is_none() && step.owner().is_some_and(|owner| !owner.is_library());
     member - steps[..member].iter().rev().take_while(is_part).count()
 }
 
 /// A gap in a library's type, a wrapper or an enum is part of the member that has that type.
-fn has_own_padding(kind: &impl Shape) -> bool {
-    !kind.is_record() || !(kind.is_library() || kind.is_wrapper() || kind.members().iter().any(Part::is_variant))
+fn has_own_padding(kind: &impl TypeShape) -> bool {
+    !kind.is_record() || !(kind.is_library() || kind.is_wrapper() || kind.members().iter().any(MemberShape::is_variant))
 }
 
 /// Returns, for each step, whether it would appear in the user's source code.
-fn shown_steps<T: Shape>(steps: &[Step<T>]) -> Vec<bool> {
+fn shown_steps<T: TypeShape>(steps: &[Step<T>]) -> Vec<bool> {
     let is_own_member = |step: &Step<T>| match &step.link {
         Link::Member { owner, name: Some(name), .. } => match owner.language() {
             Some(Language::Rust | Language::Go) => !owner.is_library() && !owner.is_wrapper(),
@@ -200,7 +200,7 @@ fn shown_steps<T: Shape>(steps: &[Step<T>]) -> Vec<bool> {
 }
 
 /// The member as the source spells it. A closure's one member can stand for several steps in the source.
-fn member_names(name: &str, owner: &impl Shape) -> Vec<String> {
+fn member_names(name: &str, owner: &impl TypeShape) -> Vec<String> {
     if owner.is_closure() {
         // Rust captures `stats.hits` as `_ref__stats__hits`, and GCC captures `stats` as `__stats`.
         return name.trim_start_matches("_ref__").trim_start_matches("__").split("__").map(str::to_owned).collect();
@@ -210,7 +210,7 @@ fn member_names(name: &str, owner: &impl Shape) -> Vec<String> {
 }
 
 /// Returns a type's name without the module paths of its arguments: `Queue<Job>` for `Queue<app::jobs::Job>`.
-fn type_name(kind: &impl Shape) -> Option<String> {
+fn type_name(kind: &impl TypeShape) -> Option<String> {
     if kind.is_closure() {
         return Some(CLOSURE.to_owned());
     }

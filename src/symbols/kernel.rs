@@ -20,12 +20,12 @@ const MAX_LISTED_SIZE: u64 = 32 << 20;
 type Anchor<'a> = Option<(&'a str, u64)>;
 
 pub struct Kernel {
-    source: Source,
+    source: KernelSymbols,
     /// Adding this to a recorded address, with wrapping, gives the address in `source`.
     shift: u64,
 }
 
-enum Source {
+enum KernelSymbols {
     Image(Box<Binary>),
     List(SymbolTable),
 }
@@ -62,7 +62,7 @@ impl Kernel {
 
     fn from_image(image: Binary, anchor: Anchor<'_>) -> Result<Self, Unusable> {
         let shift = shift_to(anchor, |name| image.address_named(name))?;
-        Ok(Self { source: Source::Image(Box::new(image)), shift })
+        Ok(Self { source: KernelSymbols::Image(Box::new(image)), shift })
     }
 
     pub(super) fn from_running(
@@ -91,23 +91,28 @@ impl Kernel {
         let shift = shift_to(anchor, named)?;
         // After a reboot each module has moved by a different amount, so the modules' symbols cannot be used.
         listed.retain(|&(_, in_module)| shift == 0 || !in_module);
-        Ok(Self { source: Source::List(SymbolTable::new(listed.into_iter().map(|(entry, _)| entry).collect())), shift })
+        Ok(Self {
+            source: KernelSymbols::List(SymbolTable::new(listed.into_iter().map(|(entry, _)| entry).collect())),
+            shift,
+        })
     }
 
     pub fn symbol_at(&self, address: u64) -> Option<Symbol> {
         let address = address.wrapping_add(self.shift);
         let symbol = match &self.source {
-            Source::Image(image) => {
+            KernelSymbols::Image(image) => {
                 image.symbol_at(ElfAddress(address)).filter(|_| image.holds(ElfAddress(address)))?
             }
-            Source::List(table) => table.at(address).filter(|entry| address - entry.start < MAX_LISTED_SIZE)?.symbol(),
+            KernelSymbols::List(table) => {
+                table.at(address).filter(|entry| address - entry.start < MAX_LISTED_SIZE)?.symbol()
+            }
         };
         Some(Symbol { start: ElfAddress(symbol.start.0.wrapping_sub(self.shift)), ..symbol })
     }
 
     /// Returns the `vmlinux`, if there is one, and the ELF address in it of a recorded address.
     pub fn image_at(&self, address: u64) -> Option<(&Binary, ElfAddress)> {
-        let Source::Image(image) = &self.source else { return None };
+        let KernelSymbols::Image(image) = &self.source else { return None };
         Some((image, ElfAddress(address.wrapping_add(self.shift))))
     }
 

@@ -8,7 +8,7 @@
 use std::sync::Arc;
 
 use super::Language;
-use super::descent::{Part, Shape};
+use super::descent::{MemberShape, TypeShape};
 
 /// No layout is nested more deeply than this, so that code can recurse through one. Whatever builds a layout must
 /// keep to it.
@@ -97,7 +97,7 @@ impl Layout {
     }
 }
 
-impl<'a> Shape for &'a Layout {
+impl<'a> TypeShape for &'a Layout {
     type Member = &'a Member;
 
     fn name(&self) -> Option<String> {
@@ -157,7 +157,7 @@ impl<'a> Shape for &'a Layout {
     }
 }
 
-impl Part for &Member {
+impl MemberShape for &Member {
     fn name(&self) -> Option<String> {
         self.name.clone()
     }

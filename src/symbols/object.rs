@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Language;
 use super::descent::{Link, Step, descend};
-use super::field::{Field, Label, Place};
+use super::field::{Field, Label, ObjectOffset};
 use super::layout::Layout;
 
 /// The object that an instruction touches or that a variable is, and one byte in it.
@@ -43,8 +43,13 @@ impl Object {
         } else {
             self.offset.checked_add_signed(delta)?
         };
-        let place =
-            Place { object, offset, stride: self.stride, is_element: self.is_element, label: self.label.clone() };
+        let place = ObjectOffset {
+            object,
+            offset,
+            stride: self.stride,
+            is_element: self.is_element,
+            label: self.label.clone(),
+        };
         place.field(size.map(u64::from))
     }
 }

@@ -16,13 +16,13 @@ const MAX_SINGLE_LANES: usize = 16;
 pub const MAX_LANES: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
+pub enum AccessType {
     Read,
     Write,
     Atomic,
 }
 
-impl Kind {
+impl AccessType {
     pub fn of(access: &LineAccess) -> Self {
         match (access.atomic, access.writes) {
             (true, _) => Self::Atomic,
@@ -43,7 +43,7 @@ impl Kind {
 /// What one thread does to some bytes.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Mark {
-    pub kind: Kind,
+    pub kind: AccessType,
     /// The first byte, and the one after the last.
     pub bytes: (u64, u64),
     /// The letters that label this access's places in the source.
@@ -59,7 +59,7 @@ pub fn bytes(access: &LineAccess, size: u64) -> (u64, u64) {
 pub fn lanes(finding: &Finding, size: u64, letter: &dyn Fn(&LineAccess) -> Option<char>) -> Vec<(String, Vec<Mark>)> {
     let mut threads = BTreeMap::<u32, (Option<&str>, BTreeMap<_, Mark>)>::new();
     for access in &finding.accesses {
-        let (kind, bytes, letter) = (Kind::of(access), bytes(access, size), letter(access));
+        let (kind, bytes, letter) = (AccessType::of(access), bytes(access, size), letter(access));
         for (tid, name) in access.tids.iter().zip(&access.thread_names) {
             let (_, marks) = threads.entry(*tid).or_insert((name.as_deref(), BTreeMap::new()));
             let mark = marks.entry(bytes).or_insert(Mark { kind, bytes, letters: Vec::new() });

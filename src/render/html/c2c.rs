@@ -12,7 +12,7 @@ use crate::render::c2c::findings::{
     ALL_TOO_SHORT, circumstances, gate_text, parallel_share, percentage, programs, ranges, sampler_name, subject,
     unqualified,
 };
-use crate::render::c2c::line_map::Kind;
+use crate::render::c2c::line_map::AccessType;
 use crate::report::findings::{Finding, Findings, GateOutcome, LineAccess, Verdict};
 use crate::symbols::source_text::{Excerpt, Sources};
 
@@ -74,7 +74,7 @@ fn quotation(excerpt: &Excerpt, line: u32) -> Markup {
     }
 }
 
-fn site(letter: char, kind: Kind, access: &LineAccess, sources: &mut Sources) -> Markup {
+fn site(letter: char, kind: AccessType, access: &LineAccess, sources: &mut Sources) -> Markup {
     html! {
         div.site {
             p {
@@ -102,7 +102,7 @@ fn accesses(finding: &Finding, letter: &dyn Fn(&LineAccess) -> Option<char>) -> 
             tr {
                 td.text { (access.offset) @if let Some(size @ 2..) = access.size { "-" (access.offset + size - 1) } }
                 td.text.name { @if let Some(field) = &access.field { code { (name(&field.to_string())) } } }
-                td.text { (Kind::of(access).word()) }
+                td.text { (AccessType::of(access).word()) }
                 td.text.name { (ranges(&access.tids).replace(',', ", ")) }
                 td.text.long {
                     @if let Some(letter) = letter(access) { b { (letter) } " " }
@@ -130,7 +130,13 @@ fn finding(number: usize, finding: &Finding, line_size: u64, sources: &mut Sourc
     let letter =
         |access: &LineAccess| sites.iter().position(|site| is_same_site(site, access)).map(|index| LETTERS[index]);
     let kind = |site: &LineAccess| {
-        finding.accesses.iter().filter(|access| is_same_site(site, access)).map(Kind::of).max().unwrap_or(Kind::Read)
+        finding
+            .accesses
+            .iter()
+            .filter(|access| is_same_site(site, access))
+            .map(AccessType::of)
+            .max()
+            .unwrap_or(AccessType::Read)
     };
     let is_false = finding.verdict == Verdict::FalseSharing;
     html! {

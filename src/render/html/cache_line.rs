@@ -6,7 +6,7 @@ use maud::{Markup, html};
 
 use super::scale::key;
 use super::svg::{fitted, responsive_within, text_width, tooltip};
-use crate::render::c2c::line_map::{Kind, MAX_LANES, Mark, bytes, fields, lanes, shared_start};
+use crate::render::c2c::line_map::{AccessType, MAX_LANES, Mark, bytes, fields, lanes, shared_start};
 use crate::report::findings::{Finding, LineAccess};
 
 /// The drawing's width on a desktop, where it stands beside the source code.
@@ -57,8 +57,8 @@ impl<'a> CacheLine<'a> {
         let top = labels.iter().map(|(.., level)| (level + 1) * LABEL_HEIGHT + 12).max().unwrap_or(1);
         let lanes_top = top + BYTE_HEIGHT + 20;
         let height = lanes_top + self.lanes.len() as u32 * LANE_HEIGHT + 2;
-        let mut touched: Vec<(Kind, (u64, u64))> =
-            self.finding.accesses.iter().map(|access| (Kind::of(access), bytes(access, self.size))).collect();
+        let mut touched: Vec<(AccessType, (u64, u64))> =
+            self.finding.accesses.iter().map(|access| (AccessType::of(access), bytes(access, self.size))).collect();
         touched.sort_unstable();
         touched.dedup();
         let every = |least_pixels: f64| ((least_pixels / pitch).ceil() as usize).next_power_of_two();

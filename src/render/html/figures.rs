@@ -31,12 +31,12 @@ pub fn chooser(panels: &[(&Measure, Markup)], chosen: usize) -> Markup {
 }
 
 #[derive(Clone, Copy)]
-pub struct Tables {
+pub struct FigureTables {
     pub separate_thousands: bool,
     pub shows_noise: bool,
 }
 
-impl Tables {
+impl FigureTables {
     fn figure(self, figure: &Figure, scale: Scale) -> Markup {
         let value = match &figure.value {
             Ok(value) => *value,

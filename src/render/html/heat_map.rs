@@ -20,7 +20,7 @@ const THIN_ROWS_PER_LABEL: usize = 4;
 const MAX_TOOLTIPS: usize = 16_000;
 const NO_ROW: &str = "nothing was counted there.";
 
-struct Row<'a> {
+struct HeatMapRow<'a> {
     label: String,
     unit: &'a str,
     cells: &'a [Cell],
@@ -67,9 +67,13 @@ impl<'a> HeatMaps<'a> {
         });
         kept.truncate(MAX_ROWS);
         kept.sort_unstable();
-        let row =
-            |&place: &usize| Row { label: column.figures[place].0.to_string(), unit, cells: &cells[place], scale };
-        let rows: Vec<Row> = kept.iter().map(row).collect();
+        let row = |&place: &usize| HeatMapRow {
+            label: column.figures[place].0.to_string(),
+            unit,
+            cells: &cells[place],
+            scale,
+        };
+        let rows: Vec<HeatMapRow> = kept.iter().map(row).collect();
         // Only numbered places can share a label. A thread's name cannot be guessed from the names next to it.
         let is_numbered = column.figures.iter().all(|(place, _)| place.grouping().splits_cpus());
         let per_label = if is_numbered && rows.len() > MAX_LABELLED_ROWS { THIN_ROWS_PER_LABEL } else { 1 };
@@ -85,18 +89,18 @@ impl<'a> HeatMaps<'a> {
 
     /// For columns that have one place each.
     pub fn of_measures(&mut self, columns: &[&Column]) -> Markup {
-        let rows = columns.iter().zip(&self.timeline.cells).map(|(column, cells)| Row {
+        let rows = columns.iter().zip(&self.timeline.cells).map(|(column, cells)| HeatMapRow {
             label: column.measure.title(),
             unit: &column.measure.unit,
             cells: &cells[0],
             scale: Scale::of(values(&cells[0])),
         });
-        let rows: Vec<Row> = rows.collect();
+        let rows: Vec<HeatMapRow> = rows.collect();
         html! { (legend("0", "the row's peak", "", gap_key(&rows))) (self.draw("Each measure over time", &rows, 1)) }
     }
 
-    fn cells(&mut self, rows: &[Row]) -> Markup {
-        let class = |row: &Row, cell: &Cell| value(cell).map_or(HEAT.len(), |value| row.scale.step(value));
+    fn cells(&mut self, rows: &[HeatMapRow]) -> Markup {
+        let class = |row: &HeatMapRow, cell: &Cell| value(cell).map_or(HEAT.len(), |value| row.scale.step(value));
         let classes = || HEAT.into_iter().chain(["absent"]);
         let spans = || self.edges.windows(2).map(|step| (step[0].min(SPAN - 1), (step[1] - step[0]).max(1)));
         let Some(left) = self.tooltips_left.checked_sub(rows.len() * self.times.len()) else {
@@ -122,7 +126,7 @@ impl<'a> HeatMaps<'a> {
         shapes
     }
 
-    fn draw(&mut self, description: &str, rows: &[Row], per_label: usize) -> Markup {
+    fn draw(&mut self, description: &str, rows: &[HeatMapRow], per_label: usize) -> Markup {
         let height = rows.len().next_multiple_of(per_label);
         let mut reasons: Vec<&str> =
             rows.iter().flat_map(|row| row.cells).filter_map(|cell| value(cell).err()).collect();
@@ -191,6 +195,6 @@ impl<'a> HeatMaps<'a> {
     }
 }
 
-fn gap_key(rows: &[Row]) -> Markup {
+fn gap_key(rows: &[HeatMapRow]) -> Markup {
     html! { @if rows.iter().flat_map(|row| row.cells).any(|cell| value(cell).is_err()) { (key("absent", "no value")) } }
 }

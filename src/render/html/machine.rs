@@ -15,7 +15,7 @@ use crate::render::text::bytes;
 use crate::render::topology::part_name;
 use crate::report::grid::{Column, Figure};
 use crate::report::stat::Place;
-use crate::report::topology::{Branch, Part, TopologyReport};
+use crate::report::topology::{Branch, Component, TopologyReport};
 
 /// In pixels. A longer list of CPUs is cut.
 const DETAIL_WIDTH: u32 = 170;
@@ -42,11 +42,11 @@ enum Detail {
 }
 
 /// A box, with the CPUs by which it is nested.
-struct Placed {
+struct NestedBox {
     cpus: CpuSet,
     node: Node,
     is_tile: bool,
-    inside: Vec<Placed>,
+    inside: Vec<NestedBox>,
 }
 
 pub fn cpu_list(cpus: &CpuSet) -> String {
@@ -61,17 +61,17 @@ fn located(place: &Place) -> Option<(Scope, u32)> {
     }
 }
 
-fn insert(siblings: &mut Vec<Placed>, tile: Placed) {
-    let holds = |frame: &&mut Placed| !frame.is_tile && tile.cpus.iter().all(|cpu| frame.cpus.contains(cpu));
+fn insert(siblings: &mut Vec<NestedBox>, tile: NestedBox) {
+    let holds = |frame: &&mut NestedBox| !frame.is_tile && tile.cpus.iter().all(|cpu| frame.cpus.contains(cpu));
     match siblings.iter_mut().find(holds) {
         Some(frame) => insert(&mut frame.inside, tile),
         None => siblings.push(tile),
     }
 }
 
-fn nodes(mut placed: Vec<Placed>) -> Vec<Node> {
+fn nodes(mut placed: Vec<NestedBox>) -> Vec<Node> {
     placed.sort_by_key(|own| own.cpus.first());
-    let node = |own: Placed| {
+    let node = |own: NestedBox| {
         Some(Node { children: nodes(own.inside), ..own.node }).filter(|node| own.is_tile || !node.children.is_empty())
     };
     placed.into_iter().filter_map(node).collect()
@@ -79,17 +79,17 @@ fn nodes(mut placed: Vec<Placed>) -> Vec<Node> {
 
 /// Returns the frames: the sockets, and the other parts that hold more than one tile. `tile_size` gives, for each CPU,
 /// the number of CPUs in its tile.
-fn frames(branches: &[Branch], tile_size: &BTreeMap<u32, usize>) -> Vec<Placed> {
+fn frames(branches: &[Branch], tile_size: &BTreeMap<u32, usize>) -> Vec<NestedBox> {
     let frame = |branch: &Branch| {
         let is_wider = branch.cpus.len() > *tile_size.get(&branch.cpus.first()?)?;
-        let is_named = |part: &&Part| match part {
-            Part::Scope(scope) => is_wider || matches!(scope, Scope::Socket(_)),
-            Part::Cache(cache) => is_wider && cache.level > 1,
-            Part::Core(_) => false,
+        let is_named = |part: &&Component| match part {
+            Component::Scope(scope) => is_wider || matches!(scope, Scope::Socket(_)),
+            Component::Cache(cache) => is_wider && cache.level > 1,
+            Component::Core(_) => false,
         };
         // The tiles may be labelled by either of a cache's numbers, so a frame says which one it gives.
-        let name = |part: &Part| match part {
-            Part::Cache(cache) => {
+        let name = |part: &Component| match part {
+            Component::Cache(cache) => {
                 let size = cache.geometry.size.map(|size| format!(", {}", bytes(size))).unwrap_or_default();
                 format!("{} of CPU {}{size}", cache.short_name(), cache.first_cpu())
             }
@@ -98,7 +98,7 @@ fn frames(branches: &[Branch], tile_size: &BTreeMap<u32, usize>) -> Vec<Placed> 
         let names: Vec<String> = branch.parts.iter().filter(is_named).map(name).collect();
         let title = if names.is_empty() && is_wider { "core".to_owned() } else { names.join(" · ") };
         let tooltip = format!("{title}\n{}", cpu_list(&branch.cpus));
-        (!title.is_empty()).then(|| Placed {
+        (!title.is_empty()).then(|| NestedBox {
             cpus: branch.cpus.clone(),
             node: Node { class: "frame", lines: vec![title], tooltip, ..Node::default() },
             is_tile: false,
@@ -171,7 +171,7 @@ impl<'a> Drawing<'a> {
             } else if node.class == "absent" {
                 gaps.insert(figure.and_then(|figure| figure.value.as_ref().err()).map_or(NO_ROW, String::as_str));
             }
-            insert(&mut roots, Placed { cpus: cpus.clone(), node, is_tile: true, inside: Vec::new() });
+            insert(&mut roots, NestedBox { cpus: cpus.clone(), node, is_tile: true, inside: Vec::new() });
         }
         let has_estimates = column.figures.iter().any(|(_, figure)| figure.value.is_ok() && figure.coverage < 1.0);
         let keys = html! {

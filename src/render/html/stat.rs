@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use maud::{Markup, html};
 
-use super::figures::{Tables, chooser};
+use super::figures::{FigureTables, chooser};
 use super::heat_map::HeatMaps;
 use super::machine::Drawing;
 use super::page::{Page, count, duration, facts, name, section, table, target};
@@ -170,7 +170,8 @@ impl<'a> StatPage<'a> {
             let body = html! { p.callout { "There are no counts: the counters were never read." } };
             return Page { title: "Counts", command, notes }.write(out, body);
         };
-        let tables = Tables { separate_thousands: self.style.separate_thousands, shows_noise: timing.runs.len() > 1 };
+        let tables =
+            FigureTables { separate_thousands: self.style.separate_thousands, shows_noise: timing.runs.len() > 1 };
         let body = html! {
             (self.facts(whole, timing))
             (self.drawings(whole, timing))

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use maud::html;
 
-use super::figures::{Tables, chooser};
+use super::figures::{FigureTables, chooser};
 use super::machine::Drawing;
 use super::page::{Page, count, duration, facts, section, target};
 use crate::render::summary::COLUMNS;
@@ -82,7 +82,7 @@ impl SummaryPage<'_> {
         headline.extend(self.machine.name().map(|name| ("Machine", name)));
         let columns: Vec<&Column> = grid.columns.iter().collect();
         let figures = html! {
-            (Tables { separate_thousands: true, shows_noise: false }.draw(&columns))
+            (FigureTables { separate_thousands: true, shows_noise: false }.draw(&columns))
             @if !report.idle.is_empty() { p.hint { "Left out as " (state) ": " (report.idle.len()) " of " (places) "." } }
             @if columns.iter().any(|column| column.has_value() && column.measure.name.ends_with("PKI")) {
                 p.hint { "MPKI is misses for each 1,000 instructions, and PKI is loads for each 1,000 instructions." }

@@ -11,7 +11,7 @@ use super::scale::key;
 use crate::machine::{Cache, CpuSet, Grouping, Scope};
 use crate::render::text::bytes;
 use crate::render::topology::{part_name, remarks};
-use crate::report::topology::{Branch, Part, TopologyReport};
+use crate::report::topology::{Branch, Component, TopologyReport};
 
 const LEVELS: [(&str, &str); 4] = [("level1", "L1"), ("level2", "L2"), ("level3", "L3"), ("level4", "L4")];
 const NOT_REPORTED: &str = "The kernel does not report it.";
@@ -37,25 +37,28 @@ fn core(kind: Option<&str>, cpus: &CpuSet) -> Node {
 /// do scopes.
 fn nodes(branch: &Branch) -> Vec<Node> {
     let mut inside: Vec<Node> = branch.children.iter().flat_map(nodes).collect();
-    let together = |left: &Part, right: &Part| match (left, right) {
-        (Part::Cache(left), Part::Cache(right)) => left.level == right.level,
-        _ => matches!((left, right), (Part::Scope(_), Part::Scope(_))),
+    let together = |left: &Component, right: &Component| match (left, right) {
+        (Component::Cache(left), Component::Cache(right)) => left.level == right.level,
+        _ => matches!((left, right), (Component::Scope(_), Component::Scope(_))),
     };
     for parts in branch.parts.chunk_by(together).rev() {
         let title = parts.iter().map(|part| part_name(part, branch)).collect::<Vec<_>>().join(" · ");
         let tooltip = format!("{title}\n{}", cpu_list(&branch.cpus));
         let in_full = vec![format!("{title} · {}", cpu_list(&branch.cpus))];
-        let caches = parts.iter().filter_map(|part| if let Part::Cache(cache) = part { Some(*cache) } else { None });
+        let caches =
+            parts.iter().filter_map(|part| if let Component::Cache(cache) = part { Some(*cache) } else { None });
         let (class, lines) = match parts[0] {
-            Part::Core(kind) => {
+            Component::Core(kind) => {
                 inside = vec![core(kind, &branch.cpus)];
                 continue;
             }
-            Part::Scope(Scope::Cluster { .. }) if branch.parts.len() > 1 && parts.len() == 1 => continue,
-            Part::Scope(_) if branch.parts.len() > parts.len() => ("frame", vec![title]),
-            Part::Scope(_) => ("frame", in_full),
-            Part::Cache(cache) if cache.level > 2 && branch.children.len() > 1 => (level_class(cache.level), in_full),
-            Part::Cache(cache) => (level_class(cache.level), caches.map(compact).collect()),
+            Component::Scope(Scope::Cluster { .. }) if branch.parts.len() > 1 && parts.len() == 1 => continue,
+            Component::Scope(_) if branch.parts.len() > parts.len() => ("frame", vec![title]),
+            Component::Scope(_) => ("frame", in_full),
+            Component::Cache(cache) if cache.level > 2 && branch.children.len() > 1 => {
+                (level_class(cache.level), in_full)
+            }
+            Component::Cache(cache) => (level_class(cache.level), caches.map(compact).collect()),
         };
         inside = vec![Node { class, lines, tooltip, children: inside, ..Node::default() }];
     }

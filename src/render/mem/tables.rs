@@ -66,7 +66,7 @@ impl TableStyle<'_> {
             if !self.is_quiet {
                 self.write_heading(out, report, table)?;
             }
-            let lines = Lines { separator: self.separator(), texts: &texts, rows: &report.rows, table, number };
+            let lines = RowWriter { separator: self.separator(), texts: &texts, rows: &report.rows, table, number };
             lines.write(out)?;
             out.write_all(b"\n\n")?;
         }
@@ -98,7 +98,7 @@ impl TableStyle<'_> {
     }
 }
 
-struct Lines<'a, R> {
+struct RowWriter<'a, R> {
     separator: Option<&'a str>,
     texts: &'a [String],
     rows: &'a R,
@@ -106,7 +106,7 @@ struct Lines<'a, R> {
     number: usize,
 }
 
-impl<R: Rows> Lines<'_, R> {
+impl<R: Rows> RowWriter<'_, R> {
     /// Threads take turns at formatting pieces, while this one writes them.
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let Range { start, end } = self.table.rows;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ratatui::style::Stylize;
 use ratatui::text::Line;
 
-use super::table::{self, Column, Kind};
+use super::table::{self, Column, ColumnKind};
 use super::{Cursor, Lines, Size, excerpt, frame, help_page, key_line, paragraph, title};
 use crate::render::c2c::findings::{advice, heading, opening, outcome, percentage, region_in_words, unqualified};
 use crate::render::text::{counted, with_separators};
@@ -39,14 +39,14 @@ fn columns(lines: &[Finding], width: usize) -> Vec<Column> {
     };
     let threads = |line: &Finding| line.accesses.iter().flat_map(|access| &access.tids).collect::<BTreeSet<_>>().len();
     let mut columns = vec![
-        Column::new("#", Kind::Number, (1..=lines.len()).map(|number| number.to_string())),
-        column("verdict", Kind::Label, &|line| verdict(line).to_owned()),
-        column("share", Kind::Number, &|line| percentage(line.percent)),
-        column("memory", Kind::Phrase, &memory),
-        column("line", Kind::Label, &|line| format!("{:#x}", line.address)),
-        column("samples", Kind::Number, &|line| with_separators(&line.samples.to_string())),
-        column("threads", Kind::Number, &|line| threads(line).to_string()),
-        column("from another core", Kind::Number, &|line| {
+        Column::new("#", ColumnKind::Number, (1..=lines.len()).map(|number| number.to_string())),
+        column("verdict", ColumnKind::Label, &|line| verdict(line).to_owned()),
+        column("share", ColumnKind::Number, &|line| percentage(line.percent)),
+        column("memory", ColumnKind::Phrase, &memory),
+        column("line", ColumnKind::Label, &|line| format!("{:#x}", line.address)),
+        column("samples", ColumnKind::Number, &|line| with_separators(&line.samples.to_string())),
+        column("threads", ColumnKind::Number, &|line| threads(line).to_string()),
+        column("from another core", ColumnKind::Number, &|line| {
             line.transfers.map(|transfers| with_separators(&transfers.count.to_string())).unwrap_or_default()
         }),
     ];

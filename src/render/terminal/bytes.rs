@@ -7,7 +7,7 @@ use ratatui::text::{Line, Span};
 
 use super::table::shortened;
 use super::{Lines, paragraph, plain, width_of};
-use crate::render::c2c::line_map::{Kind, MAX_LANES, Mark, fields, lanes, shared_start};
+use crate::render::c2c::line_map::{AccessType, MAX_LANES, Mark, fields, lanes, shared_start};
 use crate::render::text::printable;
 use crate::report::findings::Finding;
 
@@ -36,9 +36,9 @@ fn field_rows(fields: &[(Range<u64>, String)], block: &Range<u64>, room: usize) 
 
 fn byte(marks: &[Mark], offset: u64) -> Span<'static> {
     match marks.iter().filter(|mark| (mark.bytes.0..mark.bytes.1).contains(&offset)).map(|mark| mark.kind).max() {
-        Some(Kind::Atomic) => "A".red().bold(),
-        Some(Kind::Write) => "W".red().bold(),
-        Some(Kind::Read) => "r".cyan(),
+        Some(AccessType::Atomic) => "A".red().bold(),
+        Some(AccessType::Write) => "W".red().bold(),
+        Some(AccessType::Read) => "r".cyan(),
         None => ".".dim(),
     }
 }

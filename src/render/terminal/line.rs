@@ -3,7 +3,7 @@
 use ratatui::style::Stylize;
 use ratatui::text::Line;
 
-use super::table::{self, Column, Kind, shortened};
+use super::table::{self, Column, ColumnKind, shortened};
 use super::{Cursor, Lines, Size, bytes, frame, key_line, paragraph, title, width_of};
 use crate::render::c2c::findings::{access_cells, advice, circumstances, heading};
 use crate::render::summary::cpu_list;
@@ -41,13 +41,17 @@ fn accesses(finding: &Finding, width: usize) -> Lines {
     let shown = || finding.accesses.iter().take(MAX_ROWS);
     let columns = |brevity| {
         let rows: Vec<_> = shown().map(|access| access_cells(access, finding.program.as_deref(), brevity)).collect();
-        let (label, name) = (Kind::Label, Kind::Name);
+        let (label, name) = (ColumnKind::Label, ColumnKind::Name);
         let titles =
             [("bytes", label), ("field", name), ("access", label), ("thread", name), ("where", name), ("", name)];
         let column =
             |(index, (title, kind)): (usize, _)| Column::new(title, kind, rows.iter().map(|row| row[index].clone()));
         let mut columns: Vec<Column> = titles.into_iter().enumerate().map(column).collect();
-        columns.push(Column::new("samples", Kind::Number, shown().map(|it| with_separators(&it.samples.to_string()))));
+        columns.push(Column::new(
+            "samples",
+            ColumnKind::Number,
+            shown().map(|it| with_separators(&it.samples.to_string())),
+        ));
         columns.retain(|column| !column.is_blank());
         columns
     };
@@ -60,12 +64,12 @@ fn threads(all: &[LineThread], width: usize) -> Lines {
         Column::new(title, kind, all.iter().take(MAX_ROWS).map(cell))
     };
     let columns = vec![
-        column("thread", Kind::Label, &|thread| thread.tid.to_string()),
-        column("name", Kind::Phrase, &|thread| thread.name.clone().unwrap_or_default()),
-        column("process", Kind::Label, &|thread| thread.pid.to_string()),
-        column("CPUs", Kind::Phrase, &|thread| cpu_list(&thread.cpus)),
-        column("samples", Kind::Number, &|thread| with_separators(&thread.samples.to_string())),
-        column("writing", Kind::Number, &|thread| with_separators(&thread.writes.to_string())),
+        column("thread", ColumnKind::Label, &|thread| thread.tid.to_string()),
+        column("name", ColumnKind::Phrase, &|thread| thread.name.clone().unwrap_or_default()),
+        column("process", ColumnKind::Label, &|thread| thread.pid.to_string()),
+        column("CPUs", ColumnKind::Phrase, &|thread| cpu_list(&thread.cpus)),
+        column("samples", ColumnKind::Number, &|thread| with_separators(&thread.samples.to_string())),
+        column("writing", ColumnKind::Number, &|thread| with_separators(&thread.writes.to_string())),
     ];
     fitted(columns, all.len(), width)
 }

@@ -3,7 +3,7 @@
 use ratatui::style::Stylize;
 use ratatui::text::Line;
 
-use super::table::{self, Column, Kind};
+use super::table::{self, Column, ColumnKind};
 use super::top::{pace, row_in_words};
 use super::{Cursor, Lines, Size, excerpt, frame, key_line, paragraph, plain, title};
 use crate::machine::Scope;
@@ -68,9 +68,9 @@ impl NeighbourView {
         head.push(Line::default());
 
         let rows = report.places.first().map_or(&[][..], |place| &place.cgroups);
-        let mut columns = vec![Column::new("cgroup", Kind::Name, rows.iter().map(name)).at_least(NAME_WIDTH)];
+        let mut columns = vec![Column::new("cgroup", ColumnKind::Name, rows.iter().map(name)).at_least(NAME_WIDTH)];
         for figure in figures(report, rows) {
-            let mut column = Column::new(&figure.title, Kind::Number, figure.cells.into_iter()).at_least(6);
+            let mut column = Column::new(&figure.title, ColumnKind::Number, figure.cells.into_iter()).at_least(6);
             column.is_sorted_by = figure.title == ranking(report);
             columns.push(column);
         }

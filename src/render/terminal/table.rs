@@ -12,7 +12,7 @@ pub const MARGIN: usize = 1;
 const LEAST_NAME_WIDTH: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum ColumnKind {
     Label,
     Number,
     /// Text whose start is cut off on a narrow screen.
@@ -24,14 +24,14 @@ pub enum Kind {
 pub struct Column {
     /// The title, and then a cell for each row.
     cells: Vec<String>,
-    kind: Kind,
+    kind: ColumnKind,
     pub width: usize,
     pub style: Style,
     pub is_sorted_by: bool,
 }
 
 impl Column {
-    pub fn new(title: &str, kind: Kind, cells: impl Iterator<Item = String>) -> Self {
+    pub fn new(title: &str, kind: ColumnKind, cells: impl Iterator<Item = String>) -> Self {
         let cells: Vec<String> =
             [title.to_owned()].into_iter().chain(cells).map(|cell| printable(&cell).into_owned()).collect();
         let width = cells.iter().map(|cell| width_of(cell)).max().unwrap_or(0);
@@ -48,9 +48,9 @@ impl Column {
     }
 
     fn spans(&self, line: usize) -> [Span<'static>; 3] {
-        let text = shortened(&self.cells[line], self.width, self.kind == Kind::Name);
+        let text = shortened(&self.cells[line], self.width, self.kind == ColumnKind::Name);
         let padding = self.width.saturating_sub(width_of(&text));
-        let before = if self.kind == Kind::Number { padding } else { 0 };
+        let before = if self.kind == ColumnKind::Number { padding } else { 0 };
         let text = match line {
             0 if self.is_sorted_by => text.underlined(),
             0 => text.into(),
@@ -84,7 +84,7 @@ pub fn total_width(columns: &[Column]) -> usize {
 pub fn squeeze(columns: &mut [Column], width: usize) {
     columns.iter_mut().for_each(|column| column.width = column.width.min(width.max(LEAST_NAME_WIDTH)));
     for _ in width..total_width(columns) {
-        let names = columns.iter_mut().filter(|column| matches!(column.kind, Kind::Name | Kind::Phrase));
+        let names = columns.iter_mut().filter(|column| matches!(column.kind, ColumnKind::Name | ColumnKind::Phrase));
         let widest = names.max_by_key(|column| column.width).filter(|column| column.width > LEAST_NAME_WIDTH);
         widest.into_iter().for_each(|column| column.width -= 1);
     }
@@ -125,8 +125,8 @@ mod tests {
     fn wide_and_hostile_names_keep_the_columns_straight() {
         let names = ["日本語の長い名前です", "a\x1b[2J\u{202e}", "b"].map(str::to_owned);
         let mut columns = [
-            Column::new("name", Kind::Name, names.into_iter()),
-            Column::new("n", Kind::Number, ["1", "22", "3"].map(str::to_owned).into_iter()),
+            Column::new("name", ColumnKind::Name, names.into_iter()),
+            Column::new("n", ColumnKind::Number, ["1", "22", "3"].map(str::to_owned).into_iter()),
         ];
         squeeze(&mut columns, 16);
         let lines: Vec<String> = whole(&columns).iter().map(|line| line.to_string().trim_end().to_owned()).collect();

@@ -3,7 +3,7 @@
 use ratatui::style::{Style, Stylize};
 use ratatui::text::Line;
 
-use super::table::{self, Column, GAP, Kind};
+use super::table::{self, Column, ColumnKind, GAP};
 use super::{Cursor, Lines, Move, Size, excerpt, frame, help_page, key_line, title, unbroken};
 use crate::machine::{CacheLevel, Grouping, Scope};
 use crate::render::summary::{ABSENT, COLUMNS, cpu_list, metric_text, remarks_on};
@@ -154,11 +154,12 @@ fn caveats(report: &TopReport) -> Vec<String> {
 /// The columns that fit, and the figures that do not.
 fn columns(report: &TopReport, width: usize) -> (Vec<Column>, Vec<Figure>) {
     let rows = || report.rows.iter();
-    let mut label = Column::new(report.grouping.noun(), Kind::Label, rows().map(|row| row.summary.place.to_string()));
+    let mut label =
+        Column::new(report.grouping.noun(), ColumnKind::Label, rows().map(|row| row.summary.place.to_string()));
     label.is_sorted_by = report.order.by.is_none();
     let column = |figure: Figure| {
         let cells = rows().map(|row| text_of(figure, row.value(figure)));
-        let mut column = Column::new(name_of(figure, report), Kind::Number, cells).at_least(FIGURE_WIDTH);
+        let mut column = Column::new(name_of(figure, report), ColumnKind::Number, cells).at_least(FIGURE_WIDTH);
         column.is_sorted_by = report.order.by == Some(figure);
         column
     };
@@ -177,7 +178,7 @@ fn columns(report: &TopReport, width: usize) -> (Vec<Column>, Vec<Figure>) {
     let mut hidden = all.split_off(all.iter().enumerate().take_while(fits).count());
     [&mut all, &mut hidden].into_iter().for_each(|figures| figures.sort_by_key(|(position, ..)| *position));
 
-    let cpus = Column::new("CPUs", Kind::Label, rows().map(|row| cpu_list(&row.summary.cpus)));
+    let cpus = Column::new("CPUs", ColumnKind::Label, rows().map(|row| cpu_list(&row.summary.cpus)));
     let cpus =
         Some(cpus).filter(|cpus| cpus.width + GAP <= room && hidden.is_empty() && report.grouping != Grouping::Cpu);
     let mut columns: Vec<Column> = [label].into_iter().chain(cpus).chain(all.into_iter().map(|(.., it)| it)).collect();
@@ -185,7 +186,7 @@ fn columns(report: &TopReport, width: usize) -> (Vec<Column>, Vec<Figure>) {
     let scale = format!("0 to {}", text_of(report.charted, Some(report.ceiling)).replace(".0", ""));
     let named = Some(format!("{} {scale}", name_of(report.charted, report))).filter(|named| named.len() <= length);
     let bars = rows().map(|row| sparkline(&row.history, report.ceiling, length));
-    let mut chart = Column::new(&named.unwrap_or(scale), Kind::Number, bars);
+    let mut chart = Column::new(&named.unwrap_or(scale), ColumnKind::Number, bars);
     (chart.width, chart.style) = (length, Style::new().green());
     columns.extend((length > 2).then_some(chart));
     (columns, hidden.into_iter().map(|(_, figure, _)| figure).collect())

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use gimli::{AttributeValue, DebuggingInformationEntry, DwAt, DwTag, constants as dw};
 
-use super::units::{Source, UnitRef};
+use super::units::{UnitFile, UnitRef};
 use crate::symbols::demangle::demangle;
 use crate::symbols::elf::Reader;
 use crate::symbols::{Language, library};
@@ -18,7 +18,7 @@ pub const MAX_RANGES: usize = 1 << 20;
 /// Identifies an entry without borrowing from its unit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct DieId {
-    pub(super) source: Source,
+    pub(super) source: UnitFile,
     pub(super) unit: usize,
     pub(super) offset: usize,
 }

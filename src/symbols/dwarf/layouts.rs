@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::{DieId, Member, Type};
 use crate::symbols::Language;
-use crate::symbols::descent::{Part, Shape};
+use crate::symbols::descent::{MemberShape, TypeShape};
 use crate::symbols::layout::{self, Bits, Contents, Layout, MAX_LAYOUT_DEPTH, Record};
 
 /// One conversion reads at most this many members. The records that it has not reached by then are left opaque.
@@ -97,7 +97,7 @@ fn with_contents(kind: &Type<'_>, contents: Contents) -> Arc<Layout> {
 }
 
 /// Lets the search for an instruction's object try many types without converting each.
-impl<'a> Shape for Type<'a> {
+impl<'a> TypeShape for Type<'a> {
     type Member = Member<'a>;
 
     fn name(&self) -> Option<String> {
@@ -161,7 +161,7 @@ impl<'a> Shape for Type<'a> {
     }
 }
 
-impl Part for Member<'_> {
+impl MemberShape for Member<'_> {
     fn name(&self) -> Option<String> {
         Member::name(self)
     }

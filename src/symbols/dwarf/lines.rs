@@ -7,26 +7,26 @@ use crate::symbols::ranges::RangeMap;
 
 const MAX_FILES: usize = 1 << 16;
 
-struct Row {
+struct LineRow {
     address: u64,
     file: u32,
     line: u32,
 }
 
 pub struct Lines {
-    sequences: Vec<Vec<Row>>,
+    sequences: Vec<Vec<LineRow>>,
     by_address: RangeMap<usize>,
 }
 
 impl Lines {
     pub fn read(unit: UnitRef<'_>) -> Self {
-        let (mut sequences, mut ranges, mut sequence) = (Vec::new(), Vec::new(), Vec::<Row>::new());
+        let (mut sequences, mut ranges, mut sequence) = (Vec::new(), Vec::new(), Vec::<LineRow>::new());
         if let Some(mut rows) = unit.unit.header.line_program.clone().map(|program| program.rows()) {
             while let Some(Some((_, row))) = unit.units.check(rows.next_row()) {
                 if !row.end_sequence() {
                     let line = row.line().and_then(|line| line.get().try_into().ok()).unwrap_or(0);
                     let file = row.file_index().try_into().unwrap_or(u32::MAX);
-                    sequence.push(Row { address: row.address(), file, line });
+                    sequence.push(LineRow { address: row.address(), file, line });
                 } else if let Some(first) = sequence.first() {
                     ranges.push((first.address..row.address(), sequences.len()));
                     sequences.push(std::mem::take(&mut sequence));

@@ -25,7 +25,7 @@ pub use self::die::{Die, DieId};
 pub use self::layouts::Layouts;
 pub use self::location::{Base, Piece, Role};
 pub use self::types::{Member, Type};
-use self::units::{Source, Unit, UnitRef, Units};
+use self::units::{Unit, UnitFile, UnitRef, Units};
 use self::variables::Static;
 pub use self::variables::{Local, locals};
 use super::elf::{Elf, Reader};
@@ -61,8 +61,8 @@ impl DebugInfo {
             return None;
         }
         let shared = locator.shared_debug_file(elf);
-        let shared = shared.map(|elf| Arc::new(Units::load(&elf, Source::Shared, None, &locator.problems)));
-        let main = Units::load(elf, Source::Main, shared, &locator.problems);
+        let shared = shared.map(|elf| Arc::new(Units::load(&elf, UnitFile::Shared, None, &locator.problems)));
+        let main = Units::load(elf, UnitFile::Main, shared, &locator.problems);
         let listed = RangeMap::new(main.listed_ranges());
         let (binary, locator) = (binary.to_owned(), locator.clone());
         Some(Self {
@@ -106,9 +106,9 @@ impl DebugInfo {
 
     pub fn die(&self, id: DieId) -> Option<Die<'_>> {
         let units = match id.source {
-            Source::Main => &self.main,
-            Source::Shared => self.main.shared.as_ref()?,
-            Source::Split(skeleton) => self.split_units(self.main.unit(skeleton)?)?,
+            UnitFile::Main => &self.main,
+            UnitFile::Shared => self.main.shared.as_ref()?,
+            UnitFile::Split(skeleton) => self.split_units(self.main.unit(skeleton)?)?,
         };
         units.unit(id.unit)?.die(gimli::UnitOffset(id.offset))
     }

@@ -16,7 +16,7 @@ use crate::symbols::elf::{Elf, Reader, bounded_text};
 use crate::symbols::locate::Problems;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Source {
+pub enum UnitFile {
     Main,
     Shared,
     /// With the number of its skeleton in the main file.
@@ -28,7 +28,7 @@ type LazyUnit = OnceLock<Option<Box<Unit>>>;
 
 pub struct Units {
     pub dwarf: Dwarf<Reader>,
-    pub source: Source,
+    pub source: UnitFile,
     pub shared: Option<Arc<Units>>,
     /// Those of `.debug_info` in order, and then those of `.debug_types`.
     slots: Vec<(UnitHeader<Reader>, LazyUnit)>,
@@ -67,7 +67,7 @@ pub fn package(elf: Elf) -> Option<DwarfPackage<Reader>> {
 }
 
 impl Units {
-    pub fn load(elf: &Elf, source: Source, shared: Option<Arc<Units>>, problems: &Problems) -> Self {
+    pub fn load(elf: &Elf, source: UnitFile, shared: Option<Arc<Units>>, problems: &Problems) -> Self {
         let section = |id: SectionId| {
             let contents = is_needed(id).then(|| elf.section(id.name())).transpose().unwrap_or_else(|cause| {
                 problems.note(format!("the debug information in {} is corrupt: {cause}", elf.path.display()));
@@ -100,7 +100,7 @@ impl Units {
     }
 
     pub fn split(dwarf: Dwarf<Reader>, path: &Path, skeleton: UnitRef<'_>) -> Option<Self> {
-        let units = Self::new(dwarf, Source::Split(skeleton.unit.number), path, &skeleton.units.problems);
+        let units = Self::new(dwarf, UnitFile::Split(skeleton.unit.number), path, &skeleton.units.problems);
         let number = units.first_compile_unit()?;
         let mut unit = units.parse(number).filter(|unit| unit.header.dwo_id == skeleton.unit.header.dwo_id)?;
         unit.header.copy_relocated_attributes(&skeleton.unit.header);
@@ -109,7 +109,7 @@ impl Units {
         Some(units)
     }
 
-    fn new(dwarf: Dwarf<Reader>, source: Source, path: &Path, problems: &Problems) -> Self {
+    fn new(dwarf: Dwarf<Reader>, source: UnitFile, path: &Path, problems: &Problems) -> Self {
         let (mut plain, mut types) = (dwarf.units(), dwarf.type_units());
         let mut units = Self {
             dwarf,

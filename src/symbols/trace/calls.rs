@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use super::blocks::Blocks;
 use super::values::{Origin, Values};
-use super::{Analysis, Place};
+use super::{Analysis, ObjectOffset};
 use crate::disasm::{Address, Arch, Flow, Function, Register};
 use crate::symbols::descent::descend;
 use crate::symbols::library::is_library_function;
@@ -101,7 +101,7 @@ impl Callee {
 
     /// Whether the callee operates on this object. A first argument may instead point to space for the result, so
     /// unless the callee is certain, the object must have the type of a lock or an atomic.
-    pub fn touches(&self, place: &Place<'_>) -> bool {
+    pub fn touches(&self, place: &ObjectOffset<'_>) -> bool {
         let steps = descend(&place.object, place.offset, None).steps;
         let parts = steps.iter().filter(|step| step.start == place.offset).map(|step| &step.kind);
         let mut kinds = parts.chain((place.offset == 0).then_some(&place.object));

@@ -36,7 +36,7 @@ use crate::disasm::{Flow, Function};
 const MAX_INSTRUCTIONS: usize = 1 << 15;
 
 /// A byte of an object whose type is still in DWARF.
-type Place<'a> = field::Place<Type<'a>>;
+type ObjectOffset<'a> = field::ObjectOffset<Type<'a>>;
 
 /// All that is worked out about one function.
 pub struct Analysis {
@@ -47,7 +47,7 @@ pub struct Analysis {
 }
 
 struct Candidate<'a> {
-    place: Place<'a>,
+    place: ObjectOffset<'a>,
     field: Field,
     is_guess: bool,
     is_live: bool,
@@ -83,7 +83,7 @@ impl Analysis {
         let place_of = |address, size| {
             choose(&Tracer::routes(binary, info, self, index, &self.address_sum(index, address)?), size)
         };
-        let Place { object, offset, stride, is_element, label } = if let Flow::Call(_) = instruction.flow {
+        let ObjectOffset { object, offset, stride, is_element, label } = if let Flow::Call(_) = instruction.flow {
             let callee = Callee::at(binary, self.function.arch(), self.call_target(binary, index)?)?;
             place_of(&callee.address, callee.size).filter(|place| callee.touches(place))?
         } else {
@@ -94,7 +94,7 @@ impl Analysis {
     }
 }
 
-fn choose<'a>(routes: &[Route<'a>], size: Option<u64>) -> Option<Place<'a>> {
+fn choose<'a>(routes: &[Route<'a>], size: Option<u64>) -> Option<ObjectOffset<'a>> {
     let candidate = |route: &Route<'a>| {
         let (place, is_guess) = route.place(size)?;
         Some(Candidate { field: place.field(size)?, place, is_guess, is_live: route.is_live })
@@ -115,18 +115,18 @@ fn choose<'a>(routes: &[Route<'a>], size: Option<u64>) -> Option<Place<'a>> {
     if !agree(&candidates) {
         candidates.retain(|candidate| candidate.is_live);
     }
-    let is_element = |best: &Place| {
+    let is_element = |best: &ObjectOffset| {
         candidates.iter().any(|other| other.place.is_element && other.place.object.is_same(&best.object))
     };
     let best = candidates.iter().filter(|_| agree(&candidates)).min_by_key(|candidate| {
-        let Place { label, object, stride, .. } = &candidate.place;
+        let ObjectOffset { label, object, stride, .. } = &candidate.place;
         let is_labelled = candidate.field.member.is_some() || *label != Label::None;
         Reverse((is_labelled, object.size(), *stride == 0, matches!(label, Label::Static(_)), candidate.is_live))
     })?;
-    Some(Place { is_element: is_element(&best.place), ..best.place.clone() })
+    Some(ObjectOffset { is_element: is_element(&best.place), ..best.place.clone() })
 }
 
-fn is_storage(place: &Place<'_>, size: Option<u64>) -> bool {
+fn is_storage(place: &ObjectOffset<'_>, size: Option<u64>) -> bool {
     let descent = descend(&place.object, place.offset, size);
     descent.end == End::Undecided || descent.steps.last().is_some_and(|step| step.owner().is_none() && step.size == 1)
 }

@@ -15,7 +15,7 @@ use std::hash::Hash;
 use super::facts::{Claim, Fact};
 use super::sums::{MEMORY_OPERAND, Sum, gcd};
 use super::values::{Origin, POINTER_BYTES, Value};
-use super::{Analysis, Place};
+use super::{Analysis, ObjectOffset};
 use crate::disasm::{Effect, Flow};
 use crate::field_path::{FieldPath, Step};
 use crate::symbols::descent::{End, Link, descend};
@@ -285,8 +285,8 @@ impl<'a> Route<'a> {
 
     /// Finds the byte of an object that the address refers to, treating an address outside the object as one in a
     /// neighbouring array element. The flag is true if the existence of that array is only a guess.
-    pub fn place(&self, size: Option<u64>) -> Option<(Place<'a>, bool)> {
-        let place = |offset, stride, is_element| Place {
+    pub fn place(&self, size: Option<u64>) -> Option<(ObjectOffset<'a>, bool)> {
+        let place = |offset, stride, is_element| ObjectOffset {
             object: self.object.clone(),
             offset,
             stride,
