@@ -9,17 +9,9 @@ use clap::builder::TypedValueParser;
 use clap::{Arg, ArgAction, Args, Command, ValueEnum};
 
 use crate::collect::workload::Start;
+pub use crate::commands::usage::{UsageError, usage};
 use crate::draft::is_standard_output;
 use crate::machine::CacheLabel;
-
-/// The command line is wrong, as opposed to the machine lacking something.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct UsageError(pub String);
-
-pub fn usage<T>(message: impl Into<String>) -> anyhow::Result<T> {
-    Err(UsageError(message.into()).into())
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum Format {

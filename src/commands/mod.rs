@@ -6,8 +6,11 @@
 pub mod compare;
 pub mod doctor;
 pub mod export;
+pub mod list;
 pub mod neighbours;
 pub mod self_test;
 pub mod serve;
+pub mod stat;
 pub mod summary;
 pub mod top;
+pub mod usage;

@@ -20,7 +20,6 @@ use super::notes::{NoteStyle, Notes};
 use super::output::Output;
 use super::overwrite;
 use super::samples::open_recording;
-use super::stat::report::replace_metrics;
 use crate::analysis::contention::findings;
 use crate::analysis::contention::gate::{Baseline, GateRequest};
 use crate::analysis::counts::recording::{Replay, ReplayError};
@@ -159,7 +158,7 @@ fn name(operand: &OsStr) -> String {
 
 fn counted(args: &CompareArgs, operand: &OsStr, mut replay: Replay) -> anyhow::Result<Counted> {
     if !args.metrics.is_empty() {
-        replace_metrics(&mut replay, &args.metrics)?;
+        replay.replace_metrics(&args.metrics)?;
     } else if !args.event.is_empty() {
         replay.plan.metrics.clear();
     }

@@ -6,8 +6,10 @@ use std::str::FromStr;
 
 use clap::{ArgAction, Args};
 
+use crate::analysis::counts::metrics::MetricOptions;
 use crate::cli::flags::{CacheId, ReportFlags, task_id};
 use crate::collect::workload::ControlSpec;
+use crate::commands::stat::MetricRequest;
 use crate::machine::{CacheLevel, CpuSet, Grouping};
 
 #[derive(Args, Debug)]
@@ -95,6 +97,35 @@ pub struct MetricFlags {
     pub transaction: bool,
 }
 
+impl MetricFlags {
+    /// As in perf, `--topdown` implies it.
+    pub fn metric_only(&self) -> bool {
+        self.metric_only || self.top_down_level().is_some() && !self.no_metric_only
+    }
+
+    fn top_down_level(&self) -> Option<u8> {
+        self.td_level.or(self.topdown.then_some(1))
+    }
+
+    pub fn request(&self) -> MetricRequest<'_> {
+        MetricRequest {
+            lists: &self.metrics,
+            top_down_level: self.top_down_level(),
+            transaction: self.transaction,
+            metric_only: self.metric_only(),
+            options: MetricOptions {
+                no_group: self.metric_no_group,
+                no_merge: self.metric_no_merge,
+                no_threshold: self.metric_no_threshold,
+            },
+        }
+    }
+
+    pub fn any_named(&self) -> bool {
+        self.request().any_named()
+    }
+}
+
 #[derive(Args, Debug)]
 pub struct TargetFlags {
     /// Count everything on all CPUs
@@ -121,12 +152,6 @@ pub struct TargetFlags {
     /// Move to each CPU to switch and read its counters, rather than interrupt it
     #[arg(long)]
     pub affinity: bool,
-}
-
-impl TargetFlags {
-    pub fn in_cgroups(&self) -> bool {
-        !self.cgroup.is_empty() || self.for_each_cgroup.is_some()
-    }
 }
 
 #[derive(Args, Debug)]

@@ -2,13 +2,12 @@
 
 pub mod action;
 mod args;
-mod events;
 mod live;
-mod metrics;
 mod page;
 mod printer;
 pub mod report;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use clap::{ArgMatches, FromArgMatches};
@@ -23,10 +22,9 @@ use super::output::recording_destination;
 use super::overwrite;
 use crate::analysis::counts::View;
 use crate::analysis::counts::recording::Presentation;
-use crate::collect::counters::metrics::Packed;
 use crate::collect::counters::{self, Observer, Recorder, Request, Schedule, WatchExecs};
-use crate::collect::workload::{Target, cannot};
-use crate::event::{Group, Resolver, regroup};
+use crate::collect::workload::cannot;
+use crate::commands::stat::{EventItem, EventOptions, StatOptions, TargetOptions, resolve};
 use crate::event_tables::Tables;
 use crate::machine::{Grouping, Machine};
 use crate::perfdata::Destination;
@@ -171,48 +169,6 @@ fn schedule(args: &StatArgs) -> anyhow::Result<Schedule> {
     })
 }
 
-fn target<'a>(
-    args: &StatArgs,
-    groups: impl Iterator<Item = &'a Group>,
-    grouping: Grouping,
-    notes: &mut Vec<String>,
-) -> anyhow::Result<Target> {
-    let flags = &args.target;
-    let in_cgroups = flags.in_cgroups();
-    let wants_cpus = flags.all_cpus || flags.cpu.is_some() || in_cgroups;
-    if !flags.pid.is_empty() || !flags.tid.is_empty() {
-        notes.extend(
-            wants_cpus.then(|| "-a and -C are overruled by -p and -t: only those tasks are counted.".to_owned()),
-        );
-        return Ok(if flags.pid.is_empty() {
-            Target::Threads(flags.tid.clone())
-        } else {
-            Target::Processes(flags.pid.clone())
-        });
-    }
-    if flags.cpu.as_ref().is_some_and(|cpus| cpus.is_empty()) {
-        return usage("-C names no CPU\nGive a list such as 0-3,8.");
-    }
-    let mut counted = groups.flat_map(|group| &group.events).filter(|event| event.encoding.tool().is_none()).peekable();
-    let only_uncore = counted.peek().is_some() && counted.all(|event| event.pmu.is_uncore());
-    if !wants_cpus && !args.command.is_empty() {
-        if !only_uncore {
-            return Ok(Target::Command);
-        }
-        notes.push(
-            "Counting system-wide: these are uncore events, which see every process and not just the command."
-                .to_owned(),
-        );
-    }
-    match grouping {
-        Grouping::Thread if flags.cpu.is_some() || in_cgroups || only_uncore => usage(
-            "--per-thread cannot go with -C, cgroups or uncore events, which do not tell threads apart\nUse it with a command, -p, -t or -a.",
-        ),
-        Grouping::Thread => Ok(Target::AllThreads),
-        _ => Ok(Target::Cpus(flags.cpu.clone())),
-    }
-}
-
 pub fn request(
     args: &StatArgs,
     matches: &ArgMatches,
@@ -221,56 +177,42 @@ pub fn request(
     grouping: Grouping,
     notes: &mut Vec<String>,
 ) -> anyhow::Result<Request> {
-    let resolver = Resolver::new(machine, tables, events::pmu_filter(args, machine)?);
-    let (mut typed, leading_cgroups) = events::typed_events(args, matches, &resolver)?;
-    let uses_defaults = typed.is_empty() && !args.metrics.any_named() && !args.events.null;
-    let plan_metrics = |target: &Target| match uses_defaults || args.metrics.any_named() {
-        true => metrics::packed(args, &resolver, target),
-        false => Ok(Packed::default()),
-    };
-    // A metric's events depend on the target, and uncore events make the target the whole machine.
-    let stated = target(args, [].iter(), grouping, &mut Vec::new())?;
-    let mut packed = plan_metrics(&stated)?;
-    let target = target(args, typed.iter().chain(&packed.groups), grouping, notes)?;
-    if target != stated {
-        packed = plan_metrics(&target)?;
-    }
-    if uses_defaults && packed.metrics.is_empty() {
-        typed = resolver.resolve_list(events::PLAIN_EVENTS)?;
-    } else if !uses_defaults && args.events.detailed > 0 {
-        notes.push("-d only adds to the default events, which are not in use.".to_owned());
-    }
-    if args.metrics.metric_only() && packed.metrics.is_empty() {
-        notes.push("--metric-only has no metrics to show. Name some with -M.".to_owned());
-    }
-    events::restrict_privilege(&mut typed, args);
-    events::restrict_privilege(&mut packed.groups, args);
-    let metrics_split_cpus = packed.mixes_core_kinds(machine);
-    let mut request = Request::new(target, args.command.clone(), regroup(typed, &resolver), packed, machine);
-    // perf's formats scale a count on one kind of core to the whole run, which takes no counter on each CPU.
-    if as_perf::is_linked() || args.output.field_separator.is_some() || args.output.json_output {
-        request.split_cpus = metrics_split_cpus;
-    }
-    if uses_defaults {
-        // One row of cpu-cycles stays, so that a machine without counters says so once.
-        let events = request.groups.iter().flat_map(|group| &group.events);
-        request.optional = events
-            .filter(|event| event.name != "cpu-cycles" || request.hidden.contains(&event.origin))
-            .map(|event| event.origin)
-            .collect();
-    }
-    if !leading_cgroups.is_empty() {
-        events::assign_cgroups(&mut request.groups, &leading_cgroups)?;
-    } else if args.metrics.any_named() && !args.target.cgroup.is_empty() {
-        notes.push("-G follows -e, so the metrics count every cgroup. To confine them too, put -G first.".to_owned());
-    }
-    if let Some(patterns) = &args.target.for_each_cgroup {
-        request.groups = events::for_each_cgroup(&request.groups, patterns)?;
-    }
-    Ok(Request {
+    let (events, target) = (&args.events, &args.target);
+    let options = StatOptions {
+        events: EventOptions {
+            items: event_items(args, matches),
+            detail: events.detailed,
+            no_defaults: events.null,
+            all_user: events.all_user,
+            all_kernel: events.all_kernel,
+            core_kind: events.cputype.as_deref(),
+            pmu_pattern: events.pmu_filter.as_deref(),
+        },
+        metrics: args.metrics.request(),
+        target: TargetOptions {
+            all_cpus: target.all_cpus,
+            cpus: target.cpu.as_ref(),
+            processes: &target.pid,
+            threads: &target.tid,
+            for_each_cgroup: target.for_each_cgroup.as_deref(),
+            inherit: !target.no_inherit,
+        },
+        command: &args.command,
         grouping,
-        for_each_cgroup: args.target.for_each_cgroup.is_some(),
-        inherit: !args.target.no_inherit,
-        ..request
-    })
+        scales_as_perf: as_perf::is_linked() || args.output.field_separator.is_some() || args.output.json_output,
+    };
+    resolve(&options, machine, tables, notes)
+}
+
+/// Puts the values of `-e`, `--filter` and `-G` back into the order in which they were typed.
+fn event_items<'a>(args: &'a StatArgs, matches: &ArgMatches) -> Vec<EventItem<'a>> {
+    let mut by_position = BTreeMap::new();
+    let mut add = |flag: &str, values: &'a [String], item: fn(&'a str) -> EventItem<'a>| {
+        let positions = matches.indices_of(flag).into_iter().flatten();
+        by_position.extend(positions.zip(values.iter().map(|value| item(value))));
+    };
+    add("event", &args.events.event, EventItem::Events);
+    add("filter", &args.events.filter, EventItem::Filter);
+    add("cgroup", &args.target.cgroup, EventItem::Cgroups);
+    by_position.into_values().collect()
 }

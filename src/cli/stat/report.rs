@@ -9,12 +9,10 @@ use clap::{ArgMatches, Args, Command, FromArgMatches};
 use super::args::{OutputFlags, RowFlags};
 use super::printer::{Printer, Sink};
 use crate::analysis::counts::View;
-use crate::analysis::counts::recording::{Presentation, RecordedSource, Replay, ReplayError};
+use crate::analysis::counts::recording::{Presentation, Replay, ReplayError};
 use crate::cli::as_perf;
 use crate::cli::flags::{CacheId, perf_style, usage};
 use crate::cli::input::Input;
-use crate::event_tables::Tables;
-use crate::machine::CpuId;
 
 #[derive(Args, Debug)]
 #[command(
@@ -60,13 +58,6 @@ fn presentation(args: &ReportArgs, matches: &ArgMatches, recorded: Presentation)
     }
 }
 
-pub fn replace_metrics(replay: &mut Replay, words: &[String]) -> anyhow::Result<()> {
-    let tables = Tables::for_cpu(replay.machine.cpu_id.as_deref().and_then(CpuId::parse));
-    let words: Vec<String> = words.iter().map(|word| word.trim().to_owned()).collect();
-    replay.plan.metrics = RecordedSource::metrics(&words, &replay.plan, &replay.machine, &tables)?;
-    Ok(())
-}
-
 pub fn command() -> Command {
     let command = Command::new("percache stat report").about("Print a recording as its run printed it, or regroup it");
     perf_style::<ReportArgs>(command.no_binary_name(true))
@@ -83,7 +74,7 @@ pub fn run(words: &[OsString]) -> anyhow::Result<()> {
     let asked = super::grouping(&args.rows, &mut notes).or(matches.get_flag("--aggr").then(Default::default));
     let grouping = replay.grouping(asked).map_err(about_file)?;
     if !args.metrics.is_empty() {
-        replace_metrics(&mut replay, &args.metrics)?;
+        replay.replace_metrics(&args.metrics)?;
     }
     let shown = presentation(&args, matches, replay.presentation);
     if args.metric_only && replay.plan.metrics.is_empty() {

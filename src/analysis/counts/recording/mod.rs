@@ -7,6 +7,5 @@ mod replay;
 mod saved;
 
 pub use self::config::{Config, NUMBERING_VERSION};
-pub use self::recorded_metrics::RecordedSource;
 pub use self::replay::{Replay, ReplayError, recorded_machine};
 pub use self::saved::{Presentation, RoundTrailer, Saved, SavedMachine};

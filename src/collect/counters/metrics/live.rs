@@ -7,7 +7,7 @@ use crate::analysis::counts::metrics::{MAX_INSTANCES, Source};
 use crate::collect::counters::Prober;
 use crate::collect::counters::constants::constant;
 use crate::collect::workload::Target;
-use crate::event::{Event, EventError, Resolver, Tool, no_core_pmu_advice};
+use crate::event::{Event, EventError, Resolver, Tool, driver_module, no_core_pmu_advice};
 use crate::machine::{CpuId, Machine, PmuKind, pmu_name, policy};
 use crate::metric::{AggregationMode, Lack};
 
@@ -71,9 +71,10 @@ impl<'a> LiveSource<'a> {
             _ if machine.core_pmus().is_empty() => {
                 Lack::fixable(format!("there is no core PMU. {}", no_core_pmu_advice(machine)))
             }
-            EventError::MissingPmu { pmu, advice, .. } if !pmu.starts_with("cpu") => {
+            EventError::MissingPmu { pmu, advice, driver_is_loaded, .. } if !pmu.starts_with("cpu") => {
                 let reason = format!("there is no {pmu} PMU. {advice}");
-                if advice.contains("modprobe") { Lack::fixable(reason) } else { Lack::lasting(reason) }
+                let can_load_driver = driver_module(pmu).is_some() && !driver_is_loaded;
+                if can_load_driver { Lack::fixable(reason) } else { Lack::lasting(reason) }
             }
             EventError::BadTerm { .. }
             | EventError::Syntax(_)

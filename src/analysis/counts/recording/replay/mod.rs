@@ -9,9 +9,12 @@ use std::fs::File;
 use self::damage::{Faults, why_empty};
 use super::config::{Config, NUMBERING_VERSION};
 use super::foreign::{self, Prelude};
+use super::recorded_metrics::RecordedSource;
 use super::saved::{Presentation, RoundTrailer, Saved, SavedMachine, restore_note};
+use crate::analysis::counts::metrics::MetricError;
 use crate::analysis::counts::{Count, Plan, PlannedEvent, Reading};
-use crate::machine::Grouping;
+use crate::event_tables::Tables;
+use crate::machine::{CpuId, Grouping};
 use crate::note::Note;
 use crate::perfdata::records::{self, CpuMap, Round, Stat, StatConfig, ThreadMap, Update};
 use crate::perfdata::{PerfDataError, Provenance, Reader, features};
@@ -189,6 +192,14 @@ impl Replay {
         };
         prelude.stats.iter().for_each(|(_, stat)| replay.store(stat));
         Ok(replay)
+    }
+
+    /// Computes the named metrics from the recorded events, in place of the metrics that were recorded.
+    pub fn replace_metrics(&mut self, words: &[String]) -> Result<(), MetricError> {
+        let tables = Tables::for_cpu(self.machine.cpu_id.as_deref().and_then(CpuId::parse));
+        let words: Vec<String> = words.iter().map(|word| word.trim().to_owned()).collect();
+        self.plan.metrics = RecordedSource::metrics(&words, &self.plan, &self.machine, &tables)?;
+        Ok(())
     }
 
     pub fn is_pipe(&self) -> bool {

@@ -1,39 +1,44 @@
 //! Resolves `-M`, `--topdown` and the default metrics.
 
-use super::args::{MetricFlags, StatArgs};
+use super::StatOptions;
 use crate::analysis::counts::metrics::{MetricOptions, Selector};
-use crate::cli::flags::usage;
 use crate::collect::counters::metrics::{LiveSource, Packed, pack};
 use crate::collect::workload::Target;
+use crate::commands::usage::usage;
 use crate::event::{PmuFilter, Resolver};
 
 /// No vendor's top-down tree is deeper.
 const MAX_TOP_DOWN_LEVEL: u8 = 9;
 
-impl MetricFlags {
-    pub fn any_named(&self) -> bool {
-        !self.metrics.is_empty() || self.topdown || self.td_level.is_some() || self.transaction
-    }
+/// What the user said about metrics.
+pub struct MetricRequest<'a> {
+    /// The value of each `-M`.
+    pub lists: &'a [String],
+    pub top_down_level: Option<u8>,
+    pub transaction: bool,
+    /// Only the metrics will be shown, and not the counts.
+    pub metric_only: bool,
+    pub options: MetricOptions,
+}
 
-    /// As in perf, `--topdown` implies it.
-    pub fn metric_only(&self) -> bool {
-        self.metric_only || (self.topdown || self.td_level.is_some()) && !self.no_metric_only
+impl MetricRequest<'_> {
+    pub fn any_named(&self) -> bool {
+        !self.lists.is_empty() || self.top_down_level.is_some() || self.transaction
     }
 
     /// The metrics and groups that were asked for.
-    pub fn words(&self, selector: &Selector) -> anyhow::Result<Vec<String>> {
-        let listed =
-            self.metrics.iter().flat_map(|list| list.split(',')).map(str::trim).filter(|word| !word.is_empty());
+    fn words(&self, selector: &Selector) -> anyhow::Result<Vec<String>> {
+        let listed = self.lists.iter().flat_map(|list| list.split(',')).map(str::trim).filter(|word| !word.is_empty());
         let mut words: Vec<String> =
             listed.chain(self.transaction.then_some("transaction")).map(str::to_owned).collect();
-        if self.topdown || self.td_level.is_some() {
+        if let Some(level) = self.top_down_level {
             // AMD has its own name for the same method.
             let group = |level| {
                 [format!("TopdownL{level}"), format!("PipelineL{level}")]
                     .into_iter()
                     .find(|group| selector.has_group(group))
             };
-            let level = self.td_level.unwrap_or(1).max(1);
+            let level = level.max(1);
             match (group(level), (1..MAX_TOP_DOWN_LEVEL).rev().find(|&level| group(level).is_some())) {
                 (Some(group), _) => words.push(group),
                 (None, Some(deepest)) => {
@@ -53,15 +58,15 @@ impl MetricFlags {
 }
 
 /// The metrics that were named, or else the default ones.
-pub fn packed(args: &StatArgs, resolver: &Resolver, target: &Target) -> anyhow::Result<Packed> {
-    let flags = &args.metrics;
-    let no_threshold = flags.metric_no_threshold || !flags.any_named();
-    let options = MetricOptions { no_group: flags.metric_no_group, no_merge: flags.metric_no_merge, no_threshold };
-    let mut source = LiveSource::new(resolver, target, args.target.in_cgroups());
-    source.is_restricted = args.events.all_user || args.events.all_kernel;
+pub fn packed(asked: &StatOptions, resolver: &Resolver, target: &Target) -> anyhow::Result<Packed> {
+    let metrics = &asked.metrics;
+    let no_threshold = metrics.options.no_threshold || !metrics.any_named();
+    let options = MetricOptions { no_threshold, ..metrics.options };
+    let mut source = LiveSource::new(resolver, target, asked.in_cgroups());
+    source.is_restricted = asked.events.all_user || asked.events.all_kernel;
     let only_core_pmu = if let Some(PmuFilter::CoreType(pmu)) = &resolver.filter { Some(pmu.as_str()) } else { None };
     let mut selector = Selector { tables: resolver.tables, source: &mut source, options, only_core_pmu };
-    let words = flags.words(&selector)?;
-    let bound = if words.is_empty() { selector.defaults(args.events.detailed)? } else { selector.select(&words)? };
+    let words = metrics.words(&selector)?;
+    let bound = if words.is_empty() { selector.defaults(asked.events.detail)? } else { selector.select(&words)? };
     Ok(pack(bound, &source, options, resolver)?)
 }

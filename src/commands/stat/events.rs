@@ -2,16 +2,45 @@
 
 use std::collections::BTreeSet;
 
-use clap::ArgMatches;
-
-use super::args::StatArgs;
-use crate::cli::flags::usage;
+use crate::commands::usage::usage;
 use crate::event::{Event, Group, PmuFilter, Resolver};
 use crate::machine::cgroup::Hierarchy;
 use crate::machine::{Machine, pmu_name};
 
-pub fn pmu_filter(args: &StatArgs, machine: &Machine) -> anyhow::Result<Option<PmuFilter>> {
-    if let Some(kind) = &args.events.cputype {
+/// What the user said about events.
+pub struct EventOptions<'a> {
+    /// In the order in which they were typed, because a filter or a cgroup applies to the events before it.
+    pub items: Vec<EventItem<'a>>,
+    /// The number of times that `-d` was given.
+    pub detail: u8,
+    /// `--null`: count no default events.
+    pub no_defaults: bool,
+    pub all_user: bool,
+    pub all_kernel: bool,
+    /// `--cputype`
+    pub core_kind: Option<&'a str>,
+    /// `--pmu-filter`
+    pub pmu_pattern: Option<&'a str>,
+}
+
+#[derive(Clone, Copy)]
+pub enum EventItem<'a> {
+    /// The value of an `-e`.
+    Events(&'a str),
+    /// The value of a `--filter`.
+    Filter(&'a str),
+    /// The value of a `-G`.
+    Cgroups(&'a str),
+}
+
+impl<'a> EventItem<'a> {
+    pub fn cgroups(&self) -> Option<&'a str> {
+        if let Self::Cgroups(list) = *self { Some(list) } else { None }
+    }
+}
+
+pub fn pmu_filter(options: &EventOptions, machine: &Machine) -> anyhow::Result<Option<PmuFilter>> {
+    if let Some(kind) = options.core_kind {
         let names: Vec<&str> = machine.core_pmus().iter().map(|pmu| pmu.name.as_str()).collect();
         let kind = kind.to_lowercase();
         return match names.iter().find(|name| **name == kind || name.ends_with(&format!("_{kind}"))) {
@@ -22,11 +51,11 @@ pub fn pmu_filter(args: &StatArgs, machine: &Machine) -> anyhow::Result<Option<P
             None => usage(format!("--cputype {kind} names no kind of core\nThis machine has {}.", names.join(", "))),
         };
     }
-    match &args.events.pmu_filter {
+    match options.pmu_pattern {
         Some(pattern) if !machine.pmu_names().iter().any(|name| pmu_name::matches(pattern, name)) => {
             usage(format!("--pmu-filter {pattern} matches no PMU\n`percache doctor` shows the PMUs of this machine."))
         }
-        pattern => Ok(pattern.clone().map(PmuFilter::Pattern)),
+        pattern => Ok(pattern.map(|pattern| PmuFilter::Pattern(pattern.to_owned()))),
     }
 }
 
@@ -34,37 +63,25 @@ fn events_of(groups: &mut [Group]) -> impl Iterator<Item = &mut Event> {
     groups.iter_mut().flat_map(|group| &mut group.events)
 }
 
-/// The events of `-e`, and the `-G` list that had no events before it.
-pub fn typed_events(
-    args: &StatArgs,
-    matches: &ArgMatches,
-    resolver: &Resolver,
-) -> anyhow::Result<(Vec<Group>, Vec<String>)> {
-    let flags = [("event", &args.events.event), ("filter", &args.events.filter), ("cgroup", &args.target.cgroup)];
-    let placed = |(flag, values): (&'static str, &'_ Vec<String>)| {
-        matches
-            .indices_of(flag)
-            .into_iter()
-            .flatten()
-            .zip(values.clone())
-            .map(move |(position, value)| (position, flag, value))
-    };
-    let mut in_order: Vec<_> = flags.into_iter().flat_map(placed).collect();
-    in_order.sort();
-
+/// Returns the events of `-e`, and the cgroups of a `-G` that had no events before it.
+pub fn typed_events(items: &[EventItem], resolver: &Resolver) -> anyhow::Result<(Vec<Group>, Vec<String>)> {
     let (mut groups, mut leading_cgroups) = (Vec::new(), Vec::new());
-    // Where the events of the last -e start, and those that no -G has come after.
+    // These are the positions of the first group of the latest -e, and of the first that no -G has followed yet.
     let (mut last_list, mut without_cgroup) = (0, 0);
-    for run in in_order.chunk_by(|left, right| left.1 == "cgroup" && right.1 == "cgroup") {
-        match &run[0] {
-            (_, "event", text) => {
+    for run in items.chunk_by(|left, right| left.cgroups().is_some() && right.cgroups().is_some()) {
+        match run[0] {
+            EventItem::Events(text) => {
                 last_list = groups.len();
                 groups.extend(resolver.resolve_list(text)?);
             }
-            (_, "filter", filter) => add_filter(&mut groups[last_list..], filter)?,
-            _ => {
-                let names: Vec<String> =
-                    run.iter().flat_map(|(.., list)| list.split(',')).map(|name| name.trim().to_owned()).collect();
+            EventItem::Filter(filter) => add_filter(&mut groups[last_list..], filter)?,
+            EventItem::Cgroups(_) => {
+                let names: Vec<String> = run
+                    .iter()
+                    .filter_map(EventItem::cgroups)
+                    .flat_map(|list| list.split(','))
+                    .map(|name| name.trim().to_owned())
+                    .collect();
                 if groups.is_empty() {
                     leading_cgroups = names;
                 } else {
@@ -108,6 +125,7 @@ pub fn assign_cgroups(groups: &mut [Group], names: &[String]) -> anyhow::Result<
     Ok(())
 }
 
+/// Copies the groups once for each cgroup that matches one of the comma-separated patterns.
 pub fn for_each_cgroup(groups: &[Group], patterns: &str) -> anyhow::Result<Vec<Group>> {
     let hierarchy = Hierarchy::find()?;
     let (mut copies, mut seen) = (Vec::new(), BTreeSet::new());
@@ -121,8 +139,8 @@ pub fn for_each_cgroup(groups: &[Group], patterns: &str) -> anyhow::Result<Vec<G
     Ok(copies)
 }
 
-pub fn restrict_privilege(groups: &mut [Group], args: &StatArgs) {
-    let (user, kernel) = (args.events.all_user, args.events.all_kernel);
+pub fn restrict_privilege(groups: &mut [Group], options: &EventOptions) {
+    let (user, kernel) = (options.all_user, options.all_kernel);
     for event in events_of(groups).filter(|_| user || kernel) {
         (event.encoding.exclude_kernel, event.encoding.exclude_user) = (user, kernel);
     }
