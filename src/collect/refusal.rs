@@ -1,4 +1,7 @@
-//! Turns the kernel's refusal of a counter into a reason and a fix.
+//! Handles the kernel's refusal to open an event, for counting and sampling alike.
+//!
+//! `perf_event_open` gives only an error number, and one number has many causes. [`explain`] picks the cause from what
+//! was asked for and from the machine's security settings, and names the smallest change that would lift it.
 
 use std::io;
 
@@ -95,6 +98,7 @@ fn explain_denial(error: &io::Error, attempt: &Attempt, policy: &Policy) -> Stri
     }
 }
 
+/// Appends a modifier to an event's name, to show that it was opened with less than was asked for.
 pub fn add_modifier(name: &mut String, letter: char) {
     *name += if name.contains(['/', ':']) && !is_bare_tracepoint(name) { "" } else { ":" };
     name.push(letter);
@@ -104,7 +108,7 @@ fn is_bare_tracepoint(name: &str) -> bool {
     !name.contains('/') && name.rsplit(':').next().is_some_and(|last| !crate::event::Modifiers::uses_only_letters(last))
 }
 
-/// Raises the soft limit on open files only when it is met.
+/// Calls `open`. If that runs out of descriptors, it raises the soft limit on open files and calls it once more.
 pub fn with_room<T>(open: impl Fn() -> io::Result<T>) -> io::Result<T> {
     match open() {
         Err(error) if error.raw_os_error() == Some(libc::EMFILE) && sys::raise_descriptor_limit() => open(),

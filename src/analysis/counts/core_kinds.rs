@@ -12,9 +12,10 @@ use super::reading::Count;
 use crate::event::Group;
 use crate::machine::Machine;
 
-/// The events that are open on every kind of core. Each is a position in the plan for each PMU, by origin.
+/// The events that are open on every kind of core, and so can serve as a reference for the others. It maps each origin
+/// to the event's position in the plan on each PMU.
 #[derive(Default)]
-pub struct Yardsticks<'a>(BTreeMap<usize, HashMap<&'a str, usize>>);
+pub struct ReferenceEvents<'a>(BTreeMap<usize, HashMap<&'a str, usize>>);
 
 fn follows_task(event: &PlannedEvent) -> bool {
     event.role == PmuRole::HybridCore && event.cpus.is_none()
@@ -22,14 +23,14 @@ fn follows_task(event: &PlannedEvent) -> bool {
 
 /// Whether there are core events, and none of them is on every kind of core. A task is then counted on each CPU apart,
 /// where a clock gives its time.
-pub fn lacks_yardstick(groups: &[Group], machine: &Machine) -> bool {
+pub fn lacks_reference_event(groups: &[Group], machine: &Machine) -> bool {
     let mut kinds_of_origin = HashMap::<usize, usize>::new();
     let on_cores = groups.iter().flat_map(|group| &group.events).filter(|event| event.pmu.is_core());
     on_cores.for_each(|event| *kinds_of_origin.entry(event.origin).or_default() += 1);
     kinds_of_origin.into_values().max().is_some_and(|kinds| kinds < machine.core_pmus().len())
 }
 
-impl<'a> Yardsticks<'a> {
+impl<'a> ReferenceEvents<'a> {
     pub fn of(plan: &'a Plan) -> Self {
         let following = || plan.events.iter().enumerate().filter(|(_, event)| follows_task(event));
         let kinds: BTreeSet<&str> = following().map(|(_, event)| event.pmu.as_str()).collect();
@@ -41,16 +42,16 @@ impl<'a> Yardsticks<'a> {
         Self(by_origin)
     }
 
-    /// Whether the plan has counters that need one, and there is none.
+    /// Whether the plan has counters that need a reference event, and no event that can be one.
     pub fn are_lacking(&self, plan: &Plan) -> bool {
         self.0.is_empty() && plan.events.iter().any(follows_task)
     }
 
-    /// `count` with the enabled time that was spent on the event's own kind of core. `count_of` gives the same thread's
-    /// count of another event.
+    /// Returns `count` with its enabled time cut down to the time spent on the event's own kind of core. `count_of`
+    /// gives the same thread's count of another event.
     pub fn on_own_kind(&self, event: &PlannedEvent, count: Count, count_of: impl Fn(usize) -> Count) -> Count {
-        let yardstick = self.0.get(&event.origin).or_else(|| self.0.values().next());
-        let Some(on_kinds) = yardstick.filter(|_| follows_task(event)) else { return count };
+        let reference = self.0.get(&event.origin).or_else(|| self.0.values().next());
+        let Some(on_kinds) = reference.filter(|_| follows_task(event)) else { return count };
         let running: u128 = on_kinds.values().map(|&index| u128::from(count_of(index).running)).sum();
         let here = count_of(on_kinds[event.pmu.as_str()]).running.max(count.running);
         let enabled = (u128::from(here) * u128::from(count.enabled)).checked_div(running).unwrap_or(u128::MAX);

@@ -1,12 +1,13 @@
-//! A bounded number of the readings of a run, however long it lasts.
+//! Keeps a bounded number of evenly spaced readings, however long a run lasts.
 //!
-//! Readings are totals since the start, so dropping one joins its interval to the next and loses no count.
+//! When the history is full, every second reading is dropped and the spacing doubles. Readings are totals since the
+//! start, so dropping one only joins its interval to the next, and no count is lost.
 
 use super::{Count, Reading};
 
 const MAX_STEPS: usize = 120;
 const MIN_STEPS: usize = 8;
-/// Larger readings get fewer steps.
+/// A run whose readings are large keeps fewer of them, to stay within this.
 const MAX_BYTES: usize = 64 << 20;
 
 pub struct History {

@@ -1,12 +1,19 @@
-//! Which counters go into which row. It is worked out once, so an interval costs only its sums.
+//! Decides which counters add up to which row.
+//!
+//! Events are first merged by name (see `naming`). Each counter of a merged event is then assigned to a scope, such as
+//! one cache (see `locate`), and each pair of a name and a scope becomes a row. As in perf, the rows are ordered by
+//! event for totals, threads and CPUs, and by scope for the other groupings.
+//!
+//! All of this is worked out once for a run. Doing it for each reading would repeat it at every interval, which this
+//! way costs only its sums.
 
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
-use super::locate::{Location, Locator};
+use super::locate::{RowScope, ScopeFinder};
 use super::metric_layout::MetricLayout;
-use super::naming::{Merged, merge_events};
-use super::plan::{Cell, Plan, PlannedEvent, PmuRole};
+use super::naming::{MergedEvents, merge_events};
+use super::plan::{CounterSite, Plan, PlannedEvent, PmuRole};
 use super::recording::Presentation;
 use crate::machine::{CacheDetail, CacheLabel, CpuSet, Grouping, GroupingError, Parts, Scope, Topology, pmu_name};
 use crate::report::stat::{Place, Series};
@@ -16,7 +23,8 @@ use crate::report::stat::{Place, Series};
 pub struct View {
     pub grouping: Grouping,
     pub cache_label: CacheLabel,
-    /// File an uncore counter under the CPU that reads it, even where its domain is wider than a row.
+    /// Show an uncore counter in the row of the CPU that reads it, even if it counts for more CPUs than that row
+    /// covers.
     pub raw_counters: bool,
     /// The CPUs of `-C`, if each of them is to show the uncore counters that serve it, as in perf.
     pub listed_cpus: Option<CpuSet>,
@@ -32,7 +40,7 @@ pub struct View {
     pub scale: bool,
     pub hide_zero: bool,
     pub show_optional: bool,
-    /// Show each reading less the one before.
+    /// Show the change since the previous reading.
     pub intervals: bool,
     /// After the intervals, show the totals too.
     pub summary: bool,
@@ -41,7 +49,7 @@ pub struct View {
 }
 
 impl View {
-    /// One run, scaled, with a hybrid's kinds of core summed.
+    /// The view for the scaled totals of one run, with the kinds of core of a hybrid CPU added together.
     pub fn of_totals(grouping: Grouping) -> Self {
         Self { grouping, scale: true, hybrid_merge: true, runs: 1, ..Self::default() }
     }
@@ -78,7 +86,7 @@ impl View {
         }
     }
 
-    /// What the layout of this plan needs to know of the machine.
+    /// Returns the parts of the topology that are needed to lay out this plan, if any are.
     pub fn parts(&self, plan: &Plan) -> Option<Parts> {
         let domain_parts = |event: &PlannedEvent| match event.domain {
             _ if event.per_core && self.grouping == Grouping::Cpu => Some(Parts::CORES),
@@ -92,28 +100,28 @@ impl View {
     }
 }
 
-/// The counters that one number is the sum of.
-pub struct Slot {
-    pub location: Location,
-    /// The first of its events.
+/// The counters whose sum gives one number in the report.
+pub struct Aggregate {
+    pub location: RowScope,
+    /// The position in the plan of the first of its events.
     pub event: usize,
-    /// Positions in a reading: the event, then its cell. Empty if nothing could be opened.
-    pub cells: Vec<(usize, usize)>,
-    /// How many CPUs or boxes those are.
+    /// Each counter's position in a reading, as the event and then the site. It is empty if nothing could be opened.
+    pub sites: Vec<(usize, usize)>,
+    /// The number of CPUs or uncore boxes that those counters are on.
     pub counters: u32,
 }
 
-pub struct Layout {
-    pub rows: Vec<Slot>,
-    /// For each name that several kinds of core count, all of its cells.
-    pub hybrid_totals: Vec<Slot>,
-    /// For `rows`, then for `hybrid_totals`.
+pub struct RowLayout {
+    pub rows: Vec<Aggregate>,
+    /// One total for each event that several kinds of core count.
+    pub hybrid_totals: Vec<Aggregate>,
+    /// The labels of `rows`, followed by those of `hybrid_totals`.
     pub labels: Vec<(Rc<Place>, Rc<Series>)>,
     pub metrics: MetricLayout,
     pub notes: Vec<String>,
 }
 
-fn series(plan: &Plan, merged: &Merged) -> Series {
+fn series(plan: &Plan, merged: &MergedEvents) -> Series {
     let event = &plan.events[merged.events[0]];
     let members = merged.events.iter().map(|&index| &plan.events[index]);
     let base = pmu_name::base_name(&event.pmu);
@@ -134,76 +142,77 @@ fn series(plan: &Plan, merged: &Merged) -> Series {
     }
 }
 
-impl Slot {
-    pub fn new(location: Location, event: usize) -> Self {
-        Self { location, event, cells: Vec::new(), counters: 0 }
+impl Aggregate {
+    pub fn new(location: RowScope, event: usize) -> Self {
+        Self { location, event, sites: Vec::new(), counters: 0 }
     }
 
-    pub fn add(&mut self, plan: &Plan, event: usize, index: usize, cell: Cell) {
+    pub fn add(&mut self, plan: &Plan, event: usize, index: usize, site: CounterSite) {
         if plan.events[event].refusal.is_none() {
-            self.cells.push((event, index));
-            self.counters += u32::from(matches!(self.location, Location::Thread(_)) || cell.thread.unwrap_or(0) == 0);
+            self.sites.push((event, index));
+            self.counters += u32::from(matches!(self.location, RowScope::Thread(_)) || site.thread.unwrap_or(0) == 0);
         }
     }
 
-    /// How many PMUs its counters are on.
+    /// Returns the number of PMUs that the counters are on.
     pub fn boxes(&self) -> usize {
-        self.cells.chunk_by(|left, right| left.0 == right.0).count()
+        self.sites.chunk_by(|left, right| left.0 == right.0).count()
     }
 }
 
-impl Layout {
+impl RowLayout {
     pub fn new(plan: &Plan, topology: &Topology, view: &View) -> Result<Self, GroupingError> {
-        let mut locator = Locator::new(plan, topology, view)?;
+        let mut finder = ScopeFinder::new(plan, topology, view)?;
         let by_event = matches!(view.grouping, Grouping::Global | Grouping::Thread | Grouping::Cpu);
-        let (mut slots, mut cgroup_order) = (BTreeMap::new(), HashMap::new());
+        let (mut aggregates, mut cgroup_order) = (BTreeMap::new(), HashMap::new());
         for (position, merged) in merge_events(plan, view).iter().enumerate() {
             let series = Rc::new(series(plan, merged));
             let next = cgroup_order.len();
             let cgroup = *cgroup_order.entry(series.cgroup.clone().filter(|_| plan.for_each_cgroup)).or_insert(next);
             for &event in &merged.events {
-                for (index, cell) in plan.cells(&plan.events[event]).into_iter().enumerate() {
-                    for location in locator.rows_of(&plan.events[event], cell) {
+                for (index, site) in plan.sites(&plan.events[event]).into_iter().enumerate() {
+                    for location in finder.rows_of(&plan.events[event], site) {
                         let key = (cgroup, if by_event { position } else { 0 }, location, position);
-                        let (slot, _) =
-                            slots.entry(key).or_insert_with(|| (Slot::new(location, merged.events[0]), series.clone()));
-                        slot.add(plan, event, index, cell);
+                        let (aggregate, _) = aggregates
+                            .entry(key)
+                            .or_insert_with(|| (Aggregate::new(location, merged.events[0]), series.clone()));
+                        aggregate.add(plan, event, index, site);
                     }
                 }
             }
         }
-        let row_count = slots.len();
-        let labelled = slots.into_values().chain(hybrid_totals(plan));
-        let (mut rows, labels): (Vec<Slot>, _) = labelled
-            .map(|(slot, series)| {
-                let place = locator.place(slot.location);
-                (slot, (place, series))
+        let row_count = aggregates.len();
+        let labelled = aggregates.into_values().chain(hybrid_totals(plan));
+        let (mut rows, labels): (Vec<Aggregate>, _) = labelled
+            .map(|(aggregate, series)| {
+                let place = finder.place(aggregate.location);
+                (aggregate, (place, series))
             })
             .unzip();
         let hybrid_totals = rows.split_off(row_count);
         Ok(Self {
-            metrics: MetricLayout::new(plan, &mut locator, &rows),
+            metrics: MetricLayout::new(plan, &mut finder, &rows),
             rows,
             hybrid_totals,
             labels,
-            notes: locator.notes(),
+            notes: finder.notes(),
         })
     }
 }
 
-fn hybrid_totals(plan: &Plan) -> Vec<(Slot, Rc<Series>)> {
+fn hybrid_totals(plan: &Plan) -> Vec<(Aggregate, Rc<Series>)> {
     let merged = merge_events(plan, &View { hybrid_merge: true, ..View::default() });
     let on_several =
-        |merged: &&Merged| merged.events.len() > 1 && plan.events[merged.events[0]].role == PmuRole::HybridCore;
-    let total = |merged: &Merged| {
-        let mut slot = Slot::new(Location::Scope(Scope::Machine), merged.events[0]);
+        |merged: &&MergedEvents| merged.events.len() > 1 && plan.events[merged.events[0]].role == PmuRole::HybridCore;
+    let total = |merged: &MergedEvents| {
+        let mut aggregate = Aggregate::new(RowScope::Scope(Scope::Machine), merged.events[0]);
         for &event in &merged.events {
-            plan.cells(&plan.events[event])
+            plan.sites(&plan.events[event])
                 .into_iter()
                 .enumerate()
-                .for_each(|(index, cell)| slot.add(plan, event, index, cell));
+                .for_each(|(index, site)| aggregate.add(plan, event, index, site));
         }
-        (slot, Rc::new(series(plan, merged)))
+        (aggregate, Rc::new(series(plan, merged)))
     };
     merged.iter().filter(on_several).map(total).collect()
 }

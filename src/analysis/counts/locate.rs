@@ -1,124 +1,137 @@
-//! Which row's place a counter belongs to.
+//! Finds the scope, such as a core or a cache, whose row a counter adds to.
+//!
+//! For a core event this is simply the scope that contains the counter's CPU. An uncore counter is harder, because one
+//! CPU reads it on behalf of a whole domain. If that domain is wider than the grouping, as a socket's memory controller
+//! is under `--per-core`, the row of the reading CPU would get the work of all the others. So such a counter gets a row
+//! for its own domain, and a note says so. [`View::raw_counters`] gives perf's behaviour instead, which is to use the
+//! reading CPU.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
 use super::View;
-use super::plan::{Cell, Plan, PlannedEvent};
+use super::plan::{CounterSite, Plan, PlannedEvent};
 use crate::machine::{CacheLevel, CpuSet, Grouping, GroupingError, Scope, Scopes, Topology, pmu_name};
 use crate::report::stat::Place;
 
+/// What a row covers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Location {
+pub enum RowScope {
     Scope(Scope),
-    /// Wider than the grouping. These rows come last.
+    /// The domain of an uncore PMU that is wider than the grouping. These rows come last.
     Wider(Scope),
     Thread(usize),
 }
 
-/// The topology divided in one way.
-struct Division<'a> {
+/// The CPUs, divided into the scopes of one grouping.
+struct Partition<'a> {
     scopes: Scopes<'a>,
     members: BTreeMap<Scope, CpuSet>,
-    /// Whether some of its scopes reach into several scopes of the view's grouping.
+    /// Whether one of these scopes overlaps several scopes of the view's grouping.
     is_wider: bool,
 }
 
-pub struct Locator<'a> {
+pub struct ScopeFinder<'a> {
     plan: &'a Plan,
     view: &'a View,
-    divisions: BTreeMap<Grouping, Division<'a>>,
-    places: HashMap<Location, Rc<Place>>,
+    partitions: BTreeMap<Grouping, Partition<'a>>,
+    places: HashMap<RowScope, Rc<Place>>,
 }
 
-impl<'a> Locator<'a> {
+impl<'a> ScopeFinder<'a> {
     pub fn new(plan: &'a Plan, topology: &'a Topology, view: &'a View) -> Result<Self, GroupingError> {
         let domains = plan.events.iter().filter_map(|event| event.domain).filter(|_| view.grouping.splits_cpus());
         let cores = plan.events.iter().any(|event| event.per_core).then_some(Grouping::Core);
         let rows = Scopes::new(topology, view.grouping, view.cache_label)?;
-        let mut divisions = BTreeMap::new();
+        let mut partitions = BTreeMap::new();
         for grouping in domains.chain(cores).chain([view.grouping]).collect::<BTreeSet<_>>() {
             let scopes = Scopes::new(topology, grouping, view.cache_label)?;
             let members = scopes.members();
             let is_wider = members
                 .values()
                 .any(|cpus| cpus.iter().any(|cpu| Some(rows.of(cpu)) != cpus.first().map(|first| rows.of(first))));
-            divisions.insert(grouping, Division { scopes, members, is_wider });
+            partitions.insert(grouping, Partition { scopes, members, is_wider });
         }
-        Ok(Self { plan, view, divisions, places: HashMap::new() })
+        Ok(Self { plan, view, partitions, places: HashMap::new() })
     }
 
-    /// Of these events' domains, the widest that does not fit in the grouping's scopes.
+    /// Returns the widest of these events' domains that is wider than the grouping, if there is one.
     pub fn wider_domain<'e>(&self, events: impl IntoIterator<Item = &'e PlannedEvent>) -> Option<Grouping> {
         let domains = events.into_iter().filter_map(|event| event.domain).filter(|_| self.view.grouping.splits_cpus());
         domains
-            .filter(|domain| self.divisions[domain].is_wider)
-            .min_by_key(|domain| self.divisions[domain].members.len())
+            .filter(|domain| self.partitions[domain].is_wider)
+            .min_by_key(|domain| self.partitions[domain].members.len())
     }
 
-    /// By `domain` if there is one, else by the grouping.
-    pub fn locate(&self, cell: Cell, domain: Option<Grouping>) -> Location {
+    /// Returns the scope of `domain` that holds the counter. Without a domain, it uses the view's grouping.
+    pub fn locate(&self, site: CounterSite, domain: Option<Grouping>) -> RowScope {
         let grouping = self.view.grouping;
-        match (cell, domain) {
-            (Cell { thread: Some(thread), .. }, _) if grouping == Grouping::Thread => Location::Thread(thread),
-            _ if !grouping.splits_cpus() => Location::Scope(Scope::Machine),
-            // What was opened nowhere has a row of its own, but perf's clients know only the labels of their grouping.
-            (Cell { cpu: None, .. }, _) if self.view.as_perf => {
-                let rows = &self.divisions[&grouping];
+        match (site, domain) {
+            (CounterSite { thread: Some(thread), .. }, _) if grouping == Grouping::Thread => RowScope::Thread(thread),
+            _ if !grouping.splits_cpus() => RowScope::Scope(Scope::Machine),
+            // An event that was opened on no CPU normally has a row of its own. perf's clients only know the labels of
+            // the grouping that they asked for, so for them it goes in the first row.
+            (CounterSite { cpu: None, .. }, _) if self.view.as_perf => {
+                let rows = &self.partitions[&grouping];
                 let first_listed =
                     self.view.listed_cpus.as_ref().and_then(CpuSet::first).map(|cpu| rows.scopes.of(cpu));
-                Location::Scope(first_listed.or(rows.members.keys().next().copied()).unwrap_or(Scope::Machine))
+                RowScope::Scope(first_listed.or(rows.members.keys().next().copied()).unwrap_or(Scope::Machine))
             }
-            (Cell { cpu: None, .. }, _) => Location::Wider(Scope::Machine),
-            (Cell { cpu: Some(cpu), .. }, Some(domain)) => Location::Wider(self.divisions[&domain].scopes.of(cpu)),
-            (Cell { cpu: Some(cpu), .. }, None) => Location::Scope(self.divisions[&grouping].scopes.of(cpu)),
+            (CounterSite { cpu: None, .. }, _) => RowScope::Wider(Scope::Machine),
+            (CounterSite { cpu: Some(cpu), .. }, Some(domain)) => {
+                RowScope::Wider(self.partitions[&domain].scopes.of(cpu))
+            }
+            (CounterSite { cpu: Some(cpu), .. }, None) => RowScope::Scope(self.partitions[&grouping].scopes.of(cpu)),
         }
     }
 
-    /// The rows of the listed CPUs that an uncore counter serves. Each row comes once, so none counts it twice.
-    /// An event that is counted once in each package keeps only the first of them.
-    fn rows_served(&self, event: &PlannedEvent, cell: Cell) -> Option<Vec<Location>> {
+    /// Returns the rows of those CPUs of `-C` that an uncore counter serves. No row is listed twice. An event that is
+    /// counted once in each package gets only the first row.
+    fn rows_served(&self, event: &PlannedEvent, site: CounterSite) -> Option<Vec<RowScope>> {
         let listed = self.view.listed_cpus.as_ref().filter(|_| self.view.grouping.splits_cpus())?;
-        let domains = &self.divisions[&event.domain?];
-        let served = domains.members.get(&domains.scopes.of(cell.cpu?))?.intersection(listed);
-        let rows: BTreeSet<_> = served.iter().map(|cpu| self.locate(Cell { cpu: Some(cpu), ..cell }, None)).collect();
+        let domains = &self.partitions[&event.domain?];
+        let served = domains.members.get(&domains.scopes.of(site.cpu?))?.intersection(listed);
+        let rows: BTreeSet<_> =
+            served.iter().map(|cpu| self.locate(CounterSite { cpu: Some(cpu), ..site }, None)).collect();
         let kept = if event.per_package { 1 } else { rows.len() };
         (!rows.is_empty()).then(|| rows.into_iter().take(kept).collect())
     }
 
     /// Where to show a metric of these events that was computed for `location`. If the counters of a wider PMU are
     /// filed under the CPUs that read them, the metric goes with them.
-    pub fn row_of_metric(&self, location: Location, events: &[&PlannedEvent]) -> Location {
+    pub fn row_of_metric(&self, location: RowScope, events: &[&PlannedEvent]) -> RowScope {
         let domain = self.wider_domain(events.iter().copied()).filter(|_| self.view.raw_counters);
         let widest = events.iter().filter(|event| domain.is_some() && event.domain == domain);
-        let mut cells = widest.flat_map(|event| self.plan.cells(event).into_iter().map(move |cell| (event, cell)));
-        let first = cells.find(|(_, cell)| self.locate(*cell, domain) == location);
-        first.and_then(|(event, cell)| self.rows_of(event, cell).first().copied()).unwrap_or(location)
+        let mut sites = widest.flat_map(|event| self.plan.sites(event).into_iter().map(move |site| (event, site)));
+        let first = sites.find(|(_, site)| self.locate(*site, domain) == location);
+        first.and_then(|(event, site)| self.rows_of(event, site).first().copied()).unwrap_or(location)
     }
 
-    /// The rows of an event that a cell adds to. Only `--percore-show-thread` and [`View::listed_cpus`] give several.
-    pub fn rows_of(&self, event: &PlannedEvent, cell: Cell) -> Vec<Location> {
-        if let Some(rows) = self.rows_served(event, cell) {
+    /// Returns the rows that one counter adds to. There are several only with `--percore-show-thread` or
+    /// [`View::listed_cpus`].
+    pub fn rows_of(&self, event: &PlannedEvent, site: CounterSite) -> Vec<RowScope> {
+        if let Some(rows) = self.rows_served(event, site) {
             return rows;
         }
-        let Some(cpu) = cell.cpu.filter(|_| event.per_core && self.view.grouping == Grouping::Cpu) else {
-            return vec![self.locate(cell, self.wider_domain([event]).filter(|_| !self.view.raw_counters))];
+        let Some(cpu) = site.cpu.filter(|_| event.per_core && self.view.grouping == Grouping::Cpu) else {
+            return vec![self.locate(site, self.wider_domain([event]).filter(|_| !self.view.raw_counters))];
         };
-        let cores = &self.divisions[&Grouping::Core];
+        let cores = &self.partitions[&Grouping::Core];
         let core = cores.scopes.of(cpu);
         let counted =
             cores.members.get(&core).zip(event.cpus.as_ref()).map(|(threads, counted)| threads.intersection(counted));
         match counted.filter(|_| self.view.percore_show_thread) {
-            Some(threads) => threads.iter().map(|thread| Location::Scope(Scope::Cpu(thread))).collect(),
-            None => vec![Location::Scope(core)],
+            Some(threads) => threads.iter().map(|thread| RowScope::Scope(Scope::Cpu(thread))).collect(),
+            None => vec![RowScope::Scope(core)],
         }
     }
 
-    pub fn place(&mut self, location: Location) -> Rc<Place> {
+    /// Returns the label of a row. Rows with the same scope share one label.
+    pub fn place(&mut self, location: RowScope) -> Rc<Place> {
         let new = || match location {
-            Location::Thread(thread) => Place::Thread(self.plan.threads[thread].clone()),
-            Location::Scope(scope) | Location::Wider(scope) => {
-                let cpus = self.divisions.values().find_map(|division| division.members.get(&scope));
+            RowScope::Thread(thread) => Place::Thread(self.plan.threads[thread].clone()),
+            RowScope::Scope(scope) | RowScope::Wider(scope) => {
+                let cpus = self.partitions.values().find_map(|partition| partition.members.get(&scope));
                 Place::Scope { scope, cpus: cpus.cloned().unwrap_or_default() }
             }
         };
@@ -129,7 +142,7 @@ impl<'a> Locator<'a> {
         let own_scope = |event: &PlannedEvent| {
             Some((
                 pmu_name::family(&event.pmu),
-                self.divisions[&self.wider_domain([event])?].members.keys().next()?.grouping(),
+                self.partitions[&self.wider_domain([event])?].members.keys().next()?.grouping(),
             ))
         };
         let wide: BTreeSet<_> =
@@ -146,10 +159,10 @@ impl<'a> Locator<'a> {
             ));
         }
         let mut caches = self
-            .divisions
+            .partitions
             .iter()
             .filter(|(grouping, _)| matches!(grouping, Grouping::Cache(_)))
-            .map(|(_, division)| &division.scopes);
+            .map(|(_, partition)| &partition.scopes);
         if caches.clone().any(|scopes| scopes.cache_label() != self.view.cache_label) {
             notes.push("The kernel reports no cache IDs, so caches are labelled by their first CPU.".to_owned());
         }

@@ -1,53 +1,58 @@
-//! Where each metric is computed, from which counters, and beside which row it is shown.
+//! Decides where each metric is computed, from which counters, and beside which row it is shown.
+//!
+//! A metric gets a value in each scope that has counters for all of its terms. If one term comes from an uncore PMU
+//! that is wider than the grouping, every term is summed over that wider domain, because a ratio of counts from
+//! different scopes would mean nothing. The value is shown beside one of its own events: the one that has the fewest
+//! metrics beside it so far.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
-use super::layout::Slot;
-use super::locate::{Location, Locator};
-use super::plan::{Cell, Plan, PlannedEvent, PlannedMetric, PmuRole};
+use super::layout::Aggregate;
+use super::locate::{RowScope, ScopeFinder};
+use super::plan::{CounterSite, Plan, PlannedEvent, PlannedMetric, PmuRole};
 use crate::event::Tool;
 use crate::machine::Grouping;
 use crate::report::metric::{MetricInfo, MetricSource};
 use crate::report::stat::Place;
 
-/// One value of one metric, before it is computed.
-pub struct MetricSlot {
-    /// Its position in the plan.
+/// Describes one value of one metric, before it is computed.
+pub struct MetricAggregate {
+    /// The metric's position in the plan.
     pub metric: usize,
     pub info: Rc<MetricInfo>,
     pub place: Rc<Place>,
     /// The position in [`MetricLayout::terms`] of each origin that has counters here.
     pub terms: HashMap<usize, usize>,
-    /// The position of the row that it stands beside.
+    /// The position of the row that shows this value.
     pub row: Option<usize>,
 }
 
 #[derive(Default)]
 pub struct MetricLayout {
-    pub slots: Vec<MetricSlot>,
-    /// One event in one place, summed over its boxes and kinds of core.
-    pub terms: Vec<Slot>,
+    pub aggregates: Vec<MetricAggregate>,
+    /// Each is one event in one scope, summed over its boxes and kinds of core.
+    pub terms: Vec<Aggregate>,
 }
 
 type Cgroup<'a> = Option<&'a str>;
-type TermsByLocation = Rc<BTreeMap<Location, usize>>;
+type TermsByLocation = Rc<BTreeMap<RowScope, usize>>;
 
 struct Builder<'a, 'l> {
     plan: &'a Plan,
-    locator: &'l mut Locator<'a>,
+    finder: &'l mut ScopeFinder<'a>,
     events_of_origin: HashMap<usize, Vec<usize>>,
-    terms: Vec<Slot>,
+    terms: Vec<Aggregate>,
     located: HashMap<(usize, Cgroup<'a>, Option<Grouping>), TermsByLocation>,
 }
 
 impl MetricLayout {
-    pub fn new<'a>(plan: &'a Plan, locator: &mut Locator<'a>, rows: &[Slot]) -> Self {
+    pub fn new<'a>(plan: &'a Plan, finder: &mut ScopeFinder<'a>, rows: &[Aggregate]) -> Self {
         if plan.metrics.is_empty() {
             return Self::default();
         }
         let mut builder =
-            Builder { plan, locator, events_of_origin: HashMap::new(), terms: Vec::new(), located: HashMap::new() };
+            Builder { plan, finder, events_of_origin: HashMap::new(), terms: Vec::new(), located: HashMap::new() };
         plan.events
             .iter()
             .enumerate()
@@ -57,7 +62,7 @@ impl MetricLayout {
             let event = &plan.events[row.event];
             row_of.entry((event.origin, event.cgroup.as_deref(), row.location)).or_insert(position);
         }
-        let (mut slots, mut uses) = (BTreeMap::new(), vec![0; rows.len()]);
+        let (mut aggregates, mut uses) = (BTreeMap::new(), vec![0; rows.len()]);
         for (index, metric) in plan.metrics.iter().enumerate() {
             let origins = builder.origins(metric);
             let events: Vec<_> =
@@ -65,7 +70,7 @@ impl MetricLayout {
             for (order, cgroup) in builder.cgroups(&origins).into_iter().enumerate() {
                 let info = Rc::new(builder.info(metric, &origins, cgroup));
                 for (location, terms) in builder.locations(metric, &origins, cgroup) {
-                    let shown_at = builder.locator.row_of_metric(location, &events);
+                    let shown_at = builder.finder.row_of_metric(location, &events);
                     let candidates = origins.iter().filter(|origin| {
                         metric.anchor.is_none_or(|anchor| anchor == **origin) && metric.heading.is_none()
                     });
@@ -73,23 +78,24 @@ impl MetricLayout {
                         .filter_map(|&origin| row_of.get(&(origin, cgroup, shown_at)).copied())
                         .min_by_key(|&row| uses[row]);
                     row.into_iter().for_each(|row| uses[row] += 1);
-                    let slot = MetricSlot {
+                    let aggregate = MetricAggregate {
                         metric: index,
                         info: info.clone(),
-                        place: builder.locator.place(shown_at),
+                        place: builder.finder.place(shown_at),
                         terms,
                         row,
                     };
-                    slots.insert((order, location, index), slot);
+                    aggregates.insert((order, location, index), aggregate);
                 }
             }
         }
-        Self { slots: slots.into_values().collect(), terms: builder.terms }
+        Self { aggregates: aggregates.into_values().collect(), terms: builder.terms }
     }
 }
 
 impl<'a> Builder<'a, '_> {
-    /// A metric without events is shown where the run's duration is.
+    /// Returns the origins of the metric's events. A metric without events borrows that of `duration_time`, and is
+    /// shown beside it.
     fn origins(&self, metric: &PlannedMetric) -> Vec<usize> {
         let mut seen = BTreeSet::new();
         let origins: Vec<usize> = metric.formula.terms().filter(|&term| seen.insert(term)).collect();
@@ -137,51 +143,52 @@ impl<'a> Builder<'a, '_> {
         }
     }
 
-    /// The term's slot in each place where it has counters.
+    /// Returns the position in `terms` of this event's aggregate, for each scope in which it has counters.
     fn locate_term(
         &mut self,
         origin: usize,
         cgroup: Cgroup<'a>,
         domain: Option<Grouping>,
-    ) -> Rc<BTreeMap<Location, usize>> {
+    ) -> Rc<BTreeMap<RowScope, usize>> {
         if let Some(known) = self.located.get(&(origin, cgroup, domain)) {
             return known.clone();
         }
-        let mut slots = BTreeMap::new();
+        let mut aggregates = BTreeMap::new();
         let events: Vec<_> = self
             .events(origin)
             .filter(|(_, event)| event.cgroup.is_none() || event.cgroup.as_deref() == cgroup)
             .collect();
         for (index, event) in events {
-            for (position, cell) in self.plan.cells(event).into_iter().enumerate() {
-                let location = self.locator.locate(cell, domain);
-                let slot = *slots.entry(location).or_insert_with(|| {
-                    self.terms.push(Slot::new(location, index));
+            for (position, site) in self.plan.sites(event).into_iter().enumerate() {
+                let location = self.finder.locate(site, domain);
+                let aggregate = *aggregates.entry(location).or_insert_with(|| {
+                    self.terms.push(Aggregate::new(location, index));
                     self.terms.len() - 1
                 });
-                self.terms[slot].add(self.plan, index, position, cell);
+                self.terms[aggregate].add(self.plan, index, position, site);
             }
         }
-        self.located.entry((origin, cgroup, domain)).or_insert(Rc::new(slots)).clone()
+        self.located.entry((origin, cgroup, domain)).or_insert(Rc::new(aggregates)).clone()
     }
 
-    /// No value appears below the scope of its widest event.
+    /// Returns the scopes in which the metric has a value, each with its terms. No scope is narrower than the domain of
+    /// the metric's widest event.
     fn locations(
         &mut self,
         metric: &PlannedMetric,
         origins: &[usize],
         cgroup: Cgroup<'a>,
-    ) -> BTreeMap<Location, HashMap<usize, usize>> {
+    ) -> BTreeMap<RowScope, HashMap<usize, usize>> {
         let domain =
-            self.locator.wider_domain(origins.iter().flat_map(|&origin| self.events(origin)).map(|(_, event)| event));
+            self.finder.wider_domain(origins.iter().flat_map(|&origin| self.events(origin)).map(|(_, event)| event));
         let extra = metric.threshold.iter().flat_map(|threshold| threshold.terms());
-        let mut places: BTreeMap<Location, HashMap<usize, usize>> = BTreeMap::new();
+        let mut places: BTreeMap<RowScope, HashMap<usize, usize>> = BTreeMap::new();
         for origin in origins.iter().copied().chain(extra).collect::<BTreeSet<_>>() {
-            for (&location, &slot) in self.locate_term(origin, cgroup, domain).iter() {
-                places.entry(location).or_default().insert(origin, slot);
+            for (&location, &aggregate) in self.locate_term(origin, cgroup, domain).iter() {
+                places.entry(location).or_default().insert(origin, aggregate);
             }
         }
-        // A place needs one kind of core's events, and all of the others.
+        // A scope must have every event that is not tied to a kind of core, and at least one of those that are.
         let (by_kind, others): (Vec<usize>, Vec<usize>) = origins
             .iter()
             .partition(|&&origin| self.events(origin).all(|(_, event)| event.role == PmuRole::HybridCore));
@@ -190,11 +197,11 @@ impl<'a> Builder<'a, '_> {
                 && (by_kind.is_empty() || by_kind.iter().any(|origin| terms.contains_key(origin)))
         });
         if places.is_empty() {
-            let anywhere = self.locator.locate(Cell { cpu: None, thread: None }, None);
-            let first_slots = origins
+            let anywhere = self.finder.locate(CounterSite { cpu: None, thread: None }, None);
+            let first_aggregates = origins
                 .iter()
                 .filter_map(|&origin| Some((origin, *self.locate_term(origin, cgroup, domain).get(&anywhere)?)));
-            places.insert(anywhere, first_slots.collect());
+            places.insert(anywhere, first_aggregates.collect());
         }
         places
     }

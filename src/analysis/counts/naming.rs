@@ -1,4 +1,9 @@
-//! Which events share a row, and what that row is called. The names are perf's.
+//! Decides which events share a row, and what that row is called.
+//!
+//! One typed name can expand to an event on each of several PMUs. The boxes of one uncore PMU are summed unless there
+//! is a row for each CPU, and the kinds of core are summed only with `--hybrid-merge`. A row whose name would be
+//! ambiguous gets its PMU's name too, as in `cpu_core/cycles/`. These are perf's rules, because scripts look rows up by
+//! name.
 
 use std::collections::HashMap;
 
@@ -9,15 +14,15 @@ use super::plan::{Plan, PlannedEvent, PmuRole};
 use crate::machine::{Grouping, pmu_name};
 
 /// The events, by position in the plan, whose counts are summed under one name.
-pub struct Merged {
+pub struct MergedEvents {
     pub name: String,
     pub events: Vec<usize>,
 }
 
-pub fn merge_events(plan: &Plan, view: &View) -> Vec<Merged> {
+pub fn merge_events(plan: &Plan, view: &View) -> Vec<MergedEvents> {
     let per_cpu = view.grouping == Grouping::Cpu;
     let mut positions = HashMap::new();
-    let mut merged: Vec<Merged> = Vec::new();
+    let mut merged: Vec<MergedEvents> = Vec::new();
     for (index, event) in plan.events.iter().enumerate() {
         let unit = match event.role {
             PmuRole::HybridCore if view.hybrid_merge && !per_cpu => "",
@@ -26,7 +31,7 @@ pub fn merge_events(plan: &Plan, view: &View) -> Vec<Merged> {
         };
         let position = *positions.entry((event.origin, &event.cgroup, unit)).or_insert(merged.len());
         if position == merged.len() {
-            merged.push(Merged { name: event.name.clone(), events: Vec::new() });
+            merged.push(MergedEvents { name: event.name.clone(), events: Vec::new() });
         }
         merged[position].events.push(index);
     }

@@ -1,4 +1,7 @@
-//! What is counted, and where. With the topology, it is all that a report needs besides the readings.
+//! The plan of a run: which events are counted, and on which CPUs and threads.
+//!
+//! Together with the topology, the plan is all that a report needs besides the readings. Recordings store it as JSON,
+//! so the names of its fields and variants are part of the file format.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,13 +14,14 @@ use crate::report::first_few;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Plan {
-    /// Completes "Performance counter stats for".
+    /// The words that follow "Performance counter stats for" in the heading.
     pub subject: String,
     pub events: Vec<PlannedEvent>,
     pub metrics: Vec<PlannedMetric>,
     /// Empty when CPUs are counted rather than tasks.
     pub threads: Vec<Thread>,
-    /// False where one entry of `threads` stands for a command with all that it starts.
+    /// Whether each entry of `threads` is one thread. If not, the only entry stands for a command and everything that
+    /// it starts.
     pub separate_threads: bool,
     /// Every thread of the machine is counted, so those without a count are not worth a row.
     pub all_threads: bool,
@@ -28,6 +32,7 @@ pub struct Plan {
     pub may_be_virtual: bool,
 }
 
+/// What sort of PMU counts an event. It decides which events share a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum PmuRole {
     /// The only core PMU.
@@ -47,27 +52,30 @@ pub struct PlannedEvent {
     pub encoding: Encoding,
     pub scale: f64,
     pub unit: String,
-    /// Shared by the events that one typed name gave.
+    /// The same number for all the events that one typed name expanded to.
     pub origin: usize,
     pub cgroup: Option<String>,
     /// `None` for a counter that follows its task to any CPU.
     pub cpus: Option<CpuSet>,
-    /// What each of its CPUs counts for, where that is more than the CPU itself.
+    /// The part of the machine that each counter covers, such as a socket, if that is more than the CPU that reads it.
     pub domain: Option<Grouping>,
+    /// The event has the `percore` term, so the threads of a core share a row.
     pub per_core: bool,
+    /// The value is a level and not a running total, so an interval shows it without subtracting.
     pub snapshot: bool,
     /// A default event, whose row is left out where it is not supported.
     pub optional: bool,
-    /// It only feeds a default metric, and has no row.
+    /// The event only feeds a default metric, and has no row.
     pub hidden: bool,
     /// What a generic event counts on this CPU.
     pub meaning: Option<String>,
-    /// Why it cannot be counted.
+    /// Why the event cannot be counted, if it cannot.
     pub refusal: Option<String>,
-    /// It is only refused because another member of its group was, so it is not counted rather than not supported.
+    /// The event was given up only because another member of its group was refused. Its row says "not counted" and not
+    /// "not supported".
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub lost_group: bool,
-    /// Its table or its driver says that it is to be counted once in each package.
+    /// The event's table or its driver says to count it once in each package.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub per_package: bool,
 }
@@ -78,49 +86,55 @@ pub struct PlannedMetric {
     pub unit: Option<String>,
     pub scale: f64,
     pub core_pmu: Option<String>,
+    /// The chip or core that this copy of a POWER metric is for.
     pub instance: Option<(AggregationMode, u32)>,
+    /// A few words on how the value is obtained, to be shown beside it.
     pub basis: Option<String>,
-    /// Whether it is of the `cache` group.
+    /// Whether this is one of percache's own metrics, of the `cache` group, which has a definition for each vendor.
     pub portable: bool,
     /// A default metric, which is left out where its events are not supported.
     pub optional: bool,
-    /// For a default metric that is shown without its events.
+    /// The heading above a default metric that is shown without its events.
     pub heading: Option<String>,
-    /// The origin of the event that it must stand beside.
+    /// The origin of the event whose row shows this metric, if it has to be a certain one.
     pub anchor: Option<usize>,
-    /// Its terms are the origins of events.
+    /// Each term of the formula is the origin of an event.
     pub formula: Formula,
     pub threshold: Option<Formula>,
-    /// Why it cannot be computed.
+    /// Why the metric cannot be computed, if it cannot.
     pub lack: Option<String>,
 }
 
-/// Where one counter of an event is. An event's cells are ordered by CPU, then by thread.
+/// The CPU and the thread that one counter is opened on, as passed to `perf_event_open`. `None` means any.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Cell {
+pub struct CounterSite {
     pub cpu: Option<u32>,
     /// A position in [`Plan::threads`].
     pub thread: Option<usize>,
 }
 
 impl Plan {
-    pub fn cells(&self, event: &PlannedEvent) -> Vec<Cell> {
+    /// Lists where the event has counters, ordered by CPU and then by thread. A [`Reading`](super::Reading) has the
+    /// same order.
+    pub fn sites(&self, event: &PlannedEvent) -> Vec<CounterSite> {
         // A tool event has one value for the whole run.
         let threads = if event.encoding.tool().is_some() { self.threads.len().min(1) } else { self.threads.len() };
-        let on = |cpu| (0..threads.max(1)).map(move |thread| Cell { cpu, thread: (threads > 0).then_some(thread) });
+        let on =
+            |cpu| (0..threads.max(1)).map(move |thread| CounterSite { cpu, thread: (threads > 0).then_some(thread) });
         match &event.cpus {
             Some(cpus) => cpus.iter().flat_map(|cpu| on(Some(cpu))).collect(),
             None => on(None).collect(),
         }
     }
 
-    /// Whether a counter that was never enabled is one whose task or cgroup never came to its CPU.
+    /// Whether the event's counters are enabled only while their task or cgroup is on their CPU. A counter that was
+    /// never enabled then stands for a true 0.
     pub fn follows_visits(&self, event: &PlannedEvent) -> bool {
         event.cpus.is_some() && (event.cgroup.is_some() || !self.threads.is_empty())
     }
 }
 
-/// One line for each reason, with the events that it stops.
+/// Returns a note for each reason why events were refused, which names those events.
 pub fn refusal_notes<'a>(events: impl Iterator<Item = &'a PlannedEvent>) -> Vec<Note> {
     const MAX_NAMES: usize = 4;
     let mut by_reason: Vec<(&str, Vec<&str>)> = Vec::new();

@@ -1,17 +1,20 @@
-//! Every counter at one instant: unscaled and unsummed, so that any grouping can apply later.
+//! The value of every counter at one instant.
+//!
+//! The values are neither scaled nor summed, so that any grouping can be applied to them later.
 
 use serde::{Deserialize, Serialize};
 
 use super::Plan;
 use crate::machine::process::CpuTime;
 
-/// A total since the start of the run. Times are in nanoseconds.
+/// One counter's totals since the start of the run. Times are in nanoseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Count {
     pub value: u64,
-    /// For how long it should have been counting.
+    /// For how long the event was enabled.
     pub enabled: u64,
-    /// For how long it had a counter.
+    /// For how long the event was really counting. This is less than `enabled` if it had to share the hardware with
+    /// other events, which is called multiplexing.
     pub running: u64,
 }
 
@@ -36,7 +39,7 @@ impl Count {
         crate::report::stat::coverage(self.running, self.enabled)
     }
 
-    /// The value, extrapolated over the time that it spent waiting for a counter.
+    /// Returns the value, extrapolated over the time that the event spent waiting for a hardware counter.
     pub fn scaled(self) -> u64 {
         match self.running {
             0 => 0,
@@ -60,13 +63,13 @@ pub enum Dropped {
 pub struct Reading {
     /// Nanoseconds since the start of the run.
     pub time: u64,
-    /// The part of that for which counting was on.
+    /// The nanoseconds of `time` for which counting was switched on.
     pub counting_time: u64,
-    /// By event, then by [`Plan::cells`].
+    /// Indexed by the event's position in the plan, and then as [`Plan::sites`] is.
     pub counts: Vec<Vec<Count>>,
-    /// Whether the run ends with it.
+    /// Whether this is the last reading of its run.
     pub last: bool,
-    /// What a command used, once it has ended.
+    /// The CPU time that a command used, once it has ended.
     pub command_time: Option<CpuTime>,
     /// A command's status, once it has ended. As in the shell, a signal gives 128 plus its number.
     pub exit_status: Option<u8>,
@@ -77,7 +80,7 @@ pub struct Reading {
 
 impl Reading {
     pub fn zero(plan: &Plan) -> Self {
-        let counts = plan.events.iter().map(|event| vec![Count::default(); plan.cells(event).len()]);
+        let counts = plan.events.iter().map(|event| vec![Count::default(); plan.sites(event).len()]);
         Self { counts: counts.collect(), ..Self::default() }
     }
 }

@@ -1,10 +1,14 @@
-//! The arithmetic of a row: sums of counters, and their mean over runs.
+//! The arithmetic of a row: the sum of its counters, and the mean of that sum over repeated runs.
+//!
+//! Each counter is scaled for multiplexing before it is added. The counters of one row may have run for different
+//! shares of the time, so scaling their sum would weigh them wrongly. A row with no count gets a reason in its place,
+//! which [`Deltas::why_missing`] works out from the enabled and running times.
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::core_kinds::Yardsticks;
-use super::layout::Slot;
-use super::locate::Location;
+use super::core_kinds::ReferenceEvents;
+use super::layout::Aggregate;
+use super::locate::RowScope;
 use super::plan::PmuRole;
 use super::reading::{Count, Dropped};
 use super::withheld::withheld_events;
@@ -12,37 +16,38 @@ use super::{Plan, Reading, View};
 use crate::machine::{Grouping, Scope};
 use crate::report::stat::Missing;
 
-/// The counts between two readings. Without `earlier`, since the start.
-pub struct Span<'a> {
+/// The change in each counter between two readings. Without `earlier`, it is the change since the start.
+pub struct Deltas<'a> {
     pub plan: &'a Plan,
     pub reading: &'a Reading,
     pub earlier: Option<&'a Reading>,
     pub view: &'a View,
     withheld: HashSet<usize>,
-    yardsticks: Yardsticks<'a>,
+    references: ReferenceEvents<'a>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sum {
-    /// With each counter scaled for multiplexing, unless that is off.
+    /// The sum after each counter has been scaled for multiplexing, unless the view turns scaling off.
     pub count: u64,
     pub raw: Count,
 }
 
-impl<'a> Span<'a> {
+impl<'a> Deltas<'a> {
     pub fn new(plan: &'a Plan, reading: &'a Reading, earlier: Option<&'a Reading>, view: &'a View) -> Self {
         let withheld = if view.as_perf || view.keeps_zeros { HashSet::new() } else { withheld_events(plan, reading) };
-        let yardsticks = if view.as_perf || view.scales_as_perf { Yardsticks::default() } else { Yardsticks::of(plan) };
-        Self { plan, reading, earlier, view, withheld, yardsticks }
+        let references =
+            if view.as_perf || view.scales_as_perf { ReferenceEvents::default() } else { ReferenceEvents::of(plan) };
+        Self { plan, reading, earlier, view, withheld, references }
     }
 
     pub fn counting_time(&self) -> u64 {
         self.reading.counting_time.saturating_sub(self.earlier.map_or(0, |earlier| earlier.counting_time))
     }
 
-    fn count(&self, (event, cell): (usize, usize)) -> Count {
-        let now = self.reading.counts[event][cell];
-        let change = self.earlier.map_or(now, |earlier| now.since(earlier.counts[event][cell]));
+    fn count(&self, (event, site): (usize, usize)) -> Count {
+        let now = self.reading.counts[event][site];
+        let change = self.earlier.map_or(now, |earlier| now.since(earlier.counts[event][site]));
         if self.plan.events[event].snapshot { Count { value: now.value, ..change } } else { change }
     }
 
@@ -53,58 +58,60 @@ impl<'a> Span<'a> {
         })
     }
 
-    /// For a term of a metric. The vendors' formulas expect a count on one kind of core to be scaled to the whole run.
-    pub fn sum(&self, slot: &Slot) -> Sum {
-        self.add_up(slot.cells.iter().map(|&cell| self.count(cell)))
+    /// Sums a term of a metric. The vendors' formulas expect a count on one kind of core to be scaled to the whole run.
+    pub fn sum(&self, aggregate: &Aggregate) -> Sum {
+        self.add_up(aggregate.sites.iter().map(|&site| self.count(site)))
     }
 
-    /// For a row, which is scaled only over the time that its target spent on its kind of core.
-    pub fn sum_of_row(&self, slot: &Slot) -> Sum {
-        let on_own_kind = |&(event, cell): &(usize, usize)| {
-            let count_of = |other| self.count((other, cell));
-            self.yardsticks.on_own_kind(&self.plan.events[event], count_of(event), count_of)
+    /// Sums a row. A count on one kind of core is scaled only over the time that the target spent on that kind.
+    pub fn sum_of_row(&self, aggregate: &Aggregate) -> Sum {
+        let on_own_kind = |&(event, site): &(usize, usize)| {
+            let count_of = |other| self.count((other, site));
+            self.references.on_own_kind(&self.plan.events[event], count_of(event), count_of)
         };
-        let sum = self.add_up(slot.cells.iter().map(on_own_kind));
-        // The times as they were read say why a row has no count.
-        if sum.raw.running == 0 { self.sum(slot) } else { sum }
+        let sum = self.add_up(aggregate.sites.iter().map(on_own_kind));
+        // A row that never ran keeps its uncorrected times, because `why_missing` finds the reason in them.
+        if sum.raw.running == 0 { self.sum(aggregate) } else { sum }
     }
 
-    /// Whether nothing tells a task's time on each kind of core, so that rows are scaled to its whole run.
+    /// Whether rows are scaled to the task's whole run, because its time on each kind of core is unknown.
     pub fn scales_to_whole_run(&self) -> bool {
-        self.yardsticks.are_lacking(self.plan)
+        self.references.are_lacking(self.plan)
     }
 
-    /// One counter, as if it had a row to itself.
-    pub fn alone(&self, event: usize, cell: usize) -> (Sum, Option<Missing>) {
-        let slot = Slot { cells: vec![(event, cell)], ..Slot::new(Location::Scope(Scope::Machine), event) };
-        let sum = self.sum_of_row(&slot);
-        (sum, self.why_missing(&slot, sum))
+    /// Returns the sum and the missing reason of one counter, as if it had a row to itself.
+    pub fn alone(&self, event: usize, site: usize) -> (Sum, Option<Missing>) {
+        let aggregate =
+            Aggregate { sites: vec![(event, site)], ..Aggregate::new(RowScope::Scope(Scope::Machine), event) };
+        let sum = self.sum_of_row(&aggregate);
+        (sum, self.why_missing(&aggregate, sum))
     }
 
     /// Like [`Self::sum`], for one event on several kinds of core. A counter that follows a task
     /// waits while the task is on another kind, which is not multiplexing and must not be scaled.
-    pub fn sum_across_kinds(&self, slot: &Slot) -> Sum {
-        if self.plan.events[slot.event].cpus.is_some() {
-            return self.sum(slot);
+    pub fn sum_across_kinds(&self, aggregate: &Aggregate) -> Sum {
+        if self.plan.events[aggregate.event].cpus.is_some() {
+            return self.sum(aggregate);
         }
         let mut of_thread: BTreeMap<usize, Count> = BTreeMap::new();
-        for &cell in &slot.cells {
-            let (count, total) = (self.count(cell), of_thread.entry(cell.1).or_default());
+        for &site in &aggregate.sites {
+            let (count, total) = (self.count(site), of_thread.entry(site.1).or_default());
             *total = Count { enabled: total.enabled.max(count.enabled), ..total.plus(count) };
         }
         self.add_up(of_thread.into_values())
     }
 
-    pub fn why_missing(&self, slot: &Slot, sum: Sum) -> Option<Missing> {
-        let event = &self.plan.events[slot.event];
+    /// Says why a sum is no measurement, or returns `None` if it is one.
+    pub fn why_missing(&self, aggregate: &Aggregate, sum: Sum) -> Option<Missing> {
+        let event = &self.plan.events[aggregate.event];
         match sum.raw {
-            _ if slot.cells.is_empty() && event.lost_group => Some(Missing::NoCounter),
-            _ if slot.cells.is_empty() => Some(Missing::NotSupported),
+            _ if aggregate.sites.is_empty() && event.lost_group => Some(Missing::NoCounter),
+            _ if aggregate.sites.is_empty() => Some(Missing::NotSupported),
             _ if self.reading.dropped == Some(Dropped::Command) && event.encoding.tool().is_none() => {
                 Some(Missing::Dropped)
             }
             Count { running: 1.., value: 0, .. }
-                if slot.cells.iter().any(|(event, _)| self.withheld.contains(event)) =>
+                if aggregate.sites.iter().any(|(event, _)| self.withheld.contains(event)) =>
             {
                 Some(Missing::Withheld)
             }
@@ -122,20 +129,21 @@ impl<'a> Span<'a> {
     }
 }
 
-/// One slot over the runs so far.
+/// The mean of one row or term over the runs so far.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Tally {
+pub struct RunMean {
     runs: u64,
-    /// Of the runs in which it has a count.
+    /// Covers only the runs that gave a count.
     counts: Mean,
     last_count: u64,
     raw: Count,
     missing: Option<Missing>,
-    /// The runs in which it seemed withheld. A count in any other run shows that those were true zeros.
+    /// The number of runs in which the event seemed withheld. A count in any other run shows that those were true
+    /// zeros.
     silent_runs: u32,
 }
 
-impl Tally {
+impl RunMean {
     pub fn add(&mut self, sum: Sum, missing: Option<Missing>) {
         (self.runs, self.raw, self.missing) = (self.runs + 1, self.raw.plus(sum.raw), missing);
         self.silent_runs += u32::from(missing == Some(Missing::Withheld));
@@ -148,7 +156,7 @@ impl Tally {
         }
     }
 
-    /// A single count stays exact, which a mean above 2^53 would not.
+    /// Returns the mean count. The count of a single run is returned as it is, since a float would round it above 2^53.
     pub fn count(&self) -> Result<u64, Missing> {
         match (self.counts.samples, self.missing) {
             (0, Some(missing)) => Err(missing),
@@ -200,12 +208,12 @@ mod tests {
 
     #[test]
     fn a_run_that_counted_makes_the_silent_ones_zeros() {
-        let mut tally = Tally::default();
-        tally.add(Sum::default(), Some(Missing::Withheld));
-        assert_eq!(tally.count(), Err(Missing::Withheld));
-        tally.add(Sum { count: 9, ..Sum::default() }, None);
-        tally.add(Sum::default(), Some(Missing::Withheld));
-        assert_eq!(tally.count(), Ok(3));
+        let mut mean = RunMean::default();
+        mean.add(Sum::default(), Some(Missing::Withheld));
+        assert_eq!(mean.count(), Err(Missing::Withheld));
+        mean.add(Sum { count: 9, ..Sum::default() }, None);
+        mean.add(Sum::default(), Some(Missing::Withheld));
+        assert_eq!(mean.count(), Ok(3));
     }
 
     #[test]

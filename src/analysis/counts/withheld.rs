@@ -18,15 +18,15 @@ use super::plan::{Plan, PlannedEvent, PmuRole};
 use super::reading::{Count, Reading};
 use crate::event::Encoding;
 
-/// A count of any event that shows that the target did more than pass through.
+/// Once any event reaches this count, the target has done enough work for a 0 in another to be suspect.
 const TELLING_COUNT: u64 = 100_000;
-/// The same for the nanoseconds that an event had a counter.
+/// An event that has counted for this many nanoseconds has also seen enough work.
 const TELLING_TIME: u64 = 1_000_000;
 
 /// The vendors' names for the loads and stores of the L1 data cache.
 const ACCESSES: &str = "all_data_cache_accesses all_dc_accesses l1d_cache l1d_cache_rd ls_dispatch.all \
     mem_inst_retired.all_loads mem_uops_retired.all_loads pm_ld_ref_l1";
-/// The further events that the `cache` group rests on.
+/// The other events that the `cache` metrics use. They count misses.
 const MISSES: &str = "demand_fills.all demand_fills.beyond_l2 demand_fills.beyond_l3 demand_fills.other_cache \
     l1d_cache_refill l1d_cache_refill_rd l2_cache_accesses_from_dc_misses l2_cache_misses_from_dc_misses l2d_cache \
     l2d_cache_rd l2d_cache_refill l2d_cache_refill_rd l3d_cache l3d_cache_refill ll_cache_miss_rd ll_cache_rd \
@@ -36,19 +36,19 @@ const MISSES: &str = "demand_fills.all demand_fills.beyond_l2 demand_fills.beyon
     mem_load_uops_retired.l2_miss mem_load_uops_retired.l3_hit mem_load_uops_retired.l3_miss \
     mem_load_uops_retired_misc.l3_miss ocr.demand_data_rd.l3_hit.snoop_hitm offcore_requests.l3_miss_demand_data_rd \
     offcore_requests_outstanding.l3_miss_demand_data_rd";
-/// Those of its events that never happen on one socket.
+/// The events of the `cache` metrics that never happen on a machine with one socket.
 const REMOTE_HITS: &str = "mem_load_l3_miss_retired.remote_hitm mem_load_uops_l3_miss_retired.remote_hitm";
 
-/// How much a count of 0 says.
+/// Sorts events by how suspect a count of 0 is.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+enum EventClass {
     Unavoidable,
     Misses,
     RemoteHits,
     Other,
 }
 
-impl Kind {
+impl EventClass {
     fn of(event: &PlannedEvent) -> Self {
         let config = event.encoding.config[0] as u32;
         let (cache, operation, result) = (config & 0xff, config >> 8 & 0xff, config >> 16);
@@ -84,13 +84,13 @@ impl Kind {
     }
 }
 
-/// Equal for events that see the same work.
+/// Returns a key that is equal for events that see the same work: the same PMU and the same privilege levels.
 fn audience(event: &PlannedEvent) -> (&str, [bool; 4]) {
     let Encoding { exclude_user, exclude_kernel, exclude_host, exclude_guest, .. } = event.encoding;
     (&event.pmu, [exclude_user, exclude_kernel, exclude_host, exclude_guest])
 }
 
-/// The positions in the plan of the events whose zeros up to this reading are no measurement.
+/// Returns the positions in the plan of the events that seem withheld, up to this reading.
 pub fn withheld_events(plan: &Plan, reading: &Reading) -> HashSet<usize> {
     if !plan.may_be_virtual {
         return HashSet::new();
@@ -112,12 +112,13 @@ pub fn withheld_events(plan: &Plan, reading: &Reading) -> HashSet<usize> {
             !encoding.exclude_user && !encoding.exclude_host && (!encoding.exclude_kernel || !plan.threads.is_empty());
         value == 0 && running > 0 && (busy.contains(&audience(event)) || time_is_work && running >= TELLING_TIME)
     };
-    let silent: Vec<(usize, Kind)> =
-        on_cores().filter(|(_, event)| is_silent(event)).map(|(index, event)| (index, Kind::of(event))).collect();
-    let any = |wanted| silent.iter().any(|&(_, kind)| kind == wanted);
-    let (filters_events, hides_misses) = (any(Kind::Unavoidable), any(Kind::Misses));
-    let is_withheld = |kind| filters_events || hides_misses && matches!(kind, Kind::Misses | Kind::RemoteHits);
-    silent.into_iter().filter(|&(_, kind)| is_withheld(kind)).map(|(index, _)| index).collect()
+    let silent: Vec<(usize, EventClass)> =
+        on_cores().filter(|(_, event)| is_silent(event)).map(|(index, event)| (index, EventClass::of(event))).collect();
+    let any = |wanted| silent.iter().any(|&(_, class)| class == wanted);
+    let (filters_events, hides_misses) = (any(EventClass::Unavoidable), any(EventClass::Misses));
+    let is_withheld =
+        |class| filters_events || hides_misses && matches!(class, EventClass::Misses | EventClass::RemoteHits);
+    silent.into_iter().filter(|&(_, class)| is_withheld(class)).map(|(index, _)| index).collect()
 }
 
 #[cfg(test)]

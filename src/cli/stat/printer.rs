@@ -232,7 +232,7 @@ impl<'a> Printer<'a> {
                 self.notes
                     .print("", &format!("{}{place}: {} {} {}", event.name, count.value, count.enabled, count.running));
             };
-            for (cell, count) in plan.cells(event).iter().zip(counts).filter(|_| self.flags.verbose > 1) {
+            for (cell, count) in plan.sites(event).iter().zip(counts).filter(|_| self.flags.verbose > 1) {
                 line(cell.cpu.map(|cpu| format!(": {cpu}")).unwrap_or_default(), count);
             }
             line(String::new(), &counts.iter().fold(Default::default(), |sum: Count, count| sum.plus(*count)));

@@ -6,7 +6,7 @@ use crate::event::Tool;
 use crate::machine::{CacheLabel, CpuSet, Grouping, Machine, Parts, Scopes};
 use crate::sys;
 
-/// `None` for a time, or for a value that this machine does not give.
+/// Returns the value of a tool event. It is `None` for a time, and for a value that this machine does not report.
 pub fn constant(tool: Tool, machine: &Machine, target: &Target) -> Result<Option<u64>, StatError> {
     let domains = |grouping: Grouping| -> Result<Vec<CpuSet>, StatError> {
         let topology = machine.topology(grouping.parts().unwrap_or(Parts::SOCKETS))?;

@@ -68,13 +68,14 @@ fn names_guarded_program(command: &[OsString]) -> bool {
     words.into_iter().filter_map(|word| find_program(OsStr::from_bytes(word))).any(|path| is_guarded(&path))
 }
 
-/// Whether the kernel really drops its counters also depends on the user and the mount, which the watch settles.
+/// Whether the program is setuid or setgid, has file capabilities or cannot be read. That is only a suspicion: whether
+/// the kernel drops its counters also depends on the user and the mount.
 fn is_guarded(program: &Path) -> bool {
     program.metadata().is_ok_and(|file| file.mode() & (libc::S_ISUID | libc::S_ISGID) != 0)
         || File::open(program).map_or(true, |file| sys::has_file_capabilities(&file))
 }
 
-enum Step {
+enum ExecRecord {
     Exec(String),
     Map,
     Exit,
@@ -86,9 +87,9 @@ pub struct ExecWatch {
     rings: Vec<(Counter, Ring)>,
     /// Whether every task has ended or been dropped, after which the descriptors are always ready.
     is_closed: bool,
-    /// Each with its time and thread. They wait until no earlier step can be left in another CPU's ring.
-    steps: Vec<(u64, u32, Step)>,
-    /// Steps up to this time may have been lost, so an `exec` among them proves nothing.
+    /// Each comes with its time and thread. A record waits here until no earlier one can be left in another CPU's ring.
+    steps: Vec<(u64, u32, ExecRecord)>,
+    /// Records up to this time may have been lost, so an `exec` among them proves nothing.
     doubtful_until: u64,
     /// The threads that are in `exec`, with their programs.
     starting: HashMap<u32, String>,
@@ -124,7 +125,7 @@ impl ExecWatch {
         self.rings.iter().filter(|_| !self.is_closed).map(|(counter, _)| counter.as_fd())
     }
 
-    /// Says whether a ring was so full that it may have lost records.
+    /// Moves the records out of every ring. Says whether a ring was so full that it may have lost some.
     fn drain(&mut self) -> bool {
         let (mut bytes, mut was_full) = (Vec::new(), false);
         for (_, ring) in &mut self.rings {
@@ -134,10 +135,10 @@ impl ExecWatch {
             for (kind, flags, body) in records(&bytes) {
                 let (step, thread_offset) = match kind {
                     abi::PERF_RECORD_COMM if flags & abi::PERF_RECORD_MISC_COMM_EXEC != 0 => {
-                        (Step::Exec(name_in(body)), 4)
+                        (ExecRecord::Exec(name_in(body)), 4)
                     }
-                    abi::PERF_RECORD_MMAP => (Step::Map, 4),
-                    abi::PERF_RECORD_EXIT => (Step::Exit, 8),
+                    abi::PERF_RECORD_MMAP => (ExecRecord::Map, 4),
+                    abi::PERF_RECORD_EXIT => (ExecRecord::Exit, 8),
                     _ => continue,
                 };
                 self.steps.push((time_of(body), u32::from_ne_bytes(word(body, thread_offset)), step));
@@ -149,9 +150,10 @@ impl ExecWatch {
     pub fn collect(&mut self) {
         let states = sys::wait_for_readiness(&Vec::from_iter(self.descriptors()), Some(Duration::ZERO));
         self.is_closed |= states.is_ok_and(|states| states.contains(&Readiness::Closed));
-        let latest = |steps: &[(u64, u32, Step)]| steps.iter().map(|(time, ..)| *time).max().unwrap_or(0);
+        let latest = |steps: &[(u64, u32, ExecRecord)]| steps.iter().map(|(time, ..)| *time).max().unwrap_or(0);
         let was_full = self.drain();
-        // Whatever came before a step of the first pass is in its ring by the time of the second.
+        // The rings are drained twice. Any record older than one of the first pass is in its ring by the second, so
+        // records up to this time are complete.
         let settled = latest(&self.steps);
         if self.drain() || was_full {
             self.starting.clear();
@@ -160,8 +162,10 @@ impl ExecWatch {
         self.steps.sort_by_key(|(time, ..)| *time);
         for (time, thread, step) in self.steps.extract_if(.., |(time, ..)| *time <= settled) {
             match (step, self.starting.remove(&thread)) {
-                (Step::Exec(program), _) if time > self.doubtful_until => drop(self.starting.insert(thread, program)),
-                (Step::Exit, Some(program)) => {
+                (ExecRecord::Exec(program), _) if time > self.doubtful_until => {
+                    drop(self.starting.insert(thread, program))
+                }
+                (ExecRecord::Exit, Some(program)) => {
                     let lost = if thread == self.command { Dropped::Command } else { Dropped::Part };
                     self.dropped = self.dropped.max(Some(lost));
                     if self.programs.len() <= MAX_NAMES {

@@ -1,4 +1,10 @@
-//! A row for each thread of a command, from the records that the kernel writes as threads end.
+//! Finds the counts of each thread of a command, for `--per-thread`.
+//!
+//! The threads do not exist when the counters are opened, so they cannot be given counters of their own. They inherit
+//! copies, and a read returns only the total of all the copies. But the kernel can write a READ record with a thread's
+//! own counts when that thread ends. Those records are collected during the run, together with the FORK and COMM
+//! records that name the threads. At the end, the ended threads' counts are taken out of the total, and what remains is
+//! the first thread's row.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
@@ -17,8 +23,8 @@ use crate::sys::{Counter, OpenOptions, Owner, Ring};
 /// Half of what an ordinary user may lock for each CPU. An exit takes 40 bytes of each ring.
 const RING_BYTES_PER_CPU: usize = 256 << 10;
 
-/// A CPU, and an event or else its clock.
-type Source = (u32, Option<usize>);
+/// Identifies a counter by its CPU and its event's position in the plan. A clock has no event.
+type CounterKey = (u32, Option<usize>);
 
 enum Naming {
     Inherited { parent: u32 },
@@ -27,14 +33,14 @@ enum Naming {
 
 pub struct Exits {
     /// A ring for each counter: the kernel orders the exits of one counter, but not those of two.
-    exits: Vec<(Source, Ring)>,
+    exits: Vec<(CounterKey, Ring)>,
     /// A ring for each CPU.
     births: Vec<Ring>,
     /// An event that is not inherited stops the kernel from swapping the first thread's counters with a child's.
     _anchor: Counter,
-    /// By thread. What is missing is 0.
-    ended: BTreeMap<u32, HashMap<Source, Count>>,
-    /// With its time and thread.
+    /// The counts of each thread that has ended. A counter that is not listed counted 0.
+    ended: BTreeMap<u32, HashMap<CounterKey, Count>>,
+    /// Each comes with its time and its thread.
     namings: Vec<(u64, u32, Naming)>,
 }
 
@@ -42,7 +48,7 @@ pub(super) fn word<const N: usize>(body: &[u8], offset: usize) -> [u8; N] {
     body.get(offset..).and_then(<[u8]>::first_chunk).copied().unwrap_or([0; N])
 }
 
-/// The type, flags and body of each record.
+/// Splits the bytes of a ring buffer into records, each as its type, flags and body.
 pub(super) fn records(mut bytes: &[u8]) -> impl Iterator<Item = (u32, u32, &[u8])> {
     std::iter::from_fn(move || {
         let (record, rest) = bytes.split_at_checked(u16::from_ne_bytes(word(bytes, 6)).into())?;
@@ -51,7 +57,7 @@ pub(super) fn records(mut bytes: &[u8]) -> impl Iterator<Item = (u32, u32, &[u8]
     })
 }
 
-/// Of a record from a counter that was opened with `report_births`.
+/// Returns the time of a record whose counter was opened with `report_births`.
 pub(super) fn time_of(body: &[u8]) -> u64 {
     u64::from_ne_bytes(word(body, body.len().saturating_sub(8)))
 }
@@ -85,14 +91,14 @@ impl Exits {
 
     pub fn collect(&mut self) {
         let mut bytes = Vec::new();
-        for (source, ring) in &mut self.exits {
+        for (key, ring) in &mut self.exits {
             bytes.clear();
             ring.drain_into(&mut bytes);
             for (.., body) in records(&bytes).filter(|(kind, ..)| *kind == PERF_RECORD_READ) {
                 let [value, enabled, running] = [8, 16, 24].map(|offset| u64::from_ne_bytes(word(body, offset)));
                 let of_thread = self.ended.entry(u32::from_ne_bytes(word(body, 4))).or_default();
                 if running > 0 {
-                    let total = of_thread.entry(*source).or_default();
+                    let total = of_thread.entry(*key).or_default();
                     *total = total.plus(Count { value, enabled, running });
                 }
             }
@@ -129,7 +135,7 @@ impl Exits {
             ids.map(|id| Thread { id, name: names.remove(&id).unwrap_or_else(|| "unknown".to_owned()) }).collect();
         for (index, (event, counts)) in plan.events.iter_mut().zip(&mut reading.counts).enumerate() {
             let cpus = event.cpus.take().unwrap_or_default();
-            let of_thread = |counted: &HashMap<Source, Count>| {
+            let of_thread = |counted: &HashMap<CounterKey, Count>| {
                 let on = |cpu, event| counted.get(&(cpu, event)).copied().unwrap_or_default();
                 let timed = |cpu| Count {
                     enabled: on(cpu, None).running.max(on(cpu, Some(index)).running),

@@ -13,13 +13,13 @@ use crate::sys::OpenOptions;
 
 pub struct Meter<'a> {
     pub plan: Plan,
-    /// What was left out or changed on opening.
+    /// These say which events were left out or changed when the counters were opened.
     pub notes: Vec<Note>,
     session: Session<'a>,
 }
 
 impl<'a> Meter<'a> {
-    /// The request has no command. Nothing is counted yet.
+    /// Opens the counters, and leaves them switched off. The request must have no command.
     pub fn open(machine: &'a Machine, tables: &Tables, request: &Request) -> Result<Self, StatError> {
         let mut planned = plan_run(machine, request)?;
         let options = OpenOptions { inherit: request.inherit, ..OpenOptions::default() };
@@ -28,7 +28,7 @@ impl<'a> Meter<'a> {
         Ok(Self { plan: planned.plan, notes: planned.notes, session: Session::new(machine, &request.target, counters) })
     }
 
-    /// Starts counting at once.
+    /// Opens the counters, and switches them on.
     pub fn start(machine: &'a Machine, tables: &Tables, request: &Request) -> Result<Self, StatError> {
         let mut meter = Self::open(machine, tables, request)?;
         meter.set_enabled(true)?;

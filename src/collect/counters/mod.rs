@@ -1,4 +1,16 @@
-//! Opens and reads the kernel's counters. A [`Request`] becomes a plan, and a run of that plan gives readings.
+//! Opens and reads the kernel's counters.
+//!
+//! 1. A [`Request`] names the events and the target. `metrics` adds the events that metrics need.
+//! 2. `planner` decides on which CPUs and threads each event is opened, which gives the plan.
+//! 3. `open` opens the counters. Where the kernel refuses, it settles for less and writes that into the plan.
+//! 4. A [`Session`] switches the counters on and off, and reads them. Each read gives one reading.
+//!
+//! Nothing is summed or scaled here. The plan and the readings go to `analysis::counts`, and also to a [`Recorder`] if
+//! the run is to be saved. That is why a report on a recording cannot differ from the live one.
+//!
+//! There are three ways to drive these steps. [`run()`] owns the loop: it starts a command, follows a [`Schedule`] and
+//! hands each reading to an [`Observer`]. A [`Meter`] is for a caller with a loop of its own, such as `top`. A
+//! [`Region`] counts a closure in this process.
 
 mod constants;
 mod drops;

@@ -1,4 +1,15 @@
 //! Opens a plan's counters, and settles for less where the kernel refuses.
+//!
+//! The kernel does not say in advance what it will accept, so each group is simply tried. When a member is refused, the
+//! plan is changed and the group is tried again:
+//!
+//! - If the member can be opened alone, the group is too large for the PMU. A weak group is split up, and any other is
+//!   an error.
+//! - If permission is denied, the event is confined to user space and gets the modifier `:u`.
+//! - If the PMU lacks something that the user did not insist on, such as the highest precision, that is dropped.
+//! - Otherwise the event is given up, and the plan keeps the reason for its row.
+//!
+//! An event that is given up fails the run only if nothing else is left to count.
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap, VecDeque};
@@ -10,7 +21,7 @@ use perf_event_open_sys::bindings::{self as abi, PERF_TYPE_SOFTWARE};
 use super::StatError;
 use super::planner::{Planned, PlannedGroup};
 use super::set::{Counters, OpenGroup};
-use crate::analysis::counts::{Cell, PlannedEvent, refusal_notes, user_only_note};
+use crate::analysis::counts::{CounterSite, PlannedEvent, refusal_notes, user_only_note};
 use crate::collect::refusal::{Attempt, Reach, add_modifier, explain, is_denial, with_room};
 use crate::collect::workload::{TooFewDescriptors, cannot};
 use crate::event::generic::TASK_CLOCK;
@@ -28,7 +39,7 @@ pub struct Opener<'a> {
     /// Whether the threads are those of percache's own child.
     own_task: bool,
     cgroups: HashMap<String, File>,
-    /// The reasons of the denials that made events count in user space only.
+    /// For each event that fell back to user space, the reason why the kernel could not be counted.
     denials: HashMap<usize, String>,
     any_denied: bool,
 }
@@ -36,7 +47,7 @@ pub struct Opener<'a> {
 /// A member of a group that the kernel refused.
 struct Failure {
     position: usize,
-    cell: Cell,
+    site: CounterSite,
     error: io::Error,
 }
 
@@ -44,7 +55,8 @@ fn is_arm_core(pmu: &Pmu) -> bool {
     pmu.is_core() && pmu.name.starts_with("arm")
 }
 
-/// Before Linux 6.6, Arm's driver takes no generic event that names its PMU. This is the architected event instead.
+/// Returns the architected Arm event for a generic one. Before Linux 6.6, Arm's driver refuses a generic event that
+/// names its PMU.
 fn as_arm_event(encoding: &Encoding, pmu: &Pmu) -> Option<Encoding> {
     const NAMES: [(u32, u64); 6] = [
         (abi::PERF_COUNT_HW_CPU_CYCLES, 0x11),
@@ -81,7 +93,7 @@ impl<'a> Opener<'a> {
         }
     }
 
-    /// Leaves in the plan what was really opened, and why the rest was not.
+    /// Opens every group. Afterwards the plan says what was really opened, and why the rest was not.
     pub fn open_all(mut self) -> Result<Counters, StatError> {
         self.open_cgroups()?;
         let whole: Vec<_> =
@@ -133,19 +145,20 @@ impl<'a> Opener<'a> {
         &self,
         encoding: &Encoding,
         cgroup: Option<&String>,
-        cell: Cell,
+        site: CounterSite,
         options: OpenOptions,
         leader: Option<&Counter>,
     ) -> io::Result<Counter> {
-        let owner = match (cgroup, cell.thread) {
+        let owner = match (cgroup, site.thread) {
             (Some(name), _) => Owner::Cgroup(&self.cgroups[name]),
             (None, Some(thread)) => Owner::Thread(self.planned.plan.threads[thread].id),
             (None, None) => Owner::Everyone,
         };
-        with_room(|| Counter::open(encoding, options, owner, cell.cpu, leader))
+        with_room(|| Counter::open(encoding, options, owner, site.cpu, leader))
     }
 
-    /// Also fails for a group that the driver would accept and then never run.
+    /// Opens one group on all of its CPUs and threads. It also fails for a group that the driver would accept and then
+    /// never schedule.
     fn open_group(&self, group: &PlannedGroup) -> Result<Vec<OpenGroup>, Failure> {
         let (members, counts_tasks) = (&group.members[..], !self.planned.plan.threads.is_empty());
         let options = OpenOptions {
@@ -159,21 +172,21 @@ impl<'a> Opener<'a> {
         let on_arm = members.len() > 1 && is_arm_core(&sources[0].pmu);
         let checked = OpenOptions { enable_on_exec: options.enable_on_exec || on_arm, ..options };
         if counts_tasks && checked.enable_on_exec != options.enable_on_exec {
-            self.open_cells(members, checked, 1)?;
+            self.open_sites(members, checked, 1)?;
         }
-        let opened = self.open_cells(members, if counts_tasks { options } else { checked }, usize::MAX)?;
+        let opened = self.open_sites(members, if counts_tasks { options } else { checked }, usize::MAX)?;
         match first_without_a_counter(&sources, group.weak, self.machine).zip(opened.first()) {
             Some((position, first)) => {
-                Err(Failure { position, cell: first.cell, error: io::Error::from_raw_os_error(libc::EINVAL) })
+                Err(Failure { position, site: first.site, error: io::Error::from_raw_os_error(libc::EINVAL) })
             }
             None => Ok(opened),
         }
     }
 
-    /// Opens the group in each of its cells, up to `limit` of them.
-    fn open_cells(&self, members: &[usize], options: OpenOptions, limit: usize) -> Result<Vec<OpenGroup>, Failure> {
+    /// Opens the group at each of its sites, and stops after `limit` of them.
+    fn open_sites(&self, members: &[usize], options: OpenOptions, limit: usize) -> Result<Vec<OpenGroup>, Failure> {
         let mut opened = Vec::new();
-        'cells: for (index, cell) in self.planned.plan.cells(self.event(members[0])).into_iter().enumerate() {
+        'sites: for (index, site) in self.planned.plan.sites(self.event(members[0])).into_iter().enumerate() {
             if opened.len() == limit {
                 break;
             }
@@ -183,17 +196,17 @@ impl<'a> Opener<'a> {
                 match self.open_one(
                     encoding,
                     cgroup.as_ref(),
-                    cell,
+                    site,
                     options,
                     counters.first().map(|(_, leader)| leader),
                 ) {
                     Ok(counter) => counters.push((member, counter)),
                     // The thread has ended since it was listed.
-                    Err(error) if error.raw_os_error() == Some(libc::ESRCH) => continue 'cells,
-                    Err(error) => return Err(Failure { position, cell, error }),
+                    Err(error) if error.raw_os_error() == Some(libc::ESRCH) => continue 'sites,
+                    Err(error) => return Err(Failure { position, site, error }),
                 }
             }
-            opened.push(OpenGroup { cell, index, counters, read_together: options.grouped });
+            opened.push(OpenGroup { site, index, counters, read_together: options.grouped });
         }
         Ok(opened)
     }
@@ -208,7 +221,7 @@ impl<'a> Opener<'a> {
             _ => {}
         }
         let fits_alone =
-            failure.position > 0 && self.open_one(encoding, cgroup.as_ref(), failure.cell, self.options, None).is_ok();
+            failure.position > 0 && self.open_one(encoding, cgroup.as_ref(), failure.site, self.options, None).is_ok();
         if fits_alone && group.weak {
             return Ok(self.break_up(&group));
         } else if fits_alone {
@@ -241,7 +254,8 @@ impl<'a> Opener<'a> {
         }
     }
 
-    /// Top-down events stay with the `slots` that leads them.
+    /// Splits a weak group into single events. Intel's top-down events stay with the `slots` event, which must lead
+    /// them.
     fn break_up(&self, group: &PlannedGroup) -> Vec<PlannedGroup> {
         let sources = &self.planned.sources;
         let (together, alone): (Vec<usize>, _) =
@@ -253,9 +267,9 @@ impl<'a> Opener<'a> {
     /// Drops something that the user did not insist on, or else gives the event up.
     fn ask_for_less(&mut self, member: usize, failure: &Failure) {
         let (source, event) = (&self.planned.sources[member], &mut self.planned.plan.events[member]);
-        let reach = match (&event.cgroup, failure.cell) {
+        let reach = match (&event.cgroup, failure.site) {
             (Some(_), _) => Reach::Cgroup,
-            (None, Cell { thread: None, cpu }) => Reach::Cpu(cpu.unwrap_or(0)),
+            (None, CounterSite { thread: None, cpu }) => Reach::Cpu(cpu.unwrap_or(0)),
             _ if self.own_task => Reach::OwnTask,
             _ => Reach::OtherTask,
         };
@@ -283,7 +297,8 @@ impl<'a> Opener<'a> {
                 add_modifier(&mut event.name, 'H');
             }
             (code, _) => {
-                // A PMU that cannot leave the kernel out was really refused for privilege.
+                // If the retry in user space failed because this PMU cannot exclude the kernel, the real obstacle is
+                // the first denial.
                 let denial =
                     self.denials.remove(&member).filter(|_| code == Some(libc::EINVAL) && !source.pmu.is_core());
                 self.any_denied |= denial.is_some() || is_denial(&failure.error);
@@ -295,11 +310,11 @@ impl<'a> Opener<'a> {
     fn too_few_descriptors(&self) -> StatError {
         const SPARE: usize = 32;
         let plan = &self.planned.plan;
-        let cells: Vec<usize> =
-            plan.events.iter().filter(|event| event.refusal.is_none()).map(|event| plan.cells(event).len()).collect();
-        let clocks = cells.iter().max().filter(|_| !plan.threads.is_empty()).unwrap_or(&0);
+        let sites: Vec<usize> =
+            plan.events.iter().filter(|event| event.refusal.is_none()).map(|event| plan.sites(event).len()).collect();
+        let clocks = sites.iter().max().filter(|_| !plan.threads.is_empty()).unwrap_or(&0);
         StatError::TooFewDescriptors(TooFewDescriptors {
-            needed: cells.iter().sum::<usize>() + clocks + SPARE,
+            needed: sites.iter().sum::<usize>() + clocks + SPARE,
             limit: sys::descriptor_limit(),
         })
     }
@@ -336,23 +351,23 @@ impl<'a> Opener<'a> {
         Ok(())
     }
 
-    /// A counter of one task on one CPU has an enabled time that includes other CPUs. The running
-    /// time of a task-clock that is opened the same way stands in for it.
-    fn open_clocks(&self, opened: &[OpenGroup]) -> Result<Vec<(Cell, Counter)>, StatError> {
+    /// Opens a task-clock for each pair of a task and a CPU. The enabled time of a counter for such a pair includes the
+    /// task's time on other CPUs, so scaling by it would inflate the count. The clock's running time is used instead.
+    fn open_clocks(&self, opened: &[OpenGroup]) -> Result<Vec<(CounterSite, Counter)>, StatError> {
         let places: BTreeSet<(u32, usize)> =
-            opened.iter().filter_map(|group| group.cell.cpu.zip(group.cell.thread)).collect();
-        let mut cells: Vec<Cell> =
-            places.iter().map(|&(cpu, thread)| Cell { cpu: Some(cpu), thread: Some(thread) }).collect();
+            opened.iter().filter_map(|group| group.site.cpu.zip(group.site.thread)).collect();
+        let mut sites: Vec<CounterSite> =
+            places.iter().map(|&(cpu, thread)| CounterSite { cpu: Some(cpu), thread: Some(thread) }).collect();
         // A clock for any CPU shows whether the task went where nothing was opened.
         let threads: BTreeSet<usize> = places.iter().map(|&(_, thread)| thread).collect();
         if !places.is_empty() && places.len() < threads.len() * self.machine.online()?.len() {
-            cells.extend(threads.into_iter().map(|thread| Cell { cpu: None, thread: Some(thread) }));
+            sites.extend(threads.into_iter().map(|thread| CounterSite { cpu: None, thread: Some(thread) }));
         }
         let clock = Encoding::new(PERF_TYPE_SOFTWARE, TASK_CLOCK).user_only();
         let mut clocks = Vec::new();
-        for cell in cells {
-            match self.open_one(&clock, None, cell, self.options, None) {
-                Ok(counter) => clocks.push((cell, counter)),
+        for site in sites {
+            match self.open_one(&clock, None, site, self.options, None) {
+                Ok(counter) => clocks.push((site, counter)),
                 Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
                 Err(error) if error.raw_os_error() == Some(libc::EMFILE) => return Err(self.too_few_descriptors()),
                 Err(error) => return Err(cannot("open the task-clock that times each CPU's share")(error).into()),

@@ -1,4 +1,12 @@
 //! Decides on which CPUs and threads each event of a request is opened.
+//!
+//! A task normally gets one counter that follows it to any CPU. If the rows split the machine, as with `--per-cache`,
+//! it needs a counter on each CPU that it may run on. That is not done always, because each thread that the task starts
+//! has to copy all of those counters.
+//!
+//! An event of one kind of core is opened only on the CPUs of that kind. An uncore event is opened once in each domain,
+//! on the CPU that its driver names. The members of a group must be counted together, so a group gets the CPUs that all
+//! of its members have.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
@@ -7,7 +15,7 @@ use std::ops::Range;
 use super::StatError;
 use super::constants::constant;
 use super::metrics::Packed;
-use crate::analysis::counts::{Plan, PlannedEvent, PlannedMetric, PmuRole, lacks_yardstick};
+use crate::analysis::counts::{Plan, PlannedEvent, PlannedMetric, PmuRole, lacks_reference_event};
 use crate::collect::workload::{Target, cpus_open_to_target, find_threads, usable_cpus};
 use crate::event::{Event, Group, meaning};
 use crate::machine::descendants::Descendants;
@@ -21,17 +29,19 @@ use crate::report::stat::{OF_PROCESSES, OF_THREADS, SYSTEM_WIDE};
 
 pub struct Request {
     pub target: Target,
-    /// With another target, it only sets how long the run lasts.
+    /// The command to run. If it is not the target, it only sets how long the run lasts.
     pub command: Vec<OsString>,
     pub groups: Vec<Group>,
-    /// The origins of the default events, which may be missing without a word.
+    /// The origins of the default events. No note is printed if one of them cannot be counted.
     pub optional: BTreeSet<usize>,
+    /// The origins of the events that only feed a default metric, and have no row.
     pub hidden: BTreeSet<usize>,
     pub metrics: Vec<PlannedMetric>,
     pub grouping: Grouping,
     /// Count a task on each CPU apart, whatever the grouping.
     pub split_cpus: bool,
-    /// Also find what only another grouping would need.
+    /// Find each uncore PMU's domain even if this grouping does not need it, because the readings may be regrouped
+    /// later.
     pub for_any_grouping: bool,
     pub for_each_cgroup: bool,
     pub inherit: bool,
@@ -42,7 +52,7 @@ pub struct Request {
 }
 
 impl Request {
-    /// Counts `groups`, and what `packed` needs.
+    /// Makes a request for `groups`, and for the events that the metrics in `packed` need.
     pub fn new(
         target: Target,
         command: Vec<OsString>,
@@ -52,7 +62,7 @@ impl Request {
     ) -> Self {
         // A vendor's metric expects each kind of core's count to be scaled to the whole run.
         let split_cpus =
-            packed.mixes_core_kinds(machine) || packed.metrics.is_empty() && lacks_yardstick(&groups, machine);
+            packed.mixes_core_kinds(machine) || packed.metrics.is_empty() && lacks_reference_event(&groups, machine);
         groups.extend(packed.groups);
         Self {
             target,
@@ -81,19 +91,20 @@ impl Request {
     }
 }
 
-/// A group of the plan's events, with what only opening them needs.
+/// A group of events, as positions in the plan. A weak group may be split if it does not fit the PMU.
 #[derive(Clone, Debug)]
 pub struct PlannedGroup {
     pub members: Vec<usize>,
     pub weak: bool,
 }
 
+/// A plan, with the details that are needed to open it and are not stored in a recording.
 pub struct Planned {
     pub plan: Plan,
     pub groups: Vec<PlannedGroup>,
     /// See [`Request::whole_groups`].
     pub whole_groups: bool,
-    /// The source of each of the plan's events.
+    /// The resolved event that each of the plan's events was made from.
     pub sources: Vec<Event>,
     pub notes: Vec<Note>,
 }
@@ -107,7 +118,7 @@ struct Planner<'a> {
     domains: HashMap<String, Grouping>,
 }
 
-/// A plan that is ready to be opened.
+/// Makes the plan for a request. Nothing is opened yet.
 pub fn plan_run(machine: &Machine, request: &Request) -> Result<Planned, StatError> {
     let mut planned = plan(machine, request)?;
     for event in &mut planned.plan.events {
@@ -172,8 +183,8 @@ fn plan(machine: &Machine, request: &Request) -> Result<Planned, StatError> {
     })
 }
 
-/// Adds the threads of the children that running processes have already, or else a note that they are not counted.
-/// Gives the target with the processes that were added.
+/// Handles the children that the target's processes already have. If the request follows them, their threads are added;
+/// if not, a note says that they are not counted. Returns the target with the added processes.
 fn add_children(request: &Request, threads: &mut Vec<Thread>, notes: &mut Vec<String>) -> Target {
     let (Target::Processes(ids), true) = (&request.target, request.inherit) else { return request.target.clone() };
     let found = Descendants::of(ids);
@@ -207,7 +218,8 @@ fn subject(request: &Request) -> String {
 }
 
 impl Planner<'_> {
-    /// Adds nothing if the group's PMU is on none of the CPUs.
+    /// Appends the group's events to `events`, and returns their positions. It appends none if the members share no
+    /// CPU.
     fn add_group(&mut self, group: &Group, events: &mut Vec<PlannedEvent>) -> Result<Range<usize>, StatError> {
         if group.events.iter().any(|event| event.cgroup != group.events[0].cgroup) {
             let names: Vec<&str> = group.events.iter().map(|event| event.name.as_str()).collect();
@@ -285,8 +297,8 @@ impl Planner<'_> {
         Ok(planned)
     }
 
-    /// Opens once in each domain that holds a chosen CPU. The kernel would move a counter on any
-    /// other CPU of the domain to the same place, and so count it twice.
+    /// Picks one CPU in each domain that holds a chosen CPU. The kernel moves an uncore counter to its domain's one
+    /// reading CPU, so a second counter in a domain would count the same work twice.
     fn place_uncore(&mut self, mask: &CpuSet, planned: &mut PlannedEvent) -> Result<(), StatError> {
         let online = self.machine.online()?;
         let chosen = planned.cpus.replace(mask.intersection(online)).unwrap_or_default();
@@ -295,7 +307,8 @@ impl Planner<'_> {
         }
         let topology = self.machine.topology(Parts { cores: true, caches: CacheDetail::LastLevel })?;
         let domain = *self.domains.entry(pmu_name::family(&planned.pmu)).or_insert_with_key(|family| {
-            // Each box may name only its own socket, so the masks of all its kin are needed.
+            // A box's cpumask may name only its own socket, so the domain is found from the masks of all the boxes of
+            // its family.
             let kin = self.machine.pmus_where(|name| pmu_name::family(name) == *family);
             let masks =
                 kin.iter().filter_map(|pmu| if let PmuKind::Uncore(mask) = &pmu.kind { Some(mask) } else { None });
@@ -303,7 +316,8 @@ impl Planner<'_> {
         });
         let scopes = Scopes::new(&topology, domain, CacheLabel::FirstCpu)?;
         let wanted: BTreeSet<_> = chosen.iter().map(|cpu| scopes.of(cpu)).collect();
-        // Without the caches, an L3's CPUs cannot be told, so every counter is opened, once.
+        // If the kernel describes no caches, it is unknown which CPUs an L3 serves. Every one of its counters is then
+        // opened.
         let unknown = topology.caches.is_empty()
             && matches!(domain, Grouping::Core | Grouping::Cluster)
             && scopes.members().len() > mask.len();

@@ -11,7 +11,7 @@ use crate::machine::{Pmu, PmuKind};
 use crate::report::list::Obstacle;
 use crate::sys::{Counter, OpenOptions, Owner};
 
-/// Each error is the reason why something cannot be had, with its fix.
+/// Tries events out. Each error that it returns is a sentence that gives the reason and the fix.
 pub struct Prober<'a> {
     resolver: &'a Resolver<'a>,
     user_space: OnceCell<Result<(), String>>,
@@ -67,8 +67,8 @@ impl<'a> Prober<'a> {
         self.whole_cpus.get_or_init(|| self.dummy(false, Reach::Cpu(cpu())))
     }
 
-    /// Generic events are tried one by one, since each CPU has its own subset. For the rest, the
-    /// PMU being present and permitted is taken as enough.
+    /// Says why a listed event cannot be counted, if it cannot. A generic event is really opened, since each CPU has
+    /// its own subset of them. For any other, it is enough that its PMU is present and permitted.
     pub fn obstacle(&self, event: &Listed) -> Option<Obstacle> {
         let obstacle = |brief, reason: &str| Some(Obstacle { brief, reason: reason.into() });
         let Some(pmu) = &event.pmu else {

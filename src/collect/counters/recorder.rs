@@ -1,4 +1,7 @@
-//! Saves a run's readings as they come.
+//! Saves a run's readings to a perf.data file as they come.
+//!
+//! `analysis::counts::recording` describes the file, and reads it back. The file gets its name only once the workload
+//! has started, so a run that fails to start does not replace an earlier recording.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -7,8 +10,8 @@ use std::time::Duration;
 use super::StatError;
 use super::constants::constant;
 use super::metrics::count_instances;
-use crate::analysis::counts::recording::{Config, Presentation, RoundTrailer, Saved, SavedMachine};
-use crate::analysis::counts::{Cell, Plan, Reading, View};
+use crate::analysis::counts::recording::{Presentation, RoundTrailer, RunSettings, Saved, SavedMachine};
+use crate::analysis::counts::{CounterSite, Plan, Reading, View};
 use crate::collect::features::common_features;
 use crate::collect::workload::Target;
 use crate::draft::RecordingDraft;
@@ -28,17 +31,17 @@ pub struct Recorder<'a> {
     destination: Destination,
     saved_machine: SavedMachine,
     provenance: Provenance,
-    config: Config,
+    config: RunSettings,
     presentation: Presentation,
-    /// Those that are not in the file yet.
+    /// The texts of the notes that have not been written yet.
     pub notes: Vec<String>,
     draft: Option<RecordingDraft>,
     writer: Option<Writer>,
-    /// Of each event; none for one that was refused.
-    cells: Vec<Vec<Cell>>,
+    /// The sites of each event. An event that was refused has none.
+    sites: Vec<Vec<CounterSite>>,
 }
 
-/// One ID serves all of an event's counters.
+/// Returns the ID that the file gives to every counter of an event.
 fn id_of(event: usize) -> u64 {
     event as u64 + 1
 }
@@ -62,7 +65,7 @@ impl<'a> Recorder<'a> {
                 .map(|mode| (mode.noun().to_owned(), count_instances(machine, mode).into())),
         );
         let (model, cpu_id) = (machine.model_name().map(str::to_owned), machine.cpu_id(None).map(|id| id.to_string()));
-        let config = Config {
+        let config = RunSettings {
             grouping: view.grouping,
             interval: interval.map_or(0, |interval| interval.as_millis() as u64),
             scale: view.scale,
@@ -78,7 +81,7 @@ impl<'a> Recorder<'a> {
             notes: Vec::new(),
             draft: None,
             writer: None,
-            cells: Vec::new(),
+            sites: Vec::new(),
         })
     }
 
@@ -129,10 +132,12 @@ impl<'a> Recorder<'a> {
         let all_cpus: CpuSet = plan.events.iter().flat_map(|event| event.cpus.iter().flat_map(CpuSet::iter)).collect();
         let mut records = Vec::new();
         for (index, event) in plan.events.iter().enumerate() {
-            // perf cannot mix counters for any CPU with others, so there they go under the first.
+            // perf cannot read a file that mixes per-CPU counters with counters for any CPU, so the latter are stored
+            // under the first CPU.
             let cpus = event.cpus.clone().or_else(|| all_cpus.first().map(|cpu| [cpu].into_iter().collect()));
-            let cells = plan.cells(event).into_iter().map(|cell| Cell { cpu: cell.cpu.or(all_cpus.first()), ..cell });
-            self.cells.push(cells.filter(|_| event.refusal.is_none()).collect());
+            let sites =
+                plan.sites(event).into_iter().map(|site| CounterSite { cpu: site.cpu.or(all_cpus.first()), ..site });
+            self.sites.push(sites.filter(|_| event.refusal.is_none()).collect());
             let updates = [
                 (!event.unit.is_empty()).then(|| Update::Unit(event.unit.clone())),
                 (event.scale != 1.0).then_some(Update::Scale(event.scale)),
@@ -164,12 +169,12 @@ impl<'a> Recorder<'a> {
     pub fn reading(&mut self, plan: &Plan, reading: &Reading) -> io::Result<()> {
         self.start(plan)?;
         let mut records = Vec::new();
-        for (index, (cells, counts)) in self.cells.iter().zip(&reading.counts).enumerate() {
-            for (cell, count) in cells.iter().zip(counts) {
-                let thread = cell.thread.unwrap_or(0) as u32;
+        for (index, (sites, counts)) in self.sites.iter().zip(&reading.counts).enumerate() {
+            for (site, count) in sites.iter().zip(counts) {
+                let thread = site.thread.unwrap_or(0) as u32;
                 Stat {
                     id: id_of(index),
-                    cpu: cell.cpu,
+                    cpu: site.cpu,
                     thread,
                     value: count.value,
                     enabled: count.enabled,

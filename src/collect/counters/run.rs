@@ -1,4 +1,11 @@
 //! Runs a request: starts the workload, waits for whatever comes next, and hands over each reading.
+//!
+//! A command is forked and held before its `exec`. The counters are opened on the held child, and the kernel enables
+//! them at the `exec`, so they miss none of the command's work and count none of percache's.
+//!
+//! One thread then waits for the earliest of several things: a signal, the end of the target, a `--control` command, or
+//! the deadline of the delay, the next interval or the timeout. Intervals are timed from the start of the run and not
+//! from the previous reading, so they do not drift.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -14,7 +21,7 @@ use super::session::Session;
 use super::set::inheritance_note;
 use super::{Request, StatError};
 use crate::analysis::counts::{Dropped, Plan, PlannedEvent, PmuRole, Reading, misses_most};
-use crate::collect::workload::{Control, GRACE, Start, Target, Watch, cannot, exec_error, exit_status, killed};
+use crate::collect::workload::{Control, ExitWatch, GRACE, Start, Target, cannot, exec_error, exit_status, killed};
 use crate::event_tables::Tables;
 use crate::machine::{Machine, policy};
 use crate::note::Note;
@@ -34,9 +41,9 @@ pub trait Observer {
         Ok(())
     }
     fn reading(&mut self, plan: &Plan, reading: &Reading) -> Result<(), Self::Error>;
-    /// Something to know when reading the counts.
+    /// Receives something that the user should know when reading the counts.
     fn note(&mut self, note: Note);
-    /// Something that is happening now.
+    /// Receives a message about what is happening now, such as "Events enabled".
     fn progress(&mut self, text: &str);
 }
 
@@ -54,14 +61,14 @@ struct Runner<'a, O> {
     noted_drop: Option<Dropped>,
 }
 
-/// One run's moving parts.
-struct Live<'a> {
+/// The state of one run. With `-r`, each run gets a new one.
+struct RunState<'a> {
     session: Session<'a>,
     child: Option<Child>,
     exit: Option<Exit>,
     exits: Option<Exits>,
     execs: Option<ExecWatch>,
-    watch: Option<Watch>,
+    watch: Option<ExitWatch>,
     enable_at: Option<Instant>,
     /// When to stop waiting for a workload that was sent a signal.
     give_up_at: Option<Instant>,
@@ -129,7 +136,7 @@ pub fn run_with<O: Observer>(
 }
 
 impl<'a, O: Observer> Runner<'a, O> {
-    /// For what percache takes as a failure, and perf does not.
+    /// Handles an error that perf does not treat as one. When standing in for perf, it becomes a note.
     fn fail_unless_as_perf(&mut self, error: StatError) -> Result<(), StatError> {
         if !self.schedule.as_perf {
             return Err(error);
@@ -163,7 +170,8 @@ impl<'a, O: Observer> Runner<'a, O> {
         }
     }
 
-    /// Says whether the child got a signal from percache.
+    /// Forwards pending signals to the child, except those from the terminal, which it has had already. Says whether
+    /// any was sent.
     fn pass_on_signals(&mut self, child: Option<&Child>) -> bool {
         let mut sent = false;
         while let Some(signal) = self.signals.next_stop() {
@@ -177,12 +185,12 @@ impl<'a, O: Observer> Runner<'a, O> {
     }
 
     fn run_once(&mut self, planned: &mut Planned, first: bool) -> Result<u8, O::Error> {
-        let mut live = self.prepare(planned, first)?;
-        self.start(&mut live, &planned.plan)?;
+        let mut state = self.prepare(planned, first)?;
+        self.start(&mut state, &planned.plan)?;
         let announced = if first { self.observer.started() } else { Ok(()) };
-        let measured = announced.and_then(|()| self.measure(&mut live, &mut planned.plan));
+        let measured = announced.and_then(|()| self.measure(&mut state, &mut planned.plan));
         // Counting ends with the last reading, whatever the workload does after it.
-        let Live { mut child, exit, give_up_at, session, .. } = live;
+        let RunState { mut child, exit, give_up_at, session, .. } = state;
         drop(session);
         // perf does not pass on the status of a command that ends while it is printing intervals.
         let drops_status = self.schedule.as_perf && self.schedule.interval.is_some() && exit.is_some();
@@ -204,7 +212,7 @@ impl<'a, O: Observer> Runner<'a, O> {
         Ok(if drops_status { 0 } else { exit_status(exit.map(|exit| exit.status), self.stopped_by, child.is_some()) })
     }
 
-    fn prepare(&mut self, planned: &mut Planned, first: bool) -> Result<Live<'a>, O::Error> {
+    fn prepare(&mut self, planned: &mut Planned, first: bool) -> Result<RunState<'a>, O::Error> {
         let Request { target, command, inherit, .. } = self.request;
         let child = (!command.is_empty())
             .then(|| match &self.schedule.streams {
@@ -226,7 +234,7 @@ impl<'a, O: Observer> Runner<'a, O> {
             report_exits: self.request.follows_exits(),
             ..OpenOptions::default()
         };
-        let watch = Watch::of(target).filter(|_| child.is_none());
+        let watch = ExitWatch::of(target).filter(|_| child.is_none());
         let mut counters = Opener::new(self.machine, self.tables, planned, options, own.is_some()).open_all()?;
         counters.visit_cpus = self.schedule.visit_cpus;
         let exits = match own.filter(|_| options.report_exits) {
@@ -248,7 +256,7 @@ impl<'a, O: Observer> Runner<'a, O> {
             self.observer.begin(&planned.plan)?;
         }
         let session = Session::new(self.machine, target, counters);
-        Ok(Live {
+        Ok(RunState {
             session,
             child,
             exit: None,
@@ -262,81 +270,81 @@ impl<'a, O: Observer> Runner<'a, O> {
         })
     }
 
-    fn start(&mut self, live: &mut Live, plan: &Plan) -> Result<(), StatError> {
-        live.session.started = Instant::now();
+    fn start(&mut self, state: &mut RunState, plan: &Plan) -> Result<(), StatError> {
+        state.session.started = Instant::now();
         match self.schedule.start {
-            Start::AtOnce if self.request.target == Target::Command => live.session.assume_enabled(),
-            Start::AtOnce => live.session.set_enabled(true, plan)?,
-            Start::After(delay) => live.enable_at = Some(live.session.started + delay),
+            Start::AtOnce if self.request.target == Target::Command => state.session.assume_enabled(),
+            Start::AtOnce => state.session.set_enabled(true, plan)?,
+            Start::After(delay) => state.enable_at = Some(state.session.started + delay),
             Start::OnCommand => {}
         }
         if self.schedule.start != Start::AtOnce {
             self.observer.progress("Events disabled");
         }
-        Ok(live.child.as_mut().map_or(Ok(()), Child::release).map_err(exec_error(&self.request.command))?)
+        Ok(state.child.as_mut().map_or(Ok(()), Child::release).map_err(exec_error(&self.request.command))?)
     }
 
-    /// Returns after the last reading.
-    fn measure(&mut self, live: &mut Live, plan: &mut Plan) -> Result<(), O::Error> {
-        while !self.is_over(live)? {
-            let (started, timing) = (live.session.started, live.enable_at.is_none());
+    /// Takes readings until the run is over, and then takes the last one.
+    fn measure(&mut self, state: &mut RunState, plan: &mut Plan) -> Result<(), O::Error> {
+        while !self.is_over(state)? {
+            let (started, timing) = (state.session.started, state.enable_at.is_none());
             let next_interval =
-                self.schedule.interval.filter(|_| timing).map(|interval| started + interval * live.tick);
+                self.schedule.interval.filter(|_| timing).map(|interval| started + interval * state.tick);
             let timeout =
-                self.schedule.timeout.filter(|_| timing && live.give_up_at.is_none()).map(|timeout| started + timeout);
+                self.schedule.timeout.filter(|_| timing && state.give_up_at.is_none()).map(|timeout| started + timeout);
             let now = Instant::now();
             let is_due = |deadline: Option<Instant>| deadline.is_some_and(|deadline| deadline <= now);
-            if is_due(live.enable_at) {
+            if is_due(state.enable_at) {
                 // As in perf, times count from the end of the delay.
-                (live.enable_at, live.session.started) = (None, now);
-                self.switch(live, plan, true)?;
+                (state.enable_at, state.session.started) = (None, now);
+                self.switch(state, plan, true)?;
             } else if let Some(interval) = self.schedule.interval.filter(|_| is_due(next_interval)) {
                 // Intervals that were missed, as under SIGSTOP, become one long one.
-                live.tick = ((now - started).as_nanos() / interval.as_nanos()) as u32 + 1;
-                live.intervals_shown += 1;
-                if self.schedule.interval_count == Some(live.intervals_shown) {
+                state.tick = ((now - started).as_nanos() / interval.as_nanos()) as u32 + 1;
+                state.intervals_shown += 1;
+                if self.schedule.interval_count == Some(state.intervals_shown) {
                     break;
                 }
-                self.emit(live, plan, false)?;
+                self.emit(state, plan, false)?;
             } else if is_due(timeout) {
-                let Some(child) = &live.child else { break };
+                let Some(child) = &state.child else { break };
                 child.signal(libc::SIGTERM);
-                live.give_up_at = Some(now + GRACE);
+                state.give_up_at = Some(now + GRACE);
             } else {
                 let must_poll =
-                    live.exits.is_some() || live.watch.as_ref().is_some_and(|watch| watch.descriptor().is_none());
+                    state.exits.is_some() || state.watch.as_ref().is_some_and(|watch| watch.descriptor().is_none());
                 let deadlines =
-                    [live.enable_at, next_interval, timeout, live.give_up_at, must_poll.then(|| now + POLL)];
-                self.wait(live, plan, deadlines.into_iter().flatten().min().map(|deadline| deadline - now))?;
+                    [state.enable_at, next_interval, timeout, state.give_up_at, must_poll.then(|| now + POLL)];
+                self.wait(state, plan, deadlines.into_iter().flatten().min().map(|deadline| deadline - now))?;
             }
         }
-        self.emit(live, plan, true)
+        self.emit(state, plan, true)
     }
 
-    fn is_over(&mut self, live: &mut Live) -> Result<bool, StatError> {
-        if self.pass_on_signals(live.child.as_ref()) {
-            live.give_up_at.get_or_insert(Instant::now() + GRACE);
+    fn is_over(&mut self, state: &mut RunState) -> Result<bool, StatError> {
+        if self.pass_on_signals(state.child.as_ref()) {
+            state.give_up_at.get_or_insert(Instant::now() + GRACE);
         }
-        let Some(child) = &mut live.child else {
-            return Ok(self.stopped_by.is_some() || live.watch.as_mut().is_some_and(Watch::all_ended));
+        let Some(child) = &mut state.child else {
+            return Ok(self.stopped_by.is_some() || state.watch.as_mut().is_some_and(ExitWatch::all_ended));
         };
-        live.exit = child.try_wait().map_err(cannot("wait for the command"))?;
-        live.session.command_time = live.exit.map(|exit| exit.time);
-        Ok(live.exit.is_some() || live.give_up_at.is_some_and(|deadline| deadline <= Instant::now()))
+        state.exit = child.try_wait().map_err(cannot("wait for the command"))?;
+        state.session.command_time = state.exit.map(|exit| exit.time);
+        Ok(state.exit.is_some() || state.give_up_at.is_some_and(|deadline| deadline <= Instant::now()))
     }
 
-    fn wait(&mut self, live: &mut Live, plan: &mut Plan, timeout: Option<Duration>) -> Result<(), O::Error> {
+    fn wait(&mut self, state: &mut RunState, plan: &mut Plan, timeout: Option<Duration>) -> Result<(), O::Error> {
         let control = self.control.as_ref().and_then(Control::descriptor);
-        let others = [Some(self.signals.as_fd()), live.watch.as_ref().and_then(Watch::descriptor)];
-        let rings = live.execs.iter().flat_map(ExecWatch::descriptors);
+        let others = [Some(self.signals.as_fd()), state.watch.as_ref().and_then(ExitWatch::descriptor)];
+        let rings = state.execs.iter().flat_map(ExecWatch::descriptors);
         let descriptors: Vec<_> = control.into_iter().chain(others.into_iter().flatten()).chain(rings).collect();
         let ready = sys::wait_for_input(&descriptors, timeout).map_err(cannot("wait for the run to end"));
         let commanded = ready.map_err(StatError::from)?[0] && control.is_some();
-        live.exits.iter_mut().for_each(Exits::collect);
-        live.execs.iter_mut().for_each(ExecWatch::collect);
+        state.exits.iter_mut().for_each(Exits::collect);
+        state.execs.iter_mut().for_each(ExecWatch::collect);
         for command in self.control.as_mut().filter(|_| commanded).map(Control::receive).unwrap_or_default() {
             match command.as_str() {
-                "enable" | "disable" => self.switch(live, plan, command == "enable")?,
+                "enable" | "disable" => self.switch(state, plan, command == "enable")?,
                 "ping" => {}
                 _ => {
                     self.observer.progress(&format!("Unknown control command '{command}': use enable, disable or ping"))
@@ -344,40 +352,41 @@ impl<'a, O: Observer> Runner<'a, O> {
             }
             self.control.iter_mut().for_each(Control::acknowledge);
             if self.schedule.interval.is_some() && matches!(command.as_str(), "enable" | "disable") {
-                self.emit(live, plan, false)?;
+                self.emit(state, plan, false)?;
             }
         }
         Ok(())
     }
 
-    fn switch(&mut self, live: &mut Live, plan: &Plan, enabled: bool) -> Result<(), StatError> {
-        live.session.set_enabled(enabled, plan)?;
+    fn switch(&mut self, state: &mut RunState, plan: &Plan, enabled: bool) -> Result<(), StatError> {
+        state.session.set_enabled(enabled, plan)?;
         self.observer.progress(if enabled { "Events enabled" } else { "Events disabled" });
         Ok(())
     }
 
     /// What the latest reading lacks because the kernel dropped counters. `elsewhere` is the share of the time
     /// that was spent on CPUs without counters.
-    fn find_drop(&mut self, live: &mut Live, plan: &Plan, elsewhere: f64) -> Option<Dropped> {
-        live.execs.iter_mut().for_each(ExecWatch::collect);
+    fn find_drop(&mut self, state: &mut RunState, plan: &Plan, elsewhere: f64) -> Option<Dropped> {
+        state.execs.iter_mut().for_each(ExecWatch::collect);
         let counts_all =
             self.request.inherit && self.schedule.start == Start::AtOnce && self.control.is_none() && elsewhere <= 0.01;
-        let dropped = match counts_all && misses_most(plan, &live.session.counters.reading) {
+        let dropped = match counts_all && misses_most(plan, &state.session.counters.reading) {
             true => Dropped::Command,
-            false => live.execs.as_ref()?.dropped()?,
+            false => state.execs.as_ref()?.dropped()?,
         };
         if self.noted_drop < Some(dropped) {
             self.noted_drop = Some(dropped);
-            self.observer.note(drops::note(dropped, live.execs.as_ref()).into());
+            self.observer.note(drops::note(dropped, state.execs.as_ref()).into());
         }
         Some(dropped)
     }
 
-    fn emit(&mut self, live: &mut Live, plan: &mut Plan, last: bool) -> Result<(), O::Error> {
-        // Records that come after the read would be taken from totals that lack them.
-        live.exits.iter_mut().for_each(Exits::collect);
-        let reading = live.session.read(plan, last)?;
-        let unreported = live.exits.take().map_or(0, |exits| exits.split(plan, reading));
+    fn emit(&mut self, state: &mut RunState, plan: &mut Plan, last: bool) -> Result<(), O::Error> {
+        // Collect the exit records before reading. A thread that ends after the read has counts that the totals lack,
+        // so they must not be subtracted.
+        state.exits.iter_mut().for_each(Exits::collect);
+        let reading = state.session.read(plan, last)?;
+        let unreported = state.exits.take().map_or(0, |exits| exits.split(plan, reading));
         if unreported > 0 {
             self.observer.note(
                 format!(
@@ -386,27 +395,27 @@ impl<'a, O: Observer> Runner<'a, O> {
                 .into(),
             );
         }
-        let offline = live.session.newly_offline(plan);
+        let offline = state.session.newly_offline(plan);
         if !offline.is_empty() {
             self.observer.note(
                 format!("CPU {offline} went offline during the run. Its counts are kept, and stop there.").into(),
             );
         }
-        let elsewhere = if last { live.session.counters.share_elsewhere() } else { 0.0 };
+        let elsewhere = if last { state.session.counters.share_elsewhere() } else { 0.0 };
         if elsewhere > 0.01 {
             self.observer.note(
                 format!("The target spent {:.0}% of its time on CPUs that were not counted.", 100.0 * elsewhere).into(),
             );
         }
-        let dropped = self.find_drop(live, plan, elsewhere);
-        let was_interrupted = live.give_up_at.is_some() || self.stopped_by.is_some();
-        let reading = &mut live.session.counters.reading;
-        reading.exit_status = live.exit.map(|exit| exit_status(Some(exit.status), None, true));
-        reading.stopped = last && live.child.is_some() && (live.exit.is_none() || was_interrupted);
+        let dropped = self.find_drop(state, plan, elsewhere);
+        let was_interrupted = state.give_up_at.is_some() || self.stopped_by.is_some();
+        let reading = &mut state.session.counters.reading;
+        reading.exit_status = state.exit.map(|exit| exit_status(Some(exit.status), None, true));
+        reading.stopped = last && state.child.is_some() && (state.exit.is_none() || was_interrupted);
         reading.dropped = dropped;
         self.observer.reading(plan, reading)?;
         let counted = match last {
-            true if live.enable_at.is_some() && reading.counting_time == 0 => Err(StatError::EndedDuringDelay),
+            true if state.enable_at.is_some() && reading.counting_time == 0 => Err(StatError::EndedDuringDelay),
             true => require_a_counter(plan, reading),
             false => Ok(()),
         };

@@ -1,4 +1,7 @@
-//! The counters of one run together with its clock: each [`Session::read`] is one reading.
+//! Makes readings from the open counters of one run.
+//!
+//! The kernel gives the counts. A [`Session`] adds the rest of a reading: the time since the start, the time for which
+//! counting was on, and the values of tool events such as `user_time`.
 
 use std::time::{Duration, Instant};
 
@@ -51,7 +54,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// The target's CPU time so far. It is only looked up where an event shows it.
+    /// Returns the target's CPU time so far. It is looked up only if the plan has an event that shows it.
     fn used(&mut self, plan: &Plan) -> CpuTime {
         let wanted =
             plan.events.iter().any(|event| matches!(event.encoding.tool(), Some(Tool::UserTime | Tool::SystemTime)));
@@ -66,7 +69,7 @@ impl<'a> Session<'a> {
         self.last_used
     }
 
-    /// For counters that `exec` switches on.
+    /// Notes that counting has been on since the start. This is for counters that the kernel enables at `exec`.
     pub fn assume_enabled(&mut self) {
         self.on_since = Some((self.started, CpuTime::default()));
     }
@@ -124,7 +127,8 @@ impl<'a> Session<'a> {
             return CpuSet::default();
         };
         let cpus = event.cpus.clone().unwrap_or_default();
-        // A CPU that has come back is only known by the time that its counter lacks.
+        // A CPU may have gone offline and come back. The only sign is that its counter was enabled for less time than
+        // the others.
         let longest = counts.iter().map(|count| count.enabled).max().unwrap_or(0).min(reading.counting_time);
         let expected = longest.saturating_sub(nanoseconds(2 * self.skew + Duration::from_millis(5)) + longest / 500);
         let stalled = cpus

@@ -1,9 +1,12 @@
-//! The open counters of one run: switching them, and reading them.
+//! Switches and reads the open counters of one run.
+//!
+//! A task that is counted on each CPU apart also has a task-clock on each CPU. The clock's running time replaces the
+//! enabled time of the counters beside it, which would include the task's time on other CPUs.
 
 use std::collections::HashMap;
 use std::io;
 
-use crate::analysis::counts::{Cell, Count, Plan, Reading};
+use crate::analysis::counts::{Count, CounterSite, Plan, Reading};
 use crate::note::Note;
 use crate::sys::{Affinity, Counter};
 
@@ -11,12 +14,12 @@ use crate::sys::{Affinity, Counter};
 const COSTLY_COUNTERS: usize = 500;
 const MICROSECONDS_PER_COPIED_COUNTER: usize = 4;
 
-/// One group in one cell.
+/// The counters of one group on one CPU and thread.
 pub struct OpenGroup {
-    pub cell: Cell,
-    /// The cell's position in each member's counts.
+    pub site: CounterSite,
+    /// The site's position in each member's counts.
     pub index: usize,
-    /// With their positions in the plan. The first leads.
+    /// Each comes with its event's position in the plan. The first is the group's leader.
     pub counters: Vec<(usize, Counter)>,
     pub read_together: bool,
 }
@@ -27,7 +30,7 @@ struct Clock {
 }
 
 pub struct Counters {
-    /// By CPU, so that each CPU's counters are switched and read close together.
+    /// Sorted by CPU, so that the counters of one CPU are switched and read at nearly the same time.
     groups: Vec<OpenGroup>,
     clocks: HashMap<(Option<u32>, Option<usize>), Clock>,
     /// Whether to visit each CPU rather than interrupt it once for every counter.
@@ -40,7 +43,7 @@ fn read_single(counter: &Counter, scratch: &mut Vec<u8>) -> io::Result<Option<Co
     Ok((|| Some(Count { value: words.next()?, enabled: words.next()?, running: words.next()? }))())
 }
 
-/// For a target whose new threads inherit so many counters that it matters.
+/// Returns a warning if each new thread of the target has to copy so many counters that it starts noticeably later.
 pub fn inheritance_note(copied: usize) -> Option<Note> {
     (copied > COSTLY_COUNTERS)
         .then(|| {
@@ -54,7 +57,8 @@ pub fn inheritance_note(copied: usize) -> Option<Note> {
 }
 
 impl OpenGroup {
-    /// A pinned counter that lost its place reads nothing, and keeps its last count.
+    /// Passes each member's count to `store`. A pinned counter that lost its place on the PMU gives no data, so its
+    /// last count stays.
     fn read(&self, scratch: &mut Vec<u8>, mut store: impl FnMut(usize, Count)) -> io::Result<()> {
         let mut unread = &self.counters[..];
         // When its CPU goes offline a group falls apart, and each member then answers for itself.
@@ -76,29 +80,29 @@ impl OpenGroup {
 }
 
 impl Counters {
-    pub fn new(plan: &Plan, mut groups: Vec<OpenGroup>, clocks: Vec<(Cell, Counter)>) -> Self {
-        groups.sort_by_key(|group| group.cell.cpu);
+    pub fn new(plan: &Plan, mut groups: Vec<OpenGroup>, clocks: Vec<(CounterSite, Counter)>) -> Self {
+        groups.sort_by_key(|group| group.site.cpu);
         let clocks = clocks
             .into_iter()
-            .map(|(cell, counter)| ((cell.cpu, cell.thread), Clock { counter, running: 0 }))
+            .map(|(site, counter)| ((site.cpu, site.thread), Clock { counter, running: 0 }))
             .collect();
         Self { groups, clocks, visit_cpus: false, reading: Reading::zero(plan) }
     }
 
-    /// Each counter that is on one CPU, with that CPU and its event. A clock has no event.
+    /// Lists each counter that is bound to a CPU, with that CPU and its event's position. A clock has no event.
     pub fn on_cpus(&self) -> impl Iterator<Item = (u32, Option<usize>, &Counter)> {
         let events = self
             .groups
             .iter()
-            .flat_map(|group| group.counters.iter().map(|(event, counter)| (group.cell.cpu, Some(*event), counter)));
+            .flat_map(|group| group.counters.iter().map(|(event, counter)| (group.site.cpu, Some(*event), counter)));
         let clocks = self.clocks.iter().map(|((cpu, _), clock)| (*cpu, None, &clock.counter));
         events.chain(clocks).filter_map(|(cpu, event, counter)| Some((cpu?, event, counter)))
     }
 
     /// How many counters each new thread of the target has to copy.
     pub fn copied_per_thread(&self) -> usize {
-        let first = self.groups.iter().filter_map(|group| group.cell.thread).min();
-        let groups = self.groups.iter().filter(|group| first.is_some() && group.cell.thread == first);
+        let first = self.groups.iter().filter_map(|group| group.site.thread).min();
+        let groups = self.groups.iter().filter(|group| first.is_some() && group.site.thread == first);
         groups.map(|group| group.counters.len()).sum::<usize>()
             + self.clocks.keys().filter(|(_, thread)| *thread == first).count()
     }
@@ -109,8 +113,8 @@ impl Counters {
         mut act: impl FnMut(&OpenGroup) -> io::Result<()>,
     ) -> io::Result<()> {
         let affinity = visit_cpus.then(Affinity::save).transpose()?;
-        for on_one_cpu in groups.chunk_by(|left, right| left.cell.cpu == right.cell.cpu) {
-            if let Some((affinity, cpu)) = affinity.as_ref().zip(on_one_cpu[0].cell.cpu) {
+        for on_one_cpu in groups.chunk_by(|left, right| left.site.cpu == right.site.cpu) {
+            if let Some((affinity, cpu)) = affinity.as_ref().zip(on_one_cpu[0].site.cpu) {
                 affinity.move_to(cpu);
             }
             on_one_cpu.iter().try_for_each(&mut act)?;
@@ -118,8 +122,8 @@ impl Counters {
         Ok(())
     }
 
-    /// Clocks go on last and off first, and are read first. So a clock is never ahead of a counter
-    /// that was not multiplexed, and such a count is never scaled.
+    /// The clocks are switched on last, switched off first and read first. A clock is therefore never ahead of a
+    /// counter that was not multiplexed, and such a count is never scaled.
     pub fn set_enabled(&self, enabled: bool) -> io::Result<()> {
         let switch_clocks = || self.clocks.values().try_for_each(|clock| clock.counter.set_enabled(enabled));
         let switch_groups =
@@ -137,7 +141,7 @@ impl Counters {
             clock.running = read_single(&clock.counter, &mut scratch)?.map_or(clock.running, |count| count.running);
         }
         Self::for_each_group(&self.groups, self.visit_cpus, |group| {
-            let Cell { cpu, thread } = group.cell;
+            let CounterSite { cpu, thread } = group.site;
             let clock = cpu.and(thread).and_then(|_| self.clocks.get(&(cpu, thread)));
             group.read(&mut scratch, |event, count| {
                 let enabled = clock.map_or(count.enabled, |clock| clock.running.max(count.running));

@@ -6,7 +6,9 @@ use std::process::ExitStatus;
 use std::time::Instant;
 
 use super::{Observer, Request};
-use crate::collect::workload::{GRACE, Target, Watch, WorkloadError, cannot, exec_error, exit_status, find_threads};
+use crate::collect::workload::{
+    ExitWatch, GRACE, Target, WorkloadError, cannot, exec_error, exit_status, find_threads,
+};
 use crate::machine::descendants::Descendants;
 use crate::machine::process;
 use crate::sys::{Child, ExecReport, Signals};
@@ -22,7 +24,7 @@ pub struct Workload {
     pub processes: BTreeSet<u32>,
     /// The processes that those had started before percache attached. Their threads are sampled too.
     pub descendants: BTreeSet<u32>,
-    watch: Option<Watch>,
+    watch: Option<ExitWatch>,
     is_released: bool,
     pub ended: Option<ExitStatus>,
     /// The signal that asked percache to stop.
@@ -57,7 +59,7 @@ impl Workload {
             }
             _ => BTreeSet::new(),
         };
-        let watch = Watch::of(target).filter(|_| child.is_none());
+        let watch = ExitWatch::of(target).filter(|_| child.is_none());
         Ok(Self {
             signals,
             child,
@@ -95,7 +97,7 @@ impl Workload {
 
     /// Each becomes ready when [`Self::is_over`] may have news.
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        [self.signal_queue()].into_iter().chain(self.watch.as_ref().and_then(Watch::descriptor))
+        [self.signal_queue()].into_iter().chain(self.watch.as_ref().and_then(ExitWatch::descriptor))
     }
 
     /// Passes signals on to the command, and returns whether the recording should stop. Unlike [`Self::is_over`], it
@@ -119,7 +121,7 @@ impl Workload {
         if let Some(child) = self.child.as_mut().filter(|_| self.ended.is_none()) {
             self.ended = child.try_wait().map_err(cannot("wait for the command"))?.map(|exit| exit.status);
         }
-        Ok(is_stopped || self.ended.is_some() || self.watch.as_mut().is_some_and(Watch::all_ended))
+        Ok(is_stopped || self.ended.is_some() || self.watch.as_mut().is_some_and(ExitWatch::all_ended))
     }
 
     /// Whether the command has ended of its own accord, so that processes which it started may outlive it.

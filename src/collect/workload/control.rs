@@ -1,4 +1,6 @@
-//! `--control`: another program switches counting on and off through a descriptor or a FIFO.
+//! `--control`: another program switches counting or sampling on and off, through a descriptor or a FIFO.
+//!
+//! The protocol is perf's. The program writes a word such as `enable`, and may wait for `ack` on a second channel.
 
 use std::fs::{File, OpenOptions};
 use std::io;
@@ -14,6 +16,7 @@ use crate::sys;
 /// No command is nearly as long.
 const MAX_COMMAND_BYTES: usize = 256;
 
+/// When measuring starts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Start {
     #[default]
@@ -29,6 +32,7 @@ enum Endpoint {
     Fifo(String),
 }
 
+/// The value of `--control`, before anything is opened.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ControlSpec {
     commands: Endpoint,
@@ -74,7 +78,7 @@ impl Endpoint {
 }
 
 pub struct Control {
-    /// `None` once its writer has closed it.
+    /// It becomes `None` once the writer has closed it.
     commands: Option<File>,
     acknowledgements: Option<File>,
     unfinished: Vec<u8>,
@@ -90,7 +94,7 @@ impl Control {
         self.commands.as_ref().map(File::as_fd)
     }
 
-    /// The commands that have arrived, in lower case. Call it when the descriptor is readable.
+    /// Returns the commands that have arrived, in lower case. Call it when the descriptor is readable.
     pub fn receive(&mut self) -> Vec<String> {
         let mut buffer = [0; MAX_COMMAND_BYTES];
         let length = self.commands.as_ref().and_then(|mut file| file.read(&mut buffer).ok()).unwrap_or(0);

@@ -30,11 +30,12 @@ pub struct TooFewDescriptors {
     pub limit: u64,
 }
 
-/// For `map_err`: completes "cannot ...".
+/// Returns a function for `map_err` that words a system error as "cannot ACTION: CAUSE".
 pub fn cannot(action: impl Into<String>) -> impl FnOnce(io::Error) -> WorkloadError {
     |cause| WorkloadError::System { action: action.into(), cause }
 }
 
+/// Returns a function for `map_err` that words a failure to start this command.
 pub fn exec_error(command: &[OsString]) -> impl FnOnce(io::Error) -> WorkloadError {
     |cause| WorkloadError::Exec { command: command[0].to_string_lossy().into_owned(), cause }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 /// How long a workload gets to end after percache passes a signal on to it.
 pub const GRACE: Duration = Duration::from_secs(2);
 
+/// Returns the status that a shell reports for a process that this signal killed.
 pub fn killed(signal: i32) -> u8 {
     128 + signal as u8
 }

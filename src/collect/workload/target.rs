@@ -21,6 +21,7 @@ pub enum Target {
     AllThreads,
 }
 
+/// Lists the threads that the target has now. The list is empty for whole CPUs.
 pub fn find_threads(target: &Target, command: &[OsString]) -> Result<Vec<Thread>, WorkloadError> {
     let of_each = |ids: &[u32], kind, find: fn(u32) -> Vec<Thread>| {
         let mut found = BTreeMap::new();
@@ -32,7 +33,7 @@ pub fn find_threads(target: &Target, command: &[OsString]) -> Result<Vec<Thread>
         Ok(found.into_values().collect())
     };
     match target {
-        // Its number is filled in at each fork.
+        // The command has not been forked yet. Its ID is filled in for each run.
         Target::Command => {
             let program = command.first().and_then(|path| std::path::Path::new(path).file_name());
             Ok(vec![Thread { id: 0, name: program.unwrap_or_default().to_string_lossy().into_owned() }])
@@ -44,6 +45,7 @@ pub fn find_threads(target: &Target, command: &[OsString]) -> Result<Vec<Thread>
     }
 }
 
+/// Returns the wanted CPUs that are online, and adds a note about the rest. It fails if none is left.
 pub fn usable_cpus(
     machine: &Machine,
     wanted: Option<&CpuSet>,
@@ -60,6 +62,7 @@ pub fn usable_cpus(
     Ok(usable)
 }
 
+/// Returns the CPUs on which the target may run. A command inherits those of percache itself.
 pub fn cpus_open_to_target(machine: &Machine, target: &Target) -> Result<CpuSet, WorkloadError> {
     let own = [std::process::id()];
     let ids: &[u32] = match target {

@@ -1,4 +1,8 @@
-//! Notices when the processes or threads that were attached to have all ended.
+//! Notices when the processes or threads that percache attached to have all ended.
+//!
+//! They are not percache's children, so it cannot wait for them. A process is watched through a pidfd, which becomes
+//! readable when it ends. Threads, and processes on a kernel without pidfds, are looked up in /proc instead, so the
+//! caller has to poll for those.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
@@ -11,12 +15,13 @@ struct Watched {
     notifier: Option<OwnedFd>,
 }
 
-pub struct Watch {
+pub struct ExitWatch {
     alive: Vec<Watched>,
     threads: bool,
 }
 
-impl Watch {
+impl ExitWatch {
+    /// Returns `None` for a target that has no end to wait for, or whose end is that of the command.
     pub fn of(target: &Target) -> Option<Self> {
         let (ids, threads) = match target {
             Target::Processes(ids) => (ids, false),
@@ -28,7 +33,8 @@ impl Watch {
         Some(Self { alive: ids.iter().map(|&id| Watched { id, notifier: notifier(id) }).collect(), threads })
     }
 
-    /// One is enough to wait on, since all must end. Without it, the caller has to poll.
+    /// Returns a descriptor that becomes readable when one of the tasks ends. One is enough, since all of them must
+    /// end. If there is none, the caller has to poll.
     pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         self.alive.last()?.notifier.as_ref().map(OwnedFd::as_fd)
     }

@@ -7,7 +7,7 @@ use super::position::Positions;
 use super::schema::Column;
 use super::table::Table;
 use crate::analysis::counts::recording::Replay;
-use crate::analysis::counts::{Cell, Plan, Reading, Span, View, merge_events};
+use crate::analysis::counts::{CounterSite, Deltas, Plan, Reading, View, merge_events};
 use crate::machine::Grouping;
 use crate::report::stat::{Missing, OF_PROCESSES, OF_THREADS};
 
@@ -18,7 +18,7 @@ struct Naming {
     name: String,
     /// How many before it have that name, as when two metrics each count `instructions`.
     copy: u32,
-    cells: Vec<Cell>,
+    sites: Vec<CounterSite>,
 }
 
 fn namings(plan: &Plan, view: &View) -> Vec<Naming> {
@@ -29,7 +29,7 @@ fn namings(plan: &Plan, view: &View) -> Vec<Naming> {
     for row in rows {
         let copies: &mut u32 = copies.entry((row.name.clone(), &plan.events[row.events[0]].cgroup)).or_default();
         for event in row.events {
-            namings[event] = Naming { name: row.name.clone(), copy: *copies, cells: plan.cells(&plan.events[event]) };
+            namings[event] = Naming { name: row.name.clone(), copy: *copies, sites: plan.sites(&plan.events[event]) };
         }
         *copies += 1;
     }
@@ -37,14 +37,14 @@ fn namings(plan: &Plan, view: &View) -> Vec<Naming> {
 }
 
 struct Round<'a> {
-    span: Span<'a>,
+    deltas: Deltas<'a>,
     run: u32,
     positions: &'a Positions<'a>,
 }
 
 impl Round<'_> {
     fn start_row(&self, table: &mut Table, event: usize, naming: &Naming) {
-        let event = &self.span.plan.events[event];
+        let event = &self.deltas.plan.events[event];
         table.text(Column::RowKind, Some(if event.snapshot { "level" } else { "count" }));
         table.text(Column::Event, Some(&naming.name));
         table.text(Column::BaseEvent, Some(&event.name));
@@ -53,12 +53,12 @@ impl Round<'_> {
         table.text(Column::Cgroup, event.cgroup.as_deref());
         table.text(Column::Unit, Some(event.unit.as_str()).filter(|unit| !unit.is_empty()));
         table.number(Column::Run, Some(self.run));
-        table.number(Column::Time, Some(self.span.reading.time));
-        table.number(Column::Duration, Some(self.span.counting_time()));
+        table.number(Column::Time, Some(self.deltas.reading.time));
+        table.number(Column::Duration, Some(self.deltas.counting_time()));
     }
 
     fn put(&self, table: &mut Table, index: usize, naming: &Naming) -> Result<(), ExportError> {
-        let (plan, event) = (self.span.plan, &self.span.plan.events[index]);
+        let (plan, event) = (self.deltas.plan, &self.deltas.plan.events[index]);
         if event.refusal.is_some() && event.optional {
             return Ok(());
         } else if event.refusal.is_some() {
@@ -68,13 +68,13 @@ impl Round<'_> {
         }
         // A tool event belongs to the whole run, and its times only count the readings.
         let is_counter = event.encoding.tool().is_none();
-        for (position, cell) in naming.cells.iter().enumerate() {
-            let (sum, missing) = self.span.alone(index, position);
+        for (position, site) in naming.sites.iter().enumerate() {
+            let (sum, missing) = self.deltas.alone(index, position);
             // A thread that did not run has counted nothing, which is not the same as having no counter.
             let count = missing.is_none_or(|missing| missing == Missing::Idle).then_some(sum.count);
             self.start_row(table, index, naming);
             let status = match count {
-                Some(_) if self.span.view.scale && sum.raw.coverage() < 1.0 => "estimated",
+                Some(_) if self.deltas.view.scale && sum.raw.coverage() < 1.0 => "estimated",
                 Some(_) => "counted",
                 None => "not counted",
             };
@@ -85,8 +85,8 @@ impl Round<'_> {
             if is_counter {
                 table.number(Column::Enabled, Some(sum.raw.enabled));
                 table.number(Column::Running, Some(sum.raw.running));
-                self.positions.of(cell.cpu, event.domain).put(table);
-                let thread = cell.thread.filter(|_| plan.separate_threads).map(|thread| &plan.threads[thread]);
+                self.positions.of(site.cpu, event.domain).put(table);
+                let thread = site.thread.filter(|_| plan.separate_threads).map(|thread| &plan.threads[thread]);
                 table.number(Column::Tid, thread.map(|thread| thread.id));
                 table.text(Column::Thread, thread.map(|thread| thread.name.as_str()));
             }
@@ -123,9 +123,9 @@ pub fn put(mut replay: Replay, with_arguments: bool, table: &mut Table) -> Resul
     let mut is_overstated = false;
     while replay.advance()? {
         let reading = replay.reading();
-        let span = Span::new(&replay.plan, reading, earlier.as_ref(), &view);
-        is_overstated |= view.scale && span.scales_to_whole_run();
-        let round = Round { span, run, positions: &positions };
+        let deltas = Deltas::new(&replay.plan, reading, earlier.as_ref(), &view);
+        is_overstated |= view.scale && deltas.scales_to_whole_run();
+        let round = Round { deltas, run, positions: &positions };
         namings.iter().enumerate().try_for_each(|(event, naming)| round.put(table, event, naming))?;
         (earlier, run) = ((!reading.last).then(|| reading.clone()), run.saturating_add(reading.last.into()));
     }

@@ -96,7 +96,7 @@ impl<'a> Design<'a> {
 
 impl Gauge<'_> {
     pub fn descriptors(&self) -> usize {
-        self.meter.plan.events.iter().map(|event| self.meter.plan.cells(event).len()).sum()
+        self.meter.plan.events.iter().map(|event| self.meter.plan.sites(event).len()).sum()
     }
 
     /// It computes nothing, so that all gauges can be read close together.

@@ -22,7 +22,7 @@ use self::exporter::Exporter;
 use self::server::Server;
 use crate::analysis::counts::View;
 use crate::collect::counters::{Request, StatError};
-use crate::collect::workload::{GRACE, Target, Watch, WorkloadError, cannot, exec_error, exit_status};
+use crate::collect::workload::{ExitWatch, GRACE, Target, WorkloadError, cannot, exec_error, exit_status};
 use crate::event_tables::Tables;
 use crate::machine::Machine;
 use crate::report::serve::Figures;
@@ -82,7 +82,7 @@ pub fn serve(service: &Service, front: &impl Front) -> Result<u8, ServeError> {
     let signals = Signals::take_over().map_err(cannot("set up signal handling"))?;
     let held = (!command.is_empty()).then(|| Child::hold(command, &signals, false));
     let mut child = held.transpose().map_err(exec_error(command))?;
-    let watch = Watch::of(target).filter(|_| child.is_none());
+    let watch = ExitWatch::of(target).filter(|_| child.is_none());
     let mut exporter = Exporter::start(service, child.as_ref().filter(|_| *target == Target::Command).map(Child::id))?;
     exporter.notes.drain(..).for_each(|note| front.note(&note));
     child.iter_mut().try_for_each(Child::release).map_err(exec_error(command))?;
@@ -94,7 +94,7 @@ pub fn serve(service: &Service, front: &impl Front) -> Result<u8, ServeError> {
             life.is_over = true;
             return Ok(status);
         }
-        let watched = life.watch.as_ref().map(Watch::descriptor);
+        let watched = life.watch.as_ref().map(ExitWatch::descriptor);
         let others: Vec<_> = watched.flatten().into_iter().chain([life.signals.as_fd()]).collect();
         let patience = (matches!(watched, Some(None)) || life.stopped.is_some()).then_some(POLL);
         if server.turn(&others, patience, || front.draw(&exporter.read())).map_err(cannot("wait for a scrape"))? {
@@ -108,7 +108,7 @@ pub fn serve(service: &Service, front: &impl Front) -> Result<u8, ServeError> {
 struct Life {
     signals: Signals,
     child: Option<Child>,
-    watch: Option<Watch>,
+    watch: Option<ExitWatch>,
     /// The signal that the command was passed, and when.
     stopped: Option<(i32, Instant)>,
     is_over: bool,
@@ -125,7 +125,7 @@ impl Life {
     /// The status to exit with, once it is time to.
     fn end(&mut self, front: &impl Front) -> Result<Option<u8>, StatError> {
         let Some(child) = &mut self.child else {
-            let has_ended = self.watch.as_mut().is_some_and(Watch::all_ended);
+            let has_ended = self.watch.as_mut().is_some_and(ExitWatch::all_ended);
             has_ended.then(|| front.note("The target has ended."));
             return Ok((has_ended || self.signals.next_stop().is_some()).then_some(0));
         };

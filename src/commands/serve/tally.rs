@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::meter::Meter;
 use super::places::Places;
-use crate::analysis::counts::{Layout, Plan, Reporter, View, withheld_events};
+use crate::analysis::counts::{Plan, Reporter, RowLayout, View, withheld_events};
 use crate::collect::counters::{Session, StatError};
 use crate::machine::{Scope, Topology};
 use crate::report::metric::MetricValue;
@@ -17,17 +17,17 @@ use crate::report::stat::{Missing, Place};
 /// Metrics are not worked out over less, so a second scraper cannot leave the first a sliver of time.
 const SHORTEST_WINDOW: Duration = Duration::from_secs(1);
 
-/// Positions in a reading: the event, then its cell.
-type Cells = Vec<(usize, usize)>;
+/// Positions in a reading: the event, then its site.
+type Sites = Vec<(usize, usize)>;
 
 struct Counting<'a> {
     plan: Plan,
     session: Session<'a>,
     meters: Vec<Vec<Meter>>,
     /// Each with its position in [`Figures::events`].
-    totals: Vec<(usize, Cells)>,
+    totals: Vec<(usize, Sites)>,
     /// In the order of [`Figures::levels`], each with its scale.
-    levels: Vec<(f64, Cells)>,
+    levels: Vec<(f64, Sites)>,
     /// How many of [`Figures::missing_events`] could not be opened. Those that are withheld follow them.
     refused: usize,
     reporter: Reporter,
@@ -77,18 +77,18 @@ impl<'a> Tally<'a> {
         view: &View,
         places: &mut Places,
     ) -> Result<Vec<String>, StatError> {
-        let layout = Layout::new(&plan, &topology, view)?;
+        let layout = RowLayout::new(&plan, &topology, view)?;
         let reporter = Reporter::new(&plan, topology, View { intervals: true, ..view.clone() })?;
-        let (mut rows, mut missing) = (BTreeMap::<Labels, (usize, Cells)>::new(), BTreeSet::new());
-        for (slot, (place, series)) in layout.rows.into_iter().zip(&layout.labels) {
-            let event = &plan.events[slot.event];
+        let (mut rows, mut missing) = (BTreeMap::<Labels, (usize, Sites)>::new(), BTreeSet::new());
+        for (aggregate, (place, series)) in layout.rows.into_iter().zip(&layout.labels) {
+            let event = &plan.events[aggregate.event];
             let mut labels = labels([
                 ("event", Some(&event.name)),
                 ("pmu", series.pmu.as_deref()),
                 ("unit", Some(&event.unit)),
                 ("cgroup", self.cgroup.as_deref().filter(|_| event.cgroup.is_some())),
             ]);
-            if slot.cells.is_empty() {
+            if aggregate.sites.is_empty() {
                 missing.extend(event.refusal.as_deref().map(|reason| with_reason(labels, reason)));
                 continue;
             }
@@ -96,20 +96,20 @@ impl<'a> Tally<'a> {
             labels.extend(places.labels(if event.encoding.tool().is_some() { &everywhere } else { place }));
             // Metrics may count an event in several groups. It has one series, or its sums would be doubled.
             let row = rows.entry(labels).or_default();
-            if slot.cells.len() > row.1.len() {
-                *row = (slot.event, slot.cells);
+            if aggregate.sites.len() > row.1.len() {
+                *row = (aggregate.event, aggregate.sites);
             }
         }
         let window_due = Instant::now() + if self.has_events() { SHORTEST_WINDOW } else { Duration::ZERO };
         (self.figures.levels, self.figures.missing_events) = (Vec::new(), missing.into_iter().collect());
         let (mut totals, mut levels) = (Vec::new(), Vec::new());
-        for (labels, (event, cells)) in rows {
+        for (labels, (event, sites)) in rows {
             let event = &plan.events[event];
             if event.snapshot {
                 self.figures.levels.push(Gauge { labels, value: f64::NAN });
-                levels.push((event.scale, cells));
+                levels.push((event.scale, sites));
             } else {
-                totals.push((self.position_of(labels, event.scale, event.encoding.tool().is_none()), cells));
+                totals.push((self.position_of(labels, event.scale, event.encoding.tool().is_none()), sites));
             }
         }
         let meters =
@@ -169,21 +169,21 @@ impl<'a> Tally<'a> {
         let (counts, withheld) = (reading.counts.iter().flatten(), withheld_events(plan, reading));
         self.figures.missing_events.truncate(*refused);
         meters.iter_mut().flatten().zip(counts).for_each(|(meter, &count)| meter.take(count));
-        for (position, cells) in totals {
+        for (position, sites) in totals {
             let total = &mut self.figures.events[*position];
-            for meter in cells.iter().map(|&(event, cell)| &meters[event][cell]) {
+            for meter in sites.iter().map(|&(event, site)| &meters[event][site]) {
                 total.counted += meter.change.value as f64;
                 total.missed += meter.missed;
                 total.enabled += meter.change.enabled as f64;
                 total.running += meter.change.running as f64;
             }
-            total.is_withheld = total.counted == 0.0 && cells.iter().any(|(event, _)| withheld.contains(event));
+            total.is_withheld = total.counted == 0.0 && sites.iter().any(|(event, _)| withheld.contains(event));
             if total.is_withheld {
                 self.figures.missing_events.push(with_reason(total.labels.clone(), Missing::Withheld.reason(None)));
             }
         }
-        for ((scale, cells), level) in levels.iter().zip(&mut self.figures.levels) {
-            level.value = scale * cells.iter().map(|&(event, cell)| meters[event][cell].last.value as f64).sum::<f64>();
+        for ((scale, sites), level) in levels.iter().zip(&mut self.figures.levels) {
+            level.value = scale * sites.iter().map(|&(event, site)| meters[event][site].last.value as f64).sum::<f64>();
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use self::groupings::Groupings;
 use crate::analysis::counts::{Count, Reading, Reporter, View};
 use crate::collect::counters::{Meter, Request, StatError};
-use crate::collect::workload::Watch;
+use crate::collect::workload::ExitWatch;
 use crate::commands::neighbours::{NeighbourRequest, Neighbours};
 use crate::commands::summary::{self, Span, SummaryRequest};
 use crate::event_tables::Tables;
@@ -35,7 +35,7 @@ pub struct Monitor<'a> {
     tables: &'a Tables<'a>,
     request: &'a SummaryRequest,
     meter: Meter<'a>,
-    watch: Option<Watch>,
+    watch: Option<ExitWatch>,
     topology: Rc<Topology>,
     groupings: Groupings,
     /// Oldest first. Each interval lies between two of them.
@@ -60,7 +60,7 @@ impl<'a> Monitor<'a> {
         let time_basis = summary::time_basis(request, machine)?;
         let counted = summary::stat_request(request, time_basis, machine, tables)?;
         let mut counted = Request { grouping: Grouping::Cpu, for_any_grouping: true, ..counted };
-        let (mut groupings, mut notes, watch) = (Groupings::of(&topology), Vec::new(), Watch::of(&request.target));
+        let (mut groupings, mut notes, watch) = (Groupings::of(&topology), Vec::new(), ExitWatch::of(&request.target));
         let mut grouping = wanted.filter(|&wanted| wanted != Grouping::Cache(CacheLevel::Last));
         grouping = grouping.or(groupings.last_level());
         notes.extend(grouping.is_none().then(|| summary::NO_CACHES.to_owned().into()));
@@ -115,7 +115,7 @@ impl<'a> Monitor<'a> {
     /// Whether the processes have ended, or the cgroup was removed.
     pub fn target_is_gone(&mut self) -> bool {
         let is_removed = |name: &String| Hierarchy::find().is_ok_and(|hierarchy| hierarchy.path_of(name).is_err());
-        self.watch.as_mut().is_some_and(Watch::all_ended) || self.request.cgroup.as_ref().is_some_and(is_removed)
+        self.watch.as_mut().is_some_and(ExitWatch::all_ended) || self.request.cgroup.as_ref().is_some_and(is_removed)
     }
 
     fn read(&mut self) -> Result<(), StatError> {

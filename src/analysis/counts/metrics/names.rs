@@ -1,15 +1,15 @@
-//! What the names in one metric's formula stand for: other metrics, events and literals.
+//! Resolves the names in one metric's formula, which may stand for other metrics, events or literals.
 
-use super::Source;
+use super::EventSource;
 use crate::event::{Modifiers, Tool};
 use crate::event_tables::row::RETIRE_LATENCY;
 use crate::event_tables::{MetricRow, Tables, cpu_matches};
 use crate::metric::{Definition, Environment, Lack, Operand};
 
-/// One metric's view of the tables and the source.
-pub struct Names<'a, 's> {
+/// The context in which one metric's formula is bound.
+pub struct FormulaEnvironment<'a, 's> {
     pub tables: &'a Tables<'a>,
-    pub source: &'s mut dyn Source,
+    pub source: &'s mut dyn EventSource,
     pub core_pmu: &'s str,
     pub modifiers: &'s str,
     pub instance: Option<u32>,
@@ -17,7 +17,7 @@ pub struct Names<'a, 's> {
     pub uses_table_latency: bool,
 }
 
-impl<'a> Environment<'a> for Names<'a, '_> {
+impl<'a> Environment<'a> for FormulaEnvironment<'a, '_> {
     fn definitions(&self, name: &str) -> Vec<Definition<'a>> {
         let definition =
             |row: MetricRow<'a>| Definition { formula: row.formula, basis: row.basis, description: row.description };
@@ -71,7 +71,7 @@ impl<'a> Environment<'a> for Names<'a, '_> {
     }
 }
 
-impl Names<'_, '_> {
+impl FormulaEnvironment<'_, '_> {
     /// Refuses an event that would make a portable figure wrong, so that the metric's next definition is tried.
     fn portable_term(&mut self, text: &str) -> Result<usize, Lack> {
         let is_clock =
@@ -97,7 +97,8 @@ impl Names<'_, '_> {
         one_is_named || self.source.counts_one_privilege()
     }
 
-    /// Measuring it takes TPEBS. Some tables give a typical value instead.
+    /// Returns the typical retire latency that some tables give for an event. Measuring the real one would need Intel's
+    /// timed PEBS.
     fn retire_latency(&mut self, event: &str) -> Result<Operand, Lack> {
         let typical =
             self.tables.events_named(event).iter().find_map(|found| found.row.flag(RETIRE_LATENCY)?.parse().ok());

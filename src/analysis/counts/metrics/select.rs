@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::names::Names;
+use super::names::FormulaEnvironment;
 use crate::analysis::counts::plan::PlannedMetric;
 use crate::event::{Modifiers, Tool, nearest};
 use crate::event_tables::row::{
@@ -28,9 +28,9 @@ pub enum MetricError {
 }
 
 /// Where the events of formulas come from: this machine, or a recording.
-pub trait Source {
-    /// The term for an event in `-e` syntax, on one kind of core unless `core_pmu` is empty.
-    /// A `?` that is left in it asks for the sum over all chips.
+pub trait EventSource {
+    /// Returns the term for an event that is written as for `-e`. Unless `core_pmu` is empty, the event is confined to
+    /// that kind of core. A `?` in the text asks for the sum over all chips.
     fn term(&mut self, event: &str, core_pmu: &str, portable: bool) -> Result<usize, Lack>;
     /// Whether events without modifiers count only user space, or only the kernel.
     fn counts_one_privilege(&self) -> bool;
@@ -49,8 +49,8 @@ pub struct MetricOptions {
     pub no_threshold: bool,
 }
 
-/// A metric whose formulas number their terms as its [`Source`] does.
-pub struct Bound {
+/// A metric whose formulas number their terms as its [`EventSource`] does.
+pub struct BoundMetric {
     pub metric: PlannedMetric,
     pub grouped: bool,
     pub counter_group: Option<String>,
@@ -58,16 +58,17 @@ pub struct Bound {
 
 pub struct Selector<'a, 's> {
     pub tables: &'a Tables<'a>,
-    pub source: &'s mut dyn Source,
+    pub source: &'s mut dyn EventSource,
     pub options: MetricOptions,
     /// Leaves out the metrics of other kinds of core.
     pub only_core_pmu: Option<&'s str>,
 }
 
-/// How a metric was asked for.
+/// A metric from the tables, and how the user asked for it.
 #[derive(Clone, Copy)]
-struct Choice<'a> {
+struct RequestedMetric<'a> {
     row: MetricRow<'a>,
+    /// The name of the metric or group that the user typed.
     through: &'a str,
     modifiers: &'a str,
     portable: bool,
@@ -91,7 +92,7 @@ impl<'a> Selector<'a, '_> {
         !self.rows_in_group(group).is_empty()
     }
 
-    fn choices<'w>(&self, word: &'w str) -> Result<Vec<Choice<'w>>, MetricError>
+    fn choices<'w>(&self, word: &'w str) -> Result<Vec<RequestedMetric<'w>>, MetricError>
     where
         'a: 'w,
     {
@@ -115,14 +116,15 @@ impl<'a> Selector<'a, '_> {
             let names: BTreeSet<&str> = known.iter().flat_map(|row| row.groups().chain([row.name])).collect();
             return Err(MetricError::Unknown { name: name.to_owned(), nearest: nearest(name, names) });
         }
-        Ok(rows.into_iter().map(|row| Choice { row, through: name, modifiers, portable }).collect())
+        Ok(rows.into_iter().map(|row| RequestedMetric { row, through: name, modifiers, portable }).collect())
     }
 
     /// Each word is a metric or a group, with modifiers after a colon if wanted.
-    pub fn select(&mut self, words: &[String]) -> Result<Vec<Bound>, MetricError> {
+    pub fn select(&mut self, words: &[String]) -> Result<Vec<BoundMetric>, MetricError> {
         let choices = words.iter().map(|word| self.choices(word)).collect::<Result<Vec<_>, _>>()?.concat();
         let bound = self.bind_all(choices)?;
-        // Through the portable group, the reasons are themselves the answer.
+        // Portable metrics are reported even if none can be computed, because their reasons tell the user what this
+        // machine lacks.
         if bound.iter().all(|bound| bound.metric.lack.is_some() && !bound.metric.portable) {
             let reasons = bound
                 .iter()
@@ -133,24 +135,26 @@ impl<'a> Selector<'a, '_> {
         Ok(bound)
     }
 
-    /// One of the counts that the portable metrics are made of, such as `cache_l3_misses`.
-    pub fn portable(&mut self, name: &str) -> Result<Vec<Bound>, MetricError> {
+    /// Binds one of the counts that the portable metrics are made of, such as `cache_l3_misses`.
+    pub fn portable(&mut self, name: &str) -> Result<Vec<BoundMetric>, MetricError> {
         let row = self.tables.portable_metrics().find(|row| row.name == name);
-        self.bind_all(row.map(|row| Choice { row, through: name, modifiers: "", portable: true }).into_iter().collect())
+        self.bind_all(
+            row.map(|row| RequestedMetric { row, through: name, modifiers: "", portable: true }).into_iter().collect(),
+        )
     }
 
-    /// What plain `stat` shows, at this level of `-d`, less what this machine lacks.
-    pub fn defaults(&mut self, detail: u8) -> Result<Vec<Bound>, MetricError> {
+    /// Binds the metrics that plain `stat` shows at this level of `-d`. Those that this machine lacks are left out.
+    pub fn defaults(&mut self, detail: u8) -> Result<Vec<BoundMetric>, MetricError> {
         let groups = ["Default", "Default2", "Default3", "Default4"].into_iter().take(1 + usize::from(detail));
         let in_group = |through| {
-            self.rows_in_group(through).into_iter().map(move |row| Choice {
+            self.rows_in_group(through).into_iter().map(move |row| RequestedMetric {
                 row,
                 through,
                 modifiers: "",
                 portable: false,
             })
         };
-        let mut choices: Vec<Choice> = groups.flat_map(in_group).collect();
+        let mut choices: Vec<RequestedMetric> = groups.flat_map(in_group).collect();
         choices.sort_by_key(|choice| {
             (choice.row.flag(SHOW_EVENTS).is_none(), choice.row.pmu != "cpu_core", choice.row.flag(DEFAULT_HEADING))
         });
@@ -160,7 +164,7 @@ impl<'a> Selector<'a, '_> {
         Ok(bound)
     }
 
-    fn bind_all(&mut self, choices: Vec<Choice>) -> Result<Vec<Bound>, MetricError> {
+    fn bind_all(&mut self, choices: Vec<RequestedMetric>) -> Result<Vec<BoundMetric>, MetricError> {
         let (mut all, mut seen) = (Vec::new(), BTreeSet::new());
         for choice in choices
             .into_iter()
@@ -201,7 +205,7 @@ impl<'a> Selector<'a, '_> {
 
     /// A portable metric covers every kind of core, or the one that was chosen. Where the small cores lack one of its
     /// events, it covers the big cores alone, and its basis says so.
-    fn bind_portable(&mut self, choice: Choice) -> Result<Bound, MetricError> {
+    fn bind_portable(&mut self, choice: RequestedMetric) -> Result<BoundMetric, MetricError> {
         let whole = self.bind(choice, self.only_core_pmu.unwrap_or(""), None)?;
         let may_narrow = self.only_core_pmu.is_none() && choice.row.groups == CACHE_GROUP;
         if whole.metric.lack.is_none() || !may_narrow {
@@ -213,7 +217,8 @@ impl<'a> Selector<'a, '_> {
         Ok(if on_big_cores { big } else { whole })
     }
 
-    /// What the `?` stands for, if the metric or one that it refers to has any. Only POWER's do.
+    /// POWER's formulas have a `?` for the number of a chip or a core. This says which of the two it is, if the metric
+    /// or one that it refers to has a `?`.
     fn instance_mode(&self, row: MetricRow) -> Option<AggregationMode> {
         let declared = |row: &MetricRow| row.flag(AGGREGATION_MODE).and_then(|mode| mode.parse().ok());
         let follows_references = self.source.instances(AggregationMode::PerCore) > 1;
@@ -232,13 +237,13 @@ impl<'a> Selector<'a, '_> {
 
     fn bind(
         &mut self,
-        choice: Choice,
+        choice: RequestedMetric,
         core_pmu: &str,
         instance: Option<(AggregationMode, u32)>,
-    ) -> Result<Bound, MetricError> {
-        let Choice { row, through, modifiers, portable } = choice;
+    ) -> Result<BoundMetric, MetricError> {
+        let RequestedMetric { row, through, modifiers, portable } = choice;
         let number = instance.map(|(_, number)| number);
-        let mut names = Names {
+        let mut names = FormulaEnvironment {
             tables: self.tables,
             source: self.source,
             core_pmu,
@@ -259,7 +264,7 @@ impl<'a> Selector<'a, '_> {
             .flatten();
         let is_free = |threshold: &Formula| threshold.terms().all(|term| formula.terms().any(|own| own == term));
 
-        // Of a portable metric's alternatives, the one that was bound says how to count it.
+        // A portable metric has several definitions. The flags of the one that was bound say how to group its events.
         let chosen = if portable {
             self.tables.portable_metrics().filter(|other| other.name == row.name).nth(used.alternative)
         } else {
@@ -291,7 +296,7 @@ impl<'a> Selector<'a, '_> {
         let grouped = !self.options.no_group
             && !has_word(row.flag(UNGROUPED_IN).unwrap_or(""), through)
             && !self.forbids_group(&counting);
-        Ok(Bound {
+        Ok(BoundMetric {
             metric,
             grouped,
             counter_group: counting

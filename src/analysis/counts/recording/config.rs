@@ -1,4 +1,8 @@
-//! perf's STAT_CONFIG record, whose numbers for the groupings changed twice.
+//! Reads and writes perf's STAT_CONFIG record, which holds the grouping, the interval and whether counts are scaled.
+//!
+//! perf stores the grouping as a number, and has twice inserted a new grouping in the middle of its list. So mode 4 has
+//! meant cores, then caches, then clusters. The numbering is told from the version of perf that wrote the file, and
+//! from whether the record has the AGGR_LEVEL tag, which came with caches.
 
 use crate::machine::{CacheLevel, Grouping};
 use crate::perfdata::records::StatConfig;
@@ -10,12 +14,12 @@ const AGGR_LEVEL: u64 = 3;
 /// The AGGR_LEVEL that stands for the highest.
 const LAST_LEVEL: u64 = 5;
 
-/// What percache writes as its version, so that its numbers are read as this release's.
+/// The version of perf that percache's recordings claim, so that readers use that release's numbering.
 pub const NUMBERING_VERSION: &str = "7.3";
 
 const CACHE: Option<Grouping> = Some(Grouping::Cache(CacheLevel::Last));
 const EVERYWHERE: [Grouping; 4] = [Grouping::Cpu, Grouping::Global, Grouping::Socket, Grouping::Die];
-/// The modes from 4 up. The gap is a value that is never written.
+/// The modes from 4 up, in each of the three numberings. `None` is a number that perf never writes.
 const BEFORE_CACHES: &[Option<Grouping>] = &[Some(Grouping::Core), Some(Grouping::Thread), None, Some(Grouping::Node)];
 const BEFORE_CLUSTERS: &[Option<Grouping>] =
     &[CACHE, Some(Grouping::Core), Some(Grouping::Thread), None, Some(Grouping::Node)];
@@ -25,7 +29,7 @@ const CURRENT: &[Option<Grouping>] =
 const CLUSTERS_SINCE: (u32, u32) = (6, 9);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Config {
+pub struct RunSettings {
     pub grouping: Grouping,
     /// In milliseconds; 0 for none.
     pub interval: u64,
@@ -41,7 +45,7 @@ fn release(version: &str) -> Option<(u32, u32)> {
     numbers.next()?.zip(numbers.next()?)
 }
 
-impl Config {
+impl RunSettings {
     pub fn to_record(self) -> StatConfig {
         let (kind, level) = match self.grouping {
             Grouping::Cache(CacheLevel::Level(level)) => (CACHE, level.into()),
@@ -91,7 +95,7 @@ mod tests {
     fn mode_four_has_had_three_meanings() {
         let read = |tags: &[(u64, u64)], version| {
             let mut warnings = Vec::new();
-            (Config::from_record(&StatConfig(tags.to_vec()), version, &mut warnings).grouping, warnings.len())
+            (RunSettings::from_record(&StatConfig(tags.to_vec()), version, &mut warnings).grouping, warnings.len())
         };
         let with_level = [(MODE, 4), (AGGR_LEVEL, 2)];
         assert_eq!(read(&[(MODE, 4)], Some("6.1.187")), (Grouping::Core, 0));
@@ -105,8 +109,8 @@ mod tests {
     #[test]
     fn every_grouping_round_trips() {
         for grouping in modes(CURRENT).flatten().chain([Grouping::Cache(CacheLevel::Level(4))]) {
-            let config = Config { grouping, interval: 100, scale: false };
-            assert_eq!(Config::from_record(&config.to_record(), Some(NUMBERING_VERSION), &mut Vec::new()), config);
+            let config = RunSettings { grouping, interval: 100, scale: false };
+            assert_eq!(RunSettings::from_record(&config.to_record(), Some(NUMBERING_VERSION), &mut Vec::new()), config);
         }
     }
 }

@@ -1,4 +1,8 @@
-//! Works out the plan of a recording that perf made, from the little that perf records.
+//! Infers the plan of a recording that perf made.
+//!
+//! perf stores each event's encoding and name, but not what sort of PMU counted it or which events came from one typed
+//! name. The sort of PMU is inferred from its name, and the CPUs from the counts of the first round. Events of one name
+//! on different PMUs are taken for one typed event, and an uncore PMU's domain is inferred from the CPUs that read it.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -19,9 +23,9 @@ use crate::report::stat::{OF_THREADS, SYSTEM_WIDE};
 pub struct Prelude {
     pub threads: Option<ThreadMap>,
     pub cpus: Option<CpuMap>,
-    /// By event.
+    /// Each comes with the position of its event.
     pub updates: Vec<(usize, Update)>,
-    /// With the position of each one's event, if its ID is known.
+    /// Each comes with the position of its event, if its ID is known.
     pub stats: Vec<(Option<usize>, Stat)>,
 }
 
@@ -88,7 +92,7 @@ pub fn plan(reader: &Reader, prelude: &Prelude, topology: &Topology) -> Plan {
         .collect();
     let all_cpus = prelude.cpus.clone().unwrap_or_default().0;
     let (names, pmus) = (reader.features.event_names().unwrap_or_default(), reader.features.pmus().unwrap_or_default());
-    // Where an event has counts says more than the CPUs that perf lists for it.
+    // The CPUs on which an event really has counts are a better guide than those that perf lists for it.
     let mut counted: Vec<Option<BTreeSet<u32>>> = vec![None; reader.attrs.len()];
     for (event, stat) in prelude.stats.iter().filter_map(|(event, stat)| Some(((*event)?, stat))) {
         counted[event].get_or_insert_default().extend(stat.cpu.filter(|&cpu| all_cpus.contains(cpu)));
@@ -138,8 +142,8 @@ pub fn plan(reader: &Reader, prelude: &Prelude, topology: &Topology) -> Plan {
         events,
         ..Plan::default()
     };
-    // An event that was refused has a row wherever the others have, if that stays within reason.
-    if plan.events.len() * all_cpus.len() <= super::replay::MAX_CELLS && !all_cpus.is_empty() {
+    // A refused event gets a row on every CPU that the others have, unless that would make too many.
+    if plan.events.len() * all_cpus.len() <= super::replay::MAX_COUNTERS && !all_cpus.is_empty() {
         plan.events
             .iter_mut()
             .filter(|event| event.refusal.is_some())
@@ -148,7 +152,7 @@ pub fn plan(reader: &Reader, prelude: &Prelude, topology: &Topology) -> Plan {
     plan
 }
 
-/// Events of one name on different PMUs were one typed event.
+/// Gives one origin to events that have the same name on different PMUs, and finds the domain of each uncore event.
 fn join_boxes(events: &mut [PlannedEvent], topology: &Topology) {
     let mut typed: HashMap<String, Vec<(usize, BTreeSet<String>)>> = HashMap::new();
     let mut masks: HashMap<String, BTreeSet<u32>> = HashMap::new();

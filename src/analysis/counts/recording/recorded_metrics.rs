@@ -1,10 +1,14 @@
-//! A recording's events as the terms of formulas, for `stat report -M`.
+//! Finds the terms of a formula among a recording's events, for `stat report -M`.
+//!
+//! The recorded machine's sysfs is not at hand, so an event's name cannot be resolved to an encoding. Comparing names
+//! alone would not do either, because one event has many spellings. So both the wanted event and each recorded one are
+//! reduced to an [`Identity`], in which names from the tables are replaced by their terms, and those are compared.
 
 use std::collections::BTreeSet;
 
 use super::saved::SavedMachine;
 use crate::analysis::counts::Plan;
-use crate::analysis::counts::metrics::{MAX_INSTANCES, MetricError, MetricOptions, Selector, Source};
+use crate::analysis::counts::metrics::{EventSource, MAX_INSTANCES, MetricError, MetricOptions, Selector};
 use crate::analysis::counts::plan::{PlannedEvent, PlannedMetric, PmuRole};
 use crate::event::syntax::{Head, Term, parse_events, parse_number, parse_terms};
 use crate::event::{Encoding, Tool, generic};
@@ -18,7 +22,7 @@ use crate::report::stat::SYSTEM_WIDE;
 struct Identity {
     pmu: Option<String>,
     label: Option<String>,
-    /// Its terms that are not 0, with names replaced by what they mean.
+    /// The event's terms whose values are not 0. A name from the tables is replaced by the terms that it stands for.
     meaning: BTreeSet<String>,
     privilege: Encoding,
 }
@@ -27,7 +31,7 @@ pub struct RecordedSource<'a> {
     plan: &'a Plan,
     machine: &'a SavedMachine,
     tables: &'a Tables<'a>,
-    /// Of each of the plan's events.
+    /// One for each of the plan's events.
     identities: Vec<Identity>,
 }
 
@@ -77,7 +81,7 @@ fn identity(text: &str, on_pmu: Option<&str>, tables: &Tables, is_pmu: impl Fn(&
 }
 
 impl<'a> RecordedSource<'a> {
-    /// The metrics that these words name. A formula that was recorded is used as it was.
+    /// Returns the metrics that these words name. A metric that is in the recording keeps its recorded formula.
     pub fn metrics(
         words: &[String],
         plan: &'a Plan,
@@ -118,7 +122,7 @@ impl<'a> RecordedSource<'a> {
     }
 }
 
-impl Source for RecordedSource<'_> {
+impl EventSource for RecordedSource<'_> {
     fn term(&mut self, text: &str, core_pmu: &str, _portable: bool) -> Result<usize, Lack> {
         let is_pmu = |head: &str| self.tables.events_named(head).is_empty() && generic::core_event(head).is_none();
         let events =

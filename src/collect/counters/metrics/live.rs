@@ -1,9 +1,9 @@
-//! The events of this machine, as the terms of formulas.
+//! Resolves the events that formulas name on this machine, and numbers them as terms.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use crate::analysis::counts::metrics::{MAX_INSTANCES, Source};
+use crate::analysis::counts::metrics::{EventSource, MAX_INSTANCES};
 use crate::collect::counters::Prober;
 use crate::collect::counters::constants::constant;
 use crate::collect::workload::Target;
@@ -19,7 +19,7 @@ pub struct LiveSource<'a> {
     /// Whether `--all-user` or `--all-kernel` will be applied to every event.
     pub is_restricted: bool,
     prober: Prober<'a>,
-    /// By term, why the driver refuses its event, if it does.
+    /// For each uncore term that has been tried, why the driver refuses its event, if it does.
     refusals: HashMap<usize, Option<Lack>>,
     /// Each term's event, on every PMU that it opens on. Two spellings of one event are one term.
     pub terms: Vec<Vec<Event>>,
@@ -27,7 +27,7 @@ pub struct LiveSource<'a> {
     constants: RefCell<HashMap<u64, Option<u64>>>,
 }
 
-/// 1 where the hypervisor does not say.
+/// Returns the number of chips or cores of a POWER machine, or 1 if the hypervisor does not say.
 pub fn count_instances(machine: &Machine, mode: AggregationMode) -> u32 {
     let factor = |file| {
         machine.pmu("hv_24x7")?.attribute(&format!("interface/{file}"))?.parse::<u32>().ok().filter(|&count| count > 0)
@@ -92,7 +92,8 @@ impl<'a> LiveSource<'a> {
         matches!(self.resolver.tables.cpu(), Some(CpuId::Arm64(_)))
     }
 
-    /// Why an uncore event cannot serve a portable metric, which then takes its next definition.
+    /// Fails if the term is an uncore event that would make a portable metric wrong. The metric's next definition is
+    /// then tried.
     fn check_uncore(&mut self, term: usize) -> Result<(), Lack> {
         let Some(event) = self.terms[term].iter().find(|event| event.pmu.is_uncore()) else { return Ok(()) };
         if !self.sees_everything {
@@ -138,7 +139,7 @@ impl<'a> LiveSource<'a> {
     }
 }
 
-impl Source for LiveSource<'_> {
+impl EventSource for LiveSource<'_> {
     fn term(&mut self, event: &str, core_pmu: &str, portable: bool) -> Result<usize, Lack> {
         let key = (event.to_owned(), core_pmu.to_owned(), portable);
         let term = self.known.get(&key).cloned().unwrap_or_else(|| {

@@ -1,11 +1,19 @@
 //! Puts the events of metrics into groups, and shares them between metrics where that is safe.
+//!
+//! A ratio is exact only if its events were counted at the same time, and the kernel guarantees that only within a
+//! group. Counting each event once, on its own, would use the fewest counters but lose that guarantee. Giving each
+//! metric its own group would keep it, but cause more multiplexing. `--metric-no-group` and `--metric-no-merge` ask for
+//! those two extremes.
+//!
+//! By default the metrics are placed from the largest down, and a metric joins an existing group if that already has
+//! all of its events. The groups are weak, so one that does not fit the PMU is split when it is opened.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use super::LiveSource;
 use crate::analysis::counts::PlannedMetric;
-use crate::analysis::counts::metrics::{Bound, MetricOptions};
+use crate::analysis::counts::metrics::{BoundMetric, MetricOptions};
 use crate::event::{Event, EventError, Group, Resolver, regroup};
 use crate::machine::Machine;
 
@@ -13,21 +21,23 @@ use crate::machine::Machine;
 const PREFERRED_ANCHORS: [&str; 5] =
     ["LLC-loads", "dTLB-loads", "iTLB-loads", "L1-dcache-prefetches", "stalled-cycles-backend"];
 
+/// The metrics of a run, with the groups of events that feed them.
 #[derive(Default)]
 pub struct Packed {
     pub groups: Vec<Group>,
-    /// The terms of their formulas are now origins of events.
+    /// The terms of their formulas have been renumbered to the origins of the events in `groups`.
     pub metrics: Vec<PlannedMetric>,
     /// The origins of the default events that have no row.
     pub hidden: BTreeSet<usize>,
 }
 
-/// Terms that are counted together, or, if it is not grouped, each on its own.
+/// A set of terms that one or more metrics use. They are counted as one group if `grouped` is set, and otherwise each
+/// alone.
 struct Pool {
     grouped: bool,
     /// A group counts only on the CPUs of its kind of core, so it cannot serve another kind's metric.
     core_pmu: Option<String>,
-    /// With the origin of each.
+    /// Each term comes with the origin that its events get in this pool.
     terms: Vec<(usize, usize)>,
 }
 
@@ -41,11 +51,10 @@ fn terms_of(metric: &PlannedMetric) -> impl Iterator<Item = usize> {
     metric.formula.terms().chain(metric.threshold.iter().flat_map(|threshold| threshold.terms()))
 }
 
-/// A ratio is only exact if its events ran at the same time, so a metric shares a group only if
-/// that has all of its events. Returns the pools, and which one each metric uses.
-fn fill_pools(bound: &[Bound], options: MetricOptions, resolver: &Resolver) -> (Vec<Pool>, Vec<usize>) {
-    let wanted = |one: &Bound| {
-        let shares = |other: &&Bound| {
+/// Returns the pools, and the position of the pool that each metric uses.
+fn fill_pools(bound: &[BoundMetric], options: MetricOptions, resolver: &Resolver) -> (Vec<Pool>, Vec<usize>) {
+    let wanted = |one: &BoundMetric| {
+        let shares = |other: &&BoundMetric| {
             std::ptr::eq(one, *other)
                 || !options.no_merge && one.counter_group.is_some() && one.counter_group == other.counter_group
         };
@@ -84,14 +93,14 @@ fn fill_pools(bound: &[Bound], options: MetricOptions, resolver: &Resolver) -> (
 }
 
 pub fn pack(
-    bound: Vec<Bound>,
+    bound: Vec<BoundMetric>,
     source: &LiveSource,
     options: MetricOptions,
     resolver: &Resolver,
 ) -> Result<Packed, EventError> {
     let (pools, pool_of) = fill_pools(&bound, options, resolver);
     let (mut packed, mut emitted) = (Packed::default(), BTreeSet::new());
-    for (Bound { mut metric, .. }, index) in bound.into_iter().zip(pool_of) {
+    for (BoundMetric { mut metric, .. }, index) in bound.into_iter().zip(pool_of) {
         let pool = &pools[index];
         if emitted.insert(index) && !pool.terms.is_empty() {
             let events = pool.terms.iter().flat_map(|&(term, origin)| {
@@ -126,7 +135,7 @@ pub fn pack(
 }
 
 impl Packed {
-    /// Leaves a row for each metric, in the order of PMU and name.
+    /// Hides every event that has no default metric beside it, and sorts the rest by PMU and name.
     fn arrange_defaults(&mut self) {
         let anchors: BTreeSet<usize> = self.metrics.iter().filter_map(|metric| metric.anchor).collect();
         let events = self.groups.iter().flat_map(|group| &group.events);

@@ -1,4 +1,4 @@
-//! What to tell the reader of a recording that is cut short or damaged.
+//! Words the notes for a recording that is cut short or damaged.
 
 use std::collections::BTreeSet;
 
@@ -26,7 +26,8 @@ impl Replay {
         let is_perfs_tail =
             !self.is_own && self.config.interval > 0 && faults.stats_per_round == Some(faults.stats_this_round);
         let ends_early = faults.stats_this_round > 0 && !is_perfs_tail || self.is_own && !self.reading.last;
-        // A signal also ends `-r` early, but then a file has its features, and is as the run was seen.
+        // A signal also ends `-r` early. The recorder then finishes the file and writes its features, and nothing is
+        // missing from it.
         let (runs, planned) = (self.whole_runs, self.presentation.runs);
         let lacks_runs = runs < planned && self.reader.features.0.is_empty();
         let ending = match self.reader.ending {

@@ -1,4 +1,11 @@
 //! Reads a recording back, one round at a time.
+//!
+//! Opening reads up to the end of the first round, because the plan of one of perf's files can only be inferred from
+//! its counts. After that only the latest reading is held, so a long recording or a pipe takes no more memory than a
+//! short one.
+//!
+//! A damaged record does not fail the report. It is counted and skipped, and notes at the end say what was wrong. Only
+//! a plan that is out of all proportion to the file's counts is refused, because laying it out could exhaust memory.
 
 mod damage;
 mod regroup;
@@ -7,7 +14,7 @@ use std::collections::HashMap;
 use std::fs::File;
 
 use self::damage::{Faults, why_empty};
-use super::config::{Config, NUMBERING_VERSION};
+use super::config::{NUMBERING_VERSION, RunSettings};
 use super::foreign::{self, Prelude};
 use super::recorded_metrics::RecordedSource;
 use super::saved::{Presentation, RoundTrailer, Saved, SavedMachine, restore_note};
@@ -19,14 +26,14 @@ use crate::note::Note;
 use crate::perfdata::records::{self, CpuMap, Round, Stat, StatConfig, ThreadMap, Update};
 use crate::perfdata::{PerfDataError, Provenance, Reader, features};
 
-/// Counters in one round: 512 events on each of 8,192 CPUs.
-pub const MAX_CELLS: usize = 1 << 22;
-/// Rows and metric values that no count in the file stands behind: 512 refused events on each of 512 CPUs.
+/// The most counters that one round may have: 512 events on each of 8,192 CPUs.
+pub const MAX_COUNTERS: usize = 1 << 22;
+/// The most rows and metric values that a plan may have beyond its counts: 512 refused events on each of 512 CPUs.
 const MAX_UNBACKED: usize = 1 << 18;
 const MAX_METRICS_PER_COUNT: usize = 32;
 const MAX_NOTES: usize = 1000;
 
-/// Completes "FILE ...".
+/// Each message is worded to follow the name of the file.
 #[derive(Debug, thiserror::Error)]
 pub enum ReplayError {
     #[error(transparent)]
@@ -47,13 +54,14 @@ pub struct Replay {
     reader: Reader,
     pub machine: SavedMachine,
     pub plan: Plan,
-    pub config: Config,
+    pub config: RunSettings,
     pub presentation: Presentation,
     pub provenance: Provenance,
+    /// Whether percache wrote the file, and its private block could be read.
     pub is_own: bool,
-    /// The run's own notes, and warnings about the file, that have not been taken.
+    /// The run's own notes, and warnings about the file. The caller takes them out as it shows them.
     pub notes: Vec<Note>,
-    /// How many the run had, including those past [`MAX_NOTES`].
+    /// The number of notes that the run had, including those past [`MAX_NOTES`].
     run_notes: usize,
     whole_runs: u32,
     event_of_id: HashMap<u64, usize>,
@@ -71,16 +79,17 @@ fn foreign_machine(reader: &Reader) -> SavedMachine {
     machine
 }
 
-/// A few bytes of a plan can stand for millions of rows, so it must be in proportion to a round's `counts`.
+/// Refuses a plan that is far larger than the number of `counts` in a round. A few damaged bytes could otherwise claim
+/// millions of rows.
 fn check_size(plan: &Plan, counts: usize) -> Result<(), PerfDataError> {
     let cpus = |event: &PlannedEvent| event.cpus.as_ref().map_or(1, |cpus| cpus.len());
     let threads = |event: &PlannedEvent| if event.encoding.tool().is_some() { 1 } else { plan.threads.len().max(1) };
-    let cells = plan.events.iter().map(|event| cpus(event) * threads(event)).fold(0, usize::saturating_add);
+    let sites = plan.events.iter().map(|event| cpus(event) * threads(event)).fold(0, usize::saturating_add);
     let places = plan.events.iter().map(cpus).fold(plan.threads.len(), usize::max);
-    if cells > MAX_CELLS {
-        Err(too_many_cells())
-    } else if cells > counts + MAX_UNBACKED {
-        Err(PerfDataError::damaged(format!("it claims {cells} counters, and has counts for {counts}")))
+    if sites > MAX_COUNTERS {
+        Err(too_many_counters())
+    } else if sites > counts + MAX_UNBACKED {
+        Err(PerfDataError::damaged(format!("it claims {sites} counters, and has counts for {counts}")))
     } else if plan.metrics.len() * places > counts * MAX_METRICS_PER_COUNT + MAX_UNBACKED {
         Err(PerfDataError::damaged("it claims far more metric values than it has counts"))
     } else {
@@ -96,7 +105,7 @@ fn saved_block(reader: &mut Reader) -> Option<Saved> {
     saved
 }
 
-/// The machine of any perf.data file.
+/// Reads the description of the machine from any perf.data file, whether of counts or of samples.
 pub fn recorded_machine(file: File) -> Result<SavedMachine, ReplayError> {
     let mut reader = Reader::open(file)?;
     let machine = saved_block(&mut reader).map_or_else(|| foreign_machine(&reader), |saved| saved.machine);
@@ -126,7 +135,9 @@ impl Replay {
                 return Err(ReplayError::NoCounts(why_empty(&reader, saved.is_some() || config.is_some())));
             };
             let parsed = match kind {
-                _ if prelude.stats.len() + prelude.updates.len() > MAX_CELLS => return Err(too_many_cells().into()),
+                _ if prelude.stats.len() + prelude.updates.len() > MAX_COUNTERS => {
+                    return Err(too_many_counters().into());
+                }
                 records::STAT => {
                     Stat::read(body).map(|stat| prelude.stats.push((event_of_id.get(&stat.id).copied(), stat)))
                 }
@@ -171,7 +182,8 @@ impl Replay {
         );
         let version =
             if is_own { Some(NUMBERING_VERSION.to_owned()) } else { reader.features.string(features::VERSION) };
-        let config = Config::from_record(&config.unwrap_or(StatConfig(Vec::new())), version.as_deref(), &mut warnings);
+        let config =
+            RunSettings::from_record(&config.unwrap_or(StatConfig(Vec::new())), version.as_deref(), &mut warnings);
         notes.extend(warnings.into_iter().map(Note::from));
         let reading = Reading::zero(&plan);
         let mut replay = Self {
@@ -278,6 +290,6 @@ impl Replay {
     }
 }
 
-fn too_many_cells() -> PerfDataError {
-    PerfDataError::damaged(format!("it claims more than {MAX_CELLS} counters"))
+fn too_many_counters() -> PerfDataError {
+    PerfDataError::damaged(format!("it claims more than {MAX_COUNTERS} counters"))
 }

@@ -1,4 +1,7 @@
-//! Which groupings a recording can be shown in, and the nearest where it lacks something.
+//! Decides whether a recording can be shown in a grouping.
+//!
+//! A grouping that the user asks for and the file cannot give is an error. If the file cannot give its own recorded
+//! grouping, as when perf left the topology out of a pipe, the nearest one is used and a note says so.
 
 use super::{Replay, ReplayError};
 use crate::analysis::counts::Plan;
@@ -71,7 +74,7 @@ fn counts_on_any_cpu(plan: &Plan) -> bool {
     plan.events.iter().any(|event| event.cpus.is_none() && event.refusal.is_none())
 }
 
-/// An L1 for each core, which is so on every CPU that perf runs on.
+/// Makes up an L1 cache for each core, for a recording that lists no caches. Every CPU that perf runs on has that.
 fn private_caches(topology: &Topology) -> Vec<Cache> {
     let cores =
         Scopes::new(topology, Grouping::Core, CacheLabel::FirstCpu).map(|scopes| scopes.members()).unwrap_or_default();
