@@ -11,6 +11,7 @@ pub mod contention;
 pub mod counts;
 mod health;
 pub mod locality;
+mod moved_lines;
 pub mod perf_tables;
 mod source;
 

@@ -190,3 +190,35 @@ fn in_a_container_an_spe_sample_belongs_to_the_thread_on_its_cpu() {
     let samples = heap(Samples::spe()).sideband(SWITCH, 0, (PID, PID), &[]).add(by_the_hosts_number);
     samples.file().percache("mem report -D -q -x,").ok().says(&format!("{PID},{PID},"));
 }
+
+#[test]
+fn past_the_limit_on_lines_the_busiest_are_kept_and_a_note_says_what_was_dropped() {
+    const BUFFER: u64 = 0x1_0000_0000;
+    let start = heap(Samples::intel()).anonymous(PID, BUFFER..2 * BUFFER);
+    let flood = (0..210_000).fold(start, |samples, line| samples.add(load(BUFFER + 64 * line).from(L3 | HITM)));
+    // The contended line turns up only when the table is full.
+    let file = flood.repeat(600, store(HEAP + 8).by(PID, 101).cpu(2)).repeat(600, load(HEAP).from(L3 | HITM)).file();
+    let report = file.percache("c2c report --format json").ok().json();
+    let lines = report["lines"].as_array().unwrap();
+    let summary = |line: &Value| json!([line["address"], line["verdict"], line["transfers"]["count"]]);
+    assert_eq!(lines.iter().map(summary).collect::<Vec<_>>(), [json!(["0x70000000", "false-sharing", 600])]);
+    let notes = report["notes"].to_string();
+    assert!(notes.contains("More than 200000 lines moved") && notes.contains("of the 210600 loads"), "{notes}");
+    file.percache("c2c report --stdio").ok().says("0x70000000").says("More than 200000 lines moved");
+}
+
+#[test]
+fn a_long_run_is_judged_by_a_parallel_phase_at_its_start_and_not_if_its_threads_only_take_turns() {
+    let cannot_judge = |parallel_samples: usize| {
+        let first = load(HEAP);
+        let second = load(HEAP + 64).by(PID, 101).cpu(2);
+        let start = heap(Samples::intel()).repeat(parallel_samples / 2, first).repeat(parallel_samples / 2, second);
+        // Each sample has a slice of 10 ms to itself, and there are more slices than a process keeps.
+        let turn =
+            |samples: Samples, slice: u64| samples.at(slice * 10_000_000).add([first, second][slice as usize % 2]);
+        findings(&(200..30_000).fold(start, turn))["cannot_judge"].clone()
+    };
+    assert_eq!(cannot_judge(200), Value::Null);
+    let reason = cannot_judge(198).to_string();
+    assert!(reason.contains("Only 198 samples"), "{reason}");
+}

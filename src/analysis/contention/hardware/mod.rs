@@ -5,6 +5,7 @@
 //! would save the second pass, but its memory would grow with the length of the run.
 
 mod programs;
+mod slices;
 mod supplier;
 mod survey;
 mod touches;

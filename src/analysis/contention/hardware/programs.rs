@@ -9,7 +9,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::survey::{SLICE, SampleTotals, Survey, ThreadSlice};
+use super::slices::SLICE_NS;
+use super::survey::{SampleTotals, Survey};
 use crate::analysis::contention::contended::Contended;
 use crate::analysis::contention::programs::{Judgement, Outcome, SHORTEST_JUDGED_NS};
 use crate::analysis::contention::sets::Sets;
@@ -68,29 +69,19 @@ struct ThreadActivity {
 
 impl ThreadActivity {
     fn of(processes: &[ProcessId], survey: &Survey) -> Self {
-        let (mut threads, mut slices) =
-            (BTreeMap::<u32, SampleTotals>::new(), BTreeMap::<u64, Vec<(&ThreadSlice, u64)>>::new());
-        for (thread_slice, sums) in processes.iter().flat_map(|&process| survey.slices_of(process)) {
-            *threads.entry(thread_slice.tid).or_default() += *sums;
-            slices.entry(thread_slice.slice).or_default().push((thread_slice, sums.samples));
+        let mut threads = BTreeMap::<u32, SampleTotals>::new();
+        for (tid, sums) in processes.iter().flat_map(|&process| survey.threads_of(process)) {
+            *threads.entry(tid).or_default() += sums;
         }
-        // Given two threads and two CPUs, some two stints differ in both. A recording may lack the CPUs.
-        let is_parallel = |thread_slices: &&Vec<(&ThreadSlice, u64)>| {
-            let first = thread_slices[0].0;
-            thread_slices.iter().any(|(thread_slice, _)| thread_slice.tid != first.tid)
-                && thread_slices
-                    .iter()
-                    .any(|(thread_slice, _)| thread_slice.cpu != first.cpu || thread_slice.cpu.is_none())
-        };
         let estimate = |sums: &SampleTotals| {
             let (span, interval) = (sums.last_time - sums.first_time, survey.policy.interval);
-            span.saturating_add(interval.unwrap_or(0)).min(sums.samples.saturating_mul(interval.unwrap_or(SLICE)))
+            span.saturating_add(interval.unwrap_or(0)).min(sums.samples.saturating_mul(interval.unwrap_or(SLICE_NS)))
         };
         let mut threads: Vec<(u64, u64)> = threads.values().map(|sums| (sums.samples, estimate(sums))).collect();
         threads.sort_unstable();
         Self {
             samples: threads.iter().map(|(samples, _)| samples).sum(),
-            parallel_samples: slices.values().filter(is_parallel).flatten().map(|(_, samples)| samples).sum(),
+            parallel_samples: survey.slices.parallel_samples(processes),
             threads,
         }
     }

@@ -2,16 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::AddAssign;
+use std::sync::{Mutex, PoisonError};
 
 use foldhash::{HashMap, HashSet};
 
+use super::slices::{SLICE_NS, Slices, ThreadSlice};
 use super::supplier::Supplier;
 use crate::accesses::{AccessKind, Stream};
+use crate::analysis::moved_lines::MovedLines;
 use crate::perfdata::{PerfDataError, Sampler};
 use crate::recording::{Blindness, DataSource, ProcessId, Recording, ResolvedAddress, Sample, is_kernel_address};
 
-/// In nanoseconds. Two threads that are sampled on different CPUs within one slice count as running in parallel.
-pub const SLICE: u64 = 10_000_000;
+/// A worker hands its thread slices over once it has this many. That is seldom enough for the lock to be cheap, and
+/// soon enough for [`Slices`] to still hold those slices.
+const MAX_PENDING_SLICES: usize = 512;
 
 /// How the recording's events chose their samples.
 #[derive(Clone, Copy, Debug)]
@@ -42,15 +46,6 @@ impl SamplingPolicy {
     pub fn weight_of(self, sample: &Sample) -> u64 {
         if self.sampler == Sampler::Spe && !self.drops_quick_stores { sample.weight.max(1) } else { 1 }
     }
-}
-
-/// One thread on one CPU, during one slice.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct ThreadSlice {
-    pub process: ProcessId,
-    pub slice: u64,
-    pub tid: u32,
-    pub cpu: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -85,13 +80,22 @@ impl AddAssign for SampleTotals {
     }
 }
 
+/// The totals of each thread, and when it ran. All workers add to the same one.
+#[derive(Default)]
+struct ThreadTotals {
+    threads: BTreeMap<(ProcessId, u32), SampleTotals>,
+    slices: Slices,
+}
+
+/// What one worker thread has found.
 #[derive(Default)]
 struct PartialSurvey {
-    moved: HashMap<ResolvedAddress, u64>,
-    thread_slices: HashMap<ThreadSlice, SampleTotals>,
-    /// Samples come in runs of one stint, so only each run is looked up.
+    moved: MovedLines,
+    /// The thread slices that have not been added to the shared [`ThreadTotals`] yet.
+    pending: HashMap<ThreadSlice, SampleTotals>,
+    /// Consecutive samples mostly belong to one thread slice. They are summed here, which saves a lookup for each.
     run: (ThreadSlice, SampleTotals),
-    /// With whether the process may write to it.
+    /// Each shared memory, with a process that was sampled in it and whether that process may write to it.
     shared_memories: HashSet<(u32, ProcessId, bool)>,
     names_snoops: bool,
     has_peer_hits: bool,
@@ -100,10 +104,22 @@ struct PartialSurvey {
 
 impl PartialSurvey {
     #[inline(never)]
-    fn start_run(&mut self, thread_slice: ThreadSlice) {
+    fn start_run(&mut self, thread_slice: ThreadSlice, shared: &Mutex<ThreadTotals>) {
         let (ended, sums) = std::mem::replace(&mut self.run, (thread_slice, SampleTotals::default()));
         if sums.samples > 0 {
-            *self.thread_slices.entry(ended).or_default() += sums;
+            *self.pending.entry(ended).or_default() += sums;
+        }
+        if self.pending.len() >= MAX_PENDING_SLICES {
+            self.hand_over(shared);
+        }
+    }
+
+    #[cold]
+    fn hand_over(&mut self, shared: &Mutex<ThreadTotals>) {
+        let mut shared = shared.lock().unwrap_or_else(PoisonError::into_inner);
+        for (thread_slice, sums) in self.pending.drain() {
+            *shared.threads.entry((thread_slice.process, thread_slice.tid)).or_default() += sums;
+            shared.slices.add(thread_slice, sums.samples);
         }
     }
 }
@@ -112,9 +128,11 @@ pub struct Survey {
     pub policy: SamplingPolicy,
     /// Why the samples cannot say that another core answered a load.
     pub blindness: Option<Blindness>,
-    /// By line: the loads that another core answered, or may have.
-    pub moved: HashMap<ResolvedAddress, u64>,
-    pub thread_slices: BTreeMap<ThreadSlice, SampleTotals>,
+    /// Counts the loads that another core answered, or may have answered.
+    pub moved: MovedLines,
+    pub slices: Slices,
+    /// Keyed by process and thread ID.
+    pub threads: BTreeMap<(ProcessId, u32), SampleTotals>,
     pub processes: BTreeMap<ProcessId, SampleTotals>,
     /// Each shared memory that some sampled process may write to, with each process that was sampled in it.
     pub shared_memories: BTreeSet<(u32, ProcessId)>,
@@ -142,7 +160,8 @@ impl Survey {
         policy: SamplingPolicy,
         blindness: Option<Blindness>,
     ) -> Result<Self, PerfDataError> {
-        let parts = stream.fold_measured(
+        let shared = Mutex::new(ThreadTotals::default());
+        let mut parts = stream.fold_measured(
             PartialSurvey::default,
             #[inline(always)]
             |part, sampled, locator| {
@@ -151,9 +170,9 @@ impl Survey {
                     access.map_or((AccessKind::Unknown, None), |access| (access.kind, access.address));
                 let (process, source) = (locator.process(sample), DataSource(sample.source));
                 let thread_slice =
-                    ThreadSlice { process, slice: sample.time / SLICE, tid: sample.tid, cpu: sample.cpu };
+                    ThreadSlice { process, slice: sample.time / SLICE_NS, tid: sample.tid, cpu: sample.cpu };
                 if part.run.0 != thread_slice {
-                    part.start_run(thread_slice);
+                    part.start_run(thread_slice, &shared);
                 }
                 let supplier = Supplier::of(source, policy.sampler);
                 part.run.1 += SampleTotals {
@@ -174,40 +193,34 @@ impl Survey {
                     part.shared_memories.insert((memory, process, is_writable));
                 }
                 if supplier != Supplier::NoOtherCore && (supplier != Supplier::Unnamed || blindness.is_some()) {
-                    *part.moved.entry(ResolvedAddress::new(process, mapping, address).line(line_size)).or_default() +=
-                        1;
+                    part.moved.add(ResolvedAddress::new(process, mapping, address).line(line_size), 1);
                 }
             },
         )?;
+        for part in &mut parts {
+            part.start_run(ThreadSlice::default(), &shared);
+            part.hand_over(&shared);
+        }
+        let ThreadTotals { threads, slices } = shared.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let mut processes = BTreeMap::<ProcessId, SampleTotals>::new();
+        for (&(process, _), &sums) in &threads {
+            *processes.entry(process).or_default() += sums;
+        }
         let is_blind_spe = policy.sampler == Sampler::Spe && !parts.iter().any(|part| part.names_snoops);
         let uses = || parts.iter().flat_map(|part| &part.shared_memories);
         let written: HashSet<u32> =
             uses().filter_map(|&(memory, _, is_writable)| is_writable.then_some(memory)).collect();
-        let mut survey = Self {
+        Ok(Self {
             policy,
             blindness: blindness.or(is_blind_spe.then_some(Blindness::SpeCore)),
-            moved: HashMap::default(),
-            thread_slices: BTreeMap::new(),
-            processes: BTreeMap::new(),
+            slices,
+            threads,
+            processes,
             shared_memories: uses().filter(|it| written.contains(&it.0)).map(|it| (it.0, it.1)).collect(),
             has_peer_hits: parts.iter().any(|part| part.has_peer_hits),
             has_stores: parts.iter().any(|part| part.has_stores),
-        };
-        parts.into_iter().for_each(|part| survey.add(part));
-        Ok(survey)
-    }
-
-    fn add(&mut self, mut part: PartialSurvey) {
-        part.start_run(ThreadSlice::default());
-        for (thread_slice, sums) in part.thread_slices {
-            *self.thread_slices.entry(thread_slice).or_default() += sums;
-            *self.processes.entry(thread_slice.process).or_default() += sums;
-        }
-        if self.moved.is_empty() {
-            self.moved = part.moved;
-        } else {
-            part.moved.into_iter().for_each(|(line, loads)| *self.moved.entry(line).or_default() += loads);
-        }
+            moved: MovedLines::merge(parts.into_iter().map(|part| part.moved)),
+        })
     }
 
     pub fn sum_of(&self, processes: impl IntoIterator<Item = ProcessId>) -> SampleTotals {
@@ -216,9 +229,7 @@ impl Survey {
         total
     }
 
-    pub fn slices_of(&self, process: ProcessId) -> impl Iterator<Item = (&ThreadSlice, &SampleTotals)> {
-        self.thread_slices
-            .range(ThreadSlice { process, ..ThreadSlice::default() }..)
-            .take_while(move |(thread_slice, _)| thread_slice.process == process)
+    pub fn threads_of(&self, process: ProcessId) -> impl Iterator<Item = (u32, SampleTotals)> {
+        self.threads.range((process, 0)..=(process, u32::MAX)).map(|(&(_, tid), &sums)| (tid, sums))
     }
 }

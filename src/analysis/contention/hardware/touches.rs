@@ -97,12 +97,12 @@ impl TouchSums {
 }
 
 fn candidates(survey: &Survey) -> HashSet<ResolvedAddress> {
-    let mut totals = BTreeMap::<_, u64>::new();
-    survey.moved.iter().for_each(|(line, loads)| *totals.entry(line.owner()).or_default() += loads);
+    let totals = survey.moved.totals_by_owner();
     let is_busy =
         |line: &ResolvedAddress, transfers: u64| transfers >= LEAST_TRANSFERS.max(totals[&line.owner()] / LEAST_SHARE);
     let mut lines: Vec<_> = survey
         .moved
+        .loads()
         .iter()
         .filter(|(line, loads)| is_busy(line, **loads))
         .map(|(line, loads)| (Reverse(*loads), *line))
@@ -268,11 +268,8 @@ pub fn analyse(
     let with_two_users = candidates.iter().filter(|line| line.has_two_users).flat_map(|line| line.sampled);
     let in_complex = with_two_users.filter(|(key, _)| is_selected(key.process)).map(|(_, sums)| sums.own_complex.count);
     let transfers = selected.transfers + in_complex.sum::<u64>();
-    let threads = survey
-        .thread_slices
-        .keys()
-        .filter(|thread_slice| is_selected(thread_slice.process))
-        .map(|thread_slice| thread_slice.tid);
+    let threads = survey.threads.keys().filter(|&&(process, _)| is_selected(process)).map(|&(_, tid)| tid);
+    let inferred = (survey.blindness.is_some() && !lines.is_empty()).then(|| FINDINGS_ARE_INFERRED.to_owned());
     let (programs, cannot_judge) = judge_programs(recording, &survey, &lines, &is_selected);
     Ok(Analysis {
         samples: selected.samples,
@@ -280,9 +277,7 @@ pub fn analyse(
         transfers: (transfers > 0 || survey.blindness.is_none()).then_some(transfers),
         cannot_judge,
         programs,
-        notes: Vec::from_iter(
-            (survey.blindness.is_some() && !lines.is_empty()).then(|| FINDINGS_ARE_INFERRED.to_owned()),
-        ),
+        notes: inferred.into_iter().chain(survey.moved.note_on_dropped_lines()).collect(),
         lines,
         ..Analysis::default()
     })

@@ -1,29 +1,24 @@
 //! The first pass of perf's tables: the totals, and the lines that moved between cores.
 
-use foldhash::HashMap;
-
 use super::classes::Classes;
+use crate::analysis::moved_lines::MovedLines;
 use crate::perfdata::PerfDataError;
 use crate::recording::{Locator, ProcessId, Recording, ResolvedAddress, Sample};
 use crate::report::c2c::Counter::*;
 use crate::report::c2c::{Counters, Metric};
 
-/// Kept for every line that has any, so it is small.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Moves {
-    pub metric: u64,
-}
-
-#[derive(Default)]
 pub struct LineCounts {
+    /// The counters of every sample in the recording.
     pub all: Counters,
-    pub moved: HashMap<ResolvedAddress, Moves>,
+    /// The lines with a HITM or a peer hit, which perf calls shared. Only the loads of the chosen metric are counted,
+    /// so a line's count can be 0.
+    pub moved: MovedLines,
 }
 
 struct PartialCounts {
     classes: Classes,
     unmapped: u64,
-    moved: HashMap<ResolvedAddress, Moves>,
+    moved: MovedLines,
 }
 
 /// Samples without an address make one line, whatever their process.
@@ -38,7 +33,7 @@ pub fn resolve_address(sample: &Sample, locator: &mut Locator) -> ResolvedAddres
 
 impl LineCounts {
     pub fn take(recording: &Recording, line_size: u64, metric: Metric) -> Result<Self, PerfDataError> {
-        let start = || PartialCounts { classes: Classes::new(metric), unmapped: 0, moved: HashMap::default() };
+        let start = || PartialCounts { classes: Classes::new(metric), unmapped: 0, moved: MovedLines::default() };
         let parts = recording.fold(
             start,
             #[inline(always)]
@@ -53,22 +48,15 @@ impl LineCounts {
                 part.unmapped += u64::from(code.is_none() || data.is_none());
                 if class.is_transfer {
                     let line = ResolvedAddress::new(process, data, sample.address).line(line_size);
-                    part.moved.entry(line).or_default().metric += class.metric;
+                    part.moved.add(line, class.metric);
                 }
             },
         )?;
-        let mut line_counts = Self::default();
-        for part in parts {
-            part.classes.add_to(&mut line_counts.all);
-            line_counts.all.0[Unmapped as usize] += part.unmapped;
-            if line_counts.moved.is_empty() {
-                line_counts.moved = part.moved;
-                continue;
-            }
-            for (line, more) in part.moved {
-                line_counts.moved.entry(line).or_default().metric += more.metric;
-            }
+        let mut all = Counters::default();
+        for part in &parts {
+            part.classes.add_to(&mut all);
+            all.0[Unmapped as usize] += part.unmapped;
         }
-        Ok(line_counts)
+        Ok(Self { all, moved: MovedLines::merge(parts.into_iter().map(|part| part.moved)) })
     }
 }

@@ -173,13 +173,13 @@ impl<'a> RowFolder<'a> {
                     return;
                 }
                 let resolved = resolve_address(sample, locator);
-                let moves = line_counts.moved.get(&resolved.line(line_size));
+                let moves = line_counts.moved.loads().get(&resolved.line(line_size));
                 if moves.is_none() && !shows_all {
                     return;
                 }
                 let class = classes.of(sample);
                 class.samples += u64::from(moves.is_some());
-                if stats_only || !shows_all && moves.is_some_and(|moves| moves.metric < least) {
+                if stats_only || !shows_all && moves.is_some_and(|&loads| loads < least) {
                     return;
                 }
                 let &Sample { time, tid, mode, ip, address, .. } = sample;

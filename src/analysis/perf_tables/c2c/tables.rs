@@ -40,17 +40,21 @@ pub fn tables(symbolizer: &Symbolizer, request: &TableRequest) -> Result<C2cTabl
     let mut lines: Vec<_> = by_line.into_iter().map(|(resolved, rows)| builder.line(resolved, &rows)).collect();
     lines.sort_by_key(|(tie_break, line)| (Reverse(line.counters.sum(request.metric.counters())), *tie_break));
     let trace = recording.trace_event().map(|_| "memory".to_owned());
+    let dropped = line_counts
+        .moved
+        .note_on_dropped_lines()
+        .map(|note| note + " The figures under Global Shared Cache Line Event Information leave those lines out.");
     Ok(C2cTables {
         all: line_counts.all,
         shared,
-        shared_lines: line_counts.moved.len() as u64,
+        shared_lines: line_counts.moved.loads().len() as u64,
         events: recording.event_names.iter().cloned().chain(trace).collect(),
         metric: request.metric,
         keys: request.keys.clone(),
         is_double: request.line_size > recording.setting.line_size,
         node_ids: recording.setting.topology.nodes.iter().map(|node| node.id).collect(),
         lines: lines.into_iter().map(|(_, line)| line).collect(),
-        notes: [recording_notes(recording), symbolizer.notes()].concat(),
+        notes: [recording_notes(recording), Vec::from_iter(dropped), symbolizer.notes()].concat(),
     })
 }
 
