@@ -1,10 +1,10 @@
-//! What a reader should know about a recording before trusting its figures.
+//! Checks that a recording has memory samples, and words what a reader should know before trusting its figures.
 
 use crate::perfdata::{Ending, Sampler};
 use crate::recording::Recording;
 use crate::report::first_few;
 
-/// Completes "FILE ...".
+/// The error for a recording without memory samples. Its text is meant to follow the file's name.
 #[derive(Debug, thiserror::Error)]
 #[error("has no memory samples: it holds {holds}\n{advice}")]
 pub struct NoMemorySamples {
@@ -47,7 +47,8 @@ pub fn require_memory_samples(recording: &Recording) -> Result<(), NoMemorySampl
     Err(NoMemorySamples { holds, advice })
 }
 
-/// Ask after the last pass, which finds the malformed samples.
+/// Returns notes on whatever is lost or damaged in a recording. Call it after the last pass, because only a pass finds
+/// malformed samples.
 pub fn recording_notes(recording: &Recording) -> Vec<String> {
     let losses = recording.losses();
     let ending = match recording.ending {

@@ -16,7 +16,7 @@ use crate::recording::{Owner, ResolvedAddress};
 
 const MAX_LINES: usize = 200_000;
 /// A line with one in this many of its owner's loads is dropped last, so that a program that moves many lines cannot
-/// push out those of a quieter one. No report lists a line with a smaller share.
+/// push out those of a quieter one. The reports choose only lines with at least this share.
 const PROTECTED_SHARE: u64 = 1000;
 
 #[derive(Default)]

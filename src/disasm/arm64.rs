@@ -1,4 +1,7 @@
-//! Decodes arm64.
+//! Decodes arm64 into the model in `instruction`.
+//!
+//! yaxpeax-arm gives the opcode and the operands, but not which of them are read or written. This file works that out
+//! for three classes of instruction: loads and stores, branches and system instructions, and arithmetic.
 
 use yaxpeax_arch::{Decoder, U8Reader};
 use yaxpeax_arm::armv8::a64::{
@@ -14,9 +17,9 @@ pub const STACK_POINTER: Register = Register(31);
 pub const FRAME_POINTER: Register = Register(29);
 pub const LINK_REGISTER: Register = Register(30);
 
-/// x0 to x18, and the link register.
+/// The registers that a call may change: x0 to x18, and the link register.
 const CALLER_SAVED: RegisterSet = RegisterSet(0x4007_ffff);
-/// The bits of a return address below its authentication code.
+/// Masks off the pointer authentication code in the upper bits of a return address.
 pub const UNSIGNED_ADDRESS: u64 = (1 << 48) - 1;
 const ZERO_REGISTER: u16 = 31;
 const NOP: u32 = 0xd503_201f;
@@ -30,17 +33,18 @@ fn convert(address: u64, bytes: &[u8; 4]) -> Instruction {
     let word = u32::from_le_bytes(*bytes);
     match InstDecoder::default().decode(&mut U8Reader::new(bytes)) {
         Ok(_) if word == NOP => instruction.effect = Effect::Filler,
-        // The two largest classes, by the top-level field of the encoding.
+        // The top-level field of the encoding identifies loads and stores, and branches.
         Ok(decoded) if word >> 25 & 0b0101 == 0b0100 => load_or_store(&decoded, word, &mut instruction),
         Ok(decoded) if word >> 26 & 0b111 == 0b101 => branch_or_system(&decoded, &mut instruction),
         Ok(decoded) => arithmetic(&decoded, &mut instruction),
-        // Every word is a boundary, so one that the decoder lacks, such as SVE, costs only itself.
+        // Every instruction has four bytes, so decoding can go on after one that the decoder lacks, such as SVE. It is
+        // assumed to change every register.
         Err(_) => (instruction.written, instruction.flags) = (RegisterSet::ALL, FlagEffect::Unknown),
     }
     instruction
 }
 
-/// A general register that is not the zero register.
+/// Returns the operand if it is a general register other than the zero register.
 fn register(operand: Operand) -> Option<Register> {
     match operand {
         Operand::Register(_, ZERO_REGISTER) => None,
@@ -181,7 +185,9 @@ fn computation(decoded: &Decoded) -> Option<Computation> {
         (ASRV, ..) => (Operation::ShiftRightSigned, left, right),
         (MADD, _, _, Constant(0)) => (Operation::Multiply, left, right),
         (UBFM | SBFM, Value::Register(source), Constant(rotation), Constant(top)) => {
-            let (signed, rotation, top) = (decoded.opcode == SBFM, rotation as u8 % bits, top as u8 % bits);
+            let signed = decoded.opcode == SBFM;
+            let rotation = rotation as u8 % bits;
+            let top = top as u8 % bits;
             if top >= rotation {
                 (Operation::Extract { width: top - rotation + 1, signed }, left, right)
             } else {
@@ -260,7 +266,8 @@ fn load_or_store(decoded: &Decoded, word: u32, instruction: &mut Instruction) {
     });
 }
 
-/// The address that an operand names, if any. Notes in `instruction` what it does to its base.
+/// Returns the address that an operand names, if any. If the operand also updates its base register, that is noted in
+/// `instruction`.
 fn addressing(operand: Operand, instruction: &mut Instruction) -> Option<Address> {
     let mut moving = |base: u16, step: Option<i32>| {
         let base = Register(base as u8);

@@ -1,4 +1,9 @@
-//! Runs one instruction forwards or backwards, on registers that are partly known and with no memory.
+//! Runs one instruction forwards or backwards, on registers of which only some are known.
+//!
+//! Going forwards, a result is known if all of its inputs are. Going backwards, the registers that the instruction
+//! wrote become unknown, unless it can be inverted, as a copy or an addition can. A backward step can also show that
+//! the instruction cannot have just run, because the flags or its result disagree with the registers. `path` uses that
+//! to choose between the instructions that lead to a label.
 
 use super::instruction::{
     Address, Computation, Effect, FlagEffect, Flow, Instruction, Operation, Register, Value, low_bits,
@@ -6,7 +11,8 @@ use super::instruction::{
 use super::registers::{Flags, Registers};
 
 impl Registers {
-    /// Becomes the state after the instruction. `loaded` is what a load finds in memory.
+    /// Advances the registers past the instruction. `loaded` is the value that a load finds in memory, if that is
+    /// known.
     pub(super) fn run(&mut self, instruction: &Instruction, bias: u64, loaded: Option<u64>) {
         let result = match &instruction.effect {
             Effect::Load { to, .. } => Some((*to, loaded)),
@@ -28,7 +34,7 @@ impl Registers {
         Some(self.get(register)?.wrapping_add_signed(step))
     }
 
-    /// The register that an effect sets from other registers, and its new value.
+    /// Returns the register that an effect computes from other registers, and its new value.
     fn result(&self, effect: &Effect, bias: u64) -> Option<(Register, Option<u64>)> {
         match effect {
             Effect::Constant { to, value } => Some((*to, Some(*value))),
@@ -45,7 +51,8 @@ impl Registers {
         }
     }
 
-    /// The state before the instruction, given this one after it. `None` if it cannot have led here.
+    /// Takes these as the registers after the instruction, and returns those before it. `jumped` says whether a branch
+    /// was taken. Returns `None` if the instruction cannot have led to this state.
     pub(super) fn before(&self, instruction: &Instruction, bias: u64, jumped: bool) -> Option<Self> {
         if let Flow::Conditional { condition, .. } = instruction.flow
             && self.is_taken(condition) == Some(!jumped)
@@ -73,7 +80,7 @@ impl Registers {
         Some(before)
     }
 
-    /// Solves an effect for its first input, from its result here and its other input in `before`.
+    /// Inverts an effect: returns its first input, given its result in `self` and its other input in `before`.
     fn source(&self, effect: &Effect, before: &Self) -> Option<(Register, u64)> {
         match *effect {
             Effect::Copy { to, from } => Some((from, self.get(to)?)),
@@ -81,7 +88,7 @@ impl Registers {
                 let rest = before.address(&Address { base: None, ..address }, 0)?;
                 Some((address.base?, self.get(to)?.wrapping_sub(rest)))
             }
-            // A counter of 32 bits had its upper half cleared by its last step too.
+            // For a 32-bit counter, assume that the upper half was zero before too, since its previous step cleared it.
             Effect::Compute {
                 to,
                 computation: Computation { operation, left: Value::Register(left), right, bits },

@@ -1,14 +1,18 @@
-//! The pointers in a stack frame. Unoptimised code keeps them all there, and loads one for each use.
+//! The stack of a sampled thread, which is the only memory that the emulator has.
+//!
+//! Unoptimised code keeps every pointer in its stack frame and loads it again for each use, so its addresses cannot be
+//! recovered from registers alone. Reads come from the sample's copy of the stack, unless an emulated store has
+//! overwritten the slot.
 
 pub const POINTER_SIZE: u16 = 8;
-/// Of the sampled stack. Frames are mostly smaller, and this much is copied for each sample.
+/// How much of the sampled stack is used. These bytes are copied for each sample, and most frames are smaller.
 const MAX_COPIED_BYTES: usize = 2048;
 
 #[derive(Default)]
 pub struct StackCopy {
     copied_from: u64,
     copy: Vec<u8>,
-    /// What overrides the copy, latest last: an address, a size, and the pointer if that is known.
+    /// The emulated stores, latest last. Each has an address, a size, and the stored pointer if that is known.
     writes: Vec<(u64, u16, Option<u64>)>,
 }
 

@@ -1,4 +1,7 @@
-//! A function's instructions, and the ways from one to another.
+//! A function's decoded instructions, and its control flow graph.
+//!
+//! The bytes are decoded in one linear sweep. Each instruction is then linked to the direct branches that lead to it,
+//! so that a path can be followed backwards as well as forwards.
 
 use std::sync::OnceLock;
 
@@ -25,17 +28,19 @@ pub struct Function {
 #[derive(Clone, Debug, Default)]
 struct Links {
     target: Option<u32>,
-    /// The part of `branches` that leads here.
+    /// The range of `branches` that lists the branches to this instruction.
     sources: std::ops::Range<u32>,
+    /// Whether the instruction before this one can fall through to it.
     follows_previous: bool,
-    /// For a branch backwards: what the instructions from its target to itself write.
+    /// For a backward branch, the registers that the instructions from its target up to itself write.
     written_in_loop: RegisterSet,
-    /// Worked out on first need, since it takes a search of the function.
+    /// Computed when it is first needed, because that takes a search through the function.
     frame_shape: OnceLock<Option<FrameShape>>,
 }
 
 impl Function {
-    /// `start` is the address of the first byte. Code that would pass the end of the address space is left out.
+    /// Decodes a function whose first byte is at `start`. Code that would pass the end of the address space is left
+    /// out.
     pub fn decode(arch: Arch, start: u64, bytes: &[u8]) -> Self {
         let room = usize::try_from(u64::MAX - start).unwrap_or(usize::MAX);
         let instructions = arch.decode(start, &bytes[..bytes.len().min(room)], MAX_INSTRUCTIONS);
@@ -46,8 +51,10 @@ impl Function {
         function
     }
 
-    /// For bytes that were cut out of longer code, and hold an instruction at `known`. x86-64 falls into step within
-    /// a few instructions, so the earliest start that leads there is taken.
+    /// Decodes bytes that were cut out of longer code, given that an instruction starts at `known`.
+    ///
+    /// The excerpt may begin in the middle of an instruction. But x86-64 decoding finds the true boundaries again
+    /// within a few instructions, so this takes the earliest start from which decoding arrives at `known`.
     pub fn decode_excerpt(arch: Arch, start: u64, bytes: &[u8], known: u64) -> Option<Self> {
         let lead = usize::try_from(known.checked_sub(start)?).ok().filter(|&lead| lead < bytes.len())?;
         (lead.saturating_sub(LONGEST_LEAD_BYTES)..=lead)
@@ -100,12 +107,12 @@ impl Function {
         &self.instructions
     }
 
-    /// `None` unless an instruction starts at the address.
+    /// Returns the index of the instruction that starts at an address, if one does.
     pub fn index_of(&self, address: u64) -> Option<usize> {
         self.instructions.binary_search_by_key(&address, |instruction| instruction.address).ok()
     }
 
-    /// Where a direct branch leads, if that is in this function.
+    /// Returns the index of a direct branch's target, if that is in this function.
     pub fn target(&self, index: usize) -> Option<usize> {
         self.links[index].target.map(|target| target as usize)
     }
@@ -118,8 +125,9 @@ impl Function {
         *self.links[index].frame_shape.get_or_init(|| FrameShape::at(self, index))
     }
 
-    /// The instructions that can run just before this one: its neighbour, which may be a call, and then the direct
-    /// branches to it by address. Jump tables, and jumps from outside the function, are not seen.
+    /// Yields the instructions that can run just before this one: first the previous one, which may be a call, and then
+    /// the direct branches to it in the order of their addresses. Jump tables and jumps from outside the function are
+    /// not seen.
     pub fn predecessors(&self, index: usize) -> impl Iterator<Item = usize> + '_ {
         let Links { sources, follows_previous, .. } = &self.links[index];
         let branches = &self.branches[sources.start as usize..sources.end as usize];

@@ -1,4 +1,7 @@
-//! What an instruction does, in terms that fit every architecture.
+//! A model of what an instruction does, in terms that fit every architecture.
+//!
+//! It describes only what is needed to follow addresses: control flow, memory operands, and simple integer results. An
+//! instruction with any other result is [`Effect::Opaque`].
 
 /// A general register, by its DWARF number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -53,7 +56,8 @@ pub struct Address {
     pub base: Option<Register>,
     pub index: Option<Scaled>,
     pub displacement: i64,
-    /// The displacement includes the instruction's own address, so it moves with the code.
+    /// Whether the address is relative to the instruction. `displacement` then holds the target's address in the file,
+    /// to which the load bias must be added.
     pub pc_relative: bool,
 }
 
@@ -74,9 +78,9 @@ pub struct MemoryOperand {
     pub size: u16,
     pub reads: bool,
     pub writes: bool,
-    /// A read-modify-write that cannot be divided, or half of an exclusive pair.
+    /// Whether it is an atomic read-modify-write, or one half of a load-exclusive and store-exclusive pair.
     pub atomic: bool,
-    /// The address counts from the base of `fs` or `gs`.
+    /// Whether the address is relative to the base of the `fs` or `gs` segment.
     pub thread_local: bool,
 }
 
@@ -112,7 +116,7 @@ pub enum Condition {
     Unknown,
 }
 
-/// How the left side of the last comparison stood to the right. `Below` is unsigned and `Less` is signed.
+/// A test of how the left value of the last comparison relates to the right. `Below` is unsigned and `Less` is signed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FlagTest {
     Equal,
@@ -135,23 +139,24 @@ pub enum Effect {
         to: Register,
         value: u64,
     },
-    /// All 64 bits.
+    /// Copies all 64 bits of a register.
     Copy {
         to: Register,
         from: Register,
     },
-    /// `lea`, `adr`, `adrp`, and 64-bit sums. The result is cut to `bits`.
+    /// Computes an address without using it, as `lea`, `adr`, `adrp` and 64-bit sums do. The result is cut to `bits`.
     Address {
         to: Register,
         address: Address,
         bits: u8,
     },
-    /// The register gets the first memory operand, extended if that is smaller. Of a pair, it gets the first half.
+    /// Loads the first memory operand into `to`, extending it if it is narrower. A load of a pair puts the second half
+    /// in `second`.
     Load {
         to: Register,
         second: Option<Register>,
     },
-    /// The first memory operand gets the register, or as much of it as fits.
+    /// Stores a register, or as much of it as fits, in the first memory operand.
     Store {
         from: Register,
     },
@@ -168,7 +173,7 @@ pub enum Effect {
 }
 
 impl Effect {
-    /// The simplest way to say that `to` gets the result of a computation.
+    /// Returns the simplest effect that puts the result of a computation in `to`.
     pub(super) fn of(to: Register, computation: Computation) -> Self {
         use Operation::{Add, Or, Subtract, Xor};
         use Value::Constant;
@@ -248,16 +253,16 @@ pub struct Instruction {
     /// Every general register that it may change. For a call, those that the callee need not preserve.
     pub written: RegisterSet,
     pub effect: Effect,
-    /// A register that moves by a constant besides the effect: `push`, `pop`, pre-index and post-index.
+    /// A register that also changes by a constant, as in `push`, `pop`, and pre-indexed or post-indexed addressing.
     pub step: Option<(Register, i32)>,
     pub flags: FlagEffect,
-    /// A string instruction with `rep`, which can be interrupted part-way.
+    /// Whether it is a string instruction with `rep`, which can be interrupted part-way.
     pub repeats: bool,
     pub(super) operands: [Option<MemoryOperand>; 2],
 }
 
 impl Instruction {
-    /// An instruction that does nothing yet.
+    /// Creates an instruction with no effects, for a decoder to fill in.
     pub(super) fn new(address: u64, length: u8) -> Self {
         Self {
             address,
@@ -272,7 +277,7 @@ impl Instruction {
         }
     }
 
-    /// Its accesses. `lea`, `nop` and prefetches have none.
+    /// Yields the memory that it accesses. `lea`, `nop` and prefetches access none.
     pub fn memory(&self) -> impl Iterator<Item = &MemoryOperand> {
         self.operands.iter().flatten()
     }

@@ -1,6 +1,17 @@
-//! Machine code: what an instruction reads and writes, and at which address. It knows no file format.
+//! Decodes machine code, and works out which addresses it reads and writes. This module knows no file format.
 //!
-//! Each decoder turns its architecture into the one model in `instruction`, whatever the host is.
+//! A timer sample has a thread's registers, but no data address. This module recovers the addresses from the
+//! instructions around the interrupted one:
+//!
+//! 1. `x86` and `arm64` decode bytes into the one model in `instruction`. Everything else works on that model, so a
+//!    recording from either architecture can be read on any host.
+//! 2. `function` links the instructions of a function by its branches.
+//! 3. `path` finds the instructions that ran just before the sample, and those that will run next.
+//! 4. `emulate` steps the `registers` backwards and forwards along that path.
+//! 5. `recover` drives those steps and lists the accesses, and `unwind` finds the callers.
+//!
+//! The emulator is deliberately partial. A sample has no memory apart from a little of the stack, so any value may be
+//! unknown. An address that depends on an unknown value is reported as unknown.
 
 mod arm64;
 mod emulate;
@@ -55,7 +66,7 @@ impl Arch {
         }
     }
 
-    /// arm64 ignores the top byte of an address, and allocators keep tags there.
+    /// Removes the tag from an address. arm64 ignores the top byte, and allocators keep tags there.
     fn untagged(self, address: u64) -> u64 {
         match self {
             Self::X86_64 => address,

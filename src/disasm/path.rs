@@ -1,19 +1,28 @@
-//! Which instruction ran before another, and which runs after it.
+//! Works out which instruction ran before a given one, and which will run after it.
+//!
+//! Backwards, each instruction that leads to this one is tested against the registers, and the walk stops if the choice
+//! stays ambiguous. Forwards, a branch is followed only if the registers decide it. Calls, returns and indirect jumps
+//! end the path.
+//!
+//! Loops get special treatment going forwards. Emulating a short loop to its end would use up the look-ahead, and hide
+//! the accesses that follow it. A loop that will end soon is therefore skipped, and whatever it changes becomes
+//! unknown.
 
 use super::Function;
 use super::frame::StackCopy;
 use super::instruction::{Computation, Condition, Effect, FlagEffect, Flow, Instruction, Operation, Value, low_bits};
 use super::registers::Registers;
 
-/// The work for one sample stays small at a label that many branches share.
+/// The walk gives up at a label that more branches than this lead to, which bounds the work for one sample.
 const MOST_PREDECESSORS: usize = 16;
 /// A loop that ends within this many instructions, which take some microseconds, is skipped to see what follows.
 const LONGEST_SKIP: u64 = 16_384;
 
-/// The instruction that ran before this one, and the registers before that.
+/// Returns the index of the instruction that ran before this one, and the registers as they were before it ran.
 ///
-/// Of several that fit, it is the loop's back edge. That is wrong in a first iteration, and the element before an
-/// array may be another thread's, so only what the loop does not change stays known.
+/// If several instructions fit and one is a loop's back edge, that one is chosen. The choice is wrong in the loop's
+/// first iteration, where it would invent an access just before an array, in what may be another thread's data. So in
+/// that case the registers that the loop changes become unknown.
 pub fn predecessor(function: &Function, bias: u64, index: usize, after: &Registers) -> Option<(usize, Registers)> {
     let (mut last, mut fitting, mut back_edges) = (None, 0, 0);
     for (tried, source) in function.predecessors(index).enumerate() {
@@ -38,14 +47,14 @@ pub fn predecessor(function: &Function, bias: u64, index: usize, after: &Registe
 /// An unoptimised loop that may be short.
 struct ShortLoop {
     back_edge: usize,
-    /// Its counter is unknown. A leaf function keeps it below the stack pointer, where no sample reaches.
+    /// Whether the counter is unknown. A leaf function keeps it below the stack pointer, which a sample does not copy.
     is_guess: bool,
 }
 
-/// The unoptimised loop that this branch ends, unless its counter is known to be large.
+/// Returns the unoptimised loop whose condition this branch tests, unless its counter is known to be large.
 ///
-/// Such a loop compares its counter with a limit in memory, which is unknown. But samples fall just after a loop's
-/// start as often as just before its end, so a small counter says as well as a near limit that the loop is short.
+/// Such a loop compares its counter with a limit in memory, which a sample does not have. But samples fall just after a
+/// loop's start as often as just before its end, so a small counter is as good a sign of a short loop as a near limit.
 fn short_loop(function: &Function, branch: usize, state: &Registers) -> Option<ShortLoop> {
     let code = function.instructions();
     let [load, compare] = &code[branch.checked_sub(2)?..branch] else { return None };
@@ -76,20 +85,21 @@ fn forget_loop(function: &Function, back_edge: usize, state: &mut Registers, fra
     frame.forget();
 }
 
-/// Follows the way that a thread is certain to take.
+/// Follows the path that a thread will take after a sample.
 #[derive(Default)]
 pub struct Lookahead {
-    /// It has skipped a loop of unknown length, so what follows may be far off.
+    /// Whether a loop of unknown length was skipped. The instructions that follow may then not run for a long time.
     pub has_guessed: bool,
     steps: u64,
-    /// By how much the two sides differed when the flags were last set.
+    /// The distance between the two values of the last comparison, such as a loop's counter and its limit.
     difference: Option<u64>,
-    /// The last conditional branch, with the above as they were there.
+    /// The index of the last conditional branch, with the values that `steps` and `difference` had there.
     last_branch: Option<(usize, u64, Option<u64>)>,
 }
 
 impl Lookahead {
-    /// `state` is that before the instruction. Skipping a loop forgets what it changes, there and in `frame`.
+    /// Returns the index of the instruction that runs after the one at `index`, if that is known. `state` holds the
+    /// registers before the one at `index`. Skipping a loop removes what it changes from `state` and `frame`.
     pub fn successor(
         &mut self,
         function: &Function,
@@ -97,7 +107,8 @@ impl Lookahead {
         state: &mut Registers,
         frame: &mut StackCopy,
     ) -> Option<usize> {
-        let (instruction, neighbour) = (&function.instructions()[index], index + 1);
+        let instruction = &function.instructions()[index];
+        let neighbour = index + 1;
         self.steps += 1;
         match &instruction.flags {
             FlagEffect::Kept => {}
@@ -130,7 +141,8 @@ impl Lookahead {
         if is_taken { function.target(index) } else { (neighbour < function.instructions().len()).then_some(neighbour) }
     }
 
-    /// Of a loop whose only branch is this one, by how fast its counter nears the limit.
+    /// Estimates whether a loop ends within [`LONGEST_SKIP`] instructions, from how much closer its counter came to the
+    /// limit in the last iteration. Returns `None` unless `back_edge` was also the previous conditional branch.
     fn ends_soon(&self, back_edge: usize) -> Option<bool> {
         let (_, steps, difference) = self.last_branch.filter(|(branch, ..)| *branch == back_edge)?;
         let iterations = self.difference?.checked_div(difference?.checked_sub(self.difference?)?)?;

@@ -1,4 +1,18 @@
-//! From the registers at an interrupt to the addresses that the thread used just before it, and will use next.
+//! Recovers the addresses that a thread used just before an interrupt, and those that it will use next.
+//!
+//! A timer interrupt usually arrives once a slow access has finished. The sampled instruction is then the one after it,
+//! and the register that held the address may already be overwritten. So recovery takes three steps:
+//!
+//! 1. Walk back up to [`LOOK_BACK`] instructions, undoing each one as far as possible.
+//! 2. Replay those instructions forwards. That fills in values that the backward walk lost, such as a pointer that was
+//!    loaded from the stack, and lists their accesses.
+//! 3. Emulate onwards from the sample, for as long as the registers decide the path.
+//!
+//! At most one access is *blamed*: the thread was waiting for it, so the sample's time is charged to it. The others
+//! only show which bytes the thread uses.
+//!
+//! Blaming the sampled instruction itself would be simpler, but on x86-64 nearly all samples of a contended access
+//! land on the instruction after it, so that finds no contention.
 
 use super::frame::{POINTER_SIZE, StackCopy};
 use super::instruction::{Effect, FlagEffect, Flow, Instruction, MemoryOperand};
@@ -6,8 +20,9 @@ use super::path::{Lookahead, predecessor};
 use super::registers::Registers;
 use super::{Arch, Function};
 
+/// How many instructions before a sample are examined.
 const LOOK_BACK: usize = 8;
-/// Emulation stops once a sample has this many.
+/// Emulation stops once it has found this many accesses for a sample.
 const MOST_ACCESSES: usize = 24;
 
 /// An access on the path through a sample.
@@ -15,7 +30,7 @@ const MOST_ACCESSES: usize = 24;
 pub struct RecoveredAccess {
     /// The instruction's address in the running program.
     pub instruction: u64,
-    /// `None` if a register that it needs is lost, or the base of a thread-local was not sampled.
+    /// `None` if it depends on an unknown register, or on a thread-local base that was not sampled.
     pub address: Option<u64>,
     pub size: u16,
     pub reads: bool,
@@ -23,17 +38,17 @@ pub struct RecoveredAccess {
     pub atomic: bool,
     pub thread_local: bool,
     pub base: Base,
-    /// The thread was waiting for this access. The others are witnesses: they carry no time.
+    /// Whether the thread was waiting for this access. Only such an access is charged with the sample's time.
     pub blamed: bool,
-    /// It comes after a loop of unknown length, so perhaps not for a long time.
+    /// Whether it follows a skipped loop of unknown length, and so may not happen for a long time.
     pub is_guess: bool,
 }
 
-/// The register that an address counts from.
+/// The kind of base register in an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Base {
     StackPointer,
-    /// Optimised code may use it for any pointer.
+    /// This does not prove that the address is on the stack: optimised code may keep any pointer in that register.
     FramePointer,
     Other,
 }
@@ -43,7 +58,7 @@ pub enum Base {
 pub struct Interrupted<'a> {
     pub ip: u64,
     pub registers: &'a Registers,
-    /// From the stack pointer upwards. It may be empty.
+    /// A copy of the stack, from the stack pointer upwards. It may be empty.
     pub stack: &'a [u8],
 }
 
@@ -62,17 +77,18 @@ impl Recovery {
         Self { look_ahead, past: Vec::new(), frame: StackCopy::default(), accesses: Vec::new() }
     }
 
-    /// The accesses around a sample in program order, of which at most one is blamed. `bias` is what loading added
-    /// to the function's addresses. `None` if no instruction starts at the sample's address.
+    /// Returns the accesses around a sample in program order, or `None` if no instruction starts at the sample's
+    /// address. `bias` is the load bias, which the loader added to the function's addresses.
     pub fn accesses(&mut self, function: &Function, bias: u64, sampled: Interrupted) -> Option<&[RecoveredAccess]> {
-        let (arch, code) = (function.arch(), function.instructions());
+        let arch = function.arch();
+        let code = function.instructions();
         let at = function.index_of(sampled.ip.wrapping_sub(bias))?;
         self.accesses.clear();
         self.frame.reset(sampled.registers.get(arch.stack_pointer()), sampled.stack);
         self.walk_back(function, bias, at, sampled.registers);
         let blamed = self.blamed_distance(function, at);
 
-        // The copy of the stack is too late for what these instructions wrote.
+        // The stack was copied after these instructions ran, so the earlier contents of what they wrote are unknown.
         for (index, before) in &self.past {
             for operand in code[*index].memory().filter(|operand| operand.writes) {
                 if let Some(address) = before.address(&operand.address, bias) {
@@ -103,8 +119,11 @@ impl Recovery {
         Some(&self.accesses)
     }
 
-    /// A walk along a list overwrites the address of the node that it waited for. The next node stands in for it,
-    /// so the time is right for the instruction, and for nodes that are alike.
+    /// Moves the blame to the next node of a linked list, if the blamed access has lost its address.
+    ///
+    /// A load such as `node = node->next` overwrites the address that it waited for. Its next execution has a known
+    /// address, and is blamed instead. The time then still goes to the right instruction, and to a node of the same
+    /// list.
     fn blame_next_link(&mut self) {
         let mut from_blamed = self.accesses.iter_mut().skip_while(|access| !access.blamed);
         let Some(lost) = from_blamed.next().filter(|blamed| blamed.address.is_none()) else { return };
@@ -123,7 +142,7 @@ impl Recovery {
         }
     }
 
-    /// How many instructions before the sample the thread stalled.
+    /// Returns how many instructions before the sampled one the thread stalled. 0 means the sampled one itself.
     fn blamed_distance(&self, function: &Function, at: usize) -> Option<usize> {
         let current = &function.instructions()[at];
         let past = |distance: usize| self.past.get(distance - 1).map(|(index, _)| &function.instructions()[*index]);
@@ -142,7 +161,8 @@ impl Recovery {
         }
     }
 
-    /// Notes an instruction's accesses and runs it. Returns the frame slot that it uses for a pointer, if any.
+    /// Lists an instruction's accesses and emulates it. Returns the address of the pointer-sized stack slot that it
+    /// uses, if any.
     fn run(
         &mut self,
         arch: Arch,

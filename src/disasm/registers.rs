@@ -1,4 +1,6 @@
-//! What is known of a thread's registers at one instruction.
+//! What is known of a thread's registers and flags at one instruction, and arithmetic on those values.
+//!
+//! Each register and flag is either known or unknown. A computation returns `None` if it needs an unknown one.
 
 use super::Arch;
 use super::instruction::{
@@ -30,7 +32,8 @@ pub(super) struct Flags {
 }
 
 impl Registers {
-    /// `mask` is the event's `sample_regs_user`, and there is a value for each of its bits, lowest first.
+    /// Reads the registers of a sample. `mask` is the event's `sample_regs_user`, and `values` has one value for each
+    /// of its set bits, lowest first.
     pub fn from_perf(arch: Arch, mask: u64, values: impl IntoIterator<Item = u64>) -> Self {
         let mut registers = Self::default();
         for (number, value) in (0..64u8).filter(|number| mask >> number & 1 == 1).zip(values) {
@@ -40,7 +43,8 @@ impl Registers {
                     let [below, zero, negative, overflow] = [0, 6, 7, 11].map(|bit| Some(value >> bit & 1 == 1));
                     registers.flags = Flags { zero, negative, overflow, below };
                 }
-                // The kernel gives a selector here, and the ptrace sampler the segment's base.
+                // The ptrace sampler stores the segment's base here. The kernel stores only a 16-bit selector, which is
+                // of no use.
                 (Arch::X86_64, _) if number == X86_PERF_FS => {
                     registers.thread_base = Some(value).filter(|&base| base > u16::MAX.into());
                 }
@@ -70,7 +74,8 @@ impl Registers {
         self.known.0 &= !registers.0;
     }
 
-    /// Takes what `other` knows of the flags, of `registers`, and of those that are unknown here.
+    /// Copies from `other` its flags, the given `registers`, and any register that is unknown here. Only values that
+    /// `other` knows are copied.
     pub(super) fn adopt(&mut self, other: &Self, registers: RegisterSet) {
         let mut remaining = other.known.0 & (registers.0 | !self.known.0);
         self.known.0 |= remaining;
@@ -125,9 +130,10 @@ impl Registers {
     }
 
     pub(super) fn flags_from(&self, computation: &Computation) -> Option<Flags> {
-        let ((left, right), result) = (self.sides(computation)?, self.compute(computation)?);
+        let (left, right) = self.sides(computation)?;
+        let result = self.compute(computation)?;
         let sign = |value: u64| value >> (computation.bits - 1) & 1 == 1;
-        // Only after a difference does the carry mean the same on every architecture.
+        // The architectures define the carry differently, so `below` is derived only from a subtraction.
         let (overflow, below) = match computation.operation {
             Operation::Subtract => (sign((left ^ right) & (left ^ result)), Some(left < right)),
             Operation::Add => (sign(!(left ^ right) & (left ^ result)), None),

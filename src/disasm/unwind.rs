@@ -1,9 +1,11 @@
 //! Finds the callers of a sampled function in the copy of its stack, from the code alone.
 //!
-//! On x86-64, the pushes and the subtractions on a path from the function's entry to the sampled instruction say how
-//! far up the stack the return address lies. On arm64 it is in the link register until the function has made a frame
-//! record, and in that record afterwards. Unwind tables would say the same, but stripped programs may lack them, and
-//! frame pointers are mostly left out.
+//! On x86-64, the pushes and subtractions on a path from the function's entry to the sampled instruction say how far up
+//! the stack the return address lies. On arm64, the return address is in the link register until the function has saved
+//! it in a frame record, and in that record afterwards. The same step is then repeated for the caller.
+//!
+//! Unwind tables would give the same answer, but stripped programs may lack them. Following frame pointers would be
+//! simpler, but x86-64 compilers mostly leave them out.
 
 use std::sync::Arc;
 
@@ -21,7 +23,7 @@ pub(super) struct FrameShape {
 }
 
 impl FrameShape {
-    /// `None` if no path leads from the entry to the instruction.
+    /// Returns the shape of the frame at an instruction, or `None` if no path leads there from the entry.
     pub(super) fn at(function: &Function, index: usize) -> Option<Self> {
         let path = path_to(function, index)?;
         let depth = path.iter().try_fold(0, |after, step| stack_pointer_before(function.arch(), step, after));
@@ -32,8 +34,8 @@ impl FrameShape {
     }
 }
 
-/// Innermost first, for as far as the copy of the stack reaches. `function_at` gives the function around an address
-/// of the running program, and what loading added to that function's addresses.
+/// Yields the return addresses, innermost first, for as far as the copy of the stack reaches. `function_at` returns the
+/// function that contains an address of the running program, and its load bias.
 pub fn return_addresses(
     arch: Arch,
     sampled: Interrupted,
@@ -42,9 +44,10 @@ pub fn return_addresses(
     let registers = *sampled.registers;
     let mut shape = function_at(sampled.ip)
         .and_then(|(function, bias)| function.frame_shape(function.index_of(sampled.ip.wrapping_sub(bias))?));
-    let (mut stack_pointer, mut frame_pointer) =
-        (registers.get(arch.stack_pointer()), registers.get(arch.frame_pointer()));
-    let (mut link, mut stack) = (registers.get(arm64::LINK_REGISTER), StackCopy::default());
+    let mut stack_pointer = registers.get(arch.stack_pointer());
+    let mut frame_pointer = registers.get(arch.frame_pointer());
+    let mut link = registers.get(arm64::LINK_REGISTER);
+    let mut stack = StackCopy::default();
     stack.reset(stack_pointer, sampled.stack);
     std::iter::from_fn(move || {
         let FrameShape { depth, has_record } = shape.take()?;
@@ -64,7 +67,7 @@ pub fn return_addresses(
                 signed & arm64::UNSIGNED_ADDRESS
             }
         };
-        // Any word might be read by mistake, and few of them follow a call.
+        // A wrong depth would yield an arbitrary word, so accept only an address that directly follows a call.
         let (caller, bias) = function_at(address.checked_sub(1)?)?;
         let after = address.wrapping_sub(bias);
         let call = caller.instructions().partition_point(|instruction| instruction.address < after).checked_sub(1)?;
@@ -76,13 +79,14 @@ pub fn return_addresses(
     })
 }
 
-/// The instructions on a shortest way from the function's entry to one of them, latest first.
+/// Returns the instructions on a shortest path from the function's entry to `goal`, latest first and without `goal`
+/// itself. It searches breadth first, backwards from `goal`.
 fn path_to(function: &Function, goal: usize) -> Option<Vec<&Instruction>> {
     let mut leads_to = vec![None; function.instructions().len()];
     let mut queue = std::collections::VecDeque::from([goal]);
     while goal != 0 && leads_to[0].is_none() {
         let index = queue.pop_front()?;
-        // What nothing else leads to is a case of the jump table before it.
+        // An instruction with no known predecessor is taken to be a case of the nearest jump table before it.
         let is_table = |&source: &usize| function.instructions()[source].flow == Flow::IndirectJump;
         let table = function.predecessors(index).next().is_none().then(|| (0..index).rfind(is_table)).flatten();
         for source in function.predecessors(index).chain(table).filter(|&source| source != goal) {
@@ -98,6 +102,7 @@ fn path_to(function: &Function, goal: usize) -> Option<Vec<&Instruction>> {
     Some(path)
 }
 
+/// Undoes an instruction's change to the stack pointer. Returns `None` unless the change is a constant.
 fn stack_pointer_before(arch: Arch, instruction: &Instruction, after: u64) -> Option<u64> {
     let stack_pointer = arch.stack_pointer();
     let step = match (instruction.step, instruction.effect) {

@@ -1,4 +1,8 @@
-//! Decodes x86-64.
+//! Decodes x86-64 into the model in `instruction`.
+//!
+//! iced-x86 does the decoding, and lists the registers and memory that each instruction uses. This file adds the
+//! results of the common integer instructions from which compilers build addresses. Any other instruction makes the
+//! registers that it writes unknown.
 
 use iced_x86::{
     CodeSize, ConditionCode, Decoder, DecoderOptions, FlowControl, Instruction as Decoded, InstructionInfoFactory,
@@ -13,7 +17,7 @@ use super::instruction::{
 pub const FRAME_POINTER: Register = Register(6);
 pub const STACK_POINTER: Register = Register(7);
 
-/// rax, rdx, rcx, rsi, rdi and r8 to r11.
+/// The registers that a call may change: rax, rdx, rcx, rsi, rdi and r8 to r11.
 const CALLER_SAVED: RegisterSet = RegisterSet(0b1111_0011_0111);
 
 pub fn decode(start: u64, bytes: &[u8]) -> impl Iterator<Item = Instruction> {
@@ -72,7 +76,8 @@ fn address(base: Named, index: Named, scale: u32, displacement: u64) -> Address 
 }
 
 fn memory_operand(decoded: &Decoded, used: &UsedMemory) -> Option<MemoryOperand> {
-    let (reads, writes) = (reads(used.access()), writes(used.access()));
+    let reads = reads(used.access());
+    let writes = writes(used.access());
     let address = if used.address_size() != CodeSize::Code64 || used.segment() == Named::GS {
         Address::based(Register::UNTRACKED, 0)
     } else if decoded.is_ip_rel_memory_operand() && used.base() == Named::None {
@@ -126,14 +131,14 @@ fn condition(decoded: &Decoded) -> Condition {
     Condition::Flags { test, holds }
 }
 
-/// An operand that is a general register, or its low part.
+/// Returns the operand if it is a general register or the low part of one. That excludes ah, bh, ch and dh.
 fn low_register(decoded: &Decoded, operand: u32) -> Option<Named> {
     let is_register = operand < decoded.op_count() && decoded.op_kind(operand) == OpKind::Register;
     let named = is_register.then(|| decoded.op_register(operand))?;
     (named.is_gpr() && !matches!(named, Named::AH | Named::BH | Named::CH | Named::DH)).then_some(named)
 }
 
-/// The first operand, if a write to it replaces the whole register.
+/// Returns the first operand if a write to it replaces a whole register. Writes of 8 or 16 bits keep the rest.
 fn destination(decoded: &Decoded) -> Option<Register> {
     low_register(decoded, 0).filter(|named| named.size() >= 4).map(register)
 }
@@ -199,7 +204,8 @@ fn effect(decoded: &Decoded, computation: Option<Computation>) -> Effect {
             Effect::of(to, Computation { operation: Operation::Add, left: Value::Constant(0), right, bits: 64 })
         }
         (Lea, Some(to)) => {
-            let (base, index) = (decoded.memory_base(), decoded.memory_index());
+            let base = decoded.memory_base();
+            let index = decoded.memory_index();
             let address = if decoded.is_ip_rel_memory_operand() {
                 Address::in_code(decoded.ip_rel_memory_address())
             } else {
@@ -217,7 +223,8 @@ fn flag_effect(decoded: &Decoded, computation: Option<Computation>) -> FlagEffec
     use Mnemonic::{Add, And, Cmp, Dec, Inc, Neg, Or, Sub, Test, Xor};
     match (decoded.mnemonic(), computation) {
         _ if decoded.rflags_modified() == 0 => FlagEffect::Kept,
-        // `dec` keeps the carry flag. As a sum it leaves that flag unknown, where a difference would set it.
+        // `dec` does not change the carry flag. Modelling it as a subtraction would compute a carry, so it is modelled
+        // as adding -1, which leaves the carry unknown.
         (Dec, Some(computation)) => {
             FlagEffect::From(Computation { operation: Operation::Add, right: Value::Constant(u64::MAX), ..computation })
         }

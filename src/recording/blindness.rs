@@ -3,7 +3,7 @@
 use super::spe::Core;
 use crate::machine::CpuId;
 
-/// Its text is a clause, without a full stop.
+/// The reason why a CPU cannot report transfers between cores. It prints as a clause, without a full stop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Blindness {
     #[error("IBS on Zen 3 does not tell a load from another core's cache from a hit in L3")]

@@ -1,4 +1,8 @@
-//! The code that a recorder copied out of the sampled processes, because no file holds it.
+//! The code that a recorder copied out of the sampled processes because no file holds it, such as a JIT compiler's
+//! output.
+//!
+//! Generated code can be replaced while the program runs, so one address may have several copies. A lookup prefers a
+//! copy with enough code on both sides of the address to decode, and among those the one that was current at the time.
 
 use foldhash::HashMap;
 
@@ -6,9 +10,9 @@ use crate::perfdata::sideband::CodeCopy;
 
 #[derive(Default)]
 pub struct CodeCopies {
-    /// Each with the time of the first sample that it was made for.
+    /// Every copy, with the time of the first sample that it was made for.
     all: Vec<(u64, CodeCopy)>,
-    /// By process and block, the positions of the copies that reach into it.
+    /// For each process and aligned block of addresses, the indices in `all` of the copies that overlap the block.
     by_block: HashMap<(u32, u64), Vec<usize>>,
 }
 
@@ -21,8 +25,8 @@ impl CodeCopies {
         self.all.push((time, copy));
     }
 
-    /// Of the copies with most code on both sides of the address: the last one by that time, or else the first.
-    /// It comes with the time at which it was made.
+    /// Returns the best copy of the code around an address, and the time at which it was made. Among the copies with
+    /// the most code on both sides, that is the last one made by `time`, or else the first one made after it.
     pub fn around(&self, pid: u32, address: u64, time: u64) -> Option<(u64, &CodeCopy)> {
         let block = CodeCopy::block_of(address);
         let copies = self.by_block.get(&(pid, block))?.iter().map(|&position| &self.all[position]);

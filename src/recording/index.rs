@@ -1,4 +1,11 @@
-//! The first pass over a recording: where its samples are, and everything that is not a sample.
+//! The first pass over a recording, which finds where its samples are and collects everything that is not a sample.
+//!
+//! The file is walked in blocks. For a block with samples, only its position is kept, so that later passes can read
+//! blocks independently and in parallel. Other records, such as mappings and thread names, are few, and are kept in
+//! memory.
+//!
+//! Compressed records cannot be read independently, because together they form one zstd stream. They are inflated into
+//! a temporary file, which is then indexed in the same way.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -52,7 +59,7 @@ pub struct Switch {
 }
 
 impl Switch {
-    /// From a record of one of the kinds that report one. `None` if the record does not say on which CPU.
+    /// Reads a SWITCH, SWITCH_CPU_WIDE or ITRACE_START record. Returns `None` if the record names no CPU.
     #[inline]
     pub fn of(record: Record, Origin { pid, tid, time, cpu }: Origin) -> Option<Self> {
         let is_out = record.kind != kind::ITRACE_START && record.misc & MISC_FLAG != 0;
@@ -60,13 +67,15 @@ impl Switch {
     }
 }
 
+/// What is missing from a recording, or could not be read.
 #[derive(Clone, Debug, Default)]
 pub struct Losses {
-    /// By LOST records, and by LOST_SAMPLES, with which a recorder may sum the same losses up at its end.
+    /// The lost samples according to LOST records, and according to LOST_SAMPLES records. A recorder may report the
+    /// same losses in both ways, so the two must not be added.
     pub samples: [u64; 2],
     pub trace_gaps: u64,
     pub throttles: u64,
-    /// How many records of each unknown kind.
+    /// Counts the records of each unknown kind.
     pub unknown: BTreeMap<u32, u64>,
     pub malformed: u64,
     pub compression_is_damaged: bool,
@@ -95,16 +104,18 @@ pub(super) struct RecordIndex<'a> {
     pub build_ids: Vec<BuildId>,
     pub copies: CodeCopies,
     pub facts: Vec<Fact>,
-    /// Whether some event's samples hold registers, and whether the recorder has stored accesses instead.
+    /// Whether the samples of some event hold the thread's registers.
     pub has_registers: bool,
+    /// Whether the recorder has stored batches of recovered accesses in place of registers.
     pub has_batches: bool,
+    /// The names that EVENT_UPDATE records give to events, by event ID.
     pub renamed: Vec<(u64, String)>,
     pub spe: Option<SpeInfo>,
     pub has_other_trace: bool,
     pub clock: Option<TimeConversion>,
     pub losses: Losses,
     pub has_memory_samples: bool,
-    /// By event, up to the first memory sample.
+    /// Counts the samples of each event. Counting stops at the first memory sample.
     pub other_samples: BTreeMap<u32, u64>,
     on_progress: Option<&'a dyn Fn(u64)>,
     inflater: Option<Inflater>,
@@ -122,12 +133,14 @@ pub(super) fn is_timer(attr: &Attr) -> bool {
 
 impl<'a> RecordIndex<'a> {
     pub fn new(attrs: Vec<Attr>, features: Features, on_progress: &'a dyn Fn(u64)) -> Self {
-        let (layouts, build_ids) = (Layouts::new(&attrs), features.build_ids());
+        let layouts = Layouts::new(&attrs);
+        let build_ids = features.build_ids();
         let has_registers = attrs.iter().any(is_timer);
         Self { layouts, build_ids, has_registers, attrs, features, on_progress: Some(on_progress), ..Self::default() }
     }
 
-    /// The file of the records that were compressed. What is visited from here on lies in it.
+    /// Returns the temporary file of inflated records, if there were any. Records that are visited after this call are
+    /// taken to lie in that file.
     pub fn take_inflated(&mut self) -> Result<Option<File>, PerfDataError> {
         self.in_inflated = true;
         let Some(Inflater { mut decoder, .. }) = self.inflater.take() else { return Ok(None) };
@@ -145,7 +158,7 @@ impl<'a> RecordIndex<'a> {
         };
         inflater.compressed_bytes += bytes.len() as u64;
         let limit = ALWAYS_INFLATED_BYTES.max(inflater.compressed_bytes * MAX_INFLATION);
-        // In small steps, so that the limit is never passed by much.
+        // Inflate in small steps, so that the limit is never passed by much.
         for piece in bytes.chunks(4 << 10) {
             match inflater.decoder.write_all(piece) {
                 Err(error) if error.raw_os_error().is_some() => return Err(PerfDataError::NoRoom(error)),
@@ -160,6 +173,7 @@ impl<'a> RecordIndex<'a> {
         Ok(())
     }
 
+    /// Finds out whether a sample is a memory sample. It is called only until the first of those is found.
     #[cold]
     fn classify_sample(&mut self, record: Record) {
         let Some(sample) = self.layouts.sample(record.misc, record.body) else { return };
@@ -178,7 +192,7 @@ impl<'a> RecordIndex<'a> {
         self.block_earliest_timed = Some(self.block_earliest_timed.map_or(time, |earliest| earliest.min(time)));
     }
 
-    /// `None` for a record that is too short.
+    /// Collects a record that is not a sample. Returns `None` if the record is malformed.
     fn note(&mut self, record: Record, trailing: Range<u64>) -> Option<()> {
         let Record { kind, misc, body } = record;
         let origin = || self.layouts.origin(body).unwrap_or_default();
@@ -196,7 +210,8 @@ impl<'a> RecordIndex<'a> {
                 let fork = Change::Fork { task: Task::read(body)?, copies_mappings: misc & MISC_FLAG == 0 };
                 self.changes.push((origin().time, fork));
             }
-            // An SPE trace needs them to tell whose its samples are. The timer's are read with its samples.
+            // An SPE trace needs all switches at once, to tell which thread each sample belongs to. The timer's
+            // switches are read later, together with its samples.
             kind::SWITCH | kind::SWITCH_CPU_WIDE | kind::ITRACE_START if self.spe.is_some() => {
                 self.switches.extend(Switch::of(record, origin()));
             }
@@ -250,9 +265,9 @@ impl<'a> RecordIndex<'a> {
     }
 }
 
-/// Of events that a pipe announces after other records, each of which rebuilds the table of IDs.
+/// Limits the events that a pipe may announce after other records, since each one rebuilds the table of IDs.
 const MAX_LATE_EVENTS: usize = 256;
-/// Records of further kinds count as malformed.
+/// Limits the unknown kinds of record that are counted separately. Records of further kinds count as malformed.
 const MAX_UNKNOWN_KINDS: usize = 8;
 
 impl Visitor for RecordIndex<'_> {

@@ -1,4 +1,11 @@
-//! Finds the mappings and the cache line of each sample, quickly.
+//! Finds the mapping that holds a sample's code or data, and the memory that its address refers to.
+//!
+//! A virtual address does not identify memory. Comparing bare addresses would miss two processes that map the same
+//! shared bytes at different addresses, and would take a forked child's private copy for its parent's data. A
+//! [`ResolvedAddress`] therefore holds the owner of the memory, and the position within it.
+//!
+//! Searching a process's history for every sample would be slow. Each search therefore also returns the addresses and
+//! times for which its result holds, and a [`Locator`] caches the results.
 
 use std::ops::Range;
 
@@ -7,21 +14,21 @@ use super::space::{Mapping, Validity};
 use super::tasks::{ProcessId, Tasks};
 use crate::perfdata::sample::Sample;
 
-/// Whose bytes an address means.
+/// The memory that an address refers to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Owner {
     Kernel,
     Process(ProcessId),
-    /// The `shared_memory` of a mapping.
+    /// Shared memory, identified by the `shared_memory` number of its mappings.
     Shared(u32),
 }
 
-/// A byte, or the first byte of a line, as the same value for all who reach it: an address in the kernel or
-/// in one address space, or an offset in shared memory.
+/// Identifies a byte, or a cache line by its first byte, in the same way for every process that can reach it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ResolvedAddress {
-    /// An [`Owner`] in one word, since this is the key of the largest tables.
+    /// An [`Owner`] packed into one word, because this type is the key of the largest tables.
     owner: u64,
+    /// A virtual address or, for shared memory, the offset in that memory.
     pub position: u64,
 }
 
@@ -38,7 +45,7 @@ impl ResolvedAddress {
         }
     }
 
-    /// `line_size` is a power of two.
+    /// Returns the start of the cache line that holds this byte. `line_size` must be a power of two.
     #[inline]
     pub fn line(self, line_size: u64) -> Self {
         Self { position: self.position & !(line_size - 1), ..self }
@@ -65,11 +72,11 @@ struct CachedMapping<'a> {
     mapping: Option<&'a Mapping>,
 }
 
-/// Remembers recent answers, so each thread of a fold has its own.
+/// Looks up mappings, and caches recent results. Each worker thread of a pass has its own.
 pub struct Locator<'a> {
     pub tasks: &'a Tasks,
     process: (ProcessId, Range<u64>),
-    /// For code, then for data.
+    /// One cache for code addresses, and one for data addresses.
     answers: Box<[[CachedMapping<'a>; 256]; 2]>,
 }
 
@@ -101,7 +108,7 @@ impl<'a> Locator<'a> {
         answer.mapping
     }
 
-    /// The mapping of a code address in the sample's process, at its time.
+    /// Returns the mapping that held a code address in the sample's process, at the time of the sample.
     #[inline(always)]
     pub fn code(&mut self, sample: &Sample, address: u64) -> Option<&'a Mapping> {
         self.find(0, sample, address)

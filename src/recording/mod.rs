@@ -1,7 +1,16 @@
 //! Reads a recording of samples: its records, its processes, and their address spaces over time.
 //!
-//! A first pass notes where the samples are and builds the address spaces, versioned by time. Each
-//! later pass folds the blocks of samples in parallel, in no order and without keeping any.
+//! A sample holds only numbers: a process ID, a time and some addresses. What they mean depends on the `mmap`, `fork`
+//! and `exec` records that came before it. The file is not in the order of time, because each CPU has its own buffer.
+//! So a recording is read in two stages:
+//!
+//! 1. [`Recording::open`] walks the file once. `index` notes where the blocks of samples lie and collects every other
+//!    record. From those, `tasks` and `space` build the history of each process, which can be asked about any time.
+//! 2. Each later pass, such as [`Recording::fold`], reads the blocks on several threads, in no particular order, and
+//!    keeps no sample. A [`Locator`] finds each sample's mappings in that history.
+//!
+//! Arm's SPE writes a trace of packets instead of sample records. `spe` decodes it and `trace` makes samples of it, so
+//! a pass sees no difference.
 
 mod blindness;
 mod copies;
@@ -24,7 +33,7 @@ pub use self::space::{FileId, Mapping};
 pub use self::tasks::{KERNEL_NAME, ProcessId, Tasks};
 pub use crate::perfdata::sample::{Mode, Sample};
 
-/// Spreads keys over the 256 entries of a small cache.
+/// Hashes a key to one of the 256 entries of a small direct-mapped cache.
 #[inline(always)]
 pub fn slot(key: u64) -> usize {
     (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as usize

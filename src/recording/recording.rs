@@ -1,4 +1,8 @@
 //! A recording of samples, opened for any number of passes.
+//!
+//! Opening builds the index and the history of the processes. A pass then reads the samples from the file again, one
+//! block at a time, so no sample stays in memory. In [`Recording::fold`], each worker thread takes the next unread
+//! block and adds its samples to a state of its own. The caller merges those states at the end.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -21,13 +25,13 @@ use crate::perfdata::supplement::{Batch, Fact, Supplement};
 use crate::perfdata::walk::{Data, Opened, Record, Records};
 use crate::perfdata::{Attr, Described, Ending, PerfDataError};
 
-/// Each has its own tables, so more would cost memory for little gain.
+/// Each worker thread has its own tables, so more workers would cost memory for little gain.
 const MAX_WORKERS: usize = 8;
 
-/// Is told how many bytes of how many a pass has done.
+/// A callback that receives how much work a pass has done, and how much there is in all.
 pub type Progress = Box<dyn Fn(u64, u64) + Send + Sync>;
 
-/// How many threads should share some blocks.
+/// Returns how many worker threads to use for this number of blocks.
 pub fn worker_count(blocks: usize) -> usize {
     std::thread::available_parallelism().map_or(1, NonZero::get).min(MAX_WORKERS).min(blocks)
 }
@@ -35,7 +39,7 @@ pub fn worker_count(blocks: usize) -> usize {
 /// A block that holds samples of the timer or ptrace, or context switches for them.
 pub struct TimedBlock {
     pub position: usize,
-    /// The time of the earliest of those.
+    /// The time of its earliest sample or switch.
     pub earliest: u64,
 }
 
@@ -52,7 +56,7 @@ pub enum TimedRecord<'a> {
 
 pub struct Recording {
     pub attrs: Vec<Attr>,
-    /// In the order of `attrs`, which [`Sample::event`] counts in.
+    /// One name for each of `attrs`. [`Sample::event`] is an index into both.
     pub event_names: Vec<String>,
     pub features: Features,
     pub setting: Setting,
@@ -60,16 +64,17 @@ pub struct Recording {
     pub copies: CodeCopies,
     pub facts: Vec<Fact>,
     pub ending: Ending,
-    /// What the recording holds instead, if it has no memory samples: how many samples, by event.
+    /// `None` if the recording has memory samples. Otherwise, it counts the samples of each event, for the error
+    /// message.
     pub other_samples: Option<BTreeMap<u32, u64>>,
-    /// Such as that of Intel PT.
+    /// Whether it has a hardware trace that is not SPE, such as that of Intel PT.
     pub has_other_trace: bool,
     pub description_is_damaged: bool,
-    /// By CPU and time. Only an SPE trace needs them all at once.
+    /// The context switches, sorted by CPU and time. They are kept only for an SPE trace, which needs them all at once.
     switches: Vec<Switch>,
     has_batches: bool,
     losses: Losses,
-    /// By block, as the latest pass over it found them.
+    /// For each block, the number of malformed samples that the latest pass found in it.
     malformed_samples: Vec<AtomicU64>,
     data: Data,
     inflated: Option<Data>,
@@ -161,13 +166,13 @@ impl Recording {
         self.attrs.first().and_then(|attr| attr.sampling).is_some_and(|sampling| sampling.is_enabled_on_exec())
     }
 
-    /// Malformed samples are among them once a pass has come across them.
+    /// Returns what is missing from the recording. Malformed samples are included only after a pass has read them.
     pub fn losses(&self) -> Losses {
         let in_samples: u64 = self.malformed_samples.iter().map(|count| count.load(Relaxed)).sum();
         Losses { malformed: self.losses.malformed + in_samples, ..self.losses.clone() }
     }
 
-    /// Blocks are in the order of the file.
+    /// Blocks are numbered in the order of the file.
     pub fn block_count(&self) -> usize {
         self.blocks.len()
     }
@@ -179,7 +184,8 @@ impl Recording {
         buffer: &mut Vec<u8>,
         mut visit: impl FnMut(&Sample),
     ) -> Result<(), PerfDataError> {
-        let (Block { span, contents, .. }, data) = (self.blocks[block].clone(), self.data_of(block));
+        let Block { span, contents, .. } = self.blocks[block].clone();
+        let data = self.data_of(block);
         let mut malformed = 0;
         if let (Contents::Trace(owner), Some(trace)) = (contents, &self.trace) {
             malformed = trace.read((data, span, owner), (&self.tasks, &self.switches), buffer, visit)?;
@@ -201,7 +207,7 @@ impl Recording {
         self.inflated.as_ref().filter(|_| is_inflated).unwrap_or(&self.data)
     }
 
-    /// In the order of the file.
+    /// Returns the blocks that hold timer or ptrace samples or their context switches, in the order of the file.
     pub fn timed_blocks(&self) -> Vec<TimedBlock> {
         let timed = |(position, block): (usize, &Block)| Some(TimedBlock { position, earliest: block.earliest_timed? });
         self.blocks.iter().enumerate().filter_map(timed).collect()
@@ -242,21 +248,26 @@ impl Recording {
         Ok(())
     }
 
-    /// For a pass that reads the blocks itself: `done` of `total` are read.
+    /// Updates the progress display, for a pass that reads the blocks itself instead of calling [`Self::fold`].
     pub fn report_progress(&self, done: usize, total: usize) {
         self.progress.iter().for_each(|report| report(done as u64, total as u64));
     }
 
-    /// Gives each sample to one of several states, in no order, and returns the states: at least one.
+    /// Passes every sample to `add`, on several threads and in no particular order. Each thread has its own state, made
+    /// by `start`. Returns the states, of which there is at least one.
     pub fn fold<'a, State: Send>(
         &'a self,
         start: impl Fn() -> State + Sync,
         add: impl Fn(&mut State, &Sample, &mut Locator<'a>) + Sync,
     ) -> Result<Vec<State>, PerfDataError> {
         let length = |block: &Block| block.span.end - block.span.start;
-        let (next, done, total) = (AtomicUsize::new(0), AtomicU64::new(0), self.blocks.iter().map(length).sum());
+        let next = AtomicUsize::new(0);
+        let done = AtomicU64::new(0);
+        let total = self.blocks.iter().map(length).sum();
         let work = || {
-            let (mut state, mut locator, mut buffer) = (start(), Locator::new(&self.tasks), Vec::new());
+            let mut state = start();
+            let mut locator = Locator::new(&self.tasks);
+            let mut buffer = Vec::new();
             loop {
                 let position = next.fetch_add(1, Relaxed);
                 let Some(block) = self.blocks.get(position) else { return Ok(state) };

@@ -1,4 +1,7 @@
-//! What a recording says of its machine and its sampler.
+//! What a recording says about the machine and the sampler that made it.
+//!
+//! percache's own recordings describe both in their private block. For a recording made by perf, the same facts are
+//! pieced together from its feature sections and event attributes.
 
 use std::ops::Range;
 
@@ -13,9 +16,9 @@ use crate::perfdata::{Attr, Described, Provenance, Sampler};
 #[derive(Clone, Debug)]
 pub struct Setting {
     pub sampler: Sampler,
-    /// Why the timer stood in for the hardware.
+    /// Why the timer was used in place of a hardware sampler, if it was.
     pub fallback: Option<String>,
-    /// `None` for one whose code percache cannot decode.
+    /// `None` for an architecture whose code percache cannot decode.
     pub arch: Option<Arch>,
     pub cpu: Option<CpuId>,
     /// Empty if the recording has none.
@@ -83,7 +86,7 @@ impl Setting {
     }
 }
 
-/// For a recording of perf's.
+/// Infers the sampler of a recording that perf made, from its events.
 fn sampler_of(attrs: &[Attr], features: &Features, arch: &str) -> Sampler {
     let pmus = features.pmus().unwrap_or_default();
     let of_event = |attr: &Attr| {

@@ -1,8 +1,10 @@
-//! The kernel's word for what an access did and where its data came from.
+//! Decodes the data source of a sample: the bit field in which the kernel says what an access did and where its data
+//! came from.
 
 use perf_event_open_sys::bindings as abi;
 
-/// A `perf_mem_data_src`. The tests take the kernel's `PERF_MEM_*` bits, and pass if any is set.
+/// The kernel's `perf_mem_data_src`. Methods that take `bits` expect `PERF_MEM_*` flags, and return whether any of them
+/// is set.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct DataSource(pub u64);
 
@@ -32,7 +34,7 @@ impl DataSource {
         self.field(abi::PERF_MEM_BLK_SHIFT, 3) & bits != 0
     }
 
-    /// One of `PERF_MEM_LVLNUM_*`, or 0.
+    /// Returns one of the `PERF_MEM_LVLNUM_*` constants, or 0.
     pub fn level_number(self) -> u32 {
         self.field(abi::PERF_MEM_LVLNUM_SHIFT, 4)
     }
@@ -41,7 +43,7 @@ impl DataSource {
         self.field(abi::PERF_MEM_REMOTE_SHIFT, 1) == 1
     }
 
-    /// One of `PERF_MEM_HOPS_*`, or 0.
+    /// Returns one of the `PERF_MEM_HOPS_*` constants, or 0.
     pub fn hops(self) -> u32 {
         self.field(abi::PERF_MEM_HOPS_SHIFT, 3)
     }
@@ -51,7 +53,8 @@ impl DataSource {
         !matches!(self.level_number(), 0 | abi::PERF_MEM_LVLNUM_NA)
     }
 
-    /// AMD and POWER call a core of the same node remote too, but count no hop to it.
+    /// Whether the data came from another NUMA node. AMD and POWER also set the remote bit for another core of the same
+    /// node, but then report zero hops.
     pub fn is_from_other_node(self) -> bool {
         const REMOTE_FLAGS: u32 = abi::PERF_MEM_LVL_REM_RAM1
             | abi::PERF_MEM_LVL_REM_RAM2
@@ -61,12 +64,14 @@ impl DataSource {
             && (self.is_remote() || !self.has_level_number() && self.level(REMOTE_FLAGS))
     }
 
-    /// For IBS only. It has one code for the L3 of the core's own complex and for the caches of the other cores in it.
+    /// Whether the data came from the core's own complex, which is the group of cores that share an L3. This applies to
+    /// IBS only, which reports that L3 and the caches of those cores with one code.
     pub fn is_in_own_complex(self) -> bool {
         self.level(abi::PERF_MEM_LVL_L3) && self.level(abi::PERF_MEM_LVL_HIT) && !self.is_remote()
     }
 
-    /// Whether the sample says anything of the other cores' caches, if only that they were not asked.
+    /// Whether the sample reports the result of a snoop of other cores' caches. "No snoop was needed" counts as a
+    /// result.
     pub fn names_snoop(self) -> bool {
         self.snoop(!abi::PERF_MEM_SNOOP_NA) || self.extended_snoop(abi::PERF_MEM_SNOOPX_FWD | abi::PERF_MEM_SNOOPX_PEER)
     }

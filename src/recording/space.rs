@@ -1,7 +1,12 @@
 //! The mappings of one address space over time.
 //!
-//! The kernel reports new mappings and never their end, so the mapping of an address at some time is the
-//! latest one until then that covers it.
+//! The kernel reports each new mapping, but never that one has ended. The mapping of an address at some time is
+//! therefore the latest one until then that covers it.
+//!
+//! A program may map the same range very many times, which would make a search through a list slow. The mappings are
+//! kept in a segment tree instead. Its leaves are the gaps between all start and end addresses, and each mapping is
+//! listed in the few nodes that together cover its range. A lookup walks from the address's leaf to the root, searches
+//! each node's list by time, and takes the latest mapping that it finds.
 
 use std::ops::Range;
 
@@ -13,11 +18,11 @@ pub struct FileId(pub u32);
 pub struct Mapping {
     pub start: u64,
     pub end: u64,
-    /// In the file, of `start`.
+    /// The file offset that is mapped at `start`.
     pub offset: u64,
     pub time: u64,
     pub file: FileId,
-    /// The same for all mappings of the same memory. `None` for a private mapping.
+    /// A number that is the same for all mappings of the same shared memory. `None` for a private mapping.
     pub shared_memory: Option<u32>,
     pub is_writable: bool,
     pub is_executable: bool,
@@ -32,7 +37,7 @@ impl Mapping {
     }
 }
 
-/// The addresses and times for which an answer holds.
+/// The addresses and times for which the result of a lookup stays the same, so that it can be cached.
 #[derive(Clone, Debug)]
 pub(super) struct Validity {
     pub addresses: Range<u64>,
@@ -43,14 +48,15 @@ impl Validity {
     pub const ALWAYS: Self = Self { addresses: 0..u64::MAX, times: 0..u64::MAX };
 }
 
-/// A segment tree over the edges of the mappings, so that a lookup stays quick however often a
-/// program maps the same range again.
+/// The mappings of one process or of the kernel, indexed by a segment tree.
 #[derive(Debug, Default)]
 pub(super) struct AddressSpace {
-    /// By time.
+    /// Sorted by time.
     pub mappings: Vec<Mapping>,
+    /// Every address at which a mapping starts or ends, sorted.
     edges: Vec<u64>,
-    /// Each lists, by time, the mappings that cover all of its range and not all of its parent's.
+    /// The nodes of the tree. Each lists, by time, the mappings that cover all of its range but not all of its
+    /// parent's.
     nodes: Vec<Vec<u32>>,
 }
 
@@ -62,7 +68,8 @@ impl AddressSpace {
         let mut nodes = vec![Vec::new(); 2 * edges.len()];
         for (index, mapping) in (0..).zip(&mappings) {
             let leaf = |address| edges.len() + edges.partition_point(|&edge| edge < address);
-            let (mut low, mut high) = (leaf(mapping.start), leaf(mapping.end));
+            let mut low = leaf(mapping.start);
+            let mut high = leaf(mapping.end);
             while low < high {
                 if low % 2 == 1 {
                     nodes[low].push(index);
@@ -76,14 +83,15 @@ impl AddressSpace {
         Self { mappings, edges, nodes }
     }
 
-    /// Narrows `validity` to where the answer is the same.
+    /// Returns the mapping of an address at `time`, and narrows `validity` to where the result is the same.
     pub fn find(&self, address: u64, time: u64, validity: &mut Validity) -> Option<&Mapping> {
         let Validity { addresses, times } = validity;
         let above = self.edges.partition_point(|&edge| edge <= address);
         addresses.end = addresses.end.min(self.edges.get(above).copied().unwrap_or(u64::MAX));
         let below = above.checked_sub(1)?;
         addresses.start = addresses.start.max(self.edges[below]);
-        let (mut node, mut latest) = (self.edges.len() + below, None);
+        let mut node = self.edges.len() + below;
+        let mut latest = None;
         while node > 0 {
             let covering = &self.nodes[node];
             let later = covering.partition_point(|&index| self.mappings[index as usize].time <= time);

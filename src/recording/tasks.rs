@@ -1,4 +1,11 @@
 //! The processes and threads of a recording, with their names and mappings over time.
+//!
+//! The records that change a process are sorted by time and applied once. Nothing is overwritten: each `fork` or `exec`
+//! adds a generation to its process ID, and each new name adds a state to its thread. Any time can then be looked up by
+//! binary search, so samples can be read in any order.
+//!
+//! A forked child gets no copy of its parent's mappings. It keeps a link to the parent instead, and a lookup that fails
+//! in the child goes on in the parent as it was at the time of the fork.
 
 use std::collections::hash_map::Entry;
 use std::ops::Range;
@@ -14,19 +21,20 @@ use crate::perfdata::supplement::Fact;
 /// A forked process sees the mappings of this many ancestors that did not call `exec`.
 const MAX_FORK_DEPTH: usize = 256;
 
-/// One address space. `fork` and `exec` each start another.
+/// Identifies one address space. `fork` and `exec` each start a new one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ProcessId {
     pub pid: u32,
-    /// How many had this pid before.
+    /// How many earlier address spaces had the same pid.
     pub generation: u32,
 }
 
+/// A record that changes a process or a thread.
 pub(super) enum Change {
     Map(Box<Mmap>),
     MapKernel(Box<Mmap>),
     Name(Comm),
-    /// Without a copy of the parent's mappings if the recorder made it up for a running task.
+    /// `copies_mappings` is false if the recorder made the record up, to describe a task that was already running.
     Fork {
         task: Task,
         copies_mappings: bool,
@@ -74,10 +82,11 @@ impl<T: Eq + std::hash::Hash> Interner<T> {
     }
 }
 
-/// A build ID, or else a checksum.
+/// Identifies one build of a file: by its build ID or, if it has none, by a checksum.
 type Build = (Option<Vec<u8>>, Option<u32>);
 
-/// By path and inode, the builds that the recorder found in a file, each with the time from which it was there.
+/// The builds that the recorder found in each file, keyed by path and inode. Each comes with the time from which the
+/// file held it.
 struct Builds<'a>(HashMap<(&'a [u8], u64), Vec<(u64, Build)>>);
 
 impl<'a> Builds<'a> {
@@ -98,8 +107,8 @@ impl<'a> Builds<'a> {
     }
 }
 
-/// The position of the entry that is current at `time`, and for how long it is. The first also covers
-/// what is earlier.
+/// Returns the position of the entry that is current at `time`, and the range of times in which it is current. The
+/// first entry also covers all earlier times.
 fn current<T>(entries: &[T], time: u64, since: impl Fn(&T) -> u64) -> (usize, Range<u64>) {
     let position = entries.partition_point(|entry| since(entry) <= time).saturating_sub(1);
     let start = if position == 0 { 0 } else { since(&entries[position]) };
@@ -111,12 +120,16 @@ impl Tasks {
         let builds = Builds::new(facts);
         changes.sort_by_key(|(time, _)| *time);
         let build_ids: HashMap<_, _> = build_ids.into_iter().map(|entry| (entry.path, entry.id)).collect();
-        let (mut tasks, mut files, mut names) = (Self::default(), Vec::new(), Vec::new());
-        let (mut file_numbers, mut memories) = (Interner(HashMap::default()), Interner(HashMap::default()));
+        let mut tasks = Self::default();
+        let mut files = Vec::new();
+        let mut names = Vec::new();
+        let mut file_numbers = Interner(HashMap::default());
+        let mut memories = Interner(HashMap::default());
         let mut name_numbers = Interner(HashMap::default());
         let mut mapping =
             |time, Mmap { start, length, offset, is_writable, is_executable, is_shared, mut file, .. }| {
-                // Another name may lead to the same file, and a System V segment may have inode 0.
+                // Shared memory is identified by its inode, since two paths may lead to one file. The path is needed
+                // only for inode 0, which a System V segment may have.
                 let name = (file.inode == 0).then(|| file.path.clone());
                 let shared_memory = is_shared.then(|| memories.number((file.device, file.inode, name), |_| ()));
                 let listed_as = if file.path.as_os_str().as_bytes().starts_with(KERNEL_NAME.as_bytes()) {
@@ -183,7 +196,7 @@ impl Tasks {
         self.programs.contains(&file.path)
     }
 
-    /// With the times at which the pid has that address space.
+    /// Returns the address space that a pid had at `time`, and the range of times in which it had it.
     #[inline(never)]
     pub fn process(&self, pid: u32, time: u64) -> (ProcessId, Range<u64>) {
         let lives = self.processes.get(&pid).map_or(&[][..], Vec::as_slice);
@@ -200,7 +213,8 @@ impl Tasks {
         self.thread(tid, time).map(|state| state.pid)
     }
 
-    /// The same number for the same name. [`Self::name`] gives the text.
+    /// Returns a number for the thread's name at `time`. Equal names have equal numbers, and [`Self::name`] gives the
+    /// text.
     pub fn name_number(&self, tid: u32, time: u64) -> Option<u32> {
         self.thread(tid, time)?.name
     }
@@ -230,7 +244,8 @@ impl Tasks {
         Some(self.file(first.file))
     }
 
-    /// The space of a process, then those that it was forked from, each with the last time that counts in it.
+    /// Yields the address space of a process, and then those of its ancestors. Each comes with the time at which to
+    /// search it, which for an ancestor is the time of the fork.
     fn ancestry(&self, process: ProcessId, time: u64) -> impl Iterator<Item = (&AddressSpace, u64)> {
         let life = |id: ProcessId| self.processes.get(&id.pid)?.get(id.generation as usize);
         let parent = move |&(child, _): &(&Process, u64)| Some((life(child.parent?)?, child.start));
@@ -259,12 +274,14 @@ impl Tasks {
         })
     }
 
-    /// In the process or, failing that, in the kernel. A fold has a quicker way: `Locator`.
+    /// Finds the mapping of an address in the process or, failing that, in the kernel. A pass over many samples should
+    /// use a `Locator`, which caches the results.
     pub fn mapping(&self, process: ProcessId, address: u64, time: u64) -> Option<&Mapping> {
         self.find(process, address, time, &mut Validity::ALWAYS.clone())
     }
 
-    /// The nearest code at or below an address. Its file may own the address, as `.bss` that no file backs.
+    /// Returns the nearest mapping of code at or below an address. The address may lie in that binary's `.bss`, which
+    /// is mapped without a file.
     pub fn code_below(&self, process: ProcessId, address: u64, time: u64) -> Option<&Mapping> {
         let mapped = self
             .ancestry(process, time)
@@ -274,7 +291,8 @@ impl Tasks {
             .max_by_key(|mapping| (mapping.start, mapping.time))
     }
 
-    /// Those that had a second thread, or shared writable memory with another process. Some come several times.
+    /// Yields the processes that had a second thread, or shared writable memory with another process. A process may
+    /// appear several times.
     pub fn concurrent_processes(&self) -> impl Iterator<Item = ProcessId> {
         let states = self.threads.iter().flat_map(|(&tid, states)| states.iter().filter(move |state| state.pid != tid));
         let with_threads = states.map(|state| self.process(state.pid, state.since).0);
@@ -299,7 +317,8 @@ impl Tasks {
         let writers: HashMap<u32, ProcessId> = mappings()
             .filter_map(|(process, mapping)| Some((mapping.shared_memory.filter(|_| mapping.is_writable)?, process)))
             .collect();
-        let (mut pairs, mut shares_since) = (Vec::new(), HashMap::default());
+        let mut pairs = Vec::new();
+        let mut shares_since = HashMap::default();
         for (process, mapping) in mappings() {
             if let Some(&writer) = mapping.shared_memory.and_then(|memory| writers.get(&memory)) {
                 pairs.extend((writer != process).then_some([writer, process]));
@@ -324,5 +343,6 @@ impl Tasks {
     }
 }
 
-/// The kernel's own mapping has this name, followed by that of the symbol at its file offset.
+/// The name of the kernel's own mapping starts with this. The rest names the symbol whose address the mapping gives as
+/// its file offset.
 pub const KERNEL_NAME: &str = "[kernel.kallsyms]";

@@ -1,4 +1,8 @@
-//! Makes samples of the records in an SPE trace.
+//! Turns the records of an Arm SPE trace into samples.
+//!
+//! An SPE record has no process ID, and counts time in ticks of the CPU's timer. The time is converted with the
+//! recording's TIME_CONV record. The thread comes from the record's context packet if that names a known thread, and
+//! otherwise from the last context switch on the record's CPU.
 
 use std::ops::Range;
 
@@ -26,7 +30,7 @@ impl SpeTrace {
         Self { info, clock, cpu_id, event: event as u32, period }
     }
 
-    /// Gives the number of places at which the packets made no sense.
+    /// Visits the memory samples in one span of the trace. Returns how often its packets could not be decoded.
     #[inline]
     pub fn read(
         &self,
@@ -51,7 +55,7 @@ impl SpeTrace {
                     let (_, pid) = *last_thread.insert(cached.unwrap_or_else(|| (tid, tasks.pid_of(tid, time))));
                     Some((pid?, tid))
                 };
-                // In a container, the context is the host's number for a thread, which no other record uses.
+                // In a container, the context packet holds the host's ID for the thread, which no other record uses.
                 let (pid, tid) = record.context.and_then(&mut known).unwrap_or_else(|| {
                     let on_cpu = owner.cpu.and_then(|cpu| running(switches, cpu, time));
                     let tid = on_cpu.or(record.context).or(owner.tid).unwrap_or(u32::MAX);
@@ -82,10 +86,10 @@ impl SpeTrace {
     }
 }
 
-/// Remembers data sources, since working one out takes many branches that cannot be predicted.
+/// Caches data sources, because working one out takes many branches that the CPU cannot predict.
 struct DataSourceCache {
     core: Core,
-    /// The events, the operation with the source's code, and the result.
+    /// Each entry holds the event bits, the operation packed with the source code, and the resulting data source.
     known: [(u64, u64, u64); 256],
 }
 
@@ -105,7 +109,7 @@ impl DataSourceCache {
     }
 }
 
-/// The thread that last came onto a CPU. `switches` is sorted by CPU and time.
+/// Returns the thread of the last switch on a CPU before `time`. `switches` must be sorted by CPU and time.
 fn running(switches: &[Switch], cpu: u32, time: u64) -> Option<u32> {
     let until = switches.partition_point(|switch| (switch.cpu, switch.time) <= (cpu, time));
     switches[..until].last().filter(|switch| switch.cpu == cpu).map(|switch| switch.tid)

@@ -1,4 +1,5 @@
-//! What every sampler's analysis hands over to be named.
+//! The result that the hardware and the timed analysis both produce. It holds only addresses; `findings` adds the
+//! names.
 
 use super::programs::Judgement;
 use crate::accesses::Callers;
@@ -15,11 +16,12 @@ pub struct Analysis {
     pub cannot_judge: Option<String>,
     /// The selected programs, each judged by itself.
     pub programs: Vec<Judgement>,
-    /// Worst first.
+    /// The contended lines, worst first.
     pub lines: Vec<Contended>,
     pub notes: Vec<String>,
 }
 
+/// A contended cache line, or an array whose lines are contended alike.
 #[derive(Clone, Debug)]
 pub struct Contended {
     pub verdict: Verdict,
@@ -27,24 +29,27 @@ pub struct Contended {
     pub reason: Option<String>,
     pub evidence: Evidence,
     pub samples: u64,
-    /// Its share of the processes that touched it: of their time for the timer and ptrace, else of their samples.
+    /// The line's share of the processes that touched it: of their time for the timer and ptrace, and otherwise of
+    /// their samples.
     pub percent: f64,
-    /// Over 1 for a finding by instruction. The touches are then those of its worst line.
+    /// More than 1 if the same instructions contend on many lines, as in an array. `touches` then describes the worst
+    /// of those lines.
     pub line_count: usize,
     pub transfers: Option<Transfers>,
-    /// Never empty, and in an order that does not change from run to run.
+    /// The accesses to the line. There is at least one, and their order does not change from run to run.
     pub touches: Vec<Touch>,
 }
 
 /// One thread's accesses to the same bytes from one instruction.
 #[derive(Clone, Debug)]
 pub struct Touch {
-    /// Its first byte, at the time of its first sample.
+    /// The first byte that is accessed, with the time of the first sample.
     pub data: Location,
     pub size: Option<u64>,
     pub writes: bool,
     pub is_atomic: bool,
-    /// Known to be on a stack, which for most threads is a mapping like any other.
+    /// Whether the access is known to be to a stack. The mapping cannot tell, since most threads' stacks are ordinary
+    /// anonymous memory.
     pub is_on_stack: bool,
     pub tid: u32,
     pub ip: u64,
@@ -58,7 +63,8 @@ impl Touch {
         Location { address: self.ip, ..self.data }
     }
 
-    /// The calls that led to it, innermost first. A return address itself may belong to the next source line.
+    /// Yields the calls that led to the access, innermost first. Each is one byte before its return address, because
+    /// the return address itself may belong to the next source line.
     pub fn calls(&self) -> impl Iterator<Item = Location> {
         self.callers
             .into_iter()

@@ -1,4 +1,8 @@
-//! `--fail-on`: which findings fail a build, and the baseline of those that are known.
+//! Decides which findings fail a build under `--fail-on`, and reads the baseline of known ones.
+//!
+//! A finding fails if it has one of the requested verdicts, reaches the threshold, is not in the build's own tools, and
+//! is not covered by the baseline. Baseline entries name fields or functions, because addresses change from build to
+//! build. If nothing fails but the run could not be judged, the gate says so and does not pass.
 
 use std::collections::BTreeSet;
 
@@ -19,13 +23,14 @@ fn by_code(access: &LineAccess) -> Option<String> {
     Some(format!("{}+{}", access.function.as_ref().or(access.code.as_ref())?, access.offset))
 }
 
-/// The entry that accepts an access.
+/// Returns the baseline entry that would accept an access.
 fn entry_for(access: &LineAccess) -> Option<String> {
     access.field.clone().map(|path| path.without_indices().to_string()).or_else(|| by_code(access))
 }
 
 impl Baseline {
-    /// One entry a line. `#` starts a comment at the start of a line or after a space.
+    /// Reads a baseline, which has one entry on each line. `#` starts a comment at the start of a line or after a
+    /// space.
     pub fn parse(text: &str) -> Self {
         let entry = |line: &str| {
             let line = line.replace('\t', " ");
@@ -35,7 +40,8 @@ impl Baseline {
         Self(text.split(['\n', '\r']).filter_map(entry).collect())
     }
 
-    /// An entry for a variable or a member covers all that is inside it, and one for a function any offset.
+    /// Returns the entry that covers an access, if any. An entry for a variable or a member covers everything inside
+    /// it, and an entry for a function covers any offset.
     fn entry_that_covers(&self, access: &LineAccess) -> Option<&String> {
         // A name can have dots of its own, as Go's `main.Metrics` does, and an entry may stop at any of them.
         let name = access.field.as_ref().map_or("", |path| &path.name);
@@ -45,16 +51,18 @@ impl Baseline {
         fields.chain(by_code(access)).chain(access.function.clone()).find_map(|entry| self.0.get(&entry))
     }
 
-    /// Each of its main accesses must be covered, so that a new party to a known line still fails.
+    /// Whether the baseline covers all of a finding's main accesses. A new access to a known line therefore still
+    /// fails.
     fn covers(&self, finding: &Finding) -> bool {
         let mut parties = finding.accesses.iter().filter(|access| is_party(access, finding)).peekable();
         parties.peek().is_some() && parties.all(|access| self.entry_that_covers(access).is_some())
     }
 }
 
-/// An access with under one in this many of its line's samples comes and goes from run to run.
+/// An access with less than one in this many of its line's samples is ignored, since it comes and goes from run to run.
 const LEAST_SHARE: u64 = 20;
 
+/// Whether an access is one of the main ones on its line. The busiest access always is.
 pub fn is_party(access: &LineAccess, finding: &Finding) -> bool {
     let busiest = finding.accesses.iter().map(|access| access.samples).max().unwrap_or(0);
     access.samples * LEAST_SHARE >= finding.samples.min(busiest * LEAST_SHARE)
@@ -69,7 +77,10 @@ pub struct GateRequest {
 impl GateRequest {
     /// Adds the outcome to the findings.
     pub fn apply(&self, findings: &mut Findings) {
-        let (mut failed, mut accepted, mut minor, mut in_toolchain) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut failed = Vec::new();
+        let mut accepted = Vec::new();
+        let mut minor = Vec::new();
+        let mut in_toolchain = Vec::new();
         for (number, finding) in
             (1..).zip(&findings.lines).filter(|(_, finding)| self.verdicts.contains(&finding.verdict))
         {
@@ -99,7 +110,8 @@ impl GateRequest {
             (true, Some(_)) => GateOutcome::CannotJudge,
             (true, None) => GateOutcome::Passed,
         };
-        let (threshold, to_accept) = (self.least_percent, entries.into_iter().collect());
+        let threshold = self.least_percent;
+        let to_accept = entries.into_iter().collect();
         findings.gate = Some(Gate { outcome, threshold, failed, accepted, minor, in_toolchain, to_accept });
     }
 }

@@ -1,4 +1,8 @@
-//! Looks closer at the findings of a recording, one at a time: their threads, call chains and source.
+//! Gives the details of one finding at a time: its threads, its call chains and its source code.
+//!
+//! The analysis keeps only the nearest callers of each access. If the recording has whole call chains, one more pass
+//! collects those of the reported lines. They stay raw addresses until a finding's details are asked for, because
+//! symbolizing is slow.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,32 +19,34 @@ use crate::report::findings::Findings;
 use crate::report::line::{Call, CallChain, ChainOrigin, LineDetail, LineThread, Quotation};
 use crate::symbols::source_text::Sources;
 
-/// Of each chain, as the kernel's `perf_event_max_stack` has it by default.
+/// The most frames that are kept of a chain. It is the default of the kernel's `perf_event_max_stack`.
 const MAX_FRAMES: usize = 127;
-/// Of one line, before they are named and merged.
+/// The most chains of one line that are symbolized. The samples of the others are only counted.
 const MAX_CHAINS: usize = 2000;
 const MAX_QUOTATIONS: usize = 24;
-/// Lines of source on each side.
+/// How many lines of source are quoted on each side of an access.
 const REACH: u32 = 3;
 
-/// Samples, by the position of a touch in its line and by the return addresses, innermost first.
+/// Counts samples by the index of their touch in its line, and by their return addresses, innermost first.
 type Chains = HashMap<(usize, Vec<u64>), u64>;
 
 pub struct Inspector<'a> {
     pub findings: Findings,
     symbolizer: &'a Symbolizer<'a>,
     sources: Sources,
-    /// In the order of the findings, as are the chains, if the recording has any.
+    /// The line behind each finding, in the same order.
     lines: Vec<Contended>,
+    /// The call chains of each finding, if the recording has any.
     recorded: Option<Vec<Chains>>,
 }
 
-/// A finding keeps only the nearest callers, so whole chains take another pass.
+/// Collects the whole call chains of the samples on each line. Returns `None` if the recording has no chains.
 fn recorded_chains(recording: &Recording, lines: &[Contended]) -> Result<Option<Vec<Chains>>, PerfDataError> {
     if !recording.has_call_chains() {
         return Ok(None);
     }
-    // A timer's sample has no address, and a touch knows only its first.
+    // A timer sample has no data address to match a touch by. A touch does know the time of its first sample, so that
+    // sample's chain stands for all of them.
     let is_timed = recording.setting.sampler.is_timed();
     let key = |process, tid, ip, address, time| (process, tid, if is_timed { (time, 0) } else { (ip, address) });
     let mut wanted = HashMap::<_, Vec<(usize, usize)>>::default();
@@ -80,7 +86,7 @@ impl<'a> Inspector<'a> {
         Ok(Self { recorded: recorded_chains(symbolizer.recording, &lines)?, findings, symbolizer, sources, lines })
     }
 
-    /// `number` is a position in the findings.
+    /// Returns the details of the finding at index `number`.
     pub fn detail(&mut self, number: usize) -> LineDetail {
         let is_timed = self.findings.sampler.is_timed();
         let chain_origin = match (self.recorded.is_some(), is_timed) {
@@ -89,7 +95,8 @@ impl<'a> Inspector<'a> {
             (false, true) => ChainOrigin::Unwound,
             (false, false) => ChainOrigin::None,
         };
-        let ((chains, other_chain_samples), (quotations, other_places)) = (self.chains(number), self.quote(number));
+        let (chains, other_chain_samples) = self.chains(number);
+        let (quotations, other_places) = self.quote(number);
         LineDetail {
             threads: self.threads(number),
             chains,
@@ -116,9 +123,10 @@ impl<'a> Inspector<'a> {
         threads
     }
 
-    /// The function at a location, and those that it is inlined into.
+    /// Returns the function at a location, followed by the functions that it is inlined into.
     fn calls_at(&self, location: Location) -> Vec<Call> {
-        let (symbolizer, frames) = (self.symbolizer, self.symbolizer.frames(location).unwrap_or_default());
+        let symbolizer = self.symbolizer;
+        let frames = self.symbolizer.frames(location).unwrap_or_default();
         let unnamed = || {
             let mapping = symbolizer.mapping(location).filter(|mapping| mapping.has_file);
             let in_file = mapping
@@ -152,7 +160,7 @@ impl<'a> Inspector<'a> {
         let (mut known, mut named) = (HashMap::default(), BTreeMap::<Vec<Call>, (u64, BTreeSet<u64>)>::new());
         for &(Reverse(samples), touch, callers) in raw.iter().take(MAX_CHAINS) {
             let (touch, mut calls) = (&touches[touch], Vec::new());
-            // A return address itself may belong to the next source line.
+            // Look up the byte before each return address, since the address itself may belong to the next source line.
             for address in [touch.ip].into_iter().chain(callers.iter().filter_map(|address| address.checked_sub(1))) {
                 let location = Location { address, ..touch.data };
                 calls.extend_from_slice(

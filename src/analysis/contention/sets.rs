@@ -1,5 +1,6 @@
-//! Disjoint sets of small numbers.
+//! Disjoint sets of small numbers, kept as a union-find forest with path halving.
 
+/// Holds the parent of each member. The root of a set is its own parent.
 pub struct Sets(Vec<u32>);
 
 impl Sets {
@@ -7,7 +8,7 @@ impl Sets {
         Self((0..members as u32).collect())
     }
 
-    /// The least member of the set.
+    /// Returns the least member of the set that holds `member`, which identifies that set.
     pub fn find(&mut self, mut member: u32) -> u32 {
         while self.0[member as usize] != member {
             self.0[member as usize] = self.0[self.0[member as usize] as usize];

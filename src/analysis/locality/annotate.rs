@@ -1,4 +1,7 @@
-//! One sample at a time, with the names that the reports would give it. Its memory of names is bounded.
+//! Describes one sample at a time, with the names that the reports would give its code and data.
+//!
+//! Names are cached by instruction and by address. A cache is emptied when it is full, so memory stays bounded however
+//! many samples are exported.
 
 use std::rc::Rc;
 
@@ -16,7 +19,7 @@ use crate::recording::{DataSource, Locator, ProcessId, Sample, is_kernel_address
 /// Each table is emptied at this size, so that a large program costs time and not memory.
 const MAX_KNOWN: usize = 1 << 15;
 
-/// One instruction.
+/// The names of one instruction.
 pub struct CodeNames {
     pub binary: Option<String>,
     pub function: Option<String>,
@@ -26,19 +29,20 @@ pub struct CodeNames {
     operation: Option<Operand>,
 }
 
+/// The names of the memory that an access touches.
 pub struct DataNames {
     pub region: &'static str,
     pub file: Option<String>,
     pub variable: Option<String>,
-    /// For memory that is no variable.
+    /// The type that the instruction accesses. It is given only if the memory is not a static variable.
     pub type_name: Option<String>,
-    /// The whole path, without indices.
+    /// The whole path of the field, without array indices.
     pub field: Option<String>,
 }
 
 pub struct Annotated {
     pub process: ProcessId,
-    /// For a timer's sample, that of the access that the thread was waiting for.
+    /// The instruction's address. For a timer sample, it is that of the access that the thread was waiting for.
     pub ip: u64,
     pub code: Rc<CodeNames>,
     /// `load`, `store` or `other`; `None` where a timer's sample is in code that cannot be read.
@@ -71,7 +75,8 @@ pub struct Annotator<'a> {
     code: HashMap<At<'a>, Rc<CodeNames>>,
     has_globals: HashMap<MappingRef<'a>, bool>,
     globals: HashMap<(At<'a>, Option<u8>), Option<Rc<DataNames>>>,
-    /// By instruction and mapping, and by whether the address is the kernel's and counts from the stack pointer.
+    /// Memory that is not a static variable. The key holds the instruction, the data's mapping, whether the address is
+    /// the kernel's, and whether it is known to be on a stack.
     others: HashMap<(At<'a>, MappingRef<'a>, bool, bool), Rc<DataNames>>,
 }
 
@@ -83,10 +88,12 @@ impl<'a> Annotator<'a> {
 
     /// Describes the access that a sample stands for.
     pub fn annotate(&mut self, sampled: &Sampled) -> Annotated {
-        let (sample, access) = (sampled.sample, sampled.main_access());
-        let (mapping_ref, ip) =
-            (MappingRef::code(sample, &mut self.locator), access.map_or(sample.ip, |it| it.instruction));
-        let (code, address) = (self.code((mapping_ref, ip)), access.and_then(|it| it.address));
+        let sample = sampled.sample;
+        let access = sampled.main_access();
+        let mapping_ref = MappingRef::code(sample, &mut self.locator);
+        let ip = access.map_or(sample.ip, |it| it.instruction);
+        let code = self.code((mapping_ref, ip));
+        let address = access.and_then(|it| it.address);
         let is_measured = access.is_some_and(|it| it.origin == Origin::Measured);
         // Hardware does not report an access's size, so that comes from the instruction.
         let operand = code.operation.filter(|_| is_measured);
@@ -132,10 +139,11 @@ impl<'a> Annotator<'a> {
         })
     }
 
-    /// A recording's stored names are found by `size`, so it is given where its report gave it.
+    /// Names the memory that a sample touches. The access's `size`, if known, helps to choose the field.
     fn data(&mut self, sample: &Sample, code: MappingRef<'a>, size: Option<u8>, is_on_stack: bool) -> Rc<DataNames> {
-        let (symbolizer, data, address) =
-            (self.symbolizer, MappingRef::data(sample, &mut self.locator), sample.address);
+        let symbolizer = self.symbolizer;
+        let data = MappingRef::data(sample, &mut self.locator);
+        let address = sample.address;
         let is_kernel = is_kernel_address(address);
         let owner = || symbolizer.program().owner(data.location(data.0?.start)?);
         let has_globals = cached(&mut self.has_globals, data, || {
@@ -165,14 +173,15 @@ impl<'a> Annotator<'a> {
     }
 }
 
-/// The variable at an address, and the path of its field.
+/// Returns the static variable at an address, and the path of the field within it.
 fn global(
     symbolizer: &SampleSymbolizer,
     data: MappingRef,
     address: u64,
     size: Option<u8>,
 ) -> Option<(String, Option<String>)> {
-    let (location, program) = (data.location(address)?, symbolizer.program());
+    let location = data.location(address)?;
+    let program = symbolizer.program();
     let Ok(field) = program.field_at(location, size) else { return Some((program.symbol(location).ok()?.name, None)) };
     let is_part = field.member.is_some() || field.array_element;
     Some((field.path.root().to_string(), is_part.then(|| field.path.without_indices().to_string())))

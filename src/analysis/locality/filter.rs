@@ -1,4 +1,8 @@
-//! Which samples a report takes.
+//! Decides which samples a report includes.
+//!
+//! As in perf, there are two kinds of condition. A sample with the wrong operation, CPU or time is dropped altogether.
+//! A sample that a list of processes, binaries or symbols leaves out is only hidden: it still counts in the totals that
+//! percentages are based on, unless the filter is relative.
 
 use std::ops::RangeInclusive;
 
@@ -8,12 +12,12 @@ use super::symbolizer::{MappingRef, SampleSymbolizer};
 use crate::machine::CpuSet;
 use crate::recording::{DataSource, Locator, Sample};
 
-/// An empty list selects everything.
+/// The conditions that a sample must meet. An empty list selects everything.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
     pub only: Option<Operation>,
     pub cpus: Option<CpuSet>,
-    /// In nanoseconds.
+    /// The times to include, in nanoseconds.
     pub times: Option<RangeInclusive<u64>>,
     pub needs_symbol: bool,
     pub pids: Vec<u32>,
@@ -21,7 +25,7 @@ pub struct Filter {
     pub commands: Vec<String>,
     pub binaries: Vec<String>,
     pub symbols: Vec<String>,
-    /// Whether what the lists leave out is left out of the totals too.
+    /// Whether the samples that the lists exclude are left out of the totals too.
     pub is_relative: bool,
 }
 
@@ -45,12 +49,12 @@ pub enum Operation {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::analysis) enum Visibility {
     Dropped,
-    /// It counts in the totals of perf's tables.
+    /// The sample gets no row, but counts in the totals of perf's tables.
     Hidden,
     Shown,
 }
 
-/// A filter at work on one thread.
+/// Applies a filter for one worker thread, and caches the result for each instruction.
 pub(in crate::analysis) struct FilterMatcher<'a> {
     filter: &'a Filter,
     symbolizer: &'a SampleSymbolizer<'a>,
@@ -69,7 +73,8 @@ impl<'a> FilterMatcher<'a> {
 
     #[inline]
     pub fn visibility_of(&mut self, sample: &Sample, locator: &mut Locator<'a>) -> Visibility {
-        let (filter, source) = (self.filter, DataSource(sample.source));
+        let filter = self.filter;
+        let source = DataSource(sample.source);
         let is_kept = filter.only.is_none_or(|only| match only {
             Operation::Load => source.is_load(),
             Operation::Store => source.is_store(),
@@ -91,7 +96,8 @@ impl<'a> FilterMatcher<'a> {
         };
         let code = MappingRef::code(sample, locator);
         let by_code = *self.by_code.entry((code, sample.ip)).or_insert_with(|| {
-            let (symbol, binary) = (symbolizer.symbol(code, sample.ip), symbolizer.binary(code));
+            let symbol = symbolizer.symbol(code, sample.ip);
+            let binary = symbolizer.binary(code);
             if filter.needs_symbol && symbol.is_none() {
                 return Visibility::Dropped;
             }

@@ -1,11 +1,15 @@
-//! Where an access found its data, in words that are the same for every sampler.
+//! Says where an access found its data, in words that are the same for every sampler.
+//!
+//! The kernel encodes a level twice, as old flags and as a newer number, and CPUs differ in how they combine those with
+//! the snoop and remote bits. The first rule that matches decides, so the order of the rules matters. perf's tables do
+//! not use this file, because they must keep perf's wording.
 
 use perf_event_open_sys::bindings::*;
 
 use crate::perfdata::Sampler;
 use crate::recording::DataSource;
 
-/// Nearest first.
+/// The levels of the memory hierarchy, nearest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum MemoryLevel {
     L0,
@@ -14,7 +18,7 @@ pub enum MemoryLevel {
     L2,
     L2Buffer,
     L3,
-    /// On AMD: modified in the L3, or in any core that shares it.
+    /// On AMD, the line was modified in the L3 or in any core that shares it.
     L3Modified,
     L4,
     Cache,
@@ -36,7 +40,7 @@ pub enum MemoryLevel {
     Unknown,
 }
 
-/// The level of older kernels, as one of `PERF_MEM_LVLNUM_*`.
+/// Converts the level flags, which are all that older kernels give, to one of the `PERF_MEM_LVLNUM_*` constants.
 fn flagged_level(source: DataSource) -> u32 {
     let flags = [
         (PERF_MEM_LVL_L1, PERF_MEM_LVLNUM_L1),
@@ -54,11 +58,13 @@ fn flagged_level(source: DataSource) -> u32 {
 impl MemoryLevel {
     pub fn of(source: DataSource, sampler: Sampler) -> Self {
         let level = if source.has_level_number() { source.level_number() } else { flagged_level(source) };
-        let (is_neighbour, is_remote) = (source.hops() == PERF_MEM_HOPS_0, source.is_from_other_node());
+        let is_neighbour = source.hops() == PERF_MEM_HOPS_0;
+        let is_remote = source.is_from_other_node();
         let is_modified = source.snoop(PERF_MEM_SNOOP_HITM);
-        // Sierra Forest numbers a line from another socket's cache as RAM, and only the snoop tells the two apart.
+        // Sierra Forest reports a line from another socket's cache at the level of RAM. Only the snoop tells the two
+        // apart.
         let is_from_cache = is_modified || source.extended_snoop(PERF_MEM_SNOOPX_FWD);
-        // Before Skylake, shared remote RAM has the number of L3, and only its flag is right.
+        // Before Skylake, a shared line from remote RAM has the level number of L3, and only its flag is right.
         let is_ram = level == PERF_MEM_LVLNUM_RAM || source.level(PERF_MEM_LVL_REM_RAM1 | PERF_MEM_LVL_REM_RAM2);
         let is_in_complex = sampler == Sampler::Ibs && source.is_in_own_complex();
         let has_missed = source.level(PERF_MEM_LVL_MISS) && !source.level(PERF_MEM_LVL_HIT);

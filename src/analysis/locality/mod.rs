@@ -1,4 +1,11 @@
-//! Says where loads and stores found their data: by cache level, by function and by object.
+//! Says where loads and stores found their data: by cache level, by function and by data object.
+//!
+//! `overview` is the default view of `mem report`. In one pass, it gives each sample a level (`levels`) and a function
+//! and an object (`sites`), and counts it in a histogram of latencies. `annotate` describes single samples in the same
+//! terms, for `export`.
+//!
+//! Symbolizing is far slower than reading a sample, so both look each instruction up once and cache the result. perf's
+//! tables for `mem` share `filter`, `symbolizer` and `numbering` with this folder.
 
 mod annotate;
 pub(super) mod filter;

@@ -1,4 +1,8 @@
-//! The default view: loads and stores by level, by function and by data object.
+//! The default view of `mem report`: loads and stores by level, by function and by data object.
+//!
+//! One pass fills two histograms, one by function and one by object. A bucket counts the samples with the same group,
+//! operation, level and latency. Every figure of the report, percentiles included, is then computed exactly from sorted
+//! slices of those buckets, so no sample needs to be kept.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -23,14 +27,14 @@ enum OperationKind {
     Other,
 }
 
-/// One bar of a histogram. Hardware latencies have 12 to 16 bits, so each can have its own.
+/// One bucket of a histogram. Hardware latencies have only 12 to 16 bits, so each value can have its own bucket.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Bucket {
-    /// A function or an object.
+    /// The number of a function or of an object.
     group: u32,
     kind: OperationKind,
     level: MemoryLevel,
-    /// 0 if it was not measured.
+    /// The latency in cycles, or 0 if it was not measured.
     latency: u32,
 }
 
@@ -39,7 +43,7 @@ type Histogram = [(Bucket, u64)];
 struct Worker<'a, 'name_tables> {
     matcher: FilterMatcher<'a>,
     sites: SiteCache<'a, 'name_tables>,
-    /// By function, then by object.
+    /// The histogram by function, and the one by object.
     buckets: [HashMap<Bucket, u64>; 2],
     without_memory: u64,
 }
@@ -52,7 +56,7 @@ fn cycles(buckets: &Histogram) -> u128 {
     buckets.iter().map(|&(bucket, count)| u128::from(bucket.latency) * u128::from(count)).sum()
 }
 
-/// The samples and summed latency that shares are of.
+/// The number of samples and the total latency that count as 100%.
 #[derive(Clone, Copy)]
 struct ShareBase {
     samples: u64,
@@ -70,21 +74,25 @@ impl ShareBase {
             .iter()
             .filter(|(bucket, _)| bucket.latency > 0)
             .for_each(|(bucket, n)| *counts.entry(bucket.latency).or_default() += n);
-        let (max, samples) = (*counts.last_key_value()?.0, counts.values().sum::<u64>());
+        let max = *counts.last_key_value()?.0;
+        let samples = counts.values().sum::<u64>();
         let percentile = |percent: u64| {
-            let (rank, mut seen) = ((samples * percent).div_ceil(100), 0);
+            let rank = (samples * percent).div_ceil(100);
+            let mut seen = 0;
             let reaches = |&(_, count): &(&u32, &u64)| {
                 seen += count;
                 seen >= rank
             };
             counts.iter().find(reaches).map_or(max, |(latency, _)| *latency).into()
         };
-        let ([p50, p90, p99], cycles) = ([50, 90, 99].map(percentile), cycles(buckets) as f64);
-        let (share, mean) = (cycles / self.cycles as f64, cycles / samples as f64);
+        let [p50, p90, p99] = [50, 90, 99].map(percentile);
+        let cycles = cycles(buckets) as f64;
+        let share = cycles / self.cycles as f64;
+        let mean = cycles / samples as f64;
         Some(Latency { samples, share, mean, p50, p90, p99, max: max.into() })
     }
 
-    /// `bars` are in order of place.
+    /// Summarises each level. `buckets` must be sorted by level.
     fn levels(self, buckets: &Histogram) -> Vec<Level> {
         let level = |buckets: &Histogram| Level {
             level: buckets[0].0.level.name(),
@@ -96,7 +104,7 @@ impl ShareBase {
     }
 }
 
-/// `bars` are in order of kind.
+/// Returns the buckets of one kind of operation. `buckets` must be sorted by kind.
 fn only(kind: OperationKind, buckets: &Histogram) -> &Histogram {
     &buckets[buckets.partition_point(|(bucket, _)| bucket.kind < kind)
         ..buckets.partition_point(|(bucket, _)| bucket.kind <= kind)]
@@ -123,7 +131,8 @@ fn usage(buckets: &Histogram, all_loads: ShareBase, all_samples: u64) -> Usage {
     }
 }
 
-/// The first `limit` groups, costliest first.
+/// Returns the `limit` costliest groups, by the latency of their loads and then by samples. `buckets` must be sorted by
+/// group.
 fn ranked<'a>(buckets: &'a Histogram, names: &[impl Ord], limit: usize) -> Vec<(usize, &'a Histogram)> {
     let groups = buckets.chunk_by(|left, right| left.0.group == right.0.group);
     let mut groups: Vec<_> = groups.map(|buckets| (buckets[0].0.group as usize, buckets)).collect();
@@ -134,7 +143,7 @@ fn ranked<'a>(buckets: &'a Histogram, names: &[impl Ord], limit: usize) -> Vec<(
     groups
 }
 
-/// The line of each listed function that has most of its cost.
+/// Returns, for each listed function, the source line with the highest cost.
 fn costliest_lines(
     symbolizer: &SampleSymbolizer,
     workers: &[Worker],
@@ -158,20 +167,21 @@ fn costliest_lines(
     listed.iter().map(costliest).collect()
 }
 
-/// The threshold that the events were opened with, which their names state.
+/// Returns the latency threshold that the events were opened with, which is part of their names.
 fn least_latency(event_names: &[String]) -> Option<u64> {
     let terms = event_names.iter().flat_map(|name| name.split([',', '/', ':']));
     let mut values = terms.filter_map(|term| term.strip_prefix("ldlat=").or(term.strip_prefix("min_latency=")));
     values.find_map(|value| value.parse().ok()).filter(|&cycles| cycles > 0)
 }
 
-/// Lists up to `limit` functions, and as many objects.
+/// Builds the overview, with up to `limit` functions and as many objects.
 pub fn overview<'a>(
     symbolizer: &'a SampleSymbolizer<'a>,
     filter: &'a Filter,
     limit: usize,
 ) -> Result<Overview, PerfDataError> {
-    let (recording, name_tables) = (symbolizer.recording, Mutex::new(NameTables::default()));
+    let recording = symbolizer.recording;
+    let name_tables = Mutex::new(NameTables::default());
     let start = || Worker {
         matcher: FilterMatcher::new(filter, symbolizer),
         sites: SiteCache::new(symbolizer, &name_tables),
@@ -180,7 +190,8 @@ pub fn overview<'a>(
     };
     let mut workers =
         Stream::new(recording, symbolizer.program()).fold_measured(start, |worker, sampled, locator| {
-            let (sample, source) = (sampled.sample, DataSource(sampled.sample.source));
+            let sample = sampled.sample;
+            let source = DataSource(sampled.sample.source);
             if worker.matcher.visibility_of(sample, locator) != Visibility::Shown {
                 return;
             }
@@ -202,15 +213,18 @@ pub fn overview<'a>(
         workers.iter_mut().flat_map(|worker| std::mem::take(&mut worker.buckets[kind])).collect::<Vec<(Bucket, u64)>>()
     });
     by_function.sort_unstable_by_key(|(bucket, _)| (bucket.kind, bucket.level));
-    let (loads, stores) = (only(OperationKind::Load, &by_function), only(OperationKind::Store, &by_function));
-    let (all_loads, accessing) = (ShareBase::of(loads), samples(&by_function));
+    let loads = only(OperationKind::Load, &by_function);
+    let stores = only(OperationKind::Store, &by_function);
+    let all_loads = ShareBase::of(loads);
+    let accessing = samples(&by_function);
     let (loads, stores) = (accesses(loads), accesses(stores));
     for buckets in [&mut by_function, &mut by_object] {
         buckets.sort_unstable_by_key(|(bucket, _)| (bucket.group, bucket.kind, bucket.level));
     }
 
     let NameTables { functions, objects, .. } = std::mem::take(&mut *lock(&name_tables));
-    let (function_names, object_names) = (functions.into_list(), objects.into_list());
+    let function_names = functions.into_list();
+    let object_names = objects.into_list();
     let listed = ranked(&by_function, &function_names, limit);
     let function = |(&(group, buckets), source): (&(usize, &Histogram), _)| {
         let named = function_names[group].clone();
@@ -253,7 +267,7 @@ pub fn overview<'a>(
     })
 }
 
-/// For the costliest function of the program's own that has no debug information.
+/// Returns advice for the costliest of the program's own functions that has no debug information.
 fn debug_info_note(
     symbolizer: &SampleSymbolizer,
     workers: &[Worker],

@@ -1,4 +1,10 @@
 //! Finds the function and the data object of each sample, for the overview.
+//!
+//! A static variable is named by its address. Other memory has no symbol, so it is grouped by its region, such as heap
+//! or stack, and by the type that the instruction accesses.
+//!
+//! Each worker thread caches its results in a [`SiteCache`], and takes the lock on the shared [`NameTables`] only when
+//! that cache misses. The tables turn names into small numbers, which the histograms use as keys.
 
 use std::sync::Mutex;
 
@@ -11,7 +17,7 @@ use crate::analysis::source_line;
 use crate::program::Program;
 use crate::recording::{Locator, Sample, is_kernel_address};
 
-/// A thread forgets its objects at this many, so that a large static array costs time and not memory.
+/// A worker empties its cache of static addresses at this size, so that a large array costs time and not memory.
 const MAX_KNOWN_OBJECTS: usize = 1 << 16;
 
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -27,7 +33,7 @@ pub struct ObjectName {
     pub file: Option<String>,
 }
 
-/// What all threads have found.
+/// The names that all workers have found, each with its number.
 #[derive(Default)]
 pub struct NameTables {
     pub functions: Numbering<FunctionName>,
@@ -35,12 +41,12 @@ pub struct NameTables {
     types: Numbering<String>,
 }
 
-/// One instruction.
+/// What is known of one sampled instruction.
 pub struct InstructionSite {
     pub function: u32,
-    /// The summed latency of its loads, and its samples.
+    /// The total latency of its loads, and the number of its samples.
     pub cost: (u64, u64),
-    /// Only looked up for memory that is no global.
+    /// Looked up only once the instruction touches memory that is not a static variable.
     target: Option<Target>,
 }
 
@@ -51,18 +57,19 @@ struct Target {
     is_on_stack: bool,
 }
 
-/// One thread's view.
+/// One worker thread's cache of functions and objects.
 pub struct SiteCache<'a, 'name_tables> {
     symbolizer: &'a SampleSymbolizer<'a>,
     name_tables: &'name_tables Mutex<NameTables>,
     pub by_code: HashMap<(MappingRef<'a>, u64), InstructionSite>,
     has_globals: HashMap<MappingRef<'a>, bool>,
     globals: HashMap<(MappingRef<'a>, u64), Option<u32>>,
-    /// The flag is for a kernel address.
+    /// The objects that are not static variables. The `bool` says whether the address is the kernel's.
     others: HashMap<(MappingRef<'a>, bool, Target), u32>,
 }
 
-/// The program's own line, where the instruction is in an inlined part of a library.
+/// Returns the source line of an instruction. If that is in inlined library code, returns the program's line that
+/// called it.
 pub fn own_line(symbolizer: &SampleSymbolizer, code: MappingRef, ip: u64) -> Option<String> {
     let frames = symbolizer.frames(code, ip);
     source_line(frames.iter().find(|frame| !frame.is_library).or(frames.last())?)
@@ -79,11 +86,14 @@ impl<'a, 'name_tables> SiteCache<'a, 'name_tables> {
         Self { symbolizer, name_tables, by_code, has_globals, globals, others }
     }
 
-    /// The numbers of the sample's function and object.
+    /// Adds a sample to its instruction's cost. Returns the numbers of its function and of its object.
     #[inline]
     pub fn add(&mut self, sample: &Sample, locator: &mut Locator<'a>, load_latency: u64) -> (u32, u32) {
-        let (code, data) = (MappingRef::code(sample, locator), MappingRef::data(sample, locator));
-        let (global, symbolizer, name_tables) = (self.global(data, sample.address), self.symbolizer, self.name_tables);
+        let code = MappingRef::code(sample, locator);
+        let data = MappingRef::data(sample, locator);
+        let global = self.global(data, sample.address);
+        let symbolizer = self.symbolizer;
+        let name_tables = self.name_tables;
         let site = self.by_code.entry((code, sample.ip)).or_insert_with(|| {
             let name = symbolizer.symbol(code, sample.ip).map(|symbol| symbol.name);
             let function = FunctionName { name, binary: symbolizer.binary(code).map(|binary| binary.short) };
@@ -129,10 +139,11 @@ impl<'a, 'name_tables> SiteCache<'a, 'name_tables> {
     }
 }
 
-/// Of memory that has no symbol, with its file.
+/// Returns the kind of region for memory that has no symbol, and the name of its file if it has one.
 pub fn region(symbolizer: &SampleSymbolizer, data: MappingRef, is_on_stack: bool) -> (&'static str, Option<String>) {
     let Some(mapping) = data.0 else { return ("unknown", None) };
-    let (tasks, file) = (&symbolizer.recording.tasks, || symbolizer.binary(data).map(|file| file.short));
+    let tasks = &symbolizer.recording.tasks;
+    let file = || symbolizer.binary(data).map(|file| file.short);
     if mapping.shared_memory.is_some() {
         ("mapping", file())
     } else if mapping.has_file {

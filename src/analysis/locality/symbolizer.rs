@@ -1,4 +1,8 @@
-//! Names for the threads of a fold, which ask once for each instruction and keep the answer.
+//! Symbolizes the addresses of samples, and names files and threads as perf does.
+//!
+//! [`SampleSymbolizer`] wraps the program's [`Symbolizer`]. It is asked about a [`MappingRef`] and an address, instead
+//! of a process and a time. That pair is cheap to hash and is the same for all samples of an instruction, so the
+//! workers of a pass can cache their results by it.
 
 use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
@@ -12,7 +16,8 @@ use crate::recording::{
 };
 use crate::symbols::{Field, Frame};
 
-/// A mapping or the lack of one, and some process that has it. Only the mapping tells two apart.
+/// The mapping that holds an address, if there is one, and a process that has it. Two values are equal if they refer to
+/// the same mapping, whatever their processes.
 #[derive(Clone, Copy, Default)]
 pub struct MappingRef<'a>(pub Option<&'a Mapping>, ProcessId);
 
@@ -27,15 +32,15 @@ impl<'a> MappingRef<'a> {
         Self(locator.data(sample, sample.address), locator.process(sample))
     }
 
-    /// perf looks only among the kernel's mappings for a sample in the kernel, only among the process's for one
-    /// in user space, and nowhere for a guest's.
+    /// Drops the mapping unless it suits the sample's CPU mode. perf searches only the kernel's mappings for a sample
+    /// in the kernel, only the process's for one in user space, and none for a guest's.
     #[inline]
     pub fn in_mode(self, mode: Mode, tasks: &Tasks) -> Self {
         let is_kernels = |mapping| tasks.kernel_mappings().as_ptr_range().contains(&std::ptr::from_ref(mapping));
         Self(self.0.filter(|&mapping| mode == if is_kernels(mapping) { Mode::Kernel } else { Mode::User }), self.1)
     }
 
-    /// As perf shows an address that has no symbol.
+    /// Returns the address as perf shows it when it has no symbol, which is usually its offset in the mapped file.
     pub fn relative(self, address: u64) -> u64 {
         let is_relative = |it: &&Mapping| it.has_file || !is_kernel_address(address) && it.offset == 0;
         self.0.filter(is_relative).map_or(address, |mapping| mapping.file_offset(address))
@@ -77,14 +82,14 @@ pub struct FileName {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Symbol {
     pub name: String,
-    /// Of the address, from the symbol's start.
+    /// The distance from the symbol's start to the address.
     pub offset: u64,
 }
 
-/// The type that an instruction reaches into.
+/// The type of the object that an instruction accesses, and the field within it.
 pub struct AccessedType {
     pub name: String,
-    /// `None` behind an index that is not known.
+    /// The offset of the access in the object. `None` if it depends on an array index that is not known.
     pub offset: Option<u64>,
     pub path: FieldPath,
 }
@@ -119,7 +124,7 @@ impl<'a> SampleSymbolizer<'a> {
         }
     }
 
-    /// `mapped` may be left empty for plain anonymous memory.
+    /// Returns perf's names for a mapped file. For plain anonymous memory, `mapping_ref` may be empty.
     pub(in crate::analysis) fn file(&self, file: FileId, mapping_ref: MappingRef) -> FileName {
         let long = self.recording.tasks.file(file).path.to_string_lossy().into_owned();
         let is_generated =
@@ -153,12 +158,12 @@ impl<'a> SampleSymbolizer<'a> {
         Some(Symbol { name: symbol.name, offset: address.wrapping_sub(symbol.start) })
     }
 
-    /// Innermost first.
+    /// Returns the function at an instruction and those that it is inlined into, innermost first.
     pub(in crate::analysis) fn frames(&self, code: MappingRef, ip: u64) -> Vec<Frame> {
         code.location(ip).and_then(|location| self.program.frames(location).ok()).unwrap_or_default()
     }
 
-    /// The file without its folder, and the line.
+    /// Returns the name of an instruction's source file, without its folder, and its line number.
     pub(in crate::analysis) fn line(&self, code: MappingRef, ip: u64) -> Option<(String, u32)> {
         let frame = self.frames(code, ip).into_iter().next()?;
         Some((last_part(&frame.file?).to_owned(), frame.line?))
@@ -177,7 +182,7 @@ impl<'a> SampleSymbolizer<'a> {
     pub(in crate::analysis) fn global(&self, data: MappingRef, address: u64) -> Option<String> {
         let location = data.location(address)?;
         match self.program.field_at(location, None) {
-            // Without a type, a path holds an offset, and each would be an object of its own.
+            // Without a type, the path ends in an offset. Drop it, or each offset would be an object of its own.
             Ok(field) => Some(field.path.without_offset().without_indices().to_string()),
             Err(_) => Some(self.program.symbol(location).ok()?.name),
         }

@@ -1,4 +1,5 @@
-//! The AUXTRACE_INFO record of an SPE recording.
+//! Reads the AUXTRACE_INFO record of an SPE recording, which says what kind of core each CPU is. A core is identified
+//! by its MIDR, the Main ID Register.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +11,7 @@ const AUXTRACE_ARM_SPE: u32 = 4;
 pub struct SpeInfo {
     /// The `type` of the events that write the trace.
     pub pmu_type: u32,
-    /// Empty in version 1.
+    /// Empty if the record has version 1, which does not describe the CPUs.
     cpus: BTreeMap<u32, Cpu>,
 }
 
@@ -22,7 +23,7 @@ struct Cpu {
 }
 
 impl SpeInfo {
-    /// `body` follows the record's header. `None` unless the trace is SPE.
+    /// Reads the bytes after the record's header. Returns `None` unless the trace is SPE.
     pub fn read(body: &[u8]) -> Option<Self> {
         let (kind, words) = body.split_first_chunk::<8>()?;
         if kind[..4] != AUXTRACE_ARM_SPE.to_ne_bytes() {
@@ -37,13 +38,13 @@ impl SpeInfo {
         Some(Self { pmu_type: pmu_type as u32, cpus: cpus.unwrap_or_default() })
     }
 
-    /// A stream that follows a thread has no CPU (`u32::MAX`), and a MIDR only if all CPUs have the same.
-    /// Version 1 has none: the CPUID feature holds it.
+    /// Returns the MIDR of a CPU. For a stream that follows a thread, pass `u32::MAX`: it has a MIDR only if all CPUs
+    /// have the same one. Version 1 of the record has no MIDR; the CPUID feature holds it instead.
     pub fn midr(&self, cpu: u32) -> Option<u64> {
         self.cpu(cpu).map(|cpu| cpu.midr)
     }
 
-    /// What wrote the stream of `cpu`. `cpuid` is the recording's CPUID feature.
+    /// Returns the kind of core that wrote the stream of `cpu`. `cpuid` is the recording's CPUID feature.
     pub fn core(&self, cpu: u32, cpuid: Option<&str>) -> Core {
         let from_feature = || {
             let digits = cpuid.filter(|_| self.cpus.is_empty())?.trim().trim_start_matches("0x");
@@ -62,7 +63,8 @@ impl SpeInfo {
 
 fn read_cpus(words: &[u64], header_words: u64, count: u64) -> Option<BTreeMap<u32, Cpu>> {
     let blocks = words.get(usize::try_from(header_words).ok()?..)?;
-    // Blocks have grown over time: magic, CPU, parameter count, MIDR, PMU type, least interval, events.
+    // Each CPU has a block of words: magic, CPU, parameter count, MIDR, PMU type, least interval, events. Older
+    // versions of perf write fewer of them.
     let each = blocks.len().checked_div(usize::try_from(count).ok()?).filter(|&each| each >= 4)?;
     let cpu = |block: &[u64]| (block[1] as u32, Cpu { midr: block[3], events: block.get(6).copied().unwrap_or(0) });
     Some(blocks.chunks_exact(each).map(cpu).collect())

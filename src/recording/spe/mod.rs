@@ -1,4 +1,11 @@
-//! Arm's Statistical Profiling Extension, whose samples arrive as packets in an AUX buffer.
+//! Decodes the trace of Arm's Statistical Profiling Extension (SPE).
+//!
+//! The CPU writes one record for each sampled operation into an AUX buffer, and the recorder copies those bytes
+//! unchanged. A record is a series of packets, such as the PC, the data address and the latency.
+//!
+//! - `info` reads which kind of core wrote each stream.
+//! - `packets` splits a stream into records, and `shape` extracts their values.
+//! - `source` turns a record's core-specific codes into the data source that the kernel gives for other samplers.
 
 mod info;
 mod packets;
@@ -11,11 +18,11 @@ pub use info::SpeInfo;
 pub use packets::records;
 pub use source::Core;
 
-/// One sampled operation. What its record did not hold is 0 or `None`.
+/// One sampled operation. A field is 0 or `None` if the record had no packet for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SpeRecord {
     pub pc: u64,
-    /// It ran above EL0.
+    /// Whether the operation ran at an exception level above EL0.
     pub is_kernel: bool,
     /// The thread id, if the kernel keeps it in CONTEXTIDR.
     pub context: Option<u32>,
@@ -28,8 +35,9 @@ pub struct SpeRecord {
     /// Cycles from dispatch to issue.
     pub issue_latency: u16,
     pub operation: Operation,
+    /// The bits of the events packet, such as "missed L1".
     pub events: u64,
-    /// Where a load found its data, in the core's own code.
+    /// Where a load found its data. Each kind of core has its own codes.
     pub source: Option<u16>,
 }
 

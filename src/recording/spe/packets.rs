@@ -1,9 +1,15 @@
-//! From bytes to records. Packets are little-endian on every machine.
+//! Splits the bytes of an SPE trace into records.
+//!
+//! Each packet has a header byte, which gives its kind and the size of its payload. An end or timestamp packet closes a
+//! record. Payloads are little-endian on every machine.
+//!
+//! Parsing packet by packet takes a branch for each. But a core writes its records in only a few layouts, so the parser
+//! remembers the first layouts that it meets, as `shape` describes. A record that matches one is read without parsing.
 
 use super::SpeRecord;
 use super::shape::{Payload, RecordShape, Signature};
 
-/// The most that PMSIDR_EL1.MaxSize can promise.
+/// The longest record that the architecture allows, in bytes (see PMSIDR_EL1.MaxSize).
 const LONGEST_RECORD: usize = 2048;
 const KNOWN_SHAPES: usize = 8;
 
@@ -12,7 +18,7 @@ const END: u8 = 0x01;
 const TIMESTAMP: u8 = 0x71;
 const PC: u8 = 0xb0;
 
-/// The records of one stream. After bad bytes, decoding resumes at the next whole record.
+/// Iterates over the records of one stream. After bad bytes, decoding resumes at the next whole record.
 pub fn records(bytes: &[u8]) -> Records<'_> {
     Records { bytes, at: 0, bad_packets: 0, shapes: Vec::new() }
 }
@@ -21,7 +27,7 @@ pub struct Records<'a> {
     bytes: &'a [u8],
     at: usize,
     bad_packets: u64,
-    /// The first that were seen.
+    /// The first [`KNOWN_SHAPES`] layouts that were seen.
     shapes: Vec<(Signature, RecordShape)>,
 }
 
@@ -36,12 +42,13 @@ impl Records<'_> {
         self.bad_packets
     }
 
-    /// Once the records are used up, the length of an unfinished last one: less than 2 KiB.
+    /// After the last whole record, returns how many bytes of an unfinished one remain. That is less than 2 KiB.
     pub fn left_over(&self) -> usize {
         self.bytes.len().saturating_sub(self.at)
     }
 
-    /// Moves to the next PC packet that starts a sound record, or one that the end of the bytes cuts short.
+    /// Skips bad bytes, up to the next PC packet that starts a valid record or one that is cut off by the end of the
+    /// bytes.
     #[cold]
     fn recover(&mut self) {
         self.bad_packets += 1;
@@ -102,7 +109,7 @@ fn after_padding(bytes: &[u8], mut at: usize) -> usize {
     }
 }
 
-/// How many of the first eight bytes are zeros in a row, given that the first is.
+/// Counts the leading zero bytes, up to eight. The first byte must be zero.
 #[inline]
 fn zeros(bytes: &[u8]) -> usize {
     bytes.first_chunk().map_or(1, |&word| u64::from_le_bytes(word).trailing_zeros() as usize / 8)
@@ -125,7 +132,7 @@ fn read_shape(bytes: &[u8], start: usize) -> Result<RecordShape, DecodeError> {
     let byte = |at: usize| bytes.get(at).copied().ok_or(DecodeError::Unfinished);
     loop {
         let (mut header, mut is_wide) = (byte(at)?, false);
-        // A prefix with the upper bits of an index. No index above 7 means anything here.
+        // This prefix extends the index in the next header. No packet that is needed here has an index above 7.
         if let prefix @ 0x20..=0x23 = header {
             match byte(at + 1)? {
                 PADDING => {
@@ -146,7 +153,7 @@ fn read_shape(bytes: &[u8], start: usize) -> Result<RecordShape, DecodeError> {
                 break;
             }
             _ if is_wide => None,
-            // The record before has lost its end.
+            // A second PC packet means that this record has lost its end.
             PC if shape.has(Payload::Pc) => return Err(DecodeError::Bad),
             PC => Some(Payload::Pc),
             0xb2 => Some(Payload::Address),

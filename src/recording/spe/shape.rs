@@ -1,9 +1,12 @@
-//! Where the payloads of one record lie. A core writes few shapes, so most records need no search for them.
+//! The layout of an SPE record: at which offset each of its payloads lies.
+//!
+//! Two records have the same shape if their headers and padding are the same bytes at the same offsets. A [`Signature`]
+//! tests that with one masked comparison, after which every value can be loaded from a known offset.
 
 use super::{Operation, SpeRecord};
 
 const ADDRESS_BITS: u64 = (1 << 56) - 1;
-/// Of the records whose shape can be recognised again.
+/// Only a record of at most this many bytes can be recognised by a signature.
 const SIGNATURE_BYTES: usize = 64;
 
 #[derive(Clone, Copy)]
@@ -22,17 +25,19 @@ pub enum Payload {
 
 #[derive(Clone, Copy, Default)]
 pub struct RecordShape {
-    /// By [`Payload`]: the position in the record, and a mask of the payload's size, or 0.
+    /// For each [`Payload`], its offset in the record and a mask as wide as it is. The mask is 0 if the payload is
+    /// absent.
     payloads: [(usize, u64); Payload::Timestamp as usize + 1],
-    /// A bit for each of the first bytes that is a payload.
+    /// Bit N is set if byte N of the record belongs to a payload.
     payload_bytes: u64,
     pub operation_class: u8,
-    /// It holds an alignment packet, whose length depends on where the record is.
+    /// Whether the record holds an alignment packet. Its length then depends on where it starts, so it gets no
+    /// signature.
     pub is_aligned: bool,
     pub length: usize,
 }
 
-/// The headers and padding that make a record one of a shape.
+/// The header and padding bytes that all records of one shape have in common.
 #[derive(Clone, Copy)]
 pub struct Signature {
     mask: [u8; SIGNATURE_BYTES],
@@ -47,7 +52,7 @@ impl Signature {
 }
 
 impl RecordShape {
-    /// `None` is a payload that nothing reads.
+    /// Notes a payload at offset `at`. Pass `None` for one that percache does not use.
     pub fn add(&mut self, payload: Option<Payload>, at: usize, size: usize) {
         self.payload_bytes |= ((1 << size) - 1u64).checked_shl(at as u32).unwrap_or(0);
         if let Some(payload) = payload {
@@ -59,7 +64,7 @@ impl RecordShape {
         self.payloads[payload as usize].1 != 0
     }
 
-    /// `bytes` start with a record of this shape.
+    /// Returns the signature of this shape, if it can have one. `bytes` must start with a record of this shape.
     pub fn signature(&self, bytes: &[u8]) -> Option<Signature> {
         let bytes: &[u8; SIGNATURE_BYTES] =
             bytes.first_chunk().filter(|_| self.length <= SIGNATURE_BYTES && !self.is_aligned)?;
@@ -68,7 +73,7 @@ impl RecordShape {
         Some(Signature { mask, headers: std::array::from_fn(|at| bytes[at] & mask[at]) })
     }
 
-    /// `bytes` start with a record of this shape.
+    /// Extracts the values from `bytes`, which must start with a record of this shape.
     #[inline(always)]
     pub fn read(&self, bytes: &[u8]) -> SpeRecord {
         let value = |payload: Payload| {

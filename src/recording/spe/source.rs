@@ -1,8 +1,12 @@
-//! Says where an operation found its data, as a `perf_mem_data_src` equal to perf's.
+//! Says where an SPE operation found its data, as the same `perf_mem_data_src` that perf derives.
+//!
+//! A load's data source packet holds a code whose meaning depends on the kind of core, so there is a table for each
+//! known family. For an unknown core or code, the cache level is inferred from the access and miss bits of the events
+//! packet.
 
 use super::{Operation, SpeRecord};
 
-// The fields of `perf_mem_data_src`, in place.
+// Values of the fields of `perf_mem_data_src`, already shifted into position.
 const OP_NA: u64 = 1;
 const LOAD: u64 = 1 << 1;
 const STORE: u64 = 1 << 2;
@@ -18,7 +22,7 @@ const TLB_MISS: u64 = 0x24 << 26;
 const REMOTE: u64 = 1 << 37;
 const PEER: u64 = 0x2 << 38;
 
-/// A level in both `mem_lvl` and `mem_lvl_num`.
+/// Encodes a cache level twice, as the kernel does: as a flag in `mem_lvl` and as a number in `mem_lvl_num`.
 const fn level(flag: u64, number: u64) -> u64 {
     flag << 5 | number << 33
 }
@@ -88,7 +92,7 @@ const CORTEX_A: [u64; 5] = [0xd4b, 0xd4d, 0xd81, 0xd87, 0xd89];
 const CORTEX_X: [u64; 5] = [0xd44, 0xd4c, 0xd4e, 0xd82, 0xd85];
 const NEOVERSE: [u64; 5] = [0xd0c, 0xd40, 0xd49, 0xd4f, 0xd84];
 
-/// How a core's records are to be read. The default is a core that nothing is known of.
+/// Describes how to interpret the records of one kind of core. The default stands for an unknown core.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Core {
     sources: Option<SourceCodes>,
@@ -98,7 +102,9 @@ pub struct Core {
 impl Core {
     /// `events` are the bits of the events packet that the core implements.
     pub fn new(midr: u64, events: u64) -> Self {
-        let (implementer, architecture, part) = (midr >> 24 & 0xff, midr >> 16 & 0xf, midr >> 4 & 0xfff);
+        let implementer = midr >> 24 & 0xff;
+        let architecture = midr >> 16 & 0xf;
+        let part = midr >> 4 & 0xfff;
         let sources = match (implementer, part) {
             _ if architecture != 0xf => None,
             (0x41, _) if [CORTEX_A, CORTEX_X, NEOVERSE].as_flattened().contains(&part) => Some(ARM),
@@ -117,7 +123,7 @@ impl Core {
     }
 }
 
-/// From a MIDR alone, which does not say whether the core reports snoops.
+/// A MIDR alone does not say whether the core reports snoops, so this assumes that it does not.
 impl From<u64> for Core {
     fn from(midr: u64) -> Self {
         Self::new(midr, 0)
@@ -125,7 +131,7 @@ impl From<u64> for Core {
 }
 
 impl SpeRecord {
-    /// 0 unless [`SpeRecord::is_memory`].
+    /// Returns the record's `perf_mem_data_src`, or 0 if it is not a memory operation.
     #[inline]
     pub fn data_source(&self, core: impl Into<Core>) -> u64 {
         let core = core.into();

@@ -12,14 +12,15 @@ use crate::program::{Location, Program, Symbolizer};
 use crate::report::findings::Region;
 use crate::symbols::{Field, Language};
 
-/// How many of a line's instructions are asked about the bytes that they do not touch themselves.
+/// How many of the busiest anchors are used to name the bytes that they do not touch themselves.
 const MAX_ANCHORS: usize = 16;
 
 /// An offset in the line, and a size.
 type Bytes = (u64, Option<u8>);
 
 pub struct LineFields {
-    /// Paths start with a variable, not with a type.
+    /// Whether the fields were found by their address. Their paths then start with a variable, and otherwise with a
+    /// type.
     pub is_by_address: bool,
     line_size: u64,
     named: BTreeMap<Bytes, NamedField>,
@@ -60,7 +61,7 @@ impl LineFields {
         (touch.data.address & (self.line_size - 1), touch.size.and_then(|size| size.try_into().ok()))
     }
 
-    /// The instructions whose object has a known type, busiest first, each with the offset that it touches.
+    /// Returns the anchors, busiest first, each with the offset that it touches.
     fn anchors(&self, touches: &[Touch], symbolizer: &Symbolizer) -> Vec<(Location, u64)> {
         let (mut busiest, mut seen): (Vec<&Touch>, _) = (touches.iter().collect(), BTreeSet::new());
         busiest.sort_by_key(|touch| Reverse(touch.samples));
@@ -73,8 +74,10 @@ impl LineFields {
         self.named.get(&self.bytes(touch)).map(|named| &named.field)
     }
 
-    /// The variable or type with the most samples. One that is written in several places goes first, since a
-    /// neighbour may only take its misses, as the flag that gcc's atomics read on arm64 does.
+    /// Returns the variable or type that names the whole line, which is normally the one with the most samples.
+    ///
+    /// One that is written at several offsets comes first, because a busier neighbour may only be a victim. On arm64,
+    /// for example, gcc's atomics read a global flag before each operation, and that read takes the cache miss.
     pub fn root(&self) -> Option<String> {
         let mut roots = BTreeMap::<String, (usize, u64)>::new();
         for named in self.named.values() {
@@ -90,7 +93,7 @@ impl LineFields {
     }
 }
 
-/// The lock or atomic that the user's code gave to the library function in which the access lies.
+/// For an access inside a library function, returns the lock or atomic that the user's code passed to it.
 fn passed_to_library(touch: &Touch, symbolizer: &Symbolizer) -> Option<Field> {
     let is_library = |code| symbolizer.is_library_code(code);
     let call = touch.calls().find(|&call| !is_library(call)).filter(|_| is_library(touch.code()))?;
@@ -98,7 +101,8 @@ fn passed_to_library(touch: &Touch, symbolizer: &Symbolizer) -> Option<Field> {
     Some(Field { root_start: None, ..symbolizer.field_near(call, 0, None).ok()? })
 }
 
-/// A struct and one that holds it agree, and the outer one says more. A pointer to a bare number says nothing.
+/// Returns the field that all candidates agree on, if there is one. `Stats.hits` agrees with `Server.stats.hits`, and
+/// the longer path is returned. A candidate without a member, such as a plain `long`, is ignored.
 fn agreed(candidates: impl Iterator<Item = Field>) -> Option<Field> {
     let candidates: Vec<Field> = candidates.filter(|field| field.member.is_some()).collect();
     let outer = candidates.iter().rev().max_by_key(|field| field.path.members().count())?;

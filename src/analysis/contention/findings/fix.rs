@@ -1,8 +1,8 @@
 //! Says what to change, in the program's own language.
 //!
-//! The offsets of a falsely shared line are walked in order, and a border is drawn wherever the threads that write
-//! change. The paths of the fields on its two sides show what must be separated: the step at which they part is a
-//! member to move or an array whose elements need padding.
+//! The offsets of a falsely shared line are walked in order, and a *border* is drawn wherever the set of writing
+//! threads changes. The paths of the fields on its two sides show what must be separated. The first step at which they
+//! differ is either a member to move, or an array whose elements need padding.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,7 +15,7 @@ use crate::symbols::{Field, Language};
 
 const MOST_NAMES: usize = 3;
 
-/// Who uses the bytes at one offset.
+/// The threads that use the bytes at one offset.
 #[derive(Default)]
 struct Users<'a> {
     writers: BTreeSet<u64>,
@@ -24,20 +24,20 @@ struct Users<'a> {
     field: Option<&'a Field>,
 }
 
-/// What lies on the two sides of a border between the threads' bytes.
+/// What lies on the two sides of a border. The near side has the lower offset, and the far side the higher.
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Border {
-    /// The member on the far side.
+    /// Two members of a struct. Holds the name of the far one.
     Members(String),
-    /// The array.
+    /// Two elements of an array. Holds the array's path.
     Elements(String),
-    /// The variable on the far side.
+    /// Two static variables. Holds the name of the far one.
     Variables(String),
-    /// Their type.
+    /// Two objects of the same type. Holds the type's name.
     Objects(String),
-    /// One instruction writes both sides, which have no name.
+    /// Neither side has a name, but one instruction writes to both, so they are probably objects of one kind.
     Alike,
-    /// The offset on the far side.
+    /// Nothing is known of the two sides. Holds the offset of the far one.
     Unnamed(u64),
 }
 
@@ -69,7 +69,7 @@ fn border(
     }
 }
 
-/// The position in `far` of the step at which it leaves `near`.
+/// Returns the index of the first step of `far` that differs from `near`.
 fn parting_step(near: &[Step], far: &[Step]) -> Option<usize> {
     if near == far {
         // Two places have the same path only if they differ in an index that is not known.
@@ -79,7 +79,8 @@ fn parting_step(near: &[Step], far: &[Step]) -> Option<usize> {
     Some(shared.min(far.len().checked_sub(1)?))
 }
 
-/// Where tasks move between threads, every thread is seen on all the bytes. Each offset then stands for a task.
+/// Finds the borders between the threads' bytes. If tasks move between threads, as in a thread pool, every thread is
+/// seen on all the bytes and there is no such border. Each address is then treated as a user of its own.
 fn borders(line: &Contended, fields: &LineFields, line_size: u64) -> Vec<Border> {
     let between_threads = borders_between(|touch| touch.tid.into(), line, fields, line_size);
     match between_threads.is_empty() {
@@ -99,7 +100,8 @@ fn borders_between(user: impl Fn(&Touch) -> u64, line: &Contended, fields: &Line
     }
     let clash =
         |writer: &Users, user: &Users| writer.writers.iter().any(|tid| user.all.iter().any(|other| other != tid));
-    let (mut borders, mut zone) = (Vec::new(), Vec::<(u64, &Users)>::new());
+    let mut borders = Vec::new();
+    let mut zone = Vec::<(u64, &Users)>::new();
     for (&offset, users) in &by_offset {
         let differs = |other: &Users| other.writers != users.writers && (clash(other, users) || clash(users, other));
         if let Some(&(near, other)) = zone.iter().rfind(|(_, other)| differs(other)) {
@@ -173,7 +175,8 @@ fn separate(borders: &[Border], is_by_address: bool, language: Option<Language>,
     }
 }
 
-/// The fields of one lock give up to 36% of conflicts over different bytes, so it takes more to blame the layout.
+/// Explains why padding does not cure true sharing. Even the fields of a single lock give up to 36% of conflicts over
+/// different bytes, so the layout gets part of the blame only above 40%.
 fn why_not_pad(evidence: &Evidence) -> &'static str {
     if evidence.other_bytes * 5 > (evidence.other_bytes + evidence.same_bytes) * 2 {
         "Padding helps only in part: the threads also need the same bytes."

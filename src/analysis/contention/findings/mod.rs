@@ -1,4 +1,8 @@
-//! Names the contended lines that any sampler's analysis has found.
+//! Turns the contended lines of a recording into the findings that a report shows.
+//!
+//! [`findings`] runs the analysis that suits the recording's sampler, and then names each line that it found. `fields`
+//! finds the variable or field at each offset, `site` finds the user's source line for each access, and `fix` words the
+//! advice. Accesses that would print alike are merged.
 
 mod fields;
 mod fix;
@@ -19,12 +23,12 @@ use crate::program::{Location, Symbolizer};
 use crate::recording::{ProcessId, Recording, is_kernel_address};
 use crate::report::findings::{Finding, Findings, LineAccess, Region};
 
-/// `programs` picks processes by name. Empty, it picks all.
+/// Finds and names the contended lines. `programs` selects processes by name; an empty list selects all of them.
 pub fn findings(symbolizer: &Symbolizer, line_size: u64, programs: &[String]) -> Result<Findings, PerfDataError> {
     Ok(findings_with_touches(symbolizer, line_size, programs)?.0)
 }
 
-/// Also gives what each finding was made from.
+/// Like [`findings`], but also returns the contended line behind each finding.
 pub(super) fn findings_with_touches(
     symbolizer: &Symbolizer,
     line_size: u64,
@@ -72,7 +76,8 @@ fn no_samples(programs: &[String]) -> String {
     }
 }
 
-/// The kernel keeps 15 bytes of a name. `*` and `?` stand for any characters and any one.
+/// Whether a process has one of the wanted names, which may hold the wildcards `*` and `?`. The kernel keeps only 15
+/// bytes of a name, so a name of that length also matches any longer one that starts with it.
 fn is_named(recording: &Recording, process: ProcessId, wanted: &[String]) -> bool {
     const KEPT_BYTES: usize = 15;
     let Some(name) = recording.tasks.program_name(process) else { return false };
@@ -83,8 +88,10 @@ fn is_named(recording: &Recording, process: ProcessId, wanted: &[String]) -> boo
     })
 }
 
+/// Returns the kind of memory that a line lies in, and the name of its file if it has one.
 fn region(touches: &[Touch], symbolizer: &Symbolizer) -> (Region, Option<String>) {
-    let (data, tasks) = (touches[0].data, &symbolizer.recording.tasks);
+    let data = touches[0].data;
+    let tasks = &symbolizer.recording.tasks;
     let owner = || symbolizer.owner(data);
     match symbolizer.mapping(data) {
         _ if is_kernel_address(data.address) => (Region::Kernel, None),
@@ -105,8 +112,10 @@ fn region(touches: &[Touch], symbolizer: &Symbolizer) -> (Region, Option<String>
 }
 
 fn finding(line: &Contended, line_size: u64, symbolizer: &Symbolizer, toolchain: &Toolchain) -> Finding {
-    let (setting, tasks) = (&symbolizer.recording.setting, &symbolizer.recording.tasks);
-    let ((region, object), first) = (region(&line.touches, symbolizer), line.touches[0].data);
+    let setting = &symbolizer.recording.setting;
+    let tasks = &symbolizer.recording.tasks;
+    let (region, object) = region(&line.touches, symbolizer);
+    let first = line.touches[0].data;
     let fields = LineFields::of(&line.touches, region, line_size, symbolizer);
     let sites: Vec<SourceSite> = line.touches.iter().map(|touch| SourceSite::of(touch, symbolizer)).collect();
     let busiest = (0..sites.len())
@@ -142,7 +151,7 @@ fn finding(line: &Contended, line_size: u64, symbolizer: &Symbolizer, toolchain:
     }
 }
 
-/// Touches that read the same in the report make one access, whatever their thread and instruction.
+/// Merges the touches that would print alike into one access each, whatever their thread and instruction.
 fn accesses(
     touches: &[Touch],
     fields: &LineFields,
@@ -152,8 +161,8 @@ fn accesses(
 ) -> Vec<LineAccess> {
     let mut alike = BTreeMap::<_, Vec<(&Touch, &SourceSite)>>::new();
     for (touch, site) in touches.iter().zip(sites) {
-        let (offset, field) =
-            (touch.data.address & (line_size - 1), fields.get(touch).map(|field| field.path.to_string()));
+        let offset = touch.data.address & (line_size - 1);
+        let field = fields.get(touch).map(|field| field.path.to_string());
         let unnamed_code = site.function.is_none().then_some(&site.code);
         let key = (
             offset,
@@ -193,7 +202,8 @@ fn accesses(
     let mut accesses: Vec<LineAccess> = alike.into_values().map(access).collect();
     accesses.sort_by_key(|access| (access.offset, !access.writes, Reverse(access.samples)));
     for index in 0..accesses.len() {
-        let (earlier, access) = (&accesses[..index], &accesses[index]);
+        let earlier = &accesses[..index];
+        let access = &accesses[index];
         let on_same_bytes = || earlier.iter().rev().take_while(|other| other.offset == access.offset);
         accesses[index].is_repeat =
             access.tids.iter().all(|tid| on_same_bytes().any(|other| other.tids.binary_search(tid).is_ok()));

@@ -1,4 +1,7 @@
-//! The place in the user's own code that an access belongs to.
+//! Finds the place in the user's own code that an access belongs to.
+//!
+//! A contended access is often inside a library, such as a mutex or an inlined atomic, whose source line would not tell
+//! the user what to change. So the access is charged to the nearest frame that is not a library's.
 
 use crate::analysis::contention::contended::Touch;
 use crate::analysis::source_line;
@@ -19,7 +22,7 @@ pub struct SourceSite {
 }
 
 impl SourceSite {
-    /// Goes outwards through inlined functions, then callers, to the first that is no library's.
+    /// Searches outwards, through inlined functions and then callers, for the first frame that is not in a library.
     pub fn of(touch: &Touch, symbolizer: &Symbolizer) -> Self {
         let instruction = touch.code();
         let locations = [instruction].into_iter().chain(touch.calls());
@@ -28,7 +31,7 @@ impl SourceSite {
         for (location, frame) in locations
             .flat_map(|location| symbolizer.frames(location).into_iter().flatten().map(move |frame| (location, frame)))
         {
-            // Code without a name is not known to be a library's.
+            // An instruction with no frames is not known to be in a library, so its caller is not charged with it.
             if passed.is_empty() && location != instruction && !is_kernel_address(touch.ip) {
                 break;
             } else if !frame.is_library {

@@ -18,19 +18,21 @@ use crate::recording::{ProcessId, Recording, is_kernel_address};
 use crate::report::findings::Verdict;
 
 const FEWEST_PARALLEL_SAMPLES: u64 = 200;
-/// The other threads of a program are idle if they have under one in this many of its samples, and little time.
+/// A program's other threads count as idle if together they have at most one in this many of its samples, and less than
+/// [`IDLE_NS`] of CPU time.
 const IDLE_SHARE: u64 = 20;
 const IDLE_NS: u64 = SHORTEST_JUDGED_NS / 5;
-/// A line without a verdict keeps its program from being judged if it has this share of its samples.
+/// A line without a verdict keeps its program from being judged if it has this share of the program's samples.
 const WEIGHTY_PERCENT: f64 = 1.0;
-/// And if one in this many of its samples came from another core.
+/// Such a line must also have been moving: at least one in this many of its samples is a transfer.
 const MOVING_SHARE: u64 = 10;
 /// A gap in a trace is taken to have lost as many samples as the usual buffer holds.
 const SAMPLES_PER_GAP: u64 = 1 << 16;
 
-/// Why no program of the run can be judged, in whole sentences.
+/// Returns the reason why no program of the run can be judged, in whole sentences, if there is one.
 fn obstacle(recording: &Recording, survey: &Survey) -> Option<String> {
-    let (all, losses) = (survey.sum_of(survey.processes.keys().copied()), recording.losses());
+    let all = survey.sum_of(survey.processes.keys().copied());
+    let losses = recording.losses();
     Some(if all.loads == 0 {
         "No sample is a load with a data source, and only those show a line moving. Record with `percache c2c record`."
             .to_owned()
@@ -46,10 +48,11 @@ fn obstacle(recording: &Recording, survey: &Survey) -> Option<String> {
     })
 }
 
-/// The sampled processes, with those that use the same shared memory together.
+/// Groups the sampled processes into programs. Processes that use the same shared memory form one program.
 fn groups(survey: &Survey) -> Vec<Vec<ProcessId>> {
     let numbers: BTreeMap<ProcessId, u32> = survey.processes.keys().copied().zip(0..).collect();
-    let (mut sets, mut first_users) = (Sets::new(numbers.len()), BTreeMap::new());
+    let mut sets = Sets::new(numbers.len());
+    let mut first_users = BTreeMap::new();
     for (memory, process) in &survey.shared_memories {
         sets.join(*first_users.entry(memory).or_insert(numbers[process]), numbers[process]);
     }
@@ -61,7 +64,7 @@ fn groups(survey: &Survey) -> Vec<Vec<ProcessId>> {
 /// What the samples show of one program's threads.
 struct ThreadActivity {
     samples: u64,
-    /// Those in slices in which two threads were on different CPUs.
+    /// The samples from slices of time in which two threads were on different CPUs.
     parallel_samples: u64,
     /// Each thread's samples and estimated nanoseconds, with the busiest thread last.
     threads: Vec<(u64, u64)>,
@@ -74,7 +77,8 @@ impl ThreadActivity {
             *threads.entry(tid).or_default() += sums;
         }
         let estimate = |sums: &SampleTotals| {
-            let (span, interval) = (sums.last_time - sums.first_time, survey.policy.interval);
+            let span = sums.last_time - sums.first_time;
+            let interval = survey.policy.interval;
             span.saturating_add(interval.unwrap_or(0)).min(sums.samples.saturating_mul(interval.unwrap_or(SLICE_NS)))
         };
         let mut threads: Vec<(u64, u64)> = threads.values().map(|sums| (sums.samples, estimate(sums))).collect();
@@ -104,7 +108,8 @@ fn could_be_contended(line: &Contended) -> bool {
     moves_often && line.percent >= WEIGHTY_PERCENT && !is_kernel_address(line.touches[0].data.address)
 }
 
-/// `lines` are those that the program touched. `is_concurrent` says that it had a second thread, sampled or not.
+/// Judges one program. `lines` are the contended lines that it touched. `is_concurrent` says that it had a second
+/// thread or shared writable memory, whether or not the samples show that.
 fn outcome(activity: &ThreadActivity, lines: &[&Contended], is_concurrent: bool) -> Outcome {
     let ThreadActivity { samples, parallel_samples, .. } = *activity;
     let (unknown, decided): (Vec<&Contended>, Vec<_>) = lines.iter().partition(|line| line.verdict == Verdict::Unknown);
@@ -127,15 +132,16 @@ fn outcome(activity: &ThreadActivity, lines: &[&Contended], is_concurrent: bool)
     }
 }
 
-/// Gives the selected programs, and why the run as a whole cannot be judged.
+/// Returns the judgement of each selected program, and the reason why the run as a whole cannot be judged, if there is
+/// one.
 pub fn judge_programs(
     recording: &Recording,
     survey: &Survey,
     lines: &[Contended],
     is_selected: impl Fn(ProcessId) -> bool,
 ) -> (Vec<Judgement>, Option<String>) {
-    let (obstacle, concurrent) =
-        (obstacle(recording, survey), BTreeSet::from_iter(recording.tasks.concurrent_processes()));
+    let obstacle = obstacle(recording, survey);
+    let concurrent = BTreeSet::from_iter(recording.tasks.concurrent_processes());
     let judge = |mut processes: Vec<ProcessId>| {
         let activity = ThreadActivity::of(&processes, survey);
         let is_own =
@@ -148,7 +154,7 @@ pub fn judge_programs(
         Judgement { processes, threads: activity.threads.len(), cpu_ns: None, outcome }
     };
     let mut programs: Vec<Judgement> = groups(survey).into_iter().map(judge).collect();
-    // Shortness is only an estimate, so it may excuse a program of a run, but not the whole of it.
+    // CPU time is only an estimate here. It may excuse one program of a run as too short, but not all of them.
     if programs.iter().all(|program| program.outcome == Outcome::TooShort) {
         let reason = format!(
             "There are too few samples: {FEWEST_PARALLEL_SAMPLES} are needed from threads that run in parallel. Run \

@@ -10,7 +10,7 @@ use crate::recording::DataSource;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Supplier {
-    /// The core's own caches, a shared cache or memory. Anything but a load has this too.
+    /// The core's own caches, a shared cache or memory. A sample that is not a load gets this value too.
     NoOtherCore,
     /// Another core's cache, in which the line was modified: a HITM.
     Writer,

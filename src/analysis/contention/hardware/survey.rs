@@ -1,4 +1,8 @@
-//! The first pass of the findings: which lines moved between cores, and when and where each thread was sampled.
+//! The first pass over hardware samples: which lines moved between cores, and when and where each thread was sampled.
+//!
+//! Every sample goes through this loop, so it does little. A sample is added to running totals, which are stored only
+//! when the thread, the CPU or the slice of time changes. Only a load that may have moved its line is counted by line.
+//! Neither table grows without bound as the run gets longer: see [`MovedLines`] and [`Slices`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::AddAssign;
@@ -21,9 +25,10 @@ const MAX_PENDING_SLICES: usize = 512;
 #[derive(Clone, Copy, Debug)]
 pub struct SamplingPolicy {
     pub sampler: Sampler,
-    /// SPE's latency filter was on. It drops nearly all stores, since a store does not wait for its line.
+    /// Whether SPE's latency filter was on. It drops nearly all stores, since a store does not wait for its line.
     pub drops_quick_stores: bool,
-    /// In nanoseconds of a thread's CPU time. `None` if the events have a period instead of a frequency.
+    /// The CPU time between two samples of a thread, in nanoseconds. `None` if the events have a period instead of a
+    /// frequency.
     pub interval: Option<u64>,
 }
 
@@ -40,8 +45,10 @@ impl SamplingPolicy {
         }
     }
 
-    /// What a sample adds to the share of its line and of its program. Without a filter, SPE picks operations
-    /// whatever they cost, and a contended line is a far larger part of the time than of the operations.
+    /// Returns how much a sample adds to the share of its line and of its program.
+    ///
+    /// That is normally 1. But without a latency filter, SPE picks operations whatever they cost, and a contended line
+    /// is a far larger part of the time than of the operations. Its samples are then weighted by their latency.
     #[inline]
     pub fn weight_of(self, sample: &Sample) -> u64 {
         if self.sampler == Sampler::Spe && !self.drops_quick_stores { sample.weight.max(1) } else { 1 }
@@ -53,7 +60,8 @@ pub struct SampleTotals {
     pub samples: u64,
     pub weight: u64,
     pub loads: u64,
-    /// Only those to user space, since the kernel's say nothing of the program's.
+    /// Counts only stores to user space, since the kernel's stores say nothing about how well the program's are
+    /// sampled.
     pub stores: u64,
     /// The loads that another core certainly answered.
     pub transfers: u64,
@@ -143,17 +151,20 @@ pub struct Survey {
 impl Survey {
     pub fn take(stream: Stream, line_size: u64) -> Result<Self, PerfDataError> {
         let recording = stream.recording;
-        let (policy, cpu) = (SamplingPolicy::of(recording), recording.setting.cpu.as_ref());
+        let policy = SamplingPolicy::of(recording);
+        let cpu = recording.setting.cpu.as_ref();
         let of_ibs = cpu.filter(|_| policy.sampler == Sampler::Ibs).and_then(Blindness::of_ibs);
         let survey = Self::pass(stream, line_size, policy, of_ibs)?;
-        // Whether an SPE unit names snoops shows only in its samples, so one that does not takes a second pass.
+        // Only the samples show whether an SPE unit reports snoops. If it does not, the pass is repeated to count the
+        // loads that missed L1 instead.
         match survey.blindness {
             Some(Blindness::SpeCore) => Self::pass(stream, line_size, policy, survey.blindness),
             _ => Ok(survey),
         }
     }
 
-    /// Where the hardware is known to be blind, every load with an unnamed supplier may have moved its line.
+    /// Makes one pass. If `blindness` is given, every load with an unnamed supplier is counted as one that may have
+    /// moved its line.
     fn pass(
         stream: Stream,
         line_size: u64,
@@ -165,10 +176,12 @@ impl Survey {
             PartialSurvey::default,
             #[inline(always)]
             |part, sampled, locator| {
-                let (sample, access) = (sampled.sample, sampled.main_access());
+                let sample = sampled.sample;
+                let access = sampled.main_access();
                 let (kind, address) =
                     access.map_or((AccessKind::Unknown, None), |access| (access.kind, access.address));
-                let (process, source) = (locator.process(sample), DataSource(sample.source));
+                let process = locator.process(sample);
+                let source = DataSource(sample.source);
                 let thread_slice =
                     ThreadSlice { process, slice: sample.time / SLICE_NS, tid: sample.tid, cpu: sample.cpu };
                 if part.run.0 != thread_slice {

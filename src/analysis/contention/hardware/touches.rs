@@ -1,4 +1,11 @@
-//! Finds the lines that moved between cores most, and gathers who touched which of their bytes.
+//! The second pass over hardware samples: gathers who touched which bytes of the lines that moved most, and judges
+//! them.
+//!
+//! The survey's counts select at most [`MAX_LINES`] candidates. Every sample on those lines is then summed by thread,
+//! instruction and address. A sample has no size, so that comes from decoding its instruction.
+//!
+//! Some CPUs never say that another core answered a load. There, a busy line that two threads use and whose loads keep
+//! missing L1 is taken to be moving, and a note says that the findings are inferred.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,10 +25,11 @@ use crate::recording::{DataSource, ProcessId, ResolvedAddress};
 use crate::report::findings::{Evidence, Transfers, Verdict};
 use crate::report::percent;
 
-/// A line is looked at if it has this many transfers, and one in [`LEAST_SHARE`] of its owner's.
+/// A line is a candidate if it has at least this many transfers, and one in [`LEAST_SHARE`] of its owner's. The owner
+/// is its process, its shared memory or the kernel.
 const LEAST_TRANSFERS: u64 = 3;
 const LEAST_SHARE: u64 = 400;
-/// Of all owners together.
+/// The most candidates, for all owners together.
 const MAX_LINES: usize = 1000;
 /// Where the hardware names no supplier, a line has moved if one in this many of its samples is a load that missed L1.
 const LEAST_MISS_SHARE: u64 = 10;
@@ -47,11 +55,11 @@ struct TouchKey {
     callers: Callers,
 }
 
-/// Some loads that may have come from another core.
+/// Sums over loads that may have come from another core.
 #[derive(Clone, Copy, Debug, Default)]
 struct Loads {
     count: u64,
-    /// From another node.
+    /// How many came from another NUMA node.
     remote: u64,
     /// How many have a latency, and the sum of those.
     timed: u64,
@@ -96,6 +104,7 @@ impl TouchSums {
     }
 }
 
+/// Chooses the lines that the second pass looks at.
 fn candidates(survey: &Survey) -> HashSet<ResolvedAddress> {
     let totals = survey.moved.totals_by_owner();
     let is_busy =
@@ -111,6 +120,7 @@ fn candidates(survey: &Survey) -> HashSet<ResolvedAddress> {
     lines.into_iter().take(MAX_LINES).map(|(_, line)| line).collect()
 }
 
+/// Sums the samples on `lines`. The result is sorted by address, so the touches of one line are adjacent.
 fn gather(
     stream: Stream,
     lines: &HashSet<ResolvedAddress>,
@@ -122,12 +132,16 @@ fn gather(
         let Some(&Access { instruction: ip, address: Some(address), kind, is_atomic: is_locked, .. }) = access else {
             return;
         };
-        let (sample, source) = (sampled.sample, DataSource(sampled.sample.source));
+        let sample = sampled.sample;
+        let source = DataSource(sampled.sample.source);
         let resolved = locator.resolve(sample, address);
         if !lines.contains(&resolved.line(line_size)) {
             return;
         }
-        let (tid, process, is_store, callers) = (sample.tid, locator.process(sample), kind.writes(), sampled.callers());
+        let tid = sample.tid;
+        let process = locator.process(sample);
+        let is_store = kind.writes();
+        let callers = sampled.callers();
         let sums =
             touches.entry(TouchKey { resolved, tid, ip, process, address, is_store, is_locked, callers }).or_default();
         sums.first_time = Some(sums.first_time.map_or(sample.time, |time| time.min(sample.time)));
@@ -141,7 +155,8 @@ fn gather(
             Supplier::Peer => &mut sums.from_peers,
             Supplier::OwnComplex => &mut sums.own_complex,
         };
-        let (remote, timed) = (source.is_from_other_node().into(), (sample.weight > 0).into());
+        let remote = source.is_from_other_node().into();
+        let timed = (sample.weight > 0).into();
         *loads = *loads + Loads { count: 1, remote, timed, cycles: sample.weight };
     })?;
     let mut touches = BTreeMap::<TouchKey, TouchSums>::new();
@@ -149,11 +164,12 @@ fn gather(
     Ok(touches.into_iter().collect())
 }
 
-/// The instruction adds the size, and that a load is the first half of an update.
+/// Builds a touch from its samples and its decoded instruction. The instruction gives the size, and shows whether a
+/// sampled load is the first half of a read-modify-write.
 fn touch(key: &TouchKey, sums: &TouchSums, symbolizer: &Symbolizer) -> Touch {
     let data = Location { process: key.process, address: key.address, time: sums.first_time.unwrap_or(0) };
     let operation = symbolizer.operand(Location { address: key.ip, ..data }).ok();
-    // An instruction that cannot have made the sample means that the address skidded.
+    // If the instruction cannot have made this kind of access, the sample has skidded past the real one, so ignore it.
     let operation = operation.filter(|operation| if key.is_store { operation.writes } else { operation.reads });
     let mut cpus: Vec<u32> = sums.cpus.iter().copied().collect();
     cpus.sort_unstable();
@@ -175,7 +191,7 @@ fn touch(key: &TouchKey, sums: &TouchSums, symbolizer: &Symbolizer) -> Touch {
 struct CandidateLine<'a> {
     sampled: &'a [(TouchKey, TouchSums)],
     total: TouchSums,
-    /// Of the processes that touched it.
+    /// The totals of the processes that touched the line.
     program: SampleTotals,
     /// Whether it was sampled in two threads, and not only on one CPU.
     has_two_users: bool,
@@ -190,8 +206,8 @@ impl<'a> CandidateLine<'a> {
         Self { sampled, total, program: survey.sum_of(processes), has_two_users }
     }
 
-    /// The loads among `sums` that the hardware saw come from another core. A modified line in the core's own complex
-    /// counts only if another core used the line.
+    /// Returns the loads among `sums` that the hardware saw come from another core. On AMD, a modified line in the
+    /// core's own complex counts only if another core used the line.
     fn transfers(&self, sums: &TouchSums) -> Loads {
         let own_complex = if self.has_two_users { sums.own_complex } else { Loads::default() };
         sums.from_writers + sums.from_peers + own_complex
@@ -206,7 +222,8 @@ impl<'a> CandidateLine<'a> {
 
     /// Whether a line with peer hits and no sampled writer may have one all the same, and is busy enough to matter.
     fn may_hide_its_writer(&self, survey: &Survey) -> bool {
-        let (samples, peer_hits) = (self.total.samples, self.total.from_peers.count);
+        let samples = self.total.samples;
+        let peer_hits = self.total.from_peers.count;
         let is_suspect = if self.program.stores * LOADS_PER_RARE_STORE < self.program.loads {
             samples * BUSY_SHARE >= self.program.samples
         } else {
@@ -215,10 +232,10 @@ impl<'a> CandidateLine<'a> {
         self.has_two_users && samples >= LEAST_SAMPLES && peer_hits > 0 && is_suspect
     }
 
-    /// `None` for a line that is only read, or that never left its core.
+    /// Judges the line. Returns `None` if it is only read, or never left its core.
     fn contended(&self, survey: &Survey, symbolizer: &Symbolizer) -> Option<Contended> {
-        let (transfers, is_inferred) =
-            (self.transfers(&self.total), survey.blindness.is_some() && self.keeps_missing());
+        let transfers = self.transfers(&self.total);
+        let is_inferred = survey.blindness.is_some() && self.keeps_missing();
         if transfers.count < LEAST_TRANSFERS && !is_inferred {
             return None;
         }
@@ -255,7 +272,8 @@ pub fn analyse(
     line_size: u64,
     is_selected: impl Fn(ProcessId) -> bool,
 ) -> Result<Analysis, PerfDataError> {
-    let (recording, stream) = (symbolizer.recording, Stream::new(symbolizer.recording, symbolizer));
+    let recording = symbolizer.recording;
+    let stream = Stream::new(symbolizer.recording, symbolizer);
     let survey = Survey::take(stream, line_size)?;
     let touches = gather(stream, &candidates(&survey), survey.policy, line_size)?;
     let by_line = touches.chunk_by(|left, right| left.0.resolved.line(line_size) == right.0.resolved.line(line_size));

@@ -1,20 +1,25 @@
-//! False or true sharing, from the hardware samples of one line.
+//! Tells false sharing from true, from the hardware samples of one line.
 //!
-//! A load that another core answered follows a write by some other thread. Which one is unknown, so the
-//! load is split between the other threads in proportion to their writes. A part is true sharing if that
-//! thread writes the bytes of the load.
+//! A transfer, which is a load that another core answered, follows a write by some other thread. The sample does not
+//! say which thread, so the transfer is split between the other threads in proportion to their sampled writes. Each
+//! part is evidence of true sharing if that thread writes the bytes that the load reads, and of false sharing if it
+//! writes only other bytes. It is undecided if that depends on a size that is unknown.
+//!
+//! A verdict is given only if it would stand whichever way the undecided evidence fell.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::report::findings::{Evidence, Verdict};
 
-/// A thread writes some bytes if one in this many of its writes to the line does.
+/// A thread counts as writing some bytes if at least one in this many of its writes to the line overlaps them.
 const LEAST_OVERLAP: u64 = 10;
-/// With fewer samples, the one that would show an overlap is easily missing.
+/// A line with fewer samples gets no verdict, because the one sample that would show an overlap could easily be
+/// missing.
 pub const LEAST_SAMPLES: u64 = 16;
 /// An access of unknown size is taken to end within this many bytes.
 const WORD: u64 = 8;
 
+/// One thread's sampled accesses to the same bytes of a line.
 #[derive(Clone, Copy, Debug)]
 pub struct ByteUse {
     pub tid: u32,
@@ -25,9 +30,10 @@ pub struct ByteUse {
     pub transfers: u64,
 }
 
+/// The position of an access, and its size if that is known.
 type Bytes = (u64, Option<u64>);
 
-/// `None` where it depends on a size that is unknown.
+/// Whether two accesses overlap. Returns `None` if that depends on a size that is unknown.
 fn overlap(one: Bytes, other: Bytes) -> Option<bool> {
     let ((start, size), (later, _)) = if one.0 <= other.0 { (one, other) } else { (other, one) };
     match (later - start, size) {
@@ -37,9 +43,11 @@ fn overlap(one: Bytes, other: Bytes) -> Option<bool> {
     }
 }
 
-/// Each thread's most written bytes, where another thread writes them too and they are no rarity: a lock's word.
+/// Finds, for each thread, what looks like the word of a lock: the bytes that it writes most, provided that another
+/// thread writes them too and that those writes are a fair part of its samples.
 fn common_words(uses: &[ByteUse], written: &BTreeMap<u32, BTreeMap<Bytes, u64>>) -> BTreeMap<u32, Bytes> {
-    let (mut samples, mut writers) = (BTreeMap::<u32, u64>::new(), BTreeMap::<Bytes, usize>::new());
+    let mut samples = BTreeMap::<u32, u64>::new();
+    let mut writers = BTreeMap::<Bytes, usize>::new();
     uses.iter().for_each(|it| *samples.entry(it.tid).or_default() += it.samples);
     written.values().flat_map(BTreeMap::keys).for_each(|&bytes| *writers.entry(bytes).or_default() += 1);
     let word = |(&tid, writes): (&u32, &BTreeMap<Bytes, u64>)| {
@@ -50,20 +58,21 @@ fn common_words(uses: &[ByteUse], written: &BTreeMap<u32, BTreeMap<Bytes, u64>>)
 }
 
 fn weigh(uses: &[ByteUse]) -> Evidence {
-    let (mut written, mut loaded) =
-        (BTreeMap::<u32, BTreeMap<Bytes, u64>>::new(), BTreeMap::<Bytes, BTreeMap<u32, u64>>::new());
+    let mut written = BTreeMap::<u32, BTreeMap<Bytes, u64>>::new();
+    let mut loaded = BTreeMap::<Bytes, BTreeMap<u32, u64>>::new();
     for &ByteUse { tid, position, size, samples, .. } in uses.iter().filter(|it| it.writes) {
         *written.entry(tid).or_default().entry((position, size)).or_default() += samples;
     }
-    let (words, all_written) =
-        (common_words(uses, &written), BTreeSet::from_iter(written.values().flat_map(BTreeMap::keys)));
+    let words = common_words(uses, &written);
+    let all_written = BTreeSet::from_iter(written.values().flat_map(BTreeMap::keys));
     for &ByteUse { tid, position, size, transfers, .. } in uses.iter().filter(|it| it.transfers > 0) {
-        // A constant, such as a mutex's kind, only takes the miss that the thread's next write would.
+        // A thread may read a constant beside a lock, such as a mutex's kind, just before it takes the lock. That read
+        // only takes the miss that the write would have taken, so it is charged to the lock's word.
         let is_constant = || all_written.iter().all(|&&other| overlap((position, size), other) != Some(true));
         let bytes = words.get(&tid).copied().filter(|_| is_constant()).unwrap_or((position, size));
         *loaded.entry(bytes).or_default().entry(tid).or_default() += transfers;
     }
-    // Other bytes, the same bytes, undecided.
+    // The evidence for other bytes, for the same bytes, and undecided, in that order. `kind` below is an index into it.
     let mut weights = [0.0; 3];
     for (bytes, loaders) in loaded {
         let relation = |writes: &BTreeMap<Bytes, u64>| {
@@ -74,7 +83,9 @@ fn weigh(uses: &[ByteUse]) -> Evidence {
                     .map(|(_, count)| count)
                     .sum::<u64>()
             };
-            let (total, same, undecided) = (writes.values().sum::<u64>(), count(Some(true)), count(None));
+            let total = writes.values().sum::<u64>();
+            let same = count(Some(true));
+            let undecided = count(None);
             let kind = [same, same + undecided].into_iter().position(|count| count * LEAST_OVERLAP >= total);
             (kind.map_or(0, |kind| kind + 1), total)
         };
@@ -96,8 +107,10 @@ fn weigh(uses: &[ByteUse]) -> Evidence {
     Evidence { other_bytes, same_bytes, undecided }
 }
 
-/// With the reason for an unknown verdict. `None` if nothing shows that the line was written to by one
-/// thread while another used it: `was_dirty` says that the hardware saw so.
+/// Returns a line's verdict, the reason if that is unknown, and the evidence.
+///
+/// Returns `None` if nothing shows that one thread wrote to the line while another used it. `was_dirty` says that the
+/// hardware saw the line modified in another core, which shows that even if no write was sampled.
 pub fn judge(uses: &[ByteUse], was_dirty: bool) -> Option<(Verdict, Option<&'static str>, Evidence)> {
     let evidence = weigh(uses);
     let Evidence { other_bytes, same_bytes, undecided } = evidence;

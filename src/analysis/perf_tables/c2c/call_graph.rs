@@ -1,4 +1,8 @@
-//! The call chains under a row of `c2c --stdio`.
+//! Builds the call graph under a row of `c2c --stdio`.
+//!
+//! The chains are symbolized, merged where their names are equal, and sorted. Chains with a common start are then
+//! adjacent, so the tree is built by splitting the list wherever the name at some depth changes. A run of functions
+//! with no fork in it becomes one node.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -11,7 +15,8 @@ use crate::program::{Location, Program, Symbolizer};
 use crate::report::c2c::{CallGraph, CallGraphShape};
 use crate::report::percent;
 
-/// Of each chain, as the kernel's `perf_event_max_stack` has it by default. It bounds the depth of the graph.
+/// The most frames that are kept of a chain, which bounds the depth of the graph. It is the default of the kernel's
+/// `perf_event_max_stack`.
 const MAX_FRAMES: usize = 127;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,10 +30,10 @@ enum ShownValue {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CallGraphRequest {
     pub shape: CallGraphShape,
-    /// Percentages are of the parent branch, not of the line.
+    /// Whether percentages are shares of the parent branch, instead of the cache line.
     is_relative: bool,
     least_percent: f64,
-    /// Of the branches at each level, or of the chains in a list.
+    /// The most branches to show at each level, or the most chains in a flat list.
     most: Option<usize>,
     callers_first: bool,
     shows_lines: bool,
@@ -38,9 +43,11 @@ pub struct CallGraphRequest {
 impl FromStr for CallGraphRequest {
     type Err = String;
 
-    /// perf's words, in any order.
+    /// Parses perf's comma-separated options, in any order. The first number is the threshold, and the second the
+    /// limit.
     fn from_str(text: &str) -> Result<Self, String> {
-        let (mut request, mut has_threshold) = (Self::default(), false);
+        let mut request = Self::default();
+        let mut has_threshold = false;
         for word in text.split(',').map(|word| word.trim().to_ascii_lowercase()) {
             match word.as_str() {
                 "graph" | "fractal" => (request.shape, request.is_relative) = (CallGraphShape::Tree, word == "fractal"),
@@ -72,7 +79,7 @@ impl FromStr for CallGraphRequest {
     }
 }
 
-/// Names, with the samples and the period of the chains that have them.
+/// The function names of a chain, with its number of samples and their total period.
 type Chain = (Vec<String>, [u64; 2]);
 
 fn weight(chains: &[Chain]) -> [u64; 2] {
@@ -80,7 +87,7 @@ fn weight(chains: &[Chain]) -> [u64; 2] {
 }
 
 impl CallGraphRequest {
-    /// `location` gives the process and the time.
+    /// Builds the graph of one row. `location` gives the process and the time at which to symbolize the addresses.
     pub(super) fn build(
         &self,
         chains: &HashMap<Vec<u64>, [u64; 2]>,
@@ -120,7 +127,8 @@ impl CallGraphRequest {
         }
     }
 
-    /// `chains` are sorted, and agree in their first `depth` names.
+    /// Builds the branches below one node. The chains in `all` must be sorted, and agree in their first `depth` names.
+    /// `shows_rest` adds a nameless branch for the chains that end at this node.
     fn branches(&self, all: &[Chain], depth: usize, line_period: u64, shows_rest: bool) -> Vec<CallGraph> {
         let (ended, chains) = all.split_at(all.partition_point(|(names, _)| names.len() <= depth));
         let whole = if self.is_relative { weight(if shows_rest { all } else { chains })[1] } else { line_period };
@@ -145,7 +153,8 @@ impl CallGraphRequest {
         groups.sort_by_key(|group| Reverse(weight(group)[1]));
         groups.retain(|group| percent(weight(group)[1], whole) >= self.least_percent);
         let branch = |group: &[Chain]| {
-            let ((functions, branches), [samples, period]) = (contents(group), weight(group));
+            let (functions, branches) = contents(group);
+            let [samples, period] = weight(group);
             let value = match self.value {
                 ShownValue::Percent => format!("{:.2}%", percent(period, whole)),
                 ShownValue::Period => period.to_string(),

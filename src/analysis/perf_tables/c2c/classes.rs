@@ -1,4 +1,8 @@
-//! From a sample's data source to perf's counters. docs/c2c.md has the rules as a table.
+//! Turns a sample's data source into perf's counters. docs/c2c.md has the rules as a table.
+//!
+//! There are dozens of rules, but a recording has only a few dozen distinct data sources. The rules are therefore
+//! applied once for each, which gives a [`Class`]. A pass only counts the samples in each class, and multiplies at the
+//! end.
 
 use foldhash::HashMap;
 use perf_event_open_sys::bindings::*;
@@ -7,23 +11,23 @@ use crate::recording::{DataSource, Sample, slot};
 use crate::report::c2c::Counter::*;
 use crate::report::c2c::{Counters, HITMS, Metric, PEER_HITS};
 
-/// What all samples with one data source count as.
+/// The counters that one sample with a given data source adds to.
 #[derive(Clone, Debug)]
 pub struct Class {
     pub counters: Counters,
-    /// A load or a store, with an address.
+    /// Whether it is a load or a store, and has an address.
     pub is_addressed: bool,
-    /// Another core's cache answered the load.
+    /// Whether it is a load that another core's cache answered.
     pub is_transfer: bool,
-    /// Its part in what lines are ranked by.
+    /// How much it adds to the metric that lines are ranked by.
     pub metric: u64,
-    /// Which of a row's means it feeds: remote, local or other loads.
+    /// Which of a row's mean latencies it contributes to: that of remote, local or other loads.
     pub latency_column: Option<usize>,
     /// How many samples have been counted in it.
     pub samples: u64,
 }
 
-/// A recording has a few dozen data sources, so each is worked out once.
+/// The classes that have been seen so far, with a small direct-mapped cache in front of the hash table.
 pub struct Classes {
     metric: Metric,
     list: Vec<Class>,
@@ -32,7 +36,8 @@ pub struct Classes {
 }
 
 impl Classes {
-    /// The bits of a data source that some counter looks at: all up to the hops, but the TLB and level number.
+    /// The bits of a data source that some counter depends on: every field up to the hops, except the TLB and the level
+    /// number.
     const RELEVANT: u64 = ((1 << 46) - 1) & !(0x7ff << PERF_MEM_TLB_SHIFT);
     const HAS_ADDRESS: u64 = 1 << 63;
 
@@ -64,7 +69,8 @@ impl Classes {
 }
 
 fn class_of(source: DataSource, has_address: bool, metric: Metric) -> Class {
-    let (counters, [remote, local]) = (counters_of(source, has_address), metric.pair());
+    let counters = counters_of(source, has_address);
+    let [remote, local] = metric.pair();
     // A load feeds only the first of these means that applies, even if that one is not shown.
     let mean =
         [RemoteHitms, LocalHitms, RemotePeerHits, LocalPeerHits, Loads].into_iter().find(|&kind| counters[kind] > 0);
@@ -80,20 +86,21 @@ fn class_of(source: DataSource, has_address: bool, metric: Metric) -> Class {
 
 fn counters_of(source: DataSource, has_address: bool) -> Counters {
     let mut counters = Counters::default();
-    let (is_load, is_store) = (source.is_load(), source.is_store() && !source.is_load());
-    let (load, store) = (is_load && has_address, is_store && has_address);
+    let is_load = source.is_load();
+    let is_store = source.is_store() && !source.is_load();
+    let load = is_load && has_address;
+    let store = is_store && has_address;
     let hit = |level| source.level(PERF_MEM_LVL_HIT) && source.level(level);
-    let (dirty, clean, peer) = (
-        source.snoop(PERF_MEM_SNOOP_HITM),
-        source.snoop(PERF_MEM_SNOOP_HIT),
-        source.extended_snoop(PERF_MEM_SNOOPX_PEER),
-    );
-    // POWER calls the core next door remote too, but counts the hops to it.
+    let dirty = source.snoop(PERF_MEM_SNOOP_HITM);
+    let clean = source.snoop(PERF_MEM_SNOOP_HIT);
+    let peer = source.extended_snoop(PERF_MEM_SNOOPX_PEER);
+    // POWER also sets the remote bit for a neighbouring core, but then fills in the hops field.
     let far = source.is_remote() && source.hops() == 0;
     let local_dram = load && hit(PERF_MEM_LVL_LOC_RAM);
     let remote_dram = load && (hit(PERF_MEM_LVL_REM_RAM1 | PERF_MEM_LVL_REM_RAM2) || far && hit(PERF_MEM_LVL_HIT));
     let remote_cache = load && (source.level(PERF_MEM_LVL_REM_CCE1 | PERF_MEM_LVL_REM_CCE2) || far);
-    let (l2, l3) = (load && hit(PERF_MEM_LVL_L2), load && hit(PERF_MEM_LVL_L3));
+    let l2 = load && hit(PERF_MEM_LVL_L2);
+    let l3 = load && hit(PERF_MEM_LVL_L3);
     let rules = [
         (Records, true),
         (Locked, source.is_locked()),

@@ -21,7 +21,7 @@ struct PartialCounts {
     moved: MovedLines,
 }
 
-/// Samples without an address make one line, whatever their process.
+/// Resolves a sample's data address. All samples without an address share one line, whatever their process.
 #[inline(always)]
 pub fn resolve_address(sample: &Sample, locator: &mut Locator) -> ResolvedAddress {
     if sample.address == 0 {
@@ -44,7 +44,8 @@ impl LineCounts {
                 if !class.is_addressed {
                     return;
                 }
-                let (code, data) = (locator.code(sample, sample.ip), locator.data(sample, sample.address));
+                let code = locator.code(sample, sample.ip);
+                let data = locator.data(sample, sample.address);
                 part.unmapped += u64::from(code.is_none() || data.is_none());
                 if class.is_transfer {
                     let line = ResolvedAddress::new(process, data, sample.address).line(line_size);

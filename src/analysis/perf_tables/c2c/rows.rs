@@ -1,4 +1,7 @@
-//! The second pass of `c2c --stdio`: every sample of the lines that are shown, summed by row.
+//! The second pass of `c2c --stdio`, which sums the samples of the lines that are shown into rows.
+//!
+//! Each worker thread sums into its own table, and the tables are merged at the end. The order of the samples does not
+//! matter, with one exception that may take a third pass: see [`RowFolder::halfway_means`].
 
 use std::hash::{Hash, Hasher};
 
@@ -12,10 +15,10 @@ use crate::recording::{FileId, Locator, Mode, ProcessId, Recording, ResolvedAddr
 use crate::report::c2c::Counter::*;
 use crate::report::c2c::{Counters, Key};
 
-/// A line is shown if it has one in this many of the metric.
+/// A line is shown if it has at least one in this many of the loads that lines are ranked by.
 const LEAST_SHARE: u64 = 1000;
 
-/// The parts that the request does not ask for are 0.
+/// What the samples of one row have in common. Fields that the request does not group by are 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RowKey {
     pub resolved: ResolvedAddress,
@@ -60,19 +63,20 @@ pub struct RowSums {
     pub first: FirstSample,
     pub counters: Counters,
     pub period: u64,
-    /// Remote, local, and other loads.
+    /// The latencies of remote, local and other loads, in that order.
     pub latencies: [Latency; 3],
-    /// Sorted.
+    /// The counts for each CPU, sorted by CPU.
     pub cpus: Vec<(u32, OnCpu)>,
-    /// In `cpus`. A block's samples nearly all come from one CPU.
+    /// The index in `cpus` that was used last. It usually fits again, as a block's samples nearly all come from one
+    /// CPU.
     latest_cpu: usize,
-    /// Sorted.
+    /// The physical addresses of the line, sorted.
     pub physical_lines: Vec<u64>,
     /// The samples and the period of each call chain.
     pub chains: HashMap<Vec<u64>, [u64; 2]>,
 }
 
-/// In a sorted list, into which `new` goes if the key is missing.
+/// Returns the index of `key` in a sorted list, after inserting `new` if the key is missing.
 fn position<Key: Ord + Copy, Item>(list: &mut Vec<Item>, key: Key, key_of: fn(&Item) -> Key, new: Item) -> usize {
     list.binary_search_by_key(&key, key_of).unwrap_or_else(|position| {
         list.insert(position, new);
@@ -159,7 +163,7 @@ impl<'a> RowFolder<'a> {
         }
     }
 
-    /// With the counters of all shared lines, shown or not.
+    /// Makes the pass. Returns the counters of all shared lines, whether they are shown or not, and the rows.
     pub fn fold(&self, line_counts: &LineCounts) -> Result<(Counters, HashMap<RowKey, RowSums>), PerfDataError> {
         let &TableRequest { line_size, metric, shows_all, stats_only, .. } = self.request;
         let least = line_counts.all.sum(metric.counters()).div_ceil(LEAST_SHARE).max(1);
@@ -204,7 +208,8 @@ impl<'a> RowFolder<'a> {
                 }
             },
         )?;
-        let (mut shared, mut rows) = (Counters::default(), HashMap::<RowKey, RowSums>::default());
+        let mut shared = Counters::default();
+        let mut rows = HashMap::<RowKey, RowSums>::default();
         for (classes, part) in parts {
             classes.add_to(&mut shared);
             for (key, sums) in part {
@@ -217,8 +222,10 @@ impl<'a> RowFolder<'a> {
         Ok((shared, rows))
     }
 
-    /// The means that lie exactly halfway between two whole cycles, as a running mean in time order gives them.
-    /// Its rounding errors decide which way perf prints them.
+    /// Recomputes the mean latencies that lie exactly halfway between two whole cycles.
+    ///
+    /// perf keeps a running mean in floating point, so its rounding errors decide whether it prints such a mean rounded
+    /// up or down. To print the same, this makes another pass and computes a running mean in the order of time.
     pub fn halfway_means(
         &self,
         rows: &HashMap<RowKey, RowSums>,
@@ -231,7 +238,7 @@ impl<'a> RowFolder<'a> {
         if wanted.is_empty() {
             return Ok(HashMap::default());
         }
-        // A test that needs no mapping rules out most samples.
+        // The offset within the page rules out most samples, without the cost of finding their mapping.
         let in_page = |address: u64| address as usize % 4096;
         let mut may_be_wanted = [false; 4096];
         wanted.iter().for_each(|(key, _)| may_be_wanted[in_page(rows[key].first.address)] = true);

@@ -1,4 +1,7 @@
 //! Ranks and names the lines and rows of `c2c --stdio`.
+//!
+//! A line is one cache line, and a row holds its samples with the same offset and the same requested keys. Both are
+//! ordered as perf orders them, ties included, so that the two reports can be compared row by row.
 
 use std::cmp::{Ordering, Reverse};
 use std::collections::BTreeMap;
@@ -29,8 +32,8 @@ pub struct TableRequest {
 
 pub fn tables(symbolizer: &Symbolizer, request: &TableRequest) -> Result<C2cTables, PerfDataError> {
     let recording = symbolizer.recording;
-    let (line_counts, folder) =
-        (LineCounts::take(recording, request.line_size, request.metric)?, RowFolder::new(recording, request));
+    let line_counts = LineCounts::take(recording, request.line_size, request.metric)?;
+    let folder = RowFolder::new(recording, request);
     let (shared, rows) = folder.fold(&line_counts)?;
     let means = folder.halfway_means(&rows)?;
     let mut by_line = HashMap::<ResolvedAddress, Vec<_>>::default();
@@ -58,7 +61,8 @@ pub fn tables(symbolizer: &Symbolizer, request: &TableRequest) -> Result<C2cTabl
     })
 }
 
-/// Orders lines that tie as perf does: the kernel's first and unmapped ones last, anonymous memory before files.
+/// Orders lines with equal counts as perf does: the kernel's first, unmapped ones last, and anonymous memory before
+/// files.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct TieBreak {
     mode: Mode,
@@ -109,7 +113,7 @@ impl Builder<'_, '_> {
 
     fn order(&self, left: &Row, right: &Row) -> Ordering {
         let metric = self.request.metric;
-        // `lcl` and `rmt` break ties with each other.
+        // When rows are ranked by local HITMs, remote ones break ties, and the other way round.
         let weight = |row: &Row| Reverse((row.counters.sum(metric.counters()), row.counters.sum(&metric.pair())));
         let by_key = |key: &Key| match key {
             Key::Offset => Ordering::Equal,
@@ -131,11 +135,10 @@ impl Builder<'_, '_> {
     }
 
     fn row(&mut self, key: &RowKey, sums: &RowSums, line_period: u64) -> Row {
-        let (&RowSums { first, counters, .. }, request) = (sums, self.request);
-        let (metric, location) = (
-            counters.sum(request.metric.counters()),
-            Location { process: first.process, address: first.ip, time: first.time },
-        );
+        let &RowSums { first, counters, .. } = sums;
+        let request = self.request;
+        let metric = counters.sum(request.metric.counters());
+        let location = Location { process: first.process, address: first.ip, time: first.time };
         let mut by_node = BTreeMap::<u32, Vec<_>>::new();
         for (cpu, on_cpu) in &sums.cpus {
             if let Some(node) = self.recording.setting.node_of_cpu(*cpu) {
@@ -181,7 +184,8 @@ impl Builder<'_, '_> {
     }
 
     fn code(&mut self, location: Location, mode: Mode) -> Rc<Code> {
-        let (symbolizer, mapping) = (self.symbolizer, self.symbolizer.mapping(location));
+        let symbolizer = self.symbolizer;
+        let mapping = self.symbolizer.mapping(location);
         let describe = || {
             let has_symbols = self.request.keys.contains(&Key::Instruction);
             let label = has_symbols.then(|| symbolizer.symbol(location).ok()).flatten();
@@ -206,7 +210,7 @@ impl Builder<'_, '_> {
             let source = source.unwrap_or_else(|| "??:0".to_owned());
             Rc::new(Code { mode, symbol: label.map(|label| label.name), offset, object, source })
         };
-        // Within one mapping the time makes no difference.
+        // The time matters only for choosing the mapping, so all samples in one mapping can share an entry.
         let key = (Location { time: mapping.map_or(0, |mapping| mapping.time), ..location }, mode);
         self.codes.entry(key).or_insert_with(describe).clone()
     }

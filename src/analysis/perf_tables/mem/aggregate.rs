@@ -1,7 +1,8 @@
-//! Folds samples into the rows of perf's tables.
+//! Sums samples into the rows of perf's tables.
 //!
-//! Most rows of a real recording hold one sample, so a table for each thread would cost memory and a
-//! merge. Instead the threads decode and look up samples, and add them to one table in batches.
+//! Most rows of a real recording hold one sample, so a table for each worker thread would cost memory and a long merge.
+//! Instead, the workers decode samples and look up their contexts in parallel, and add them to one shared table in
+//! batches. A worker that finds the table locked goes on filling its batch.
 
 use std::hash::BuildHasher;
 use std::sync::{Mutex, PoisonError};
@@ -24,7 +25,7 @@ const BATCH: usize = 512;
 const LARGEST_BATCH: usize = 16 * BATCH;
 const PREFETCHED: usize = 128;
 
-/// The three weights of a sample, in one word.
+/// The three latencies of a sample (access, instruction and pipeline), packed into one word.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Weights(u64);
 
@@ -32,7 +33,8 @@ impl Weights {
     const FIELDS: [(u32, u64); 3] = [(0, 0xffff_ffff), (32, 0xffff), (48, 0xffff)];
 
     fn of(sample: &Sample) -> Self {
-        let (instruction, pipeline) = (u64::from(sample.instruction_latency), u64::from(sample.third_latency));
+        let instruction = u64::from(sample.instruction_latency);
+        let pipeline = u64::from(sample.third_latency);
         Self(sample.weight.min(Self::FIELDS[0].1) | instruction << 32 | pipeline << 48)
     }
 
@@ -50,19 +52,20 @@ impl Weights {
 
 #[derive(Clone, Copy)]
 pub struct Row {
-    /// That of its earliest sample, which supplies whatever the keys leave open.
+    /// The context of the row's earliest sample, which supplies whatever the sort keys leave open.
     pub context: u32,
-    /// The class of its contexts. Once all samples are in, its first position, by which [`Extras`] knows it.
+    /// While samples are being added, this is the class of the row's contexts. Afterwards it is the row's position
+    /// before sorting, which is its index in [`Extras`].
     pub tag: u32,
     pub weights: Weights,
-    /// The data address or, if only lines are told apart, the line's position in its owner's memory.
+    /// The data address. If rows differ only by cache line, it is the line's position in its owner's memory.
     pub address: u64,
-    /// The time of its earliest sample. Sorting reuses the word.
+    /// The time of the row's earliest sample. Sorting overwrites it with the current sort key.
     pub order: u64,
     pub samples: u64,
 }
 
-/// A word that only some layouts need for each row.
+/// A value that only some layouts need for each row. It is kept in [`Extras`], so that a [`Row`] stays small.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Extra {
     Physical,
@@ -104,7 +107,7 @@ impl Extras {
         }
     }
 
-    /// It comes first, if at all.
+    /// Returns a row's physical address, or 0 if the layout has none. It is always the first of the row's words.
     #[inline]
     fn physical(&self, row: usize) -> u64 {
         if self.kinds.first() == Some(&Extra::Physical) { self.words[row * self.kinds.len()] } else { 0 }
@@ -126,7 +129,7 @@ impl Extras {
     }
 }
 
-/// A sample, as the row that it would be alone.
+/// A sample that waits in a batch, with the row that it would make by itself.
 struct PendingSample {
     row: Row,
     hash: u64,
@@ -140,9 +143,9 @@ pub struct RowTable<'a> {
     pub catalog: Catalog<'a>,
     pub rows: Vec<Row>,
     pub extras: Extras,
-    /// Whether some row holds samples whose levels or snoops read differently.
+    /// Whether some row holds samples whose levels or snoops would print differently.
     pub mixes_texts: bool,
-    /// The positions of the keys whose equal values may read differently.
+    /// The catalog's indices of the keys for which equal values can have different texts.
     ambiguous: Vec<usize>,
     index: RowIndex,
     hasher: RandomState,
@@ -198,7 +201,8 @@ impl RowTable<'_> {
 
     #[inline]
     fn merge(&mut self, position: usize, new: Row) {
-        let (row, catalog) = (&mut self.rows[position], &self.catalog);
+        let row = &mut self.rows[position];
+        let catalog = &self.catalog;
         row.samples += 1;
         if row.context != new.context {
             for &key in &self.ambiguous {
@@ -227,12 +231,15 @@ pub fn aggregate_samples<'a>(
     layout: &Layout,
     labeller: Labeller<'a>,
 ) -> Result<RowTable<'a>, PerfDataError> {
-    let (symbolizer, needs, hasher) = (labeller.symbolizer, Needs::of(layout), RandomState::default());
+    let symbolizer = labeller.symbolizer;
+    let needs = Needs::of(layout);
+    let hasher = RandomState::default();
     let grouped = [Weight::Access, Weight::Instruction, Weight::Pipeline].into_iter().zip(Weights::FIELDS);
     let weight_bits: u64 =
         grouped.filter(|(it, _)| layout.groups_by(*it)).map(|(_, (shift, mask))| mask << shift).sum();
     let [by_address, by_line, by_physical] = [Key::DataSymbol, Key::DataLine, Key::Physical].map(|key| layout.has(key));
-    let (catalog, line_size) = (Catalog::new(layout, labeller), recording.setting.line_size);
+    let catalog = Catalog::new(layout, labeller);
+    let line_size = recording.setting.line_size;
     let table = Mutex::new(RowTable {
         ambiguous: [Key::Level, Key::Snoop].into_iter().filter_map(|key| catalog.position(key)).collect(),
         catalog,
@@ -263,13 +270,14 @@ pub fn aggregate_samples<'a>(
         };
         let packed = context.packed(context.rest.map_or(0, |rest| worker.rests.number(rest)));
         let ids = *worker.known.entry(packed).or_insert_with(|| lock(&table).catalog.ids(&context));
-        let (weights, source) = (Weights::of(sample), DataSource(sample.source));
+        let weights = Weights::of(sample);
+        let source = DataSource(sample.source);
         let (tag, order) = (ids.class, sample.time);
         let row =
             Row { context: ids.context, tag, weights: Weights(weights.0 & weight_bits), address, order, samples: 1 };
         let hash = hash_of(&hasher, &row, physical);
         worker.batch.push(PendingSample { row, hash, physical, weights, source, mode: sample.mode });
-        // Working on is better than sleeping, up to a point.
+        // Wait for the lock only when the batch is full. Until then, it is better to go on decoding.
         if worker.batch.len() == LARGEST_BATCH {
             lock(&table).add_all(&mut worker.batch);
         } else if worker.batch.len().is_multiple_of(BATCH)

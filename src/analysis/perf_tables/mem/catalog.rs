@@ -1,4 +1,8 @@
 //! Numbers the contexts of a recording, so that a row needs no names and little room.
+//!
+//! Each new [`Context`] is symbolized once, and gets a value and a text for every sort key. Contexts with the same
+//! values, such as two instructions of one function, form a *class* and share their rows. At the end, each value is
+//! replaced by its rank, so that sorting rows compares only integers.
 
 use foldhash::HashMap;
 
@@ -6,10 +10,11 @@ use super::labels::{Context, Labeller, Value};
 use super::layout::{Field, Key, Layout};
 use crate::analysis::locality::numbering::Numbering;
 
-/// One key of one context.
+/// The value, text and width of one sort key for one context.
 #[derive(Clone, Copy)]
 pub struct Entry {
-    /// Equal for equal values. After [`Catalog::rank`], it is also their order.
+    /// A number that is equal for equal values. After [`Catalog::rank`], these numbers are also in the order of the
+    /// values.
     pub value: u32,
     pub text: u32,
     pub width: u32,
@@ -18,17 +23,17 @@ pub struct Entry {
 #[derive(Clone, Copy)]
 pub struct Ids {
     pub context: u32,
-    /// The same for all contexts that no key tells apart.
+    /// A number that is the same for all contexts that no sort key tells apart.
     pub class: u32,
 }
 
 pub struct Catalog<'a> {
     pub labeller: Labeller<'a>,
-    /// Those that follow from the context, at least in part.
+    /// The sort keys whose value depends on the context, at least in part.
     pub keys: Vec<Key>,
     pub contexts: Vec<Context<'a>>,
     pub texts: Numbering<String>,
-    /// For each context, one for each key.
+    /// One entry for each context and key, with the entries of a context side by side.
     entries: Vec<Entry>,
     known: HashMap<Context<'a>, Ids>,
     values: Numbering<Value>,
@@ -72,7 +77,7 @@ impl<'a> Catalog<'a> {
         ids
     }
 
-    /// Where a key is in [`Self::keys`].
+    /// Returns the index of a key in [`Self::keys`].
     pub fn position(&self, key: Key) -> Option<usize> {
         self.keys.iter().position(|&known| known == key)
     }
@@ -82,7 +87,7 @@ impl<'a> Catalog<'a> {
         self.entries[context as usize * self.keys.len() + position]
     }
 
-    /// To be called once, when all contexts are in.
+    /// Replaces each value's number by its rank. Call it once, after the last context has been added.
     pub fn rank(&mut self) {
         let mut values: Vec<(Value, u32)> = std::mem::take(&mut self.values).into_list().into_iter().zip(0..).collect();
         values.sort_unstable();

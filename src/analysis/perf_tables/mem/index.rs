@@ -1,11 +1,12 @@
-//! Finds a row by the hash of its key.
+//! A hash table that finds a row by the hash of its key.
 //!
-//! With a million rows, nearly every look-up misses the cache. A library's table would take those misses one
-//! after another; this one lets a batch load its slots first, so that they overlap.
+//! With a million rows, nearly every lookup misses the CPU's cache. A library's table would take those misses one after
+//! another. This one lets a batch of lookups load its slots first, so that the misses overlap.
 
 use std::hint::black_box;
 
-/// Open addressing. A slot is 0, or a row's position plus one, with bits of its hash in the bits above.
+/// Uses open addressing with linear probing. An empty slot is 0. Any other holds a row's position plus one in its low
+/// bits, and part of the row's hash in the remaining bits.
 #[derive(Default)]
 pub struct RowIndex {
     slots: Vec<u32>,
@@ -16,7 +17,8 @@ impl RowIndex {
         rows < self.slots.len() / 4 * 3
     }
 
-    /// Empties it. The old slots go first, so that both never take memory at once.
+    /// Empties the table and sizes it for `rows`. The old slots are freed first, so that both never take memory at
+    /// once.
     pub fn reset_for(&mut self, rows: usize) {
         self.slots = Vec::new();
         self.slots = vec![0; (rows / 3 * 4 + 8).next_power_of_two()];
@@ -27,7 +29,8 @@ impl RowIndex {
         self.slots.len() - 1
     }
 
-    /// Loads the slots of these hashes, and has `touch` load the rows that they lead to, or else row 0.
+    /// Brings the slots of these hashes into the CPU's cache, and calls `touch` to do the same for the rows that they
+    /// point to. A slot that is empty or holds another hash touches row 0, which avoids a branch.
     #[inline]
     pub fn prefetch(&self, hashes: impl Iterator<Item = u64> + Clone, touch: impl Fn(usize) -> u64) {
         let slots = hashes.map(|hash| (self.slots[hash as usize & self.mask()] as usize, (hash >> 32) as usize));
@@ -36,11 +39,13 @@ impl RowIndex {
         black_box(slots.fold(0, |all, slot| all ^ touch(row(slot).saturating_sub(1))));
     }
 
-    /// The position of the row that `is_same` accepts. If there is none, `new` is noted as its position.
+    /// Returns the position of the row that `is_same` accepts. If there is none, stores `new` as the position for this
+    /// hash and returns `None`.
     #[inline]
     pub fn find_or_add(&mut self, hash: u64, new: usize, is_same: impl Fn(usize) -> bool) -> Option<usize> {
         let mask = self.mask();
-        let (tag, mut at) = ((hash >> 32) as usize & !mask, hash as usize & mask);
+        let tag = (hash >> 32) as usize & !mask;
+        let mut at = hash as usize & mask;
         loop {
             match self.slots[at] as usize {
                 0 => break,

@@ -1,4 +1,6 @@
-//! The value and the text of each key that follows from a sample's context.
+//! Gives each sort key its value and its text, for the keys that depend only on a sample's context.
+//!
+//! The texts and widths are perf's, to the character, so that the tables can be compared with its own.
 
 use super::layout::{Key, Layout};
 use super::wording::SourceFields;
@@ -8,13 +10,13 @@ use crate::report::mem::page_size_name;
 
 const TIME_SLICE: u64 = 100_000_000;
 const UNKNOWN: &str = "[unknown]";
-/// `[.] 0x` and 16 digits.
+/// The width of `[.] 0x` and 16 digits.
 pub const ADDRESS_WIDTH: usize = 22;
-/// What `-v` puts before a symbol.
+/// The width of the address and letter that `-v` puts before a symbol.
 const ORIGIN_WIDTH: usize = 21;
 
-/// All that a table needs of a sample, apart from its weights and data addresses. There are few of them,
-/// since the parts that no key uses are left at their defaults.
+/// Everything that a table needs of a sample, apart from its weights and data addresses. A recording has few distinct
+/// contexts, because the fields that no key uses are left at their defaults.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Context<'a> {
     pub event: u32,
@@ -24,14 +26,14 @@ pub struct Context<'a> {
     pub code: MappingRef<'a>,
     pub ip: u64,
     pub data_file: Option<FileId>,
-    /// Only where the mapping adds to its file: it may have symbols, or is shared.
+    /// The data's mapping, if it says more than `data_file` does: it may have symbols, or it is shared.
     pub data: MappingRef<'a>,
     pub rest: Option<OptionalContext>,
 }
 
 pub type Packed = (u64, u64, usize, usize, u64, u64);
 
-/// The parts that the usual keys do without.
+/// The parts of a context that the default keys do not need.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct OptionalContext {
     pid: u32,
@@ -109,6 +111,7 @@ impl Needs {
 }
 
 impl Context<'_> {
+    /// Returns perf's letter for the CPU mode.
     pub fn level(&self) -> u8 {
         match self.mode {
             Mode::User => b'.',
@@ -119,7 +122,8 @@ impl Context<'_> {
         }
     }
 
-    /// The same for equal contexts only, given a number for each [`OptionalContext`]. It is quicker to hash and compare.
+    /// Packs the context into a key that is quicker to hash and compare. `rest` must be a number that identifies its
+    /// [`OptionalContext`].
     #[inline]
     pub fn packed(&self, rest: u32) -> Packed {
         let file = self.data_file.map_or(0, |file| u64::from(file.0) + 1);
@@ -128,7 +132,7 @@ impl Context<'_> {
         (self.source, self.ip, self.code.identity(), self.data.identity(), small, flags)
     }
 
-    /// An order that is the same on every run.
+    /// Returns a sort key that chooses between contexts in the same way on every run.
     pub fn tiebreak(&self) -> impl Ord + use<> {
         (self.ip, self.source, self.mode, self.data_file, self.rest.map(|rest| (rest.tid, rest.cpu)))
     }
@@ -146,7 +150,7 @@ pub struct Value {
 pub struct Label {
     pub value: Value,
     pub text: String,
-    /// What it asks of its column.
+    /// The least width that it needs its column to have.
     pub width: usize,
 }
 
@@ -171,14 +175,15 @@ pub struct Labeller<'a> {
     pub unnamed_width: usize,
 }
 
-/// As C's `%#x`.
+/// Formats a number as C's `%#x` does.
 fn hexadecimal(number: u64) -> String {
     if number == 0 { "0".to_owned() } else { format!("{number:#x}") }
 }
 
 impl Labeller<'_> {
     pub fn label(&self, key: Key, context: &Context, symbol: Option<&Symbol>) -> Label {
-        let (rest, parts) = (context.rest.unwrap_or_default(), SourceFields::of(DataSource(context.source)));
+        let rest = context.rest.unwrap_or_default();
+        let parts = SourceFields::of(DataSource(context.source));
         let symbolizer = self.symbolizer;
         match key {
             Key::Thread => {
@@ -233,7 +238,8 @@ impl Labeller<'_> {
 
     fn of_code(&self, key: Key, context: &Context, symbol: Option<&Symbol>) -> Label {
         let Context { code, ip, .. } = *context;
-        let (level, relative) = (char::from(context.level()), code.relative(ip));
+        let level = char::from(context.level());
+        let relative = code.relative(ip);
         let binary = || self.binary(code.0.map(|code| code.file), code, symbol.is_none());
         let located = |address: u64| {
             let before =
@@ -302,7 +308,7 @@ impl Labeller<'_> {
             (Key::TypeLine, None) => (u64::MAX, format!("{name}: cache-line ?")),
             _ => (0, name.to_owned()),
         };
-        // Only its field tells one unknown offset from another.
+        // Accesses at unknown offsets are told apart by their field, which only the text holds.
         let name = if offset.is_none() { &text } else { name }.to_owned();
         Label { value: Value { is_unknown: false, name, number: number.into() }, text, width: 0 }
     }
@@ -312,7 +318,7 @@ fn three_digits(number: Option<u32>) -> String {
     number.map_or("-001".to_owned(), |number| format!("{number:03}"))
 }
 
-/// As C's `%#.16x`.
+/// Formats an address as C's `%#.16x` does.
 fn full_address(address: u64) -> String {
     if address == 0 { "0".repeat(16) } else { format!("{address:#018x}") }
 }

@@ -1,4 +1,7 @@
-//! The keys of `--sort` and `--fields`, and the columns and order that they make.
+//! Parses `--sort` and `--fields` into the columns of a table and the order of its rows.
+//!
+//! Each word names a [`Key`], by which samples are grouped, or a [`Figure`], which is summed over a group. As in perf,
+//! a word may be abbreviated, every sort key is also a column, and every column also takes part in the order.
 
 use self::Field::{Figure as F, Key as K};
 use super::wording::Aspect;
@@ -28,7 +31,7 @@ pub enum Key {
     Binary,
     BinarySize,
     Symbol,
-    /// Never shown. It keeps apart symbols of one name, and addresses that have none.
+    /// A hidden key that keeps apart different symbols of the same name, and addresses that have no symbol.
     SymbolIdentity,
     SymbolOffset,
     CodeSymbol,
@@ -39,7 +42,7 @@ pub enum Key {
     TypeOffset,
     TypeLine,
     Weight(Weight),
-    /// Shown multiplied by the number of samples.
+    /// A weight that is shown multiplied by the row's number of samples.
     TotalWeight(Weight),
     DataSymbol,
     DataBinary,
@@ -73,7 +76,8 @@ pub enum Field {
     Figure(Figure),
 }
 
-/// A word stands for the first name that starts with it, so the order is perf's. `None` is not supported.
+/// perf's sort keys, with `None` for those that percache does not support. An abbreviation stands for the first name
+/// that starts with it, so the order must be perf's.
 const KEYS: &[(&str, Option<Field>)] = &[
     ("pid", Some(K(Key::Thread))),
     ("comm", Some(K(Key::Command))),
@@ -178,9 +182,9 @@ pub struct LayoutRequest<'a> {
 #[derive(Clone, Debug)]
 pub struct Layout {
     pub columns: Vec<Field>,
-    /// It has every column.
+    /// The fields that rows are sorted by. Every column is among them.
     pub order: Vec<Field>,
-    /// As perf prints it.
+    /// The text of the "Sort order" line, as perf prints it.
     pub sort_order: Option<String>,
 }
 
@@ -213,7 +217,7 @@ fn distinct(fields: impl IntoIterator<Item = Field>) -> Vec<Field> {
 }
 
 impl LayoutRequest<'_> {
-    /// `None` if no flag has a say in them.
+    /// Returns the sort keys that the flags give or imply, or `None` if the default keys apply unchanged.
     fn sort_keys(&self) -> Option<String> {
         let implied = [(self.types, TYPE_KEYS), (self.stores_only, STORE_KEYS), (self.physical, DEFAULT_KEYS)];
         let implied = implied.into_iter().chain([(self.page_size, DEFAULT_KEYS)]).find(|(applies, _)| *applies);
@@ -272,7 +276,7 @@ pub enum CpuFamily {
 }
 
 impl Field {
-    /// The title, and the least width.
+    /// Returns the column's title and its least width.
     pub fn heading(self, family: CpuFamily) -> (&'static str, usize) {
         use Weight::{Access, Instruction, Pipeline};
         let on_power = |title, elsewhere| if family == CpuFamily::Power { title } else { elsewhere };
@@ -324,7 +328,7 @@ impl Field {
 }
 
 impl Key {
-    /// Whether perf fills its column out at the end of a line.
+    /// Whether perf pads this column with spaces even when it is the last on its line.
     pub fn is_padded(self) -> bool {
         use Key::*;
         !matches!(

@@ -1,4 +1,8 @@
-//! Puts rows in perf's order.
+//! Sorts rows into perf's order.
+//!
+//! Each sort key is reduced to one 64-bit number for each row. The rows are sorted by the first key alone, then each
+//! run of equal rows by the second key, and so on. That is far quicker than comparing two rows key by key. A large run
+//! is split at its median, and the two sides are sorted on separate threads.
 
 use std::num::NonZero;
 use std::thread;
@@ -10,10 +14,10 @@ use crate::recording::Mode;
 
 const LEAST_FOR_TWO_THREADS: usize = 8192;
 
-/// One step of an order.
+/// One criterion of the order.
 #[derive(Clone, Copy)]
 enum Term {
-    /// By event, with what is hidden last.
+    /// Orders by event, since each has its own table, and puts hidden rows last.
     Table,
     MostOf(Extra),
     MostSamples,
@@ -32,7 +36,7 @@ pub struct Order<'a, 'recording> {
 }
 
 impl Figure {
-    /// What it is made from, unless that is the number of samples.
+    /// Returns the sum that the figure is computed from, or `None` if that is the number of samples.
     pub fn sum(self) -> Option<Extra> {
         match self {
             Self::Overhead | Self::Period | Self::Breakdown(_) => Some(Extra::Cost),
@@ -69,7 +73,7 @@ impl<'a, 'recording> Order<'a, 'recording> {
         self.sort_from(0, rows, thread::available_parallelism().map_or(1, NonZero::get));
     }
 
-    /// Sorting by one word at a time, and then only among equals, is far quicker than comparing key by key.
+    /// Sorts rows that are equal in all terms before `step`, by the remaining terms.
     fn sort_from(&self, step: usize, rows: &mut [Row], threads: usize) {
         if let Some(&term) = self.terms.get(step).filter(|_| rows.len() > 1) {
             rows.iter_mut().for_each(|row| row.order = self.value(term, row));
@@ -115,7 +119,7 @@ impl<'a, 'recording> Order<'a, 'recording> {
     }
 }
 
-/// Into the rows that pass a test, and the rest.
+/// Reorders `rows` and splits them into those that pass a test, and the rest.
 fn split_off(rows: &mut [Row], passes: impl Fn(&Row) -> bool) -> (&mut [Row], &mut [Row]) {
     let mut passed = 0;
     for position in 0..rows.len() {

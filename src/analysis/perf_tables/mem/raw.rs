@@ -1,4 +1,9 @@
-//! Every sample, in order of time.
+//! Yields every sample in the order of time, for `mem report -D`.
+//!
+//! The file is only roughly in that order, and sorting all of it would hold every sample in memory. So a first pass
+//! finds the earliest time of each block, and the blocks are then merged with a heap. A block is read only when its
+//! earliest sample is due. Memory thus holds just the blocks that overlap in time, which is about one round of the
+//! recorder's buffers.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -12,7 +17,7 @@ use crate::perfdata::PerfDataError;
 use crate::recording::{Locator, Sample};
 use crate::report::mem::RawSample;
 
-/// A sample that waits for its turn.
+/// A sample that has been read, but is not due yet.
 struct QueuedSample {
     time: u64,
     site: u32,
@@ -26,27 +31,28 @@ struct QueuedSample {
     source: u64,
 }
 
-/// A block is only read when its earliest sample is due, so memory holds the blocks that overlap in time:
-/// about one round of the recorder's buffers.
+/// The state of the merge. Call [`Self::next`] for each sample.
 pub struct RawSamples<'a> {
     symbolizer: &'a SampleSymbolizer<'a>,
     matcher: FilterMatcher<'a>,
     locator: Locator<'a>,
     buffer: Vec<u8>,
-    /// With the time of their earliest samples, the next one last.
+    /// The blocks that have not been read, each with the time of its earliest sample. The next one to read is last.
     unread: Vec<(u64, u32)>,
-    /// The rest of each open block, the next sample last.
+    /// The remaining samples of each open block. The next one is last.
     open: HashMap<u32, Vec<QueuedSample>>,
     /// The time of the next sample of each open block.
     due: BinaryHeap<Reverse<(u64, u32)>>,
     site_numbers: HashMap<(MappingRef<'a>, u64), u32>,
-    /// The binary and the symbol.
+    /// The names of the binary and the symbol, for each distinct instruction.
     sites: Vec<(Option<String>, Option<String>)>,
 }
 
 impl<'a> RawSamples<'a> {
     pub fn new(symbolizer: &'a SampleSymbolizer<'a>, filter: &'a Filter) -> Result<Self, PerfDataError> {
-        let (recording, mut unread, mut buffer) = (symbolizer.recording, Vec::new(), Vec::new());
+        let recording = symbolizer.recording;
+        let mut unread = Vec::new();
+        let mut buffer = Vec::new();
         for block in 0..recording.block_count() {
             let mut earliest = u64::MAX;
             recording.read_block(block, &mut buffer, |sample| earliest = earliest.min(sample.time))?;
@@ -115,7 +121,8 @@ impl<'a> RawSamples<'a> {
         Ok(self.take().map(
             |QueuedSample { site, pid, tid, ip, address, physical, page_size, weight, source, .. }| {
                 let (binary, symbol) = &self.sites[site as usize];
-                let (binary, symbol) = (binary.as_deref(), symbol.as_deref());
+                let binary = binary.as_deref();
+                let symbol = symbol.as_deref();
                 RawSample { pid, tid, ip, address, physical, page_size, weight, source, binary, symbol }
             },
         ))

@@ -1,4 +1,7 @@
-//! perf's tables: their totals, columns and cells.
+//! Builds perf's tables, one for each event: their totals, columns and cells.
+//!
+//! The sorted rows are split by event, and each column is measured for its width. Cells are not stored. The renderer
+//! asks for them one at a time, through [`Rows`].
 
 use foldhash::HashMap;
 
@@ -15,10 +18,10 @@ use crate::recording::{Recording, is_kernel_address};
 use crate::report::mem::{Cell, Column, Location, Rows, Shape, Table, Tables};
 use crate::report::percent;
 
-/// A symbol's text and length, and an address's offset in it.
+/// The number of a symbol's name in the catalog, the length of that name, and an address's offset in the symbol.
 type DataSymbol = (u32, usize, u64);
 
-/// That of each percentage in a breakdown.
+/// The width of each percentage in a breakdown.
 const PART_WIDTH: usize = 7;
 
 pub struct TableRequest {
@@ -32,7 +35,7 @@ pub struct TableRequest {
 /// How to get the cells of a column.
 enum CellSource {
     Figure(Figure),
-    /// The parts that any sample of the table has.
+    /// A breakdown, with only those parts that some sample of the table has.
     Parts(Vec<Extra>),
     Weight(Weight),
     TotalWeight(Weight),
@@ -48,12 +51,13 @@ pub struct TableRows<'a> {
     extras: Extras,
     /// For each table, its total weight and its columns.
     tables: Vec<(u64, Vec<CellSource>)>,
-    /// For each data address that may have one.
+    /// The symbol at each data address whose mapping may have symbols.
     symbols: HashMap<(MappingRef<'a>, u64), Option<DataSymbol>>,
     has_addresses: bool,
 }
 
-/// Takes out the columns that a filter leaves with one value, unless no key would be left.
+/// Removes the columns that a filter leaves with a single value, unless no key would remain. Returns the title and
+/// value of each such column, for the table's heading.
 fn take_fixed(layout: &mut Layout, filter: &Filter) -> Vec<(&'static str, String)> {
     let fixed = |field: &Field| {
         let (title, list) = match field {
@@ -79,7 +83,7 @@ fn family(recording: &Recording) -> CpuFamily {
     }
 }
 
-/// Also gives a note, if one is due.
+/// Returns the tables, and a note if some row mixes samples whose levels or snoops would print differently.
 pub fn tables<'a>(
     symbolizer: &'a SampleSymbolizer<'a>,
     filter: &'a Filter,
@@ -87,7 +91,8 @@ pub fn tables<'a>(
 ) -> Result<(Tables<TableRows<'a>>, Option<String>), PerfDataError> {
     let TableRequest { mut layout, least_percent, is_verbose, has_separator } = request;
     let recording = symbolizer.recording;
-    let (family, fixed) = (family(recording), take_fixed(&mut layout, filter));
+    let family = family(recording);
+    let fixed = take_fixed(&mut layout, filter);
     if family == CpuFamily::Arm {
         let pipeline = [Key::Weight(Weight::Pipeline), Key::TotalWeight(Weight::Pipeline)].map(Field::Key);
         for fields in [&mut layout.columns, &mut layout.order] {
@@ -102,7 +107,8 @@ pub fn tables<'a>(
         aggregate_samples(recording, filter, &layout, Labeller { symbolizer, is_verbose, unnamed_width })?;
     Order::new(&layout, &catalog, &extras).sort(&mut rows);
 
-    let (has_addresses, symbols) = (layout.has(Key::DataSymbol), HashMap::default());
+    let has_addresses = layout.has(Key::DataSymbol);
+    let symbols = HashMap::default();
     let mut all = TableRows { catalog, rows: Vec::new(), extras, tables: Vec::new(), symbols, has_addresses };
     let (mut tables, mut start, mut kept) = (Vec::new(), 0, 0);
     while let Some(first) = rows.get(start) {
@@ -112,7 +118,9 @@ pub fn tables<'a>(
         let shown = &own[..own.partition_point(|row| !context(row).is_hidden)];
         let total_weight = all.total(own, Extra::Cost);
         let (columns, sources) = layout.columns.iter().map(|&field| all.column(field, family, own, shown)).unzip();
-        let (samples, shown, first_kept) = (own.iter().map(|row| row.samples).sum(), start..start + shown.len(), kept);
+        let samples = own.iter().map(|row| row.samples).sum();
+        let shown = start..start + shown.len();
+        let first_kept = kept;
         start += own.len();
         for position in shown {
             if percent(all.extras.get(&rows[position], Extra::Cost), total_weight) >= least_percent {
@@ -135,7 +143,8 @@ pub fn tables<'a>(
         have the name of their first sample. The view without --stdio keeps them apart."
             .to_owned()
     });
-    let (lost_samples, sort_order) = (recording.losses().samples.into_iter().max().unwrap_or(0), layout.sort_order);
+    let lost_samples = recording.losses().samples.into_iter().max().unwrap_or(0);
+    let sort_order = layout.sort_order;
     Ok((Tables { lost_samples, fixed, sort_order, time_span: None, texts, tables, rows: all }, note))
 }
 
@@ -175,7 +184,7 @@ impl TableRows<'_> {
         (Column { title, width: least.max(width), shape }, source)
     }
 
-    /// The line of a row: an address or, in shared memory, an offset.
+    /// Returns a row's cache line, as an address or, in shared memory, as an offset.
     fn line(&self, row: &Row) -> u64 {
         let shared = self.catalog.contexts[row.context as usize].data.0.filter(|data| data.shared_memory.is_some());
         let position = shared.filter(|_| self.has_addresses).map_or(row.address, |data| data.file_offset(row.address));
@@ -202,7 +211,8 @@ impl TableRows<'_> {
 
     #[inline]
     fn location(&self, row: &Row, address: u64) -> Location {
-        let (context, labeller) = (&self.catalog.contexts[row.context as usize], &self.catalog.labeller);
+        let context = &self.catalog.contexts[row.context as usize];
+        let labeller = &self.catalog.labeller;
         let symbol = context.data.0.and_then(|_| *self.symbols.get(&(context.data, address))?);
         Location {
             level: context.level(),
@@ -215,7 +225,7 @@ impl TableRows<'_> {
     fn line_location(&self, row: &Row) -> Location {
         let context = &self.catalog.contexts[row.context as usize];
         let location = self.location(row, self.line(row));
-        // A line is one line whoever touches it, so the letter comes from its address.
+        // Both kernel and user code may touch one line, so the letter comes from its address and not from the CPU mode.
         let level = if is_kernel_address(location.address) { b'k' } else { b'.' };
         Location { level: if context.data_file.is_none() { b'X' } else { level }, ..location }
     }
@@ -224,7 +234,8 @@ impl TableRows<'_> {
 impl Rows for TableRows<'_> {
     #[inline(always)]
     fn cell(&self, table: usize, row: usize, column: usize, part: usize) -> Cell {
-        let (row, (total, sources)) = (&self.rows[row], &self.tables[table]);
+        let row = &self.rows[row];
+        let (total, sources) = &self.tables[table];
         match sources[column] {
             CellSource::Context(position) => Cell::Text(self.catalog.entry(row.context, position).text),
             CellSource::Weight(weight) => Cell::Number(row.weights.get(weight)),

@@ -20,7 +20,7 @@ const LEVEL_FLAGS: [&str; 11] = [
     "Uncached",
 ];
 
-/// From 1.
+/// The name of each level number, starting with number 1.
 const LEVEL_NUMBERS: [&str; 14] = [
     "L1",
     "L2",
@@ -52,7 +52,7 @@ pub struct SourceFields {
     source: DataSource,
 }
 
-/// The names of the bits that are set, as alternatives.
+/// Joins the names of the bits that are set with "or". Returns `None` if none is set.
 fn alternatives(bits: u32, names: &[&str]) -> Option<String> {
     let set: Vec<&str> = (0..).zip(names).filter(|(bit, _)| bits >> bit & 1 == 1).map(|(_, name)| *name).collect();
     (!set.is_empty()).then(|| set.join(" or "))
@@ -124,7 +124,7 @@ impl Aspect {
         ["Mem Op", "Cache", "Memory", "Snoop", "D-TLB"][self as usize]
     }
 
-    /// The last takes all that the others do not.
+    /// Returns the titles of the parts. The last part takes every sample that fits no other.
     pub fn parts(self) -> &'static [&'static str] {
         match self {
             Self::Operation => &["Load", "Store", "Ld+St", "Pfetch", "Exec", "Other"],
@@ -135,10 +135,11 @@ impl Aspect {
         }
     }
 
-    /// A position in [`Self::parts`].
+    /// Returns the index in [`Self::parts`] of the part that a data source belongs to.
     pub fn part_of(self, source: DataSource) -> usize {
         use abi::*;
-        let (parts, level) = (SourceFields::of(source), source.level_number());
+        let parts = SourceFields::of(source);
+        let level = source.level_number();
         let among = |value: u32, exact: &[u32], flags: &[u32]| {
             let flagged = || flags.iter().position(|flag| value & flag != 0).unwrap_or(flags.len());
             exact.iter().position(|&known| known == value).unwrap_or_else(|| exact.len() + flagged())
