@@ -74,7 +74,7 @@ impl Address {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MemoryOperand {
     pub address: Address,
-    /// In bytes, and at least 1. For a string instruction, one element.
+    /// The size in bytes, which is at least 1. For a string instruction, it is the size of one element.
     pub size: u16,
     pub reads: bool,
     pub writes: bool,

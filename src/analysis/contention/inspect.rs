@@ -157,7 +157,8 @@ impl<'a> Inspector<'a> {
             }
         };
         raw.sort_unstable();
-        let (mut known, mut named) = (HashMap::default(), BTreeMap::<Vec<Call>, (u64, BTreeSet<u64>)>::new());
+        let mut known = HashMap::default();
+        let mut named = BTreeMap::<Vec<Call>, (u64, BTreeSet<u64>)>::new();
         for &(Reverse(samples), touch, callers) in raw.iter().take(MAX_CHAINS) {
             let (touch, mut calls) = (&touches[touch], Vec::new());
             // Look up the byte before each return address, since the address itself may belong to the next source line.

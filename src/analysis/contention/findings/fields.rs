@@ -63,7 +63,8 @@ impl LineFields {
 
     /// Returns the anchors, busiest first, each with the offset that it touches.
     fn anchors(&self, touches: &[Touch], symbolizer: &Symbolizer) -> Vec<(Location, u64)> {
-        let (mut busiest, mut seen): (Vec<&Touch>, _) = (touches.iter().collect(), BTreeSet::new());
+        let mut busiest: Vec<&Touch> = touches.iter().collect();
+        let mut seen = BTreeSet::new();
         busiest.sort_by_key(|touch| Reverse(touch.samples));
         busiest.retain(|touch| seen.insert((touch.ip, self.bytes(touch).0)));
         busiest.retain(|touch| symbolizer.field_near(touch.code(), 0, self.bytes(touch).1).is_ok());

@@ -1,13 +1,15 @@
 //! Counts the samples that were taken while a program's threads ran in parallel.
 //!
-//! Hardware recordings have no context switches to say so. Time is therefore cut into slices of 10 ms, and a slice is
-//! *parallel* if it has samples from two threads on different CPUs.
+//! Most hardware recordings have no context switches to say so. Time is therefore cut into slices of 10 ms, and a slice
+//! is *parallel* if it has samples from two threads on different CPUs.
 //!
 //! Blocks of samples are read roughly in the order of time, so an old slice gets no more samples. Each process keeps
-//! only its latest [`MAX_SLICES`] slices. An older one is added to a sum if it was parallel, and is then forgotten. That
-//! loses one thing: two processes that share memory count as running beside each other only in the slices that both
-//! have kept. The count can thus be too low, but never too high. Making the slices longer would bound the memory too,
-//! but threads that merely take turns would then seem parallel, and a gate would pass a program that it had not seen.
+//! only its latest [`MAX_SLICES`] slices. An older one is added to a sum if it was parallel, and is then forgotten.
+//! That loses one thing: two processes that share memory count as running beside each other only in the slices that
+//! both have kept. The count can thus be too low, but never too high.
+//!
+//! Making the slices longer would bound the memory too. But threads that merely take turns would then seem parallel,
+//! and a gate would pass a program whose threads it had never seen together.
 
 use std::collections::BTreeMap;
 

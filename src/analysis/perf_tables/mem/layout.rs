@@ -229,7 +229,8 @@ impl LayoutRequest<'_> {
     }
 
     pub fn layout(&self) -> Result<Layout, LayoutError> {
-        let (given, default) = (self.sort_keys(), format!("{DEFAULT_KEYS},{LATENCY_KEYS}"));
+        let given = self.sort_keys();
+        let default = format!("{DEFAULT_KEYS},{LATENCY_KEYS}");
         let has_ipc = given.as_ref().is_some_and(|keys| keys.contains("symbol"));
         let given = given.map(|keys| keys.strip_prefix('+').map_or(keys.clone(), |more| format!("{default},{more}")));
         let only_fields = self.fields.is_some_and(|fields| !fields.starts_with('+'));
