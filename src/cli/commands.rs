@@ -1,4 +1,4 @@
-//! Which commands there are, and their flags.
+//! The list of commands, from which clap's description of the program is built.
 
 use clap::{Args, Command};
 
@@ -46,8 +46,8 @@ fn program(with_flags: fn(Command, AddFlags) -> Command) -> Command {
         .subcommands(COMMANDS.map(|(name, about, flags)| with_flags(Command::new(name).about(about), flags)))
 }
 
-/// Each command's flags are only built if it is the one that runs. `record` and `report` are not in it, since perf
-/// lets flags stand on either side of them.
+/// Returns the program's description for parsing. A command's flags are built only if that command runs. `record` and
+/// `report` are left out, since perf allows flags on either side of them and clap does not.
 pub fn for_parsing() -> Command {
     program(Command::defer)
 }

@@ -12,7 +12,7 @@ use crate::event::catalog::{Catalog, Category};
 use crate::event_tables::{CACHE_GROUP, Tables};
 use crate::machine::Machine;
 
-/// The scripts set it to the name of their shell.
+/// The completion scripts set this environment variable to the name of their shell.
 const ASKING_SHELL: &str = "PERCACHE_COMPLETE";
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -39,7 +39,7 @@ pub fn run(args: &CompletionArgs) -> anyhow::Result<()> {
         .send(|out| shell.write_registration(ASKING_SHELL, "percache", "percache", "percache", out))
 }
 
-/// Says whether a shell asked, and has its answer.
+/// If a shell is asking for completions, prints them and returns true.
 pub fn answer(words: &[OsString], program: fn() -> Command) -> anyhow::Result<bool> {
     if words.get(1).is_none_or(|word| word != "--") {
         return Ok(false);

@@ -33,7 +33,7 @@ pub struct ReportFlags {
 }
 
 impl ReportFlags {
-    /// For a command that has no page.
+    /// Whether JSON was asked for, in a command that has no HTML page. `--format html` is an error.
     pub fn wants_json(&self, command: &str) -> anyhow::Result<bool> {
         match self.format {
             Some(Format::Html) => usage(format!("{command} has no --format html\nUse --format text or --format json.")),
@@ -45,12 +45,12 @@ impl ReportFlags {
         self.output.as_deref().is_none_or(is_standard_output)
     }
 
-    /// Whether a program will read the report there, so that a workload must keep off it.
+    /// Whether JSON or HTML goes to standard output, in which case the workload's own output must go elsewhere.
     pub fn needs_standard_output(&self) -> bool {
         matches!(self.format, Some(Format::Json | Format::Html)) && self.uses_standard_output()
     }
 
-    /// Comes before the run, whose results would be lost in a screenful of markup.
+    /// Refuses to write HTML to a terminal. Call it before the run, so that the results are not lost in markup.
     pub fn check_page_destination(&self) -> anyhow::Result<()> {
         self.keep_page_off_terminal(self.uses_standard_output() && std::io::stdout().is_terminal())
     }
@@ -70,7 +70,7 @@ impl ReportFlags {
     }
 }
 
-/// percache's own command line, quoted for a shell, by which a page says what made it.
+/// Returns percache's own command line, quoted for a shell. A page shows it, to say how the page was made.
 pub fn command_line() -> String {
     let quoted = |word: OsString| {
         let word = word.to_string_lossy();
@@ -99,7 +99,7 @@ pub fn one_of<T: Copy + Send + Sync>(choices: &'static [(&'static str, T)]) -> i
         .try_map(move |word| chosen(word).ok_or("unknown"))
 }
 
-/// What `-D` means.
+/// Works out from `-D` when to start.
 pub fn start_after(delay: Option<i32>, has_control: bool) -> anyhow::Result<Start> {
     match delay.unwrap_or(0) {
         -1 if has_control => Ok(Start::OnCommand),
@@ -139,8 +139,8 @@ pub fn perf_style<Flags: Args>(command: Command) -> Command {
     command.args(opposites)
 }
 
-/// Gives the words without `action`, if they have it before any command. As in perf, flags may stand on either
-/// side of it, and it may be cut to three letters.
+/// Looks for `action`, such as `record`, before the workload's command, and returns the words without it. As in perf,
+/// flags may stand on either side of it, and it may be shortened to three letters.
 pub fn without_action(words: &[OsString], action: &str, flags: &Command) -> Option<Vec<OsString>> {
     let are_flags = |words| {
         let matches = flags.clone().try_get_matches_from(words);

@@ -15,7 +15,7 @@ use crate::sys::describe_error;
 
 pub const DEFAULT_RECORDING: &str = "perf.data";
 
-/// `None` is standard input.
+/// The path of the recording, or `None` for standard input.
 pub struct Input<'a>(Option<&'a Path>);
 
 fn standard_input() -> io::Result<File> {
@@ -23,7 +23,7 @@ fn standard_input() -> io::Result<File> {
 }
 
 impl<'a> Input<'a> {
-    /// As in perf, a pipe on standard input goes before the default file.
+    /// Chooses the input. As in perf, without a path a pipe on standard input is preferred to the default file.
     pub fn choose(path: Option<&'a Path>) -> Self {
         let piped =
             || standard_input().and_then(|file| file.metadata()).is_ok_and(|metadata| metadata.file_type().is_fifo());
@@ -34,7 +34,7 @@ impl<'a> Input<'a> {
         self.0.is_none()
     }
 
-    /// Under any of its names.
+    /// Whether `path` is the input file, under this or any other name.
     pub fn is_file_at(&self, path: &Path) -> bool {
         let own = self.0.map_or_else(|| standard_input()?.metadata(), fs::metadata);
         is_same_file(own, fs::metadata(path))
@@ -49,7 +49,7 @@ impl<'a> Input<'a> {
         self.0.map_or_else(standard_input, File::open)
     }
 
-    /// `output` is where the result will go.
+    /// Opens the recording, after checking that writing the result to `output` would not overwrite it.
     pub fn open(&self, output: Option<&Path>) -> anyhow::Result<File> {
         if let Some(path) = output.filter(|path| self.is_file_at(path)) {
             return usage(format!(

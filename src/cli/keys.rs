@@ -56,7 +56,8 @@ fn sequence(body: &[u8]) -> Option<Key> {
     })
 }
 
-/// Also gives how many bytes that took. Until `is_all`, the start of a sequence is left for more to come.
+/// Returns the keys in `bytes`, and how many bytes they took. Unless `is_all` says that no more input is coming, an
+/// unfinished escape sequence is left unread.
 pub fn parse(bytes: &[u8], is_all: bool) -> (Vec<Key>, usize) {
     let (mut keys, mut used) = (Vec::new(), 0);
     loop {

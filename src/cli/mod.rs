@@ -1,4 +1,11 @@
-//! The command line: a file for each command. Nothing else prints.
+//! The command line: flags, output streams and exit statuses. No other module prints.
+//!
+//! Each command has a file or a folder here. It parses its flags into a request, passes that to `commands`, `collect`
+//! or `analysis`, and hands the resulting report to `render`.
+//!
+//! The flags follow perf's, including habits that clap lacks, such as flags on either side of `record`. So `dispatch`
+//! looks at some of the words itself before clap does. A flag of perf's that percache does not implement is refused by
+//! name, and never ignored.
 
 mod as_perf;
 mod c2c;

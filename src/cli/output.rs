@@ -40,7 +40,8 @@ pub fn cannot_write(name: impl Display, error: &io::Error) -> anyhow::Error {
     anyhow!("cannot write to {name}: {}\n{}", describe_error(error), draft::advice(error))
 }
 
-/// Where the `-o` of a recorder leads. `tool` is `stat`, `mem` or `c2c`, and `command` is what it will run.
+/// Resolves a recorder's `-o`, and checks that it is safe to write there. `tool` is `stat`, `mem` or `c2c`, and
+/// `command` is what it will run.
 pub fn recording_destination(tool: &str, output: Option<&Path>, command: &[OsString]) -> anyhow::Result<Destination> {
     let path = output.unwrap_or(Path::new(DEFAULT_RECORDING));
     if !draft::is_standard_output(path) {
@@ -64,7 +65,7 @@ impl Output {
         Self::stream(io::stderr(), "standard error")
     }
 
-    /// Standard output without a path, or for `-`.
+    /// Opens the file at `path`, or standard output if there is no path or it is `-`.
     pub fn file_or_standard_output(path: Option<&Path>) -> anyhow::Result<Self> {
         match path.filter(|path| *path != Path::new("-")) {
             Some(path) => Self::file(path, Kind::Report),
@@ -78,7 +79,7 @@ impl Output {
         Ok(Self { is_terminal: draft.file().is_terminal(), sink: Sink::File(draft), name: path.display().to_string() })
     }
 
-    /// Fails as [`Self::file_or_standard_output`] would. That is better known before a run than after it.
+    /// Checks that [`Self::file_or_standard_output`] would succeed, so that a bad path is reported before the run.
     pub fn check(path: Option<&Path>) -> anyhow::Result<()> {
         let Some(path) = path.filter(|path| *path != Path::new("-")) else { return Ok(()) };
         overwrite::spare_recordings_and_programs(path)?;
@@ -98,7 +99,7 @@ impl Output {
         self.is_terminal && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
     }
 
-    /// Makes the file now, for whoever wants to follow it, unless that would cost an earlier file its contents.
+    /// Creates the file now, so that it can be followed with `tail -f`. An existing file is left alone until the end.
     pub fn create_if_absent(&mut self) -> anyhow::Result<()> {
         match &self.sink {
             Sink::File(draft) if !draft.would_replace() => self.send(|_| Ok(())),
@@ -106,12 +107,12 @@ impl Output {
         }
     }
 
-    /// For a report with an exit status, which stands even if the reader has seen enough.
+    /// Like [`Self::send`], but a closed pipe is no error. A gate's exit status must stand even under `| head`.
     pub fn send_to_any_reader(&mut self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
         self.send(write).or_else(|error| if error.is::<ReaderLeft>() { Ok(()) } else { Err(error) })
     }
 
-    /// Writes a whole report, or the last part of one. A file then has it under its name.
+    /// Writes a whole report, or the last part of one. Only now does a file appear under its name.
     pub fn send(&mut self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
         self.send_part(write)?;
         let Sink::File(draft) = &mut self.sink else { return Ok(()) };

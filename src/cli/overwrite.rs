@@ -1,4 +1,7 @@
 //! Refuses an `-o` that would destroy something other than an earlier output.
+//!
+//! Recordings and programs are recognised by their first bytes. A script without `#!` cannot be, so the command's words
+//! are also searched for the files that it may run.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -27,7 +30,8 @@ fn first_bytes(path: &Path) -> Vec<u8> {
     start
 }
 
-/// No output of percache starts as these do. So this also finds a program that a script or a wrapper runs.
+/// Whether a file starts like a program. No output of percache does, and this also protects a program that only a
+/// script or a wrapper runs.
 fn is_program(start: &[u8]) -> bool {
     start.starts_with(b"\x7fELF") || start.starts_with(b"#!")
 }
@@ -61,7 +65,7 @@ fn named(output: Option<&Path>) -> Option<&Path> {
     output.filter(|path| *path != Path::new("-"))
 }
 
-/// For every output but a recording. It goes by what the file holds, so it needs to know nothing of the run.
+/// Refuses to write a report over a recording or a program. It looks only at the file's contents.
 pub fn spare_recordings_and_programs(output: &Path) -> anyhow::Result<()> {
     match first_bytes(output) {
         start if starts_as_recording(&start) => usage(format!(
@@ -97,7 +101,8 @@ pub fn spare_input(output: Option<&Path>, input: Option<&Path>, role: &str) -> a
     }
 }
 
-/// A recording may take the name of any file but a program. It also replaces `FILE.old`.
+/// Checks the path of a new recording, which may replace any file but a program. The old file is kept as `FILE.old`, so
+/// that name is checked too.
 pub fn check_recording(output: &Path, command: &[impl AsRef<OsStr>]) -> anyhow::Result<()> {
     spare_command(Some(output), command)?;
     match displaced_by_recording(output) {

@@ -15,7 +15,7 @@ use crate::recording::{Progress, Recording};
 use crate::symbols::Search;
 use crate::sys::describe_error;
 
-/// A quicker report shows no bar.
+/// The progress bar appears only after this long.
 const PATIENCE: Duration = Duration::from_millis(300);
 
 #[derive(Args, Debug, Default)]

@@ -35,7 +35,7 @@ const TAKEN: &str = "event filter all_user all_kernel cputype pmu_filter metrics
     global per_thread per_core per_cluster per_die per_socket per_node no_aggr no_merge hybrid_merge \
     percore_show_thread command listen help";
 
-/// The opposite of a switch only cancels it.
+/// Whether `serve` accepts this flag of `stat`. The opposite of a switch is always accepted, since it only cancels it.
 fn is_taken(flag: &Arg) -> bool {
     flag.get_id().as_str().starts_with("--") || TAKEN.split(' ').any(|id| flag.get_id() == id)
 }
@@ -75,7 +75,7 @@ fn refuse_other_flags(matches: &ArgMatches) -> anyhow::Result<()> {
     usage(format!("--{} does not apply to serve\n{advice}", flag.get_long().unwrap_or_default()))
 }
 
-/// Gives matches in which `-G` comes before the default events, and so confines them all.
+/// Adds the default events and metrics. In the returned matches `-G` comes before them, and so applies to them all.
 fn add_defaults(args: &mut StatArgs) -> anyhow::Result<ArgMatches> {
     if args.target.cgroup.len() > 1 || args.target.cgroup.iter().any(|list| list.contains(',')) {
         return usage("-G pairs each cgroup with an event of -e\nTo count all events in each, use --for-each-cgroup.");

@@ -37,7 +37,7 @@ pub enum Input {
     End(u8),
 }
 
-/// A terminal that is not yet taken.
+/// A terminal that has been found, but not yet switched to the full screen.
 pub struct Terminal {
     keyboard: File,
     display: File,
@@ -58,7 +58,8 @@ fn failure(error: io::Error) -> anyhow::Error {
 }
 
 impl Terminal {
-    /// `what` needs it, and `advice` names what works without one.
+    /// Finds the terminal. For the error message, `what` names the feature that needs it, and `advice` what works
+    /// without one.
     pub fn find(what: &str, advice: &str) -> anyhow::Result<Self> {
         if !io::stdout().is_terminal() {
             bail!("{what} needs a terminal, and standard output is not one\n{advice}");
@@ -96,7 +97,7 @@ impl Screen {
         self.enter()
     }
 
-    /// Sends only what has changed.
+    /// Draws the lines. Only the cells that have changed are sent to the terminal.
     pub fn draw(&mut self, lines: impl FnOnce(Size) -> Lines) -> anyhow::Result<()> {
         let (width, height) = terminal::size(&self.terminal.display).unwrap_or(USUAL_SIZE);
         let area = Rect::new(0, 0, width.min(LARGEST_SIDE), height.min(LARGEST_SIDE));
@@ -114,13 +115,13 @@ impl Screen {
         CrosstermBackend::new(&mut bytes).draw(shown.diff(&next).into_iter()).map_err(failure)?;
         self.shown = Some(next);
         match self.terminal.display.write_all(&bytes) {
-            // The next wait finds the hangup.
+            // The terminal has hung up, which the next wait will find out.
             Err(error) if error.raw_os_error() == Some(libc::EIO) => Ok(()),
             result => result.map_err(failure),
         }
     }
 
-    /// Whether more keys wait, so that a screen drawn now would not be seen.
+    /// Whether more keys are waiting, in which case a screen drawn now would be replaced at once.
     pub fn is_behind(&self) -> bool {
         !self.keys.is_empty()
     }
@@ -138,7 +139,7 @@ impl Screen {
             match mode.next_signal() {
                 Some(libc::SIGWINCH) => self.shown = None,
                 Some(libc::SIGTSTP) => self.suspend(false)?,
-                // After SIGSTOP, the shell has had the terminal.
+                // The shell used the terminal while this process was stopped, so it must be set up again.
                 Some(libc::SIGCONT) => self.enter()?,
                 Some(signal) => return killed(signal),
                 None if keyboard == Readiness::Quiet || self.read_keys()? => {}
@@ -155,7 +156,7 @@ impl Screen {
         Ok(Input::None)
     }
 
-    /// Says whether the terminal is still there.
+    /// Reads the waiting keys. Returns false if the terminal has hung up.
     fn read_keys(&mut self) -> io::Result<bool> {
         let (mut bytes, mut length) = ([0; 256], 0);
         loop {

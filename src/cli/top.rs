@@ -137,7 +137,7 @@ struct Session<'a> {
 }
 
 impl Session<'_> {
-    /// Gives no status if it ended because the target did.
+    /// Runs the screen until it ends. Returns the exit status, or `None` if it ended because the target did.
     fn run(&mut self, mut screen: Screen) -> anyhow::Result<Option<u8>> {
         loop {
             if !self.view.is_paused && Instant::now() >= self.due {
@@ -169,7 +169,7 @@ impl Session<'_> {
             view.show(neighbours.take_report().map_err(|error| error.to_string()));
             neighbours.follow_changes()?;
         }
-        // A machine that cannot keep up gets longer intervals.
+        // If reading took most of the interval, the next one is put off, so that a slow machine gets longer intervals.
         self.due = self.due.max(Instant::now() + self.interval / 2);
         Ok(())
     }

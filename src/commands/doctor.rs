@@ -1,4 +1,4 @@
-//! Tries each thing that percache can do, and says what stands in the way of the rest.
+//! `doctor`: tries each thing that percache can do, and says what stands in the way of those that fail.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,10 +15,10 @@ use crate::perfdata::Sampler;
 use crate::report::doctor::{Check, Diagnosis};
 use crate::sys;
 
-/// Long enough for every sampling PMU.
+/// A sampling period that is long enough for every PMU to accept.
 const SAMPLE_PERIOD: u64 = 0x10_0000;
 
-/// Either side may say more.
+/// The result of one check: an optional detail if it works, or the reason why it does not.
 type Finding = Result<Option<String>, String>;
 
 struct Doctor<'a> {

@@ -50,7 +50,7 @@ impl SummaryRequest {
     }
 }
 
-/// What the counts of some period do not say about it.
+/// What is known about a period of time besides its counts.
 pub struct Span {
     pub basis: TimeBasis,
     pub elapsed: u64,
@@ -76,7 +76,7 @@ struct Collector<'a> {
     neighbours: Option<Neighbours<'a>>,
     ranking: Option<NeighbourReport>,
     notes: Vec<Note>,
-    /// Each CPU's busy time: at the start, and in the end during the run.
+    /// Each CPU's busy time. It holds the total at the start until the run ends, and then the time during the run.
     busy: HashMap<u32, u64>,
 }
 
@@ -162,7 +162,7 @@ pub fn stat_request(
     Ok(counted)
 }
 
-/// Also returns the status to exit with.
+/// Runs the measurement. Returns the report and the status to exit with.
 pub fn summarize<'a>(
     machine: &'a Machine,
     tables: &'a Tables<'a>,
@@ -176,7 +176,7 @@ pub fn summarize<'a>(
         timeout: request.timeout,
         divert_output: request.diverts_output,
         interval,
-        // The rows need several counters on each CPU anyway.
+        // Watching costs a counter on each CPU, which is little beside those that the rows need.
         watch_execs: WatchExecs::Always,
         ..Schedule::default()
     };
@@ -193,7 +193,7 @@ pub fn summarize<'a>(
         busy: HashMap::new(),
     };
     counted.grouping = Grouping::Cache(CacheLevel::Last);
-    // Both of these failures come before the command starts.
+    // If the grouping fails, try again with a coarser one. That is safe, since the command has not started yet.
     let status = loop {
         collector.view.grouping = counted.grouping;
         let (grouping, why) = match counters::run(machine, tables, &counted, &schedule, &mut collector) {
@@ -223,7 +223,7 @@ pub fn summarize<'a>(
     Ok((Some(summary), status))
 }
 
-/// With the idle places among the rows.
+/// Builds a summary with a row for every place, including the idle ones.
 pub fn every_row(report: &StatReport, span: &Span, machine: &Machine, notes: Vec<Note>) -> SummaryReport {
     let mut places: BTreeMap<Option<Scope>, (Vec<&Row>, Vec<MetricValue>)> = BTreeMap::new();
     report.rows.iter().for_each(|row| places.entry(row.place.scope()).or_default().0.push(row));
@@ -240,7 +240,7 @@ pub fn every_row(report: &StatReport, span: &Span, machine: &Machine, notes: Vec
             _ => machine.online().cloned().unwrap_or_default(),
         };
         let busy = || cpus.iter().map(|cpu| span.busy.get(&cpu)).sum();
-        // The kernel counts a migration as its own doing, so a count of user space never sees one.
+        // A migration happens in the kernel, so a counter that is confined to user space never sees one.
         let unseen = migrations.series.name.ends_with(":u") && migrations.count == Ok(0);
         SummaryRow {
             place: time.place.clone(),

@@ -22,8 +22,8 @@ use crate::sys::describe_error;
 
 /// The perf whose flags and layouts percache follows. Tools such as ocperf need all three numbers.
 const VERSION: &str = concat!("perf version 7.3.0-percache-", env!("CARGO_PKG_VERSION"));
-/// A checksum of the arguments, and then the programs that they have been handed to. The next `perf` may be a
-/// wrapper or a copy that leads back here.
+/// This environment variable prevents a loop, since the next `perf` on PATH may be a wrapper that leads back here. It
+/// holds a checksum of the arguments, and the programs that have been tried with them.
 const TRIED: &str = "PERCACHE_HANDED_TO";
 
 /// Whether this process was started under the name `perf`.
@@ -31,12 +31,13 @@ pub fn is_linked() -> bool {
     env::args_os().next().is_some_and(|program| Path::new(&program).file_name().is_some_and(|name| name == "perf"))
 }
 
-/// Where the command's name stands. `--no-pager` may come before it, and asks for nothing, since percache never pages.
+/// Returns the position of the command's name. It skips `--no-pager`, which has no effect since percache never pages.
 fn command_position(words: &[OsString]) -> usize {
     1 + words[1..].iter().take_while(|word| *word == "--no-pager").count()
 }
 
-/// Says whether the command line is answered. If not, `words` are now percache's own.
+/// Handles a command line that was given to `perf`. Returns true if nothing is left to do. Otherwise it has rewritten
+/// `words` as a percache command line.
 pub fn answer(words: &mut Vec<OsString>) -> anyhow::Result<bool> {
     let start = command_position(words);
     let rest: Vec<_> = words[start..].iter().map(|word| word.to_str().unwrap_or_default()).collect();
@@ -45,7 +46,7 @@ pub fn answer(words: &mut Vec<OsString>) -> anyhow::Result<bool> {
             return Output::file_or_standard_output(None)?.send(|out| writeln!(out, "{VERSION}")).map(|()| true);
         }
         [] | ["--help" | "-h"] => {}
-        // perf's `top` is a profiler.
+        // `perf top` is a profiler, unlike `percache top`, so it is handed over.
         [name, ..] if is_command(name) && name != "top" => {}
         _ => return Err(hand_over(&words[1..])),
     }
@@ -58,7 +59,7 @@ fn identity(program: &Path) -> Option<(u64, u64)> {
     (file.is_file() && file.permissions().mode() & 0o111 != 0).then(|| (file.dev(), file.ino()))
 }
 
-/// Only returns if it fails.
+/// Replaces this process with the next `perf` on PATH. It returns only if that fails.
 fn hand_over(arguments: &[OsString]) -> anyhow::Error {
     let checksum = PathBuf::from(crc32fast::hash(arguments.join("\0".as_ref()).as_encoded_bytes()).to_string());
     let mut tried: Vec<_> = env::split_paths(&env::var_os(TRIED).unwrap_or_default()).collect();

@@ -14,7 +14,7 @@ use super::record::{self, Recorded, Tool, View};
 
 pub const ABOUT: &str = "Find the cache lines that threads fight over";
 
-/// For the program's help.
+/// Builds the one-step command, for the program's help.
 pub fn describe(command: Command) -> Command {
     record::describe::<ViewFlags>(command)
 }
@@ -24,7 +24,7 @@ fn report_command() -> Command {
     perf_style::<ReportArgs>(command.no_binary_name(true))
 }
 
-/// `record` and `report`.
+/// Builds the `record` and `report` commands, for completions and man pages.
 pub fn actions() -> [Command; 2] {
     [Tool::C2c.describe_record(), report_command()]
 }

@@ -113,7 +113,7 @@ impl CompareArgs {
                 usage(format!("--max-runs {cap} is below the {runs} runs that are always made\nRaise it, or lower -r."))
             }
             Some(cap) => Ok(cap),
-            // Somebody who asks for a single run cannot afford ten.
+            // A user who asks for a single run presumably cannot afford ten.
             None if !has_gate || runs == 1 => Ok(runs),
             None => Ok((RUNS_FACTOR * runs).min(MAX_RUNS as u32)),
         }

@@ -48,7 +48,7 @@ fn kind(operand: &OsStr) -> Kind {
     }
 }
 
-/// False for two commands.
+/// Returns true for two recordings and false for two commands. Anything else is an error.
 pub fn are_recordings(operands: [&OsStr; 2]) -> anyhow::Result<bool> {
     if operands.iter().any(|operand| operand.to_string_lossy().trim().is_empty()) {
         return usage("an empty string is neither a command nor a recording\nGive two of either.");
@@ -84,7 +84,7 @@ pub fn open_rewindable(operand: &OsStr) -> anyhow::Result<File> {
     }
     let mut store = || {
         let (mut copy, mut start) = (tempfile::tempfile()?, Vec::new());
-        // What is no recording may never end.
+        // Input that is not a recording may be endless, so only its start is copied.
         (&mut file).take(8).read_to_end(&mut start)?;
         let rest = if starts_as_recording(&start) { u64::MAX } else { 0 };
         io::copy(&mut start.as_slice().chain((&mut file).take(rest)), &mut copy)?;

@@ -15,12 +15,12 @@ use super::record::{self, Recorded, Tool, View};
 
 pub const ABOUT: &str = "Show where loads and stores find their data";
 
-/// For the program's help.
+/// Builds the one-step command, for the program's help.
 pub fn describe(command: Command) -> Command {
     record::describe::<ViewFlags>(command)
 }
 
-/// `record` and `report`.
+/// Builds the `record` and `report` commands, for completions and man pages.
 pub fn actions() -> [Command; 2] {
     [Tool::Mem.describe_record(), report::command()]
 }

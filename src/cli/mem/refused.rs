@@ -2,7 +2,7 @@
 
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 
-/// Flags, each as `name` or `name/letter`, and why they are refused.
+/// Groups of flags, each written as `name` or `name/letter`, with the reason for refusing them.
 const REFUSED: [(&str, &str); 10] = [
     (
         "call-graph/g children inverted/G max-stack ignore-callees parent exclude-other inline show-ref-call-graph \

@@ -100,12 +100,13 @@ impl Request<'_> {
         Ok(View::Tables(request.layout().map_err(|error| UsageError(error.to_string()))?))
     }
 
-    /// What can be refused before anything is recorded or read.
+    /// Checks for the mistakes that can be found before anything is recorded or read.
     pub fn check(&self) -> anyhow::Result<()> {
         self.view().and(self.view.symbols.search()).and(self.view.report.check_page_destination())
     }
 
-    /// `complaint` puts the file's name before a problem. Gives the exit status.
+    /// Shows the report, and returns the exit status. `complaint` makes an error by putting the file's name before a
+    /// problem.
     pub fn show(
         &self,
         file: File,
@@ -139,7 +140,7 @@ impl Request<'_> {
     }
 }
 
-/// Each view gives its notes.
+/// Each of these methods writes one view, and returns its notes.
 impl Job<'_> {
     fn notes(&self, has_samples: bool, own: impl IntoIterator<Item = String>) -> Vec<String> {
         let mut notes = recording_notes(self.symbolizer.recording);

@@ -1,6 +1,6 @@
 //! The flags of `mem record` and `c2c record`, as typed. They have perf's spellings and meanings.
 //!
-//! The letters that mean something else to each command are handed out in [`super::words`].
+//! Short flags that mean different things to the two commands are added in [`super::words`].
 
 use std::ffi::OsString;
 

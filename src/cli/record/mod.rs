@@ -1,4 +1,7 @@
 //! `mem record` and `c2c record`, and the forms of `mem` and `c2c` that record and report in one step.
+//!
+//! The one-step form records to a temporary file and then reports on it, so its results cannot differ from those of
+//! `record` followed by `report`.
 
 mod args;
 mod refused;
@@ -62,9 +65,10 @@ pub trait View: Args + FromArgMatches {
     fn is_gate(&self) -> bool {
         false
     }
-    /// What can be refused before anything is recorded.
+    /// Checks for the mistakes that can be found before anything is recorded.
     fn check(&self) -> anyhow::Result<()>;
-    /// `complaint` puts the file's name before a problem. Gives the exit status.
+    /// Shows the report, and returns the exit status. `complaint` makes an error by putting the file's name before a
+    /// problem.
     fn show(&self, recorded: Recorded, complaint: &dyn Fn(String) -> anyhow::Error) -> anyhow::Result<u8>;
 }
 
@@ -91,7 +95,7 @@ impl Tool {
         words::with_letters(self.record_command(), self.letters())
     }
 
-    /// Without the letters.
+    /// Builds the command without the short flags that differ between `mem` and `c2c`. `with_letters` adds those.
     fn record_command(self) -> Command {
         let name = self.name();
         let examples = format!(
@@ -104,7 +108,7 @@ impl Tool {
     }
 }
 
-/// Without the letters.
+/// Builds the one-step command, also without the short flags that differ between `mem` and `c2c`.
 fn one_step_command<V: View>(command: Command) -> Command {
     let name = V::TOOL.name();
     let usage = format!(
@@ -121,12 +125,12 @@ fn one_step_command<V: View>(command: Command) -> Command {
         .arg_required_else_help(true)
 }
 
-/// For the program's help.
+/// Builds the complete one-step command, for the program's help.
 pub fn describe<V: View>(command: Command) -> Command {
     words::with_letters(one_step_command::<V>(command), V::TOOL.letters())
 }
 
-/// `words` are those after `mem` or `c2c`, and hold no `report`.
+/// Runs `record` or the one-step form. `words` are those after `mem` or `c2c`, and must not be a `report` command.
 pub fn run<V: View>(about: &'static str, words: &[OsString]) -> anyhow::Result<u8> {
     let tool = V::TOOL;
     if let Some(words) = without_action(words, "record", &tool.describe_record()) {
@@ -180,7 +184,7 @@ fn by_kind(error: SamplingError) -> anyhow::Error {
     }
 }
 
-/// As perf does, on standard error.
+/// Lists the memory events for `-e list`. As in perf, the list goes to standard error.
 fn list_events(machine: &Machine, for_sharing: bool, is_verbose: bool) -> anyhow::Result<()> {
     let pmus = MemoryPmus::find(machine).map_err(by_kind)?;
     Output::standard_error().send(|out| {
@@ -192,7 +196,7 @@ fn list_events(machine: &Machine, for_sharing: bool, is_verbose: bool) -> anyhow
     })
 }
 
-/// `None` if the flags ask for no recording.
+/// Makes the recording. Returns `None` for `-e list` and `--dry-run`, which record nothing.
 fn record(flags: &RecordFlags, request: &Request, printer: &mut Printer) -> anyhow::Result<Option<Outcome>> {
     let machine = Machine::local(sys::mount_private_tracefs);
     let tables = Tables::of(&machine);

@@ -10,10 +10,10 @@ enum Value {
     Optional,
 }
 
-/// A long name, its letter or a space, and what follows it.
+/// A flag's long name, its letter (or a space if it has none), and whether it takes a value.
 type Flag = (&'static str, char, Value);
 
-/// With the reason that they share.
+/// Groups of flags, each with the reason for refusing them.
 const REFUSED: [(&[Flag], &str); 12] = [
     (
         &[("branch-any", 'b', Value::None), ("branch-filter", 'j', Value::Needed)],
@@ -99,7 +99,7 @@ fn id(long: &str) -> String {
     format!("refused-{long}")
 }
 
-/// A flag that the command has already keeps its own meaning.
+/// Adds the refused flags to the command, except for any that it already has.
 pub fn add(command: Command) -> Command {
     let flag = |&(long, letter, value): &Flag| {
         let flag = Arg::new(id(long)).long(long).short((letter != ' ').then_some(letter)).hide(true);
@@ -114,7 +114,7 @@ pub fn add(command: Command) -> Command {
     command.args(flags)
 }
 
-/// The message for the first that was given.
+/// Returns the error message for the first refused flag that was given.
 pub fn complaint(matches: &ArgMatches) -> Option<String> {
     let is_given = |long| {
         matches.try_contains_id(&id(long)).is_ok() && matches.value_source(&id(long)) == Some(ValueSource::CommandLine)

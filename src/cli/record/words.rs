@@ -1,12 +1,15 @@
-//! perf's `mem record` and `c2c record` pass what they do not know on to `perf record`, where the same letter may
-//! mean something else. This turns such a command line into one with a single meaning.
+//! Parses the command lines of `mem record` and `c2c record`, in which one letter can have two meanings.
+//!
+//! perf passes the flags after `--` on to `perf record`, whose letters differ: `-t` is `--type` to `mem`, but `--tid`
+//! to `perf record`. So those flags are parsed first, with `perf record`'s letters, and rewritten with their long
+//! names. The whole line then has a single meaning, and is parsed again.
 
 use std::ffi::OsString;
 
 use clap::parser::ValueSource;
 use clap::{ArgAction, ArgMatches, Command};
 
-/// A flag's ID with its letter.
+/// Pairs of a flag's ID and its short letter.
 pub type Letters = &'static [(&'static str, char)];
 
 pub const OF_MEM: Letters = &[
@@ -50,12 +53,12 @@ fn spelt_out(command: &Command, matches: &ArgMatches) -> Vec<OsString> {
     words
 }
 
-/// Whether these words are whole flags, so that the next is not the command's.
+/// Whether these words are all flags and their values, so that the workload's command has not started yet.
 fn are_flags(command: &Command, words: &[OsString]) -> bool {
     command.clone().try_get_matches_from(words).is_ok_and(|matches| !matches.contains_id("command"))
 }
 
-/// perf takes `-z9`, where clap needs an equals sign before an optional value.
+/// Rewrites perf's `-z9` as `-z=9`, since clap needs an equals sign before an optional value.
 fn with_levels_apart(command: &Command, words: &[OsString]) -> Vec<OsString> {
     let mut apart: Vec<OsString> = Vec::new();
     for word in words {
@@ -66,7 +69,7 @@ fn with_levels_apart(command: &Command, words: &[OsString]) -> Vec<OsString> {
     apart
 }
 
-/// `command` has none of the letters yet.
+/// Parses the words. `command` must not have the short flags in `letters` yet.
 pub fn parse(command: Command, letters: Letters, words: &[OsString]) -> Result<ArgMatches, clap::Error> {
     let own = with_letters(command.clone(), letters);
     let mut words = with_levels_apart(&own, words);

@@ -1,4 +1,7 @@
-//! Runs two commands in turns, and adds runs while a gate can neither pass nor fail them.
+//! Compares two commands by running them in turns.
+//!
+//! Taking turns lets each run be paired with its neighbour, so that a change in the machine's load affects both sides
+//! alike. If a gate can neither pass nor fail after the planned runs, more are added, up to a cap.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -41,7 +44,7 @@ pub struct Contest {
     pub metrics: Vec<String>,
     pub all_cpus: bool,
     pub runs: u32,
-    /// With those that are added for a gate.
+    /// The most runs of each command, including those that are added for a gate.
     pub max_runs: u32,
     pub warmups: u32,
     pub pre: Option<OsString>,
@@ -50,10 +53,10 @@ pub struct Contest {
     pub per: Per,
 }
 
-/// Takes one run.
+/// Collects the counts of one run.
 struct Collector<'a> {
     machine: &'a Machine,
-    /// To check before the command starts.
+    /// In the first round, the limits to check against the plan before the command starts.
     criteria: Option<&'a Criteria>,
     per: Per,
     figures: &'a mut Figures,
@@ -122,7 +125,8 @@ impl Contest {
         Ok(request)
     }
 
-    /// Only a warm-up keeps its standard error, since writing to a file would be counted.
+    /// Returns how to run a command in this round. Standard error is captured only in warm-ups, because writing it to a
+    /// file would add to the counts.
     fn schedule(&self, round: u32) -> io::Result<Schedule> {
         let null = || File::options().read(true).write(true).open("/dev/null");
         let own = || std::os::fd::AsFd::as_fd(&io::stderr()).try_clone_to_owned().map(File::from);
@@ -165,14 +169,15 @@ fn tail(file: &File) -> Option<String> {
     (!lines.is_empty()).then(|| lines[lines.len().saturating_sub(QUOTED_LINES)..].join("\n"))
 }
 
-/// Whether a limit is undecided only for want of runs, and no other has settled the outcome.
+/// Whether more runs could decide the gate: no limit has failed, and none is blocked by a flaw in the runs.
 fn needs_more_runs(changes: &CountChanges) -> bool {
     changes.gate.as_ref().is_some_and(|gate| {
         gate.outcome == GateOutcome::CannotJudge && gate.limits.iter().all(|limit| limit.reason.is_none())
     })
 }
 
-/// `progress` is told how many runs are over, and of how many. A signal ends the runs early, and gives a status to exit with.
+/// Runs both commands and compares them. `progress` is given the number of finished runs and the total. If a signal
+/// ends the runs early, the status to exit with is returned too.
 pub fn compare_commands(
     machine: &Machine,
     tables: &Tables,

@@ -1,4 +1,4 @@
-//! Sets the figures of two sides against each other, and holds them to their limits.
+//! Compares the figures of two sides, and checks the changes against the gate's limits.
 
 use super::CompareError;
 use super::figures::{Figure, Figures};
@@ -7,7 +7,7 @@ use super::runs::Flaws;
 use super::statistics::{Observation, Sample, change};
 use crate::report::compare::{ChangeRow, CountChanges, FigureKind, Per};
 
-/// What counts as a change, and as too much of one.
+/// The confidence at which a change is significant, and the limits that fail the gate.
 pub struct Criteria {
     /// In percent.
     pub confidence: f64,
@@ -23,7 +23,7 @@ pub struct Pairing<'a> {
 }
 
 impl Criteria {
-    /// Refuses a limit that no run could meet, so that nobody waits for the runs to learn it.
+    /// Refuses a limit on a figure that cannot be counted, so that the user learns this before waiting for the runs.
     pub(super) fn check(&self, figures: &Figures) -> Result<(), CompareError> {
         let all: Vec<&Figure> = figures.all.iter().collect();
         self.limits.iter().try_for_each(|limit| {
@@ -53,7 +53,7 @@ impl Pairing<'_> {
 
     fn row(&self, figure: &Figure, confidence: f64) -> ChangeRow {
         let both = self.sides.map(|side| side.get(&figure.key));
-        // A run without a value takes its neighbour with it.
+        // When runs are paired, a run without a value causes its partner to be dropped too.
         let paired = self.interleaved && both.iter().all(|own| own.is_some_and(Figure::is_counted));
         let has_pair = |run: usize| both.iter().flatten().all(|own| own.values.get(run).is_some_and(Option::is_some));
         let sample = |own: Option<&Figure>| {
@@ -91,7 +91,7 @@ impl Pairing<'_> {
         }
     }
 
-    /// `wanted` picks events by name. Empty, it picks all.
+    /// Works out all the changes. `wanted` selects events by name, and selects all if it is empty.
     pub fn changes(&self, wanted: &[String], criteria: &Criteria) -> Result<CountChanges, CompareError> {
         let mut figures = self.figures();
         if !wanted.is_empty() {

@@ -14,7 +14,7 @@ pub fn totals_view() -> View {
     View { hybrid_merge: true, scale: true, show_optional: true, runs: 1, ..View::default() }
 }
 
-/// One spelling for the names that mean the same, and the modifiers after it.
+/// Splits a name from its modifiers, and normalizes it, so that aliases such as `cycles` and `cpu-cycles` are equal.
 pub fn canonical(name: &str) -> (String, &str) {
     let has_modifiers = |&(_, letters): &(&str, &str)| Modifiers::parse(letters).is_some();
     let name = name.trim();
@@ -46,7 +46,7 @@ pub struct Figure {
     /// What kind of traffic a metric counts.
     pub basis: Option<String>,
     pub lower_is_better: bool,
-    /// One count, in `unit`. It is 0 for what is not a count.
+    /// The value of a single count, in `unit`. It is 0 for figures that are not counts.
     pub step: f64,
     pub estimated: bool,
     /// A default event or metric, which is not worth a row without a value.
@@ -81,7 +81,8 @@ impl Figure {
         }
     }
 
-    /// With `loosely`, a name without modifiers stands for any, since percache may have added `:u`.
+    /// Whether `name` refers to this figure. With `loosely`, a name without modifiers matches any modifiers, since
+    /// percache may have added `:u`.
     pub fn answers_to(&self, name: &str, loosely: bool) -> bool {
         let (stem, modifiers) = canonical(name);
         self.name.eq_ignore_ascii_case(name.trim())
@@ -107,7 +108,7 @@ fn in_cgroup(cgroup: Option<&String>) -> String {
     cgroup.map(|name| format!(" in {name}")).unwrap_or_default()
 }
 
-/// `seconds` is what a count is divided by, if anything.
+/// Makes a figure from a row. If `seconds` is given, the count is divided by it to give a rate.
 fn of_row(row: &Row, plan: &Plan, seconds: Option<f64>) -> (Figure, Result<f64, String>) {
     let series = &row.series;
     let mut figure = Figure::new(FigureKind::Event, &series.name, in_cgroup(series.cgroup.as_ref()), &series.unit);
@@ -173,10 +174,11 @@ impl Figures {
         self.all[0].values.push(Some(Observation { value: nanoseconds as f64 / 1e9, weight: 1.0 }));
     }
 
-    /// `nanoseconds` is for how long the report counted.
+    /// Adds one run or batch, which counted for `nanoseconds`.
     pub fn add(&mut self, report: &StatReport, plan: &Plan, per: Per, nanoseconds: u64) {
         let seconds = (per == Per::Second).then_some(nanoseconds as f64 / 1e9);
-        // A total over kinds of core does not take time on another kind for multiplexing.
+        // On a hybrid CPU, use the total over the kinds of core. Unlike each kind's row, it does not mistake time on
+        // another kind for multiplexing.
         let total = |row: &Row| {
             let is_same =
                 |total: &&Row| (&total.series.name, &total.series.cgroup) == (&row.series.name, &row.series.cgroup);

@@ -1,4 +1,9 @@
-//! Matches the findings of two recordings by name, since addresses move with every build and run.
+//! Compares the contended lines of two recordings of samples.
+//!
+//! Addresses change with every build and run, so findings are matched by name. Each gets an [`Identity`], and two are
+//! compared by the most exact kind of name that both have: fields, then the variable, then functions, and offsets as a
+//! last resort. Findings that match, directly or through others, form one group. A group is then new, gone or still
+//! there, and `growth` decides whether one that is still there has got worse.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -50,7 +55,7 @@ fn last_member(path: &FieldPath) -> (Option<&str>, &[Step]) {
     }
 }
 
-/// Two builds often have two names, and a Rust program's name starts each of its symbols.
+/// Removes the program's crate from the start of a Rust symbol, because two builds often have different names.
 fn without_crate<'a>(name: &'a str, programs: &BTreeSet<String>) -> &'a str {
     name.split_once("::").filter(|(first, _)| programs.contains(*first)).map_or(name, |(_, rest)| rest)
 }
@@ -95,7 +100,7 @@ impl Identity {
         self.fields.is_empty() && self.symbol.is_none() && self.functions.is_empty()
     }
 
-    /// By the most exact kind of name that both have.
+    /// Whether two findings are the same, judged by the most exact kind of name that both have.
     fn matches(&self, other: &Self) -> bool {
         // The same field can have another root in each recording, so paths are compared as they are printed.
         let holds = |outer: &FieldPath, inner: &FieldPath| {
@@ -107,7 +112,8 @@ impl Identity {
         let shares_function = || self.region == other.region && !self.functions.is_disjoint(&other.functions);
         match (&self.symbol, &other.symbol) {
             _ if self.is_false_sharing.zip(other.is_false_sharing).is_some_and(|(own, other)| own != other) => false,
-            // Outside a variable, the sampled instructions decide whether a field is named by its struct or an outer one.
+            // Outside a static variable, a field may be named from its own struct or from an outer one, depending on
+            // which instructions were sampled. So the same member in the same function is enough.
             (None, None) if self.fields.iter().any(shares_member) && shares_function() => true,
             _ if !self.fields.is_empty() && !other.fields.is_empty() => self.fields.iter().any(overlaps),
             (Some(own), Some(other)) => own == other,
@@ -120,7 +126,8 @@ impl Identity {
 /// The lines of each side that belong together.
 type Group<'a> = [Vec<&'a Finding>; 2];
 
-/// Lines of one identity are one group, and a match between the sides joins two groups.
+/// Groups the findings. Those with the same identity start in one group, and a match between the sides merges two
+/// groups.
 fn groups(sides: [&[Finding]; 2]) -> Vec<Group<'_>> {
     let mut alike = BTreeMap::<Identity, Group>::new();
     let programs =
@@ -153,7 +160,7 @@ fn distinct(names: impl Iterator<Item = String>) -> Vec<String> {
     names.filter(|name| seen.insert(name.clone())).collect()
 }
 
-/// The worst line has the lowest.
+/// A sort key that puts the worst line first.
 fn rank(line: &Finding) -> (bool, Reverse<u64>) {
     (line.verdict == Verdict::Unknown, Reverse(line.samples))
 }
@@ -176,7 +183,7 @@ fn sighting(mut lines: Vec<&Finding>) -> Option<Sighting> {
         sites: distinct(parties.iter().filter_map(site)).into_iter().take(MAX_SITES).collect(),
         line_count: lines.iter().map(|line| line.line_count).sum(),
         samples: lines.iter().map(|line| line.samples).sum(),
-        // Each program has its own hundred percent.
+        // A percentage is of one program's samples, so only those of the worst line's program are added up.
         percent: lines.iter().filter(|line| line.pids == worst.pids).map(|line| line.percent).sum(),
         fix: worst.fix.clone(),
     })

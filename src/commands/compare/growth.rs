@@ -16,7 +16,7 @@ const LEAST_DOUBTFUL_POINTS: f64 = 1.0;
 #[derive(Clone, Copy, Debug)]
 pub struct Size {
     pub samples: u64,
-    /// Of its program's samples.
+    /// Its samples as a percentage of its program's samples.
     pub percent: f64,
     /// The same for the program's other findings together.
     pub others_percent: f64,
@@ -27,7 +27,7 @@ impl Size {
         100.0 * self.percent / (100.0 - self.others_percent).max(self.percent)
     }
 
-    /// That of a binomial proportion, in squared percentage points.
+    /// Returns the variance of `percent` as a binomial proportion, in squared percentage points.
     fn variance(self) -> f64 {
         self.percent.powi(2) * (1.0 - self.percent / 100.0).max(0.0) / self.samples.max(1) as f64
     }
@@ -47,7 +47,7 @@ pub fn growth(before: Size, after: Size, threshold: f64) -> Growth {
     let is_own_rise = is_large(before.percent_without_others(), after.percent_without_others())
         || after.samples as f64 >= FACTOR * before.samples as f64;
     let has_grown = is_large(before.percent, after.percent) && is_own_rise;
-    // A new finding of this size would fail, so one that was let through as too small must fail too.
+    // A finding that was below the threshold and has now crossed it must fail, as a new one of this size would.
     let has_crossed = before.percent < threshold
         && (after.percent_without_others() > before.percent_without_others() || after.samples > before.samples);
     let rise = after.percent - before.percent;

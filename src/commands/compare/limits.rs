@@ -15,9 +15,9 @@ const ROUNDING: f64 = 1e-9;
 /// Half of all unchanged programs measure past a limit of 0%, however many runs there are. So with that limit, a
 /// change that is not significant only raises a doubt if it is above this percentage.
 const LEAST_DOUBTFUL_AT_ZERO: f64 = 5.0;
-/// The same once every run that may be added has been. A busy machine needs this much.
+/// The same threshold once the cap on runs has been reached. A busy machine needs this much.
 const LEAST_DOUBTFUL_AT_ZERO_AND_CAP: f64 = 10.0;
-/// How often a gate may look at the runs.
+/// The most times that a gate tests the runs. In sequential testing, each such test is called a *look*.
 pub const MAX_LOOKS: u32 = 10;
 const MAX_LISTED: usize = 8;
 
@@ -30,7 +30,8 @@ pub enum Look {
 }
 
 impl Look {
-    /// For a contest that has made `runs` of each command, having started with `first` and being capped at `cap`.
+    /// Returns the look that follows `runs` runs of each command, where the first look is at `first` runs and the last
+    /// at `cap`.
     pub fn after(runs: u32, first: u32, cap: u32) -> Self {
         match runs {
             _ if runs == first => Self::First,
@@ -56,7 +57,7 @@ pub struct Limit {
 }
 
 impl Limit {
-    /// The last `=` counts, since an event may have some of its own.
+    /// Parses `NAME=PERCENT`. It splits at the last `=`, since an event's terms may contain others.
     pub fn parse(text: &str, direction: Direction) -> Result<Self, &'static str> {
         let (name, percent) = text
             .rsplit_once('=')

@@ -36,7 +36,7 @@ impl Hardware {
         self.model.clone().into_iter().chain(cpus).reduce(|model, cpus| format!("{model}, {cpus}"))
     }
 
-    /// Only what both recordings know can differ.
+    /// Returns a warning if the machines differ. Only what both recordings state is compared.
     pub fn warning(&self, after: &Self) -> Option<String> {
         const MAX_DIFFERENCES: usize = 4;
         let difference = |(noun, old): (&String, &String)| {

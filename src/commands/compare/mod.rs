@@ -1,4 +1,11 @@
 //! `compare`: measures or reads two sides, and works out what changed between them.
+//!
+//! There are three ways in. `commands` runs two commands, and `recordings` reads two recordings of counts. Both gather
+//! `figures`, which `counts` compares by means of `statistics` and checks against the `limits` of a gate. `findings`
+//! compares the contended lines in two recordings of samples.
+//!
+//! A gate has three outcomes: it passes, fails, or cannot judge. Noise and missing counts give the third, so that a
+//! gate never passes what it could not see.
 
 mod commands;
 mod counts;

@@ -10,7 +10,7 @@ const MAX_EXACT_PAIRS: usize = 900;
 /// The mean of sorted values without the `left_out` lowest and the `left_out` highest.
 pub fn trimmed_mean(sorted: &[f64], left_out: usize) -> f64 {
     let kept = &sorted[left_out..sorted.len() - left_out];
-    // Counted from the first, equal values have exactly their own mean.
+    // Summing the differences from the first value keeps the mean of equal values exact.
     kept[0] + kept.iter().map(|value| value - kept[0]).sum::<f64>() / kept.len() as f64
 }
 

@@ -1,4 +1,8 @@
 //! Compares two recordings of counts.
+//!
+//! A confidence interval needs several observations on each side. Repeated runs supply them. A single run that was
+//! recorded at intervals is instead cut into at most 16 consecutive *batches*, whose rates are the observations. Using
+//! the intervals themselves would make the confidence interval too narrow, since neighbouring ones are alike.
 
 use std::rc::Rc;
 
@@ -15,9 +19,9 @@ use crate::note::NoteKind;
 use crate::report::compare::{Changes, Comparison, FigureKind, Per, Side};
 use crate::report::stat::{OF_PROCESSES, OF_THREADS};
 
-/// Neighbouring intervals resemble each other, which would narrow a confidence interval. Long batches do so less.
+/// The batches double in length whenever there are this many.
 const MAX_BATCHES: usize = 16;
-/// Of runs times figures, in one recording.
+/// The limit on the number of runs times the number of figures, in one recording.
 const MAX_VALUES: usize = 1 << 22;
 
 /// The readings of one run that end its batches: every one, then every second, and so on.
@@ -40,7 +44,7 @@ impl Batches {
         }
     }
 
-    /// A short rest joins the batch before it.
+    /// Returns the readings that end the batches. A short remainder is joined to the batch before it.
     fn finish(mut self, last: &Reading) -> Vec<Reading> {
         let usual = self.ends.first().map_or(0, |first| first.time);
         self.ends.retain(|end| last.time.saturating_sub(end.time) > usual / 2);
@@ -55,13 +59,13 @@ pub struct Counted {
     subject: String,
     hardware: Hardware,
     counts_cpus: bool,
-    /// It watches CPUs or running tasks at intervals, so its length is arbitrary.
+    /// Whether it watches CPUs or running tasks at intervals, in which case its length is arbitrary.
     is_open_ended: bool,
     totals: Figures,
     rates: Figures,
     is_batched: bool,
     runs: Runs,
-    /// It is of a command, but does not say how that ended.
+    /// Whether it is the recording of a command, but does not say how that command ended.
     lacks_status: bool,
     notes: Vec<String>,
 }
@@ -163,7 +167,7 @@ impl Counted {
     }
 }
 
-/// A note that both sides have is given once, and any other under its file's name.
+/// Merges the notes of both sides. One that both have is given once, and any other after its file's name.
 pub fn merged_notes(sides: [(&str, &[String]); 2]) -> Vec<String> {
     let [(before, old), (after, new)] = sides;
     let of_before = old.iter().map(|note| if new.contains(note) { note.clone() } else { format!("{before}: {note}") });
@@ -185,7 +189,7 @@ fn require_common_event(before: &Counted, after: &Counted) -> Result<(), Compare
     Err(CompareError::NothingInCommon(format!("{old}\n{new}\n{advice}")))
 }
 
-/// `events` picks events by name. Empty, it picks all.
+/// Compares two recordings. `events` selects events by name, and selects all if it is empty.
 pub fn compare_counts(
     [before, after]: &[Counted; 2],
     events: &[String],

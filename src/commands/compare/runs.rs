@@ -1,4 +1,4 @@
-//! How the runs of one side went, and what that keeps a gate from judging.
+//! Tracks whether each side's runs failed or were cut short, which keeps a gate from judging their figures.
 
 use std::collections::BTreeSet;
 
@@ -44,7 +44,7 @@ impl Runs {
 #[derive(Debug, Default)]
 pub struct Flaws {
     of_every_figure: Vec<String>,
-    /// These leave the times that percache takes itself intact.
+    /// The flaws that affect only counters, and not the times that percache measures itself.
     of_counters: Vec<String>,
 }
 
@@ -52,7 +52,8 @@ impl Flaws {
     /// Each side comes with its name.
     pub fn find(sides: [(&str, &Runs); 2], per: Per) -> Self {
         let mut flaws = Self::default();
-        // Stopping a run is the usual way to measure a server, but its totals cannot be set against a whole run's.
+        // Stopping a run is the usual way to measure a server, but its totals cannot be compared with those of a
+        // complete run.
         let stops_matter = per == Per::Run && sides.iter().any(|(_, runs)| runs.stopped < runs.count);
         for (name, runs) in sides {
             if runs.failed > 0 {
@@ -78,7 +79,7 @@ impl Flaws {
         flaws
     }
 
-    /// The first that affects this figure.
+    /// Returns the first flaw that affects this figure.
     pub fn of(&self, figure: &Figure) -> Option<&String> {
         let needs_counters = figure.key.kind != FigureKind::Time && Tool::named(&figure.name).is_none();
         self.of_every_figure.first().or(self.of_counters.first().filter(|_| needs_counters))

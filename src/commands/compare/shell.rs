@@ -31,7 +31,7 @@ pub fn is_on_path(program: &OsStr) -> bool {
 
 /// What to execute for each command, and whether that is a shell. If one needs it, both get it.
 pub fn invocations(commands: &[OsString; 2]) -> ([Vec<OsString>; 2], bool) {
-    // Any other name may be built into the shell.
+    // A name that is neither a path nor on PATH may be built into the shell.
     let is_program = |name: &OsString| name.as_bytes().contains(&b'/') || is_on_path(name);
     match commands.each_ref().map(|command| plain_words(command).filter(|words| words.first().is_some_and(is_program)))
     {

@@ -1,13 +1,18 @@
-//! Means, and confidence intervals for their difference (Student, Welch) and their ratio (Fieller).
+//! Works out the means of two sides, and confidence intervals for the change between them.
 //!
-//! One wild run moves a mean and widens its interval, so each change is also worked out for the typical run.
+//! The interval for the difference is Student's for paired runs, and Welch's otherwise. The interval for the percentage
+//! is Fieller's, which allows for the noise in the earlier mean that it is divided by. If that mean cannot be told from
+//! 0, the percentage has no finite interval.
+//!
+//! One outlier moves a mean and widens its interval. So each change is also worked out for the *typical run*, the mean
+//! of the middle half of the runs, and `ranks` tests whether that change is significant.
 
 use std::f64::consts::FRAC_PI_2;
 
 use super::ranks::{ranks_above, trimmed_mean};
 use crate::report::compare::{Change, Interval, Shift, Spread};
 
-/// Student's t hardly narrows past this, and takes time in proportion to it.
+/// Degrees of freedom are capped here. Student's t hardly narrows beyond this, and takes longer to compute.
 const MAX_FREEDOM: usize = 1000;
 /// At each end of a side's range, this percentage of its runs counts as rare.
 const RARE_PERCENT: usize = 3;
@@ -24,7 +29,7 @@ pub struct Sample {
     pub spread: Spread,
     /// What each observation adds to the error of the mean.
     errors: Vec<f64>,
-    /// Of the mean.
+    /// The variance of the mean.
     variance: f64,
     sorted: Vec<f64>,
 }
@@ -35,7 +40,7 @@ impl Sample {
     pub fn new(observations: &[Observation], step: f64, estimated: bool) -> Option<Self> {
         let (first, count) = (observations.first()?.value, observations.len() as f64);
         let total: f64 = observations.iter().map(|one| one.weight).sum();
-        // Counted from the first, equal values have exactly their own mean.
+        // Summing the differences from the first value keeps the mean of equal values exact.
         let mean = first + observations.iter().map(|one| (one.value - first) * one.weight).sum::<f64>() / total;
         let correction = (count / (count - 1.0).max(1.0)).sqrt();
         let errors: Vec<f64> =
@@ -61,7 +66,7 @@ impl Sample {
         })
     }
 
-    /// Without any run to leave out, it is the mean itself, in which a batch counts for its length.
+    /// Returns the mean without this many runs at each end. With none left out, it is the weighted mean.
     fn mean_without(&self, at_each_end: usize) -> f64 {
         if at_each_end == 0 { self.spread.mean } else { trimmed_mean(&self.sorted, at_each_end) }
     }
@@ -97,22 +102,22 @@ fn critical_value(confidence: f64, freedom: usize) -> f64 {
     (freedom as f64).sqrt() * high.tan()
 }
 
-/// Welch and Satterthwaite's, rounded down.
+/// Returns the Welch-Satterthwaite degrees of freedom, rounded down.
 fn unpaired_freedom(sides: [&Sample; 2]) -> usize {
     let total = sides[0].variance + sides[1].variance;
     let inverse: f64 = sides.iter().map(|side| (side.variance / total).powi(2) / (side.errors.len() - 1) as f64).sum();
     (1.0 / inverse + 1e-9) as usize
 }
 
-/// It is not tested yet.
+/// Returns the change between two values, without testing its significance.
 fn shift([base, new]: [f64; 2]) -> Shift {
     let difference = new - base;
     let percent = if difference == 0.0 { 0.0 } else { 100.0 * difference / base.abs() };
     Shift { difference, percent: percent.is_finite().then_some(percent), significant: None }
 }
 
-/// With `paired`, each observation of one side goes with the same one of the other, and what both
-/// have in common, such as a busy spell of the machine, drops out.
+/// Works out the change between two sides. With `paired`, each observation is compared with the one at the same
+/// position on the other side, so what both have in common, such as a busy spell on the machine, cancels out.
 pub fn change(before: &Sample, after: &Sample, paired: bool, confidence: f64) -> Change {
     let base = before.spread.mean;
     let Shift { difference, percent, .. } = shift([base, after.spread.mean]);
@@ -144,7 +149,7 @@ pub fn change(before: &Sample, after: &Sample, paired: bool, confidence: f64) ->
     let root = ((1.0 - doubt) * relative * variance + shared * shared - 2.0 * ratio * shared + doubt * ratio * ratio)
         .max(0.0)
         .sqrt();
-    // What is never negative cannot fall by more than all of it.
+    // A figure that is never negative cannot fall by more than 100%.
     let floor = if before.spread.min >= 0.0 && after.spread.min >= 0.0 { -1.0 } else { f64::MIN };
     let bound = |side: f64| 100.0 * (((ratio - shared) * base.signum() + side * root) / (1.0 - doubt)).max(floor);
     let significant = Some(difference.abs() > margin);

@@ -48,7 +48,7 @@ fn put_sample(table: &mut Table, recording: &Recording, sample: &Sample, annotat
     table.number(Column::DataSource, (!setting.sampler.is_timed()).then_some(sample.source));
 }
 
-/// Returns the notes.
+/// Writes the rows of a recording of samples, and returns the notes for the user.
 pub fn put(recording: &Recording, search: Search, table: &mut Table) -> Result<Vec<String>, ExportError> {
     let (symbolizer, positions) = (
         SampleSymbolizer::new(Symbolizer::new(recording, search)),

@@ -16,7 +16,7 @@ use crate::report::stat::{Missing, OF_PROCESSES, OF_THREADS};
 struct Naming {
     /// As `stat report` prints it.
     name: String,
-    /// How many before it have that name, as when two metrics each count `instructions`.
+    /// How many earlier events have the same name, as when two metrics each count `instructions`.
     copy: u32,
     sites: Vec<CounterSite>,
 }
@@ -24,7 +24,7 @@ struct Naming {
 fn namings(plan: &Plan, view: &View) -> Vec<Naming> {
     let (mut namings, mut copies) = (vec![Naming::default(); plan.events.len()], HashMap::new());
     let mut rows = merge_events(plan, view);
-    // The first copy is one that has counts, and that the report shows.
+    // Sort so that copy 0 is one that has counts and that the report shows.
     rows.sort_by_key(|row| plan.events.get(row.events[0]).map(|event| (event.refusal.is_some(), event.hidden)));
     for row in rows {
         let copies: &mut u32 = copies.entry((row.name.clone(), &plan.events[row.events[0]].cgroup)).or_default();
@@ -66,7 +66,7 @@ impl Round<'_> {
             table.text(Column::Status, Some("not supported"));
             return table.end_row();
         }
-        // A tool event belongs to the whole run, and its times only count the readings.
+        // A tool event has no CPU or thread, and its enabled and running times are not real times.
         let is_counter = event.encoding.tool().is_none();
         for (position, site) in naming.sites.iter().enumerate() {
             let (sum, missing) = self.deltas.alone(index, position);
@@ -111,7 +111,7 @@ fn subject_without_arguments(plan: &Plan) -> String {
     format!("'{}'", if has_own_name { &thread.name } else { first_word })
 }
 
-/// Returns the notes.
+/// Writes the rows of a recording of counts, and returns the notes for the user.
 pub fn put(mut replay: Replay, with_arguments: bool, table: &mut Table) -> Result<Vec<String>, ExportError> {
     let view = View::new(replay.presentation, Grouping::Global, replay.config.interval > 0, replay.config.scale);
     let topology = std::mem::take(&mut replay.machine.topology);

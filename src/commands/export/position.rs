@@ -14,7 +14,7 @@ const NUMBERED: [Column; 10] = {
 /// Where a CPU is, or what several have in common.
 #[derive(Clone, Copy, Default)]
 pub struct Position<'a> {
-    /// For [`NUMBERED`].
+    /// The values of the columns in [`NUMBERED`].
     numbers: [Option<i64>; NUMBERED.len()],
     core_kind: Option<&'a str>,
 }
@@ -52,7 +52,7 @@ impl<'a> Positions<'a> {
         let position = |cpu: &crate::machine::Cpu| {
             let (last, second) = (cache(&last, cpu.number), cache(&second, cpu.number));
             let numbers = [
-                // As in the report, a kernel that names no die has one.
+                // As in the report, a socket or die that the kernel does not number is 0.
                 Some(cpu.socket.unwrap_or(0).into()),
                 Some(cpu.die.unwrap_or(0).into()),
                 cpu.node.map(i64::from),
@@ -82,7 +82,8 @@ impl<'a> Positions<'a> {
         Self { topology, of_cpus, of_domains }
     }
 
-    /// With a `domain`, only what holds for all the CPUs of it: a socket's counter is in no one cache.
+    /// Returns a CPU's position. With a `domain`, it keeps only what all the CPUs in that domain have in common. For
+    /// example, a counter for a whole socket is not in any one of its caches.
     pub fn of(&self, cpu: Option<u32>, domain: Option<Grouping>) -> Position<'a> {
         let Some(cpu) = cpu else { return Position::default() };
         match self.topology.cpus.binary_search_by_key(&cpu, |known| known.number) {

@@ -1,4 +1,6 @@
-//! Takes rows, and writes them as Parquet a group at a time.
+//! Collects rows, and writes them as Parquet one row group at a time.
+//!
+//! Parquet stores columns, so the values of a group are buffered by column. Each distinct text is buffered only once.
 
 use std::borrow::Cow;
 use std::fs::File;
@@ -19,7 +21,7 @@ use crate::sys::Signals;
 
 const ROWS_PER_GROUP: usize = 100_000;
 const TEXT_BYTES_PER_GROUP: usize = 8 << 20;
-/// Every row repeats its texts, so a long command line would cost time in each.
+/// Longer texts are cut. Every row repeats its texts, so a long command line would slow down each one.
 const MAX_TEXT_BYTES: usize = 4096;
 const ROWS_PER_BATCH: usize = 4096;
 
@@ -34,7 +36,7 @@ struct Values {
     positions: HashMap<String, u64>,
 }
 
-/// A column that a row does not set is null.
+/// Writes rows to a Parquet file. A column that a row does not set is null.
 pub struct Table {
     writer: SerializedFileWriter<File>,
     columns: Vec<Values>,
@@ -69,7 +71,7 @@ fn word(column: Column, number: i128) -> Option<u64> {
 }
 
 impl Table {
-    /// With `signals`, one that asks percache to stop is an error.
+    /// If `signals` is given, a signal that asks percache to stop makes [`Self::end_row`] fail.
     pub fn new(file: File, signals: Option<Signals>) -> Result<Self> {
         // Indexes of pages would stay in memory until the end, and groups are small enough without them.
         let properties = WriterProperties::builder()
@@ -177,7 +179,7 @@ impl Table {
 }
 
 impl Values {
-    /// Leaves it empty.
+    /// Writes the buffered values to the column, and clears them.
     fn write(&mut self, column: &mut ColumnWriter, rows: usize) -> Result<()> {
         self.present.resize(rows, 0);
         match column {

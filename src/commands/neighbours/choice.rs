@@ -1,4 +1,7 @@
-//! Which cgroups to count, where there are descriptors for only some of them.
+//! Chooses which cgroups to count when there are too few file descriptors for all of them.
+//!
+//! They are ranked by the CPU time that they have used lately, without that of their children. The time is rounded to a
+//! power of two, and a cgroup that is already counted gets a bonus, so the choice does not change at every look.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -11,7 +14,7 @@ const FIRST_LOOK: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub struct Chooser {
-    /// The CPU time of each cgroup at the last choice, in microseconds. Version 1 has none.
+    /// The CPU time of each cgroup at the last choice, in microseconds. Version 1 of cgroups does not report it.
     used: Option<HashMap<Cgroup, u64>>,
 }
 

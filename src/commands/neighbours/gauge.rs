@@ -1,4 +1,4 @@
-//! The time, instructions and misses of one cgroup or of whole CPUs, in each place.
+//! Counts the time, instructions and cache misses of one cgroup, or of whole CPUs, in each place.
 
 use std::rc::Rc;
 
@@ -13,7 +13,7 @@ use crate::event_tables::Tables;
 use crate::machine::Machine;
 use crate::report::stat::{Period, Place, Row};
 
-/// What every gauge counts.
+/// The events and the grouping that are used for every cgroup.
 pub struct Design<'a> {
     machine: &'a Machine,
     tables: &'a Tables<'a>,
@@ -28,15 +28,16 @@ pub struct Gauge<'a> {
     reporter: Reporter,
 }
 
-/// What a gauge saw between its last two readings.
+/// What the counters measured between their last two readings.
 pub struct Sighting {
-    /// In nanoseconds since the gauge was opened.
+    /// The time of the last reading, in nanoseconds since the counters were opened.
     pub end: u64,
     pub places: Vec<(Rc<Place>, Work)>,
     pub is_estimate: bool,
 }
 
-/// The misses of `level`, or else those of the L2, which are what reaches the caches beyond it.
+/// Chooses the events that count the misses of `level`. If this CPU has none, it falls back to the L2's misses, which
+/// are the accesses that reach the caches beyond it.
 fn miss_events(resolver: &Resolver, target: &Target, level: u8) -> Result<Result<(u8, Packed), String>, StatError> {
     let mut why = String::new();
     for level in (level.min(2)..=level.min(3)).rev() {
@@ -53,7 +54,8 @@ fn miss_events(resolver: &Resolver, target: &Target, level: u8) -> Result<Result
 }
 
 impl<'a> Design<'a> {
-    /// Also opens the gauge of the CPUs as a whole, which shows what the kernel allows.
+    /// Chooses the events, and opens them on the CPUs as a whole. That shows whether the kernel allows them. If it does
+    /// not, only time is counted.
     pub fn open(
         machine: &'a Machine,
         tables: &'a Tables<'a>,
@@ -88,7 +90,8 @@ impl<'a> Design<'a> {
             event.cgroup = cgroup.map(str::to_owned);
         }
         let meter = Meter::start(self.machine, self.tables, &self.request)?;
-        // One cgroup's 0 says nothing of a hypervisor. The ledger judges that, from all of them.
+        // A 0 for one cgroup does not show that a hypervisor withholds the event. The ledger decides that from all of
+        // them.
         let view = View { keeps_zeros: true, ..self.view.clone() };
         Ok(Gauge { reporter: live_reporter(&meter.plan, self.machine, view)?, meter })
     }
@@ -99,7 +102,7 @@ impl Gauge<'_> {
         self.meter.plan.events.iter().map(|event| self.meter.plan.sites(event).len()).sum()
     }
 
-    /// It computes nothing, so that all gauges can be read close together.
+    /// Reads the counters without computing anything, so that all cgroups can be read close together in time.
     pub fn read(&mut self) -> Result<(), StatError> {
         self.meter.read().map(drop)
     }

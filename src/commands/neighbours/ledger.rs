@@ -1,4 +1,8 @@
-//! Gives each piece of work to one cgroup. The kernel counts a cgroup together with all those below it.
+//! Attributes time and misses to exactly one cgroup each.
+//!
+//! The kernel's count for a cgroup includes all the cgroups below it. So each cgroup's counts are added to its own
+//! account and subtracted from that of its nearest counted ancestor, or of the CPUs as a whole. The counters are not
+//! all read at the same instant, so a small remainder in a parent is noise, and is not listed.
 
 use std::collections::BTreeMap;
 
@@ -8,13 +12,13 @@ use crate::report::neighbours::Neighbour;
 /// A cgroup is listed if it used this much of one CPU, or caused this share of the misses.
 const LEAST_CPUS: f64 = 0.001;
 const LEAST_MISS_SHARE: f64 = 0.01;
-/// A parent and its children are read at different moments. That leaves noise of at least this share of their time,
-/// and a parent with more than the second share is listed however slow the readings were.
+/// The bounds on what is taken for noise in a parent's remainder, as shares of its children's time. Between them, the
+/// share depends on how long it took to read the counters.
 const NOISE: (f64, f64) = (0.02, 0.2);
 /// The busy time of whole CPUs comes in steps of this many seconds.
 const TICK: f64 = 0.01;
 
-/// What some counters saw in one place over one span. `None` could not be measured.
+/// What some counters measured in one place over one span of time. `None` means that it could not be measured.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Work {
     pub seconds: Option<f64>,
@@ -22,7 +26,8 @@ pub struct Work {
     pub instructions: Option<f64>,
 }
 
-/// Sums may dip below 0 between readings. Clamping them there would turn noise into work.
+/// The running sums of one cgroup. They may dip below 0 between readings, and are clamped only at the end, because
+/// clamping earlier would turn noise into work.
 #[derive(Clone, Copy, Debug, Default)]
 struct Account {
     seconds: f64,
@@ -30,13 +35,13 @@ struct Account {
     misses: f64,
     instructions: f64,
     has_misses: bool,
-    /// The time for which a count of misses, its own or one to subtract, is lacking.
+    /// The time for which misses were not counted, either for this cgroup or for one that is subtracted from it.
     seconds_unseen: f64,
     seconds_below: f64,
     is_parent: bool,
 }
 
-/// By place and cgroup. `None` is the CPUs as a whole.
+/// The accounts, by place and then by cgroup. The cgroup `None` stands for the CPUs as a whole.
 #[derive(Default)]
 pub struct Ledger(BTreeMap<Scope, BTreeMap<Option<String>, Account>>);
 
@@ -61,8 +66,8 @@ impl Ledger {
         parent.is_parent = true;
     }
 
-    /// Those that did enough to be told from noise, over `elapsed` seconds. Two counters' readings were at
-    /// most `skew` seconds apart.
+    /// Returns the cgroups whose work in `elapsed` seconds stands out from noise. `skew` is the longest time, in
+    /// seconds, between the readings of two counters.
     pub fn neighbours(&self, scope: Scope, elapsed: f64, skew: f64) -> Vec<Neighbour> {
         let noise = (skew / elapsed).clamp(NOISE.0, NOISE.1);
         let accounts = self.0.get(&scope).into_iter().flatten();

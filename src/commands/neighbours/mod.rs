@@ -1,4 +1,9 @@
 //! Ranks the cgroups that ran on each cache, for `summary --neighbours` and `top`.
+//!
+//! The kernel can confine a counter to a cgroup, but cannot split one counter by cgroup. So every cgroup gets its own
+//! set of counters on each CPU, and one more set counts the CPUs as a whole. `ledger` subtracts children from parents,
+//! so that no work is counted twice. The hierarchy is searched again now and then for new cgroups. If there are too
+//! many for the limit on open files, `choice` picks the busiest.
 
 mod choice;
 mod gauge;
@@ -22,18 +27,18 @@ use crate::report::neighbours::{NeighbourReport, Neighbourhood, Ranking};
 use crate::report::stat::Place;
 use crate::sys;
 
-/// Each holds over a kilobyte of the kernel's memory, and takes a system call at every reading.
+/// Each counter takes over a kilobyte of the kernel's memory, and a system call at every reading.
 const MAX_DESCRIPTORS: usize = 65_536;
 const SPARE_DESCRIPTORS: usize = 16;
-/// Looking for new cgroups takes at most one part in this many of the time.
+/// After a search for new cgroups, the next is not made until this many times its duration has passed.
 const SURVEY_SHARE: u32 = 20;
 
 pub struct NeighbourRequest<'r> {
-    /// `None` is all.
+    /// The CPUs to count on, or `None` for all.
     pub cpus: Option<CpuSet>,
     pub grouping: Grouping,
     pub cache_label: CacheLabel,
-    /// Of the cache whose misses matter. `None` is the last.
+    /// The level of the cache whose misses are counted, or `None` for the last level.
     pub level: Option<u8>,
     /// What is being watched, so that its own cgroup can be marked.
     pub target: &'r Target,
@@ -47,9 +52,9 @@ pub struct Neighbours<'a> {
     whole: Gauge<'a>,
     /// By name.
     counted: BTreeMap<String, (Cgroup, Gauge<'a>)>,
-    /// With the reasons. These are not tried again.
+    /// The cgroups that could not be counted, with the reasons. They are not tried again.
     refused: BTreeMap<Cgroup, String>,
-    /// How many cgroups there are descriptors for, and how many there are.
+    /// How many cgroups the descriptors suffice for. `found` is how many exist.
     room: usize,
     found: usize,
     chooser: Chooser,
@@ -61,9 +66,9 @@ pub struct Neighbours<'a> {
     places: Vec<(Scope, Rc<Place>)>,
     ledger: Ledger,
     is_estimate: bool,
-    /// The span of the ledger, in nanoseconds.
+    /// The start and end of the time that the ledger covers, in nanoseconds.
     span: (u64, u64),
-    /// How long it took to read the gauges, at each end of the span.
+    /// How long it took to read all the counters, at each end of the span.
     read_times: (Duration, Duration),
 }
 
@@ -111,7 +116,7 @@ impl<'a> Neighbours<'a> {
             span: (0, 0),
             read_times: Default::default(),
         };
-        // The gauges open one by one, so the first span is thrown away.
+        // The cgroups' counters are opened one after another, so the first report is uneven, and is thrown away.
         neighbours.follow_changes()?;
         neighbours.take_report()?;
         Ok(neighbours)
@@ -125,7 +130,7 @@ impl<'a> Neighbours<'a> {
             return Ok(());
         }
         let mut all = self.hierarchy.survey();
-        // The clock of the true root also runs while a CPU idles, so the whole CPUs stand in for it.
+        // The clock of the machine's root cgroup also runs while a CPU idles, so the CPUs' busy time is used instead.
         if self.hierarchy.is_whole() {
             all.retain(|cgroup| cgroup.name != "/");
         }
@@ -138,7 +143,7 @@ impl<'a> Neighbours<'a> {
         if chosen.len() == self.counted.len() && chosen.iter().all(is_counted) {
             return Ok(());
         }
-        // What is subtracted from what is about to change.
+        // Settle the accounts first, because the parents that counts are subtracted from are about to change.
         self.read()?;
         self.counted.retain(|_, (cgroup, _)| chosen.contains(cgroup));
         for cgroup in chosen {
@@ -189,7 +194,7 @@ impl<'a> Neighbours<'a> {
         Ok(())
     }
 
-    /// On the time since the last report.
+    /// Returns the report for the time since the previous one.
     pub fn take_report(&mut self) -> Result<NeighbourReport, StatError> {
         self.read()?;
         let (ledger, elapsed) = (std::mem::take(&mut self.ledger), self.span.1.saturating_sub(self.span.0));

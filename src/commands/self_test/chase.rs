@@ -1,4 +1,8 @@
-//! A pointer chase in random order misses every cache that it does not fit in, once for each load, and no other.
+//! Tests the cache metrics with pointer chases, whose misses are known in advance.
+//!
+//! A chase follows pointers through memory in random order, which prefetchers cannot predict. It misses about once a
+//! load in every cache that it does not fit in, and hardly ever in the others. One chase is sized for each level of
+//! cache and one for memory, and their misses and times are compared with that expectation.
 
 use std::hint::black_box;
 use std::ops::RangeInclusive;
@@ -18,14 +22,15 @@ const MAX_BYTES: u64 = 1 << 30;
 const OVERFLOW: u64 = 4;
 /// By level, from 1.
 const METRICS: [&str; 3] = ["l1d_mpki", "l2_mpki", "l3_mpki"];
-/// For each load. Page walks add misses, prefetchers and clever replacement hide some, and other programs evict lines.
+/// The misses per load that are expected at a level that the chase misses, and at one that it hits. The ranges are
+/// wide: page walks add misses, prefetchers and replacement policies hide some, and other programs evict lines.
 const MISSED: RangeInclusive<f64> = 0.5..=2.0;
 const HIT: RangeInclusive<f64> = 0.0..=0.3;
 /// How much slower a chase must be than the one before it.
 const SLOWDOWN: f64 = 1.2;
 
 struct Chase {
-    /// `L2` or `memory`.
+    /// Where the chase's data fits, such as `L2` or `memory`.
     home: String,
     bytes: u64,
     /// The levels up to this one are too small for it.
@@ -43,7 +48,7 @@ fn chases(caches: &[(u8, u64)]) -> Vec<Chase> {
     below.zip(homes.chain([("memory".to_owned(), MAX_BYTES)])).filter_map(chase).collect()
 }
 
-/// One cycle through the first word of every line, by Sattolo's shuffle.
+/// Links the first words of all the lines into one random cycle, by Sattolo's shuffle.
 fn ring(bytes: u64, line_size: usize) -> Result<Vec<u32>, String> {
     let (stride, lines) = (line_size / size_of::<u32>(), bytes as usize / line_size);
     let mut ring = Vec::new();
@@ -54,7 +59,7 @@ fn ring(bytes: u64, line_size: usize) -> Result<Vec<u32>, String> {
     Ok(ring)
 }
 
-/// Gives the nanoseconds of one load.
+/// Follows the chase, and returns the nanoseconds per load.
 fn follow(ring: &[u32]) -> f64 {
     let start = Instant::now();
     black_box((0..LOADS).fold(0, |position, _| ring[position as usize]));
@@ -96,7 +101,7 @@ fn judge_times(times: &[(&str, f64)]) -> Judgement {
 }
 
 pub fn trials(machine: &Machine, tables: &Tables) -> Vec<Trial> {
-    // Each chase stays with one set of caches. The thread is free again when this is dropped.
+    // Pin this thread to one CPU, so that each chase uses one set of caches. Dropping `affinity` unpins it.
     let affinity = Affinity::save().ok();
     let cpu = affinity.as_ref().and_then(|affinity| affinity.cpus().next()).unwrap_or(0);
     affinity.iter().for_each(|affinity| affinity.move_to(cpu));

@@ -1,4 +1,4 @@
-//! `doctor --self-test`: runs workloads whose behaviour is known, and sets the counters and samplers against them.
+//! `doctor --self-test`: runs workloads whose behaviour is known, and checks that the counters and samplers agree.
 
 mod chase;
 mod planted;
@@ -10,7 +10,7 @@ use crate::event_tables::Tables;
 use crate::machine::Machine;
 use crate::report::self_test::{Outcome, SelfTest, Trial};
 
-/// Whether the measurement agrees, with its figures; or why there is none.
+/// Whether the measurement agrees, with its figures as text. The error says why nothing was measured.
 type Judgement = Result<(bool, String), String>;
 
 fn trial(name: impl Into<String>, title: impl Into<String>, judgement: Judgement) -> Trial {

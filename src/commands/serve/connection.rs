@@ -1,4 +1,4 @@
-//! One client, from its request to its leaving. No call here blocks.
+//! One client's connection, from its request until it closes. No call here blocks.
 
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::net::{IpAddr, Shutdown, TcpStream};
@@ -22,14 +22,15 @@ pub struct Page {
 
 enum Stage {
     Receiving(Vec<u8>),
-    /// For the page of this turn.
+    /// It has asked for the metrics, and waits for this turn's page.
     Waiting(Reply),
     Sending {
         head: String,
         page: Option<Rc<Page>>,
         sent: usize,
     },
-    /// Closing with input unread would reset the connection, and could cost the client its answer.
+    /// The answer is sent, and further input is discarded. Closing with input unread would reset the connection, and
+    /// the client might lose the answer.
     Leaving {
         ignored: usize,
     },
@@ -40,7 +41,7 @@ pub struct Connection {
     pub peer: IpAddr,
     stage: Stage,
     pub deadline: Instant,
-    /// When it arrived, or last took some of its answer. A trickle of input does not count.
+    /// When it connected, or last received part of its answer. Sending input slowly does not count as progress.
     pub progressed: Instant,
 }
 
@@ -80,7 +81,7 @@ impl Connection {
         is_alive(self.answer(reply, Some(page())))
     }
 
-    /// Its deadline has passed.
+    /// Handles a missed deadline, by telling a client that is still sending its request that it was too slow.
     pub fn dismiss(&mut self) {
         if matches!(self.stage, Stage::Receiving(_)) {
             let _ = self.answer(Answer::TooSlow.into(), None);

@@ -1,4 +1,7 @@
-//! Keeps the counters open for as long as it takes, while CPUs and cgroups come and go.
+//! Keeps the counters open for as long as the server runs, while CPUs and cgroups come and go.
+//!
+//! Each cgroup has counters of its own. After a scrape, the exporter checks for new, removed and recreated cgroups and
+//! for CPU hotplug, and reopens the counters that are affected.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -20,13 +23,13 @@ use crate::report::serve::Figures;
 use crate::sys::{self, OpenOptions};
 
 const BETWEEN_INSPECTIONS: Duration = Duration::from_secs(1);
-/// Counters must leave these to the clients, and to reading sysfs.
+/// The file descriptors that are kept free for clients, and for reading sysfs.
 const SPARE_DESCRIPTORS: usize = MAX_CONNECTIONS + 16;
 
-/// A cgroup, or a target that is none.
+/// One cgroup that is counted, or the whole target if it is not divided into cgroups.
 struct Part<'a> {
     tally: Tally<'a>,
-    /// Asked for by name, and so waited for when it is gone.
+    /// Whether the user named it, rather than a pattern matching it. If it is removed, it is then expected to return.
     is_named: bool,
     /// Tells a cgroup from an earlier one of the same name.
     inode: Option<u64>,
@@ -34,7 +37,7 @@ struct Part<'a> {
 
 pub struct Exporter<'a> {
     service: &'a Service<'a>,
-    /// As of the latest change of CPUs.
+    /// The machine as it was at the latest change of CPUs.
     machine: Machine,
     hierarchy: Option<Hierarchy>,
     /// The regular expressions of `--for-each-cgroup`.
@@ -43,7 +46,7 @@ pub struct Exporter<'a> {
     places: Places,
     cpus: Option<CpuWatch>,
     inspected: Instant,
-    /// Those that have not been taken.
+    /// The notes that have not been printed yet.
     pub notes: Vec<String>,
     noted: BTreeSet<String>,
 }
@@ -69,7 +72,7 @@ impl<'a> Exporter<'a> {
             notes: Vec::new(),
             noted: BTreeSet::new(),
         };
-        // `accept` does not raise it by itself.
+        // Opening a counter raises the limit when it needs to, but `accept` does not.
         sys::raise_descriptor_limit();
         exporter.find_cgroups(named)?;
         let _spare = spare_descriptors();
@@ -136,7 +139,7 @@ impl<'a> Exporter<'a> {
         by_reason.iter().map(|(lack, names)| format!("{}: no value, because {lack}", names.join(", "))).collect()
     }
 
-    /// A task's counters need no watch: they survive a CPU's absence.
+    /// Starts watching for CPU hotplug. That is not needed for a task's counters, which survive it.
     fn watch_cpus(&mut self) -> Result<(), StatError> {
         if let Target::Cpus(wanted) = &self.service.request.target {
             self.cpus = None;
@@ -204,7 +207,8 @@ impl<'a> Exporter<'a> {
         self.parts.values().map(|part| &part.tally.figures).collect()
     }
 
-    /// Follows the CPUs and cgroups. It comes after a scrape, which so has the last counts of what is gone.
+    /// Checks for changes in the CPUs and cgroups. It runs after a scrape, so that the scrape still has the last counts
+    /// of anything that is gone.
     pub fn inspect(&mut self) -> Result<(), StatError> {
         let Some(cpus) = self.cpus.as_mut().filter(|_| self.inspected.elapsed() >= BETWEEN_INSPECTIONS) else {
             return Ok(());

@@ -10,8 +10,8 @@ use crate::sys::{Counter, OpenOptions, Owner};
 
 pub struct CpuWatch {
     online: CpuSet,
-    /// On each counted CPU, an event that only keeps time, and its last time. The events of a cgroup would
-    /// not do: they also stand still while it runs elsewhere.
+    /// For each counted CPU, a dummy event and its enabled time when last read. The time stops when the CPU goes
+    /// offline. A cgroup's events cannot show this, since their time also stops while the cgroup runs elsewhere.
     clocks: Vec<(Counter, Option<u64>)>,
 }
 
@@ -22,14 +22,14 @@ fn open_clock(cpu: u32) -> Option<Counter> {
 }
 
 impl CpuWatch {
-    /// Where a clock is refused, so are the events, and they say why.
+    /// Opens a clock on each CPU. Failures are ignored here, since the real events then fail too and say why.
     pub fn new(machine: &Machine, wanted: Option<&CpuSet>) -> Result<Self, StatError> {
         let online = machine.online()?.clone();
         let counted = online.iter().filter(|&cpu| wanted.is_none_or(|wanted| wanted.contains(cpu)));
         Ok(Self { clocks: counted.filter_map(open_clock).map(|clock| (clock, None)).collect(), online })
     }
 
-    /// A CPU that left and came back between two calls is noticed at the call after.
+    /// Whether the CPUs have changed. If one went offline and came back since the last call, the next call notices it.
     pub fn has_changed(&mut self, machine: &Machine) -> bool {
         let (online, mut scratch) = (machine.online_now(), Vec::new());
         let has_stopped = |(clock, last): &mut (Counter, Option<u64>)| {

@@ -47,7 +47,7 @@ pub fn reply_to(received: &[u8]) -> Option<Reply> {
     Some(Reply { answer, has_body: request.method != Some("HEAD") })
 }
 
-/// Without the query, and without the host that a proxy leaves in.
+/// Returns the path of a request's target, without its query or the host name that a proxy may leave in.
 fn path_of(target: &str) -> &str {
     let target = target.split('?').next().unwrap_or(target);
     target.strip_prefix("http://").map_or(target, |rest| rest.find('/').map_or("/", |start| &rest[start..]))

@@ -1,9 +1,9 @@
-//! What one counter adds to the totals at each reading.
+//! Works out what one counter adds to the totals at each reading, including an estimate for multiplexing.
 
 use crate::analysis::counts::Count;
 
-/// In nanoseconds. The kernel gives each event a turn every few milliseconds, so a longer wait is no
-/// multiplexing, and the next turn says nothing about it.
+/// In nanoseconds. The kernel gives each event a turn every few milliseconds. A longer wait is therefore not
+/// multiplexing, and is not estimated from the next turn.
 const LONGEST_WAIT: u64 = 1_000_000_000;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -11,10 +11,10 @@ pub struct Meter {
     pub last: Count,
     /// Since the reading before.
     pub change: Count,
-    /// The estimate of what passed meanwhile without being counted.
+    /// An estimate of the events that occurred since the reading before, but were not counted.
     pub missed: f64,
-    /// The enabled time of the latest readings, if it had no counter in them. Were that time dropped, a
-    /// client that scraped every millisecond would lower the estimates of all the others.
+    /// The enabled time of recent readings in which the event never had a counter. It is carried over to the next
+    /// estimate. Otherwise a client that scraped every millisecond would lower the estimates for all clients.
     waited: u64,
 }
 

@@ -1,4 +1,7 @@
-//! `serve`: counters that stay open, and are read whenever Prometheus asks.
+//! `serve`: a Prometheus exporter. Its counters stay open, and are read whenever a client asks for `/metrics`.
+//!
+//! One thread runs everything. `server`, `connection` and `http` handle the clients. `exporter` owns the counters and
+//! reopens them as CPUs and cgroups change, and `tally` keeps the totals across that.
 
 mod address;
 mod connection;
@@ -57,7 +60,7 @@ pub struct Service<'a> {
     pub machine: &'a Machine,
     pub tables: &'a Tables<'a>,
     pub address: SocketAddr,
-    /// Under `--for-each-cgroup`, it holds the events once, in any cgroup.
+    /// What to count. Under `--for-each-cgroup` it has one copy of the events, whose cgroup is replaced for each.
     pub request: Request,
     /// The names and patterns of `--for-each-cgroup`.
     pub cgroups: Vec<String>,
@@ -104,7 +107,7 @@ pub fn serve(service: &Service, front: &impl Front) -> Result<u8, ServeError> {
     }
 }
 
-/// What can end the service.
+/// The things that can end the service: a signal, the command, or the target that it is attached to.
 struct Life {
     signals: Signals,
     child: Option<Child>,
@@ -114,7 +117,7 @@ struct Life {
     is_over: bool,
 }
 
-/// A service that fails takes its command with it.
+/// If the service fails, its command is terminated too.
 impl Drop for Life {
     fn drop(&mut self) {
         self.child.iter().filter(|_| !self.is_over).for_each(|child| child.signal(libc::SIGTERM));
@@ -122,7 +125,7 @@ impl Drop for Life {
 }
 
 impl Life {
-    /// The status to exit with, once it is time to.
+    /// Returns the status to exit with, or `None` while the service should go on.
     fn end(&mut self, front: &impl Front) -> Result<Option<u8>, StatError> {
         let Some(child) = &mut self.child else {
             let has_ended = self.watch.as_mut().is_some_and(ExitWatch::all_ended);

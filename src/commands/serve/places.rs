@@ -1,4 +1,4 @@
-//! The labels that say where something was counted.
+//! Makes the Prometheus labels that say where something was counted, and keeps them the same when CPUs go offline.
 
 use std::collections::HashMap;
 
@@ -8,7 +8,7 @@ use crate::report::stat::Place;
 
 #[derive(Default)]
 pub struct Places {
-    /// By level and CPU. A cache keeps its first label, though the CPU that it was named after goes offline.
+    /// The label that each cache first had, by level and CPU. It is kept even if the CPU that it names goes offline.
     first_labels: HashMap<(u8, u32), Scope>,
     /// The die and the last-level cache of each CPU.
     around: HashMap<u32, (Scope, Option<Scope>)>,

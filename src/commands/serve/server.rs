@@ -1,4 +1,8 @@
-//! Shares one thread among the clients. A new one is always let in, at the cost of an old one.
+//! A small HTTP server that serves all its clients from one thread, with `poll`.
+//!
+//! Every socket is non-blocking and has a deadline, so a slow client cannot hold up the others. The number of
+//! connections and the memory of unsent pages are bounded. At either limit an old connection is dropped, so idle
+//! clients cannot keep a new one out.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -12,9 +16,10 @@ use super::connection::{Connection, Page};
 use crate::sys::{self, Interest};
 
 pub const MAX_CONNECTIONS: usize = 128;
-/// Of pages that clients have yet to read. One page may be larger.
+/// The most memory for pages that clients have not finished reading. A single page may exceed it.
 const MAX_HELD_BYTES: usize = 64 << 20;
-/// Many, so that a queue of requests takes few pages; but a new client keeps its slot until it has been polled.
+/// This is high, so that queued requests share few pages. It is below [`MAX_CONNECTIONS`], so that a new client is
+/// polled before later ones can evict it.
 const ACCEPTS_PER_TURN: usize = MAX_CONNECTIONS / 2;
 const PAUSE_WITHOUT_RESOURCES: Duration = Duration::from_millis(20);
 
@@ -30,8 +35,10 @@ impl Server {
         Ok(Self { listener, connections: Vec::new() })
     }
 
-    /// Waits for a client, for input on one of `others`, or at most for `patience`; then does what can be done.
-    /// All who ask in one turn share a page, so many greedy clients cost no more than one. Says whether any asked.
+    /// Runs one turn of the loop. It waits for a client, for input on one of `others`, or until `patience` has passed,
+    /// and then does all that can be done without blocking. Returns whether any client asked for the metrics.
+    ///
+    /// All the requests of one turn share one page, so many clients cost no more readings than one does.
     pub fn turn(
         &mut self,
         others: &[BorrowedFd],
@@ -86,7 +93,8 @@ impl Server {
         }
     }
 
-    /// Drops one that has its answer, or else the stalest of the peer that has the most. Says whether there was one.
+    /// Drops one connection, and returns whether there was one to drop. It prefers one that has had its answer, and
+    /// then the longest idle one of the peer with the most connections.
     fn evict(&mut self, is_candidate: impl Fn(&Connection) -> bool) -> bool {
         let candidates = || self.connections.iter().enumerate().filter(|(_, connection)| is_candidate(connection));
         let mut held: HashMap<IpAddr, usize> = HashMap::new();

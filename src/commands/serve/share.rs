@@ -11,7 +11,7 @@ fn events(request: &Request) -> impl Iterator<Item = &Event> {
     request.groups.iter().flat_map(|group| &group.events)
 }
 
-/// Those of `-G`, in order, with `None` for events that have no cgroup. There is at least one.
+/// Returns the cgroups of `-G` in order, with `None` for events that have no cgroup. The list is never empty.
 pub fn cgroups(request: &Request) -> Vec<Option<String>> {
     let mut seen = BTreeSet::new();
     let counted = events(request).filter(|event| event.encoding.tool().is_none());
@@ -20,7 +20,8 @@ pub fn cgroups(request: &Request) -> Vec<Option<String>> {
     if found.is_empty() { vec![None] } else { found }
 }
 
-/// What is counted in one cgroup, on the CPUs that `machine` has now. What belongs to none goes with the first.
+/// Returns the part of the request that is for one cgroup, on the CPUs that `machine` has now. Tool events belong to no
+/// cgroup, and go with the first.
 pub fn of(request: &Request, cgroup: &Option<String>, machine: &Machine) -> Request {
     let first = cgroups(request).swap_remove(0);
     let is_own = |event: Option<&Event>| {
@@ -51,7 +52,8 @@ pub fn of(request: &Request, cgroup: &Option<String>, machine: &Machine) -> Requ
     }
 }
 
-/// A series is known by its labels alone. The events of one typed name, as for each chip of POWER, are one sum.
+/// Refuses two different events with one name, since a series is identified by its labels alone. The events that one
+/// typed name gave, such as one for each chip on POWER, are summed and so do not clash.
 pub fn require_distinct_names(request: &Request) -> Result<(), ServeError> {
     let mut sums: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for event in events(request) {

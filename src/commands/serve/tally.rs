@@ -1,4 +1,8 @@
-//! The figures of one cgroup or target. They outlast its counters, which may be opened many times.
+//! The running totals and metrics of one cgroup or target.
+//!
+//! Prometheus expects a counter never to fall, but the kernel's counters start again at 0 whenever they are reopened.
+//! So each reading's change is added to totals that are kept here. Metrics are not totals: they are worked out over the
+//! window since they were last computed.
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -14,7 +18,7 @@ use crate::report::metric::MetricValue;
 use crate::report::serve::{EventTotal, Figures, Gauge, Labels, MetricGauge};
 use crate::report::stat::{Missing, Place};
 
-/// Metrics are not worked out over less, so a second scraper cannot leave the first a sliver of time.
+/// Metrics are computed over at least this long, so that a second scraper cannot leave the first a tiny window.
 const SHORTEST_WINDOW: Duration = Duration::from_secs(1);
 
 /// Positions in a reading: the event, then its site.
@@ -24,7 +28,7 @@ struct Counting<'a> {
     plan: Plan,
     session: Session<'a>,
     meters: Vec<Vec<Meter>>,
-    /// Each with its position in [`Figures::events`].
+    /// For each series, its position in [`Figures::events`] and the counters that add to it.
     totals: Vec<(usize, Sites)>,
     /// In the order of [`Figures::levels`], each with its scale.
     levels: Vec<(f64, Sites)>,
@@ -69,7 +73,7 @@ impl<'a> Tally<'a> {
         !self.figures.events.is_empty() || !self.figures.levels.is_empty()
     }
 
-    /// Goes on from the totals so far, with new counters. Returns the notes on their layout.
+    /// Carries on from the totals so far with newly opened counters. Returns the notes on their layout.
     pub fn resume(
         &mut self,
         (plan, session): (Plan, Session<'a>),
@@ -94,7 +98,8 @@ impl<'a> Tally<'a> {
             }
             let everywhere = Place::Scope { scope: Scope::Machine, cpus: Default::default() };
             labels.extend(places.labels(if event.encoding.tool().is_some() { &everywhere } else { place }));
-            // Metrics may count an event in several groups. It has one series, or its sums would be doubled.
+            // Metrics may count one event in several groups. Only one copy is exported, or sums over the series would
+            // be doubled.
             let row = rows.entry(labels).or_default();
             if aggregate.sites.len() > row.1.len() {
                 *row = (aggregate.event, aggregate.sites);
@@ -138,7 +143,7 @@ impl<'a> Tally<'a> {
         self.counting = None;
     }
 
-    /// The totals stay, and all that describes the present goes.
+    /// Stops counting, and reports the events as missing. The totals are kept, but levels and metrics are dropped.
     pub fn give_up<'n>(&mut self, events: impl Iterator<Item = &'n str>, reason: &str) {
         let missing = |event| with_reason(labels([("event", Some(event)), ("cgroup", self.cgroup.as_deref())]), reason);
         let missing_events = events.collect::<BTreeSet<_>>().into_iter().map(missing).collect();

@@ -15,7 +15,7 @@ impl Groupings {
     pub fn of(topology: &Topology) -> Self {
         use Grouping::{Cluster, Core, Cpu, Die, Global, Node, Socket};
         let rows = |grouping| Scopes::new(topology, grouping, CacheLabel::FirstCpu).map_or(0, |it| it.members().len());
-        // On most machines these three only repeat another.
+        // On most machines, clusters, dies and nodes only repeat another grouping, and are then skipped.
         let is_new = |grouping: &Grouping| match grouping {
             Cluster => ![Core, Die, Socket].map(rows).contains(&rows(Cluster)),
             Die | Node => rows(*grouping) != rows(Socket),
@@ -45,7 +45,7 @@ impl Groupings {
         .unwrap_or(self.others[0])
     }
 
-    /// The next level towards the core, and from there the last again.
+    /// Returns the next cache level towards the core. After the L1, it wraps round to the last level.
     pub fn level_after(&self, current: Grouping) -> Grouping {
         let lower = match current {
             Grouping::Cache(CacheLevel::Level(level)) => self.levels.iter().rfind(|&&other| other < level),

@@ -1,4 +1,7 @@
-//! `top`: counts what `summary` counts, and keeps the latest readings so that any grouping can show its past.
+//! `top`: counts what `summary` counts, and updates it live.
+//!
+//! The counters are opened on each CPU, and the latest raw readings are kept. When the user changes the grouping or the
+//! order, those readings are replayed, so the sparklines show the past of the new rows at once.
 
 mod groupings;
 
@@ -21,7 +24,7 @@ use crate::report::top::{Figure, Order, TopReport, TopRow};
 use crate::sys;
 
 const MOST_INTERVALS: usize = 60;
-/// A process with many threads on many CPUs has a shorter past.
+/// The memory limit for the readings. A process with many threads on many CPUs gets a shorter history.
 const MOST_BYTES: usize = 64 << 20;
 
 struct Moment {
@@ -152,7 +155,7 @@ impl<'a> Monitor<'a> {
         self.replay()
     }
 
-    /// The sparklines follow the figure that is sorted by.
+    /// Changes the order. The sparklines then show the figure that the rows are sorted by.
     pub fn sort(&mut self, order: Order) -> Result<(), StatError> {
         self.report.order = order;
         self.replay()
@@ -186,7 +189,7 @@ impl<'a> Monitor<'a> {
         Ok(())
     }
 
-    /// `end` is the position of the moment at which it ends.
+    /// Computes the rows of the interval that ends at `self.moments[end]`, and adds them to the history.
     fn add_interval(&mut self, end: usize) -> Result<(), StatError> {
         let (Some(reporter), before, now) = (&mut self.reporter, &self.moments[end - 1], &self.moments[end]) else {
             return Ok(());
@@ -198,7 +201,7 @@ impl<'a> Monitor<'a> {
             summary::every_row(&counts, &span, self.machine, self.notes.clone());
         let per_second = |count: Option<u64>| count.map(|count| count as f64 * 1e9 / elapsed as f64);
         let row = |summary: SummaryRow| TopRow {
-            // Time that comes in ticks can exceed a short interval.
+            // Busy time is counted in scheduler ticks, so it can exceed the length of a short interval.
             busy: (summary.time.filter(|_| basis != TimeBasis::Cycles))
                 .map(|time| (time as f64 / elapsed as f64 / summary.cpus.len().max(1) as f64).min(1.0)),
             migrations_per_second: per_second(summary.migrations),
@@ -213,7 +216,7 @@ impl<'a> Monitor<'a> {
         Ok(())
     }
 
-    /// Gives the rows their past, and sorts them.
+    /// Fills in each row's history and the chart's ceiling, and sorts the rows.
     fn arrange(&mut self) {
         let TopReport { rows, order, ceiling, .. } = &mut self.report;
         for (position, row) in rows.iter_mut().enumerate() {
