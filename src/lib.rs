@@ -7,20 +7,27 @@
 //! - [`read_counts`] and [`read_contended_lines`] read a perf.data file.
 //!
 //! It prints nothing, and installs no signal handler.
+//!
+//! The default feature `cli` adds the program. A crate that only calls the library can turn it off, and then builds
+//! none of the crates that parse flags, draw terminal views and pages, or write Parquet.
 #![warn(missing_docs)]
+// Much of the crate is reached only from the program. The build that has the program finds what is really unused.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 mod accesses;
 mod analysis;
 mod api;
+#[cfg(feature = "cli")]
 mod cli;
 mod collect;
+#[cfg(feature = "cli")]
 mod commands;
 mod disasm;
 mod draft;
 mod event;
 mod event_tables;
 mod field_path;
-#[cfg(any(fuzzing, test))]
+#[cfg(all(feature = "cli", any(fuzzing, test)))]
 pub mod fuzz;
 mod machine;
 mod metric;
@@ -28,15 +35,17 @@ mod note;
 mod perfdata;
 mod program;
 mod recording;
+#[cfg(feature = "cli")]
 mod render;
 mod report;
 mod symbols;
 mod sys;
 
 pub use api::{
-    Cache, CacheKind, ContendedLine, Count, Error, Level, LineAccess, Verdict, caches, count_per_cache,
+    Cache, CacheKind, ContendedLine, Count, Error, ErrorKind, Level, LineAccess, Verdict, caches, count_per_cache,
     read_contended_lines, read_counts,
 };
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::run_command_line;
 

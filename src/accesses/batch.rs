@@ -31,7 +31,9 @@ pub struct BatchWriter {
 
 impl BatchWriter {
     pub fn new() -> io::Result<Self> {
-        let compressor = zstd::bulk::Compressor::new(1)?;
+        let mut compressor = zstd::bulk::Compressor::new(1)?;
+        // Without a checksum, a damaged batch could decode to wrong addresses.
+        compressor.include_checksum(true)?;
         Ok(Self { batch: Batch::default(), last_sample_time: 0, last_switch_time: 0, compressor })
     }
 

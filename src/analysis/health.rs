@@ -47,6 +47,11 @@ pub fn require_memory_samples(recording: &Recording) -> Result<(), NoMemorySampl
     Err(NoMemorySamples { holds, advice })
 }
 
+/// Checks that a recording shows accesses in either way: as memory samples, or as samples of the timer or ptrace.
+pub fn require_accesses(recording: &Recording) -> Result<(), NoMemorySamples> {
+    if recording.setting.sampler.is_timed() { Ok(()) } else { require_memory_samples(recording) }
+}
+
 /// Returns notes on whatever is lost or damaged in a recording. Call it after the last pass, because only a pass finds
 /// malformed samples.
 pub fn recording_notes(recording: &Recording) -> Vec<String> {
@@ -69,6 +74,7 @@ pub fn recording_notes(recording: &Recording) -> Vec<String> {
         losses
             .compression_is_damaged
             .then(|| "Its compressed records are damaged or cut short, and the rest of them is left out.".into()),
+        losses.supplement_is_damaged.then(|| "Some of its samples are damaged, and are left out.".into()),
         recording.description_is_damaged.then(|| "The recording's description of its machine is damaged.".into()),
         counted(lost, "Samples lost while recording").map(|note| note + " Record with a larger -m or a lower -F."),
         counted(losses.trace_gaps, "Gaps in the trace, from a full buffer")

@@ -15,5 +15,5 @@ mod moved_lines;
 pub mod perf_tables;
 mod source;
 
-pub use self::health::{recording_notes, require_memory_samples};
+pub use self::health::{NoMemorySamples, recording_notes, require_accesses, require_memory_samples};
 use self::source::{debug_info_advice, source_line};

@@ -102,7 +102,7 @@ fn counts(report: &StatReport) -> Vec<Count> {
 pub fn count_per_cache<T>(events: &str, level: Level, work: impl FnOnce() -> T) -> Result<(T, Vec<Count>), Error> {
     let machine = Machine::local(|| None);
     let region = Region { events, metrics: &[], grouping: level.grouping() };
-    let (result, report) = region.count(&machine, &Tables::of(&machine), work).map_err(Error::new)?;
+    let (result, report) = region.count(&machine, &Tables::of(&machine), work).map_err(Error::of_counting)?;
     Ok((result, counts(&report)))
 }
 
@@ -126,7 +126,7 @@ pub fn count_per_cache<T>(events: &str, level: Level, work: impl FnOnce() -> T) 
 pub fn read_counts(path: impl AsRef<Path>, level: Option<Level>) -> Result<Vec<Count>, Error> {
     let path = path.as_ref();
     let totals = Replay::open(open(path)?).and_then(|replay| totals(replay, level));
-    totals.map(|report| counts(&report)).map_err(|error| Error::in_file(path, error))
+    totals.map(|report| counts(&report)).map_err(|error| Error::of_replay(path, error))
 }
 
 fn totals(mut replay: Replay, level: Option<Level>) -> Result<StatReport, ReplayError> {

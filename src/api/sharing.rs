@@ -2,9 +2,8 @@
 
 use std::path::Path;
 
-use super::{Error, open};
-use crate::analysis::{self, contention};
-use crate::program::Symbolizer;
+use super::{Error, ErrorKind, open};
+use crate::analysis::contention::{self, FindingsError};
 use crate::recording::Recording;
 use crate::report::findings::{self, Finding};
 use crate::symbols::Search;
@@ -101,15 +100,11 @@ fn line(finding: Finding) -> ContendedLine {
 /// empty list means a clean run.
 pub fn read_contended_lines(path: impl AsRef<Path>) -> Result<Vec<ContendedLine>, Error> {
     let path = path.as_ref();
-    let recording = Recording::open(open(path)?, None).map_err(|error| Error::in_file(path, error))?;
-    if !recording.setting.sampler.is_timed() {
-        analysis::require_memory_samples(&recording).map_err(|error| Error::in_file(path, error))?;
-    }
-    let symbolizer = Symbolizer::new(&recording, Search::default());
-    let found = contention::findings(&symbolizer, recording.setting.line_size, &[])
-        .map_err(|error| Error::in_file(path, error))?;
+    let recording = Recording::open(open(path)?, None).map_err(FindingsError::File);
+    let found = recording.and_then(|recording| contention::findings_of(&recording, Search::default(), &[]));
+    let found = found.map_err(|error| Error::of_findings(path, error))?;
     match found.why_absence_is_no_proof().filter(|_| found.lines.is_empty()) {
-        Some(reason) => Err(Error::in_file(path, format!("cannot be judged\n{reason}"))),
+        Some(reason) => Err(Error::in_file(ErrorKind::CannotJudge, path, format!("cannot be judged\n{reason}"))),
         None => Ok(found.lines.into_iter().map(line).collect()),
     }
 }

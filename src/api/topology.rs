@@ -1,6 +1,6 @@
 //! The caches of this machine.
 
-use super::Error;
+use super::{Error, ErrorKind};
 use crate::machine::{CacheType, Machine, Parts};
 
 /// What a cache holds.
@@ -47,7 +47,8 @@ pub struct Cache {
 ///
 /// If sysfs does not list the CPUs.
 pub fn caches() -> Result<Vec<Cache>, Error> {
-    let topology = Machine::local(|| None).topology(Parts::ALL).map_err(Error::new)?;
+    let topology =
+        Machine::local(|| None).topology(Parts::ALL).map_err(|error| Error::new(ErrorKind::NoTopology, error))?;
     let caches = topology.caches.iter().map(|cache| Cache {
         level: cache.level,
         kind: cache.kind.map(|kind| match kind {

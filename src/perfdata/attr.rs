@@ -11,6 +11,7 @@ use crate::event::Encoding;
 pub const WRITTEN_BYTES: usize = 128;
 /// The size of the first version.
 pub const LEAST_BYTES: usize = 64;
+const INHERIT: u32 = 1;
 const FREQUENCY: u32 = 10;
 const ENABLE_ON_EXEC: u32 = 12;
 const PRECISE_SHIFT: u32 = 15;
@@ -46,6 +47,10 @@ impl Sampling {
     /// Whether the attribute's `sample_period` is in hertz.
     pub fn has_frequency(&self) -> bool {
         self.flags >> FREQUENCY & 1 == 1
+    }
+
+    pub fn is_inherited(&self) -> bool {
+        self.flags >> INHERIT & 1 == 1
     }
 
     pub fn is_enabled_on_exec(&self) -> bool {

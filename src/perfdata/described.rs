@@ -61,6 +61,12 @@ pub struct Described {
     pub kernel_release: Option<String>,
     pub kernel_build_id: Option<Vec<u8>>,
     pub provenance: Provenance,
+    /// False if the flags left some threads of the sampled processes out, as `--tid` and `-C` do. `None` in a
+    /// recording that does not say.
+    pub samples_every_thread: Option<bool>,
+    /// If the recording is a pipe, its recorder promises to write an end mark. A pipe has no size in its header, so
+    /// nothing else tells a whole one from that of a recorder that was killed.
+    pub has_end_mark: bool,
 }
 
 /// The JSON object around the description. Its only key, `samples`, tells it from the block of a `stat` recording.

@@ -103,6 +103,8 @@ pub enum Fact {
     Hidden { pid: u32, time: u64 },
     /// The process was still using a CPU after the command had ended.
     StillBusy { pid: u32, time: u64 },
+    /// The recorder finished its work. Only a pipe has this mark.
+    End,
 }
 
 /// What a TEXT_POKE record of user space holds.

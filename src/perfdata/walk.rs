@@ -76,7 +76,8 @@ pub struct Data {
     /// Where the records are in the file. If the file was cut short, the span ends where the file does.
     pub span: Range<u64>,
     ending: Ending,
-    has_stated_end: bool,
+    /// False for a pipe, whose header gives no size.
+    pub has_stated_end: bool,
 }
 
 impl Opened {

@@ -79,6 +79,8 @@ pub struct Losses {
     pub unknown: BTreeMap<u32, u64>,
     pub malformed: u64,
     pub compression_is_damaged: bool,
+    /// Whether one of percache's own records could not be read. It may have held hundreds of samples.
+    pub supplement_is_damaged: bool,
 }
 
 impl Losses {
@@ -210,6 +212,7 @@ impl<'a> RecordIndex<'a> {
                 let fork = Change::Fork { task: Task::read(body)?, copies_mappings: misc & MISC_FLAG == 0 };
                 self.changes.push((origin().time, fork));
             }
+            kind::EXIT => self.changes.push((origin().time, Change::Exit(Task::read(body)?))),
             // An SPE trace needs all switches at once, to tell which thread each sample belongs to. The timer's
             // switches are read later, together with its samples.
             kind::SWITCH | kind::SWITCH_CPU_WIDE | kind::ITRACE_START if self.spe.is_some() => {
@@ -221,13 +224,14 @@ impl<'a> RecordIndex<'a> {
                 *total = total.saturating_add(kind::lost_count(kind, body)?);
             }
             kind::AUX => self.losses.trace_gaps += u64::from(kind::Aux::read(body)?.has_gap),
-            kind::TEXT_POKE if Mode::of(misc) == Mode::User => match Supplement::read(body)? {
-                Supplement::Code(copy) => {
+            kind::TEXT_POKE if Mode::of(misc) == Mode::User => match Supplement::read(body) {
+                None => self.losses.supplement_is_damaged = true,
+                Some(Supplement::Code(copy)) => {
                     let Origin { pid, time, .. } = origin();
                     self.copies.add(pid, time, copy);
                 }
-                Supplement::Fact(fact) => self.facts.push(fact),
-                Supplement::Batch(batch) => {
+                Some(Supplement::Fact(fact)) => self.facts.push(fact),
+                Some(Supplement::Batch(batch)) => {
                     self.has_batches = true;
                     self.note_timed(batch.earliest);
                 }

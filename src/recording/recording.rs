@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::num::NonZero;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use perf_event_open_sys::bindings::PERF_SAMPLE_CALLCHAIN;
 
@@ -76,6 +76,7 @@ pub struct Recording {
     losses: Losses,
     /// For each block, the number of malformed samples that the latest pass found in it.
     malformed_samples: Vec<AtomicU64>,
+    has_damaged_batch: AtomicBool,
     data: Data,
     inflated: Option<Data>,
     layouts: Layouts,
@@ -99,6 +100,10 @@ impl Recording {
         if index.attrs.is_empty() && ending == Ending::Whole {
             ending = Ending::Cut;
         }
+        let promises_end = !data.has_stated_end && described.as_ref().is_some_and(|described| described.has_end_mark);
+        if promises_end && ending == Ending::Whole && !index.facts.contains(&Fact::End) {
+            ending = Ending::Unfinished;
+        }
         let event_names = event_names(&index, described.as_ref());
         let RecordIndex { attrs, features, layouts, blocks, mut switches, .. } = index;
         switches.sort_by_key(|switch| (switch.cpu, switch.time));
@@ -115,6 +120,7 @@ impl Recording {
             description_is_damaged: private_is_damaged,
             losses: index.losses,
             malformed_samples: blocks.iter().map(|_| AtomicU64::new(0)).collect(),
+            has_damaged_batch: AtomicBool::new(false),
             attrs,
             event_names,
             features,
@@ -166,10 +172,21 @@ impl Recording {
         self.attrs.first().and_then(|attr| attr.sampling).is_some_and(|sampling| sampling.is_enabled_on_exec())
     }
 
+    /// Whether no thread of a sampled process can have run unsampled. For a recording that does not say so itself, the
+    /// events must have been enabled at the command's start and inherited by its threads.
+    pub fn samples_every_thread(&self) -> bool {
+        let is_inherited = self.attrs.first().and_then(|attr| attr.sampling).is_some_and(|it| it.is_inherited());
+        self.setting.samples_every_thread.unwrap_or(self.is_sampled_from_exec() && is_inherited)
+    }
+
     /// Returns what is missing from the recording. Malformed samples are included only after a pass has read them.
     pub fn losses(&self) -> Losses {
         let in_samples: u64 = self.malformed_samples.iter().map(|count| count.load(Relaxed)).sum();
-        Losses { malformed: self.losses.malformed + in_samples, ..self.losses.clone() }
+        Losses {
+            malformed: self.losses.malformed + in_samples,
+            supplement_is_damaged: self.losses.supplement_is_damaged || self.has_damaged_batch.load(Relaxed),
+            ..self.losses.clone()
+        }
     }
 
     /// Blocks are numbered in the order of the file.
@@ -235,7 +252,10 @@ impl Recording {
                 }
                 TEXT_POKE if Mode::of(record.misc) == Mode::User => {
                     if let Some(Supplement::Batch(packed)) = Supplement::read(record.body) {
-                        visit(TimedRecord::Batch(packed.unpack()?));
+                        match packed.unpack() {
+                            Some(batch) => visit(TimedRecord::Batch(batch)),
+                            None => self.has_damaged_batch.store(true, Relaxed),
+                        }
                     }
                 }
                 _ => {}

@@ -28,6 +28,8 @@ pub struct Setting {
     pub kernel_build_id: Option<Vec<u8>>,
     pub model: Option<String>,
     pub provenance: Provenance,
+    /// Whether the recorder's flags covered every thread of the sampled processes. `None` if the recording does not say.
+    pub samples_every_thread: Option<bool>,
     memory_nodes: Vec<(Range<u64>, u32)>,
 }
 
@@ -57,6 +59,7 @@ impl Setting {
             kernel_build_id,
             model,
             provenance,
+            samples_every_thread,
             ..
         } = described;
         let usual = if arch.starts_with("ppc") { 128 } else { 64 };
@@ -72,6 +75,7 @@ impl Setting {
             kernel_build_id,
             model,
             provenance,
+            samples_every_thread,
             memory_nodes: features.memory_nodes().unwrap_or_default(),
         }
     }

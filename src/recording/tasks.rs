@@ -39,11 +39,14 @@ pub(super) enum Change {
         task: Task,
         copies_mappings: bool,
     },
+    Exit(Task),
 }
 
 #[derive(Debug, Default)]
 struct Process {
     start: u64,
+    /// When its mappings went away, in the children that inherited them too. `None` if the recording does not show it.
+    end: Option<u64>,
     parent: Option<ProcessId>,
     space: AddressSpace,
 }
@@ -159,12 +162,16 @@ impl Tasks {
                     let name = Some(name_numbers.number(name, |name| names.push(name.clone())));
                     tasks.threads.entry(tid).or_default().push(ThreadState { since: time, pid, name });
                     if is_exec {
-                        tasks.processes.entry(pid).or_default().push(Process { start: time, ..Process::default() });
+                        let lives = tasks.processes.entry(pid).or_default();
+                        lives.last_mut().into_iter().for_each(|life| _ = life.end.get_or_insert(time));
+                        lives.push(Process { start: time, ..Process::default() });
                     }
                 }
                 Change::Fork { task, copies_mappings } => tasks.fork(time, task, copies_mappings),
+                Change::Exit(task) => tasks.exit(time, task),
             }
         }
+        tasks.extend_ends_to_children();
         for space in tasks.processes.values_mut().flatten().map(|life| &mut life.space).chain([&mut tasks.kernel]) {
             let code = space.mappings.iter().filter(|mapping| mapping.is_executable && mapping.has_file);
             tasks.programs.extend(code.map(|mapping| files[mapping.file.0 as usize].path.clone()));
@@ -180,6 +187,30 @@ impl Tasks {
             let parent = Some(self.process(task.parent_pid, time).0);
             self.processes.entry(task.pid).or_default().push(Process { start: time, parent, ..Process::default() });
         }
+    }
+
+    /// A process ends with its first thread, or with the last of those that outlive that one.
+    fn exit(&mut self, time: u64, task: Task) {
+        let life = self.processes.get_mut(&task.pid).and_then(|lives| lives.last_mut());
+        if let Some(life) = life.filter(|life| task.pid == task.tid || life.end.is_some()) {
+            life.end = Some(time);
+        }
+    }
+
+    fn extend_ends_to_children(&mut self) {
+        let mut children = Vec::from_iter(self.lives().filter_map(|(id, life)| Some((life.start, id, life.parent?))));
+        children.sort_unstable();
+        for (_, child, parent) in children.into_iter().rev() {
+            let child_end = self.life(child).and_then(|life| life.end);
+            let lives = self.processes.get_mut(&parent.pid);
+            if let Some(life) = lives.and_then(|lives| lives.get_mut(parent.generation as usize)) {
+                life.end = life.end.zip(child_end).map(|(own, child)| own.max(child));
+            }
+        }
+    }
+
+    fn life(&self, process: ProcessId) -> Option<&Process> {
+        self.processes.get(&process.pid)?.get(process.generation as usize)
     }
 
     pub fn file(&self, id: FileId) -> &MappedFile {
@@ -207,6 +238,11 @@ impl Tasks {
     fn thread(&self, tid: u32, time: u64) -> Option<&ThreadState> {
         let states = self.threads.get(&tid)?;
         states.get(current(states, time, |state| state.since).0)
+    }
+
+    /// When a thread was created, or 0 if the recording does not show it. If its ID was reused, this is the first use.
+    pub fn thread_start(&self, tid: u32) -> u64 {
+        self.threads.get(&tid).and_then(|states| states.first()).map_or(0, |state| state.since)
     }
 
     pub fn pid_of(&self, tid: u32, time: u64) -> Option<u32> {
@@ -247,9 +283,8 @@ impl Tasks {
     /// Yields the address space of a process, and then those of its ancestors. Each comes with the time at which to
     /// search it, which for an ancestor is the time of the fork.
     fn ancestry(&self, process: ProcessId, time: u64) -> impl Iterator<Item = (&AddressSpace, u64)> {
-        let life = |id: ProcessId| self.processes.get(&id.pid)?.get(id.generation as usize);
-        let parent = move |&(child, _): &(&Process, u64)| Some((life(child.parent?)?, child.start));
-        std::iter::successors(life(process).map(|life| (life, time)), parent)
+        let parent = move |&(child, _): &(&Process, u64)| Some((self.life(child.parent?)?, child.start));
+        std::iter::successors(self.life(process).map(|life| (life, time)), parent)
             .take(MAX_FORK_DEPTH)
             .map(|(life, time)| (&life.space, time))
     }
@@ -313,16 +348,20 @@ impl Tasks {
     /// Pairs of processes that map the same shared memory, where some process may write to it. Two that share memory
     /// are in one pair, or are linked by a chain of pairs.
     pub fn memory_sharers(&self) -> Vec<[ProcessId; 2]> {
-        let mappings = || self.lives().flat_map(|(id, life)| life.space.mappings.iter().map(move |it| (id, it)));
-        let writers: HashMap<u32, ProcessId> = mappings()
-            .filter_map(|(process, mapping)| Some((mapping.shared_memory.filter(|_| mapping.is_writable)?, process)))
-            .collect();
+        let mut uses = HashMap::<u32, Vec<(ProcessId, &Mapping)>>::default();
+        for (process, life) in self.lives() {
+            for mapping in &life.space.mappings {
+                mapping.shared_memory.into_iter().for_each(|it| uses.entry(it).or_default().push((process, mapping)));
+            }
+        }
         let mut pairs = Vec::new();
-        let mut shares_since = HashMap::default();
-        for (process, mapping) in mappings() {
-            if let Some(&writer) = mapping.shared_memory.and_then(|memory| writers.get(&memory)) {
-                pairs.extend((writer != process).then_some([writer, process]));
-                shares_since.entry(process).or_insert(mapping.time);
+        let mut shares_since = HashMap::<ProcessId, u64>::default();
+        let groups = uses.into_values().flat_map(|uses| self.alive_together(uses));
+        for group in groups.filter(|group| group.iter().any(|(_, mapping)| mapping.is_writable)) {
+            for &(process, mapping) in &group {
+                pairs.extend((process != group[0].0).then_some([group[0].0, process]));
+                let since = shares_since.entry(process).or_insert(mapping.time);
+                *since = mapping.time.min(*since);
             }
         }
         // A forked child inherits its parent's mappings without a record of its own.
@@ -336,6 +375,24 @@ impl Tasks {
             }
         }
         pairs
+    }
+
+    /// Splits the users of one shared memory into groups whose lifetimes overlap. Programs that run one after another
+    /// share nothing, even if they map the same file, or files that were given the same inode.
+    pub fn alive_together<T>(&self, mut users: Vec<(ProcessId, T)>) -> Vec<Vec<(ProcessId, T)>> {
+        let lifetime =
+            |process| self.life(process).map_or(0..u64::MAX, |life| life.start..life.end.unwrap_or(u64::MAX));
+        users.sort_by_key(|&(process, _)| lifetime(process).start);
+        let (mut groups, mut last_end) = (Vec::<Vec<_>>::new(), 0);
+        for user in users {
+            let Range { start, end } = lifetime(user.0);
+            match groups.last_mut().filter(|_| start < last_end) {
+                Some(group) => group.push(user),
+                None => groups.push(vec![user]),
+            }
+            last_end = last_end.max(end);
+        }
+        groups
     }
 
     pub fn kernel_mappings(&self) -> &[Mapping] {

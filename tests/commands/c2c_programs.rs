@@ -79,6 +79,68 @@ fn processes_that_share_memory_are_one_program() {
 }
 
 #[test]
+fn programs_that_use_one_file_in_turn_are_judged_apart() {
+    let program = |samples: Samples, pid, path, spin| {
+        samples.spinner(pid, path).map(pid, 0x9000..0xa000, 0, "rw-s", "/tmp/scratch").spin(pid, spin).exit(pid)
+    };
+    let first = program(Samples::timer(), 100, "/app/clean", CLEAN);
+    let both = program(first, 200, "/app/confined", Spin { cpus: &[1, 1], ..FALSELY_SHARING });
+    assert_eq!(gate(&both, 4), json!(["clean judged", "confined cannot-judge"]));
+}
+
+#[test]
+fn threads_that_wait_for_each_other_have_nothing_to_contend_with() {
+    let start = || Samples::timer().spinner(100, "/app/serial");
+    let work = |samples: Samples, tid, cpu, milliseconds| {
+        samples.spin_as(&[(100, tid)], Spin { milliseconds, cpus: &[cpu], stride: 8 })
+    };
+    for worker_cpu in [0, 1] {
+        let around_a_worker =
+            work(work(work(start(), 100, 0, 30).fork(100, 100, 101), 101, worker_cpu, 60), 100, 0, 10);
+        assert_eq!(gate(&around_a_worker, 0), json!(["serial judged"]));
+    }
+    let in_turn = (101..104).fold(start(), |samples, tid| work(samples.fork(100, 100, tid), tid, 0, 40));
+    assert_eq!(gate(&in_turn, 0), json!(["serial judged"]));
+
+    // These were started together, and only the single CPU made them take turns.
+    let started = (101..104).fold(start(), |samples, tid| samples.fork(100, 100, tid));
+    assert_eq!(gate(&(101..104).fold(started, |all, tid| work(all, tid, 0, 40)), 4), json!(["serial cannot-judge"]));
+    let brief = (101..200).fold(start(), |samples, tid| work(samples.fork(100, 100, tid), tid, 0, 2));
+    assert_eq!(gate(&brief, 4), json!(["serial cannot-judge"]));
+}
+
+#[test]
+fn a_pipe_that_ends_early_does_not_pass_even_between_two_records() {
+    if has_timer() {
+        let whole = percache("c2c record --sampler timer -o - true").after_shell("exec >perf.data").ok().recording();
+        whole.percache(GATE).ok();
+        let mut end = 16;
+        let ends = std::iter::from_fn(|| {
+            end += usize::from(u16::from_ne_bytes(whole.0.get(end + 6..end + 8)?.try_into().unwrap()));
+            Some(end)
+        });
+        // The last two records are the end mark and the end of its round.
+        let ends: Vec<usize> = ends.collect();
+        whole.cut(ends[ends.len() - 3]).percache(GATE).exits(4).says("cut short");
+    }
+}
+
+#[test]
+fn a_recording_that_could_not_be_written_whole_does_not_pass() {
+    if !has_timer() {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    for blocks in (64..=160).step_by(24) {
+        let file = folder.path().join(blocks.to_string()).to_str().unwrap().to_owned();
+        let record = percache(&format!("c2c record --sampler timer -o {file} --"));
+        let record = record.after_shell(&format!("trap '' XFSZ; ulimit -f {blocks}"));
+        record.args(&[busy_program(), "1", "until-used", "5000"]).exits(1).says("cannot write");
+        percache(&format!("{GATE} -i {file}")).exits(4).says("cut short");
+    }
+}
+
+#[test]
 fn lost_samples_and_a_missing_end_cannot_pass() {
     let clean = Samples::timer().spinner(100, "/app/clean").spin(100, CLEAN);
     clean.clone().lost(20).file().percache(GATE).ok();
@@ -123,6 +185,14 @@ fn a_program_on_one_cpu_does_not_pass() {
     for run in live_gates(&format!("taskset -c {cpu} BUSY 2 until-used 300")) {
         let output = run.exits(4);
         assert!(standings(&output.json()).as_array().unwrap().contains(&json!("busy cannot-judge")), "{output}");
+    }
+}
+
+#[test]
+fn a_program_whose_threads_were_not_sampled_does_not_pass() {
+    if has_timer() {
+        let gate = percache("c2c --sampler timer --no-inherit --fail-on false-sharing --");
+        gate.args(&[busy_program(), "2", "until-used", "200"]).exits(4).says("Sample all of its threads");
     }
 }
 

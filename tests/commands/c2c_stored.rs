@@ -1,7 +1,8 @@
 //! Recordings stand alone: their findings need neither the program nor the machine.
 //!
-//! The files in `tests/fixtures/samples-1` are never made again. They are real runs of `examples/false_sharing.rs`,
-//! and of `generated.c` and `goroutines.go` in `checks/sharing`, whose binaries are gone.
+//! The files in `tests/fixtures/samples-*` are never made again. They are real runs of `examples/false_sharing.rs`, and
+//! of `generated.c` and `goroutines.go` in `checks/sharing`, whose binaries are gone. Those in `samples-1` hold
+//! registers, and those in `samples-2` hold the accesses that the recorder worked out.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -14,10 +15,13 @@ use crate::support::*;
 
 const GATE: &str = "c2c report --fail-on false-sharing";
 
+fn stored_as(version: u32, name: &str) -> Recording {
+    let path = format!("tests/fixtures/samples-{version}/{name}.data");
+    Recording(fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap())
+}
+
 fn stored(name: &str) -> Recording {
-    Recording(
-        fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/samples-1/{name}.data"))).unwrap(),
-    )
+    stored_as(1, name)
 }
 
 /// The only finding, and these keys of each of its accesses.
@@ -44,6 +48,33 @@ fn the_timer_and_ptrace_name_both_fields_and_measure_no_transfer() {
         );
         let output = stored(sampler).percache(GATE).exits(3);
         output.says(&format!("Sampled by {sampler}")).says("give `misses` a line of its own").fits_the_screen();
+    }
+}
+
+#[test]
+fn a_recording_without_registers_names_the_same_fields() {
+    for sampler in ["timer", "ptrace"] {
+        let report = stored_as(2, sampler).percache(&format!("{GATE} --format json")).exits(3).json();
+        let accesses = report["lines"][0]["accesses"].as_array().unwrap().iter();
+        let named: Value = accesses.map(|access| json!([access["field"], access["source"]])).collect();
+        let expected = json!([
+            ["false_sharing::COUNTERS.hits", "false_sharing.rs:20"],
+            ["false_sharing::COUNTERS.misses", "false_sharing.rs:24"]
+        ]);
+        assert_eq!((named, &report["programs"][0]["standing"]), (expected, &json!("judged")));
+    }
+}
+
+#[test]
+fn a_damaged_batch_of_samples_cannot_pass() {
+    // A recording of a clean program, in which a zstd frame is a batch of samples or, at the end, the stored names.
+    let whole = stored_as(2, "timer-padded");
+    whole.percache(GATE).ok();
+    let first_frame = whole.0.windows(4).position(|bytes| bytes == [0x28, 0xb5, 0x2f, 0xfd]).unwrap();
+    for offset in [0, 20, 40] {
+        let mut damaged = whole.0.clone();
+        damaged[first_frame + offset] ^= 0x10;
+        Recording(damaged).percache(GATE).exits(4).says("samples are damaged");
     }
 }
 
@@ -120,6 +151,22 @@ fn a_new_recording_outlives_a_rebuild_and_a_deletion() {
     assert!(names() == before);
     fs::remove_file(&program).unwrap();
     assert!(names() == before);
+}
+
+#[test]
+fn a_stripped_copy_does_not_take_the_names_from_its_original() {
+    let folder = tempfile::tempdir().unwrap();
+    let copy = folder.path().join("stripped").to_str().unwrap().to_owned();
+    let strip = std::process::Command::new("strip").args(["-o", &copy, busy_program()]).status();
+    if !strip.is_ok_and(|status| status.success()) {
+        return skip("strip is not installed");
+    }
+    if kernel_allows("sample-timer") {
+        let script = format!("{} 2 until-used 300; {copy} 2 until-used 100", busy_program());
+        let recording = percache("c2c record --sampler timer").script(&script).ok().recording();
+        let rows = Export::of(&recording, "").rows("variable");
+        assert!(rows.iter().any(|row| row[0].as_str().is_some_and(|name| name.ends_with("COUNTERS"))));
+    }
 }
 
 #[test]

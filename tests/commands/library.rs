@@ -1,6 +1,6 @@
 //! The public API, as another crate sees it.
 
-use percache::{Count, Level, Verdict, caches, count_per_cache, read_contended_lines, read_counts};
+use percache::{Count, ErrorKind, Level, Verdict, caches, count_per_cache, read_contended_lines, read_counts};
 
 use crate::support::{kernel_allows, percache, skip};
 
@@ -42,7 +42,7 @@ fn a_region_counts_itself_and_its_new_threads_and_nothing_else() {
 #[test]
 fn an_unknown_event_fails_before_the_work() {
     let error = count_per_cache("page-fault5", Level::Last, || panic!("it ran")).unwrap_err();
-    assert!(error.to_string().contains("page-faults"), "{error}");
+    assert!(error.to_string().contains("page-faults") && error.kind() == ErrorKind::InvalidEvent, "{error:?}");
 }
 
 #[test]
@@ -69,4 +69,18 @@ fn no_contended_line_means_a_clean_run() {
     assert!(line.verdict == Verdict::FalseSharing && fields[0].ends_with("hits") && fields[1].ends_with("misses"));
     assert_eq!(lines("timer-padded").unwrap(), []);
     assert!(lines("one-cpu").unwrap_err().to_string().contains("cannot be judged"));
+}
+
+#[test]
+fn an_error_has_a_kind_that_needs_no_reading_of_its_text() {
+    let not_a_recording = concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml").to_owned();
+    let files = ["absent".to_owned(), not_a_recording, fixture("recording-1/command"), fixture("samples-1/one-cpu")];
+    assert_eq!(
+        files.each_ref().map(|file| read_contended_lines(file).unwrap_err().kind()),
+        [ErrorKind::Io, ErrorKind::InvalidRecording, ErrorKind::WrongRecording, ErrorKind::CannotJudge]
+    );
+    assert_eq!(
+        files.each_ref().map(|file| read_counts(file, Some(Level::Last)).unwrap_err().kind()),
+        [ErrorKind::Io, ErrorKind::InvalidRecording, ErrorKind::NoTopology, ErrorKind::WrongRecording]
+    );
 }

@@ -12,11 +12,11 @@ use crate::recording::{ProcessId, Recording};
 /// At the usual rate, a program that is long enough to be judged leaves this many samples.
 const FEWEST_SAMPLES_OF_A_PROGRAM: u64 = 200;
 
-/// Each thread whose CPU time the recorder measured, with the program that it counts for.
-pub fn measured_threads(recording: &Recording) -> impl Iterator<Item = (ProcessId, ThreadTime)> {
+/// Each thread whose CPU time the recorder measured, with the program that it counts for and its own ID.
+pub fn measured_threads(recording: &Recording) -> impl Iterator<Item = (ProcessId, u32, ThreadTime)> {
     recording.facts.iter().filter_map(|fact| match *fact {
-        Fact::ThreadTime { pid, time, start, end, cpu_ns, .. } => {
-            Some((recording.tasks.process(pid, time).0, ThreadTime { start, end, cpu_ns }))
+        Fact::ThreadTime { pid, time, tid, start, end, cpu_ns } => {
+            Some((recording.tasks.process(pid, time).0, tid, ThreadTime { start, end, cpu_ns }))
         }
         _ => None,
     })
@@ -48,7 +48,7 @@ pub fn apply(
                     None => programs.push(Judgement { processes: vec![process], threads: 1, cpu_ns: None, outcome }),
                 }
             }
-            Fact::Build { .. } | Fact::ThreadTime { .. } => {}
+            Fact::Build { .. } | Fact::ThreadTime { .. } | Fact::End => {}
         }
     }
     let reason = gap_in_recording(recording, samples, programs.len())?;
@@ -58,8 +58,8 @@ pub fn apply(
 
 /// The threads of everything that a hidden process started count as its own, since they might share memory.
 fn hidden_program(recording: &Recording, process: ProcessId) -> Judgement {
-    let own = measured_threads(recording).filter(|(owner, _)| *owner == process);
-    let threads: Vec<ThreadTime> = own.map(|(_, thread)| thread).collect();
+    let own = measured_threads(recording).filter(|(owner, ..)| *owner == process);
+    let threads: Vec<ThreadTime> = own.map(|(.., thread)| thread).collect();
     let cpu_ns = ThreadTime::total(&threads);
     let outcome = if time_with_rivals(&threads) >= SHORTEST_JUDGED_NS {
         Outcome::Unseen(
@@ -77,7 +77,7 @@ fn hidden_program(recording: &Recording, process: ProcessId) -> Judgement {
 
 fn gap_in_recording(recording: &Recording, samples: u64, program_count: usize) -> Option<String> {
     let losses = recording.losses();
-    if recording.ending != Ending::Whole || losses.compression_is_damaged {
+    if recording.ending != Ending::Whole || losses.compression_is_damaged || losses.supplement_is_damaged {
         return Some(
             "The recording is cut short or damaged, so a part of the run is missing. Record again.".to_owned(),
         );

@@ -21,5 +21,5 @@ mod programs;
 mod sets;
 mod timed;
 
-pub use self::findings::findings;
+pub use self::findings::{FindingsError, findings, findings_of};
 pub use self::inspect::Inspector;

@@ -10,7 +10,7 @@ use super::browser;
 use super::gate::{GateFlags, exit_status};
 use crate::analysis::contention::{Inspector, findings};
 use crate::analysis::perf_tables::c2c::{CallGraphRequest, TableRequest, tables};
-use crate::analysis::require_memory_samples;
+use crate::analysis::require_accesses;
 use crate::cli::flags::{Format, ReportFlags, command_line, one_of, usage};
 use crate::cli::input::Input;
 use crate::cli::notes::{NoteStyle, Notes};
@@ -181,9 +181,7 @@ impl Request<'_> {
         let recorded = file.metadata().ok().filter(Metadata::is_file).and_then(|file| file.modified().ok());
         let recording = open_recording(file).map_err(|error| complaint(error.to_string()))?;
         let sampler = recording.setting.sampler;
-        if !sampler.is_timed() {
-            require_memory_samples(&recording).map_err(|error| complaint(error.to_string()))?;
-        }
+        require_accesses(&recording).map_err(|error| complaint(error.to_string()))?;
         let mut output = Output::file_or_standard_output(view.report.output.as_deref())?;
         let symbolizer = symbolizer(&recording, view.symbols.search()?, capture);
         let line_size = recording.setting.line_size << u8::from(view.double_cl);

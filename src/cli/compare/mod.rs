@@ -20,10 +20,9 @@ use super::notes::{NoteStyle, Notes};
 use super::output::Output;
 use super::overwrite;
 use super::samples::open_recording;
-use crate::analysis::contention::findings;
+use crate::analysis::contention::findings_of;
 use crate::analysis::contention::gate::{Baseline, GateRequest};
 use crate::analysis::counts::recording::{Replay, ReplayError};
-use crate::analysis::require_memory_samples;
 use crate::collect::counters::StatError;
 use crate::commands::compare::{
     CompareError, Contest, Counted, Criteria, Sampled, compare_commands, compare_counts, compare_findings,
@@ -31,7 +30,6 @@ use crate::commands::compare::{
 use crate::event::syntax::parse_events;
 use crate::event_tables::Tables;
 use crate::machine::Machine;
-use crate::program::Symbolizer;
 use crate::render::{self, json_document};
 use crate::report::compare::{Comparison, Per};
 use crate::report::findings::GateOutcome;
@@ -168,12 +166,7 @@ fn counted(args: &CompareArgs, operand: &OsStr, mut replay: Replay) -> anyhow::R
 fn sampled(args: &CompareArgs, operand: &OsStr, file: File) -> anyhow::Result<Sampled> {
     let input = input(operand);
     let recording = open_recording(file).map_err(|error| input.complaint(error))?;
-    if !recording.setting.sampler.is_timed() {
-        require_memory_samples(&recording).map_err(|error| input.complaint(error))?;
-    }
-    let symbolizer = Symbolizer::new(&recording, args.symbols.search()?);
-    let found =
-        findings(&symbolizer, recording.setting.line_size, &args.comm).map_err(|error| input.complaint(error))?;
+    let found = findings_of(&recording, args.symbols.search()?, &args.comm).map_err(|error| input.complaint(error))?;
     Ok(Sampled::new(name(operand), &recording, found))
 }
 

@@ -215,14 +215,15 @@ impl Capture {
 
     /// The captured binary for each file of the finished recording that has one.
     pub fn binaries_of(&self, tasks: &Tasks) -> OpenBinaries {
-        let by_build: HashMap<_, _> = (self.all.iter())
-            .filter_map(|captured| {
-                Some(((captured.build_id.as_deref(), captured.secure().checksum), captured.binary()?))
-            })
-            .collect();
+        let mut by_build = HashMap::<_, Vec<&Captured>>::default();
+        for captured in self.all.iter().filter(|captured| captured.binary().is_some()) {
+            by_build.entry((captured.build_id.as_deref(), captured.secure().checksum)).or_default().push(captured);
+        }
         let binary_of = |file: &MappedFile| {
-            let binary = by_build.get(&(file.build_id.as_deref(), file.checksum))?;
-            Some((file.clone(), Arc::clone(binary)))
+            // A stripped copy has the build ID of its original, so the file at the same path comes first.
+            let copies = by_build.get(&(file.build_id.as_deref(), file.checksum))?;
+            let captured = copies.iter().find(|captured| captured.path == file.path).or(copies.first())?;
+            Some((file.clone(), Arc::clone(captured.binary()?)))
         };
         tasks.files().iter().filter_map(binary_of).collect()
     }

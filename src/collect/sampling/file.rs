@@ -22,6 +22,7 @@ use crate::perfdata::features::Features;
 use crate::perfdata::records::SAMPLE;
 use crate::perfdata::sample::Layouts;
 use crate::perfdata::sideband::{self, Aux, BuildId, Comm, MISC_FLAG, MappedFile, Mmap, Task};
+use crate::perfdata::supplement::Fact;
 use crate::perfdata::walk::{Record, Records};
 use crate::perfdata::{Destination, Preamble, Sampler, Sampling, Writer};
 
@@ -158,9 +159,9 @@ impl SampleFile {
         Ok(())
     }
 
-    /// Call it before the command starts.
-    pub fn expect_exec(&mut self, command: u32) {
-        self.watcher.iter_mut().for_each(|watcher| watcher.expect_exec(command));
+    /// See [`Watcher::assume_hidden`].
+    pub fn assume_hidden(&mut self, pid: u32) {
+        self.watcher.iter_mut().for_each(|watcher| watcher.assume_hidden(pid));
     }
 
     /// Whether the recording should go on, although the command has ended, to see what it has left running.
@@ -182,7 +183,12 @@ impl SampleFile {
         if let Some(watcher) = &mut self.watcher {
             if stage == Stage::Recording { watcher.finish(self.now, out) } else { watcher.look(self.now, out) }
         }
-        self.pass_on(stage)
+        self.pass_on(stage)?;
+        if stage == Stage::Recording && self.is_pipe() {
+            Fact::End.write(&mut Emitter { out: &mut self.ready, sampling: self.sampling, time: 0 });
+            self.write_ready(true)?;
+        }
+        Ok(())
     }
 
     fn pass_on(&mut self, stage: Stage) -> Result<(), SamplingError> {
@@ -290,9 +296,11 @@ impl SampleFile {
         listed.take_if(|listed| Some(&*listed) != id.as_ref());
     }
 
-    /// Call it after a failure too.
-    pub fn finish(mut self, sampler: Sampler) -> Result<Outcome, SamplingError> {
+    /// `ran` says how the run went. After a failure, the file keeps its records but stays marked as unfinished, so that
+    /// no gate takes it for the whole run.
+    pub fn finish(mut self, ran: Result<(), SamplingError>, sampler: Sampler) -> Result<Outcome, SamplingError> {
         let named = if self.is_published() { self.publish() } else { Ok(()) };
+        ran?;
         let (mut last, has_records) = (Features::default(), self.has_records());
         let ids: Vec<BuildId> =
             self.build_ids.into_iter().flatten().filter_map(|(path, id)| Some(BuildId { path, id: id? })).collect();

@@ -6,7 +6,8 @@ use super::memory_events::{midr_of, spe_event_filter};
 use super::plan::{Plan, Planned, Role, least_spe_interval};
 use super::{Request, SamplingError};
 use crate::collect::features::common_features;
-use crate::machine::{CpuId, Machine, Node, Parts, Topology, policy};
+use crate::collect::workload::Target;
+use crate::machine::{CpuId, CpuSet, Machine, Node, Parts, Topology, policy};
 use crate::perfdata::emit::{self, SpeCpu};
 use crate::perfdata::features::{self, Features};
 use crate::perfdata::records::Update;
@@ -26,6 +27,15 @@ fn architecture(machine: &Machine, sampler: Sampler) -> &'static str {
         (Some(CpuId::Arm64(_)), _) => "aarch64",
         (Some(CpuId::Power(_)), _) | (None, "powerpc64") => "ppc64le",
         (None, own) => own,
+    }
+}
+
+fn samples_every_thread(request: &Request, online: &CpuSet) -> bool {
+    let is_everywhere = |cpus: &Option<CpuSet>| cpus.as_ref().is_none_or(|cpus| cpus == online);
+    match &request.target {
+        Target::Cpus(cpus) => is_everywhere(cpus),
+        Target::Threads(_) => false,
+        _ => request.inherit && is_everywhere(&request.only_cpus),
     }
 }
 
@@ -66,6 +76,8 @@ pub fn preamble(
         kernel_release: policy::kernel_release(),
         kernel_build_id: machine.kernel_build_id(None),
         provenance: Provenance::here_and_now(),
+        samples_every_thread: Some(samples_every_thread(request, machine.online()?)),
+        has_end_mark: true,
     };
     let named: Vec<_> =
         attrs.iter().zip(&events).map(|(attr, event)| (attr, event.name.as_str(), event.pmu.name.as_str())).collect();

@@ -133,8 +133,7 @@ pub fn record(
         sampled_before: Duration::ZERO,
     };
     let ran = run.start(machine).and_then(|()| run.until_over()).and_then(|()| run.stop());
-    let finished = run.file.finish(run.plan.sampler);
-    ran.and(finished)
+    run.file.finish(ran, run.plan.sampler)
 }
 
 /// Returns a warning, with its remedy, for each kind of loss that occurred.
@@ -178,8 +177,9 @@ impl Run<'_> {
         self.file.end(Stage::CompleteRound)?;
         self.file.take_converted(true)?;
         if let Some(command) = self.workload.child.as_ref().filter(|_| is_command) {
-            self.file.expect_exec(command.id());
+            self.file.assume_hidden(command.id());
         }
+        self.workload.hidden_descendants.iter().for_each(|&pid| self.file.assume_hidden(pid));
         match self.request.start {
             Start::AtOnce if is_command => self.buffers.assume_running(self.samplers),
             Start::AtOnce => self.buffers.switch(self.samplers, true)?,

@@ -24,6 +24,9 @@ use crate::sys::monotonic_time;
 /// How long leftover processes are watched, and how much CPU time in it makes one busy.
 const LEFTOVER_WATCH: Duration = Duration::from_millis(100);
 const BUSY_NS: u64 = 20_000_000;
+/// An exit can be seen before its fork, which leaves a dead process among the running ones. It must be dropped before
+/// its ID is used again.
+const PRUNE_EVERY: Duration = Duration::from_secs(2);
 /// Keeps the watching of a process with very many threads to a twentieth of the time.
 const REST_PER_LOOKING_TIME: u32 = 20;
 
@@ -80,14 +83,16 @@ pub struct Watcher {
     /// By the process that the kernel hid.
     hidden: BTreeMap<u32, Hidden>,
     look_again_at: Option<Instant>,
+    pruned_at: Option<Instant>,
     /// When the command ended, and the CPU time of each leftover process then.
     leftovers: Option<(Instant, HashMap<u32, u64>)>,
 }
 
 impl Watcher {
-    /// If the kernel hides the command itself, it writes no record at all.
-    pub fn expect_exec(&mut self, command: u32) {
-        self.hidden.insert(command, Hidden::new(command, 0));
+    /// Treats a process as hidden until a record shows its `exec`. This is for those that the kernel would hide without
+    /// any record: the command itself, and children that cannot be attached to.
+    pub fn assume_hidden(&mut self, pid: u32) {
+        self.hidden.insert(pid, Hidden::new(pid, 0));
     }
 
     pub fn note_fork(&mut self, Task { pid, tid, .. }: Task) {
@@ -121,6 +126,10 @@ impl Watcher {
     /// recording's clock that no record so far is later than.
     pub fn look(&mut self, now: u64, out: &mut Emitter) {
         let start = Instant::now();
+        if self.pruned_at.is_none_or(|pruned| start >= pruned + PRUNE_EVERY) {
+            self.running.retain(|&pid, _| !process::live_threads_of(pid).is_empty());
+            self.pruned_at = Some(start);
+        }
         if self.hidden.is_empty() || self.look_again_at.is_some_and(|due| start < due) {
             return;
         }

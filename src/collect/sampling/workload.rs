@@ -24,6 +24,8 @@ pub struct Workload {
     pub processes: BTreeSet<u32>,
     /// The processes that those had started before percache attached. Their threads are sampled too.
     pub descendants: BTreeSet<u32>,
+    /// The descendants that this user may not sample.
+    pub hidden_descendants: BTreeSet<u32>,
     watch: Option<ExitWatch>,
     is_released: bool,
     pub ended: Option<ExitStatus>,
@@ -38,14 +40,13 @@ impl Workload {
     pub fn hold(request: &Request, observer: &mut dyn Observer) -> Result<Self, WorkloadError> {
         let Request { target, command, .. } = request;
         let mut threads: Vec<u32> = find_threads(target, command)?.iter().map(|thread| thread.id).collect();
-        let mut descendants = BTreeSet::new();
+        let mut descendants = Descendants::default();
         if let Target::Processes(ids) = target
             && request.inherit
         {
-            let found = Descendants::of(ids);
-            found.note_on_hidden().into_iter().for_each(|note| observer.note(note));
-            threads.extend(found.threads().map(|thread| thread.id));
-            descendants = found.visible;
+            descendants = Descendants::of(ids);
+            descendants.note_on_hidden().into_iter().for_each(|note| observer.note(note));
+            threads.extend(descendants.threads().map(|thread| thread.id));
         }
         let signals = Signals::take_over().map_err(cannot("set up signal handling"))?;
         let hold = || Child::hold(command, &signals, request.diverts_output);
@@ -65,7 +66,8 @@ impl Workload {
             child,
             threads,
             processes,
-            descendants,
+            descendants: descendants.visible,
+            hidden_descendants: descendants.hidden,
             watch,
             is_released: false,
             ended: None,

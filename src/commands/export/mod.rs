@@ -15,7 +15,7 @@ use parquet::errors::ParquetError;
 use self::schema::Column;
 use self::table::Table;
 use crate::analysis::counts::recording::{Replay, ReplayError};
-use crate::analysis::require_memory_samples;
+use crate::analysis::require_accesses;
 use crate::draft::{Draft, Kind};
 use crate::perfdata::walk::Opened;
 use crate::perfdata::{Destination, PerfDataError};
@@ -86,9 +86,7 @@ fn open(file: File, job: &Job) -> Result<Source, ExportError> {
         replay => return Ok(Source::Counts(replay?.into())),
     }
     let recording = Recording::open(file, (job.progress)())?;
-    if !recording.setting.sampler.is_timed() {
-        require_memory_samples(&recording).map_err(|error| ExportError::Input(error.to_string()))?;
-    }
+    require_accesses(&recording).map_err(|error| ExportError::Input(error.to_string()))?;
     Ok(Source::Accesses(recording.into()))
 }
 

@@ -6,12 +6,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::{Judgement, trial};
-use crate::analysis::contention::findings;
+use crate::analysis::contention::{FindingsError, findings_of};
 use crate::collect::sampling::{self, Choice, Observer, Request, SamplingError};
 use crate::event::Resolver;
 use crate::event_tables::Tables;
 use crate::machine::Machine;
-use crate::program::Symbolizer;
 use crate::recording::Recording;
 use crate::report::findings::{Finding, Findings, Verdict};
 use crate::report::self_test::Trial;
@@ -75,9 +74,8 @@ fn sample(resolver: &Resolver, choice: Choice, command: Vec<OsString>) -> Result
             })
         })?;
     let file = outcome.file.filter(|_| outcome.status == 0).ok_or(Failure::Signal(outcome.status))?;
-    let read = Recording::open(file, None).and_then(|recording| {
-        findings(&Symbolizer::new(&recording, Search::default()), recording.setting.line_size, &[])
-    });
+    let recording = Recording::open(file, None).map_err(FindingsError::File);
+    let read = recording.and_then(|recording| findings_of(&recording, Search::default(), &[]));
     read.map_err(|error| Failure::NotTested(format!("the recording {error}")))
 }
 

@@ -313,6 +313,11 @@ impl Samples {
         self.sideband(7, 0, (parent, parent), &body)
     }
 
+    pub fn exit(self, pid: u32) -> Self {
+        let body = [halves(&[pid; 4]), words(&[self.time + 1000])].concat();
+        self.sideband(4, 0, (pid, pid), &body)
+    }
+
     /// `access` is as in /proc/PID/maps, such as `rw-p`. `//anon`, `[heap]` and the like get no inode.
     pub fn map(self, pid: u32, range: std::ops::Range<u64>, offset: u64, access: &str, path: &str) -> Self {
         let has = |letter| u32::from(access.contains(letter));
@@ -422,7 +427,7 @@ impl Samples {
                 Kind::Plain => 0,
                 Kind::Timer => REGISTER_FIELD,
             };
-        let (precise, sample_id_all, from_exec_with_switches) = (2 << 15, 1 << 18, 1 << 12 | 1 << 26);
+        let (precise, sample_id_all, from_exec_with_switches) = (2 << 15, 1 << 18, 1 << 1 | 1 << 12 | 1 << 26);
         let (period, flags, registers) = match self.kind {
             Kind::Timer => (Spin::PERIOD, sample_id_all | from_exec_with_switches, 1),
             _ => (4000, sample_id_all | precise, 0),

@@ -17,11 +17,27 @@ use super::contended::{Analysis, Contended, Touch};
 use super::programs::{self, Toolchain};
 use super::{blind_spots, hardware, timed};
 use crate::accesses::Stream;
-use crate::analysis::{debug_info_advice, recording_notes};
+use crate::analysis::{NoMemorySamples, debug_info_advice, recording_notes, require_accesses};
 use crate::perfdata::PerfDataError;
 use crate::program::{Location, Symbolizer};
 use crate::recording::{ProcessId, Recording, is_kernel_address};
 use crate::report::findings::{Finding, Findings, LineAccess, Region};
+use crate::symbols::Search;
+
+/// Why a file gives no findings. Its text is meant to follow the file's name.
+#[derive(Debug, thiserror::Error)]
+pub enum FindingsError {
+    #[error(transparent)]
+    File(#[from] PerfDataError),
+    #[error(transparent)]
+    NoAccesses(#[from] NoMemorySamples),
+}
+
+/// Like [`findings`], for a caller that needs nothing else from the recording.
+pub fn findings_of(recording: &Recording, search: Search, programs: &[String]) -> Result<Findings, FindingsError> {
+    require_accesses(recording)?;
+    Ok(findings(&Symbolizer::new(recording, search), recording.setting.line_size, programs)?)
+}
 
 /// Finds and names the contended lines. `programs` selects processes by name; an empty list selects all of them.
 pub fn findings(symbolizer: &Symbolizer, line_size: u64, programs: &[String]) -> Result<Findings, PerfDataError> {

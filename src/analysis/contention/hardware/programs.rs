@@ -14,7 +14,7 @@ use super::survey::{SampleTotals, Survey};
 use crate::analysis::contention::contended::Contended;
 use crate::analysis::contention::programs::{Judgement, Outcome, SHORTEST_JUDGED_NS};
 use crate::analysis::contention::sets::Sets;
-use crate::recording::{ProcessId, Recording, is_kernel_address};
+use crate::recording::{ProcessId, Recording, Tasks, is_kernel_address};
 use crate::report::findings::Verdict;
 
 const FEWEST_PARALLEL_SAMPLES: u64 = 200;
@@ -49,12 +49,15 @@ fn obstacle(recording: &Recording, survey: &Survey) -> Option<String> {
 }
 
 /// Groups the sampled processes into programs. Processes that use the same shared memory form one program.
-fn groups(survey: &Survey) -> Vec<Vec<ProcessId>> {
+fn groups(survey: &Survey, tasks: &Tasks) -> Vec<Vec<ProcessId>> {
     let numbers: BTreeMap<ProcessId, u32> = survey.processes.keys().copied().zip(0..).collect();
     let mut sets = Sets::new(numbers.len());
-    let mut first_users = BTreeMap::new();
-    for (memory, process) in &survey.shared_memories {
-        sets.join(*first_users.entry(memory).or_insert(numbers[process]), numbers[process]);
+    let mut users = BTreeMap::<u32, Vec<(ProcessId, u32)>>::new();
+    for &(memory, process) in &survey.shared_memories {
+        users.entry(memory).or_default().push((process, numbers[&process]));
+    }
+    for group in users.into_values().flat_map(|users| tasks.alive_together(users)) {
+        group.iter().for_each(|&(_, number)| sets.join(group[0].1, number));
     }
     let mut groups = BTreeMap::<u32, Vec<ProcessId>>::new();
     numbers.into_iter().for_each(|(process, number)| groups.entry(sets.find(number)).or_default().push(process));
@@ -109,13 +112,17 @@ fn could_be_contended(line: &Contended) -> bool {
 }
 
 /// Judges one program. `lines` are the contended lines that it touched. `is_concurrent` says that it had a second
-/// thread or shared writable memory, whether or not the samples show that.
-fn outcome(activity: &ThreadActivity, lines: &[&Contended], is_concurrent: bool) -> Outcome {
+/// thread or shared writable memory, whether or not the samples show that. `misses_threads` says that the
+/// recorder's flags left some threads out.
+fn outcome(activity: &ThreadActivity, lines: &[&Contended], is_concurrent: bool, misses_threads: bool) -> Outcome {
     let ThreadActivity { samples, parallel_samples, .. } = *activity;
     let (unknown, decided): (Vec<&Contended>, Vec<_>) = lines.iter().partition(|line| line.verdict == Verdict::Unknown);
     // However few the samples are, nothing is hidden if nearly all of them are on lines with a verdict.
     let is_accounted_for = decided.iter().map(|line| line.samples).sum::<u64>() * 10 >= samples * 9;
     let is_alone = !is_concurrent && activity.threads.len() == 1 || activity.has_one_busy_thread();
+    if is_concurrent && misses_threads && parallel_samples < FEWEST_PARALLEL_SAMPLES && !is_accounted_for {
+        return Outcome::Unseen("Some of its threads may not have been sampled. Sample all of its threads.".to_owned());
+    }
     let is_well_sampled = parallel_samples >= FEWEST_PARALLEL_SAMPLES || is_accounted_for;
     let undecided = unknown.iter().find(|line| (is_concurrent || !is_alone) && could_be_contended(line));
     if !is_well_sampled && !is_alone && ThreadActivity::nanoseconds(&activity.threads) < SHORTEST_JUDGED_NS {
@@ -142,18 +149,19 @@ pub fn judge_programs(
 ) -> (Vec<Judgement>, Option<String>) {
     let obstacle = obstacle(recording, survey);
     let concurrent = BTreeSet::from_iter(recording.tasks.concurrent_processes());
+    let misses_threads = recording.setting.samples_every_thread == Some(false);
     let judge = |mut processes: Vec<ProcessId>| {
         let activity = ThreadActivity::of(&processes, survey);
         let is_own =
             |line: &&Contended| line.touches.iter().any(|touch| processes.binary_search(&touch.data.process).is_ok());
         let outcome = obstacle.clone().map(Outcome::Unseen).unwrap_or_else(|| {
             let is_concurrent = processes.iter().any(|process| concurrent.contains(process));
-            outcome(&activity, &Vec::from_iter(lines.iter().filter(is_own)), is_concurrent)
+            outcome(&activity, &Vec::from_iter(lines.iter().filter(is_own)), is_concurrent, misses_threads)
         });
         processes.sort_by_key(|&process| !is_selected(process));
         Judgement { processes, threads: activity.threads.len(), cpu_ns: None, outcome }
     };
-    let mut programs: Vec<Judgement> = groups(survey).into_iter().map(judge).collect();
+    let mut programs: Vec<Judgement> = groups(survey, &recording.tasks).into_iter().map(judge).collect();
     // CPU time is only an estimate here. It may excuse one program of a run as too short, but not all of them.
     if programs.iter().all(|program| program.outcome == Outcome::TooShort) {
         let reason = format!(

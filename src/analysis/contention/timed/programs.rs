@@ -4,6 +4,10 @@
 //! times, and their code could be read. With fewer, the question is whether there was anything to see. There was not if
 //! the program was short, or did its work on one thread at a time. Otherwise its threads were kept from running
 //! together, as on a single CPU, and finding nothing proves nothing.
+//!
+//! Two signs show that work was done one thread at a time. One is that the threads' lifetimes do not overlap. The other
+//! is a *solo*: a stretch in which only one thread of the program has samples, for longer than a scheduler would keep
+//! another thread waiting. The others were then asleep, as a main thread is while it waits for its worker.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -25,6 +29,8 @@ use crate::report::percent;
 const FEWEST_PARALLEL_SAMPLES: u64 = 200;
 /// With a longer period, the samples cannot tell a short program from one that was seldom sampled.
 const LONGEST_TIMING_PERIOD_NS: u64 = SHORTEST_JUDGED_NS / 10;
+/// The least CPU time of a solo. It is twice the longest turn that Linux gives one of two threads on a CPU.
+const SHORTEST_SOLO_NS: u64 = 24_000_000;
 /// A missing file costs a program its verdict if it holds one in this many samples, which is the gate's default threshold.
 const MISSING_SHARE: u64 = 100;
 
@@ -58,6 +64,7 @@ struct ThreadActivity {
     sums: Sums,
     first_time: u64,
     last_time: u64,
+    solo_ns: u64,
     /// The one CPU that all its samples were taken on, if there is one.
     only_cpu: Option<u32>,
     /// One of its samples in a file that is missing.
@@ -69,6 +76,8 @@ pub struct Activity {
     /// For a process that shares writable memory, one member of its group. A group counts as one program.
     leaders: HashMap<ProcessId, ProcessId>,
     threads: BTreeMap<Thread, ThreadActivity>,
+    /// By program: the thread of its latest sample, and that thread's CPU time since any other had one.
+    turns: HashMap<ProcessId, (Thread, u64)>,
 }
 
 impl Activity {
@@ -79,7 +88,7 @@ impl Activity {
         let mut sets = Sets::new(members.len());
         pairs.iter().for_each(|[first, second]| sets.join(number(first), number(second)));
         let leaders = members.iter().map(|member| (*member, members[sets.find(number(member)) as usize])).collect();
-        Self { leaders, threads: BTreeMap::new() }
+        Self { leaders, threads: BTreeMap::new(), turns: HashMap::default() }
     }
 
     fn program_of(&self, process: ProcessId) -> ProcessId {
@@ -106,11 +115,19 @@ impl Activity {
                 sums: Sums::default(),
                 first_time: sample.time,
                 last_time: sample.time,
+                solo_ns: 0,
                 only_cpu: sample.cpu,
                 missing_code: None,
             });
             activity.sums = [activity.sums, one].into_iter().sum();
             activity.last_time = sample.time;
+            let turn = self.turns.entry(programs[threads.of_sample[index] as usize]).or_insert((thread, 0));
+            let before = if turn.0 == thread { turn.1 } else { 0 };
+            *turn = (thread, before.saturating_add(period));
+            if turn.1 >= SHORTEST_SOLO_NS {
+                let new_ns = if before >= SHORTEST_SOLO_NS { period } else { turn.1 };
+                activity.solo_ns = activity.solo_ns.saturating_add(new_ns);
+            }
             activity.only_cpu = activity.only_cpu.filter(|&cpu| Some(cpu) == sample.cpu);
             if sample.decoding == Decoding::FileMissing {
                 activity.missing_code =
@@ -149,19 +166,22 @@ impl Activity {
             add(program);
         };
         for (thread, activity) in &self.threads {
-            join(thread.process, &|program| program.add_sampled(activity));
+            join(thread.process, &|program| program.add_sampled(*thread, activity, &recording.tasks));
         }
-        for (process, thread) in measured_threads(recording) {
-            join(process, &|program| program.measured.push(thread));
+        for (process, tid, time) in measured_threads(recording) {
+            let solo_ns = self.threads.get(&Thread { process, tid }).map_or(0, |activity| activity.solo_ns);
+            join(process, &|program| program.measured.push(ThreadWork { time, solo_ns, created: None }));
         }
-        // A program without a sample is listed only where it was watched from its start, and so must have been short.
         let samples_measure_time = recording.setting.sampler == Sampler::Timer
             && recording.timer_period().is_some_and(|period| period <= LONGEST_TIMING_PERIOD_NS);
+        // A program without a sample is listed only where it was watched from its start, and so must have been short.
         if samples_measure_time && recording.is_sampled_from_exec() {
             recording.tasks.started_programs().for_each(|process| join(process, &|_| ()));
         }
+        // The threads' CPU times excuse a program only if no busy thread can be missing from them.
+        let sees_every_thread = recording.samples_every_thread();
         let concurrent = BTreeSet::from_iter(recording.tasks.concurrent_processes());
-        if !samples_measure_time {
+        if !samples_measure_time || recording.setting.samples_every_thread == Some(false) {
             concurrent.iter().for_each(|&process| join(process, &|_| ()));
         }
 
@@ -177,11 +197,41 @@ impl Activity {
             Judgement {
                 processes,
                 threads: program.sampled.len().max(program.measured.len()),
-                cpu_ns: times.map(ThreadTime::total),
-                outcome: program.outcome(times, is_concurrent, &recording.tasks),
+                cpu_ns: times.map(ThreadWork::total_ns),
+                outcome: program.outcome(times.filter(|_| sees_every_thread), is_concurrent, &recording.tasks),
             }
         };
         programs.into_values().map(judgement).filter(|program| is_selected(program.processes[0])).collect()
+    }
+}
+
+/// The CPU time of one thread, and what shows how much of it could have had a rival.
+#[derive(Clone, Copy)]
+struct ThreadWork {
+    time: ThreadTime,
+    solo_ns: u64,
+    /// When it was created, unless it is the first thread of its process.
+    created: Option<u64>,
+}
+
+impl ThreadWork {
+    fn total_ns(threads: &[Self]) -> u64 {
+        threads.iter().fold(0, |sum, thread| sum.saturating_add(thread.time.cpu_ns))
+    }
+
+    /// The CPU time that the threads could have spent beside each other. `is_confined` says that all ran on one CPU.
+    fn rival_ns(threads: &[Self], is_confined: bool) -> u64 {
+        let outside_solos = threads
+            .iter()
+            .map(|&Self { time, solo_ns, .. }| ThreadTime { cpu_ns: time.cpu_ns.saturating_sub(solo_ns), ..time });
+        if !is_confined {
+            return time_with_rivals(&Vec::from_iter(outside_solos));
+        }
+        // On one CPU, short threads run one after another even if they were started to run together.
+        let at_once = outside_solos.map(|time| ThreadTime { start: 0, end: u64::MAX, ..time });
+        // So do long ones with a real-time priority. Then each has been waiting since it was created.
+        let since_created = threads.iter().filter_map(|it| Some(ThreadTime { start: it.created?, ..it.time }));
+        time_with_rivals(&Vec::from_iter(at_once)).max(time_with_rivals(&Vec::from_iter(since_created)))
     }
 }
 
@@ -190,20 +240,20 @@ struct ProgramActivity {
     processes: BTreeSet<ProcessId>,
     sums: Sums,
     /// Each thread's CPU time as its samples show it, and as the recorder measured it where they do not.
-    sampled: Vec<ThreadTime>,
-    measured: Vec<ThreadTime>,
+    sampled: Vec<ThreadWork>,
+    measured: Vec<ThreadWork>,
     /// The `only_cpu` of each sampled thread.
     cpus: BTreeSet<Option<u32>>,
     missing_code: Option<Location>,
 }
 
 impl ProgramActivity {
-    fn add_sampled(&mut self, thread: &ThreadActivity) {
+    fn add_sampled(&mut self, Thread { process, tid }: Thread, thread: &ThreadActivity, tasks: &Tasks) {
         self.sums = [self.sums, thread.sums].into_iter().sum();
-        self.sampled.push(ThreadTime {
-            start: thread.first_time,
-            end: thread.last_time,
-            cpu_ns: thread.sums.nanoseconds,
+        self.sampled.push(ThreadWork {
+            time: ThreadTime { start: thread.first_time, end: thread.last_time, cpu_ns: thread.sums.nanoseconds },
+            solo_ns: thread.solo_ns,
+            created: (tid != process.pid).then(|| tasks.thread_start(tid)),
         });
         self.cpus.insert(thread.only_cpu);
         self.missing_code = self.missing_code.or(thread.missing_code);
@@ -211,7 +261,7 @@ impl ProgramActivity {
 
     /// `times` are the CPU times of its threads, if they are known. `is_concurrent` says that it had a second thread,
     /// or shared memory.
-    fn outcome(&self, times: Option<&[ThreadTime]>, is_concurrent: bool, tasks: &Tasks) -> Outcome {
+    fn outcome(&self, times: Option<&[ThreadWork]>, is_concurrent: bool, tasks: &Tasks) -> Outcome {
         let Sums { parallel_samples, parallel_ns, .. } = self.sums;
         if parallel_samples >= FEWEST_PARALLEL_SAMPLES {
             return self.unreadable_code(tasks).map_or(Outcome::Judged, Outcome::Unseen);
@@ -224,18 +274,15 @@ impl ProgramActivity {
         };
         let Some(times) = times else {
             return match is_concurrent || self.sampled.len() > 1 {
-                true => too_few("Run for longer or at a higher rate, with at least two idle CPUs."),
+                true => {
+                    too_few("Sample all of its threads, for longer or at a higher rate, on at least two idle CPUs.")
+                }
                 false => Outcome::Judged,
             };
         };
-        // On one CPU, short threads run one after another even if they were started to run together.
         let is_confined = self.processes.len() == 1 && self.cpus.len() == 1 && !self.cpus.contains(&None);
-        let at_once = |thread: &ThreadTime| ThreadTime { start: 0, end: u64::MAX, ..*thread };
-        let rival_ns = match is_confined {
-            true => time_with_rivals(&Vec::from_iter(times.iter().map(at_once))),
-            false => time_with_rivals(times),
-        };
-        if ThreadTime::total(times) < SHORTEST_JUDGED_NS {
+        let rival_ns = ThreadWork::rival_ns(times, is_confined);
+        if ThreadWork::total_ns(times) < SHORTEST_JUDGED_NS {
             Outcome::TooShort
         } else if rival_ns < SHORTEST_JUDGED_NS {
             Outcome::Judged

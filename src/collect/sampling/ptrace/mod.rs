@@ -169,10 +169,12 @@ pub fn record(
     let trace = move || {
         let seized = seize_all(request, workload, &sender)?;
         let mut file = SampleFile::create(request, preamble)?;
+        let left_out = workload.descendants.iter().filter(|pid| !seized.contains(pid));
+        left_out.chain(&workload.hidden_descendants).for_each(|&pid| file.assume_hidden(pid));
         let traced = file
             .write_plain(&names)
             .and_then(|()| Tracer::new(request, workload, &mut file, period, sender).run(&seized));
-        traced.and(file.finish(Sampler::Ptrace))
+        file.finish(traced, Sampler::Ptrace)
     };
     // The tracer has a thread of its own, since the end of that thread frees every tracee without stopping any.
     thread::scope(|scope| {
