@@ -10,7 +10,7 @@ use super::notes::{NoteStyle, Notes};
 use super::stat::{self, StatArgs};
 use crate::analysis::counts::View;
 use crate::collect::workload::Target;
-use crate::commands::serve::{Front, Page, ServeError, Service, listen_address, serve};
+use crate::commands::serve::{Frontend, Page, ServeError, Service, listen_address, serve};
 use crate::event_tables::{CACHE_GROUP, Tables};
 use crate::machine::{CacheDetail, CacheLevel, Grouping, Machine, Parts};
 use crate::render::prometheus;
@@ -129,7 +129,7 @@ pub fn run(matches: &ArgMatches, machine: &Machine, tables: &Tables) -> anyhow::
     })
 }
 
-impl Front for Notes {
+impl Frontend for Notes {
     fn draw(&self, figures: &[&Figures]) -> Page {
         Page { content_type: prometheus::CONTENT_TYPE, text: prometheus::text(figures) }
     }

@@ -19,7 +19,7 @@ use crate::sys;
 const SAMPLE_PERIOD: u64 = 0x10_0000;
 
 /// The result of one check: an optional detail if it works, or the reason why it does not.
-type Finding = Result<Option<String>, String>;
+type CheckResult = Result<Option<String>, String>;
 
 struct Doctor<'a> {
     machine: &'a Machine,
@@ -47,7 +47,7 @@ pub fn diagnose(machine: &Machine, tables: &Tables) -> Diagnosis {
         ("sample-ptrace", "Sample by ptrace (--sampler ptrace)", sampling::probe_ptrace().map(|()| None)),
         ("sample-memory", "Sample loads and stores", doctor.memory_sampling()),
     ];
-    let check = |(name, title, finding): (_, _, Finding)| Check {
+    let check = |(name, title, finding): (_, _, CheckResult)| Check {
         name,
         title,
         works: finding.is_ok(),
@@ -79,12 +79,12 @@ fn count_boxes<'a>(names: impl Iterator<Item = &'a String>) -> Vec<String> {
 }
 
 impl Doctor<'_> {
-    fn cgroups(&self) -> Finding {
+    fn cgroups(&self) -> CheckResult {
         self.prober.whole_cpus().clone()?;
         Hierarchy::find().map(|_| None).map_err(|error| error.to_string())
     }
 
-    fn core_pmu(&self) -> Finding {
+    fn core_pmu(&self) -> CheckResult {
         if self.machine.core_pmus().is_empty() {
             return Err(no_core_pmu_advice(self.machine).to_owned());
         }
@@ -93,7 +93,7 @@ impl Doctor<'_> {
         Ok(policy::nmi_watchdog_is_on().then(|| watchdog.to_owned()))
     }
 
-    fn uncore(&self) -> Finding {
+    fn uncore(&self) -> CheckResult {
         let present = self.machine.pmus_where(|_| true);
         let loaded: BTreeSet<_> = present.iter().filter_map(|pmu| driver_module(&pmu.name)).collect();
         let expected: BTreeSet<&str> =
@@ -113,19 +113,19 @@ impl Doctor<'_> {
         self.prober.whole_cpus().clone().map(|()| Some(count_boxes(uncore.into_iter()).join(", ")))
     }
 
-    fn event_table(&self) -> Finding {
+    fn event_table(&self) -> CheckResult {
         match self.tables.models() {
             [] => Err("No table matches this CPU. Generic, raw and sysfs events still count, and `percache tables import` adds a newer kernel's tables.".to_owned()),
             models => Ok(Some(models.join(", "))),
         }
     }
 
-    fn tracepoints(&self) -> Finding {
+    fn tracepoints(&self) -> CheckResult {
         self.machine.tracefs().map_err(|error| error.to_string())?;
         self.prober.kernel().clone().map(|()| None)
     }
 
-    fn caches(&self) -> Finding {
+    fn caches(&self) -> CheckResult {
         let topology = self
             .machine
             .topology(Parts { cores: false, caches: CacheDetail::LastLevel })
@@ -142,7 +142,7 @@ impl Doctor<'_> {
         Ok(Some(format!("{} L{level}{caveat}", last.len())))
     }
 
-    fn descriptors(&self) -> Finding {
+    fn descriptors(&self) -> CheckResult {
         const TYPICAL_EVENTS: u64 = 16;
         let (limit, cpus) = (sys::descriptor_limit(), self.machine.online().map_or(1, |online| online.len() as u64));
         if limit >= TYPICAL_EVENTS * cpus {
@@ -156,7 +156,7 @@ impl Doctor<'_> {
         ))
     }
 
-    fn memory_sampling(&self) -> Finding {
+    fn memory_sampling(&self) -> CheckResult {
         let found = MemoryPmus::find(self.machine).map_err(|error| match error {
             SamplingError::NoMemoryPmu { advice } => advice,
             other => other.to_string(),

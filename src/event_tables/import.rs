@@ -40,7 +40,7 @@ pub enum ImportError {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+pub enum ImportKind {
     /// The user's own entries, which add to a vendor's table.
     Own,
     Kernel,
@@ -49,7 +49,7 @@ pub enum Kind {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
     pub format: u32,
-    pub kind: Kind,
+    pub kind: ImportKind,
     /// Later imports have higher numbers, and win.
     pub number: u64,
     pub source: String,
@@ -172,7 +172,7 @@ pub fn import(source: &Path, cpu: Option<&CpuId>) -> Result<Import, ImportError>
         |suffix| files.iter().filter(|(name, _)| name.ends_with(suffix)).map(|(_, text)| text.lines().count()).sum();
     let manifest = Manifest {
         format: FORMAT,
-        kind: if tree.is_some() { Kind::Kernel } else { Kind::Own },
+        kind: if tree.is_some() { ImportKind::Kernel } else { ImportKind::Own },
         number: 1 + installed().iter().map(|import| import.manifest.number).max().unwrap_or(0),
         source: source.display().to_string(),
         release,
@@ -195,7 +195,8 @@ fn own_name(path: &Path, source: &str) -> String {
     let stem = file_name.split('.').find(|part| !part.is_empty()).unwrap_or("own");
     let imports = installed();
     let is_free = |name: &String| name != KERNEL_NAME && imports.iter().all(|import| import.name != *name);
-    let earlier = imports.iter().find(|import| import.manifest.kind == Kind::Own && import.manifest.source == source);
+    let earlier =
+        imports.iter().find(|import| import.manifest.kind == ImportKind::Own && import.manifest.source == source);
     let mut names = [stem.to_owned()].into_iter().chain((2..).map(|number| format!("{stem}-{number}")));
     earlier.map(|import| import.name.clone()).or_else(|| names.find(is_free)).unwrap_or_default()
 }

@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use std::fs;
 use std::path::PathBuf;
 
-use super::import::{self, Import, Kind};
+use super::import::{self, Import, ImportKind};
 use super::{cpumap, row};
 use crate::machine::CpuId;
 
@@ -64,7 +64,7 @@ impl Store {
     }
 
     pub fn is_from_kernel(&self) -> bool {
-        self.0.as_ref().is_none_or(|import| import.manifest.kind == Kind::Kernel)
+        self.0.as_ref().is_none_or(|import| import.manifest.kind == ImportKind::Kernel)
     }
 
     /// What to call the table of this model.

@@ -202,19 +202,19 @@ pub struct FindingChanges {
 /// One finding before and after. Lines are matched between the recordings by their name.
 #[derive(Clone, Debug, Serialize)]
 pub struct FindingChange {
-    pub before: Option<Sighting>,
-    pub after: Option<Sighting>,
+    pub before: Option<FindingSummary>,
+    pub after: Option<FindingSummary>,
 }
 
 impl FindingChange {
-    pub fn latest(&self) -> Option<&Sighting> {
+    pub fn latest(&self) -> Option<&FindingSummary> {
         self.after.as_ref().or(self.before.as_ref())
     }
 }
 
 /// The contended lines that share a name in one recording. Fields other than sums and lists describe the worst of them.
 #[derive(Clone, Debug, Serialize)]
-pub struct Sighting {
+pub struct FindingSummary {
     pub verdict: Verdict,
     /// The variable or type, or else the busiest function.
     pub name: Option<String>,

@@ -12,10 +12,10 @@ use super::dwarf::{DebugInfo, Layouts, Type};
 use super::elf::Elf;
 use super::field::Label;
 use super::go::GoTable;
-use super::locate::Locator;
+use super::locate::FileFinder;
 use super::segments::Segments;
-use super::table::{Entry, Kind, SymbolTable, read_symbols};
-use super::trace::Analysis;
+use super::table::{Entry, SymbolTable, SymbolType, read_symbols};
+use super::trace::FunctionAnalysis;
 use super::unwind::FunctionBounds;
 use super::{
     Build, ElfAddress, Frame, Language, Layout, Object, Search, Symbol, Unusable, Variable, demangle, library, plt,
@@ -24,7 +24,7 @@ use crate::disasm::Arch;
 
 pub struct Binary {
     elf: Elf,
-    locator: Locator,
+    finder: FileFinder,
     segments: Segments,
     is_library: bool,
     debug_file: OnceLock<Option<Elf>>,
@@ -37,7 +37,7 @@ pub struct Binary {
     layouts: Mutex<Layouts>,
     offset_tables: OnceLock<[Range<u64>; 2]>,
     /// The analysis of the function that was last asked about, kept for the next question.
-    analysis: Mutex<Option<Arc<Analysis>>>,
+    analysis: Mutex<Option<Arc<FunctionAnalysis>>>,
 }
 
 impl Binary {
@@ -48,24 +48,24 @@ impl Binary {
 
     /// Like [`Self::open`], for a recording that may identify the build by other means than its ID.
     pub fn open_build(search: &Search, path: &Path, build: Build<'_>, pids: &[u32]) -> Result<Self, Unusable> {
-        let locator = Locator::new(search, path, pids);
-        let elf = locator.binary(search, build)?;
-        Ok(Self { is_library: library::is_library_binary(path), ..Self::new(elf, locator) })
+        let finder = FileFinder::new(search, path, pids);
+        let elf = finder.binary(search, build)?;
+        Ok(Self { is_library: library::is_library_binary(path), ..Self::new(elf, finder) })
     }
 
     /// Reads a file that is already open, which process `pid` has mapped from `path`. The path and the process are
     /// used only to look for separate debug files.
     pub fn from_file(file: &File, path: &Path, pid: u32) -> Result<Self, Unusable> {
-        let locator = Locator::new(&Search::default(), path, &[pid]);
+        let finder = FileFinder::new(&Search::default(), path, &[pid]);
         let elf = Elf::from_file(file, path)?;
-        Ok(Self { is_library: library::is_library_binary(path), ..Self::new(elf, locator) })
+        Ok(Self { is_library: library::is_library_binary(path), ..Self::new(elf, finder) })
     }
 
-    pub(super) fn new(elf: Elf, locator: Locator) -> Self {
+    pub(super) fn new(elf: Elf, finder: FileFinder) -> Self {
         Self {
             segments: Segments::read(&elf),
             elf,
-            locator,
+            finder,
             is_library: false,
             debug_file: OnceLock::new(),
             symbols: OnceLock::new(),
@@ -173,7 +173,7 @@ impl Binary {
 
     /// Returns the problems with debug files that have been met so far. Files are read on demand, so call this last.
     pub fn problems(&self) -> Vec<String> {
-        self.locator.problems.list()
+        self.finder.problems.list()
     }
 
     /// The static variable at an address, from the debug information or else from the symbol table.
@@ -235,7 +235,7 @@ impl Binary {
         let analysis = {
             let mut last = self.analysis.lock().ok()?;
             if !last.as_ref().is_some_and(|analysis| analysis.covers(instruction)) {
-                *last = Analysis::of(self, info, instruction).map(Arc::new);
+                *last = FunctionAnalysis::of(self, info, instruction).map(Arc::new);
             }
             last.clone()?
         };
@@ -243,7 +243,7 @@ impl Binary {
     }
 
     pub(super) fn data_symbol(&self, address: u64) -> Option<&Entry> {
-        self.symbols().sized_at(address).filter(|symbol| symbol.kind == Kind::Data)
+        self.symbols().sized_at(address).filter(|symbol| symbol.kind == SymbolType::Data)
     }
 
     /// The start and the code of the function around an address.
@@ -259,12 +259,12 @@ impl Binary {
         self.bounds.get_or_init(|| FunctionBounds::read(&self.elf)).around(address).or_else(|| {
             let symbols = self.symbols();
             let entry = symbols.sized_at(address).or_else(|| symbols.at(address))?;
-            (entry.kind == Kind::Function).then(|| entry.addresses())
+            (entry.kind == SymbolType::Function).then(|| entry.addresses())
         })
     }
 
     fn debug_file(&self) -> Option<&Elf> {
-        let find = || if self.elf.has_section(".debug_info") { None } else { self.locator.debug_file(&self.elf) };
+        let find = || if self.elf.has_section(".debug_info") { None } else { self.finder.debug_file(&self.elf) };
         self.debug_file.get_or_init(find).as_ref()
     }
 
@@ -293,7 +293,7 @@ impl Binary {
     }
 
     fn debug_info(&self) -> Option<&DebugInfo> {
-        let load = || DebugInfo::load(self.debug_file().unwrap_or(&self.elf), &self.elf.path, &self.locator);
+        let load = || DebugInfo::load(self.debug_file().unwrap_or(&self.elf), &self.elf.path, &self.finder);
         self.debug_info.get_or_init(load).as_ref()
     }
 }

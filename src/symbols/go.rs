@@ -7,7 +7,7 @@ use gimli::{Endianity, Reader as _};
 
 use super::Frame;
 use super::elf::{Elf, Reader};
-use super::table::{Binding, Entry, Kind};
+use super::table::{Binding, Entry, SymbolType};
 
 const MAGICS: [u32; 2] = [0xffff_fff0, 0xffff_fff1];
 
@@ -79,7 +79,7 @@ impl GoTable {
     pub fn symbols(&self) -> impl Iterator<Item = Entry> {
         (0..self.count).map_while(|function| {
             let (code, name) = (self.code(function)?, self.string(self.names, self.field(function, NAME)?)?);
-            Some(Entry::new(name, code.start, code.end.checked_sub(code.start)?, Kind::Function, Binding::Global))
+            Some(Entry::new(name, code.start, code.end.checked_sub(code.start)?, SymbolType::Function, Binding::Global))
         })
     }
 

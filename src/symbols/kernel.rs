@@ -7,8 +7,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::elf::{Elf, open_regular, unreadable};
-use super::locate::{Locator, check_build, known_id};
-use super::table::{Binding, Entry, Kind, SymbolTable};
+use super::locate::{FileFinder, check_build, known_id};
+use super::table::{Binding, Entry, SymbolTable, SymbolType};
 use super::{Binary, ElfAddress, Search, Symbol, Unusable, Variable};
 use crate::machine::kernel::build_id_in;
 
@@ -42,7 +42,7 @@ impl Kernel {
         if let Some(path) = &search.vmlinux {
             let elf = Elf::open(path)?;
             build_id.map_or(Ok(()), |id| check_build(id, elf.build_id.as_deref()))?;
-            return Self::from_image(Binary::new(elf, Locator::new(search, path, &[])), anchor);
+            return Self::from_image(Binary::new(elf, FileFinder::new(search, path, &[])), anchor);
         }
         let running = || Self::from_running(Path::new("/"), build_id, release, anchor);
         let Some(id) = build_id else { return running() };
@@ -57,7 +57,7 @@ impl Kernel {
             return Ok(kernel);
         }
         let cached = |path: &PathBuf| Self::from_list(path, anchor).ok();
-        running().or_else(|reason| Locator::cached(id, &["kallsyms"]).iter().find_map(cached).ok_or(reason))
+        running().or_else(|reason| FileFinder::cached(id, &["kallsyms"]).iter().find_map(cached).ok_or(reason))
     }
 
     fn from_image(image: Binary, anchor: Anchor<'_>) -> Result<Self, Unusable> {
@@ -137,9 +137,9 @@ fn parse_line(line: &str) -> Option<(Entry, bool)> {
     let mut words = line.split_ascii_whitespace();
     let address = u64::from_str_radix(words.next()?, 16).ok().filter(|&address| address != 0)?;
     let kind = match words.next()? {
-        "T" | "t" | "W" | "w" => Kind::Function,
+        "T" | "t" | "W" | "w" => SymbolType::Function,
         "A" | "a" => return None,
-        _ => Kind::Data,
+        _ => SymbolType::Data,
     };
     let name = words.next().filter(|name| !name.starts_with('$'))?;
     Some((Entry::new(name.as_bytes(), address, 0, kind, Binding::Global), words.next().is_some()))

@@ -100,7 +100,7 @@ fn first_usable(
 
 /// Knows where the files of one recorded binary may be.
 #[derive(Clone)]
-pub struct Locator {
+pub struct FileFinder {
     /// As recorded.
     path: PathBuf,
     /// The folders that may stand for the recorded machine's root, the most likely first.
@@ -108,7 +108,7 @@ pub struct Locator {
     pub problems: Problems,
 }
 
-impl Locator {
+impl FileFinder {
     pub fn new(search: &Search, path: &Path, pids: &[u32]) -> Self {
         let path = path.as_os_str().as_bytes();
         let path = OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).into();

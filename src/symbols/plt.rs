@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use object::{Architecture, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 
 use super::elf::Elf;
-use super::table::{Binding, Entry, Kind};
+use super::table::{Binding, Entry, SymbolType};
 
 struct Stub {
     start: u64,
@@ -38,7 +38,7 @@ pub fn stubs(file: &object::File<'_>, symbols: &[Entry]) -> Vec<Entry> {
                 &*functions.get_or_insert_with(by_start).get(&relocation.addend().cast_unsigned())?.linker_name
             }
         };
-        Some(Entry::new(format!("{name}@plt").as_bytes(), stub.start, stub.size, Kind::Function, Binding::Global))
+        Some(Entry::new(format!("{name}@plt").as_bytes(), stub.start, stub.size, SymbolType::Function, Binding::Global))
     });
     named.collect()
 }

@@ -18,7 +18,7 @@ const MAX_NESTED: usize = 16;
 const PAGE: u64 = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum SymbolType {
     Function,
     Data,
     Label,
@@ -36,14 +36,14 @@ pub struct Entry {
     pub size: u64,
     /// False where the size is only the distance to the next symbol.
     pub is_sized: bool,
-    pub kind: Kind,
+    pub kind: SymbolType,
     pub linker_name: Box<str>,
     binding: Binding,
     name: OnceLock<Box<str>>,
 }
 
 impl Entry {
-    pub fn new(name: &[u8], start: u64, size: u64, kind: Kind, binding: Binding) -> Self {
+    pub fn new(name: &[u8], start: u64, size: u64, kind: SymbolType, binding: Binding) -> Self {
         let linker_name = bounded_text(name).into();
         Self { start, size, is_sized: size > 0, kind, linker_name, binding, name: OnceLock::new() }
     }
@@ -69,7 +69,7 @@ impl Entry {
         let rank = |entry: &Self| {
             let name = entry.name();
             let underscores = name.bytes().take_while(|&byte| byte == b'_').count();
-            (entry.kind != Kind::Label, entry.binding, Reverse(underscores), name.len())
+            (entry.kind != SymbolType::Label, entry.binding, Reverse(underscores), name.len())
         };
         self.linker_name != earlier.linker_name && rank(self) > rank(earlier)
     }
@@ -138,9 +138,9 @@ fn entry_of(file: &object::File<'_>, symbol: &object::Symbol<'_, '_>) -> Option<
     }
     let takes_labels = || section.name().is_ok_and(|name| name.contains("text") || name.contains("data"));
     let kind = match symbol.kind() {
-        SymbolKind::Text => Kind::Function,
-        SymbolKind::Data => Kind::Data,
-        SymbolKind::Unknown if symbol.scope() != SymbolScope::Linkage && takes_labels() => Kind::Label,
+        SymbolKind::Text => SymbolType::Function,
+        SymbolKind::Data => SymbolType::Data,
+        SymbolKind::Unknown if symbol.scope() != SymbolScope::Linkage && takes_labels() => SymbolType::Label,
         _ => return None,
     };
     let binding = match (symbol.is_weak(), symbol.is_local()) {

@@ -15,7 +15,7 @@ use crate::perfdata::starts_as_recording;
 use crate::sys::describe_error;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+enum OperandKind {
     Recording,
     Command,
     /// A file that is neither a recording nor a program.
@@ -30,20 +30,20 @@ fn has_magic(path: &Path) -> io::Result<bool> {
     Ok(starts_as_recording(&start))
 }
 
-fn kind(operand: &OsStr) -> Kind {
+fn kind(operand: &OsStr) -> OperandKind {
     let (path, text) = (Path::new(operand), operand.to_string_lossy());
     let is_named_so = !text.contains(char::is_whitespace) && (text.ends_with(".data") || text.ends_with(".data.old"));
     match path.metadata() {
-        _ if operand == "-" || is_named_so => Kind::Recording,
-        Ok(file) if file.is_file() && has_magic(path).unwrap_or(false) => Kind::Recording,
-        _ if is_on_path(operand) => Kind::Command,
-        Ok(file) if file.is_file() && file.permissions().mode() & 0o111 != 0 => Kind::Command,
-        Ok(file) if file.is_dir() || file.is_file() && has_magic(path).is_ok() => Kind::OtherFile,
+        _ if operand == "-" || is_named_so => OperandKind::Recording,
+        Ok(file) if file.is_file() && has_magic(path).unwrap_or(false) => OperandKind::Recording,
+        _ if is_on_path(operand) => OperandKind::Command,
+        Ok(file) if file.is_file() && file.permissions().mode() & 0o111 != 0 => OperandKind::Command,
+        Ok(file) if file.is_dir() || file.is_file() && has_magic(path).is_ok() => OperandKind::OtherFile,
         // A pipe, or a file whose opening will say what is wrong with it.
-        Ok(_) => Kind::Recording,
+        Ok(_) => OperandKind::Recording,
         Err(_) => match text.split_once(' ') {
-            Some((program, _)) if kind(OsStr::new(program)) == Kind::Command => Kind::Command,
-            _ => Kind::Unknown,
+            Some((program, _)) if kind(OsStr::new(program)) == OperandKind::Command => OperandKind::Command,
+            _ => OperandKind::Unknown,
         },
     }
 }
@@ -57,7 +57,7 @@ pub fn are_recordings(operands: [&OsStr; 2]) -> anyhow::Result<bool> {
     }
     let kinds = operands.map(kind);
     let of_kind = |wanted| kinds.iter().position(|&kind| kind == wanted).map(|side| operands[side].display());
-    match (of_kind(Kind::Recording), of_kind(Kind::Command), of_kind(Kind::OtherFile)) {
+    match (of_kind(OperandKind::Recording), of_kind(OperandKind::Command), of_kind(OperandKind::OtherFile)) {
         (Some(recording), Some(command), _) => usage(format!(
             "{recording} is a recording and '{command}' is a command\nGive two of either. `percache stat record -r 10` records a command."
         )),

@@ -15,7 +15,7 @@ use crate::analysis::contention::gate::{GateRequest, is_party};
 use crate::field_path::{FieldPath, Step};
 use crate::perfdata::features;
 use crate::recording::Recording;
-use crate::report::compare::{Changes, Comparison, FindingChange, FindingChanges, FindingGate, Side, Sighting};
+use crate::report::compare::{Changes, Comparison, FindingChange, FindingChanges, FindingGate, FindingSummary, Side};
 use crate::report::findings::{Finding, Findings, GateOutcome, LineAccess, Verdict};
 
 const MAX_SITES: usize = 6;
@@ -165,7 +165,7 @@ fn rank(line: &Finding) -> (bool, Reverse<u64>) {
     (line.verdict == Verdict::Unknown, Reverse(line.samples))
 }
 
-fn sighting(mut lines: Vec<&Finding>) -> Option<Sighting> {
+fn summary(mut lines: Vec<&Finding>) -> Option<FindingSummary> {
     lines.sort_by_key(|line| rank(line));
     let (worst, parties) = (*lines.first()?, lines.iter().flat_map(|line| parties(line)).collect::<Vec<_>>());
     let site = |access: &&LineAccess| {
@@ -173,7 +173,7 @@ fn sighting(mut lines: Vec<&Finding>) -> Option<Sighting> {
         Some(access.source.as_ref().map_or_else(|| code.clone(), |source| format!("{code} ({source})")))
     };
     let busiest_function = || parties.iter().find_map(|access| access.function.clone());
-    Some(Sighting {
+    Some(FindingSummary {
         verdict: worst.verdict,
         name: worst.symbol.clone().or(worst.type_name.clone()).or_else(busiest_function),
         region: worst.region,
@@ -189,11 +189,11 @@ fn sighting(mut lines: Vec<&Finding>) -> Option<Sighting> {
     })
 }
 
-/// `lines` are those of one group in `findings`, and `sighting` sums them up.
-fn size(sighting: &Sighting, lines: &[&Finding], findings: &Findings) -> Size {
+/// `lines` are those of one group in `findings`, and `summary` sums them up.
+fn size(summary: &FindingSummary, lines: &[&Finding], findings: &Findings) -> Size {
     let pids = lines.iter().min_by_key(|line| rank(line)).map(|worst| &worst.pids);
     let of_program: f64 = findings.lines.iter().filter(|line| Some(&line.pids) == pids).map(|line| line.percent).sum();
-    Size { samples: sighting.samples, percent: sighting.percent, others_percent: of_program - sighting.percent }
+    Size { samples: summary.samples, percent: summary.percent, others_percent: of_program - summary.percent }
 }
 
 /// `growths` has an entry for each finding that is still there.
@@ -204,8 +204,8 @@ fn gate(
     [before, after]: [&Findings; 2],
 ) -> FindingGate {
     let named = (1..).zip(new.iter().filter_map(FindingChange::latest));
-    let named = named.filter(|(_, sighting)| request.verdicts.contains(&sighting.verdict));
-    let (failed, minor): (Vec<_>, Vec<_>) = named.partition(|(_, sighting)| sighting.percent >= request.least_percent);
+    let named = named.filter(|(_, summary)| request.verdicts.contains(&summary.verdict));
+    let (failed, minor): (Vec<_>, Vec<_>) = named.partition(|(_, summary)| summary.percent >= request.least_percent);
     let [failed, minor] = [failed, minor].map(|found| found.into_iter().map(|(number, _)| number).collect::<Vec<_>>());
     let [grown, unclear] = [Growth::Significant, Growth::Unclear].map(|wanted| {
         (1..).zip(growths).filter(|(_, growth)| **growth == wanted).map(|(number, _)| number).collect::<Vec<_>>()
@@ -221,7 +221,7 @@ fn gate(
 pub fn compare_findings([before, after]: &[Sampled; 2], request: Option<&GateRequest>) -> Comparison {
     let (old, new) = (&before.findings, &after.findings);
     let change = |group: Group| {
-        let [before, after] = group.clone().map(sighting);
+        let [before, after] = group.clone().map(summary);
         let growth = match (&before, &after, request) {
             (Some(before), Some(after), Some(request)) if request.verdicts.contains(&after.verdict) => {
                 growth(size(before, &group[0], old), size(after, &group[1], new), request.least_percent)
@@ -231,7 +231,7 @@ pub fn compare_findings([before, after]: &[Sampled; 2], request: Option<&GateReq
         (FindingChange { before, after }, growth)
     };
     let mut all: Vec<_> = groups([&old.lines, &new.lines]).into_iter().map(change).collect();
-    all.sort_by_key(|(change, _)| Reverse(change.latest().map(|sighting| sighting.samples)));
+    all.sort_by_key(|(change, _)| Reverse(change.latest().map(|summary| summary.samples)));
     let appeared = all.extract_if(.., |(change, _)| change.before.is_none()).map(|(change, _)| change).collect();
     let gone = all.extract_if(.., |(change, _)| change.after.is_none()).map(|(change, _)| change).collect();
     let (still_there, growths): (_, Vec<Growth>) = all.into_iter().unzip();

@@ -11,7 +11,7 @@ use parquet::schema::types::{Type, TypePtr};
 pub const VERSION: u32 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum ColumnType {
     Text,
     Flag,
     Int,
@@ -29,7 +29,7 @@ macro_rules! columns {
         pub enum Column { $($column),* }
 
         /// In the order of [`Column`].
-        pub const COLUMNS: &[(&str, Kind)] = &[$(($name, Kind::$kind)),*];
+        pub const COLUMNS: &[(&str, ColumnType)] = &[$(($name, ColumnType::$kind)),*];
     };
 }
 
@@ -99,15 +99,15 @@ columns! {
 
 /// Counts and accesses share it, so that one glob can cover exports of both.
 pub fn schema() -> Result<TypePtr> {
-    let field = |&(name, kind): &(&str, Kind)| {
+    let field = |&(name, kind): &(&str, ColumnType)| {
         let (physical, logical) = match kind {
-            Kind::Text => (Physical::BYTE_ARRAY, Some(LogicalType::String)),
-            Kind::Flag => (Physical::BOOLEAN, None),
-            Kind::Int => (Physical::INT32, None),
-            Kind::Long => (Physical::INT64, None),
-            Kind::Unsigned => (Physical::INT64, Some(LogicalType::integer(64, false))),
-            Kind::Real => (Physical::DOUBLE, None),
-            Kind::Timestamp => (Physical::INT64, Some(LogicalType::timestamp(true, TimeUnit::MICROS))),
+            ColumnType::Text => (Physical::BYTE_ARRAY, Some(LogicalType::String)),
+            ColumnType::Flag => (Physical::BOOLEAN, None),
+            ColumnType::Int => (Physical::INT32, None),
+            ColumnType::Long => (Physical::INT64, None),
+            ColumnType::Unsigned => (Physical::INT64, Some(LogicalType::integer(64, false))),
+            ColumnType::Real => (Physical::DOUBLE, None),
+            ColumnType::Timestamp => (Physical::INT64, Some(LogicalType::timestamp(true, TimeUnit::MICROS))),
         };
         let builder = Type::primitive_type_builder(name, physical).with_logical_type(logical);
         builder.with_repetition(Repetition::OPTIONAL).build().map(Arc::new)

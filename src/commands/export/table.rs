@@ -16,7 +16,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 
 use super::ExportError;
-use super::schema::{self, COLUMNS, Column, Kind};
+use super::schema::{self, COLUMNS, Column, ColumnType};
 use crate::sys::Signals;
 
 const ROWS_PER_GROUP: usize = 100_000;
@@ -48,7 +48,7 @@ pub struct Table {
     signals: Option<Signals>,
 }
 
-fn kind_of(column: Column) -> Kind {
+fn kind_of(column: Column) -> ColumnType {
     COLUMNS[column as usize].1
 }
 
@@ -63,10 +63,10 @@ fn bounded(text: &str) -> Cow<'_, str> {
 /// `None` for a number that the column cannot hold, as from a damaged recording.
 fn word(column: Column, number: i128) -> Option<u64> {
     match kind_of(column) {
-        Kind::Int => i32::try_from(number).ok().map(|number| number as u64),
-        Kind::Long | Kind::Timestamp => i64::try_from(number).ok().map(|number| number as u64),
-        Kind::Unsigned | Kind::Flag => number.try_into().ok(),
-        Kind::Text | Kind::Real => unreachable!("{column:?} holds no whole numbers"),
+        ColumnType::Int => i32::try_from(number).ok().map(|number| number as u64),
+        ColumnType::Long | ColumnType::Timestamp => i64::try_from(number).ok().map(|number| number as u64),
+        ColumnType::Unsigned | ColumnType::Flag => number.try_into().ok(),
+        ColumnType::Text | ColumnType::Real => unreachable!("{column:?} holds no whole numbers"),
     }
 }
 
@@ -115,14 +115,14 @@ impl Table {
     }
 
     pub fn real(&mut self, column: Column, number: Option<f64>) {
-        debug_assert_eq!(kind_of(column), Kind::Real);
+        debug_assert_eq!(kind_of(column), ColumnType::Real);
         if let Some(number) = number.filter(|number| number.is_finite()) {
             self.put(column, number.to_bits());
         }
     }
 
     pub fn text(&mut self, column: Column, text: Option<&str>) {
-        debug_assert_eq!(kind_of(column), Kind::Text);
+        debug_assert_eq!(kind_of(column), ColumnType::Text);
         let Some(text) = text.map(bounded) else { return };
         let (text, values) = (text.as_ref(), &mut self.columns[column as usize]);
         let repeated = values.words.last().filter(|&&last| values.texts[last as usize].data() == text.as_bytes());

@@ -12,7 +12,7 @@ use self::selector::Selector;
 use crate::collect::counters::Prober;
 use crate::event::catalog::{Catalog, Category, Listed};
 use crate::event::{Resolver, nearest};
-use crate::event_tables::import::Kind;
+use crate::event_tables::import::ImportKind;
 use crate::event_tables::{self, CACHE_GROUP, MetricRow, Tables};
 use crate::machine::{Machine, pmu_name};
 use crate::report::list::{ListedEvent, Listing};
@@ -169,7 +169,7 @@ fn notes(
     }
     if undescribed
         && request.insists_on_descriptions
-        && event_tables::import::installed().iter().all(|import| import.manifest.kind != Kind::Kernel)
+        && event_tables::import::installed().iter().all(|import| import.manifest.kind != ImportKind::Kernel)
     {
         notes.push("The vendors' descriptions are not built in. To add them, from a Linux source tree or tarball: `percache tables import PATH`".to_owned());
     }

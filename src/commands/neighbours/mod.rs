@@ -6,7 +6,7 @@
 //! many for the limit on open files, `choice` picks the busiest.
 
 mod choice;
-mod gauge;
+mod counters;
 mod ledger;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -14,7 +14,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use self::choice::Chooser;
-use self::gauge::{Design, Gauge};
+use self::counters::{CgroupCounters, CounterSetup};
 use self::ledger::{Ledger, Work};
 use crate::analysis::counts::View;
 use crate::collect::counters::StatError;
@@ -47,11 +47,11 @@ pub struct NeighbourRequest<'r> {
 
 pub struct Neighbours<'a> {
     hierarchy: Hierarchy,
-    design: Design<'a>,
+    setup: CounterSetup<'a>,
     cpus: CpuSet,
-    whole: Gauge<'a>,
+    whole: CgroupCounters<'a>,
     /// By name.
-    counted: BTreeMap<String, (Cgroup, Gauge<'a>)>,
+    counted: BTreeMap<String, (Cgroup, CgroupCounters<'a>)>,
     /// The cgroups that could not be counted, with the reasons. They are not tried again.
     refused: BTreeMap<Cgroup, String>,
     /// How many cgroups the descriptors suffice for. `found` is how many exist.
@@ -78,8 +78,8 @@ impl<'a> Neighbours<'a> {
         let (hierarchy, online) = (Hierarchy::find()?, machine.online()?);
         let view = View { grouping, cache_label, scale: true, hybrid_merge: true, intervals: true, ..View::default() };
         sys::raise_descriptor_limit();
-        let opened = Design::open(machine, tables, Target::Cpus(cpus.clone()), view, level.unwrap_or(u8::MAX));
-        let (design, whole) = opened.map_err(|error| match error {
+        let opened = CounterSetup::open(machine, tables, Target::Cpus(cpus.clone()), view, level.unwrap_or(u8::MAX));
+        let (setup, whole) = opened.map_err(|error| match error {
             StatError::NothingToCount(why) => StatError::CannotRankCgroups(why),
             other => other,
         })?;
@@ -97,7 +97,7 @@ impl<'a> Neighbours<'a> {
         };
         let mut neighbours = Self {
             hierarchy,
-            design,
+            setup,
             cpus: cpus.unwrap_or_else(|| online.clone()),
             whole,
             counted: BTreeMap::new(),
@@ -148,8 +148,8 @@ impl<'a> Neighbours<'a> {
         self.counted.retain(|_, (cgroup, _)| chosen.contains(cgroup));
         for cgroup in chosen {
             if !self.counted.contains_key(&cgroup.name) {
-                match self.design.gauge(Some(&cgroup.name)) {
-                    Ok(gauge) => _ = self.counted.insert(cgroup.name.clone(), (cgroup, gauge)),
+                match self.setup.open_for(Some(&cgroup.name)) {
+                    Ok(counters) => _ = self.counted.insert(cgroup.name.clone(), (cgroup, counters)),
                     Err(_) if self.hierarchy.path_of(&cgroup.name).is_err() => self.found -= 1,
                     Err(StatError::NothingToCount(why)) => _ = self.refused.insert(cgroup, why),
                     Err(error) => _ = self.refused.insert(cgroup, error.to_string()),
@@ -161,7 +161,7 @@ impl<'a> Neighbours<'a> {
 
     fn read(&mut self) -> Result<(), StatError> {
         let started = Instant::now();
-        self.counted.values_mut().try_for_each(|(_, gauge)| gauge.read())?;
+        self.counted.values_mut().try_for_each(|(_, counters)| counters.read())?;
         self.whole.read()?;
         let now = busy_times();
         self.read_times.1 = started.elapsed();
@@ -169,14 +169,14 @@ impl<'a> Neighbours<'a> {
         let parent =
             |cgroup: &Cgroup| cgroup.ancestors().find(|name| self.counted.contains_key(*name)).map(str::to_owned);
         let parents: Vec<Option<String>> = self.counted.values().map(|(cgroup, _)| parent(cgroup)).collect();
-        for ((name, (_, gauge)), parent) in self.counted.iter_mut().zip(parents) {
-            let seen = gauge.sighting()?;
+        for ((name, (_, counters)), parent) in self.counted.iter_mut().zip(parents) {
+            let seen = counters.measurement()?;
             self.is_estimate |= seen.is_estimate;
             for (scope, _, work) in seen.places.into_iter().filter_map(scoped) {
                 self.ledger.add(scope, name, parent.as_deref(), work);
             }
         }
-        let seen = self.whole.sighting()?;
+        let seen = self.whole.measurement()?;
         (self.span.1, self.is_estimate) = (seen.end, self.is_estimate || seen.is_estimate);
         self.places.clear();
         for (scope, place, work) in seen.places.into_iter().filter_map(scoped) {
@@ -214,7 +214,7 @@ impl<'a> Neighbours<'a> {
         };
         let mut report = NeighbourReport {
             elapsed,
-            miss_level: self.design.miss_level.clone(),
+            miss_level: self.setup.miss_level.clone(),
             ranking: Ranking::default(),
             places: self.places.iter().map(neighbourhood).collect(),
             notes: self.notes(),

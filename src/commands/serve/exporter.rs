@@ -10,9 +10,9 @@ use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use super::hotplug::CpuWatch;
-use super::places::Places;
+use super::places::PlaceLabels;
 use super::server::MAX_CONNECTIONS;
-use super::tally::Tally;
+use super::tally::RunningTotals;
 use super::{Service, share};
 use crate::collect::counters::{Opener, Session, StatError, inheritance_note, plan_run};
 use crate::collect::refusal::with_room;
@@ -27,8 +27,8 @@ const BETWEEN_INSPECTIONS: Duration = Duration::from_secs(1);
 const SPARE_DESCRIPTORS: usize = MAX_CONNECTIONS + 16;
 
 /// One cgroup that is counted, or the whole target if it is not divided into cgroups.
-struct Part<'a> {
-    tally: Tally<'a>,
+struct CountedTarget<'a> {
+    tally: RunningTotals<'a>,
     /// Whether the user named it, rather than a pattern matching it. If it is removed, it is then expected to return.
     is_named: bool,
     /// Tells a cgroup from an earlier one of the same name.
@@ -42,8 +42,8 @@ pub struct Exporter<'a> {
     hierarchy: Option<Hierarchy>,
     /// The regular expressions of `--for-each-cgroup`.
     patterns: Vec<&'a str>,
-    parts: BTreeMap<Option<String>, Part<'a>>,
-    places: Places,
+    parts: BTreeMap<Option<String>, CountedTarget<'a>>,
+    places: PlaceLabels,
     cpus: Option<CpuWatch>,
     inspected: Instant,
     /// The notes that have not been printed yet.
@@ -66,7 +66,7 @@ impl<'a> Exporter<'a> {
             hierarchy: in_cgroups.then(Hierarchy::find).transpose()?,
             patterns: Vec::new(),
             parts: BTreeMap::new(),
-            places: Places::default(),
+            places: PlaceLabels::default(),
             cpus: None,
             inspected: Instant::now(),
             notes: Vec::new(),
@@ -113,7 +113,10 @@ impl<'a> Exporter<'a> {
             }
         }
         for cgroup in named {
-            self.parts.insert(cgroup.clone(), Part { tally: Tally::new(cgroup), is_named: true, inode: None });
+            self.parts.insert(
+                cgroup.clone(),
+                CountedTarget { tally: RunningTotals::new(cgroup), is_named: true, inode: None },
+            );
         }
         self.match_patterns();
         Ok(())
@@ -125,7 +128,11 @@ impl<'a> Exporter<'a> {
         let found: BTreeSet<Option<String>> = found.map(Some).collect();
         self.parts.retain(|cgroup, part| part.is_named || found.contains(cgroup));
         for cgroup in found {
-            let part = |cgroup: &Option<_>| Part { tally: Tally::new(cgroup.clone()), is_named: false, inode: None };
+            let part = |cgroup: &Option<_>| CountedTarget {
+                tally: RunningTotals::new(cgroup.clone()),
+                is_named: false,
+                inode: None,
+            };
             self.parts.entry(cgroup).or_insert_with_key(part);
         }
     }
@@ -199,7 +206,7 @@ impl<'a> Exporter<'a> {
     }
 
     pub fn read(&mut self) -> Vec<&Figures> {
-        let read = |(cgroup, part): (&Option<String>, &mut Part)| {
+        let read = |(cgroup, part): (&Option<String>, &mut CountedTarget)| {
             part.tally.read(&mut self.places).err().map(|error| (cgroup.clone(), error))
         };
         let failures: Vec<_> = self.parts.iter_mut().filter_map(read).collect();
@@ -215,7 +222,7 @@ impl<'a> Exporter<'a> {
         };
         let cpus_changed = cpus.has_changed(&self.machine);
         self.match_patterns();
-        let is_stale = |&(cgroup, part): &(&Option<String>, &Part)| {
+        let is_stale = |&(cgroup, part): &(&Option<String>, &CountedTarget)| {
             cpus_changed || !part.tally.is_counting() || part.inode != self.inode(cgroup)
         };
         let stale: Vec<_> = self.parts.iter().filter(is_stale).map(|(cgroup, _)| cgroup.clone()).collect();

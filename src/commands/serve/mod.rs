@@ -68,7 +68,7 @@ pub struct Service<'a> {
     pub visit_cpus: bool,
 }
 
-pub trait Front {
+pub trait Frontend {
     fn draw(&self, figures: &[&Figures]) -> Page;
     fn note(&self, text: &str);
     /// The counters are open, and scrapes will be answered.
@@ -76,7 +76,7 @@ pub trait Front {
 }
 
 /// Serves until a signal comes or the target ends. Returns the status to exit with.
-pub fn serve(service: &Service, front: &impl Front) -> Result<u8, ServeError> {
+pub fn serve(service: &Service, front: &impl Frontend) -> Result<u8, ServeError> {
     let (Request { target, command, .. }, address) = (&service.request, service.address);
     share::require_distinct_names(&service.request)?;
     let listen = |listener: TcpListener| Ok((listener.local_addr()?, Server::new(listener)?));
@@ -91,15 +91,15 @@ pub fn serve(service: &Service, front: &impl Front) -> Result<u8, ServeError> {
     child.iter_mut().try_for_each(Child::release).map_err(exec_error(command))?;
     front.ready(address);
 
-    let mut life = Life { signals, child, watch, stopped: None, is_over: false };
+    let mut stop = StopConditions { signals, child, watch, stopped: None, is_over: false };
     loop {
-        if let Some(status) = life.end(front)? {
-            life.is_over = true;
+        if let Some(status) = stop.end(front)? {
+            stop.is_over = true;
             return Ok(status);
         }
-        let watched = life.watch.as_ref().map(ExitWatch::descriptor);
-        let others: Vec<_> = watched.flatten().into_iter().chain([life.signals.as_fd()]).collect();
-        let patience = (matches!(watched, Some(None)) || life.stopped.is_some()).then_some(POLL);
+        let watched = stop.watch.as_ref().map(ExitWatch::descriptor);
+        let others: Vec<_> = watched.flatten().into_iter().chain([stop.signals.as_fd()]).collect();
+        let patience = (matches!(watched, Some(None)) || stop.stopped.is_some()).then_some(POLL);
         if server.turn(&others, patience, || front.draw(&exporter.read())).map_err(cannot("wait for a scrape"))? {
             exporter.inspect()?;
             exporter.notes.drain(..).for_each(|note| front.note(&note));
@@ -108,7 +108,7 @@ pub fn serve(service: &Service, front: &impl Front) -> Result<u8, ServeError> {
 }
 
 /// The things that can end the service: a signal, the command, or the target that it is attached to.
-struct Life {
+struct StopConditions {
     signals: Signals,
     child: Option<Child>,
     watch: Option<ExitWatch>,
@@ -118,15 +118,15 @@ struct Life {
 }
 
 /// If the service fails, its command is terminated too.
-impl Drop for Life {
+impl Drop for StopConditions {
     fn drop(&mut self) {
         self.child.iter().filter(|_| !self.is_over).for_each(|child| child.signal(libc::SIGTERM));
     }
 }
 
-impl Life {
+impl StopConditions {
     /// Returns the status to exit with, or `None` while the service should go on.
-    fn end(&mut self, front: &impl Front) -> Result<Option<u8>, StatError> {
+    fn end(&mut self, front: &impl Frontend) -> Result<Option<u8>, StatError> {
         let Some(child) = &mut self.child else {
             let has_ended = self.watch.as_mut().is_some_and(ExitWatch::all_ended);
             has_ended.then(|| front.note("The target has ended."));

@@ -7,14 +7,14 @@ use crate::report::serve::Labels;
 use crate::report::stat::Place;
 
 #[derive(Default)]
-pub struct Places {
+pub struct PlaceLabels {
     /// The label that each cache first had, by level and CPU. It is kept even if the CPU that it names goes offline.
     first_labels: HashMap<(u8, u32), Scope>,
     /// The die and the last-level cache of each CPU.
     around: HashMap<u32, (Scope, Option<Scope>)>,
 }
 
-impl Places {
+impl PlaceLabels {
     /// Learns of the CPUs that are new.
     pub fn survey(&mut self, topology: &Topology, label: CacheLabel) {
         if topology.cpus.iter().all(|cpu| self.around.contains_key(&cpu.number)) {

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::meter::Meter;
-use super::places::Places;
+use super::places::PlaceLabels;
 use crate::analysis::counts::{Plan, Reporter, RowLayout, View, withheld_events};
 use crate::collect::counters::{Session, StatError};
 use crate::machine::{Scope, Topology};
@@ -41,7 +41,7 @@ struct Counting<'a> {
 }
 
 #[derive(Default)]
-pub struct Tally<'a> {
+pub struct RunningTotals<'a> {
     pub figures: Figures,
     cgroup: Option<String>,
     positions: HashMap<Labels, usize>,
@@ -59,7 +59,7 @@ fn with_reason(mut labels: Labels, reason: &str) -> Labels {
     labels
 }
 
-impl<'a> Tally<'a> {
+impl<'a> RunningTotals<'a> {
     pub fn new(cgroup: Option<String>) -> Self {
         Self { cgroup, ..Self::default() }
     }
@@ -79,7 +79,7 @@ impl<'a> Tally<'a> {
         (plan, session): (Plan, Session<'a>),
         topology: Rc<Topology>,
         view: &View,
-        places: &mut Places,
+        places: &mut PlaceLabels,
     ) -> Result<Vec<String>, StatError> {
         let layout = RowLayout::new(&plan, &topology, view)?;
         let reporter = Reporter::new(&plan, topology, View { intervals: true, ..view.clone() })?;
@@ -152,7 +152,7 @@ impl<'a> Tally<'a> {
         self.counting = None;
     }
 
-    pub fn read(&mut self, places: &mut Places) -> Result<(), StatError> {
+    pub fn read(&mut self, places: &mut PlaceLabels) -> Result<(), StatError> {
         self.read_events()?;
         let is_due =
             |counting: &&mut Counting| !counting.plan.metrics.is_empty() && counting.window_due <= Instant::now();
@@ -193,7 +193,7 @@ impl<'a> Tally<'a> {
         Ok(())
     }
 
-    fn set_metrics(&mut self, values: &[MetricValue], places: &mut Places) {
+    fn set_metrics(&mut self, values: &[MetricValue], places: &mut PlaceLabels) {
         let (mut known, mut missing, mut located) = (BTreeMap::new(), BTreeSet::new(), HashMap::new());
         for MetricValue { info, place, value, coverage, .. } in values {
             let part = info.instance.map(|(mode, number)| format!("{} {number}", mode.noun()));

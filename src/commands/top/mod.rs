@@ -27,7 +27,7 @@ const MOST_INTERVALS: usize = 60;
 /// The memory limit for the readings. A process with many threads on many CPUs gets a shorter history.
 const MOST_BYTES: usize = 64 << 20;
 
-struct Moment {
+struct Snapshot {
     reading: Reading,
     /// Each CPU's busy time so far.
     busy: HashMap<u32, u64>,
@@ -42,7 +42,7 @@ pub struct Monitor<'a> {
     topology: Rc<Topology>,
     groupings: Groupings,
     /// Oldest first. Each interval lies between two of them.
-    moments: VecDeque<Moment>,
+    snapshots: VecDeque<Snapshot>,
     reporter: Option<Reporter>,
     /// The charted figure, by interval and by row in the machine's order.
     history: VecDeque<Vec<Option<f64>>>,
@@ -91,7 +91,7 @@ impl<'a> Monitor<'a> {
             notes: Vec::new(),
             remarks: Vec::new(),
         };
-        let (moments, history) = Default::default();
+        let (snapshots, history) = Default::default();
         let mut monitor = Self {
             machine,
             tables,
@@ -100,7 +100,7 @@ impl<'a> Monitor<'a> {
             watch,
             topology,
             groupings,
-            moments,
+            snapshots,
             reporter: None,
             history,
             notes,
@@ -124,12 +124,12 @@ impl<'a> Monitor<'a> {
     fn read(&mut self) -> Result<(), StatError> {
         let reading = self.meter.read()?.clone();
         let bytes = reading.counts.iter().map(Vec::len).sum::<usize>() * size_of::<Count>();
-        if self.moments.len() > (MOST_BYTES / bytes.max(1)).clamp(1, MOST_INTERVALS) {
-            self.moments.pop_front();
+        if self.snapshots.len() > (MOST_BYTES / bytes.max(1)).clamp(1, MOST_INTERVALS) {
+            self.snapshots.pop_front();
             self.history.pop_front();
         }
         let busy = if self.report.time_basis == TimeBasis::Busy { busy_times() } else { HashMap::new() };
-        self.moments.push_back(Moment { reading, busy });
+        self.snapshots.push_back(Snapshot { reading, busy });
         let offline = self.meter.newly_offline();
         if !offline.is_empty() {
             self.notes.push(format!("CPU {offline} went offline, and is no longer counted. Start top again.").into());
@@ -140,7 +140,7 @@ impl<'a> Monitor<'a> {
     /// Ends an interval.
     pub fn tick(&mut self) -> Result<(), StatError> {
         self.read()?;
-        self.add_interval(self.moments.len() - 1)?;
+        self.add_interval(self.snapshots.len() - 1)?;
         self.arrange();
         Ok(())
     }
@@ -179,19 +179,19 @@ impl<'a> Monitor<'a> {
         let TopReport { grouping, order, time_basis, .. } = self.report;
         let view = View { grouping, intervals: true, ..self.request.view() };
         let reporter = self.reporter.insert(Reporter::new(&self.meter.plan, self.topology.clone(), view)?);
-        reporter.take(&self.meter.plan, &self.moments[0].reading)?;
+        reporter.take(&self.meter.plan, &self.snapshots[0].reading)?;
         self.report.remarks = reporter.notes().to_vec();
         let usual = if time_basis == TimeBasis::Cycles { Figure::Share } else { Figure::Busy };
         self.report.charted = order.by.unwrap_or(usual);
         self.history.clear();
-        (1..self.moments.len()).try_for_each(|end| self.add_interval(end))?;
+        (1..self.snapshots.len()).try_for_each(|end| self.add_interval(end))?;
         self.arrange();
         Ok(())
     }
 
-    /// Computes the rows of the interval that ends at `self.moments[end]`, and adds them to the history.
+    /// Computes the rows of the interval that ends at `self.snapshots[end]`, and adds them to the history.
     fn add_interval(&mut self, end: usize) -> Result<(), StatError> {
-        let (Some(reporter), before, now) = (&mut self.reporter, &self.moments[end - 1], &self.moments[end]) else {
+        let (Some(reporter), before, now) = (&mut self.reporter, &self.snapshots[end - 1], &self.snapshots[end]) else {
             return Ok(());
         };
         let (basis, elapsed) = (self.report.time_basis, now.reading.time.saturating_sub(before.reading.time).max(1));

@@ -3,7 +3,7 @@
 use crate::render::text::{counted, many, with_separators};
 use crate::report::compare::{
     Change, ChangeRow, Changes, Comparison, CountChanges, Direction, FigureKind, FindingChange, FindingChanges,
-    FindingGate, Interval, LimitVerdict, Measure, Per, SECONDS, Shift, Side, Sighting, Spread,
+    FindingGate, FindingSummary, Interval, LimitVerdict, Measure, Per, SECONDS, Shift, Side, Spread,
 };
 use crate::report::findings::{GateOutcome, Region, Verdict};
 use crate::report::first_few;
@@ -192,7 +192,7 @@ fn limit_sentence(verdict: &LimitVerdict, counts: &CountChanges) -> Option<Strin
 /// Names findings by number, as in `new findings 1 (counters), 3` for the `kind` "new". Returns `None` if `numbers` is
 /// empty.
 fn numbered(kind: &str, numbers: &[usize], list: &[FindingChange]) -> Option<String> {
-    let named = |&number: &usize| match list[number - 1].latest().and_then(|sighting| sighting.name.as_ref()) {
+    let named = |&number: &usize| match list[number - 1].latest().and_then(|summary| summary.name.as_ref()) {
         Some(name) => format!("{number} ({name})"),
         None => number.to_string(),
     };
@@ -238,8 +238,8 @@ pub fn finding_lists(findings: &FindingChanges) -> [(&'static str, Tone, &[Findi
     ]
 }
 
-pub fn verdict(sighting: &Sighting) -> &'static str {
-    match sighting.verdict {
+pub fn verdict(summary: &FindingSummary) -> &'static str {
+    match summary.verdict {
         Verdict::FalseSharing => "FALSE SHARING",
         Verdict::TrueSharing => "TRUE SHARING",
         Verdict::Unknown => "UNKNOWN",
@@ -247,8 +247,8 @@ pub fn verdict(sighting: &Sighting) -> &'static str {
 }
 
 /// `global`, or `heap, 4 lines`.
-pub fn place(sighting: &Sighting) -> String {
-    let region = match sighting.region {
+pub fn place(summary: &FindingSummary) -> String {
+    let region = match summary.region {
         Region::Global => "global",
         Region::Heap => "heap",
         Region::Stack => "stack",
@@ -256,11 +256,11 @@ pub fn place(sighting: &Sighting) -> String {
         Region::Kernel => "kernel",
         Region::Unknown => "unmapped memory",
     };
-    if sighting.line_count > 1 { format!("{region}, {} lines", sighting.line_count) } else { region.to_owned() }
+    if summary.line_count > 1 { format!("{region}, {} lines", summary.line_count) } else { region.to_owned() }
 }
 
 pub fn shares(change: &FindingChange) -> String {
-    match [&change.before, &change.after].map(|side| side.as_ref().map(|sighting| sighting.percent)) {
+    match [&change.before, &change.after].map(|side| side.as_ref().map(|summary| summary.percent)) {
         [Some(before), Some(after)] => format!("{before:.1}% of samples before, {after:.1}% after"),
         [before, after] => format!("{:.1}% of samples", before.or(after).unwrap_or_default()),
     }

@@ -29,7 +29,7 @@ use self::units::{Unit, UnitFile, UnitRef, Units};
 use self::variables::Static;
 pub use self::variables::{Local, locals};
 use super::elf::{Elf, Reader};
-use super::locate::Locator;
+use super::locate::FileFinder;
 use super::ranges::RangeMap;
 use super::{Frame, Language};
 
@@ -41,7 +41,7 @@ const MAX_NAMESAKES: usize = 32;
 pub struct DebugInfo {
     main: Units,
     binary: PathBuf,
-    locator: Locator,
+    finder: FileFinder,
     /// The units that `.debug_aranges` lists, by their code.
     listed: RangeMap<usize>,
     /// The rest, which have to be opened to learn what they cover.
@@ -56,19 +56,19 @@ pub struct DebugInfo {
 }
 
 impl DebugInfo {
-    pub fn load(elf: &Elf, binary: &Path, locator: &Locator) -> Option<Self> {
+    pub fn load(elf: &Elf, binary: &Path, finder: &FileFinder) -> Option<Self> {
         if !elf.has_section(".debug_info") {
             return None;
         }
-        let shared = locator.shared_debug_file(elf);
-        let shared = shared.map(|elf| Arc::new(Units::load(&elf, UnitFile::Shared, None, &locator.problems)));
-        let main = Units::load(elf, UnitFile::Main, shared, &locator.problems);
+        let shared = finder.shared_debug_file(elf);
+        let shared = shared.map(|elf| Arc::new(Units::load(&elf, UnitFile::Shared, None, &finder.problems)));
+        let main = Units::load(elf, UnitFile::Main, shared, &finder.problems);
         let listed = RangeMap::new(main.listed_ranges());
-        let (binary, locator) = (binary.to_owned(), locator.clone());
+        let (binary, finder) = (binary.to_owned(), finder.clone());
         Some(Self {
             main,
             binary,
-            locator,
+            finder,
             listed,
             unlisted: OnceLock::new(),
             package: OnceLock::new(),
@@ -141,16 +141,16 @@ impl DebugInfo {
         let Unit { header, split, .. } = skeleton.unit;
         let id = header.dwo_id?;
         let find = || {
-            let package = self.package.get_or_init(|| self.locator.packages(&self.binary).find_map(units::package));
+            let package = self.package.get_or_init(|| self.finder.packages(&self.binary).find_map(units::package));
             let packed = package.as_ref().and_then(|package| package.find_cu(id, &self.main.dwarf).ok()?);
             if let Some(units) = packed.and_then(|dwarf| Units::split(dwarf, &self.binary, skeleton)) {
                 return Some(Box::new(units));
             }
             let name = skeleton.text(header.dwo_name().ok()??)?;
             let path = Path::new(&skeleton.folder()).join(name);
-            let units = self.locator.split_files(&self.binary, &path).find_map(|elf| Units::load_split(&elf, skeleton));
+            let units = self.finder.split_files(&self.binary, &path).find_map(|elf| Units::load_split(&elf, skeleton));
             if units.is_none() {
-                self.locator.problems.note(format!("the debug file {} is missing, or another build", path.display()));
+                self.finder.problems.note(format!("the debug file {} is missing, or another build", path.display()));
             }
             units.map(Box::new)
         };

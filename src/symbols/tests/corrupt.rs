@@ -10,12 +10,12 @@ use proptest::test_runner::TestRunner;
 
 use super::{C, Program, path_at};
 use crate::symbols::elf::Elf;
-use crate::symbols::locate::Locator;
+use crate::symbols::locate::FileFinder;
 use crate::symbols::{Binary, ElfAddress, FileOffset, Search};
 
 fn binary_of(bytes: Vec<u8>) -> Option<Binary> {
     let path = Path::new("/nonexistent/program");
-    Some(Binary::new(Elf::parse(path, bytes.into()).ok()?, Locator::new(&Search::default(), path, &[])))
+    Some(Binary::new(Elf::parse(path, bytes.into()).ok()?, FileFinder::new(&Search::default(), path, &[])))
 }
 
 /// The sections whose names start with a prefix.

@@ -12,7 +12,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use super::elf::Elf;
-use super::table::{Kind, read_symbols};
+use super::table::{SymbolType, read_symbols};
 use super::{Binary, ElfAddress, Field, Search};
 use crate::disasm::Function;
 
@@ -76,7 +76,8 @@ impl Program {
     fn accesses(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<(ElfAddress, Option<u8>)> {
         let (binary, mut accesses) = (self.open(), Vec::new());
         for symbol in read_symbols(&Elf::open(&self.file("program")).unwrap(), None) {
-            let Some(arch) = binary.arch().filter(|_| symbol.kind == Kind::Function && is_wanted(symbol.name())) else {
+            let Some(arch) = binary.arch().filter(|_| symbol.kind == SymbolType::Function && is_wanted(symbol.name()))
+            else {
                 continue;
             };
             let Some((start, code)) = binary.function_at(ElfAddress(symbol.start)) else { continue };

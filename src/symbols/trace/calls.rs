@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use super::blocks::Blocks;
 use super::values::{Origin, Values};
-use super::{Analysis, ObjectOffset};
+use super::{FunctionAnalysis, ObjectOffset};
 use crate::disasm::{Address, Arch, Flow, Function, Register};
 use crate::symbols::descent::descend;
 use crate::symbols::library::is_library_function;
@@ -57,7 +57,7 @@ pub fn spared_registers(binary: &Binary, caller: &Function) -> HashMap<u64, u32>
     spared
 }
 
-impl Analysis {
+impl FunctionAnalysis {
     /// Where a call leads, if it is direct or goes through a slot that the loader fills.
     pub(super) fn call_target(&self, binary: &Binary, index: usize) -> Option<ElfAddress> {
         let instruction = &self.function.instructions()[index];

@@ -39,7 +39,7 @@ const MAX_INSTRUCTIONS: usize = 1 << 15;
 type ObjectOffset<'a> = field::ObjectOffset<Type<'a>>;
 
 /// All that is worked out about one function.
-pub struct Analysis {
+pub struct FunctionAnalysis {
     function: Function,
     blocks: Blocks,
     values: Values,
@@ -53,7 +53,7 @@ struct Candidate<'a> {
     is_live: bool,
 }
 
-impl Analysis {
+impl FunctionAnalysis {
     pub fn of(binary: &Binary, info: &DebugInfo, instruction: ElfAddress) -> Option<Self> {
         let entry = info.function_at(instruction.0)?;
         let (start, code) = binary.function_at(instruction)?;

@@ -15,7 +15,7 @@ use std::hash::Hash;
 use super::facts::{Claim, Fact};
 use super::sums::{MEMORY_OPERAND, Sum, gcd};
 use super::values::{Origin, POINTER_BYTES, Value};
-use super::{Analysis, ObjectOffset};
+use super::{FunctionAnalysis, ObjectOffset};
 use crate::disasm::{Effect, Flow};
 use crate::field_path::{FieldPath, Step};
 use crate::symbols::descent::{End, Link, descend};
@@ -51,7 +51,7 @@ struct Found<'a> {
 pub struct Tracer<'a> {
     binary: &'a Binary,
     info: &'a DebugInfo,
-    analysis: &'a Analysis,
+    analysis: &'a FunctionAnalysis,
     access: usize,
     is_on_path: Vec<bool>,
     /// The merges that are being followed, each with the offset that was asked about.
@@ -63,7 +63,7 @@ impl<'a> Tracer<'a> {
     pub fn routes(
         binary: &'a Binary,
         info: &'a DebugInfo,
-        analysis: &'a Analysis,
+        analysis: &'a FunctionAnalysis,
         access: usize,
         address: &Sum,
     ) -> Vec<Route<'a>> {

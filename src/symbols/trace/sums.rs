@@ -4,7 +4,7 @@
 //! expanded through the additions, shifts and multiplications that produced it. The constants add up to the offset, and
 //! the greatest common divisor of the unknown terms' factors is the stride.
 
-use super::Analysis;
+use super::FunctionAnalysis;
 use super::values::{Origin, Value};
 use crate::disasm::{self, Address, Computation, Effect, Operation, Scaled};
 
@@ -22,7 +22,7 @@ pub fn gcd(a: u64, b: u64) -> u64 {
     if b == 0 { a } else { gcd(b, a % b) }
 }
 
-impl Analysis {
+impl FunctionAnalysis {
     pub(super) fn address_sum(&self, index: usize, address: &Address) -> Option<Sum> {
         if let Some(value) = self.values.exact(index, address) {
             return Some(vec![(value, 1)]);

@@ -14,7 +14,7 @@ use crate::machine::Machine;
 use crate::report::stat::{Period, Place, Row};
 
 /// The events and the grouping that are used for every cgroup.
-pub struct Design<'a> {
+pub struct CounterSetup<'a> {
     machine: &'a Machine,
     tables: &'a Tables<'a>,
     request: Request,
@@ -23,13 +23,13 @@ pub struct Design<'a> {
     pub miss_level: Result<u8, String>,
 }
 
-pub struct Gauge<'a> {
+pub struct CgroupCounters<'a> {
     meter: Meter<'a>,
     reporter: Reporter,
 }
 
 /// What the counters measured between their last two readings.
-pub struct Sighting {
+pub struct Measurement {
     /// The time of the last reading, in nanoseconds since the counters were opened.
     pub end: u64,
     pub places: Vec<(Rc<Place>, Work)>,
@@ -53,7 +53,7 @@ fn miss_events(resolver: &Resolver, target: &Target, level: u8) -> Result<Result
     Ok(Err(why))
 }
 
-impl<'a> Design<'a> {
+impl<'a> CounterSetup<'a> {
     /// Chooses the events, and opens them on the CPUs as a whole. That shows whether the kernel allows them. If it does
     /// not, only time is counted.
     pub fn open(
@@ -62,30 +62,30 @@ impl<'a> Design<'a> {
         target: Target,
         view: View,
         level: u8,
-    ) -> Result<(Self, Gauge<'a>), StatError> {
+    ) -> Result<(Self, CgroupCounters<'a>), StatError> {
         let resolver = Resolver::new(machine, tables, None);
         let request = |events, packed| -> Result<Request, StatError> {
             let request = Request::new(target.clone(), Vec::new(), resolver.resolve_list(events)?, packed, machine);
             Ok(Request { grouping: view.grouping, ..request })
         };
-        let design = |request, miss_level| Self { machine, tables, request, view: view.clone(), miss_level };
+        let setup = |request, miss_level| Self { machine, tables, request, view: view.clone(), miss_level };
         let why = match miss_events(&resolver, &target, level)? {
             Ok((level, packed)) => {
-                let mut design = design(request("cpu-clock,instructions", packed)?, Ok(level));
-                let whole = design.gauge(None)?;
+                let mut setup = setup(request("cpu-clock,instructions", packed)?, Ok(level));
+                let whole = setup.open_for(None)?;
                 match whole.meter.plan.events.iter().find_map(|event| event.refusal.clone()) {
                     Some(refusal) => refusal,
-                    None => return Ok((design, whole)),
+                    None => return Ok((setup, whole)),
                 }
             }
             Err(why) => why,
         };
-        let mut design = design(request("cpu-clock", Packed::default())?, Err(why));
-        let whole = design.gauge(None)?;
-        Ok((design, whole))
+        let mut setup = setup(request("cpu-clock", Packed::default())?, Err(why));
+        let whole = setup.open_for(None)?;
+        Ok((setup, whole))
     }
 
-    pub fn gauge(&mut self, cgroup: Option<&str>) -> Result<Gauge<'a>, StatError> {
+    pub fn open_for(&mut self, cgroup: Option<&str>) -> Result<CgroupCounters<'a>, StatError> {
         for event in self.request.groups.iter_mut().flat_map(|group| &mut group.events) {
             event.cgroup = cgroup.map(str::to_owned);
         }
@@ -93,11 +93,11 @@ impl<'a> Design<'a> {
         // A 0 for one cgroup does not show that a hypervisor withholds the event. The ledger decides that from all of
         // them.
         let view = View { keeps_zeros: true, ..self.view.clone() };
-        Ok(Gauge { reporter: live_reporter(&meter.plan, self.machine, view)?, meter })
+        Ok(CgroupCounters { reporter: live_reporter(&meter.plan, self.machine, view)?, meter })
     }
 }
 
-impl Gauge<'_> {
+impl CgroupCounters<'_> {
     pub fn descriptors(&self) -> usize {
         self.meter.plan.events.iter().map(|event| self.meter.plan.sites(event).len()).sum()
     }
@@ -107,7 +107,7 @@ impl Gauge<'_> {
         self.meter.read().map(drop)
     }
 
-    pub fn sighting(&mut self) -> Result<Sighting, StatError> {
+    pub fn measurement(&mut self) -> Result<Measurement, StatError> {
         let report = self.reporter.take(&self.meter.plan, self.meter.latest())?.swap_remove(0);
         let count = |row: Option<&Row>| row?.count.ok().map(|count| count as f64);
         // The time comes first in each place, and the instructions second.
@@ -120,7 +120,7 @@ impl Gauge<'_> {
             };
             (rows[0].place.clone(), work)
         };
-        Ok(Sighting {
+        Ok(Measurement {
             end: if let Period::Interval { end } = report.period { end } else { 0 },
             places: report.rows.chunk_by(|left, right| left.place == right.place).map(work).collect(),
             is_estimate: report.metrics.iter().any(|metric| metric.value.is_ok() && metric.coverage < 1.0),
