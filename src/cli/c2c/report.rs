@@ -124,7 +124,8 @@ pub fn run(args: &ReportArgs) -> anyhow::Result<u8> {
     request.show(input.open(args.view.report.output.as_deref())?, None, &|problem| input.complaint(problem))
 }
 
-/// A source file that is newer than this is not the one that was compiled. `recorded` is the recording's own time.
+/// Returns a time by which the recorded programs had been compiled. A source file that is newer may have changed since.
+/// `recorded` is the time of the recording.
 fn compiled_by(recording: &Recording, recorded: Option<SystemTime>) -> Option<SystemTime> {
     let programs = recording.tasks.files().iter().filter(|file| recording.tasks.is_program(file));
     let built = programs.map(|file| file.path.metadata().and_then(|file| file.modified()).ok());
@@ -144,7 +145,7 @@ impl Request<'_> {
         self.view.stdio || self.view.stats || *self.tables != TableFlags::default()
     }
 
-    /// What can be refused before anything is recorded or read.
+    /// Checks for the mistakes that can be found before anything is recorded or read.
     pub fn check(&self) -> anyhow::Result<()> {
         if self.view.tui {
             let ReportFlags { format, output } = &self.view.report;
@@ -170,7 +171,8 @@ impl Request<'_> {
         self.view.gate.request().and(self.view.symbols.search()).map(drop)
     }
 
-    /// `complaint` puts the file's name before a problem. Gives the exit status.
+    /// Shows the report, and returns the exit status. `complaint` makes an error by putting the file's name before a
+    /// problem.
     pub fn show(
         &self,
         file: File,

@@ -25,7 +25,7 @@ use crate::analysis::contention::gate::{Baseline, GateRequest};
 use crate::analysis::counts::recording::{Replay, ReplayError};
 use crate::collect::counters::StatError;
 use crate::commands::compare::{
-    CompareError, Contest, Counted, Criteria, Sampled, compare_commands, compare_counts, compare_findings,
+    Benchmark, CompareError, Counted, Criteria, Sampled, compare_commands, compare_counts, compare_findings,
 };
 use crate::event::syntax::parse_events;
 use crate::event_tables::Tables;
@@ -109,7 +109,7 @@ fn commands(
 ) -> anyhow::Result<(Comparison, Option<u8>, Output)> {
     args.refuse_flags_not_for(Compared::Commands)?;
     let runs = args.repeat.unwrap_or(DEFAULT_RUNS);
-    let contest = Contest {
+    let benchmark = Benchmark {
         commands: [args.before.clone(), args.after.clone()],
         events: args.event.clone(),
         metrics: args.metrics.iter().map(|word| word.trim().to_owned()).collect(),
@@ -122,7 +122,7 @@ fn commands(
         shows_output: args.show_output,
         per: args.per.unwrap_or(Per::Run),
     };
-    // Nobody should wait for the runs to learn that their report has nowhere to go.
+    // Open the output first, so that a bad path is reported before the runs rather than after them.
     let output = Output::file_or_standard_output(args.report.output.as_deref())?;
     // It is only drawn between runs, and only on a terminal.
     let bar = if args.show_output { ProgressBar::hidden() } else { ProgressBar::no_length() };
@@ -132,7 +132,7 @@ fn commands(
         bar.set_length(planned);
         bar.set_position(done);
     };
-    let (report, stopped) = compare_commands(machine, tables, &contest, &criteria(args), &show_progress)?;
+    let (report, stopped) = compare_commands(machine, tables, &benchmark, &criteria(args), &show_progress)?;
     Ok((report, stopped, output))
 }
 

@@ -36,7 +36,7 @@ const QUOTED_BYTES: u64 = 2000;
 const QUOTED_LINES: usize = 5;
 const NOT_FOUND: u8 = 127;
 
-pub struct Contest {
+pub struct Benchmark {
     /// In the shell's syntax.
     pub commands: [OsString; 2],
     /// Lists, as after `-e`.
@@ -97,7 +97,7 @@ impl Observer for Collector<'_> {
     fn progress(&mut self, _: &str) {}
 }
 
-impl Contest {
+impl Benchmark {
     fn request(&self, machine: &Machine, tables: &Tables) -> Result<Request, StatError> {
         let resolver = Resolver::new(machine, tables, None);
         let target = if self.all_cpus { Target::Cpus(None) } else { Target::Command };
@@ -181,41 +181,41 @@ fn needs_more_runs(changes: &CountChanges) -> bool {
 pub fn compare_commands(
     machine: &Machine,
     tables: &Tables,
-    contest: &Contest,
+    benchmark: &Benchmark,
     criteria: &Criteria,
     progress: &dyn Fn(u64, u64),
 ) -> Result<(Comparison, Option<u8>), CompareError> {
-    let mut request = contest.request(machine, tables)?;
-    let (invocations, uses_shell) = shell::invocations(&contest.commands);
+    let mut request = benchmark.request(machine, tables)?;
+    let (invocations, uses_shell) = shell::invocations(&benchmark.commands);
     // Held throughout, so that no signal is lost between two runs.
     let signals = Signals::take_over().map_err(cannot("set up signal handling"))?;
     let (mut sides, mut notes, mut stopped) = ([Figures::new(), Figures::new()], Vec::new(), None);
-    let (mut whole_rounds, mut wanted, mut runs) = (0, contest.runs, [Runs::default(), Runs::default()]);
-    let names = contest.commands.each_ref().map(|command| command.to_string_lossy().into_owned());
+    let (mut whole_rounds, mut wanted, mut runs) = (0, benchmark.runs, [Runs::default(), Runs::default()]);
+    let names = benchmark.commands.each_ref().map(|command| command.to_string_lossy().into_owned());
     let judge = |sides: &[Figures; 2], [before, after]: &[Runs; 2], wanted: u32| {
-        let look = Look::after(wanted, contest.runs, contest.max_runs);
+        let look = Look::after(wanted, benchmark.runs, benchmark.max_runs);
         let flaws =
-            Flaws::find([(&format!("'{}'", names[0]), before), (&format!("'{}'", names[1]), after)], contest.per);
-        let pairing = Pairing { sides: sides.each_ref(), flaws: &flaws, look, interleaved: true, per: contest.per };
+            Flaws::find([(&format!("'{}'", names[0]), before), (&format!("'{}'", names[1]), after)], benchmark.per);
+        let pairing = Pairing { sides: sides.each_ref(), flaws: &flaws, look, interleaved: true, per: benchmark.per };
         pairing.changes(&[], criteria).map(|changes| (changes, flaws))
     };
-    'rounds: for round in 0..contest.warmups + contest.max_runs {
-        if round == contest.warmups + wanted {
+    'rounds: for round in 0..benchmark.warmups + benchmark.max_runs {
+        if round == benchmark.warmups + wanted {
             if !needs_more_runs(&judge(&sides, &runs, wanted)?.0) {
                 break;
             }
-            wanted = contest.max_runs.min(wanted + contest.runs.max(contest.max_runs.div_ceil(MAX_LOOKS)));
+            wanted = benchmark.max_runs.min(wanted + benchmark.runs.max(benchmark.max_runs.div_ceil(MAX_LOOKS)));
         }
-        let is_warmup = round < contest.warmups;
+        let is_warmup = round < benchmark.warmups;
         // Each goes first in every other round, so that neither always finds the caches as the other left them.
         for (turn, side) in (0..).zip(if round % 2 == 0 { [0, 1] } else { [1, 0] }) {
-            progress(2 * u64::from(round) + turn, 2 * u64::from(contest.warmups + wanted));
+            progress(2 * u64::from(round) + turn, 2 * u64::from(benchmark.warmups + wanted));
             request.command.clone_from(&invocations[side]);
-            let schedule = contest.schedule(round).map_err(cannot("open /dev/null"))?;
+            let schedule = benchmark.schedule(round).map_err(cannot("open /dev/null"))?;
             let mut collector = Collector {
                 machine,
                 criteria: (round == 0).then_some(criteria),
-                per: contest.per,
+                per: benchmark.per,
                 figures: if is_warmup { &mut Figures::new() } else { &mut sides[side] },
                 runs: &mut runs[side],
                 notes: &mut notes,
@@ -225,7 +225,7 @@ pub fn compare_commands(
                 stopped = Some(exit_status(None, Some(signal), true));
                 break 'rounds;
             } else if ended.status != 0 {
-                return Err(contest.failure(side, round, ended.status, &schedule));
+                return Err(benchmark.failure(side, round, ended.status, &schedule));
             }
         }
         whole_rounds += usize::from(!is_warmup);
@@ -238,12 +238,12 @@ pub fn compare_commands(
         sides.iter_mut().flat_map(|side| &mut side.all).for_each(|figure| figure.values.truncate(whole_rounds));
         notes.push(format!("Stopped after {whole_rounds} of {wanted} runs of each command."));
     }
-    if wanted > contest.runs {
+    if wanted > benchmark.runs {
         notes.push(format!(
             "After {} runs a change was past its limit but not significant, so runs were added, up to a cap of {}. \
              Testing again gives noise more chances, so the confidence was raised to {}%.",
-            contest.runs,
-            contest.max_runs,
+            benchmark.runs,
+            benchmark.max_runs,
             Look::Later.confidence(criteria.confidence)
         ));
     }
@@ -254,7 +254,7 @@ pub fn compare_commands(
         format!("Left out, since they cannot be counted here: {}. `percache doctor` says why.", listed(left_out()))
     }));
     notes.extend(uses_shell.then(|| "Both commands ran in `sh -c`, whose own work is counted too.".to_owned()));
-    let target = contest.all_cpus.then(|| SYSTEM_WIDE.to_owned());
+    let target = benchmark.all_cpus.then(|| SYSTEM_WIDE.to_owned());
     let [before, after] =
         names.map(|name| Side { name, target: target.clone(), runs: Some(whole_rounds), ..Side::default() });
     Ok((

@@ -20,7 +20,7 @@ mod runs;
 mod shell;
 mod statistics;
 
-pub use self::commands::{Contest, compare_commands};
+pub use self::commands::{Benchmark, compare_commands};
 pub use self::counts::Criteria;
 pub use self::findings::{Sampled, compare_findings};
 pub use self::limits::Limit;

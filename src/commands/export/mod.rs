@@ -1,4 +1,7 @@
 //! `export`: a recording as Parquet, with its machine and its names in every row.
+//!
+//! `counts` and `accesses` make the rows for the two kinds of recording, which share one `schema`. Each row repeats the
+//! host, the CPU model and the topology, so the files of many machines can be queried together without a join.
 
 mod accesses;
 mod counts;
@@ -25,10 +28,10 @@ use crate::sys::Signals;
 
 #[derive(Debug)]
 pub enum ExportError {
-    /// Completes "FILE ...".
+    /// The recording cannot be read. The text completes a sentence that starts with its name.
     Input(String),
     Output(io::Error),
-    /// By this signal.
+    /// The export was stopped by this signal.
     Stopped(i32),
 }
 
@@ -55,19 +58,19 @@ impl From<ParquetError> for ExportError {
 
 pub struct Job<'a> {
     pub destination: &'a Destination,
-    /// In place of the recorded one.
+    /// A host name to use instead of the recorded one.
     pub host: Option<&'a str>,
     /// Whether the `target` column keeps the arguments of the command, which may hold secrets.
     pub with_arguments: bool,
     pub recording_name: Option<&'a str>,
     pub search: Search,
-    /// Gives one for each pass over the samples.
+    /// Makes a progress indicator for each pass over the samples.
     pub progress: fn() -> Option<Progress>,
 }
 
 pub struct Exported {
     pub rows: u64,
-    /// What one row is.
+    /// What one row stands for: "count" or "sample".
     pub noun: &'static str,
     pub notes: Vec<String>,
 }
@@ -78,7 +81,7 @@ enum Source {
 }
 
 fn open(file: File, job: &Job) -> Result<Source, ExportError> {
-    // This stores what comes down a pipe, so that it can be tried as either kind.
+    // `Opened` copies a pipe to a temporary file, so that it can be tried as each kind of recording in turn.
     let mut file = Opened::new(file)?.data.file;
     let again = file.rewind().and_then(|()| file.try_clone()).map_err(PerfDataError::Io)?;
     match Replay::open(again) {
@@ -97,7 +100,7 @@ pub fn export(file: File, job: Job) -> Result<Exported, ExportError> {
     };
     let mut draft = draft.map_err(ExportError::Output)?;
     let source = open(file, &job)?;
-    // After a signal, the user is told that nothing was written.
+    // Signals are caught so that the user can be told that nothing was written.
     let signals = draft.is_unpublished().then(Signals::take_over).transpose().map_err(ExportError::Output)?;
     let mut table = Table::new(draft.file().try_clone().map_err(ExportError::Output)?, signals)?;
 

@@ -1,4 +1,7 @@
-//! Two threads that write neighbouring words share a line falsely, and with padding between the words they do not.
+//! Tests each sampler on planted false sharing.
+//!
+//! Two threads write neighbouring words, which the sampler must report. They then write words that are far apart, for
+//! which it must report nothing.
 
 use std::ffi::OsString;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -25,7 +28,7 @@ pub enum Layout {
     Padded,
 }
 
-/// Longer than any line, with its prefetched twin.
+/// It is aligned beyond the size of any cache line, together with the adjacent line that may be prefetched with it.
 #[repr(align(512))]
 struct Words([AtomicU64; 64]);
 
@@ -43,7 +46,8 @@ pub fn contend(layout: Layout) {
             }
         }
     };
-    // Two threads of one core share their L1, and so pass no line between them. They are never the first and the middle.
+    // Two hardware threads of one core share an L1, so they would not contend. These two CPUs are chosen to be on
+    // different cores.
     let far = cpus.get((cpus.len() / 2).saturating_sub(1).max(1)).filter(|_| cpus.len() > 1);
     thread::scope(|scope| {
         scope.spawn(|| count(&WORDS.0[0], cpus.first()));
