@@ -182,7 +182,8 @@ impl Entry {
     }
 
     fn terms(&self) -> Result<String, String> {
-        // A misspelt key would otherwise count event 0. Vendors omit a code of 0 only beside a UMask, or on uncore PMUs.
+        // A misspelt key would otherwise count event 0. Vendors omit a code of 0 only beside a UMask, or on uncore
+        // PMUs.
         let is_coded = ["EventCode", "ConfigCode", "EventidCode", "UMask"].iter().any(|key| self.get(key).is_some());
         if !is_coded && self.pmu().is_empty() {
             return Err("it has no EventCode".to_owned());

@@ -42,7 +42,8 @@ pub struct MappedFile {
     pub device: (u32, u32),
     pub inode: u64,
     pub build_id: Option<Vec<u8>>,
-    /// The CRC-32 of the whole file. The recorder takes it of a binary that has no build ID, to tell it from a later build.
+    /// The CRC-32 of the whole file. The recorder takes it of a binary that has no build ID, to tell it from a later
+    /// build.
     pub checksum: Option<u32>,
 }
 

@@ -4,8 +4,8 @@
 //! an enum and empty base classes overlap. Each is tried, those that end in padding are dropped, and the size of the
 //! access decides among the rest if it can.
 //!
-//! The walk works on any [`TypeShape`]. It reads DWARF directly while candidate types for an instruction are being weighed,
-//! and an owned layout once one has been chosen.
+//! The walk works on any [`TypeShape`]. It reads DWARF directly while candidate types for an instruction are being
+//! weighed, and an owned layout once one has been chosen.
 
 use super::Language;
 use super::layout::Bits;
