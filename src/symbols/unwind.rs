@@ -9,7 +9,7 @@ use super::elf::{Elf, Reader};
 
 pub enum FunctionBounds {
     /// The linker has added a sorted index, so a look-up reads only a few pages even of the largest library.
-    Indexed { table: EhFrame<Reader>, index: ParsedEhFrameHdr<Reader>, bases: BaseAddresses },
+    Indexed { table: EhFrame<Reader>, index: ParsedEhFrameHdr<Reader>, bases: Box<BaseAddresses> },
     /// Static programs may lack the index. These are sorted by their starts.
     Listed(Vec<Range<u64>>),
 }
@@ -25,7 +25,7 @@ impl FunctionBounds {
             let bases = bases.clone().set_eh_frame_hdr(address);
             let index = EhFrameHdr::from(contents).parse(&bases, address_size);
             if let Some(index) = index.ok().filter(|index| index.table().is_some()) {
-                return Self::Indexed { table, index, bases };
+                return Self::Indexed { table, index, bases: Box::new(bases) };
             }
         }
         let (mut bounds, mut entries) = (Vec::new(), table.entries(&bases));

@@ -17,7 +17,7 @@ fn fields<'a>(text: &'a str, separator: &str, count: usize) -> Vec<Vec<&'a str>>
 }
 
 fn perf(machine: &Machine, line: &str) -> Run {
-    machine.percache(line).as_perf()
+    machine.percache(line).under_the_name_perf()
 }
 
 /// Two sockets, each with two memory controllers that its first CPU reads.
@@ -110,7 +110,7 @@ fn a_metric_of_a_wide_pmu_stands_beside_its_row() {
 #[test]
 fn a_report_labels_its_rows_as_a_run_does() {
     let recording = Machine::zen().record("-a -A -e amd_df/event=7/ true").recording();
-    let output = recording.percache("stat report -x,").as_perf().ok();
+    let output = recording.percache("stat report -x,").under_the_name_perf().ok();
     assert_eq!(fields(&output.stderr, ",", 8).iter().map(|row| row[0]).collect::<Vec<_>>(), ["CPU0", "CPU8"]);
 }
 
@@ -291,5 +291,5 @@ fn the_categories_of_list_are_perfs() {
 #[test]
 fn a_search_of_the_list_finds_no_suggestion() {
     percache("list task-clocks").ok().says("task-clock");
-    percache("list task-clocks").as_perf().ok().never_says("task-clock");
+    percache("list task-clocks").under_the_name_perf().ok().never_says("task-clock");
 }

@@ -43,7 +43,7 @@ fn the_names_of_cgroups_and_events_are_no_formulas() {
     if has_cgroups() {
         let line = "stat -x, -a -e cycles --for-each-cgroup =.* true";
         assert_eq!(zen.percache(line).ok().column(3), ["'=1+1"]);
-        assert_eq!(zen.percache(line).as_perf().ok().column(3), ["=1+1"]);
+        assert_eq!(zen.percache(line).under_the_name_perf().ok().column(3), ["=1+1"]);
         let table =
             zen.percache("stat -x, -a -M branch_misprediction_ratio --metric-only --for-each-cgroup =.* true").ok();
         assert_eq!(table.column(0), ["cgroup", "'=1+1"]);
@@ -55,7 +55,7 @@ fn the_names_in_mems_rows_are_no_formulas() {
     let cells = |name: &str, flags: &str, as_perf: bool| {
         let samples = Samples::intel().exec(PID, name).map(PID, 0x1000..0x2000, 0, "r-xp", &format!("/absent/{name}"));
         let run = samples.add(load(0x40)).round().file().percache(&format!("mem report -q -x, {flags}"));
-        let stdout = if as_perf { run.as_perf() } else { run }.ok().stdout;
+        let stdout = if as_perf { run.under_the_name_perf() } else { run }.ok().stdout;
         stdout.lines().next().unwrap().split(',').map(|cell| cell.trim().to_owned()).collect::<Vec<_>>()
     };
     assert_eq!(cells("=1+1", "-s comm,dso", false)[2..], ["'=1+1", "'=1+1"]);

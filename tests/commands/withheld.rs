@@ -71,7 +71,7 @@ fn linked_as_perf_the_rows_are_perf_s_zeros() {
     let machine = guest();
     let run = || machine.percache("stat -x, -e branches true").pmu("ONLY", FIXED_COUNTERS);
     assert_eq!(run().ok().column(0), ["<not counted>"]);
-    assert_eq!(run().as_perf().ok().column(0), ["0"]);
+    assert_eq!(run().under_the_name_perf().ok().column(0), ["0"]);
 }
 
 #[test]

@@ -204,7 +204,8 @@ mod tests {
 
     #[test]
     fn simulated_noise_passes_and_hides_no_large_change() {
-        let noises: [(&str, fn(&mut Rng) -> f64); 3] = [
+        type Noise = fn(&mut Rng) -> f64;
+        let noises: [(&str, Noise); 3] = [
             ("a deviation of 10%", |random| normal(random, 0.1)),
             ("1 run in 8 is 60% slower", |random| normal(random, 0.03) * if random.u8(..8) == 0 { 1.6 } else { 1.0 }),
             ("1 run in 50 takes tenfold", |random| {

@@ -56,7 +56,7 @@ impl Run {
     }
 
     /// Starts it through a link that is named `perf`.
-    pub fn as_perf(self) -> Self {
+    pub fn under_the_name_perf(self) -> Self {
         Self { is_linked: true, ..self }
     }
 

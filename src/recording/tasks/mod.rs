@@ -7,6 +7,9 @@
 //! A forked child gets no copy of its parent's mappings. It keeps a link to the parent instead, and a lookup that fails
 //! in the child goes on in the parent as it was at the time of the fork.
 
+mod builds;
+mod sharing;
+
 use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
@@ -14,6 +17,7 @@ use std::path::{Path, PathBuf};
 
 use foldhash::{HashMap, HashSet};
 
+use self::builds::Builds;
 use super::space::{AddressSpace, FileId, Mapping, Validity};
 use crate::perfdata::sideband::{BuildId, Comm, MappedFile, Mmap, Task};
 use crate::perfdata::supplement::Fact;
@@ -82,31 +86,6 @@ impl<T: Eq + std::hash::Hash> Interner<T> {
                 *new.insert(next)
             }
         }
-    }
-}
-
-/// Identifies one build of a file: by its build ID or, if it has none, by a checksum.
-type Build = (Option<Vec<u8>>, Option<u32>);
-
-/// The builds that the recorder found in each file, keyed by path and inode. Each comes with the time from which the
-/// file held it.
-struct Builds<'a>(HashMap<(&'a [u8], u64), Vec<(u64, Build)>>);
-
-impl<'a> Builds<'a> {
-    fn new(facts: &'a [Fact]) -> Self {
-        let mut builds = Self(HashMap::default());
-        for fact in facts {
-            if let Fact::Build { path, inode, since, build_id, checksum } = fact {
-                builds.0.entry((path, *inode)).or_default().push((*since, (build_id.clone(), *checksum)));
-            }
-        }
-        builds.0.values_mut().for_each(|of_file| of_file.sort_by_key(|(since, _)| *since));
-        builds
-    }
-
-    fn of(&self, file: &MappedFile, time: u64) -> Option<Build> {
-        let builds = self.0.get(&(file.path.as_os_str().as_bytes(), file.inode))?;
-        Some(builds[current(builds, time, |(since, _)| *since).0].1.clone())
     }
 }
 
@@ -326,14 +305,6 @@ impl Tasks {
             .max_by_key(|mapping| (mapping.start, mapping.time))
     }
 
-    /// Yields the processes that had a second thread, or shared writable memory with another process. A process may
-    /// appear several times.
-    pub fn concurrent_processes(&self) -> impl Iterator<Item = ProcessId> {
-        let states = self.threads.iter().flat_map(|(&tid, states)| states.iter().filter(move |state| state.pid != tid));
-        let with_threads = states.map(|state| self.process(state.pid, state.since).0);
-        with_threads.chain(self.memory_sharers().into_iter().flatten())
-    }
-
     fn lives(&self) -> impl Iterator<Item = (ProcessId, &Process)> {
         self.processes.iter().flat_map(|(&pid, lives)| {
             (0..).zip(lives).map(move |(generation, life)| (ProcessId { pid, generation }, life))
@@ -343,56 +314,6 @@ impl Tasks {
     /// The processes that began with an `exec` during the recording.
     pub fn started_programs(&self) -> impl Iterator<Item = ProcessId> {
         self.lives().filter(|(_, life)| life.start > 0 && life.parent.is_none()).map(|(process, _)| process)
-    }
-
-    /// Pairs of processes that map the same shared memory, where some process may write to it. Two that share memory
-    /// are in one pair, or are linked by a chain of pairs.
-    pub fn memory_sharers(&self) -> Vec<[ProcessId; 2]> {
-        let mut uses = HashMap::<u32, Vec<(ProcessId, &Mapping)>>::default();
-        for (process, life) in self.lives() {
-            for mapping in &life.space.mappings {
-                mapping.shared_memory.into_iter().for_each(|it| uses.entry(it).or_default().push((process, mapping)));
-            }
-        }
-        let mut pairs = Vec::new();
-        let mut shares_since = HashMap::<ProcessId, u64>::default();
-        let groups = uses.into_values().flat_map(|uses| self.alive_together(uses));
-        for group in groups.filter(|group| group.iter().any(|(_, mapping)| mapping.is_writable)) {
-            for &(process, mapping) in &group {
-                pairs.extend((process != group[0].0).then_some([group[0].0, process]));
-                let since = shares_since.entry(process).or_insert(mapping.time);
-                *since = mapping.time.min(*since);
-            }
-        }
-        // A forked child inherits its parent's mappings without a record of its own.
-        let mut by_start: Vec<_> = self.lives().collect();
-        by_start.sort_unstable_by_key(|(_, life)| life.start);
-        for (child, life) in by_start {
-            let has_shared = |parent: &ProcessId| shares_since.get(parent).is_some_and(|&time| time <= life.start);
-            if let Some(parent) = life.parent.filter(has_shared) {
-                pairs.push([parent, child]);
-                shares_since.insert(child, life.start);
-            }
-        }
-        pairs
-    }
-
-    /// Splits the users of one shared memory into groups whose lifetimes overlap. Programs that run one after another
-    /// share nothing, even if they map the same file, or files that were given the same inode.
-    pub fn alive_together<T>(&self, mut users: Vec<(ProcessId, T)>) -> Vec<Vec<(ProcessId, T)>> {
-        let lifetime =
-            |process| self.life(process).map_or(0..u64::MAX, |life| life.start..life.end.unwrap_or(u64::MAX));
-        users.sort_by_key(|&(process, _)| lifetime(process).start);
-        let (mut groups, mut last_end) = (Vec::<Vec<_>>::new(), 0);
-        for user in users {
-            let Range { start, end } = lifetime(user.0);
-            match groups.last_mut().filter(|_| start < last_end) {
-                Some(group) => group.push(user),
-                None => groups.push(vec![user]),
-            }
-            last_end = last_end.max(end);
-        }
-        groups
     }
 
     pub fn kernel_mappings(&self) -> &[Mapping] {
