@@ -158,6 +158,13 @@ fn the_toolchain_is_left_out_unless_it_is_what_was_asked_about() {
     let sharing = after_a_clean_program("/toolchain/bin/rustc", FALSELY_SHARING).file();
     sharing.percache(GATE).ok().says("In the toolchain, which the gate leaves out: finding 1");
     sharing.percache(&format!("{GATE} --comm rustc")).exits(3);
+    let compare = |flags: &str| {
+        let before = after_a_clean_program("/toolchain/bin/rustc", CLEAN).file();
+        let run = percache(&format!("compare --fail-on false-sharing {flags} before.data after.data"));
+        run.with_file("before.data", &before.0).with_file("after.data", &sharing.0)
+    };
+    compare("").ok().says("Findings in the toolchain are left out: 1");
+    compare("--comm rustc").exits(3);
     Samples::timer().spinner(200, "/toolchain/bin/rustc").spin(200, FALSELY_SHARING).file().percache(GATE).exits(3);
 }
 

@@ -28,7 +28,13 @@ pub struct Sampled {
 }
 
 impl Sampled {
-    pub fn new(name: String, recording: &Recording, findings: Findings) -> Self {
+    /// Findings in compilers and build tools are left out, as `c2c`'s own gate leaves them out.
+    pub fn new(name: String, recording: &Recording, mut findings: Findings) -> Self {
+        let left_out = findings.lines.extract_if(.., |line| line.in_toolchain).count();
+        if left_out > 0 {
+            let note = format!("Findings in the toolchain are left out: {left_out}. To compare them, use --comm.");
+            findings.notes.push(note);
+        }
         let (model, setting) = (recording.features.string(features::CPU_NAME), &recording.setting);
         let hardware = Hardware::new(model, setting.cpu.as_ref().map(ToString::to_string), &setting.topology);
         Self { name, hardware, findings }
