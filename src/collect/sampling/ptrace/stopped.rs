@@ -1,11 +1,26 @@
 //! The registers of a stopped thread, on each architecture.
 
-pub use self::own::{MASK, Stopped};
+pub use self::own::MASK;
+use crate::sys::ptrace::{self, RegisterFile};
+
+pub struct Stopped {
+    thread: u32,
+    file: RegisterFile,
+}
+
+impl Stopped {
+    /// `None` for a 32-bit program, or a thread that has been killed.
+    pub fn read(thread: u32) -> Option<Self> {
+        let mut file = [0; _];
+        (ptrace::registers(thread, &mut file).ok()?.len() == own::WORDS).then_some(Self { thread, file })
+    }
+}
 
 #[cfg(target_arch = "x86_64")]
 mod own {
+    use super::Stopped;
     use crate::collect::sampling::registers;
-    use crate::sys::ptrace::{self, RegisterFile};
+    use crate::sys::ptrace;
 
     /// perf's register FS is never filled in on x86-64, so percache puts the base of that segment there.
     pub const MASK: u64 = registers::MASK.unwrap() | 1 << 14;
@@ -14,7 +29,7 @@ mod own {
         use libc::*;
         [RAX, RBX, RCX, RDX, RSI, RDI, RBP, RSP, RIP, EFLAGS, FS_BASE, R8, R9, R10, R11, R12, R13, R14, R15]
     };
-    const WORDS: usize = size_of::<libc::user_regs_struct>() / 8;
+    pub const WORDS: usize = size_of::<libc::user_regs_struct>() / 8;
     /// Asks the kernel to run the call again, unless a signal handler runs first.
     const RESTART_UNLESS_HANDLED: i64 = -514;
     /// The system calls that fail with EINTR at any stop, before they have done anything: waits, and sockets with a timeout.
@@ -48,18 +63,7 @@ mod own {
         ]
     };
 
-    pub struct Stopped {
-        thread: u32,
-        file: RegisterFile,
-    }
-
     impl Stopped {
-        /// `None` for a 32-bit program, or a thread that has been killed.
-        pub fn read(thread: u32) -> Option<Self> {
-            let mut file = [0; _];
-            (ptrace::registers(thread, &mut file).ok()?.len() == WORDS).then_some(Self { thread, file })
-        }
-
         fn get(&self, register: i32) -> u64 {
             self.file[register as usize]
         }
@@ -90,25 +94,15 @@ mod own {
 /// For arm64. No other architecture gets as far as tracing.
 #[cfg(not(target_arch = "x86_64"))]
 mod own {
-    use crate::sys::ptrace::{self, RegisterFile};
+    use super::Stopped;
+    use crate::sys::ptrace;
 
     pub const MASK: u64 = (1 << 33) - 1;
     const SP: usize = 31;
     const PC: usize = 32;
-    const WORDS: usize = 34;
-
-    pub struct Stopped {
-        thread: u32,
-        file: RegisterFile,
-    }
+    pub const WORDS: usize = 34;
 
     impl Stopped {
-        /// `None` for a 32-bit program, or a thread that has been killed.
-        pub fn read(thread: u32) -> Option<Self> {
-            let mut file = [0; _];
-            (ptrace::registers(thread, &mut file).ok()?.len() == WORDS).then_some(Self { thread, file })
-        }
-
         pub fn ip_and_stack(&self) -> (u64, u64) {
             (self.file[PC], self.file[SP])
         }
