@@ -28,7 +28,9 @@ def record(folder: Path) -> dict[str, Truth]:
                 output("aarch64-linux-gnu-gcc", *flags, "-g", "-pthread", str(source), "-o", str(folder / name))
                 cases[name] = SILENT if "-DPADDED" in flags else truth
     programs = [word for path in [build_for_arm(folder), *(str(folder / name) for name in cases)] for word in ("--with", path)]
-    steps = [f"percache c2c record -q -F 2000 -o /out/{name} -- timeout 1 {name}; killall -q {name}" for name in cases]
+    # A workload's child outlives `timeout`, and could not be judged if it outlived the recording too.
+    steps = [f"percache c2c record -q -F 2000 -o /out/{name} -- sh -c 'timeout 1 {name}; killall -q {name}'"
+             for name in cases]
     output(tool("guest"), "arm", *programs, "--out", str(folder / "out"), "--timeout", "900", "--", "\n".join([*steps, "true"]))
     return cases
 
