@@ -76,6 +76,7 @@ struct CachedMapping<'a> {
 pub struct Locator<'a> {
     pub tasks: &'a Tasks,
     process: (ProcessId, Range<u64>),
+    shared_span: Range<u64>,
     /// One cache for code addresses, and one for data addresses.
     answers: Box<[[CachedMapping<'a>; 256]; 2]>,
 }
@@ -85,7 +86,7 @@ impl<'a> Locator<'a> {
         let validity = Validity { addresses: 0..0, times: 0..0 };
         let none = CachedMapping { process: ProcessId::default(), validity, mapping: None };
         let answers = Box::new(std::array::from_fn(|_| std::array::from_fn(|_| none.clone())));
-        Self { tasks, process: (ProcessId::default(), 0..0), answers }
+        Self { tasks, process: (ProcessId::default(), 0..0), shared_span: tasks.shared_span(), answers }
     }
 
     #[inline(always)]
@@ -119,9 +120,17 @@ impl<'a> Locator<'a> {
         self.find(1, sample, address)
     }
 
+    /// Like [`Self::data`], but only for a mapping of shared memory. Most addresses need no search for that.
+    #[inline(always)]
+    pub fn shared(&mut self, sample: &Sample, address: u64) -> Option<&'a Mapping> {
+        if !self.shared_span.contains(&address) {
+            return None;
+        }
+        self.data(sample, address).filter(|mapping| mapping.shared_memory.is_some())
+    }
+
     #[inline(always)]
     pub fn resolve(&mut self, sample: &Sample, address: u64) -> ResolvedAddress {
-        let mapping = self.data(sample, address);
-        ResolvedAddress::new(self.process.0, mapping, address)
+        ResolvedAddress::new(self.process(sample), self.shared(sample, address), address)
     }
 }

@@ -16,6 +16,13 @@ impl Tasks {
         with_threads.chain(self.memory_sharers().into_iter().flatten())
     }
 
+    /// The smallest range of addresses that holds every mapping of shared memory.
+    pub fn shared_span(&self) -> Range<u64> {
+        let mappings = self.lives().flat_map(|(_, life)| &life.space.mappings).chain(self.kernel_mappings());
+        let shared = mappings.filter(|mapping| mapping.shared_memory.is_some()).map(|it| it.start..it.end);
+        shared.reduce(|all, one| all.start.min(one.start)..all.end.max(one.end)).unwrap_or_default()
+    }
+
     /// Pairs of processes that map the same shared memory, where some process may write to it. Two that share memory
     /// are in one pair, or are linked by a chain of pairs.
     pub fn memory_sharers(&self) -> Vec<[ProcessId; 2]> {

@@ -201,7 +201,7 @@ impl Survey {
                 part.has_peer_hits |= supplier == Supplier::Peer;
                 part.has_stores |= kind.writes();
                 let Some(address) = address else { return };
-                let mapping = locator.data(sample, address);
+                let mapping = locator.shared(sample, address);
                 if let Some((memory, is_writable)) = mapping.and_then(|it| Some((it.shared_memory?, it.is_writable))) {
                     part.shared_memories.insert((memory, process, is_writable));
                 }
