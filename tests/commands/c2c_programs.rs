@@ -229,7 +229,7 @@ fn a_program_that_the_kernel_hides_does_not_pass() {
     let (gate, hidden) = ("c2c --sampler timer --fail-on false-sharing", hidden.to_str().unwrap());
     let as_command = percache(gate).args(&["--", hidden, "2", "until-used", "400"]);
     for run in [as_command, percache(gate).script(&format!("{hidden} 2 until-used 400; true"))] {
-        run.exits(4).says("The kernel does not let this user sample it");
+        run.exits(4).says("The kernel does not let this user sample it").never_says("no switch records");
     }
     percache(gate).script(&format!("{hidden} 0 sleep 50; true")).ok();
 }

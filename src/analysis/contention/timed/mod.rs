@@ -58,7 +58,7 @@ pub fn analyse(
     })?;
     let programs = detector.activity.judge(recording, &is_selected);
     let mut analysis = Analysis { programs, ..detector.finish(is_selected) };
-    if presence == Presence::Spacing {
+    if presence == Presence::Spacing && analysis.samples > 0 {
         let note = "The recording has no switch records, so threads that take quick turns may seem to contend. \
                     Record with --switch-events.";
         analysis.notes.push(note.to_owned());
