@@ -207,7 +207,11 @@ fn a_program_whose_counters_were_dropped_is_never_passed() {
     };
     let [plain_command, guarded_command] = [&plain, &guarded].map(|shell| format!("'{shell}' -c :"));
     gated(gate, &plain_command, &plain_command).ok();
-    gated(gate, &plain_command, &guarded_command).exits(4).says("CANNOT JUDGE").says("dropped").never_says("-100");
+    let dropped = gated(gate, &plain_command, &guarded_command).exits(4);
+    dropped.says("CANNOT JUDGE").says("faults: no value after");
+    // Only the row of the faults is checked, since the interval of the wall time can reach -100% by chance.
+    let faults = dropped.stdout.lines().find(|line| line.starts_with("faults")).unwrap();
+    assert!(!faults.contains("-100"), "{dropped}");
     gated(gate, &guarded_command, &plain_command).exits(4);
     gated("--fail-above wall-time=1e9", &plain_command, &guarded_command).ok().says("warning: The kernel dropped");
     // Nothing in these commands names the program, and it does very little.
