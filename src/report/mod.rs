@@ -13,6 +13,7 @@ pub mod findings;
 pub mod grid;
 pub mod line;
 pub mod list;
+pub mod locality;
 pub mod mem;
 pub mod metric;
 pub mod neighbours;
