@@ -154,9 +154,88 @@ pub struct Transfers {
     pub mean_latency: Option<u64>,
 }
 
+/// A line that costs less than this percentage of its program's CPU time is minor. It is the gate's default threshold.
+pub const MINOR_PERCENT: f64 = 10.0;
+
+/// What a line's transfers between cores cost its program. Each figure is a percentage of that program's CPU time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Cost {
+    /// An upper estimate of the time that the transfers waste. It comes from one run, so always show it as an estimate.
+    /// Findings are ranked by it, and `--threshold` applies to it. For a mixed line it covers both kinds of sharing.
+    #[serde(rename = "cost_percent")]
+    pub percent: f64,
+    /// The 95% interval of `percent`, as far as the chance of sampling goes.
+    #[serde(rename = "cost_low_percent")]
+    pub low: f64,
+    #[serde(rename = "cost_high_percent")]
+    pub high: f64,
+    #[serde(rename = "cost_basis")]
+    pub basis: CostBasis,
+    /// The time that threads spent spinning on the line until another thread changed it. That is waiting for the
+    /// other thread's work, so it is no part of the cost, and padding does not shorten it. `None` for hardware samples.
+    #[serde(rename = "waiting_percent")]
+    pub waiting: Option<f64>,
+}
+
+/// What the figures of a [`Cost`] are a share of.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum CostBasis {
+    /// The program's CPU time, as the timer and ptrace sample it.
+    #[default]
+    CpuTime,
+    /// The latency of the program's sampled memory accesses. Hardware samples do not measure CPU time.
+    Latency,
+    /// The program's sampled memory accesses, where the hardware gave no latency.
+    Samples,
+}
+
+/// Offsets from the start of a line.
+pub type ByteRange = std::ops::Range<u64>;
+
+/// Bytes of a line that threads use together, and that should therefore stay together.
+///
+/// Conflicts between two groups are false sharing, and go away if each group gets a cache line of its own. So the
+/// borders between the groups are the fix. Conflicts within a group are true sharing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct ByteGroup {
+    /// In order, and none overlaps another of any group. A group's ranges may alternate with those of another.
+    pub ranges: Vec<ByteRange>,
+    /// The threads that use these bytes, in order. Goroutines and pooled tasks move between threads, so two groups
+    /// can list the same threads and still be used apart.
+    pub tids: Vec<u32>,
+    /// Those of `tids` that write. It is empty for bytes that are only read.
+    pub writers: Vec<u32>,
+    /// Whether threads contend for these very bytes, as for a lock or a reference count. No layout cures that.
+    #[serde(rename = "truly_shared")]
+    pub is_truly_shared: bool,
+}
+
+impl ByteGroup {
+    pub fn contains(&self, offset: u64) -> bool {
+        self.ranges.iter().any(|range| range.contains(&offset))
+    }
+}
+
+/// How the elements of an array are dealt out to the threads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Interleaving {
+    /// The bytes from the start of one thread's element to the start of the next thread's.
+    pub element_size: u64,
+    /// The bytes from one element of a thread to its own next one.
+    pub stride: u64,
+}
+
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
     pub verdict: Verdict,
+    /// The verdict is false sharing, but the line has true sharing too, so a new layout removes only a part of the
+    /// cost. The groups say which bytes are truly shared.
+    pub mixed: bool,
+    /// It costs too little to be worth a fix: it is not known to reach [`MINOR_PERCENT`].
+    pub minor: bool,
+    #[serde(flatten)]
+    pub cost: Cost,
     /// Why the verdict is unknown.
     pub reason: Option<String>,
     #[serde(serialize_with = "hexadecimal")]
@@ -179,6 +258,10 @@ pub struct Finding {
     /// Its samples as a percentage of its program's samples.
     pub percent: f64,
     pub evidence: Evidence,
+    /// In the order of their first bytes. Every access starts in one of them.
+    pub groups: Vec<ByteGroup>,
+    /// Only for a falsely shared array in which each thread's elements recur at a fixed distance.
+    pub interleaving: Option<Interleaving>,
     pub transfers: Option<Transfers>,
     pub cpus: Vec<u32>,
     /// The L3 caches of those CPUs, each by its first CPU. `None` if the recording has no caches.

@@ -4,7 +4,7 @@
 use super::programs::Judgement;
 use crate::accesses::Callers;
 use crate::program::Location;
-use crate::report::findings::{Coverage, Evidence, Transfers, Verdict};
+use crate::report::findings::{ByteGroup, Cost, Coverage, Evidence, Interleaving, MINOR_PERCENT, Transfers, Verdict};
 
 #[derive(Clone, Debug, Default)]
 pub struct Analysis {
@@ -27,6 +27,13 @@ pub struct Contended {
     pub verdict: Verdict,
     /// Why the verdict is unknown.
     pub reason: Option<String>,
+    /// The verdict is false sharing, but some of `groups` are truly shared as well.
+    pub mixed: bool,
+    pub cost: Cost,
+    /// The bytes that threads use together. The borders between these groups are the fix.
+    pub groups: Vec<ByteGroup>,
+    /// Only for a falsely shared array in which each thread's elements recur at a fixed distance.
+    pub interleaving: Option<Interleaving>,
     pub evidence: Evidence,
     pub samples: u64,
     /// The line's share of the processes that touched it: of their time for the timer and ptrace, and otherwise of
@@ -38,6 +45,13 @@ pub struct Contended {
     pub transfers: Option<Transfers>,
     /// The accesses to the line. There is at least one, and their order does not change from run to run.
     pub touches: Vec<Touch>,
+}
+
+impl Contended {
+    /// Whether it costs too little to be worth a fix.
+    pub fn is_minor(&self) -> bool {
+        self.cost.low < MINOR_PERCENT
+    }
 }
 
 /// One thread's accesses to the same bytes from one instruction.

@@ -84,7 +84,7 @@ impl GateRequest {
         for (number, finding) in
             (1..).zip(&findings.lines).filter(|(_, finding)| self.verdicts.contains(&finding.verdict))
         {
-            match (self.baseline.covers(finding), finding.percent >= self.least_percent) {
+            match (self.baseline.covers(finding), finding.cost.percent >= self.least_percent) {
                 _ if finding.in_toolchain => in_toolchain.push(number),
                 (true, _) => accepted.push(number),
                 (false, true) => failed.push(number),

@@ -15,6 +15,7 @@ mod blind_spots;
 mod contended;
 mod findings;
 pub mod gate;
+mod groups;
 mod hardware;
 mod inspect;
 mod programs;

@@ -145,6 +145,9 @@ fn finding(line: &Contended, line_size: u64, symbolizer: &Symbolizer, toolchain:
     let root = fields.root();
     Finding {
         verdict: line.verdict,
+        mixed: line.mixed,
+        minor: line.is_minor(),
+        cost: line.cost,
         reason: line.reason.clone(),
         address: first.address & !(line_size - 1),
         pids: pids.into_iter().collect(),
@@ -158,6 +161,8 @@ fn finding(line: &Contended, line_size: u64, symbolizer: &Symbolizer, toolchain:
         samples: line.samples,
         percent: line.percent,
         evidence: line.evidence,
+        groups: line.groups.clone(),
+        interleaving: line.interleaving,
         transfers: line.transfers,
         l3_caches: known(cpus.iter().filter_map(l3_of).map(|cache| cache.first_cpu()).collect()),
         nodes: known(cpus.iter().filter_map(|&cpu| setting.node_of_cpu(cpu)).collect()),

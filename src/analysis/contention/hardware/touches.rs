@@ -22,7 +22,7 @@ use crate::analysis::contention::contended::{Analysis, Contended, Touch};
 use crate::perfdata::PerfDataError;
 use crate::program::{Location, Program, Symbolizer};
 use crate::recording::{DataSource, ProcessId, ResolvedAddress};
-use crate::report::findings::{Evidence, Transfers, Verdict};
+use crate::report::findings::{Cost, CostBasis, Evidence, Transfers, Verdict};
 use crate::report::percent;
 
 /// A line is a candidate if it has at least this many transfers, and one in [`LEAST_SHARE`] of its owner's. The owner
@@ -233,7 +233,7 @@ impl<'a> CandidateLine<'a> {
     }
 
     /// Judges the line. Returns `None` if it is only read, or never left its core.
-    fn contended(&self, survey: &Survey, symbolizer: &Symbolizer) -> Option<Contended> {
+    fn contended(&self, survey: &Survey, symbolizer: &Symbolizer, line_size: u64) -> Option<Contended> {
         let transfers = self.transfers(&self.total);
         let is_inferred = survey.blindness.is_some() && self.keeps_missing();
         if transfers.count < LEAST_TRANSFERS && !is_inferred {
@@ -254,8 +254,13 @@ impl<'a> CandidateLine<'a> {
             judge(&uses.collect::<Vec<_>>(), was_dirty).or_else(|| self.may_hide_its_writer(survey).then(unwritten))?;
         let Loads { count, remote, timed, cycles } = transfers;
         let mean_latency = cycles.saturating_add(timed / 2).checked_div(timed);
+        let share = percent(self.total.weight, self.program.weight);
         Some(Contended {
             verdict,
+            mixed: false,
+            cost: Cost { percent: share, low: share, high: share, basis: CostBasis::Samples, waiting: None },
+            groups: crate::analysis::contention::groups::of(&touches, line_size),
+            interleaving: None,
             reason: reason.map(str::to_owned),
             evidence,
             samples: self.total.samples,
@@ -280,7 +285,8 @@ pub fn analyse(
     let by_line = by_line.filter(|line| line.iter().any(|(key, _)| is_selected(key.process)));
     let mut candidates: Vec<CandidateLine> = by_line.map(|sampled| CandidateLine::new(sampled, &survey)).collect();
     candidates.sort_by_key(|line| Reverse((line.transfers(&line.total).count, line.total.unnamed)));
-    let lines: Vec<Contended> = candidates.iter().filter_map(|line| line.contended(&survey, symbolizer)).collect();
+    let lines: Vec<Contended> =
+        candidates.iter().filter_map(|line| line.contended(&survey, symbolizer, line_size)).collect();
 
     let selected = survey.sum_of(survey.processes.keys().copied().filter(|&process| is_selected(process)));
     let with_two_users = candidates.iter().filter(|line| line.has_two_users).flat_map(|line| line.sampled);

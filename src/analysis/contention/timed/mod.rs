@@ -37,7 +37,7 @@ use crate::accesses::Stream;
 use crate::accesses::window::Window;
 use crate::perfdata::{PerfDataError, Sampler};
 use crate::recording::{Locator, ProcessId, Tasks};
-use crate::report::findings::{Evidence, Verdict};
+use crate::report::findings::{Cost, Evidence, Interleaving, Verdict};
 use crate::report::percent;
 
 pub fn analyse(
@@ -105,7 +105,7 @@ impl<'a> Detector<'a> {
         findings.retain(|finding| finding.worst.processes().into_iter().any(&is_selected));
         let contended = |finding: Finding| {
             let whole = program_ns(&finding.worst.processes());
-            contended(finding, whole)
+            contended(finding, whole, line_size)
         };
         let lines = findings.into_iter().map(contended).filter(|line| !line.touches.is_empty()).collect();
         let (samples, threads, coverage) = activity.overall(is_selected);
@@ -113,17 +113,30 @@ impl<'a> Detector<'a> {
     }
 }
 
-fn contended(Finding { verdict, conflicts, line_count, worst }: Finding, program_ns: u64) -> Contended {
+fn contended(Finding { verdict, conflicts, line_count, worst }: Finding, program_ns: u64, line_size: u64) -> Contended {
     let samples = conflicts.samples();
     let same_bytes = if line_count == 1 { conflicts.same_bytes } else { conflicts.ever_overlapped };
+    let (share, touches) = (percent(conflicts.nanoseconds, program_ns), worst.into_touches());
+    let groups = super::groups::of(&touches, line_size);
+    let interleaving = match &groups[..] {
+        [first, second, ..] if line_count > 1 && verdict == Verdict::FalseSharing => first.ranges.get(1).map(|next| {
+            let start = first.ranges[0].start;
+            Interleaving { element_size: second.ranges[0].start - start, stride: next.start - start }
+        }),
+        _ => None,
+    };
     Contended {
         verdict,
+        mixed: verdict == Verdict::FalseSharing && same_bytes * 5 > samples,
+        cost: Cost { percent: share, low: share, high: share, waiting: Some(0.0), ..Cost::default() },
+        groups,
+        interleaving,
         reason: (verdict == Verdict::Unknown).then(|| "its lines have too few samples to compare bytes".to_owned()),
         evidence: Evidence { other_bytes: samples - same_bytes, same_bytes, undecided: 0 },
         samples,
-        percent: percent(conflicts.nanoseconds, program_ns),
+        percent: share,
         line_count,
         transfers: None,
-        touches: worst.into_touches(),
+        touches,
     }
 }
