@@ -18,7 +18,8 @@ use super::table::{Entry, SymbolTable, SymbolType, read_symbols};
 use super::trace::FunctionAnalysis;
 use super::unwind::FunctionBounds;
 use super::{
-    Build, ElfAddress, Frame, Language, Layout, Object, Search, Symbol, Unusable, Variable, demangle, library, plt,
+    Build, ElfAddress, Frame, Language, Layout, Object, Place, Search, Symbol, Unusable, Variable, demangle, library,
+    plt,
 };
 use crate::disasm::Arch;
 
@@ -179,9 +180,9 @@ impl Binary {
     /// The static variable at an address, from the debug information or else from the symbol table.
     pub fn variable_at(&self, ElfAddress(address): ElfAddress) -> Option<Variable> {
         let symbol = self.data_symbol(address);
-        let (addresses, object) = match self.typed_static(address, symbol) {
-            Some((addresses, object)) => (addresses, Some(object)),
-            None => (symbol?.addresses(), None),
+        let (addresses, object, place) = match self.typed_static(address, symbol) {
+            Some((addresses, object, place)) => (addresses, Some(object), place),
+            None => (symbol?.addresses(), None, None),
         };
         let language = |symbol: &Entry| demangle::language_of(&symbol.linker_name).or_else(|| self.main_language());
         Some(Variable {
@@ -190,10 +191,11 @@ impl Binary {
             symbol: symbol.map(|symbol| (symbol.name().to_owned(), addresses.start - symbol.start)),
             language: symbol.and_then(language),
             object,
+            place,
         })
     }
 
-    fn typed_static(&self, address: u64, symbol: Option<&Entry>) -> Option<(Range<u64>, Object)> {
+    fn typed_static(&self, address: u64, symbol: Option<&Entry>) -> Option<(Range<u64>, Object, Option<Place>)> {
         // Without a symbol to go by, the search reads every unit. Most programs keep reading their global offset
         // table, which has neither symbols nor variables, so it is ruled out first.
         if !self.holds(ElfAddress(address)) || symbol.is_none() && self.is_in_offset_table(address) {
@@ -209,7 +211,8 @@ impl Binary {
         };
         let addresses = Some(addresses.start..addresses.end.min(end)).filter(|range| range.contains(&address))?;
         let label = Label::Static(variable.variable_name()?);
-        Some((addresses, Object { layout: self.layout_of(&kind), offset, stride: 0, is_element: false, label }))
+        let object = Object { layout: self.layout_of(&kind), offset, stride: 0, is_element: false, label };
+        Some((addresses, object, variable.place()))
     }
 
     fn is_in_offset_table(&self, address: u64) -> bool {

@@ -123,7 +123,7 @@ impl Kernel {
             return Some(Variable { start: variable.start.wrapping_sub(self.shift), ..variable });
         }
         let Symbol { name, start, size } = self.symbol_at(address)?;
-        Some(Variable { start: start.0, size, symbol: Some((name, 0)), language: None, object: None })
+        Some(Variable { start: start.0, size, symbol: Some((name, 0)), language: None, object: None, place: None })
     }
 }
 

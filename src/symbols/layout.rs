@@ -7,14 +7,14 @@
 
 use std::sync::Arc;
 
-use super::Language;
 use super::descent::{MemberShape, TypeShape};
+use super::{Language, MemberSource, TypeSource};
 
 /// No layout is nested more deeply than this, so that code can recurse through one. Whatever builds a layout must
 /// keep to it.
 pub const MAX_LAYOUT_DEPTH: usize = 64;
 
-/// A type without its typedefs and qualifiers.
+/// A type. Only its `source` knows of its typedefs and qualifiers.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Layout {
     /// A struct without a name of its own has that of its typedef.
@@ -25,6 +25,7 @@ pub struct Layout {
     pub alignment: Option<u64>,
     pub language: Option<Language>,
     pub contents: Contents,
+    pub source: TypeSource,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -48,7 +49,7 @@ pub enum Contents {
 /// A struct, class, union or Rust enum.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Record {
-    /// In the order of the debug information, which need not be that of their offsets.
+    /// In the order of the source, which in Rust need not be that of their offsets.
     pub members: Vec<Member>,
     pub is_union: bool,
     /// The language or its own library declares it, so its members mean nothing to the user.
@@ -71,6 +72,7 @@ pub struct Member {
     /// It is an array whose type or element type was given to the record as an argument, as in `std::array<long, 4>`.
     pub is_chosen_array: bool,
     pub layout: Arc<Layout>,
+    pub source: MemberSource,
 }
 
 /// Which bits a bit field has.
@@ -88,8 +90,20 @@ impl Bits {
     }
 }
 
+impl Member {
+    /// The member's offset is a multiple of this, unless its record is packed.
+    pub fn required_alignment(&self) -> Option<u64> {
+        self.source.alignment.filter(|stated| stated.is_power_of_two()).or_else(|| self.layout.required_alignment())
+    }
+}
+
 impl Layout {
-    fn record(&self) -> Option<&Record> {
+    /// The address of an object of this type is a multiple of this.
+    pub fn required_alignment(&self) -> Option<u64> {
+        self.alignment.max(self.source.natural_alignment).filter(|alignment| alignment.is_power_of_two())
+    }
+
+    pub fn record(&self) -> Option<&Record> {
         match &self.contents {
             Contents::Record(record) => Some(record),
             _ => None,

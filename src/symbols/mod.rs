@@ -25,6 +25,7 @@ mod object;
 mod plt;
 mod ranges;
 mod segments;
+mod source;
 pub mod source_text;
 mod table;
 #[cfg(test)]
@@ -44,6 +45,7 @@ pub use self::layout::{Bits, Contents, Layout, MAX_LAYOUT_DEPTH, Member, Record}
 pub use self::library::is_packaged;
 pub use self::object::{Object, Variable};
 pub use self::segments::{Segment, Segments};
+pub use self::source::{Access, Definition, MemberRole, MemberSource, Place, Spelling, TypeSource};
 
 /// A position in an ELF file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::Language;
 use super::descent::{Link, Step, descend};
 use super::field::{Field, Label, ObjectOffset};
 use super::layout::Layout;
+use super::{Language, Place};
 
 /// The object that an instruction touches or that a variable is, and one byte in it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,6 +66,8 @@ pub struct Variable {
     pub language: Option<Language>,
     /// Its type from the debug information, positioned at `start`.
     pub object: Option<Object>,
+    /// Where it is declared.
+    pub place: Option<Place>,
 }
 
 impl Variable {

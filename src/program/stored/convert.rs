@@ -16,12 +16,15 @@ use crate::perfdata::sideband::MappedFile;
 use crate::program::Operand;
 use crate::recording::{Mapping, ProcessId};
 use crate::symbols::{
-    Bits, Contents, Frame, Label, Language, Layout, MAX_LAYOUT_DEPTH, Member, Object, Record, Segment, Variable,
+    Access, Bits, Contents, Definition, Frame, Label, Language, Layout, MAX_LAYOUT_DEPTH, Member, MemberRole,
+    MemberSource, Object, Place, Record, Segment, Spelling, TypeSource, Variable,
 };
 
 /// Longer texts are cut to this many characters. Members get fewer, since a union's names are joined.
 const MAX_TEXT_LENGTH: usize = 16 << 10;
 const MAX_MEMBER_NAME_LENGTH: usize = 512;
+/// A type whose spelling has more bytes than this is read as one that has none.
+const MAX_SPELLING_LENGTH: usize = 1024;
 /// The most frames of one instruction, steps of one path, and dimensions of one array that are read.
 const MAX_LIST_LENGTH: usize = 256;
 
@@ -61,6 +64,21 @@ convert_both_ways!(
         Cpp,
         Rust,
         Go,
+    }
+);
+convert_both_ways!(
+    enum Access {
+        Public,
+        Protected,
+        Private,
+    }
+);
+convert_both_ways!(
+    enum MemberRole {
+        Field,
+        Base,
+        Artificial,
+        Embedded,
     }
 );
 
@@ -129,6 +147,7 @@ impl TableWriter {
             symbol: variable.symbol.as_ref().map(|(name, offset)| (self.text(name), *offset)),
             language: variable.language.map(Into::into),
             object: variable.object.as_ref().map(|object| self.object(object)),
+            place: self.place(variable.place.as_ref()),
         }
     }
 
@@ -168,12 +187,14 @@ impl TableWriter {
                 format::Contents::Record { members, is_union, is_library, is_closure, is_wrapper }
             }
         };
+        let source = self.type_source(&layout.source);
         let id = self.layouts.position(format::Layout {
             name: layout.name.clone(),
             size: layout.size,
             alignment: layout.alignment,
             language: layout.language.map(Into::into),
             contents,
+            source,
         });
         self.written.insert(Arc::as_ptr(layout), (id, layout.clone()));
         id
@@ -187,6 +208,33 @@ impl TableWriter {
             is_variant: member.is_variant,
             is_chosen_array: member.is_chosen_array,
             layout: self.layout(&member.layout),
+            source: format::MemberSource {
+                place: self.place(member.source.place.as_ref()),
+                alignment: member.source.alignment,
+                access: member.source.access.map(Into::into),
+                role: member.source.role.into(),
+            },
+        }
+    }
+
+    fn place(&mut self, place: Option<&Place>) -> Option<format::Place> {
+        place.map(|place| (self.text(&place.file), place.line))
+    }
+
+    fn type_source(&mut self, source: &TypeSource) -> format::TypeSource {
+        let spelling = source.spelling.as_ref();
+        format::TypeSource {
+            spelling: spelling.map(|type_| (self.text(&type_.before), self.text(&type_.after), type_.is_inline)),
+            place: self.place(source.place.as_ref()),
+            natural_alignment: source.natural_alignment,
+            definition: source.definition.as_ref().map(|definition| format::Definition {
+                tag: definition.tag.as_deref().map(|name| self.text(name)),
+                typedef: definition.typedef.as_deref().map(|name| self.text(name)),
+                is_class: definition.is_class,
+                access: definition.access.map(Into::into),
+                is_generic: definition.is_generic,
+                has_other_declarations: definition.has_other_declarations,
+            }),
         }
     }
 
@@ -198,7 +246,7 @@ impl TableWriter {
 
 /// Its methods return `None` where the section refers to something that it does not have.
 pub struct TableReader {
-    texts: Vec<String>,
+    texts: Vec<Arc<str>>,
     frames: Vec<format::Frame>,
     /// Each with the number of its levels.
     layouts: Vec<(Arc<Layout>, usize)>,
@@ -213,7 +261,7 @@ fn cut(mut text: String, most_characters: usize) -> String {
 
 impl TableReader {
     pub fn new(texts: Vec<String>, frames: Vec<format::Frame>, layouts: Vec<format::Layout>) -> Result<Self, Damaged> {
-        let texts = texts.into_iter().map(|text| cut(text, MAX_TEXT_LENGTH)).collect();
+        let texts = texts.into_iter().map(|text| cut(text, MAX_TEXT_LENGTH).into()).collect();
         let mut tables = Self { texts, frames, layouts: Vec::new() };
         for layout in layouts {
             tables.layouts.push(tables.next_layout(layout).ok_or(Damaged)?);
@@ -237,22 +285,55 @@ impl TableReader {
             format::Contents::Array { lengths, .. } if lengths.len() > MAX_LIST_LENGTH => return None,
             format::Contents::Array { element, lengths } => Contents::Array { element: part(element)?, lengths },
             format::Contents::Record { members, is_union, is_library, is_closure, is_wrapper } => {
-                let member = |format::Member { name, offset, bits, is_variant, is_chosen_array, layout }| {
+                let member = |format::Member { name, offset, bits, is_variant, is_chosen_array, layout, source }| {
                     let name = name.map(|name| cut(name, MAX_MEMBER_NAME_LENGTH));
                     let bits = bits.map(|(first, count)| Bits { first, count });
-                    Some(Member { name, offset, bits, is_variant, is_chosen_array, layout: part(layout)? })
+                    let source = MemberSource {
+                        place: self.place(source.place),
+                        alignment: source.alignment,
+                        access: source.access.map(Into::into),
+                        role: source.role.into(),
+                    };
+                    Some(Member { name, offset, bits, is_variant, is_chosen_array, layout: part(layout)?, source })
                 };
                 let members = members.into_iter().map(member).collect::<Option<_>>()?;
                 Contents::Record(Record { members, is_union, is_library, is_closure, is_wrapper })
             }
         };
-        let format::Layout { name, size, alignment, language, .. } = layout;
-        let layout = Layout { name: type_name(name), size, alignment, language: language.map(Into::into), contents };
+        let format::Layout { name, size, alignment, language, source, .. } = layout;
+        let (language, source) = (language.map(Into::into), self.type_source(source));
+        let layout = Layout { name: type_name(name), size, alignment, language, contents, source };
         (depth < MAX_LAYOUT_DEPTH).then(|| (Arc::new(layout), depth + 1))
     }
 
+    fn place(&self, place: Option<format::Place>) -> Option<Place> {
+        let (file, line) = place?;
+        Some(Place { file: self.texts.get(file as usize)?.clone(), line })
+    }
+
+    fn type_source(&self, source: format::TypeSource) -> TypeSource {
+        // Any number of layouts may refer to one text, so each gets only a short copy.
+        let short = |id: TextId| self.texts.get(id as usize).filter(|text| text.len() <= MAX_SPELLING_LENGTH);
+        let text = |id: TextId| short(id).map(|text| text.to_string());
+        let spelling =
+            |(before, after, is_inline)| Some(Spelling { before: text(before)?, after: text(after)?, is_inline });
+        TypeSource {
+            spelling: source.spelling.and_then(spelling),
+            place: self.place(source.place),
+            natural_alignment: source.natural_alignment,
+            definition: source.definition.map(|definition| Definition {
+                tag: definition.tag.and_then(text),
+                typedef: definition.typedef.and_then(text),
+                is_class: definition.is_class,
+                access: definition.access.map(Into::into),
+                is_generic: definition.is_generic,
+                has_other_declarations: definition.has_other_declarations,
+            }),
+        }
+    }
+
     pub fn text(&self, id: TextId) -> Option<String> {
-        self.texts.get(id as usize).cloned()
+        self.texts.get(id as usize).map(|text| text.to_string())
     }
 
     pub fn frames(&self, ids: &[FrameId]) -> Option<Vec<Frame>> {
@@ -272,6 +353,7 @@ impl TableReader {
             symbol: variable.symbol.and_then(|(name, offset)| Some((self.text(name)?, offset))),
             language: variable.language.map(Into::into),
             object: variable.object.as_ref().and_then(|object| self.object(object)),
+            place: self.place(variable.place),
         }
     }
 

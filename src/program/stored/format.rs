@@ -131,6 +131,8 @@ pub struct Variable {
     pub symbol: Option<(TextId, u64)>,
     pub language: Option<Language>,
     pub object: Option<Object>,
+    #[serde(default)]
+    pub place: Option<Place>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -166,6 +168,8 @@ pub struct Layout {
     pub alignment: Option<u64>,
     pub language: Option<Language>,
     pub contents: Contents,
+    #[serde(default)]
+    pub source: TypeSource,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -187,4 +191,54 @@ pub struct Member {
     pub is_variant: bool,
     pub is_chosen_array: bool,
     pub layout: LayoutId,
+    #[serde(default)]
+    pub source: MemberSource,
+}
+
+/// A file, and a line in it.
+pub type Place = (TextId, u32);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct TypeSource {
+    /// What comes before a declared name, what comes after it, and whether the type's members are written out.
+    pub spelling: Option<(TextId, TextId, bool)>,
+    pub place: Option<Place>,
+    pub natural_alignment: Option<u64>,
+    pub definition: Option<Definition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Definition {
+    pub tag: Option<TextId>,
+    pub typedef: Option<TextId>,
+    pub is_class: bool,
+    pub access: Option<Access>,
+    pub is_generic: bool,
+    pub has_other_declarations: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct MemberSource {
+    pub place: Option<Place>,
+    pub alignment: Option<u64>,
+    pub access: Option<Access>,
+    pub role: MemberRole,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Access {
+    Public,
+    Protected,
+    Private,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MemberRole {
+    #[default]
+    Field,
+    Base,
+    Artificial,
+    Embedded,
 }

@@ -1,8 +1,9 @@
 //! Indexes a unit in one pass: its functions, static variables and type definitions, and each entry's parent.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
-use gimli::{UnitOffset, constants as dw};
+use gimli::{AttributeValue, UnitOffset, constants as dw};
 
 use super::die::Die;
 use super::units::UnitRef;
@@ -20,6 +21,8 @@ pub struct Index {
     pub statics: Vec<UnitOffset>,
     /// The definitions of structs, classes and unions.
     pub records: Vec<UnitOffset>,
+    /// The typedefs of each type, by the type's offset.
+    typedefs: HashMap<usize, Vec<UnitOffset>>,
     /// In order.
     parents: Vec<Parent>,
 }
@@ -38,6 +41,7 @@ impl Index {
     pub fn read(unit: UnitRef<'_>) -> Self {
         let (mut functions, mut parents) = (Vec::new(), Vec::<Parent>::new());
         let (mut statics, mut records) = (Vec::new(), Vec::new());
+        let mut typedefs = HashMap::<usize, Vec<UnitOffset>>::new();
         let mut scan = || {
             let mut entries = unit.unit.header.entries_raw(None)?;
             let mut open: Option<usize> = None;
@@ -62,6 +66,14 @@ impl Index {
                             statics.push(offset);
                         }
                     }
+                } else if abbreviation.tag() == dw::DW_TAG_typedef {
+                    for &specification in abbreviation.attributes() {
+                        if specification.name() != dw::DW_AT_type {
+                            entries.skip_attributes(&[specification])?;
+                        } else if let AttributeValue::UnitRef(named) = entries.read_attribute(specification)?.value() {
+                            typedefs.entry(named.0).or_default().push(offset);
+                        }
+                    }
                 } else {
                     entries.skip_attributes(abbreviation.attributes())?;
                 }
@@ -81,7 +93,11 @@ impl Index {
             Ok(())
         };
         unit.units.check(scan());
-        Self { functions: RangeMap::new(functions), statics, records, parents }
+        Self { functions: RangeMap::new(functions), statics, records, typedefs, parents }
+    }
+
+    pub fn typedefs_of(&self, offset: usize) -> impl Iterator<Item = UnitOffset> {
+        self.typedefs.get(&offset).into_iter().flatten().copied()
     }
 
     pub fn parent_of(&self, UnitOffset(offset): UnitOffset) -> Option<UnitOffset> {

@@ -76,6 +76,7 @@ impl Layouts {
                     is_variant: member.is_variant,
                     is_chosen_array: part.is_array() && kind.is_chosen_array(&part),
                     layout: convert(&part),
+                    source: member.source(),
                 })
             };
             Contents::Record(Record {
@@ -93,7 +94,7 @@ impl Layouts {
 
 fn with_contents(kind: &Type<'_>, contents: Contents) -> Arc<Layout> {
     let (name, size, alignment) = (kind.name(), kind.size(), kind.alignment());
-    Arc::new(Layout { name, size, alignment, language: kind.language, contents })
+    Arc::new(Layout { name, size, alignment, language: kind.language, source: kind.source(&contents), contents })
 }
 
 /// Lets the search for an instruction's object try many types without converting each.

@@ -11,6 +11,8 @@ mod index;
 mod layouts;
 mod lines;
 mod location;
+mod source;
+mod spelling;
 mod types;
 mod units;
 mod variables;

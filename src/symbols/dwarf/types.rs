@@ -6,16 +6,16 @@ use super::{DebugInfo, Die, DieId};
 use crate::symbols::{Bits, Language, library};
 
 /// The longest chain of typedefs, qualifiers and array dimensions. A corrupt file can have a loop.
-const MAX_LAYERS: usize = 32;
+pub(super) const MAX_LAYERS: usize = 32;
 const MAX_MEMBERS: usize = 1 << 16;
 
 /// A type without its typedefs and qualifiers.
 #[derive(Clone)]
 pub struct Type<'a> {
-    info: &'a DebugInfo,
+    pub(super) info: &'a DebugInfo,
     /// Gives this type again, with its typedef.
     pub id: DieId,
-    die: Die<'a>,
+    pub(super) die: Die<'a>,
     /// The innermost typedef, which supplies the name of a struct that has none.
     typedef: Option<Die<'a>>,
     /// The language of the variable that has this type. The type's own unit may state none, if `dwz` made it.
@@ -23,7 +23,7 @@ pub struct Type<'a> {
 }
 
 pub struct Member<'a> {
-    die: Die<'a>,
+    pub(super) die: Die<'a>,
     pub offset: u64,
     pub bits: Option<Bits>,
     /// One of the variants of a Rust enum.
@@ -75,6 +75,13 @@ fn first_bit(member: &Die<'_>, bits: u64) -> Option<u64> {
         return Some(from_top);
     }
     member.number(dw::DW_AT_byte_size)?.checked_mul(8)?.wrapping_sub(from_top).checked_sub(bits)
+}
+
+/// Returns the lengths that an array's entry states, outermost first.
+pub(super) fn lengths_of(array: &Die<'_>) -> Vec<Option<u64>> {
+    let length =
+        |range: Die| range.number(dw::DW_AT_count).or_else(|| range.number(dw::DW_AT_upper_bound)?.checked_add(1));
+    array.children().filter(|child| child.tag() == dw::DW_TAG_subrange_type).take(MAX_LAYERS).map(length).collect()
 }
 
 impl<'a> Type<'a> {
@@ -177,17 +184,9 @@ impl<'a> Type<'a> {
 
     /// Returns the length of each of an array's dimensions, outermost first.
     pub fn lengths(&self) -> Vec<Option<u64>> {
-        let length = |range: Die| {
-            let length = range.number(dw::DW_AT_count).or_else(|| range.number(dw::DW_AT_upper_bound)?.checked_add(1));
-            // C's older spelling of a flexible array is `[0]`.
-            length.filter(|&length| length != 0 || self.language == Some(Language::Rust))
-        };
-        self.die
-            .children()
-            .filter(|child| child.tag() == dw::DW_TAG_subrange_type)
-            .take(MAX_LAYERS)
-            .map(length)
-            .collect()
+        // C's older spelling of a flexible array is `[0]`.
+        let is_fixed = |&length: &u64| length != 0 || self.language == Some(Language::Rust);
+        lengths_of(&self.die).into_iter().map(|length| length.filter(is_fixed)).collect()
     }
 
     pub fn members(&self) -> Vec<Member<'a>> {
