@@ -4,17 +4,15 @@ Live sampling needs two idle CPUs and gives a different recording every time. Th
 with its raw registers, so that a change to the analysis can be judged on the same samples in seconds.
 `record_corpus.py` makes it and `judge_corpus.py` reads it. It lies in `target/checks/corpus`, or in $CORPUS.
 """
-import csv
 import os
 import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
-from false_sharing import SILENT, Program, Truth, compiled, own_programs, workloads
-from harness import ROOT, SHARED
+from false_sharing import SILENT, Program, Truth, built, hard_cases, kinds_of_cost, own_programs, sources, workloads
+from harness import ROOT
 
 FOLDER = Path(os.environ.get("CORPUS", ROOT / "target/checks/corpus"))
 # The builds of each workload that the timer records. ptrace records only the first.
@@ -25,29 +23,12 @@ BUILDS = ("gcc-O2", "gcc-O0", "clang-O3")
 class Case:
     name: str
     program: Program
-    # None for a hard case, whose verdict is only compared with an earlier one.
-    truth: Truth | None
+    truth: Truth
     sampler: str = "timer"
 
     @property
     def recording(self) -> Path:
         return FOLDER / f"{self.name}.data"
-
-
-def sources(folder: str) -> Iterator[tuple[Path, dict[str, str]]]:
-    with open(SHARED / folder / "truth.tsv") as table:
-        for row in csv.DictReader(table, delimiter="\t"):
-            yield SHARED / folder / row["file"], row
-
-
-def built(name: str, source: Path, twin: str | None = None) -> Program:
-    """`twin` is the name of the setting that selects the fixed version of the program."""
-    if source.suffix == ".rs":
-        command = ["rustc", "--edition=2021", "-O", "-g", *([f"--cfg={twin.lower()}"] if twin else [])]
-    else:
-        compiler = "gcc" if source.suffix == ".c" else "g++"
-        command = [compiler, "-O2", "-g", "-pthread", "-fopenmp", *([f"-D{twin}"] if twin else [])]
-    return partial(compiled, name, *command, str(source))
 
 
 def all_cases() -> Iterator[Case]:
@@ -57,12 +38,8 @@ def all_cases() -> Iterator[Case]:
             yield Case(name, program, truth)
         if build == BUILDS[0]:
             yield Case(f"ptrace-{name}", program, truth, "ptrace")
-    for name, program, truth in own_programs():
+    for name, program, truth in [*hard_cases(), *kinds_of_cost(), *own_programs()]:
         yield Case(name, program, truth)
-    for source, _ in sources("hard-cases"):
-        name = f"hard-{source.stem}"
-        yield Case(name, built(name, source), None)
-        yield Case(f"{name}-padded", built(f"{name}-padded", source, "PADDED"), None)
     for source, row in sources("locality"):
         name = f"locality-{source.stem}"
         yield Case(name, built(name, source), SILENT)

@@ -35,7 +35,8 @@ BUILDS = {f"{compiler}{level}": [compiler, level, "-g"]
 
 @dataclass(frozen=True)
 class Truth:
-    # "false" or "true" for the worst line, "none" for no line, and "not false" for no false sharing.
+    # "false", "mixed" or "true" for the worst line, "none" for no line, "not false" for no false sharing, and
+    # "harmless" for none that fails the default gate.
     verdict: str
     # A variable's name, or a region.
     where: str | None = None
@@ -43,10 +44,15 @@ class Truth:
     fields: tuple[str, ...] = ()
     # Its threads may never run at once.
     is_serial: bool = False
+    # The worst line must cost at least this percentage.
+    least_cost: float = 0
 
 
 SILENT = Truth("none")
 NOT_FALSE = Truth("not false")
+HARMLESS = Truth("harmless")
+# What a program must cost whose padded twin is much faster.
+COSTLY = 20
 
 # Builds a program if need be, and returns its command.
 Program = Callable[[], list[str]]
@@ -81,13 +87,69 @@ def workloads() -> Iterator[tuple[str, Program, Truth]]:
                 yield f"{name}-padded", partial(compiled, f"{name}-padded", *command, "-DPADDED"), SILENT
 
 
-def go(padding: int, *flags: str) -> list[str]:
-    folder = BUILT / f"go-{padding}-{len(flags)}"
+def sources(folder: str) -> Iterator[tuple[Path, dict[str, str]]]:
+    with open(SHARED / folder / "truth.tsv") as table:
+        for row in csv.DictReader(table, delimiter="\t"):
+            yield SHARED / folder / row["file"], row
+
+
+def built(name: str, source: Path, twin: str | None = None, compiler: str = "gcc -O2") -> Program:
+    """`twin` is the name of the setting that selects the fixed version of the program."""
+    if source.suffix == ".rs":
+        command = ["rustc", "--edition=2021", "-O", "-g", *([f"--cfg={twin.lower()}"] if twin else [])]
+    else:
+        driver, *flags = compiler.split()
+        driver = driver if source.suffix == ".c" else {"gcc": "g++", "clang": "clang++"}[driver]
+        command = [driver, *flags, "-g", "-pthread", "-fopenmp", *([f"-D{twin}"] if twin else [])]
+    return partial(compiled, name, *command, str(source))
+
+
+def with_twin(name: str, source: Path, truth: Truth, compiler: str = "gcc -O2") -> Iterator[tuple[str, Program, Truth]]:
+    yield name, built(name, source, None, compiler), truth
+    if "padded" in source.read_text().lower():
+        yield f"{name}-padded", built(f"{name}-padded", source, "PADDED", compiler), HARMLESS
+
+
+def hard_cases() -> Iterator[tuple[str, Program, Truth]]:
+    for source, row in sources("hard-cases"):
+        fields = tuple(re.findall(r"\w+", row["fields"]))
+        truth = HARMLESS if row["expect"] == "harmless" else Truth(row["expect"], fields=fields, least_cost=COSTLY)
+        yield from with_twin(f"hard-{source.stem}", source, truth)
+
+
+def go(padding: int, *flags: str, name: str = "goroutines", arguments: tuple[str, ...] = ()) -> list[str]:
+    folder = BUILT / f"{name}-{padding}-{len(flags)}"
     folder.mkdir(exist_ok=True)
-    source = (OWN / "goroutines.go").read_text() + f"\nconst padding = {padding}\n"
+    source = (OWN / f"{name}.go").read_text() + f"\nconst padding = {padding}\n"
     (folder / "main.go").write_text(source)
-    output("go", "build", *flags, "-o", str(folder / "goroutines"), str(folder / "main.go"))
-    return [str(folder / "goroutines")]
+    output("go", "build", *flags, "-o", str(folder / name), str(folder / "main.go"))
+    return [str(folder / name), *arguments]
+
+
+def kinds_of_cost() -> Iterator[tuple[str, Program, Truth]]:
+    """Programs in which the wait lands away from the shared line, is no cost at all, or has two causes."""
+    costly, true = Truth("false", least_cost=COSTLY), Truth("true")
+    for source, truth, compilers in [
+        ("seq_cst_store.rs", costly, ["rustc"]),
+        ("stats_under_lock.rs", costly, ["rustc"]),
+        ("store_then_unlock.c", costly, ["gcc -O2", "gcc -O0", "clang -O3"]),
+        ("heap_store_then_unlock.cc", costly, ["gcc -O2", "clang -O3"]),
+        ("store_then_mfence.c", costly, ["gcc -O2", "clang -O3"]),
+        ("stop_flag.c", costly, ["gcc -O2"]),
+        ("crowd.c", costly, ["gcc -O2"]),
+        ("cyclic_loop.c", costly, ["gcc -O3"]),
+        ("shared_pointer.cc", Truth("mixed", least_cost=COSTLY), ["gcc -O2"]),
+        ("paused_wait.c", HARMLESS, ["gcc -O2", "gcc -O0", "clang -O3"]),
+        ("spin_loop_wait.rs", HARMLESS, ["rustc"]),
+        ("guarded_data.c", true, ["gcc -O2", "clang -O3", "gcc -O2 -DSPIN"]),
+    ]:
+        for compiler in compilers:
+            yield from with_twin(f"kind-{Path(source).stem}-{compiler.replace(' ', '')}", OWN / source, truth, compiler)
+    for kind, truth in [("store", costly), ("moving", costly), ("locks", costly), ("one_lock", true)]:
+        program = partial(go, name="go_sharing", arguments=(kind,))
+        yield f"kind-go-{kind}", partial(program, 0), truth
+        if truth == costly:
+            yield f"kind-go-{kind}-padded", partial(program, 120), HARMLESS
 
 
 def cargo(name: str, source: str, dependency: str, *arguments: str) -> list[str]:
@@ -168,8 +230,9 @@ def real_programs() -> Iterator[tuple[str, Program, Truth]]:
 def alarm(report: dict[str, Any], truth: Truth) -> str | None:
     forbidden = {"none": ("false-sharing", "true-sharing", "unknown"), "not false": ("false-sharing",)}
     for line in report["lines"]:
-        if line["verdict"] in forbidden.get(truth.verdict, ()):
-            return f"{line['verdict']} in {line['symbol'] or line['address']}, {line['percent']:.1f}% of samples"
+        is_costly = line["verdict"] == "false-sharing" and (line["cost_percent"] >= 10 or not line["minor"])
+        if line["verdict"] in forbidden.get(truth.verdict, ()) or truth == HARMLESS and is_costly:
+            return f"{line['verdict']} in {line['symbol'] or line['address']}, which costs {line['cost_percent']:.1f}%"
     return None
 
 
@@ -178,16 +241,19 @@ def miss(report: dict[str, Any], truth: Truth) -> str | None:
         return str(report["cannot_judge"])
     if not any(program["judged"] for program in report["programs"]) and not truth.is_serial:
         return "it was too short to be judged"
-    if truth.verdict not in ("false", "true"):
+    if truth.verdict not in ("false", "mixed", "true"):
         return None
     if not report["lines"]:
         return "nothing found"
     line = report["lines"][0]
     offsets = {access["offset"] for access in line["accesses"]}
-    fields = {part for access in line["accesses"] for part in re.findall(r"\w+", access["field"] or "")}
+    paths = [line["symbol"], line["type"], *(access["field"] for access in line["accesses"])]
+    fields = {part for path in paths for part in re.findall(r"\w+", path or "")}
+    verdict = "mixed" if line["mixed"] else line["verdict"].removesuffix("-sharing")
     names = {line["region"], (line["symbol"] or "").split("::")[-1]}
     for is_right, problem in [
-        (line["verdict"] == f"{truth.verdict}-sharing", f"the verdict is {line['verdict']}"),
+        (verdict == truth.verdict, f"the verdict is {verdict}"),
+        (line["cost_percent"] >= truth.least_cost, f"it costs {line['cost_percent']:.1f}%"),
         (truth.where is None or truth.where in names, f"it is in {sorted(names)}"),
         (offsets >= set(truth.offsets), f"the offsets are {sorted(offsets)}"),
         (fields >= set(truth.fields), f"the fields are {sorted(fields)}"),
@@ -219,7 +285,7 @@ def passes(name: str, program: Program, truth: Truth) -> bool:
 def main() -> None:
     """One at a time, unlike the other checks: each needs the CPUs to itself."""
     BUILT.mkdir(parents=True, exist_ok=True)
-    cases = [case for case in [*workloads(), *own_programs(), *real_programs()]
+    cases = [case for case in [*workloads(), *hard_cases(), *kinds_of_cost(), *own_programs(), *real_programs()]
              if any(word in case[0] for word in sys.argv[1:] or [""])]
     failed = 0
     for name, program, truth in cases:

@@ -28,7 +28,7 @@ def verdicts(report: dict[str, Any]) -> list[object]:
 
 def problems(case: Case) -> list[str]:
     report = json.loads(output(PERCACHE, "c2c", "report", "--format", "json", "-i", str(case.recording)))
-    wrong = [alarm(report, case.truth), miss(report, case.truth)] if case.truth else []
+    wrong = [alarm(report, case.truth), miss(report, case.truth)]
     saved = case.recording.with_suffix(".json")
     if os.environ.get("SAVE"):
         saved.write_text(json.dumps(verdicts(report), indent=1))
