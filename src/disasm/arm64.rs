@@ -154,6 +154,14 @@ fn arithmetic(decoded: &Decoded, instruction: &mut Instruction) {
         (CCMP | CCMN, _) | (_, None) => {}
         (opcode, Some(to)) => {
             instruction.written.insert(to);
+            for operand in &decoded.operands[1..] {
+                match *operand {
+                    Operand::RegShift(.., number) if number != ZERO_REGISTER => {
+                        instruction.read.insert(Register(number as u8));
+                    }
+                    operand => register(operand).into_iter().for_each(|from| instruction.read.insert(from)),
+                }
+            }
             instruction.effect = match opcode {
                 ADR => sum(to, instruction.address),
                 ADRP => sum(to, instruction.address & !0xfff),
@@ -256,6 +264,7 @@ fn load_or_store(decoded: &Decoded, word: u32, instruction: &mut Instruction) {
         _ => Effect::Opaque,
     };
     let address = decoded.operands.iter().find_map(|&operand| addressing(operand, instruction));
+    instruction.prefetch = address.filter(|_| matches!(decoded.opcode, Opcode::PRFM | Opcode::PRFUM));
     instruction.operands[0] = address.filter(|_| transfer != Transfer::NoData).map(|address| MemoryOperand {
         address,
         size: size(decoded, word).max(1),

@@ -252,6 +252,10 @@ pub struct Instruction {
     pub flow: Flow,
     /// Every general register that it may change. For a call, those that the callee need not preserve.
     pub written: RegisterSet,
+    /// The general registers from which its result may be computed, for a result that [`Effect`] does not describe.
+    pub read: RegisterSet,
+    /// The address that it asks the cache to load, if it is a prefetch.
+    pub prefetch: Option<Address>,
     pub effect: Effect,
     /// A register that also changes by a constant, as in `push`, `pop`, and pre-indexed or post-indexed addressing.
     pub step: Option<(Register, i32)>,
@@ -269,6 +273,8 @@ impl Instruction {
             length,
             flow: Flow::Next,
             written: RegisterSet::default(),
+            read: RegisterSet::default(),
+            prefetch: None,
             effect: Effect::Opaque,
             step: None,
             flags: FlagEffect::Kept,

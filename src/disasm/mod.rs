@@ -10,6 +10,8 @@
 //! 4. `emulate` steps the `registers` backwards and forwards along that path.
 //! 5. `recover` drives those steps and lists the accesses, and `unwind` finds the callers.
 //!
+//! `walk` works on the same model without any sample. It says how each address moves from turn to turn of its loop.
+//!
 //! The emulator is deliberately partial. A sample has no memory apart from a little of the stack, so any value may be
 //! unknown. An address that depends on an unknown value is reported as unknown.
 
@@ -24,6 +26,7 @@ mod registers;
 #[cfg(test)]
 mod tests;
 mod unwind;
+pub mod walk;
 mod x86;
 
 use serde::{Deserialize, Serialize};

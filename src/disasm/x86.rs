@@ -34,6 +34,11 @@ fn convert(decoded: &Decoded, factory: &mut InstructionInfoFactory) -> Instructi
     for used in info.used_registers().iter().filter(|used| writes(used.access())) {
         instruction.written.insert(register(used.register()));
     }
+    // A conditional move may keep the old value of its destination, which is therefore one of its inputs.
+    for used in info.used_registers().iter().filter(|used| used.access() != OpAccess::Write) {
+        instruction.read.insert(register(used.register()));
+    }
+    instruction.prefetch = prefetch(decoded);
     let accesses = info.used_memory().iter().filter_map(|used| memory_operand(decoded, used));
     for (slot, access) in instruction.operands.iter_mut().zip(accesses) {
         *slot = Some(access);
@@ -93,6 +98,14 @@ fn memory_operand(decoded: &Decoded, used: &UsedMemory) -> Option<MemoryOperand>
         writes,
         atomic: decoded.has_lock_prefix() || decoded.mnemonic() == Mnemonic::Xchg,
         thread_local: matches!(used.segment(), Named::FS | Named::GS),
+    })
+}
+
+fn prefetch(decoded: &Decoded) -> Option<Address> {
+    use Mnemonic::{Prefetch, Prefetchnta, Prefetcht0, Prefetcht1, Prefetcht2, Prefetchw};
+    matches!(decoded.mnemonic(), Prefetch | Prefetchnta | Prefetcht0 | Prefetcht1 | Prefetcht2 | Prefetchw).then(|| {
+        let (base, index) = (decoded.memory_base(), decoded.memory_index());
+        address(base, index, decoded.memory_index_scale(), decoded.memory_displacement64())
     })
 }
 

@@ -40,7 +40,7 @@ pub struct EventFlags {
     /// Sample only loads that take this many cycles or more [default: 30]
     #[arg(long, value_name = "CYCLES")]
     pub ldlat: Option<u32>,
-    /// What takes the samples. auto is the hardware or, for c2c, else the timer
+    /// What takes the samples. auto is the hardware, or else the timer
     #[arg(long, value_enum, ignore_case = true, default_value = "auto", hide_default_value = true)]
     pub sampler: SamplerName,
     /// Sample user space only

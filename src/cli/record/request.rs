@@ -9,24 +9,18 @@ use crate::collect::sampling::{CallGraph, Choice, Kinds, Need, Privilege, Rate, 
 use crate::collect::workload::Target;
 use crate::perfdata::{Destination, Sampler};
 
-fn choice(tool: Tool, name: SamplerName, keeps_registers: bool) -> anyhow::Result<Choice> {
+fn choice(name: SamplerName, keeps_registers: bool) -> anyhow::Result<Choice> {
     Ok(match name {
-        SamplerName::Timer | SamplerName::Ptrace if tool == Tool::Mem => {
-            return usage(
-                "mem needs a PMU that samples memory: a timer or ptrace cannot tell which cache served a load, or how fast\n\
-                 `percache c2c` finds false sharing with either.",
-            );
-        }
         SamplerName::Timer => Choice::Timer,
         SamplerName::Ptrace => Choice::Ptrace,
-        SamplerName::Auto if tool == Tool::C2c && keeps_registers => Choice::Timer,
+        SamplerName::Auto if keeps_registers => Choice::Timer,
         _ if keeps_registers => {
             return usage(
                 "--keep-registers is for the timer and ptrace: hardware samples hold no registers\nLeave it out.",
             );
         }
-        SamplerName::Auto if tool == Tool::C2c => Choice::Auto,
-        SamplerName::Auto | SamplerName::Hardware => Choice::Hardware(None),
+        SamplerName::Auto => Choice::Auto,
+        SamplerName::Hardware => Choice::Hardware(None),
         SamplerName::Pebs => Choice::Hardware(Some(Sampler::Pebs)),
         SamplerName::Ibs => Choice::Hardware(Some(Sampler::Ibs)),
         SamplerName::Spe => Choice::Hardware(Some(Sampler::Spe)),
@@ -133,7 +127,7 @@ pub fn request(tool: Tool, flags: &RecordFlags, destination: Destination) -> any
         favours_new_programs: false,
         diverts_output: destination == Destination::StandardOutput,
         inherit: !target.no_inherit,
-        choice: choice(tool, events.sampler, samples.keep_registers)?,
+        choice: choice(events.sampler, samples.keep_registers)?,
         events: events.event.clone(),
         kinds: if events.event.is_empty() { events.kinds() } else { Kinds::BOTH },
         least_latency: events.ldlat,

@@ -24,7 +24,9 @@ pub enum SamplingError {
     /// The flags ask for what cannot be had.
     #[error("{0}")]
     Usage(String),
-    #[error("cannot sample loads and stores here\n{advice}\n`percache c2c` finds false sharing even so, by timer.")]
+    #[error(
+        "cannot sample loads and stores here\n{advice}\n`percache mem` and `percache c2c` work even so, with --sampler timer."
+    )]
     NoMemoryPmu { advice: String },
     #[error("cannot sample {event}: {reason}")]
     Refused { event: String, reason: String },

@@ -51,7 +51,7 @@ fn open_best(resolver: &Resolver, request: &Request, threads: &[u32]) -> Result<
     if !request.allows_timer() {
         return planned.and_then(opened);
     }
-    let mut events = planned.iter().flat_map(|plan| &plan.events);
+    let mut events = planned.iter().flat_map(|plan| &plan.events).filter(|_| request.for_sharing);
     let (brief, reason) = match events.find_map(|event| blindness(resolver.machine, &event.pmu, &event.cpus)) {
         Some(blindness) => ("this CPU's memory samples cannot show contention", format!("{blindness}.")),
         None => match planned.and_then(opened) {
@@ -65,9 +65,14 @@ fn open_best(resolver: &Resolver, request: &Request, threads: &[u32]) -> Result<
         },
     };
     let (mut plain, mut notes) = (request.clone(), vec![format!("Sampling by timer, since {reason}")]);
-    notes.extend(
-        registers::take_tuning_flags(&mut plain).iter().map(|flag| format!("{flag} has no effect on the timer.")),
-    );
+    let tuning = registers::take_tuning_flags(&mut plain);
+    // These flags only tune the search for contention, but they change what `mem` is asked to measure.
+    if let Some(flag) = tuning.first().filter(|_| !request.for_sharing) {
+        return Err(SamplingError::Usage(format!(
+            "{flag} needs a PMU that samples memory, and {reason}\nLeave it out to sample by timer."
+        )));
+    }
+    notes.extend(tuning.iter().map(|flag| format!("{flag} has no effect on the timer.")));
     let mut plan = timer::plan(resolver.machine, &plain, Some(brief.to_owned()))?;
     plan.notes.splice(0..0, notes);
     opened(plan)

@@ -1,8 +1,8 @@
 //! Samples with ptrace, for containers and kernels that refuse perf events.
 //!
-//! About every millisecond the tracer starts a *round*. It finds the threads that are running (`rounds`), leaves out
-//! those that share memory with no other (`company`), stops the rest at once, reads their registers (`stopped`) and
-//! lets them go. The samples of a round share one time, which is how the analysis knows that they ran in parallel.
+//! About every millisecond the tracer starts a *round*. It finds the threads that are running (`rounds`), stops them at
+//! once, reads their registers (`stopped`) and lets them go. For `c2c` it leaves out those that share memory with no
+//! other (`company`). The samples of a round share one time, which is how the analysis knows that they ran in parallel.
 //! No kernel record announces a mapping here, so `spaces` reads /proc for them.
 //!
 //! A stop can cut a system call short, which is why this sampler is never chosen automatically.

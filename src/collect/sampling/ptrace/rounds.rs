@@ -125,8 +125,8 @@ impl Rounds {
     }
 
     /// Starts a round. A sleeper is never among the runners: a stop would start its timeout again, for ever.
-    /// Nor is a thread that shares its memory with no other.
-    pub fn runners(&mut self) -> Vec<Runner> {
+    /// With `needs_company`, nor is a thread that shares its memory with no other.
+    pub fn runners(&mut self, needs_company: bool) -> Vec<Runner> {
         self.number += 1;
         let (number, mut runners) = (self.number, Vec::new());
         for (&id, thread) in self.threads.iter_mut().filter(|(_, thread)| thread.asked.is_none()) {
@@ -154,8 +154,10 @@ impl Rounds {
                 });
             }
         }
-        let loners = self.company.loners(&runners.iter().map(|runner| (runner.process, runner.id)).collect());
-        runners.retain(|runner| !loners.contains(&runner.process));
+        if needs_company {
+            let loners = self.company.loners(&runners.iter().map(|runner| (runner.process, runner.id)).collect());
+            runners.retain(|runner| !loners.contains(&runner.process));
+        }
         runners
     }
 

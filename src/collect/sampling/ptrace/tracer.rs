@@ -164,13 +164,14 @@ impl<'a> Tracer<'a> {
             {
                 return Ok(());
             }
-            let (now, has_company) = (monotonic_time(), self.rounds.threads.len() > 1);
+            let now = monotonic_time();
+            let has_work = self.rounds.threads.len() > 1 || !self.request.for_sharing;
             if now >= write_at && (self.round.1 == 0 || now >= round_at) {
                 // A thread that stops after this is too late for its round.
                 self.round = (0, 0);
                 self.end_file_round()?;
                 write_at = now + write_pause(Duration::from_nanos(now.saturating_sub(start))).as_nanos() as u64;
-            } else if now >= round_at && has_company {
+            } else if now >= round_at && has_work {
                 self.start_round();
                 round_at = now + self.rounds.pause(self.spacing).max(PAUSE_PER_LOOKING_TIME * (monotonic_time() - now));
             } else if !has_more {
@@ -180,7 +181,7 @@ impl<'a> Tracer<'a> {
                     self.file.take_converted(false)?;
                     self.rounds.move_if_due();
                 }
-                let until = if !has_company {
+                let until = if !has_work {
                     write_at
                 } else if self.round.1 > 0 {
                     round_at
@@ -195,13 +196,13 @@ impl<'a> Tracer<'a> {
     }
 
     fn start_round(&mut self) {
-        let runners = self.rounds.runners();
+        let runners = self.rounds.runners(self.request.for_sharing);
         let busy: BTreeSet<u32> = runners.iter().map(|runner| runner.cpu).collect();
         self.round = (monotonic_time(), 0);
         let is_eager = self.request.rate.is_none() && busy.len() > 1 && self.rounds.parallel_rounds < EAGER_ROUNDS;
         self.spacing = if is_eager { self.period / EAGERNESS } else { self.period };
-        // A thread that runs alone shares nothing, and is spared the harm that a stop can do.
-        if busy.len() < 2 {
+        // A thread that runs alone shares nothing, so a search for contention spares it the harm that a stop can do.
+        if busy.len() < if self.request.for_sharing { 2 } else { 1 } {
             // Whether threads that wait for one CPU share memory shows only in their mappings.
             let crowded = runners.iter().filter(|_| runners.len() > 1);
             crowded.for_each(|runner| self.spaces.note_running(runner.process, runner.id));
