@@ -31,6 +31,8 @@ pub struct FieldPath {
     root_length: usize,
     /// The root is a pointer and the field is what it points to, as in `*total`.
     is_dereferenced: bool,
+    /// The field is the header of a container of this type, and none of its elements.
+    header_of: Option<String>,
 }
 
 impl FieldPath {
@@ -46,12 +48,22 @@ impl FieldPath {
 
     /// Makes the whole path the root of the steps that follow.
     pub fn into_root(self) -> Self {
-        Self { root_length: self.steps.len(), is_dereferenced: false, ..self }
+        Self { root_length: self.steps.len(), is_dereferenced: false, header_of: None, ..self }
     }
 
     /// The object that this pointer points to.
     pub fn dereferenced(self) -> Self {
         Self { is_dereferenced: true, ..self.into_root() }
+    }
+
+    /// Says that the path means a container's own bytes, as in `rows[] (vector<long> header)`.
+    pub fn header_of(self, container: String) -> Self {
+        Self { header_of: Some(container), is_dereferenced: false, ..self }
+    }
+
+    /// The type of the container, if the path means its header.
+    pub fn container(&self) -> Option<&str> {
+        self.header_of.as_deref()
     }
 
     /// All the steps, those of the root included.
@@ -82,12 +94,13 @@ impl FieldPath {
 
     fn first_steps(&self, count: usize) -> Self {
         let steps: Vec<Step> = self.steps.iter().take(count).cloned().collect();
-        Self { name: self.name.clone(), root_length: self.root_length.min(steps.len()), steps, ..*self }
+        let root_length = self.root_length.min(steps.len());
+        Self { name: self.name.clone(), root_length, steps, header_of: None, ..*self }
     }
 
     /// The paths of all that holds this field, from the name alone to the field itself.
     pub fn enclosing(&self) -> impl Iterator<Item = Self> {
-        (0..=self.steps.len()).map(|count| self.first_steps(count))
+        (0..=self.steps.len()).map(|count| self.first_steps(count)).chain(self.container().map(|_| self.clone()))
     }
 
     /// The steps below the root, printed as `rows[2].hits`. It is `None` if there are none.
@@ -133,7 +146,12 @@ impl fmt::Display for Step {
 impl fmt::Display for FieldPath {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{}{}", if self.is_dereferenced { "*" } else { "" }, self.name)?;
-        self.steps.iter().try_for_each(|step| step.fmt(out))
+        self.steps.iter().try_for_each(|step| step.fmt(out))?;
+        match self.container() {
+            Some(container) if container == self.name => write!(out, " (header)"),
+            Some(container) => write!(out, " ({container} header)"),
+            None => Ok(()),
+        }
     }
 }
 

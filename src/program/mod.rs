@@ -17,6 +17,7 @@
 //! The rejected design was to remember each question that a report asked, with its answer. It made the contents of a
 //! recording depend on that day's reports, and any other view of the recording found nothing.
 
+mod access;
 mod elf;
 mod jit;
 mod kernel;
@@ -26,6 +27,7 @@ mod symbolizer;
 #[cfg(test)]
 mod tests;
 
+pub use self::access::Namer;
 pub use self::elf::OpenBinaries;
 pub use self::stored::{Collector, Role};
 pub use self::symbolizer::Symbolizer;

@@ -125,7 +125,8 @@ impl Binary {
             && let Some(symbol) = self.symbol_at(address)
         {
             let outermost = frames.pop().unwrap_or_default();
-            frames.push(Frame { function: Some(symbol.name), ..outermost });
+            let parent = demangle::openmp_parent(&symbol.name).filter(|parent| !parent.is_empty());
+            frames.push(Frame { function: parent.map(demangle::openmp_region).or(Some(symbol.name)), ..outermost });
         }
         let language = self.language(address);
         for frame in &mut frames {
@@ -234,15 +235,30 @@ impl Binary {
     /// For a call it is the atomic or lock that is passed, which names an access made inside a library's function.
     /// Any address within the instruction will do, such as the one before a return address.
     pub fn object_of(&self, instruction: ElfAddress) -> Option<Object> {
-        let info = self.debug_info()?;
+        let may_be_in_lock = self.may_be_in_lock(instruction);
+        if !may_be_in_lock && !self.has_debug_info() {
+            return None;
+        }
         let analysis = {
             let mut last = self.analysis.lock().ok()?;
             if !last.as_ref().is_some_and(|analysis| analysis.covers(instruction)) {
-                *last = FunctionAnalysis::of(self, info, instruction).map(Arc::new);
+                let is_described = self.debug_info().is_some_and(|info| info.function_at(instruction.0).is_some());
+                *last =
+                    (may_be_in_lock || is_described).then(|| FunctionAnalysis::of(self, instruction))?.map(Arc::new);
             }
             last.clone()?
         };
-        analysis.object_of(self, info, instruction)
+        let in_argument = may_be_in_lock.then(|| analysis.in_first_argument(instruction)).flatten();
+        in_argument.or_else(|| analysis.object_of(self, self.debug_info()?, instruction))
+    }
+
+    /// Whether an instruction may be in one of the C library's functions for locks. A stripped library has no symbols
+    /// for the helpers that these call.
+    fn may_be_in_lock(&self, instruction: ElfAddress) -> bool {
+        self.symbols().sized_at(instruction.0).map_or(self.is_library, |symbol| {
+            let name = symbol.linker_name.trim_start_matches('_').trim_start_matches("GI_").trim_start_matches('_');
+            name.starts_with("lll_") || library::is_c_lock_function(name)
+        })
     }
 
     pub(super) fn data_symbol(&self, address: u64) -> Option<&Entry> {
@@ -295,7 +311,7 @@ impl Binary {
         self.go.get_or_init(|| GoTable::read(&self.elf)).as_ref()
     }
 
-    fn debug_info(&self) -> Option<&DebugInfo> {
+    pub(super) fn debug_info(&self) -> Option<&DebugInfo> {
         let load = || DebugInfo::load(self.debug_file().unwrap_or(&self.elf), &self.elf.path, &self.finder);
         self.debug_info.get_or_init(load).as_ref()
     }

@@ -58,3 +58,15 @@ fn write_cpp(mangled: &str, text: &mut Bounded) -> Option<()> {
     }
     Some(())
 }
+
+/// If a function was outlined from an OpenMP region, returns the linker's name of the function that holds the region.
+/// That is empty if the compiler does not give it.
+pub fn openmp_parent(name: &str) -> Option<&str> {
+    let marks = ["._omp_fn.", "._omp_cpyfn.", ".omp_outlined", ".omp_task_entry."];
+    marks.iter().filter_map(|mark| name.find(mark)).min().map(|end| &name[..end])
+}
+
+/// The name that reports give to an OpenMP region in a function.
+pub fn openmp_region(parent: &str) -> String {
+    format!("{} (OpenMP region)", demangle(parent))
+}

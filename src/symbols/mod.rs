@@ -10,6 +10,7 @@
 //! Every file here comes from outside. A corrupt one yields no symbols; it never fails the report.
 
 mod binary;
+mod containers;
 mod demangle;
 mod descent;
 mod dwarf;

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::descent::{Link, Step, descend};
+use super::descent::{Link, Step, TypeShape, descend};
 use super::field::{Field, Label, ObjectOffset};
 use super::layout::Layout;
-use super::{Language, Place};
+use super::{Language, Place, library};
 
 /// The object that an instruction touches or that a variable is, and one byte in it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,9 +22,50 @@ pub struct Object {
 }
 
 impl Object {
+    /// Whether the byte at `delta` from this one is sure to belong to the object. The length of an array behind a
+    /// pointer is not known, nor is the position of an indexed element, so only the element itself is sure.
+    pub fn surely_holds(&self, delta: i64) -> bool {
+        let (start, size) = self.indexed_element().unwrap_or((0, self.layout.size.unwrap_or(0)));
+        delta == 0 || self.offset.checked_add_signed(delta).is_some_and(|byte| byte.wrapping_sub(start) < size)
+    }
+
+    /// The start and size of the element that the byte is in, if its index is computed at run time.
+    fn indexed_element(&self) -> Option<(u64, u64)> {
+        let is_indexed =
+            |step: &&Step<_>| matches!(step.link, Link::Index { .. }) && self.stride.is_multiple_of(step.size);
+        let steps = (self.stride != 0).then(|| descend(&&*self.layout, self.offset, None).steps)?;
+        steps.iter().find(is_indexed).map(|element| (element.start, element.size))
+    }
+
+    /// Returns the byte's distance from the start of a lock, if a library's function touches it through its argument.
+    pub fn offset_in_argument(&self) -> Option<u64> {
+        let is_lock = || {
+            let layout = &*self.layout;
+            layout.is_library() && layout.name.as_deref().is_some_and(library::is_about_locking)
+        };
+        (self.label == Label::Argument || self.stride == 0 && is_lock()).then_some(self.offset)
+    }
+
     /// The field that lies `delta` bytes from this byte. `size` is that of the access, and picks among the members of a
     /// union. It is `None` for padding, and outside the object unless that is known to be in an array.
     pub fn field(&self, delta: i64, size: Option<u8>) -> Option<Field> {
+        let Self { layout, offset, stride, is_element, label } = self.moved(delta)?;
+        ObjectOffset { object: &*layout, offset, stride, is_element, label }.field(size.map(u64::from))
+    }
+
+    /// Returns the struct around the byte that is an element of an array, or else the whole object, as its start
+    /// relative to the byte and its size.
+    pub fn unit(&self) -> Option<(i64, u64)> {
+        let steps = descend(&&*self.layout, self.offset, None).steps;
+        let is_struct_element =
+            |step: &&Step<&Layout>| matches!(step.link, Link::Index { .. }) && step.kind.is_record();
+        let element = steps.iter().rfind(is_struct_element).map(|element| (element.start, element.size));
+        let (start, size) = element.or(self.layout.size.filter(|_| self.stride == 0).map(|size| (0, size)))?;
+        Some((start.wrapping_sub(self.offset).cast_signed(), size))
+    }
+
+    /// The same object, positioned `delta` bytes further on. In an array, that may be in another element.
+    pub fn moved(&self, delta: i64) -> Option<Self> {
         let object = &*self.layout;
         let wrapped_into = |start: u64, size: u64| {
             let distance = i128::from(self.offset) - i128::from(start) + i128::from(delta);
@@ -32,10 +73,8 @@ impl Object {
         };
         let offset = if self.stride != 0 {
             // Which element was touched is not known, so its neighbours are taken to be elements too.
-            let is_indexed =
-                |step: &&Step<_>| matches!(step.link, Link::Index { .. }) && self.stride.is_multiple_of(step.size);
-            match descend(&object, self.offset, None).steps.iter().find(is_indexed) {
-                Some(element) => wrapped_into(element.start, element.size)?,
+            match self.indexed_element() {
+                Some((start, size)) => wrapped_into(start, size)?,
                 None => self.offset.checked_add_signed(delta)?,
             }
         } else if self.is_element {
@@ -43,14 +82,7 @@ impl Object {
         } else {
             self.offset.checked_add_signed(delta)?
         };
-        let place = ObjectOffset {
-            object,
-            offset,
-            stride: self.stride,
-            is_element: self.is_element,
-            label: self.label.clone(),
-        };
-        place.field(size.map(u64::from))
+        Some(Self { offset, ..self.clone() })
     }
 }
 

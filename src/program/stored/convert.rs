@@ -154,6 +154,7 @@ impl TableWriter {
     pub fn object(&mut self, object: &Object) -> format::Object {
         let label = match &object.label {
             Label::None => None,
+            Label::Argument => Some(format::Label::Argument),
             Label::Static(name) => Some(format::Label::Static(self.text(name))),
             Label::Local(path) => Some(format::Label::Local(self.text(&path.name), self.steps(path))),
             Label::PointedToBy(path) => Some(format::Label::PointedToBy(self.text(&path.name), self.steps(path))),
@@ -360,6 +361,7 @@ impl TableReader {
     pub fn object(&self, object: &format::Object) -> Option<Object> {
         let label = match &object.label {
             None => Label::None,
+            Some(format::Label::Argument) => Label::Argument,
             Some(format::Label::Static(name)) => Label::Static(self.text(*name)?),
             Some(format::Label::Local(name, steps)) => Label::Local(self.path(*name, steps)?),
             Some(format::Label::PointedToBy(name, steps)) => Label::PointedToBy(self.path(*name, steps)?),

@@ -151,6 +151,7 @@ pub enum Label {
     /// A name, and the steps from it.
     Local(TextId, Vec<Step>),
     PointedToBy(TextId, Vec<Step>),
+    Argument,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -92,7 +92,8 @@ impl From<OldField> for Field {
         let OldField { path, root, member, owner_type, array_element, element_size, start, size, root_start, language } =
             old;
         let (path, language) = (parse_path(&path, &root), language.map(Into::into));
-        Self { path, member, owner_type, array_element, element_size, start, size, root_start, language }
+        let rest = Self::in_symbol("", 0, size, language);
+        Self { path, member, owner_type, array_element, element_size, start, root_start, variable: None, ..rest }
     }
 }
 

@@ -141,6 +141,12 @@ impl<'a> Die<'a> {
         }
     }
 
+    /// An address in each of the functions that this entry's unit has code for.
+    pub fn functions_in_unit(&self) -> impl Iterator<Item = u64> + use<'a> {
+        let unit = self.unit;
+        unit.index().functions.values().filter_map(move |offset| Some(unit.die(offset)?.ranges().first()?.start))
+    }
+
     pub fn children(&self) -> impl Iterator<Item = Self> + use<'a> {
         let unit = self.unit;
         let mut cursor =

@@ -36,6 +36,11 @@ impl Lines {
         Self { sequences, by_address: RangeMap::new(ranges) }
     }
 
+    /// Every row, as its address, its file's number and its line.
+    pub fn rows(&self) -> impl Iterator<Item = (u64, usize, u32)> {
+        self.sequences.iter().flatten().map(|row| (row.address, row.file as usize, row.line))
+    }
+
     /// The file's number, and the line.
     pub fn at(&self, address: u64) -> Option<(usize, Option<u32>)> {
         let rows = &self.sequences[self.by_address.at(address).next()?];

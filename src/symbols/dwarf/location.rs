@@ -33,6 +33,9 @@ pub enum Role {
     Address,
     /// The address of a pointer, which points this many bytes before the variable.
     Indirect(i64),
+    /// The address of a pointer. The first number of bytes past its target lies a second pointer, which points the
+    /// second number of bytes before the variable. This is how a closure reaches a variable that it borrows.
+    TwiceIndirect(i64, i64),
 }
 
 /// All of a variable, or a part that the optimiser has split off.
@@ -64,12 +67,15 @@ impl State {
             Self::Known(base, offset, Role::Indirect(after), _) => {
                 Self::Known(base, offset, Role::Indirect(after.wrapping_add(step)), None)
             }
+            Self::Known(base, offset, Role::TwiceIndirect(between, after), _) => {
+                Self::Known(base, offset, Role::TwiceIndirect(between, after.wrapping_add(step)), None)
+            }
             _ => Self::Unknown,
         }
     }
 
     fn after(self, operation: Operation<Reader>, unit: UnitRef<'_>) -> Option<Self> {
-        use Role::{Address, Indirect, Value};
+        use Role::{Address, Indirect, TwiceIndirect, Value};
         let register = |register: gimli::Register| register.0.try_into().ok().map(Register);
         let known = |base, offset, role| Self::Known(base, offset, role, None);
         Some(match (self, operation) {
@@ -102,6 +108,12 @@ impl State {
             (Self::Known(.., Some(step)), Operation::Minus) => self.plus(step.wrapping_neg()),
             (Self::Known(base, offset, Address, None), Operation::Deref { size: 8, .. }) => {
                 known(base, offset, Indirect(0))
+            }
+            (Self::Known(base, offset, Indirect(between), None), Operation::Deref { size: 8, .. }) => {
+                known(base, offset, TwiceIndirect(between, 0))
+            }
+            (Self::Known(base, offset, TwiceIndirect(between, 0), None), Operation::StackValue) => {
+                known(base, offset, Indirect(between))
             }
             (Self::Known(base, offset, Address, None), Operation::StackValue) => known(base, offset, Value),
             (Self::Known(base, offset, Indirect(0), None), Operation::StackValue) => known(base, offset, Address),

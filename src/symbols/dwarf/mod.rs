@@ -11,6 +11,7 @@ mod index;
 mod layouts;
 mod lines;
 mod location;
+mod openmp;
 mod source;
 mod spelling;
 mod types;
@@ -55,6 +56,8 @@ pub struct DebugInfo {
     all_statics: OnceLock<Vec<Static>>,
     /// By unqualified name.
     records: OnceLock<HashMap<String, Vec<DieId>>>,
+    /// For each OpenMP region that had to be searched for, the function that holds it.
+    region_parents: Mutex<HashMap<DieId, Option<String>>>,
 }
 
 impl DebugInfo {
@@ -77,6 +80,7 @@ impl DebugInfo {
             hinted_statics: Mutex::default(),
             all_statics: OnceLock::new(),
             records: OnceLock::new(),
+            region_parents: Mutex::default(),
         })
     }
 
@@ -174,17 +178,30 @@ impl DebugInfo {
         }
     }
 
+    /// The function at an address, and then the calls that are inlined there, outermost first.
+    fn calls_at(&self, address: u64) -> Vec<Die<'_>> {
+        let scopes = std::iter::successors(self.function_at(address), |scope| inner_scope(scope, address));
+        scopes.take(MAX_SCOPES).filter(|scope| scope.tag() != dw::DW_TAG_lexical_block).collect()
+    }
+
+    /// Whether a function has the parameters of a C thread's start routine.
+    pub fn takes_only_void_pointer(&self, function: &Die<'_>) -> bool {
+        let mut parameters = function.children().filter(|child| child.tag() == dw::DW_TAG_formal_parameter);
+        let first = parameters.next().and_then(|parameter| Type::of(self, &parameter));
+        first.is_some_and(|kind| kind.is_pointer() && kind.inner().is_none()) && parameters.next().is_none()
+    }
+
     /// Innermost first.
     pub fn frames(&self, address: u64) -> Vec<Frame> {
         let mut units = self.units_at(address).into_iter().filter_map(|number| self.main.unit(number));
         let (mut file, mut line) = units.find_map(|unit| unit.source_at(address)).unwrap_or_default();
-        let Some(function) = self.function_at(address) else {
+        let calls = self.calls_at(address);
+        if calls.is_empty() {
             return file.map(|file| Frame { file: Some(file), line, ..Frame::default() }).into_iter().collect();
-        };
-        let scopes = std::iter::successors(Some(function), |scope| inner_scope(scope, address)).take(MAX_SCOPES);
-        let calls: Vec<Die> = scopes.filter(|scope| scope.tag() != dw::DW_TAG_lexical_block).collect();
+        }
         let frame = |call: &Die| {
-            let frame = Frame { function: call.function_name(), file: file.take(), line, is_library: false };
+            let frame =
+                Frame { function: self.readable_name(call, address), file: file.take(), line, is_library: false };
             file = call.file(dw::DW_AT_call_file).map(str::to_owned);
             line = call.number(dw::DW_AT_call_line).and_then(|line| line.try_into().ok()).filter(|&line| line != 0);
             frame

@@ -3,7 +3,8 @@
 use gimli::{AttributeValue, Operation, constants as dw};
 
 use super::{DebugInfo, Die, DieId};
-use crate::symbols::{Bits, Language, library};
+use crate::symbols::field::OPENMP_BLOCK;
+use crate::symbols::{Bits, Language, containers, library};
 
 /// The longest chain of typedefs, qualifiers and array dimensions. A corrupt file can have a loop.
 pub(super) const MAX_LAYERS: usize = 32;
@@ -37,6 +38,10 @@ impl<'a> Member<'a> {
     }
 
     pub fn type_in(&self, owner: &Type<'a>) -> Option<Type<'a>> {
+        let may_be_storage = self.offset == 0 && owner.language == Some(Language::Cpp) && self.die.has(dw::DW_AT_name);
+        if may_be_storage && owner.name().is_some_and(|name| containers::is_raw_storage(&name)) {
+            return owner.type_arguments().next();
+        }
         owner.type_of(&self.die)
     }
 
@@ -135,8 +140,8 @@ impl<'a> Type<'a> {
     /// Its members are the variables that it captures.
     pub fn is_closure(&self) -> bool {
         match self.name() {
-            Some(name) => name.starts_with("{closure") || name.starts_with("<lambda"),
-            None => self.die.children().any(|child| child.name().is_some_and(|name| name.starts_with("operator()"))),
+            Some(name) => name.starts_with("{closure") || name.starts_with("<lambda") || name == OPENMP_BLOCK,
+            None => self.has_call_operator(),
         }
     }
 
@@ -158,7 +163,23 @@ impl<'a> Type<'a> {
     }
 
     pub fn name(&self) -> Option<String> {
-        self.die.name().or_else(|| self.typedef.as_ref()?.name())
+        let is_openmp_block = || self.is_record() && self.die.has(dw::DW_AT_artificial) && !self.has_call_operator();
+        let own = self.die.name().or_else(|| self.typedef.as_ref()?.name());
+        own.or_else(|| is_openmp_block().then(|| OPENMP_BLOCK.to_owned()))
+    }
+
+    fn has_call_operator(&self) -> bool {
+        self.die.children().any(|child| child.name().is_some_and(|name| name.starts_with("operator()")))
+    }
+
+    /// Finds the instance of a template that has a given first argument, among the records of this type's unit.
+    /// `template` is the start of its name.
+    pub fn instance_nearby(&self, template: &str, argument: &Self) -> Option<Self> {
+        let unit = self.die.unit;
+        let records = unit.index().records.iter().filter_map(|&offset| unit.die(offset));
+        let instances = records.filter(|record| record.name().is_some_and(|name| name.starts_with(template)));
+        let mut instances = instances.filter_map(|record| Self::new(self.info, record, self.language));
+        instances.find(|instance| instance.type_arguments().next().is_some_and(|own| own.is_same(argument)))
     }
 
     /// One type can have an entry in each unit.
@@ -217,7 +238,9 @@ impl<'a> Type<'a> {
                 // Slices and trait objects.
                 None => !name().starts_with('('),
             },
-            Some(Language::Go) => library::is_library_function(&name(), self.language),
+            Some(Language::Go) => {
+                library::is_library_function(&name(), self.language) || containers::is_sequence(&name())
+            }
             _ => match self.die.file(dw::DW_AT_decl_file) {
                 Some(file) => library::is_library_file(file),
                 None => outermost().is_some_and(|name| name == "std" || name.starts_with("__")),

@@ -263,8 +263,12 @@ impl<'a> UnitRef<'a> {
         self.unit.files.get_or_init(|| lines::files(self))
     }
 
+    pub fn lines(self) -> &'a Lines {
+        self.unit.lines.get_or_init(|| Lines::read(self))
+    }
+
     pub fn source_at(self, address: u64) -> Option<(Option<String>, Option<u32>)> {
-        let (file, line) = self.unit.lines.get_or_init(|| Lines::read(self)).at(address)?;
+        let (file, line) = self.lines().at(address)?;
         Some((self.files().get(file).filter(|path| !path.is_empty()).cloned(), line))
     }
 }

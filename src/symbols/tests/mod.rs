@@ -5,6 +5,7 @@ mod files;
 mod globals;
 mod lists;
 mod objects;
+mod plain;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -3,13 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{C, CPP, GO, Program, RUST, Source};
+use crate::field_path::FieldPath;
 use crate::symbols::{Binary, Language};
 
-/// The members named on each line of the program's own source.
-fn names_by_line(program: &Program, binary: &Binary) -> BTreeMap<u32, BTreeSet<String>> {
-    let is_wanted = |name: &str| match program.source {
-        RUST => name.contains("structs::") || name.contains("__rust_begin_short_backtrace"),
-        GO => name.starts_with("main."),
+/// The names on each line of the program's own source, as `shown` prints them. Every line with an access is listed.
+pub fn names_by_line(
+    program: &Program,
+    binary: &Binary,
+    shown: &dyn Fn(FieldPath) -> Option<String>,
+) -> BTreeMap<u32, BTreeSet<String>> {
+    let is_wanted = |name: &str| match program.source.0.rsplit_once('.') {
+        Some((stem, "rs")) => name.contains(&format!("{stem}::")) || name.contains("__rust_begin_short_backtrace"),
+        Some((_, "go")) => name.starts_with("main."),
         _ => true,
     };
     let mut names: BTreeMap<u32, BTreeSet<String>> = BTreeMap::new();
@@ -19,10 +24,8 @@ fn names_by_line(program: &Program, binary: &Binary) -> BTreeMap<u32, BTreeSet<S
             .filter(|frame| frame.file.as_ref().is_some_and(|file| file.ends_with(program.source.0)))
             .and_then(|frame| frame.line);
         let field = binary.object_of(address).and_then(|object| object.field(0, size));
-        // Plain local variables and the stack's own traffic are left out.
-        let path = field.map(|field| field.path.to_string()).filter(|path| path.contains('.') || path == "current");
-        if let (Some(line), Some(path)) = (line, path) {
-            names.entry(line).or_default().insert(path);
+        if let Some(line) = line {
+            names.entry(line).or_default().extend(field.and_then(|field| shown(field.path)));
         }
     }
     names
@@ -36,7 +39,9 @@ fn check(source: Source, command: &str) {
     if binary.arch().is_none() {
         return eprintln!("skipped: this machine's instructions are not decoded");
     }
-    let mut names = names_by_line(&program, &binary);
+    // Plain local variables and the stack's own traffic are left out.
+    let is_member = |path: &String| path.contains('.') || path == "current";
+    let mut names = names_by_line(&program, &binary, &|path| Some(path.to_string()).filter(is_member));
     let mut faults = Vec::new();
     for (number, line) in (1..).zip(source.1.lines()) {
         let Some((_, comment)) = line.split_once("// => ") else { continue };

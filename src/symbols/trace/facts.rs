@@ -23,6 +23,8 @@ pub enum Claim {
     Holds,
     /// The value is the address of that part, which has this size if it is not the whole.
     Locates(Option<u64>),
+    /// The value is the address of a pointer, which points this many bytes before that part.
+    LeadsTo(i64),
 }
 
 pub struct Fact {
@@ -37,6 +39,7 @@ pub struct Fact {
     pub seen_at: Range<usize>,
 }
 
+#[derive(Default)]
 pub struct Facts(HashMap<Origin, Vec<Fact>>);
 
 struct Gatherer<'a> {
@@ -97,6 +100,9 @@ impl Gatherer<'_> {
         // Only the end of each block is checked. A variable with one location for its whole scope is still
         // uninitialised at the scope's start.
         let mut seen: Vec<(Value, Range<usize>)> = Vec::new();
+        // The frame pointer is the exception, since it has been restored by the end of the last block.
+        let in_frame = self.base(base, live.start).filter(|&value| self.values.is_on_stack(value));
+        seen.extend(in_frame.map(|value| (value, live.start..live.start + 1)));
         for block in self.blocks.around(live.start)..=self.blocks.around(live.end - 1) {
             let last = self.blocks.instructions(block).end.min(live.end) - 1;
             let Some(value) = self.base(base, last).filter(|_| self.spend(1)) else { break };
@@ -132,7 +138,13 @@ impl Gatherer<'_> {
                     facts.push(fact(moved, Claim::Holds, piece.position.saturating_add(distance), index..index + 1));
                 }
             }
+            Role::TwiceIndirect(between, after) => {
+                for (_, moved, index) in self.moved_through(value, 1, live) {
+                    facts.push(fact(moved.plus(between), Claim::LeadsTo(after), piece.position, index..index + 1));
+                }
+            }
             Role::Indirect(after) => {
+                facts.push(fact(value, Claim::LeadsTo(after), piece.position, seen_at));
                 for (_, moved, index) in self.moved_through(value, 1, live) {
                     facts.push(fact(moved.plus(after), Claim::Locates(piece.size), piece.position, index..index + 1));
                 }

@@ -15,25 +15,32 @@
 mod blocks;
 mod calls;
 mod facts;
+mod route;
 mod routes;
 mod sums;
+mod threads;
 mod values;
 
 use std::cmp::Reverse;
+use std::sync::{Arc, OnceLock};
 
 use self::blocks::Blocks;
-use self::calls::Callee;
+use self::calls::{Callee, argument_register};
 use self::facts::Facts;
-use self::routes::{Route, Tracer};
-use self::values::Values;
+use self::route::Route;
+use self::routes::Tracer;
+use self::threads::Creator;
+use self::values::{Origin, Values};
 use super::descent::{End, descend};
 use super::dwarf::{DebugInfo, Type};
 use super::field::{self, Field, Label};
-use super::{Binary, ElfAddress, Object};
+use super::{Binary, Contents, ElfAddress, Layout, Object, TypeSource};
 use crate::disasm::{Flow, Function};
 
 /// A longer function is not analysed. One of this length takes about 100 MB.
 const MAX_INSTRUCTIONS: usize = 1 << 15;
+/// No lock of the C library is larger than this.
+const MAX_LOCK_BYTES: u64 = 64;
 
 /// A byte of an object whose type is still in DWARF.
 type ObjectOffset<'a> = field::ObjectOffset<Type<'a>>;
@@ -44,6 +51,9 @@ pub struct FunctionAnalysis {
     blocks: Blocks,
     values: Values,
     facts: Facts,
+    /// It takes just a `void *`, as a C thread's start routine does.
+    may_start_thread: bool,
+    creators: OnceLock<Vec<Creator>>,
 }
 
 struct Candidate<'a> {
@@ -51,11 +61,11 @@ struct Candidate<'a> {
     field: Field,
     is_guess: bool,
     is_live: bool,
+    depth: usize,
 }
 
 impl FunctionAnalysis {
-    pub fn of(binary: &Binary, info: &DebugInfo, instruction: ElfAddress) -> Option<Self> {
-        let entry = info.function_at(instruction.0)?;
+    pub fn of(binary: &Binary, instruction: ElfAddress) -> Option<Self> {
         let (start, code) = binary.function_at(instruction)?;
         let function = Function::decode(binary.arch()?, start.0, code);
         if function.instructions().len() > MAX_INSTRUCTIONS {
@@ -63,8 +73,11 @@ impl FunctionAnalysis {
         }
         let blocks = Blocks::of(&function);
         let values = Values::follow(&function, &blocks, calls::spared_registers(binary, &function))?;
-        let facts = Facts::gather(info, &entry, &function, &blocks, &values);
-        Some(Self { function, blocks, values, facts })
+        let described = binary.debug_info().and_then(|info| Some((info, info.function_at(instruction.0)?)));
+        let may_start_thread = described.as_ref().is_some_and(|(info, entry)| info.takes_only_void_pointer(entry));
+        let facts = described.map(|(info, entry)| Facts::gather(info, &entry, &function, &blocks, &values));
+        let (facts, creators) = (facts.unwrap_or_default(), OnceLock::new());
+        Some(Self { function, blocks, values, facts, may_start_thread, creators })
     }
 
     pub fn covers(&self, instruction: ElfAddress) -> bool {
@@ -77,15 +90,37 @@ impl FunctionAnalysis {
         (address - code[index].address < code[index].length.into()).then_some(index)
     }
 
+    /// Describes an access just after the address in the function's first argument. This needs no debug information,
+    /// and so gives the same for a lock whether or not the C library's debug symbols are installed.
+    pub fn in_first_argument(&self, instruction: ElfAddress) -> Option<Object> {
+        let index = self.index_around(instruction)?;
+        let operand = self.function.instructions()[index].memory().next().filter(|operand| !operand.thread_local)?;
+        let argument = Origin::Entry(argument_register(self.function.arch(), None, 0).0);
+        let address = self.values.exact(index, &operand.address).filter(|address| address.origin == argument)?;
+        let offset = u64::try_from(address.offset).ok().filter(|&offset| offset < MAX_LOCK_BYTES)?;
+        let (source, contents) = (TypeSource::default(), Contents::Opaque);
+        let layout = Arc::new(Layout { name: None, size: None, alignment: None, language: None, source, contents });
+        Some(Object { layout, offset, stride: 0, is_element: false, label: Label::Argument })
+    }
+
     pub fn object_of(&self, binary: &Binary, info: &DebugInfo, instruction: ElfAddress) -> Option<Object> {
         let index = self.index_around(instruction)?;
         let instruction = &self.function.instructions()[index];
-        let place_of = |address, size| {
-            choose(&Tracer::routes(binary, info, self, index, &self.address_sum(index, address)?), size)
+        let mut tracer = Tracer::new(binary, info, self, index);
+        let mut place_of = |address, size| {
+            let address = self.address_sum(index, address)?;
+            let detail = |place: &Option<ObjectOffset>| Some(place.as_ref()?.field(size)?.detail());
+            let own = choose(&tracer.routes(&address), size);
+            if detail(&own).is_some_and(|(has_member, ..)| has_member) || !self.may_start_thread {
+                return own;
+            }
+            tracer.asks_creators = true;
+            let given = choose(&tracer.routes(&address), size);
+            if detail(&given) >= detail(&own) { given } else { own }
         };
         let ObjectOffset { object, offset, stride, is_element, label } = if let Flow::Call(_) = instruction.flow {
             let callee = Callee::at(binary, self.function.arch(), self.call_target(binary, index)?)?;
-            place_of(&callee.address, callee.size).filter(|place| callee.touches(place))?
+            callee.addresses.iter().find_map(|address| callee.lock_at(place_of(address, callee.size)?))?
         } else {
             let operand = instruction.memory().next().filter(|operand| !operand.thread_local)?;
             place_of(&operand.address, Some(operand.size.into()))?
@@ -97,7 +132,7 @@ impl FunctionAnalysis {
 fn choose<'a>(routes: &[Route<'a>], size: Option<u64>) -> Option<ObjectOffset<'a>> {
     let candidate = |route: &Route<'a>| {
         let (place, is_guess) = route.place(size)?;
-        Some(Candidate { field: place.field(size)?, place, is_guess, is_live: route.is_live })
+        Some(Candidate { field: place.field(size)?, place, is_guess, is_live: route.is_live, depth: route.depth })
     };
     let mut candidates: Vec<Candidate> = routes.iter().filter_map(candidate).collect();
     let mut prefer = |is_better: &dyn Fn(&Candidate) -> bool| {
@@ -111,6 +146,8 @@ fn choose<'a>(routes: &[Route<'a>], size: Option<u64>) -> Option<ObjectOffset<'a
         candidate.field.member.is_some() && !candidate.is_guess || matches!(candidate.place.label, Label::Static(_))
     });
     prefer(&|candidate| candidate.field.member.is_some());
+    // The user's own struct says more than the node of a container that holds it.
+    prefer(&|candidate| candidate.field.owner_type.is_some());
     prefer(&|candidate| !is_storage(&candidate.place, size));
     if !agree(&candidates) {
         candidates.retain(|candidate| candidate.is_live);
@@ -119,9 +156,15 @@ fn choose<'a>(routes: &[Route<'a>], size: Option<u64>) -> Option<ObjectOffset<'a
         candidates.iter().any(|other| other.place.is_element && other.place.object.is_same(&best.object))
     };
     let best = candidates.iter().filter(|_| agree(&candidates)).min_by_key(|candidate| {
-        let ObjectOffset { label, object, stride, .. } = &candidate.place;
-        let is_labelled = candidate.field.member.is_some() || *label != Label::None;
-        Reverse((is_labelled, object.size(), *stride == 0, matches!(label, Label::Static(_)), candidate.is_live))
+        let Candidate { place: ObjectOffset { label, object, offset, stride, .. }, field, .. } = candidate;
+        let (has_member, is_named, steps) = field.detail();
+        // With no member to show, the longest path and then the earliest variable are best: `grid[][]` says more than
+        // `row[]` or `*cell`. Of a library's types, the outermost is the one that the user chose.
+        let plain = (!has_member)
+            .then(|| (steps, is_named.then_some(candidate.depth), descend(object, *offset, size).steps.len()));
+        let is_static = matches!(label, Label::Static(_));
+        let variable = field.variable.as_ref().map(|_| (field.array_element, candidate.depth));
+        Reverse((is_named, object.size(), plain, *stride == 0, is_static, variable, candidate.is_live))
     })?;
     Some(ObjectOffset { is_element: is_element(&best.place), ..best.place.clone() })
 }

@@ -5,41 +5,28 @@
 //!
 //! - a sum, in which any unscaled term may be the pointer;
 //! - a load, whose own address is traced to find the type of the pointer that was loaded;
-//! - a merge, whose inputs are all traced. An input that leads back to the merge is a loop, and gives a stride.
+//! - a merge, whose inputs are all traced. An input that leads back to the merge is a loop, and gives a stride;
+//! - the argument of a thread's start routine, which is traced on in the function that started the thread.
 //!
 //! All routes are returned, and the parent module chooses among them.
 
 use std::collections::HashSet;
-use std::hash::Hash;
 
+use super::FunctionAnalysis;
+use super::calls::{Accessor, argument_register};
 use super::facts::{Claim, Fact};
+use super::route::Route;
 use super::sums::{MEMORY_OPERAND, Sum, gcd};
-use super::values::{Origin, POINTER_BYTES, Value};
-use super::{FunctionAnalysis, ObjectOffset};
+use super::values::{Origin, POINTER_BYTES, UPDATED_SLOT, Value};
 use crate::disasm::{Effect, Flow};
 use crate::field_path::{FieldPath, Step};
-use crate::symbols::descent::{End, Link, descend};
 use crate::symbols::dwarf::{DebugInfo, Die, Type};
-use crate::symbols::field::{CLOSURE, Label};
-use crate::symbols::{Binary, Language};
+use crate::symbols::field::Label;
+use crate::symbols::{Binary, Language, containers};
 
 const MAX_DEPTH: usize = 24;
 /// Bounds the values and facts that are looked at for one address.
 const MAX_STEPS: usize = 2000;
-
-/// An address, given as an offset from an object of known type. The offset may lie outside the object.
-#[derive(Clone)]
-pub struct Route<'a> {
-    object: Type<'a>,
-    offset: i64,
-    stride: u64,
-    is_element: bool,
-    label: Label,
-    /// The pointer was computed from another, so what lies past its object is probably the rest of a larger one.
-    is_interior: bool,
-    /// The variable that it starts from is live at the access.
-    pub is_live: bool,
-}
 
 #[derive(Default)]
 struct Found<'a> {
@@ -57,20 +44,20 @@ pub struct Tracer<'a> {
     /// The merges that are being followed, each with the offset that was asked about.
     open: Vec<Value>,
     steps: usize,
+    /// Whether to trace a start routine's argument in other functions.
+    pub asks_creators: bool,
 }
 
 impl<'a> Tracer<'a> {
-    pub fn routes(
-        binary: &'a Binary,
-        info: &'a DebugInfo,
-        analysis: &'a FunctionAnalysis,
-        access: usize,
-        address: &Sum,
-    ) -> Vec<Route<'a>> {
+    /// `access` is the index of the instruction whose address is traced.
+    pub fn new(binary: &'a Binary, info: &'a DebugInfo, analysis: &'a FunctionAnalysis, access: usize) -> Self {
         let is_on_path = analysis.blocks.on_a_path_with(analysis.blocks.around(access));
-        Self { binary, info, analysis, access, is_on_path, open: Vec::new(), steps: 0 }
-            .sum(address, 0, access, 0)
-            .routes
+        Self { binary, info, analysis, access, is_on_path, open: Vec::new(), steps: 0, asks_creators: false }
+    }
+
+    pub fn routes(&mut self, address: &Sum) -> Vec<Route<'a>> {
+        self.steps = 0;
+        self.sum(address, 0, self.access, 0).routes
     }
 
     fn spend(&mut self) -> bool {
@@ -106,60 +93,120 @@ impl<'a> Tracer<'a> {
         let is_on_stack = analysis.values.is_on_stack(value);
         let mut used = HashSet::new();
         for fact in analysis.facts.about(value.origin) {
-            // Stack slots are reused, so a fact about one applies only while its variable is live. Any other fact must
-            // have been seen on a path with the access, since a `void *` can have another type in another branch.
+            // Stack slots are reused, so a fact about one applies only while its variable is live.
             let applies = match fact.claim {
+                Claim::LeadsTo(_) => false,
                 Claim::Locates(_) if is_on_stack => fact.live.contains(&at) && value.offset >= fact.offset,
-                _ => {
-                    !is_on_stack
-                        && self.is_on_path
-                            [analysis.blocks.around(fact.seen_at.start)..=analysis.blocks.around(fact.seen_at.end - 1)]
-                            .contains(&true)
-                }
+                _ => !is_on_stack && self.was_seen_on_path(fact),
             };
             let key = (fact.variable, fact.claim, fact.position, fact.offset, fact.live.contains(&self.access));
             if applies && used.insert(key) && self.spend() {
-                found.routes.extend(self.by_fact(fact, value.offset.wrapping_sub(fact.offset)));
+                let mut route = self.by_fact(fact, value.offset.wrapping_sub(fact.offset));
+                route.iter_mut().for_each(|route| route.depth = depth);
+                found.routes.extend(route);
             }
         }
         match value.origin {
             _ if is_on_stack => {}
             Origin::Zero => found.routes.extend(self.in_static(value.offset.cast_unsigned())),
-            Origin::Entry(_) => {}
-            Origin::Merge(_) => found.append(self.merge(value, at, depth)),
+            Origin::Entry(register) => {
+                if self.asks_creators && register == argument_register(analysis.function.arch(), None, 0).0 {
+                    found.routes.extend(self.given_by_creators(value.offset, depth));
+                }
+            }
+            Origin::Merge(_) => {
+                let mut merged = self.merge(value, at, depth);
+                // A pointer that is advanced within its stack slot is taken to move by whole elements.
+                let is_updated = |input: &Value| matches!(input.origin, Origin::Result(_, UPDATED_SLOT));
+                if analysis.values.merged(value.origin).iter().any(is_updated) {
+                    merged.spread(found.routes.first().and_then(|own| own.object.size()).unwrap_or(1));
+                }
+                found.append(merged);
+            }
             Origin::Result(index, register) => match analysis.sum_behind(value.origin) {
                 Some(sum) => found.append(self.sum(&sum, value.offset, at, depth)),
                 None => {
                     let pointees = self.result(index as usize, register, depth).unwrap_or_default();
-                    found.routes.extend(pointees.into_iter().map(|route| Route { offset: value.offset, ..route }));
+                    found.routes.extend(pointees.into_iter().map(|route| route.at(value.offset)));
                 }
             },
         }
         found
     }
 
+    /// A fact applies only if it was seen on a path with the access, since a `void *` can have another type in another
+    /// branch.
+    fn was_seen_on_path(&self, fact: &Fact) -> bool {
+        let blocks = &self.analysis.blocks;
+        self.is_on_path[blocks.around(fact.seen_at.start)..=blocks.around(fact.seen_at.end - 1)].contains(&true)
+    }
+
     fn merge(&mut self, value: Value, at: usize, depth: usize) -> Found<'a> {
         let mut found = Found::default();
         self.open.push(value);
+        let mut sources = Vec::new();
         for input in self.analysis.values.merged(value.origin) {
-            found.append(self.value(input.plus(value.offset), at, depth + 1));
+            let mut input = self.value(input.plus(value.offset), at, depth + 1);
+            // An input that only advances the pointer is no rival to the one that the pointer starts from.
+            if input.loops.is_empty() {
+                sources.push(std::mem::take(&mut input.routes));
+            }
+            found.append(input);
         }
         self.open.pop();
+        Route::reconcile(&mut sources);
+        found.routes.extend(sources.into_iter().flatten());
         let own = found.loops.extract_if(.., |(origin, _)| *origin == value.origin);
         let stride = own.fold(0, |stride, (_, step)| gcd(stride, step));
         found.spread(stride);
         found
     }
 
+    /// The routes of a start routine's argument plus an offset. There are none unless every call gives some.
+    fn given_by_creators(&self, offset: i64, depth: usize) -> Vec<Route<'a>> {
+        let mut sources = Vec::new();
+        for creator in self.analysis.creators(self.binary, self.info) {
+            for &(call, argument) in &creator.calls {
+                let mut tracer = Tracer::new(self.binary, self.info, &creator.analysis, call);
+                let mut routes = tracer.value(argument.plus(offset), call, depth + 1).routes;
+                routes.retain(|route| route.label != Label::None);
+                if routes.is_empty() {
+                    return routes;
+                }
+                sources.push(routes);
+            }
+        }
+        Route::reconcile(&mut sources);
+        sources.into_iter().flatten().collect()
+    }
+
+    /// What the result of a call points to.
+    fn returned(&mut self, index: usize, depth: usize) -> Option<Route<'a>> {
+        let target = self.analysis.call_target(self.binary, index)?;
+        let result = Type::of(self.info, &self.info.function_at(target.0)?)?;
+        // A result that is larger than a pointer is returned in memory, or in registers in an order that is not known.
+        // A slice is the exception, since its pointer comes first.
+        let is_slice = || result.name().is_some_and(|name| name.starts_with('&') && containers::is_sequence(&name));
+        if result.size()? != POINTER_BYTES as u64 && !is_slice() {
+            return None;
+        }
+        let mut route = Route::to(result, 0, Label::None).pointee()?;
+        route.depth = depth;
+        // Unoptimised code calls a function for `rows[i]`, and the result goes by the name of the container.
+        if let Some(accessor) = Accessor::named(&self.binary.symbol_at(target)?.name) {
+            let container =
+                self.analysis.values.register(index, argument_register(self.analysis.function.arch(), None, 0))?;
+            let routes = self.value(container, index, depth + 1).routes;
+            accessor.label(&mut route, super::choose(&routes, None).and_then(|place| place.field(None)));
+        }
+        Some(route)
+    }
+
     /// What the result of a load or a call points to.
     fn result(&mut self, index: usize, register: u8, depth: usize) -> Option<Vec<Route<'a>>> {
         let instruction = &self.analysis.function.instructions()[index];
         if let Flow::Call(_) = instruction.flow {
-            let target = self.analysis.call_target(self.binary, index).filter(|_| register == 0)?;
-            let result = Route::to(Type::of(self.info, &self.info.function_at(target.0)?)?, 0, Label::None);
-            // A result that is larger than a pointer is returned in memory, or in registers in an order that is not
-            // known.
-            return (result.object.size()? == POINTER_BYTES as u64).then(|| result.pointee().into_iter().collect());
+            return (register == 0).then(|| self.returned(index, depth).into_iter().collect());
         }
         let operand = instruction.memory().next().filter(|operand| !operand.thread_local)?;
         let (half, halves) = match instruction.effect {
@@ -173,23 +220,47 @@ impl<'a> Tracer<'a> {
         }
         let address = self.analysis.address_sum(index, &operand.address)?;
         let holders = self.sum(&address, half * POINTER_BYTES, index, depth).routes;
-        Some(holders.iter().filter_map(Route::pointee).collect())
+        let mut routes: Vec<Route> = holders.iter().filter_map(Route::pointee).collect();
+        // A closure's pointer to a variable may have no type of its own, and appear only in that variable's location.
+        if let [(pointer, 1)] = address[..]
+            && let pointer = pointer.plus(half * POINTER_BYTES)
+            && !self.analysis.values.is_on_stack(pointer)
+        {
+            let leads_on = |fact: &&Fact| {
+                matches!(fact.claim, Claim::LeadsTo(0)) && fact.offset == pointer.offset && self.was_seen_on_path(fact)
+            };
+            let mut seen = HashSet::new();
+            let facts = self.analysis.facts.about(pointer.origin).iter().filter(leads_on);
+            routes.extend(facts.filter(|fact| seen.insert(fact.variable)).filter_map(|fact| self.by_fact(fact, 0)));
+        }
+        Some(routes)
     }
 
     fn by_fact(&self, fact: &Fact, distance: i64) -> Option<Route<'a>> {
         let die = self.info.die(fact.variable)?;
-        let variable = Route {
-            is_live: fact.live.contains(&self.access),
-            ..Route::to(
-                Type::of(self.info, &die)?,
-                fact.position.try_into().ok()?,
-                own_name(&die).map_or(Label::None, Label::Local),
-            )
-        };
+        let label = own_name(&die).map_or(Label::None, Label::Local);
+        let mut variable = Route::to(Type::of(self.info, &die)?, fact.position.try_into().ok()?, label);
+        variable.is_live = fact.live.contains(&self.access);
         match fact.claim {
-            Claim::Holds => Some(Route { offset: distance, is_interior: fact.offset != 0, ..variable.pointee()? }),
-            Claim::Locates(size) => (u64::try_from(distance).ok()? < size.or_else(|| variable.object.size())?)
-                .then(|| Route { offset: variable.offset.wrapping_add(distance), ..variable }),
+            Claim::Holds => {
+                let mut target = variable.pointee()?.at(distance);
+                target.is_interior = fact.offset != 0;
+                // Go describes a variable that has moved to the heap as a pointer named `&total`.
+                if let Label::PointedToBy(path) = &target.label
+                    && die.name().is_some_and(|name| name.starts_with('&'))
+                {
+                    target.label = Label::Local(path.clone());
+                }
+                Some(target)
+            }
+            Claim::LeadsTo(_) => (fact.position == 0).then_some(variable),
+            Claim::Locates(size) => {
+                // An array whose length is computed at run time has no size.
+                let unbounded = || variable.object.is_array().then_some(u64::MAX);
+                let size = size.or_else(|| variable.object.size()).or_else(unbounded)?;
+                let offset = variable.offset.wrapping_add(distance);
+                (u64::try_from(distance).ok()? < size).then(|| variable.at(offset))
+            }
         }
     }
 
@@ -197,31 +268,27 @@ impl<'a> Tracer<'a> {
         let symbol = self.binary.data_symbol(address)?;
         let (variable, offset) = self.info.static_at(address, Some(symbol.start))?;
         let label = Label::Static(variable.variable_name()?);
-        Some(Route { is_live: true, ..Route::to(Type::of(self.info, &variable)?, offset.try_into().ok()?, label) })
+        let mut route = Route::to(Type::of(self.info, &variable)?, offset.try_into().ok()?, label);
+        (route.is_live, route.depth) = (true, MAX_DEPTH);
+        Some(route)
     }
 }
 
 /// The name of a variable, if it would mean something to the user.
 fn own_name(variable: &Die<'_>) -> Option<FieldPath> {
-    let name =
-        variable.name().filter(|name| !matches!(&**name, "self" | "this") && !variable.is_declared_in_library())?;
-    // Inside a closure, Rust calls the captured `stats.hits` `stats__hits`.
-    if variable.language() != Some(Language::Rust) || name.starts_with('_') {
-        return Some(FieldPath::new(name));
+    let name = variable.name().filter(|_| !variable.is_declared_in_library())?;
+    let is_rust = variable.language() == Some(Language::Rust);
+    // Compilers make variables of their own, for `for` loops above all: `__for_begin`, `.omp.iv`, `~r0` and `iter`.
+    let is_made_up = name.starts_with("__") || name.starts_with(['.', '~']) || is_rust && name == "iter";
+    if is_made_up || matches!(&*name, "self" | "this") {
+        return None;
+    } else if !is_rust || name.starts_with('_') {
+        return Some(FieldPath::new(name.trim_start_matches('&')));
     }
+    // Inside a closure, Rust calls the captured `stats.hits` `stats__hits`.
     let mut parts = name.split("__");
     let outermost = FieldPath::new(parts.next()?);
     Some(parts.fold(outermost, |path, member| path.then(Step::Member(member.to_owned()))))
-}
-
-/// The source names a captured variable without the closure that holds it.
-fn without_closure(path: FieldPath) -> FieldPath {
-    match path.steps() {
-        [Step::Member(variable), rest @ ..] if path.name == CLOSURE => {
-            rest.iter().cloned().fold(FieldPath::new(variable), FieldPath::then)
-        }
-        _ => path,
-    }
 }
 
 impl Found<'_> {
@@ -233,98 +300,5 @@ impl Found<'_> {
     fn spread(&mut self, stride: u64) {
         self.routes.iter_mut().for_each(|route| route.stride = gcd(route.stride, stride));
         self.loops.iter_mut().for_each(|(_, step)| *step = gcd(*step, stride));
-    }
-}
-
-impl<'a> Route<'a> {
-    fn to(object: Type<'a>, offset: i64, label: Label) -> Self {
-        Self { object, offset, stride: 0, is_element: false, label, is_interior: false, is_live: false }
-    }
-
-    /// A key for removing duplicate routes, which arise when several variables hold the same pointer.
-    fn key(&self) -> impl Hash + Eq + use<> {
-        (
-            self.object.id,
-            self.offset,
-            self.stride,
-            self.label.clone(),
-            [self.is_element, self.is_interior, self.is_live],
-        )
-    }
-
-    /// The start of what the pointer at this address points to.
-    fn pointee(&self) -> Option<Self> {
-        let size = Some(POINTER_BYTES as u64);
-        let (place, _) = self.place(size)?;
-        let descent = descend(&place.object, place.offset, size);
-        let (pointer, start) = descent.steps.last().map_or((&place.object, 0), |step| (&step.kind, step.start));
-        if !pointer.is_pointer() || start != place.offset || descent.end != End::Scalar {
-            return None;
-        }
-        let language = pointer.language;
-        let containers = descent.steps.iter().rev().filter_map(|step| step.owner());
-        let is_sequence = |owner: &&Type| {
-            let starts = ["Vec<", "VecDeque<", "vector<", "span<", "&[", "&mut [", "[]", "alloc::boxed::Box<["];
-            owner.name().is_some_and(|name| starts.iter().any(|start| name.starts_with(start)))
-        };
-        let sequence =
-            containers.take_while(|owner| language == Some(Language::Go) || owner.is_library()).find(is_sequence);
-        // Rust's `Vec` keeps a pointer to bytes.
-        let element =
-            sequence.filter(|_| language == Some(Language::Rust)).and_then(|owner| owner.type_arguments().next());
-        let named = place.field(size).filter(|field| field.member.is_some() || place.label != Label::None);
-        let is_capture =
-            descent.steps.last().and_then(|step| step.name()).is_some_and(|name| name.starts_with("_ref__"));
-        let label = named.map_or(Label::None, |field| {
-            let path = without_closure(field.path).into_root();
-            if is_capture || pointer.is_reference() { Label::Local(path) } else { Label::PointedToBy(path) }
-        });
-        let object = element.or_else(|| pointer.inner())?;
-        Some(Self { is_element: sequence.is_some(), is_live: self.is_live, ..Self::to(object, 0, label) })
-    }
-
-    /// Finds the byte of an object that the address refers to, treating an address outside the object as one in a
-    /// neighbouring array element. The flag is true if the existence of that array is only a guess.
-    pub fn place(&self, size: Option<u64>) -> Option<(ObjectOffset<'a>, bool)> {
-        let place = |offset, stride, is_element| ObjectOffset {
-            object: self.object.clone(),
-            offset,
-            stride,
-            is_element,
-            label: self.label.clone(),
-        };
-        let object_size = self.object.size().filter(|&size| size > 0);
-        let is_variable = matches!(self.label, Label::Static(_) | Label::Local(_));
-        let steps_whole_objects = !is_variable && object_size.is_some_and(|size| self.stride.is_multiple_of(size));
-        if let Ok(offset) = u64::try_from(self.offset) {
-            let is_inside = offset < object_size.unwrap_or(self.object.is_opaque().into());
-            if is_inside && (self.stride == 0 || steps_whole_objects) {
-                return Some((place(offset, 0, self.is_element || self.stride != 0), false));
-            }
-            // A computed index needs an array inside the object. So does an offset past the object's end, for which the
-            // array must be a flexible one.
-            let steps = descend(&self.object, offset, size).steps;
-            if steps.iter().any(|step| matches!(step.link, Link::Index { .. }) && self.stride.is_multiple_of(step.size))
-            {
-                return Some((place(offset, self.stride, self.is_element), false));
-            }
-        }
-        let offset = self
-            .offset
-            .checked_rem_euclid(object_size.filter(|_| steps_whole_objects)?.try_into().ok()?)?
-            .cast_unsigned();
-        if self.is_element || self.stride != 0 {
-            return Some((place(offset, 0, true), false));
-        }
-        // A pointer to a base class or to a header also leads past its end, so the access has to fit a member.
-        let descent = descend(&self.object, offset, size);
-        let fits = descent.is_exactly(offset, size) || !self.object.is_record() && object_size == size;
-        let is_polymorphic = descend(&self.object, 0, None)
-            .steps
-            .iter()
-            .any(|step| step.name().is_some_and(|name| name.starts_with("_vptr")));
-        let is_c = matches!(self.object.language, Some(Language::C | Language::Cpp));
-        let is_own = matches!(self.label, Label::PointedToBy(_)) && !self.is_interior && !self.object.is_library();
-        (is_c && is_own && fits && self.offset > 0 && !is_polymorphic).then(|| (place(offset, 0, true), true))
     }
 }

@@ -11,6 +11,9 @@ use crate::disasm::{self, Address, Computation, Effect, Operation, Scaled};
 /// How many steps of arithmetic are followed in an index.
 const MAX_DEPTH: usize = 6;
 
+/// How many counters are followed where each starts from, or steps by, the one before.
+const MAX_NESTED_COUNTERS: usize = 3;
+
 /// Pseudo-registers, which give an origin to a value that an instruction uses but leaves in no register.
 pub const MEMORY_OPERAND: u8 = u8::MAX;
 const ANY_NUMBER: u8 = u8::MAX - 1;
@@ -67,6 +70,8 @@ impl FunctionAnalysis {
                     Operation::Multiply => vec![product(left, right)],
                     Operation::ShiftLeft => vec![times(left, power(constant(right)?.try_into().ok()?)?)],
                     Operation::Extract { width: 32, .. } if constant(right) == Some(0) => vec![left],
+                    // Inverting all the bits of a number negates it and subtracts one.
+                    Operation::Xor if constant(right) == Some(-1) => vec![times(left, -1), right],
                     // A mask leaves a multiple of its lowest bit.
                     Operation::And => vec![multiple_of(power(constant(right)?.trailing_zeros())?)],
                     _ => return None,
@@ -78,6 +83,12 @@ impl FunctionAnalysis {
 
     /// Reduces a sum to `(constant, stride)`, meaning the constant plus an unknown multiple of the stride.
     pub(super) fn as_index(&self, terms: impl Iterator<Item = (Value, i64)>) -> (i64, u64) {
+        let (constant, unknowns) = self.expand(terms);
+        self.with_counters(constant, unknowns, MAX_NESTED_COUNTERS)
+    }
+
+    /// Expands a sum into a constant, and the values that are not sums themselves, each with its factor.
+    fn expand(&self, terms: impl Iterator<Item = (Value, i64)>) -> (i64, Vec<(Origin, i64)>) {
         let mut pending: Vec<(Value, i64, usize)> = terms.map(|(value, factor)| (value, factor, 0)).collect();
         let (mut constant, mut unknowns) = (0i64, Vec::<(Origin, i64)>::new());
         while let Some((value, factor, depth)) = pending.pop() {
@@ -90,9 +101,14 @@ impl FunctionAnalysis {
                 unknowns.push((value.origin, factor));
             }
         }
+        (constant, unknowns)
+    }
+
+    /// Reduces an expanded sum to a constant and a stride, using what is known of the values that count a loop's turns.
+    fn with_counters(&self, mut constant: i64, unknowns: Vec<(Origin, i64)>, levels: usize) -> (i64, u64) {
         let mut stride = 0;
         for (origin, factor) in unknowns {
-            let (first, step) = self.as_counter(origin).unwrap_or((0, 1));
+            let (first, step) = self.as_counter(origin, levels).unwrap_or((0, 1));
             constant = constant.wrapping_add(first.wrapping_mul(factor));
             stride = gcd(stride, step.wrapping_mul(factor.unsigned_abs()));
         }
@@ -100,14 +116,19 @@ impl FunctionAnalysis {
     }
 
     /// The first value and the step of a loop's counter.
-    fn as_counter(&self, origin: Origin) -> Option<(i64, u64)> {
-        let inputs = self.values.merged(origin);
-        let first = inputs.iter().find(|input| input.origin == Origin::Zero)?.offset;
-        let step = inputs.iter().try_fold(0, |step, input| match input.origin {
-            Origin::Zero => Some(gcd(step, input.offset.abs_diff(first))),
-            other => (other == origin).then(|| gcd(step, input.offset.unsigned_abs())),
-        })?;
+    fn as_counter(&self, origin: Origin, levels: usize) -> Option<(i64, u64)> {
+        let (levels, mut first, mut step) = (levels.checked_sub(1)?, None, 0);
+        for &input in self.values.merged(origin) {
+            let (constant, mut unknowns) = self.expand([(input, 1)].into_iter());
+            let advances = unknowns.extract_if(.., |&mut term| term == (origin, 1)).count() > 0;
+            let (constant, stride) = self.with_counters(constant, unknowns, levels);
+            let from = if advances { 0 } else { *first.get_or_insert(constant) };
+            step = gcd(gcd(step, stride), constant.abs_diff(from));
+            if step == 1 {
+                break;
+            }
+        }
         // A counter that steps by 1 is an array index, and its first value says nothing about where the array starts.
-        (step > 1).then_some((first, step))
+        (step > 1).then_some((first?, step))
     }
 }

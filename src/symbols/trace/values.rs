@@ -19,6 +19,9 @@ const MAX_PASSES: usize = 24;
 /// When a callee is passed an address on the stack, it is assumed to change this many bytes there.
 const ESCAPED_BYTES: i64 = 64;
 pub const POINTER_BYTES: i64 = 8;
+/// A pseudo-register for the value that an instruction leaves in a stack slot that it updates in place, as unoptimised
+/// code does for `next++`.
+pub const UPDATED_SLOT: u8 = u8::MAX - 2;
 
 /// Where a value comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -215,6 +218,9 @@ impl Values {
             };
             if operand.writes {
                 state.forget(address, operand.size.into());
+                if operand.reads && i64::from(operand.size) == POINTER_BYTES {
+                    state.remember(address, Value::of(Origin::Result(index as u32, UPDATED_SLOT)));
+                }
             }
             if number == 0 && i64::from(operand.size) >= POINTER_BYTES {
                 slot = Some((address, i64::from(operand.size)));
