@@ -2,31 +2,26 @@
 
 use std::ffi::OsString;
 use std::io::IsTerminal;
+use std::marker::PhantomData;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::TypedValueParser;
 use clap::{Arg, ArgAction, Args, Command, ValueEnum};
 
+pub use super::format::Format;
+use super::format::{FormatChoice, FormatParser};
 use crate::collect::workload::Start;
 pub use crate::commands::usage::{UsageError, usage};
 use crate::draft::is_standard_output;
 use crate::machine::CacheLabel;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
-pub enum Format {
-    #[default]
-    Text,
-    Json,
-    Html,
-}
-
 #[derive(Args, Debug, Default)]
 #[command(about = None, long_about = None)]
-pub struct ReportFlags {
+pub struct ReportFlags<F: FormatChoice = Format> {
     /// percache's own output
-    #[arg(long, value_enum, ignore_case = true)]
-    pub format: Option<Format>,
+    #[arg(long, ignore_case = true, value_parser = FormatParser::<F>(PhantomData))]
+    pub format: Option<F>,
     /// Write to this file
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
@@ -40,14 +35,16 @@ impl ReportFlags {
             format => Ok(format == Some(Format::Json)),
         }
     }
+}
 
+impl<F: FormatChoice> ReportFlags<F> {
     pub fn uses_standard_output(&self) -> bool {
         self.output.as_deref().is_none_or(is_standard_output)
     }
 
-    /// Whether JSON or HTML goes to standard output, in which case the workload's own output must go elsewhere.
+    /// Whether a format other than text goes to standard output, so that the workload's own output must go elsewhere.
     pub fn needs_standard_output(&self) -> bool {
-        matches!(self.format, Some(Format::Json | Format::Html)) && self.uses_standard_output()
+        self.format.is_some_and(|format| format != Format::Text.into()) && self.uses_standard_output()
     }
 
     /// Refuses to write HTML to a terminal. Call it before the run, so that the results are not lost in markup.
@@ -56,14 +53,14 @@ impl ReportFlags {
     }
 
     pub fn keep_page_off_terminal(&self, goes_to_terminal: bool) -> anyhow::Result<()> {
-        match self.format == Some(Format::Html) && goes_to_terminal {
+        match self.format == Some(Format::Html.into()) && goes_to_terminal {
             true => usage("--format html would write the page to the terminal\nName a file, as in: -o page.html"),
             false => Ok(()),
         }
     }
 
     pub fn check_colour_by(&self, is_given: bool) -> anyhow::Result<()> {
-        match is_given && self.format != Some(Format::Html) {
+        match is_given && self.format != Some(Format::Html.into()) {
             true => usage("--colour-by colours the drawings of a page\nAdd --format html."),
             false => Ok(()),
         }

@@ -7,6 +7,7 @@
 //! looks at some of the words itself before clap does. A flag of perf's that percache does not implement is refused by
 //! name, and never ignored.
 
+mod alerts;
 mod as_perf;
 mod c2c;
 mod commands;
@@ -16,6 +17,8 @@ mod doctor;
 mod export;
 mod failure;
 mod flags;
+mod format;
+mod gate;
 mod input;
 mod keys;
 mod list;
@@ -25,6 +28,7 @@ mod notes;
 mod output;
 mod overwrite;
 mod record;
+mod repository;
 mod samples;
 mod serve;
 mod stat;

@@ -1,4 +1,4 @@
-//! Turns the results in `report` into text, CSV, JSON, HTML, terminal screens and Prometheus's format.
+//! Turns the results in `report` into text, CSV, JSON, HTML, terminal screens, Prometheus's format and alerts for CI.
 //!
 //! Nothing here measures or analyses, so all formats show the same figures. Some layouts are perf's, which scripts
 //! parse; those follow perf exactly. percache's own text fits in [`text::WIDTH`] columns.
@@ -6,10 +6,12 @@
 //! Names come from outside, and each format must keep them as plain text: see [`text::printable`], [`cells`] and
 //! [`html::page`].
 
+pub mod alerts;
 pub mod c2c;
 pub mod cells;
 pub mod compare;
 pub mod doctor;
+pub mod gate;
 pub mod html;
 pub mod list;
 pub mod mem;

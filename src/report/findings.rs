@@ -81,7 +81,7 @@ impl ProgramSummary {
 }
 
 /// The result of `--fail-on`. The lists hold the numbers of findings, which start at 1.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Gate {
     pub outcome: GateOutcome,
     /// In percent of a program's samples.
@@ -93,15 +93,22 @@ pub struct Gate {
     pub minor: Vec<usize>,
     /// The findings in a compiler, a linker or a build tool.
     pub in_toolchain: Vec<usize>,
-    /// The baseline entries that would accept those that failed.
+    /// Those of `minor` that are close enough to the threshold to fail in another run.
+    pub near_threshold: Vec<usize>,
+    /// If the gate fails, the baseline entries that would accept `failed` and `near_threshold`.
     pub to_accept: Vec<String>,
+    /// The findings that `to_accept` may not accept, because an entry for them would match other findings too.
+    pub without_entry: Vec<usize>,
+    /// The entries of the baseline that match no finding of this run.
+    pub unmatched: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum GateOutcome {
     Passed,
     Failed,
+    #[default]
     CannotJudge,
 }
 
@@ -122,6 +129,19 @@ pub enum Verdict {
     FalseSharing,
     TrueSharing,
     Unknown,
+}
+
+impl Verdict {
+    pub const ALL: [Self; 3] = [Self::FalseSharing, Self::TrueSharing, Self::Unknown];
+
+    /// As in JSON, and after `--fail-on`.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::FalseSharing => "false-sharing",
+            Self::TrueSharing => "true-sharing",
+            Self::Unknown => "unknown",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -290,6 +310,9 @@ pub struct LineAccess {
     pub source_path: Option<String>,
     /// The library function that made the access.
     pub via: Option<String>,
+    /// The user's function that called the library is not known, so `function` is the library's own.
+    #[serde(skip)]
+    pub is_in_library: bool,
     /// The address of the instruction with the most samples.
     #[serde(serialize_with = "hexadecimal")]
     pub ip: u64,

@@ -21,11 +21,16 @@ int main(void) { return 0; }
 
 /// `None` where the functions of [`SOURCE`] do not start with their access.
 pub fn program(flags: &str) -> Option<Program> {
+    program_of(SOURCE, flags)
+}
+
+/// The same for another source of that kind.
+pub fn program_of(source: &str, flags: &str) -> Option<Program> {
     if !cfg!(target_arch = "x86_64") {
         crate::support::skip("the program's accesses are only known for x86-64");
         return None;
     }
-    Program::compile(SOURCE, &format!("-O2 -fcf-protection=none {flags}"))
+    Program::compile(source, &format!("-O2 -fcf-protection=none {flags}"))
 }
 
 pub fn heap(samples: Samples) -> Samples {

@@ -81,7 +81,7 @@ fn a_gate_fails_aloud_wherever_the_report_goes() {
     crate::support::percache(GATE).with_file("perf.data", &recording.0).after_shell(closed_pipe).exits(3);
 }
 
-fn heap_of(program: &str) -> Samples {
+pub fn heap_of(program: &str) -> Samples {
     Samples::intel().exec(PID, program).anonymous(PID, HEAP..HEAP + 0x1000)
 }
 

@@ -1,8 +1,10 @@
 //! Runs the `percache` program as a user would: on fake machines, and on this kernel where it allows.
 
+mod alerts;
 mod as_perf;
 mod as_root;
 mod bad_input;
+mod baselines;
 mod c2c_browser;
 mod c2c_damage;
 mod c2c_findings;

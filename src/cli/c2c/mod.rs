@@ -10,6 +10,7 @@ use clap::{Command, FromArgMatches};
 
 use self::report::{ReportArgs, Request, TableFlags, ViewFlags};
 use super::flags::{ReportFlags, perf_style, without_action};
+use super::format::FindingsFormat;
 use super::record::{self, Recorded, Tool, View};
 
 pub const ABOUT: &str = "Find the cache lines that threads fight over";
@@ -40,8 +41,9 @@ pub fn run(words: &[OsString]) -> anyhow::Result<u8> {
 
 impl View for ViewFlags {
     const TOOL: Tool = Tool::C2c;
+    type Format = FindingsFormat;
 
-    fn report_flags(&self) -> &ReportFlags {
+    fn report_flags(&self) -> &ReportFlags<FindingsFormat> {
         &self.report
     }
 

@@ -7,15 +7,16 @@ use std::time::SystemTime;
 use clap::{ArgAction, Args};
 
 use super::browser;
-use super::gate::{GateFlags, exit_status};
-use crate::analysis::contention::{Inspector, findings};
+use super::gate::GateFlags;
+use crate::analysis::contention::{Inspector, findings, gate};
 use crate::analysis::perf_tables::c2c::{CallGraphRequest, TableRequest, tables};
 use crate::analysis::require_accesses;
+use crate::cli::alerts::conclude;
 use crate::cli::flags::{Format, ReportFlags, command_line, one_of, usage};
+use crate::cli::format::FindingsFormat;
 use crate::cli::input::Input;
 use crate::cli::notes::{NoteStyle, Notes};
 use crate::cli::output::Output;
-use crate::cli::overwrite;
 use crate::cli::samples::{SymbolFlags, open_recording, symbolizer};
 use crate::collect::sampling::Capture;
 use crate::disasm::Arch;
@@ -30,7 +31,7 @@ use crate::symbols::source_text::Sources;
 #[command(about = None, long_about = None)]
 pub struct ViewFlags {
     #[command(flatten)]
-    pub report: ReportFlags,
+    pub report: ReportFlags<FindingsFormat>,
     /// Browse the findings in the terminal: each line's bytes, threads, callers and source
     #[arg(long)]
     tui: bool,
@@ -166,7 +167,7 @@ impl Request<'_> {
                 "--fail-on and --comm are for findings, not for perf's tables\nLeave out --stdio, and the flags that imply it.",
             );
         }
-        overwrite::spare_input(self.view.report.output.as_deref(), self.view.gate.baseline.as_deref(), "the baseline")?;
+        self.view.gate.baseline.spare_from(self.view.report.output.as_deref())?;
         self.view.report.check_page_destination()?;
         self.view.gate.request().and(self.view.symbols.search()).map(drop)
     }
@@ -221,19 +222,19 @@ impl Request<'_> {
         } else {
             let mut report =
                 findings(&symbolizer, line_size, &view.comm).map_err(|error| complaint(error.to_string()))?;
-            view.gate.request()?.inspect(|gate| gate.apply(&mut report));
-            status = report.gate.as_ref().map_or(0, |gate| exit_status(gate.outcome));
+            view.gate.request()?.inspect(|request| gate::apply(request, &mut report));
             let mut sources = Sources::new(&view.symbols.search()?, compiled_by(&recording, recorded));
-            let format = view.report.format.unwrap_or_default();
-            output.send_to_any_reader(|out| match format {
-                Format::Text => render::c2c::findings::write(out, &report),
-                Format::Json => json_document(out, &report),
-                Format::Html => render::html::c2c::write(out, &report, &mut sources, &command_line()),
+            output.send_to_any_reader(|out| match view.report.format.unwrap_or_default() {
+                FindingsFormat::Report(Format::Text) => render::c2c::findings::write(out, &report),
+                FindingsFormat::Report(Format::Json) => json_document(out, &report),
+                FindingsFormat::Report(Format::Html) => {
+                    render::html::c2c::write(out, &report, &mut sources, &command_line())
+                }
+                FindingsFormat::Alerts(format) => {
+                    format.write(out, &|locate| render::alerts::c2c::alerts(&report, locate))
+                }
             })?;
-            let is_unseen = format != Format::Text || !view.report.uses_standard_output();
-            if let Some(gate) = report.gate.as_ref().filter(|_| status != 0 && is_unseen) {
-                Output::standard_error().send_to_any_reader(|out| render::c2c::findings::write_gate(out, gate))?;
-            }
+            status = conclude(report.gate.as_ref(), &view.report)?;
             report.notes
         };
         if self.wants_tables() && sampler.is_timed() {

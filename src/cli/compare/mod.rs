@@ -13,16 +13,17 @@ use clap::{ArgMatches, Command, FromArgMatches};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use self::args::{CompareArgs, Compared};
-use super::c2c::gate::{DEFAULT_THRESHOLD, exit_status};
+use super::c2c::gate::DEFAULT_THRESHOLD;
 use super::flags::{Format, command_line, perf_style, usage};
+use super::gate::exit_status;
 use super::input::Input;
 use super::notes::{NoteStyle, Notes};
 use super::output::Output;
 use super::overwrite;
 use super::samples::open_recording;
 use crate::analysis::contention::findings_of;
-use crate::analysis::contention::gate::{Baseline, GateRequest};
 use crate::analysis::counts::recording::{Replay, ReplayError};
+use crate::analysis::gate::{Baseline, GateRequest};
 use crate::collect::counters::StatError;
 use crate::commands::compare::{
     Benchmark, CompareError, Counted, Criteria, Sampled, compare_commands, compare_counts, compare_findings,
@@ -184,7 +185,7 @@ fn recordings(args: &CompareArgs, [before, after]: [&OsStr; 2]) -> anyhow::Resul
         (Opened::Samples(old), Opened::Samples(new)) => {
             args.refuse_flags_not_for(Compared::Findings)?;
             let gate = (!args.fail_on.is_empty()).then(|| GateRequest {
-                verdicts: args.fail_on.clone(),
+                rules: args.fail_on.iter().map(|verdict| verdict.name()).collect(),
                 least_percent: args.threshold.unwrap_or(DEFAULT_THRESHOLD),
                 baseline: Baseline::default(),
             });

@@ -33,6 +33,7 @@ pub fn run(words: &[OsString]) -> anyhow::Result<u8> {
 
 impl View for ViewFlags {
     const TOOL: Tool = Tool::Mem;
+    type Format = super::format::Format;
 
     fn report_flags(&self) -> &ReportFlags {
         &self.report

@@ -18,6 +18,7 @@ use clap::{ArgMatches, Args, Command, FromArgMatches};
 use self::args::RecordFlags;
 use super::failure::FAILED_GATE;
 use super::flags::{ReportFlags, UsageError, perf_style, usage, without_action};
+use super::format::FormatChoice;
 use super::notes::{NoteStyle, Notes};
 use super::output::{Output, ReaderLeft, recording_destination};
 use super::overwrite;
@@ -60,8 +61,9 @@ struct OneStepArgs<View: Args> {
 /// The flags of a report, as the one-step form has them.
 pub trait View: Args + FromArgMatches {
     const TOOL: Tool;
+    type Format: FormatChoice;
 
-    fn report_flags(&self) -> &ReportFlags;
+    fn report_flags(&self) -> &ReportFlags<Self::Format>;
     fn is_gate(&self) -> bool {
         false
     }

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::growth::{Growth, Size, growth};
 use super::machines::Hardware;
 use super::recordings::merged_notes;
-use crate::analysis::contention::gate::{GateRequest, is_party};
+use crate::analysis::gate::GateRequest;
 use crate::field_path::{FieldPath, Step};
 use crate::perfdata::features;
 use crate::recording::Recording;
@@ -19,6 +19,8 @@ use crate::report::compare::{Changes, Comparison, FindingChange, FindingChanges,
 use crate::report::findings::{Finding, Findings, GateOutcome, LineAccess, Verdict};
 
 const MAX_SITES: usize = 6;
+/// An access with less than one in this many of its line's samples comes and goes from run to run.
+const LEAST_SHARE: u64 = 20;
 
 /// A recording of samples, read to its end.
 pub struct Sampled {
@@ -41,9 +43,11 @@ impl Sampled {
     }
 }
 
-/// The accesses that make a finding, busiest first.
+/// The accesses that make a finding, busiest first. The busiest of all is always among them.
 fn parties(finding: &Finding) -> Vec<&LineAccess> {
-    let mut parties: Vec<_> = finding.accesses.iter().filter(|access| is_party(access, finding)).collect();
+    let busiest = finding.accesses.iter().map(|access| access.samples).max().unwrap_or(0);
+    let is_party = |access: &&LineAccess| access.samples * LEAST_SHARE >= finding.samples.min(busiest * LEAST_SHARE);
+    let mut parties: Vec<_> = finding.accesses.iter().filter(is_party).collect();
     parties.sort_by_key(|access| Reverse(access.samples));
     parties
 }
@@ -210,7 +214,7 @@ fn gate(
     [before, after]: [&Findings; 2],
 ) -> FindingGate {
     let named = (1..).zip(new.iter().filter_map(FindingChange::latest));
-    let named = named.filter(|(_, summary)| request.verdicts.contains(&summary.verdict));
+    let named = named.filter(|(_, summary)| request.rules.contains(&summary.verdict.name()));
     let (failed, minor): (Vec<_>, Vec<_>) = named.partition(|(_, summary)| summary.percent >= request.least_percent);
     let [failed, minor] = [failed, minor].map(|found| found.into_iter().map(|(number, _)| number).collect::<Vec<_>>());
     let [grown, unclear] = [Growth::Significant, Growth::Unclear].map(|wanted| {
@@ -229,7 +233,7 @@ pub fn compare_findings([before, after]: &[Sampled; 2], request: Option<&GateReq
     let change = |group: Group| {
         let [before, after] = group.clone().map(summary);
         let growth = match (&before, &after, request) {
-            (Some(before), Some(after), Some(request)) if request.verdicts.contains(&after.verdict) => {
+            (Some(before), Some(after), Some(request)) if request.rules.contains(&after.verdict.name()) => {
                 growth(size(before, &group[0], old), size(after, &group[1], new), request.least_percent)
             }
             _ => Growth::None,

@@ -5,9 +5,7 @@ use std::io::{self, Write};
 use crate::machine::CpuSet;
 use crate::perfdata::Sampler;
 use crate::render::text::{WIDTH, counted, many, printable, with_separators, wrapped};
-use crate::report::findings::{
-    Finding, Findings, Gate, GateOutcome, LineAccess, ProgramSummary, Region, Standing, Verdict,
-};
+use crate::report::findings::{Finding, Findings, LineAccess, ProgramSummary, Region, Standing, Verdict};
 use crate::report::first_few;
 
 const INDENT: &str = "   ";
@@ -264,35 +262,7 @@ pub fn write(out: &mut dyn Write, report: &Findings) -> io::Result<()> {
     if let rest @ 1.. = report.lines.len().saturating_sub(MOST_FINDINGS) {
         writeln!(out, "\nand {rest} lesser; --format json has them all.")?;
     }
-    report.gate.as_ref().map_or(Ok(()), |gate| write_gate(out, gate))
-}
-
-pub fn gate_text(gate: &Gate) -> String {
-    let numbered =
-        |numbers: &[usize]| list("finding", &numbers.iter().map(|&number| number as u32).collect::<Vec<_>>());
-    let mut text = match gate.outcome {
-        GateOutcome::Passed => "The gate passes.".to_owned(),
-        GateOutcome::Failed => format!("The gate fails on {}.", numbered(&gate.failed)),
-        GateOutcome::CannotJudge => "The gate cannot judge this run.".to_owned(),
-    };
-    if !gate.accepted.is_empty() {
-        text += &format!(" The baseline accepts {}.", numbered(&gate.accepted));
-    }
-    if !gate.minor.is_empty() {
-        text += &format!(" Below the threshold of {}%: {}.", gate.threshold, numbered(&gate.minor));
-    }
-    if !gate.in_toolchain.is_empty() {
-        text += &format!(" In the toolchain, which the gate leaves out: {}.", numbered(&gate.in_toolchain));
-    }
-    if !gate.to_accept.is_empty() {
-        text += " To accept what fails, put these lines in a file and give it to --baseline:";
-    }
-    text
-}
-
-pub fn write_gate(out: &mut dyn Write, gate: &Gate) -> io::Result<()> {
-    write!(out, "\n{}", wrapped(&gate_text(gate), "", ""))?;
-    gate.to_accept.iter().try_for_each(|entry| writeln!(out, "{INDENT}{}", printable(entry)))
+    report.gate.as_ref().map_or(Ok(()), |gate| crate::render::gate::write(out, gate))
 }
 
 #[cfg(test)]

@@ -9,11 +9,10 @@ use super::cache_line::CacheLine;
 use super::page::{Page, count, facts, name, prose, section, table};
 use super::svg::bar;
 use crate::render::c2c::findings::{
-    ALL_TOO_SHORT, circumstances, gate_text, parallel_share, percentage, programs, ranges, sampler_name, subject,
-    unqualified,
+    ALL_TOO_SHORT, circumstances, parallel_share, percentage, programs, ranges, sampler_name, subject, unqualified,
 };
 use crate::render::c2c::line_map::AccessType;
-use crate::report::findings::{Finding, Findings, GateOutcome, LineAccess, Verdict};
+use crate::report::findings::{Finding, Findings, LineAccess, Verdict};
 use crate::symbols::source_text::{Excerpt, Sources};
 
 const MAX_FINDINGS: usize = 50;
@@ -201,12 +200,7 @@ pub fn write(out: &mut dyn Write, report: &Findings, sources: &mut Sources, comm
             (None, false) => {}
         }
         @if let Some(list) = programs(report) { p.hint { (list) } }
-        @if let Some(gate) = &report.gate {
-            div.callout.good[gate.outcome == GateOutcome::Passed].bad[gate.outcome == GateOutcome::Failed] {
-                (prose(&gate_text(gate)))
-                @for entry in &gate.to_accept { div { code { (name(entry)) } } }
-            }
-        }
+        @if let Some(gate) = &report.gate { (super::gate::callout(gate)) }
         @if shown.len() > 1 { (section("Worst first", contents(shown, report.lines.len()))) }
         @for (number, own) in (1..).zip(shown) { (finding(number, own, report.line_size, sources)) }
     };

@@ -10,6 +10,7 @@ mod cache_line;
 pub mod compare;
 mod figures;
 mod forest;
+mod gate;
 mod heat_map;
 mod latency;
 mod machine;

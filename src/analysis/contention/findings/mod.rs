@@ -214,6 +214,7 @@ fn accesses(
             source: site.source.clone(),
             source_path: site.source_path.clone(),
             via: site.via.clone(),
+            is_in_library: site.is_in_library,
             ip: touch.ip,
             code: site.code.clone(),
             samples: group.iter().map(|(touch, _)| touch.samples).sum(),

@@ -16,6 +16,8 @@ pub struct SourceSite {
     pub source_path: Option<String>,
     /// The library function that the user's code called.
     pub via: Option<String>,
+    /// No frame of the user's own was found, so the site is in a library.
+    pub is_in_library: bool,
     pub language: Option<Language>,
     /// The instruction, as `app+0x1234`.
     pub code: Option<String>,
@@ -46,6 +48,7 @@ impl SourceSite {
         let mapping =
             symbolizer.mapping(instruction).filter(|mapping| mapping.has_file && !is_kernel_address(touch.ip));
         Self {
+            is_in_library: frame.is_library,
             source: source_line(&frame),
             source_path: frame.file.filter(|_| frame.line.is_some()),
             function: frame.function.or_else(|| Some(symbolizer.symbol(location).ok()?.name)),

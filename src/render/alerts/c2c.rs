@@ -1,0 +1,117 @@
+//! The contended lines of `c2c` as alerts.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use super::{Access, Alert, Alerts, Locate, Rule, Sight, Standing};
+use crate::analysis::contention::gate::candidate;
+use crate::render::c2c::findings::{
+    ALL_TOO_SHORT, advice, opening, percentage, programs, region_in_words, unqualified,
+};
+use crate::report::findings::{CostBasis, Finding, Findings, Gate, LineAccess, Verdict};
+use crate::report::first_few;
+
+const MOST_FIELDS: usize = 6;
+
+fn rule(verdict: Verdict) -> Rule {
+    let (title, description, help) = match verdict {
+        Verdict::FalseSharing => (
+            "False sharing",
+            "Threads use different bytes of one cache line, and one of them writes, so the line moves between cores.",
+            "Give the data of each thread a cache line of its own, by aligning or reordering the fields.",
+        ),
+        Verdict::TrueSharing => (
+            "True sharing",
+            "Threads contend for the same bytes, so their cache line moves between cores.",
+            "Padding does not help. Give each thread its own copy of the data, or touch the data less often.",
+        ),
+        Verdict::Unknown => (
+            "Unexplained sharing",
+            "A cache line moves between cores, but the samples do not show whether the threads use the same bytes.",
+            "Record for longer, and keep the program's file at hand, so that the size of each access is known.",
+        ),
+    };
+    Rule { id: verdict.name(), title, description, help }
+}
+
+/// One for each field, kind of access and line of source, whatever the element and the thread.
+fn accesses(finding: &Finding, locate: Locate) -> Vec<Access> {
+    let mut costliest: Vec<&LineAccess> = finding.accesses.iter().collect();
+    costliest.sort_by_key(|access| (!access.writes, Reverse(access.samples)));
+    let mut seen = BTreeSet::new();
+    let access = |access: &LineAccess| {
+        let data = access.field.clone().map(|path| path.without_indices().to_string());
+        let kind = if access.atomic {
+            "atomic"
+        } else if access.writes {
+            "write"
+        } else {
+            "read"
+        };
+        let function = access.function.clone().or_else(|| access.code.clone());
+        let is_new = seen.insert((data.clone(), kind, function.clone(), access.source.clone()));
+        is_new.then(|| Access::new(data, kind, function, access.source_place(), locate))
+    };
+    costliest.into_iter().filter_map(access).collect()
+}
+
+fn what_happens(finding: &Finding, accesses: &[Access]) -> Option<String> {
+    let fields = BTreeSet::from_iter(accesses.iter().filter_map(|access| Some(format!("`{}`", access.data.as_ref()?))));
+    let mixed = if finding.mixed {
+        " Some bytes are truly shared, so a new layout removes only a part of the cost."
+    } else {
+        ""
+    };
+    let fields = first_few(&Vec::from_iter(fields), MOST_FIELDS);
+    match fields.is_empty() {
+        true => finding.mixed.then(|| mixed.trim_start().to_owned()),
+        false => Some(format!("On this cache line, threads use {fields}.{mixed}")),
+    }
+}
+
+fn alert(number: usize, finding: &Finding, gate: Option<&Gate>, locate: Locate) -> Alert {
+    let own = match finding {
+        Finding { in_toolchain: true, .. } => Standing::Toolchain,
+        Finding { minor: true, .. } => Standing::Minor,
+        _ => Standing::Open,
+    };
+    let region = region_in_words(finding);
+    let name = finding.symbol.as_ref().or(finding.type_name.as_ref());
+    let whole = match finding.cost.basis {
+        CostBasis::CpuTime => "CPU time",
+        CostBasis::Latency => "memory latency",
+        CostBasis::Samples => "memory accesses",
+    };
+    let accesses = accesses(finding, locate);
+    Alert {
+        number,
+        rule: rule(finding.verdict),
+        standing: Standing::of(number, gate, own),
+        subject: name.map_or_else(|| format!("the {region}"), |name| format!("`{}` ({region})", unqualified(name))),
+        size: format!("up to {} of its {whole} (estimate)", percentage(finding.cost.percent)),
+        explanation: what_happens(finding, &accesses).into_iter().chain(advice(finding)).collect(),
+        identity: candidate(finding).identity(),
+        program: finding.program.clone(),
+        declarations: Vec::new(),
+        accesses,
+    }
+}
+
+pub fn alerts<'a>(report: &'a Findings, locate: Locate) -> Alerts<'a> {
+    let sight = match &report.cannot_judge {
+        Some(why) => Sight::CannotJudge(why.clone()),
+        None if report.has_no_judged_program() && report.lines.is_empty() => Sight::TooShort(ALL_TOO_SHORT.to_owned()),
+        None => Sight::Whole,
+    };
+    let gate = report.gate.as_ref();
+    Alerts {
+        command: "c2c",
+        rules: Verdict::ALL.map(rule).to_vec(),
+        about_run: [opening(report)].into_iter().chain(programs(report)).collect(),
+        sight,
+        all_clear: "No contended cache line was found.",
+        gate,
+        alerts: (1..).zip(&report.lines).map(|(number, finding)| alert(number, finding, gate, locate)).collect(),
+        notes: &report.notes,
+    }
+}
