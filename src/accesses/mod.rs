@@ -21,6 +21,7 @@ mod access;
 pub mod batch;
 pub mod recover;
 mod refine;
+mod spread;
 mod stream;
 pub mod timeline;
 pub mod window;

@@ -7,6 +7,8 @@
 //! measure only time, so nothing in this file is a cache level, a latency or a count of misses. What hardware measures
 //! of those is in [`Locality::overview`].
 
+use std::fmt;
+
 use serde::{Serialize, Serializer};
 
 use super::findings::{ProgramSummary, Region};
@@ -20,7 +22,9 @@ pub struct Locality {
     /// Why the timer or ptrace was used instead of hardware sampling.
     pub fallback: Option<String>,
     pub samples: u64,
-    /// The samples that were at a load or a store whose address is known.
+    /// How many of them the findings and the profile rest on. Of a long run, only a part is kept.
+    pub examined: u64,
+    /// The examined samples that were at a load or a store whose address is known.
     pub with_address: u64,
     pub weighted_by: Weight,
     /// The sampled CPU time in user space. `None` where the samples do not measure time.
@@ -207,7 +211,7 @@ pub struct WorkingSet {
     pub at_least: u64,
     /// `None` if the samples are too few to give an upper bound.
     pub at_most: Option<u64>,
-    /// The largest of [`Caches`] that `at_least` overflows: 1, 2 or 3. `None` if the data may fit in L1.
+    /// The largest of [`Caches`] that `bytes` clearly overflows: 1, 2 or 3. `None` if the data fits in L1.
     pub exceeds_level: Option<u8>,
 }
 
@@ -218,10 +222,31 @@ impl WorkingSet {
     }
 }
 
+/// As in "about 256 MiB", "31 MiB to 260 MiB" or "at least 512 B".
+impl fmt::Display for WorkingSet {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [bytes, at_least] = [self.bytes, self.at_least].map(approximate_bytes);
+        match self.at_most {
+            _ if self.is_precise() => write!(out, "about {bytes}"),
+            Some(_) if self.bytes / 2 > self.at_least => write!(out, "about {bytes} (at least {at_least})"),
+            Some(most) => write!(out, "{at_least} to {}", approximate_bytes(most)),
+            None => write!(out, "at least {at_least}"),
+        }
+    }
+}
+
+/// A size with no more digits than an estimate deserves.
+pub fn approximate_bytes(bytes: u64) -> String {
+    let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
+    let (shift, unit) = units.into_iter().find(|(shift, _)| bytes >> shift > 0).unwrap_or((0, "B"));
+    let value = bytes as f64 / (1u64 << shift) as f64;
+    format!("{} {unit}", if value < 10.0 { (value * 10.0).round() / 10.0 } else { value.round() })
+}
+
 pub const MAX_POINTS: usize = 256;
 
-/// One sampled access. The points of a finding are consecutive samples, so a scan that is slower than the sampling
-/// shows as ramps, and random access as a cloud. A finding's `stride` says what happens between two samples.
+/// One sampled access. The points of a finding are evenly spaced samples, so a scan shows as ramps, and random access
+/// as a cloud. A strided loop is a cloud too, until each address is taken modulo the finding's `stride`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Point {
     /// Since the finding's first point.
@@ -242,7 +267,7 @@ pub struct Profile {
     pub lines: Vec<ProfileRow>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct ProfileRow {
     pub name: String,
     pub percent: f64,
@@ -255,6 +280,8 @@ pub struct ProfileRow {
     pub working_set: Option<WorkingSet>,
     /// For a source line, the whole path of its file.
     pub source_path: Option<String>,
+    /// For a source line whose costliest access is in a library's code, that access's own `file:line`.
+    pub library_source: Option<String>,
 }
 
 fn hexadecimal<S: Serializer>(address: &u64, serializer: S) -> Result<S::Ok, S::Error> {

@@ -4,7 +4,10 @@ use serde::Serialize;
 
 #[derive(Debug, Serialize)]
 pub struct Overview {
+    /// In JSON, this, `samples` and `notes` are written by the [`super::locality::Locality`] around the overview.
+    #[serde(skip)]
     pub sampler: &'static str,
+    #[serde(skip)]
     pub samples: u64,
     /// The samples that are marked as neither a load nor a store. If they have an address, they still count towards
     /// functions and objects.
@@ -19,6 +22,7 @@ pub struct Overview {
     pub function_count: usize,
     pub objects: Vec<Object>,
     pub object_count: usize,
+    #[serde(skip)]
     pub notes: Vec<String>,
 }
 

@@ -75,7 +75,8 @@ fn hidden_program(recording: &Recording, process: ProcessId) -> Judgement {
     Judgement { processes: vec![process], threads: threads.len(), cpu_ns: Some(cpu_ns), outcome }
 }
 
-fn gap_in_recording(recording: &Recording, samples: u64, program_count: usize) -> Option<String> {
+/// Why no program of the run can be judged, if a part of the recording is missing.
+pub fn gap_in_recording(recording: &Recording, samples: u64, program_count: usize) -> Option<String> {
     let losses = recording.losses();
     if recording.ending != Ending::Whole || losses.compression_is_damaged || losses.supplement_is_damaged {
         return Some(

@@ -8,7 +8,7 @@ use clap::{Command, FromArgMatches};
 use super::args::{DetailFlags, ReportArgs, RowFlags, TableFlags, ViewFlags};
 use crate::analysis::locality::{self, Filter, Operation, SampleSymbolizer};
 use crate::analysis::perf_tables::mem::{self, Layout, LayoutRequest, RawSamples, TableRequest};
-use crate::analysis::{recording_notes, require_memory_samples};
+use crate::analysis::{recording_notes, require_accesses, require_memory_samples};
 use crate::cli::as_perf;
 use crate::cli::flags::{Format, UsageError, command_line, perf_style, usage};
 use crate::cli::input::Input;
@@ -28,7 +28,7 @@ const LISTED_AS_JSON: usize = 1000;
 const RAW_BYTES_AT_ONCE: usize = 256 << 10;
 const NONE_SELECTED: &str = "No sample matches the flags that select samples.";
 
-const ABOUT: &str = "Show where a recording's loads and stores found their data";
+const ABOUT: &str = "Show which data a recording waits for, why, and what to change";
 
 pub fn command() -> Command {
     perf_style::<ReportArgs>(Command::new("percache mem report").about(ABOUT).no_binary_name(true))
@@ -100,6 +100,26 @@ impl Request<'_> {
         Ok(View::Tables(request.layout().map_err(|error| UsageError(error.to_string()))?))
     }
 
+    /// The first flag that asks for perf's tables, which only hardware samples can fill.
+    pub fn hardware_flag(&self) -> Option<&'static str> {
+        let (view, DetailFlags { rows, tables, .. }) = (self.view, self.details);
+        let flags = [
+            (view.sort.is_some(), "--sort"),
+            (tables.fields.is_some(), "--fields"),
+            (tables.type_profile, "--type-profile"),
+            (tables.percent_limit.is_some(), "--percent-limit"),
+            (tables.percentage.is_some(), "--percentage"),
+            (tables.show_total_period, "--show-total-period"),
+            (tables.show_cpu_utilization, "--show-cpu-utilization"),
+            (*tables != TableFlags::default(), "--show-nr-samples"),
+            (rows.phys_data, "--phys-data"),
+            (rows.data_page_size, "--data-page-size"),
+            (rows.field_separator.is_some(), "--field-separator"),
+            (view.stdio, "--stdio"),
+        ];
+        flags.into_iter().find_map(|(is_given, flag)| is_given.then_some(flag))
+    }
+
     /// Checks for the mistakes that can be found before anything is recorded or read.
     pub fn check(&self) -> anyhow::Result<()> {
         self.view().and(self.view.symbols.search()).and(self.view.report.check_page_destination())
@@ -115,9 +135,21 @@ impl Request<'_> {
     ) -> anyhow::Result<u8> {
         let (view, about_file) = (self.view()?, |error: PerfDataError| complaint(error.to_string()));
         let recording = open_recording(file).map_err(about_file)?;
-        if !matches!(view, View::Raw) {
-            require_memory_samples(&recording).map_err(|error| complaint(error.to_string()))?;
+        let sampler = recording.setting.sampler;
+        let is_dump = matches!(view, View::Raw);
+        if let Some(flag) = self.hardware_flag().filter(|_| sampler.is_timed() && !is_dump) {
+            return Err(complaint(format!(
+                "holds {} samples, and {flag} needs the levels and latencies that only a PMU measures\n\
+                 Leave it out, for the findings and the data profile.",
+                sampler.name()
+            )));
         }
+        match view {
+            View::Overview(_) => require_accesses(&recording),
+            View::Tables(_) => require_memory_samples(&recording),
+            View::Raw => Ok(()),
+        }
+        .map_err(|error| complaint(error.to_string()))?;
         let (symbolizer, filter) = (
             SampleSymbolizer::new(symbolizer(&recording, self.view.symbols.search()?, capture)),
             self.details.filter(),
@@ -157,10 +189,10 @@ impl Job<'_> {
             Format::Html => LISTED_ON_A_PAGE,
             Format::Json => LISTED_AS_JSON,
         };
-        let mut report = locality::overview(self.symbolizer, self.filter, limit).map_err(self.about_file)?;
+        let mut report = locality::report(self.symbolizer, self.filter, limit).map_err(self.about_file)?;
         report.notes = self.notes(report.samples > 0, report.notes);
         self.output.send(|out| match format {
-            Format::Text => render::mem::text(out, &report),
+            Format::Text => render::mem::text(out, &report, self.details.verbose == 0),
             Format::Html => render::html::mem::write(out, &report, &command_line()),
             Format::Json => json_document(out, &report),
         })?;

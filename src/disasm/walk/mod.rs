@@ -45,6 +45,8 @@ pub struct Walk {
     pub first: i32,
     /// The distance of this address from the first byte of the visit.
     pub offset: i64,
+    /// The constant part of the address, such as the offset of a field from the pointer that leads to it.
+    pub from_base: i64,
     /// All that the visit touches, in order.
     pub spans: Vec<Span>,
     /// The code prefetches from the same array.

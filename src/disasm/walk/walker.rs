@@ -97,6 +97,7 @@ impl Walker {
             within,
             first: visit.iter().map(|(_, other)| other.own.instruction).min().map_or(0, place),
             offset: start.wrapping_neg(),
+            from_base: touch.own.address.constant,
             spans: self.spans(touch, &visit, start),
             is_prefetched: self.is_prefetched(touch),
             motion,

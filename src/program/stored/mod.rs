@@ -17,6 +17,7 @@ mod lookup;
 #[cfg(test)]
 mod tests;
 mod version1;
+mod walks;
 mod write;
 
 use std::io::{self, Read};

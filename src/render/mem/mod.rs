@@ -1,10 +1,11 @@
-//! `mem report`: the overview as text and JSON, and perf's two layouts.
+//! `mem report`: the findings and the overview as text, and perf's two layouts.
 
+pub(super) mod findings;
 mod overview;
 mod raw;
 mod tables;
 
-pub use self::overview::text;
+pub use self::findings::text;
 pub use self::raw::RawStyle;
 pub use self::tables::TableStyle;
 

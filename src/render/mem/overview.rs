@@ -1,8 +1,8 @@
-//! The default view of `mem report`, as text.
+//! The levels and latencies that hardware measured, as text.
 
 use std::io::{self, Write};
 
-use crate::render::text::{WIDTH, many, percent, printable, with_separators, wrapped};
+use crate::render::text::{WIDTH, many, percent, printable, with_separators};
 use crate::report::mem::{Accesses, Function, Latency, Object, Overview, Ranking, Usage};
 
 const ABSENT: &str = "-";
@@ -14,7 +14,7 @@ fn count(count: u64) -> String {
 
 /// Figures stand to the right and the last `texts` columns to the left. A column with nothing in it is left out.
 /// The last cell of a row goes on further lines if it must.
-fn write_table(out: &mut dyn Write, rows: &[Vec<String>], texts: usize) -> io::Result<()> {
+pub fn write_table(out: &mut dyn Write, margin: &str, rows: &[Vec<String>], texts: usize) -> io::Result<()> {
     let last = rows[0].len() - 1;
     let has_values = |column: &usize| rows[1..].iter().any(|row| ![ABSENT, "0"].contains(&row[*column].as_str()));
     let width = |column: usize| (column, rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
@@ -24,7 +24,7 @@ fn write_table(out: &mut dyn Write, rows: &[Vec<String>], texts: usize) -> io::R
             true => format!("{:width$}  ", row[column]),
             false => format!("{:>width$}  ", row[column]),
         };
-        let start: String = widths.iter().map(cell).collect();
+        let start = margin.to_owned() + &widths.iter().map(cell).collect::<String>();
         let indent = " ".repeat((start.len() + 2).min(WIDTH - 20));
         let options = textwrap::Options::new(WIDTH).initial_indent(&start).subsequent_indent(&indent);
         writeln!(out, "{}", textwrap::fill(&printable(&row[last]), options))?;
@@ -55,7 +55,7 @@ fn write_levels(out: &mut dyn Write, title: &str, accesses: &Accesses) -> io::Re
     rows.extend(accesses.levels.iter().map(|it| line(it.samples, it.share, &it.latency, it.level)));
     rows.extend((accesses.levels.len() > 1).then(|| line(accesses.samples, 1.0, &accesses.latency, "all")));
     writeln!(out, "\n{title}")?;
-    write_table(out, &rows, 1)
+    write_table(out, "", &rows, 1)
 }
 
 fn write_ranking<'a>(
@@ -80,11 +80,11 @@ fn write_ranking<'a>(
         vec![share, loads, stores, others, p50, p90, p99, level, name]
     };
     let titles = row(["latency", "loads", "stores", "others", "p50", "p90", "p99", "mostly from", noun]);
-    write_table(out, &[titles].into_iter().chain(listed.map(line)).collect::<Vec<_>>(), 2)
+    write_table(out, "", &[titles].into_iter().chain(listed.map(line)).collect::<Vec<_>>(), 2)
 }
 
 /// Shortens a long name by replacing its template or generic arguments with `<..>`.
-fn shortened(name: &str) -> String {
+pub fn shortened(name: &str) -> String {
     let (mut short, mut depth) = (String::new(), 0);
     for (at, letter) in name.char_indices() {
         match letter {
@@ -118,7 +118,7 @@ fn object_name(Object { name, region, file, .. }: &Object) -> String {
     }
 }
 
-pub fn text(out: &mut dyn Write, report: &Overview) -> io::Result<()> {
+pub fn summary(report: &Overview) -> String {
     let (loads, stores) = (many(report.loads.samples, "load"), many(report.stores.samples, "store"));
     let sampler = match report.sampler {
         "other" => String::new(),
@@ -134,7 +134,10 @@ pub fn text(out: &mut dyn Write, report: &Overview) -> io::Result<()> {
     if let Some(cycles) = report.least_latency {
         summary += &format!(" Loads quicker than {cycles} cycles were not sampled.");
     }
-    write!(out, "{}", wrapped(&summary, "", ""))?;
+    summary
+}
+
+pub fn write(out: &mut dyn Write, report: &Overview) -> io::Result<()> {
     write_levels(out, "Loads, by where the data came from", &report.loads)?;
     write_levels(out, "Stores, by where the line was", &report.stores)?;
     let functions = report.functions.iter().map(|function| (function_name(function), &function.usage));

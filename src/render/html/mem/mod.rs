@@ -1,5 +1,7 @@
 //! The page of `mem`.
 
+mod findings;
+
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
@@ -9,7 +11,9 @@ use super::latency;
 use super::page::{Page, count, facts, missing, name, section, table};
 use super::scale::{HEAT, key};
 use super::svg::{bar, stretch, tooltip};
+use crate::render::mem::findings::summary;
 use crate::render::text::percent;
+use crate::report::locality::Locality;
 use crate::report::mem::{Accesses, Latency, Level, Overview, Ranking, Usage};
 
 const UNTIMED: &str = "The sampler timed none of these.";
@@ -140,7 +144,8 @@ impl Rankings<'_> {
     }
 }
 
-pub fn write(out: &mut dyn Write, report: &Overview, command: &str) -> io::Result<()> {
+/// What hardware measured, with the findings under its headline.
+fn measured(report: &Overview, findings: Markup) -> Markup {
     let mut headline =
         vec![("Sampled loads", count(report.loads.samples)), ("Sampled stores", count(report.stores.samples))];
     headline.extend((report.other_operations > 0).then(|| ("Other samples", count(report.other_operations))));
@@ -165,13 +170,23 @@ pub fn write(out: &mut dyn Write, report: &Overview, command: &str) -> io::Resul
         @if let Some(cycles) = report.least_latency { p.hint { "Loads quicker than " (cycles) " cycles were not sampled." } }
         details { summary { "The figures" } (levels(&report.loads)) }
     };
-    let body = html! {
+    html! {
         (facts(headline))
-        @if report.samples == 0 { p.callout { "There are no samples." } }
+        @if report.samples == 0 { p.callout { "There are no samples." } } @else { (findings) }
         @if report.loads.samples > 0 { (section("Loads, by where the data came from", loads)) }
         (Rankings(report).draw("Functions", "Function, and its costliest line", &functions.collect::<Vec<_>>(), report.function_count))
         (Rankings(report).draw("Data", "Object", &objects.collect::<Vec<_>>(), report.object_count))
         @if report.stores.samples > 0 { (section("Stores, by where the line was", levels(&report.stores))) }
+    }
+}
+
+pub fn write(out: &mut dyn Write, report: &Locality, command: &str) -> io::Result<()> {
+    let (title, body) = match &report.overview {
+        Some(overview) => ("Where loads and stores found their data", measured(overview, findings::findings(report))),
+        None => (
+            "Which data the program waits for",
+            html! { p { (summary(report)) } (findings::findings(report)) (findings::profile(report)) },
+        ),
     };
-    Page { title: "Where loads and stores found their data", command, notes: &report.notes }.write(out, body)
+    Page { title, command, notes: &report.notes }.write(out, body)
 }

@@ -1,0 +1,152 @@
+//! Gives a site's data and its place in the source the names that the program's author knows.
+
+use std::sync::Arc;
+
+use super::clusters::Cluster;
+use super::sites::Site;
+use crate::analysis::source_line;
+use crate::program::{Location, Program, Symbolizer};
+use crate::recording::is_kernel_address;
+use crate::report::findings::Region;
+use crate::symbols::{Contents, Field, Frame, Language, Layout};
+
+/// An array of at least this size is what a loop goes through. A smaller one is a field like any other.
+const LEAST_ARRAY_BYTES: u64 = 4096;
+
+/// The type of which a loop visits one after another, and the offset at which a site touches it.
+#[derive(Clone, Debug)]
+pub struct Element {
+    pub layout: Arc<Layout>,
+    pub offset: u64,
+}
+
+impl Element {
+    pub fn of(symbolizer: &Symbolizer, site: &Site) -> Option<Self> {
+        let in_global = || {
+            let data = site.data().filter(|_| site.global.is_some())?;
+            let variable = symbolizer.variable(data).ok()?;
+            let object = variable.object?;
+            Some(Self { layout: object.layout, offset: object.offset.wrapping_add(data.address - variable.start) })
+        };
+        let by_code = || symbolizer.object(site.code).ok().map(|it| Self { layout: it.layout, offset: it.offset });
+        let whole = in_global().or_else(by_code)?;
+        Some(whole.in_large_array().unwrap_or(whole))
+    }
+
+    /// Goes down to the element of the innermost large array around the byte.
+    fn in_large_array(&self) -> Option<Self> {
+        match &self.layout.contents {
+            Contents::Array { element, .. } if self.layout.size.is_none_or(|size| size >= LEAST_ARRAY_BYTES) => {
+                let inner = Self { layout: element.clone(), offset: self.offset.checked_rem(element.size?)? };
+                inner.in_large_array().or(Some(inner))
+            }
+            Contents::Record(record) => record.members.iter().find_map(|member| {
+                let offset = self.offset.checked_sub(member.offset)?;
+                let inner = Self { layout: member.layout.clone(), offset };
+                member.layout.size.is_none_or(|size| offset < size).then(|| inner.in_large_array())?
+            }),
+            _ => None,
+        }
+    }
+
+    pub fn is_struct(&self) -> bool {
+        matches!(self.layout.contents, Contents::Record(_))
+    }
+}
+
+impl Cluster<'_> {
+    /// The offset in the element at which a visit starts.
+    pub fn start_in_element(&self) -> Option<u64> {
+        let (element, site) = self.element.as_ref().filter(|(element, _)| element.is_struct())?;
+        let start = element.offset.cast_signed().checked_sub(site.walk.as_ref().map_or(0, |walk| walk.offset))?;
+        start.checked_rem_euclid(element.layout.size?.cast_signed()).map(i64::cast_unsigned)
+    }
+}
+
+/// The field that lies `delta` bytes from the one that a site touches.
+pub fn field(symbolizer: &Symbolizer, site: &Site, delta: i64, size: Option<u8>) -> Option<Field> {
+    let in_global = || {
+        let data = site.data().filter(|_| site.global.is_some())?;
+        symbolizer.field_at(Location { address: data.address.wrapping_add_signed(delta), ..data }, size).ok()
+    };
+    in_global().or_else(|| symbolizer.field_near(site.code, delta, size).ok())
+}
+
+/// What a site's data is called.
+pub struct DataName {
+    pub field: Option<Field>,
+    pub variable: Option<String>,
+    pub type_name: Option<String>,
+    pub region: Region,
+    /// The best of the above.
+    pub object: String,
+}
+
+impl DataName {
+    pub fn of(symbolizer: &Symbolizer, site: &Site) -> Self {
+        let field = field(symbolizer, site, 0, None);
+        let variable = field.as_ref().and_then(|field| Some(field.variable.clone()?.without_indices().to_string()));
+        let type_name = field.as_ref().filter(|field| field.member.is_some()).and_then(|field| {
+            let root = Some(field.path.root().to_string()).filter(|root| Some(root) != variable.as_ref());
+            root.or(field.element_type.clone().filter(|_| site.global.is_some())).or(field.owner_type.clone())
+        });
+        let region = region(symbolizer, site);
+        let root = || field.as_ref().map(|field| field.path.root().without_indices().to_string());
+        let unnamed = || match (region, site.data().and_then(|data| symbolizer.owner(data))) {
+            (Region::Global | Region::Mapping, Some(file)) => format!("memory in {file}"),
+            (Region::Heap, _) => "heap memory".to_owned(),
+            (Region::Stack, _) => "the stack".to_owned(),
+            (Region::Kernel, _) => "kernel memory".to_owned(),
+            _ => "unnamed memory".to_owned(),
+        };
+        let object = variable.clone().or(type_name.clone()).or_else(root).unwrap_or_else(unnamed);
+        Self { field, variable, type_name, region, object }
+    }
+}
+
+fn region(symbolizer: &Symbolizer, site: &Site) -> Region {
+    let Some(data) = site.data() else { return Region::Unknown };
+    match symbolizer.mapping(data) {
+        _ if is_kernel_address(data.address) => Region::Kernel,
+        _ if site.global.is_some() || symbolizer.binary(data).is_ok() => Region::Global,
+        _ if site.samples[0].is_on_stack => Region::Stack,
+        Some(mapping) if mapping.has_file || mapping.shared_memory.is_some() => Region::Mapping,
+        Some(mapping) if symbolizer.path(mapping.file).to_string_lossy().starts_with("[stack") => Region::Stack,
+        _ => Region::Heap,
+    }
+}
+
+/// The place in the user's own code that an instruction belongs to.
+#[derive(Default)]
+pub struct Place {
+    pub function: Option<String>,
+    pub source: Option<String>,
+    pub source_path: Option<String>,
+    /// The library function that the user's code called, and the line in the library that holds the instruction.
+    pub via: Option<String>,
+    pub library_source: Option<String>,
+    pub language: Option<Language>,
+}
+
+impl Place {
+    /// Goes outwards, through inlined functions and then `calls`, to the first frame that is not a library's.
+    pub fn of(symbolizer: &Symbolizer, code: Location, calls: impl Iterator<Item = Location>) -> Self {
+        let frames = |at: Location| symbolizer.frames(at).unwrap_or_default().into_iter().map(move |frame| (at, frame));
+        let mut chain: Vec<(Location, Frame)> = frames(code).collect();
+        let outermost_here = chain.len().saturating_sub(1);
+        if !chain.is_empty() && chain.iter().all(|(_, frame)| frame.is_library) {
+            chain.extend(calls.flat_map(frames));
+        }
+        let own = chain.iter().position(|(_, frame)| !frame.is_library);
+        let Some((at, frame)) = chain.get(own.unwrap_or(outermost_here)) else { return Self::default() };
+        let passed = &chain[..own.unwrap_or(outermost_here)];
+        Self {
+            function: frame.function.clone().or_else(|| Some(symbolizer.symbol(*at).ok()?.name)),
+            source: source_line(frame),
+            source_path: frame.file.clone().filter(|_| frame.line.is_some()),
+            via: passed.last().filter(|_| own.is_some()).and_then(|(_, frame)| frame.function.clone()),
+            library_source: passed.first().and_then(|(_, frame)| source_line(frame)),
+            language: symbolizer.language(*at).ok(),
+        }
+    }
+}
