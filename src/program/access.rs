@@ -26,13 +26,7 @@ impl Symbolizer<'_> {
     /// `calls` are those that led to the access, innermost first, and `size` is the access's.
     pub fn namer(&self, access: Location, calls: impl Iterator<Item = Location>, size: Option<u8>) -> Namer {
         let through_call = || {
-            // The user's code may have been inlined into a library's function, as a thread's closure often is.
-            let is_users = |at| self.frames(at).map_or(true, |frames| frames.iter().any(|frame| !frame.is_library));
-            if is_users(access) || self.field_near(access, 0, size).is_ok_and(|field| field.owner_type.is_some()) {
-                return None;
-            }
-            let call = { calls }.find(|&call| is_users(call))?;
-            let lock = self.field_near(call, 0, None).ok()?;
+            let (call, lock) = self.lock_of_call(access, calls, size)?;
             let within = self.object(access).ok().and_then(|object| object.offset_in_argument());
             let fills_it = size.is_some_and(|size| u64::from(size) == lock.size);
             let fits = |offset: &u64| offset.saturating_add_signed(lock.start.saturating_neg()) < lock.size;
@@ -40,6 +34,36 @@ impl Symbolizer<'_> {
             Some(Namer { instruction: call, shift, is_call: true })
         };
         through_call().unwrap_or(Namer { instruction: access, shift: Some(0), is_call: false })
+    }
+
+    /// Whether a library's instruction surely accesses the lock that it was called for, and not its own stack or state.
+    pub fn accesses_lock(&self, access: Location) -> bool {
+        self.operand(access).is_ok_and(|operand| operand.is_atomic)
+            || self.object(access).is_ok_and(|object| object.offset_in_argument().is_some())
+    }
+
+    /// For an access in a library, returns the call that says most about the lock or atomic that it was given, with
+    /// that field. It is usually the user's call, but the count of an `Arc` is known only within the library.
+    fn lock_of_call(
+        &self,
+        access: Location,
+        calls: impl Iterator<Item = Location>,
+        size: Option<u8>,
+    ) -> Option<(Location, Field)> {
+        // The user's code may have been inlined into a library's function, as a thread's closure often is.
+        let is_users = |at| self.frames(at).map_or(true, |frames| frames.iter().any(|frame| !frame.is_library));
+        let own = self.field_near(access, 0, size).ok();
+        if is_users(access) || own.as_ref().is_some_and(|field| field.member.is_some()) {
+            return None;
+        }
+        let mut locks = Vec::new();
+        for call in calls {
+            locks.extend(self.field_near(call, 0, None).ok().map(|lock| (call, lock)));
+            if is_users(call) {
+                break;
+            }
+        }
+        locks.into_iter().max_by_key(|(_, lock)| lock.detail())
     }
 
     /// The field that lies `delta` bytes from an access.

@@ -15,7 +15,7 @@ use super::go::GoTable;
 use super::locate::FileFinder;
 use super::segments::Segments;
 use super::table::{Entry, SymbolTable, SymbolType, read_symbols};
-use super::trace::FunctionAnalysis;
+use super::trace::{FunctionAnalysis, KnownFunction};
 use super::unwind::FunctionBounds;
 use super::{
     Build, ElfAddress, Frame, Language, Layout, Object, Place, Search, Symbol, Unusable, Variable, demangle, library,
@@ -235,8 +235,8 @@ impl Binary {
     /// For a call it is the atomic or lock that is passed, which names an access made inside a library's function.
     /// Any address within the instruction will do, such as the one before a return address.
     pub fn object_of(&self, instruction: ElfAddress) -> Option<Object> {
-        let may_be_in_lock = self.may_be_in_lock(instruction);
-        if !may_be_in_lock && !self.has_debug_info() {
+        let known = self.known_function(instruction);
+        if known.is_none() && !self.has_debug_info() {
             return None;
         }
         let analysis = {
@@ -244,21 +244,20 @@ impl Binary {
             if !last.as_ref().is_some_and(|analysis| analysis.covers(instruction)) {
                 let is_described = self.debug_info().is_some_and(|info| info.function_at(instruction.0).is_some());
                 *last =
-                    (may_be_in_lock || is_described).then(|| FunctionAnalysis::of(self, instruction))?.map(Arc::new);
+                    (known.is_some() || is_described).then(|| FunctionAnalysis::of(self, instruction))?.map(Arc::new);
             }
             last.clone()?
         };
-        let in_argument = may_be_in_lock.then(|| analysis.in_first_argument(instruction)).flatten();
-        in_argument.or_else(|| analysis.object_of(self, self.debug_info()?, instruction))
+        let by_name = known.and_then(|function| analysis.object_in(function, instruction));
+        by_name.or_else(|| analysis.object_of(self, self.debug_info()?, instruction))
     }
 
-    /// Whether an instruction may be in one of the C library's functions for locks. A stripped library has no symbols
-    /// for the helpers that these call.
-    fn may_be_in_lock(&self, instruction: ElfAddress) -> bool {
-        self.symbols().sized_at(instruction.0).map_or(self.is_library, |symbol| {
-            let name = symbol.linker_name.trim_start_matches('_').trim_start_matches("GI_").trim_start_matches('_');
-            name.starts_with("lll_") || library::is_c_lock_function(name)
-        })
+    /// A stripped C library has no symbols for the helpers that its locks call, so any such function may be one.
+    fn known_function(&self, instruction: ElfAddress) -> Option<KnownFunction> {
+        match self.symbols().sized_at(instruction.0) {
+            Some(symbol) => KnownFunction::named(&symbol.linker_name),
+            None => self.is_library.then_some(KnownFunction::Lock),
+        }
     }
 
     pub(super) fn data_symbol(&self, address: u64) -> Option<&Entry> {

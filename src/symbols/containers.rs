@@ -46,8 +46,8 @@ const WITH_HEADER: [&str; 18] = [
 ];
 
 /// The template arguments that users leave to their defaults.
-const DEFAULT_ARGUMENTS: [&str; 7] =
-    ["allocator<", "less<", "hash<", "equal_to<", "char_traits<", "RandomState", "Global"];
+const DEFAULT_ARGUMENTS: [&str; 8] =
+    ["allocator<", "default_delete<", "less<", "hash<", "equal_to<", "char_traits<", "RandomState", "Global"];
 
 /// One kind of linked node in the C++ library.
 pub struct NodeKind {
@@ -61,9 +61,11 @@ pub struct NodeKind {
     names: [&'static str; 2],
 }
 
+pub const TREE_NODE_BASE: &str = "_Rb_tree_node_base";
+
 pub const NODE_KINDS: [NodeKind; 4] = [
     NodeKind {
-        base: "_Rb_tree_node_base",
+        base: TREE_NODE_BASE,
         node: "_Rb_tree_node<",
         holders: &[("_Rb_tree<", 1), ("_Rb_tree_iterator<", 0), ("_Rb_tree_const_iterator<", 0)],
         names: ["map", "set"],

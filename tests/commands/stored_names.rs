@@ -57,6 +57,17 @@ fn views_without_the_binary(record: &str, views: &[&str]) -> Option<Vec<Output>>
     Some(from_recording)
 }
 
+/// Records the program by timer, and returns the exported rows. They must be the same from the binary alone as from the
+/// recording alone.
+fn rows_without_the_binary(program: &Program) -> Vec<String> {
+    let recording = percache("c2c record --sampler timer").args(&[program.path.to_str().unwrap()]).ok().recording();
+    let rows = |recording: &Recording| Vec::from_iter(exported_rows(recording).iter().map(Row::to_string));
+    let from_binary = rows(&without_stored_names(&recording));
+    fs::remove_file(&program.path).unwrap();
+    assert!(rows(&recording) == from_binary, "the rows differ");
+    from_binary
+}
+
 #[test]
 fn the_overview_and_perfs_tables_of_memory_samples_keep_their_names() {
     let views = ["mem report -v", "mem report --stdio --sort sym,srcline,symbol_daddr,typeoff", "mem report -D"];
@@ -74,13 +85,43 @@ fn a_timers_samples_are_exported_with_their_fields_though_nothing_is_contended()
     let Some(program) = kernel_allows("sample-timer").then(|| Program::compile(SOURCE, flags)).flatten() else {
         return;
     };
-    let recording = percache("c2c record --sampler timer").args(&[program.path.to_str().unwrap()]).ok().recording();
-    let rows = |recording: &Recording| Vec::from_iter(exported_rows(recording).iter().map(Row::to_string));
-    let from_binary = rows(&without_stored_names(&recording));
-    fs::remove_file(&program.path).unwrap();
-    assert!(rows(&recording) == from_binary, "the rows differ");
+    let from_binary = rows_without_the_binary(&program);
     let named = from_binary.iter().filter(|row| row.contains("\"Job.total\"") && row.contains("program.c:7")).count();
     assert!(2 * named > from_binary.len(), "{named} of {} rows", from_binary.len());
+}
+
+/// Takes a lock on the heap in the C library, and counts in a plain array.
+const LOCKING_SOURCE: &str = "#include <pthread.h>
+#include <stdlib.h>
+#include <time.h>
+struct Cache { long size; pthread_mutex_t lock; };
+__attribute__((noinline)) void work(struct Cache *cache, long *totals) {
+    for (int turn = 0; turn < 100000; turn++) {
+        pthread_mutex_lock(&cache->lock);
+        __atomic_fetch_add(&totals[turn & 7], 1, __ATOMIC_SEQ_CST);
+        pthread_mutex_unlock(&cache->lock);
+    }
+}
+int main(void) {
+    struct Cache *cache = calloc(1, sizeof *cache);
+    long *totals = calloc(8, sizeof *totals);
+    while (clock() < CLOCKS_PER_SEC / 5) work(cache, totals);
+    return 0;
+}
+";
+
+#[test]
+fn locks_and_plain_arrays_keep_their_names_when_the_binary_is_gone() {
+    if !cfg!(target_arch = "x86_64") {
+        return skip("only x86-64 has its atomics inline by default");
+    }
+    let compile = || Program::compile(LOCKING_SOURCE, "-g -O1 -pthread");
+    let Some(program) = kernel_allows("sample-timer").then(compile).flatten() else { return };
+    let rows = rows_without_the_binary(&program);
+    for name in ["\"Cache.lock\"", "\"totals[]\""] {
+        assert!(rows.iter().any(|row| row.contains(name)), "no row has {name}");
+    }
+    assert!(!rows.iter().any(|row| row.contains("__data")));
 }
 
 #[test]

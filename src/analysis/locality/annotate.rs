@@ -10,10 +10,9 @@ use foldhash::HashMap;
 use super::levels::MemoryLevel;
 use super::sites::{region, type_name};
 use super::symbolizer::{MappingRef, SampleSymbolizer};
-use crate::accesses::{AccessKind, Origin, Sampled};
+use crate::accesses::{AccessKind, Callers, Origin, Sampled};
 use crate::analysis::source_line;
-use crate::program::Operand;
-use crate::program::Program;
+use crate::program::{Location, Operand, Program};
 use crate::recording::{DataSource, Locator, ProcessId, Sample, is_kernel_address};
 
 /// Each table is emptied at this size, so that a large program costs time and not memory.
@@ -27,6 +26,8 @@ pub struct CodeNames {
     pub source: Option<String>,
     pub source_function: Option<String>,
     operation: Option<Operand>,
+    /// None of its frames is the user's, so only its caller may know what it touches.
+    is_library: bool,
 }
 
 /// The names of the memory that an access touches.
@@ -76,8 +77,8 @@ pub struct Annotator<'a> {
     has_globals: HashMap<MappingRef<'a>, bool>,
     globals: HashMap<(At<'a>, Option<u8>), Option<Rc<DataNames>>>,
     /// Memory that is not a static variable. The key holds the instruction, the data's mapping, whether the address is
-    /// the kernel's, and whether it is known to be on a stack.
-    others: HashMap<(At<'a>, MappingRef<'a>, bool, bool), Rc<DataNames>>,
+    /// the kernel's, whether it is known to be on a stack, and the callers of a library's instruction.
+    others: HashMap<(At<'a>, MappingRef<'a>, bool, bool, Callers), Rc<DataNames>>,
 }
 
 impl<'a> Annotator<'a> {
@@ -100,7 +101,8 @@ impl<'a> Annotator<'a> {
         let data = access.map(|access| {
             let size = access.size.and_then(|size| size.try_into().ok());
             let is_on_stack = access.is_on_stack || operand.is_some_and(|it| it.is_on_stack);
-            self.data(&Sample { ip, address: address.unwrap_or(0), ..*sample }, mapping_ref, size, is_on_stack)
+            let callers = if code.is_library { sampled.callers() } else { Callers::default() };
+            self.data(&Sample { ip, address: address.unwrap_or(0), ..*sample }, mapping_ref, size, is_on_stack, callers)
         });
         let operation = match access.map(|it| it.kind) {
             Some(AccessKind::Load) => "load",
@@ -135,12 +137,20 @@ impl<'a> Annotator<'a> {
                 source: own.and_then(source_line),
                 source_function: own.and_then(|frame| frame.function.clone()),
                 operation: (!symbolizer.recording.setting.sampler.is_timed()).then(operation).flatten(),
+                is_library: own.is_some_and(|frame| frame.is_library) && !is_kernel_address(ip),
             })
         })
     }
 
     /// Names the memory that a sample touches. The access's `size`, if known, helps to choose the field.
-    fn data(&mut self, sample: &Sample, code: MappingRef<'a>, size: Option<u8>, is_on_stack: bool) -> Rc<DataNames> {
+    fn data(
+        &mut self,
+        sample: &Sample,
+        code: MappingRef<'a>,
+        size: Option<u8>,
+        is_on_stack: bool,
+        callers: Callers,
+    ) -> Rc<DataNames> {
         let symbolizer = self.symbolizer;
         let data = MappingRef::data(sample, &mut self.locator);
         let address = sample.address;
@@ -157,10 +167,16 @@ impl<'a> Annotator<'a> {
         if has_globals && let Some(found) = cached(&mut self.globals, ((data, address), size), global) {
             return found;
         }
-        cached(&mut self.others, ((code, sample.ip), data, is_kernel, is_on_stack), || {
+        cached(&mut self.others, ((code, sample.ip), data, is_kernel, is_on_stack, callers), || {
             let (region, file) = if is_kernel { ("kernel", None) } else { region(symbolizer, data, is_on_stack) };
-            let sized = size.and_then(|_| symbolizer.program().field_near(code.location(sample.ip)?, 0, size).ok());
-            let (type_name, path) = match sized {
+            let exact = code.location(sample.ip).and_then(|at| {
+                let calls =
+                    callers.iter().filter_map(|address| Some(Location { address: address.checked_sub(1)?, ..at }));
+                let namer = symbolizer.program().namer(at, calls, size);
+                let is_usable = if namer.is_call { symbolizer.program().accesses_lock(at) } else { size.is_some() };
+                is_usable.then(|| symbolizer.program().named_field(namer, 0, size).ok())?
+            });
+            let (type_name, path) = match exact {
                 Some(field) => (Some(field.path.root().to_string()), Some(field.path.without_indices().to_string())),
                 None => (
                     symbolizer.accessed_type(code, sample.ip).map(|typed| typed.name),

@@ -77,7 +77,8 @@ pub fn own_line(symbolizer: &SampleSymbolizer, code: MappingRef, ip: u64) -> Opt
 
 pub fn type_name(symbolizer: &SampleSymbolizer, code: MappingRef, ip: u64) -> Option<String> {
     let typed = symbolizer.accessed_type(code, ip)?;
-    Some(if typed.path.within_root().is_some() { typed.path.without_indices().to_string() } else { typed.name })
+    let is_part = typed.path.within_root().is_some() || typed.path.container().is_some();
+    Some(if is_part { typed.path.without_indices().to_string() } else { typed.name })
 }
 
 impl<'a, 'name_tables> SiteCache<'a, 'name_tables> {
@@ -148,7 +149,7 @@ pub fn region(symbolizer: &SampleSymbolizer, data: MappingRef, is_on_stack: bool
         ("mapping", file())
     } else if mapping.has_file {
         (if tasks.is_program(tasks.file(mapping.file)) { "global" } else { "mapping" }, file())
-    } else if is_on_stack || symbolizer.path(mapping).to_string_lossy().starts_with("[stack") {
+    } else if is_on_stack || data.location(mapping.start).is_some_and(|at| symbolizer.program().is_in_stack(at)) {
         ("stack", None)
     } else {
         ("heap", None)

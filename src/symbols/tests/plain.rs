@@ -11,6 +11,7 @@ const CONTAINERS: Source = ("containers.cc", include_str!("../../../tests/progra
 const REGIONS: Source = ("regions.c", include_str!("../../../tests/programs/names/regions.c"));
 const COLLECTIONS: Source = ("collections.rs", include_str!("../../../tests/programs/names/collections.rs"));
 const SLICES: Source = ("slices.go", include_str!("../../../tests/programs/names/slices.go"));
+const MAP_WALK: Source = ("walk.cc", "#include <set>\nstd::set<int> all;\nint main() { return *++all.begin(); }");
 
 /// Checks each line that has a comment and some code. The names of plain variables are not judged, since unoptimised
 /// code reads those everywhere. Nor is a known index, since the optimiser peels the first turns off a loop.
@@ -81,4 +82,16 @@ fn the_c_library_says_only_where_in_a_lock_it_is() {
     assert!(objects.iter().all(|object| object.label == Label::Argument && object.field(0, None).is_none()));
     let offsets: BTreeSet<u64> = objects.iter().filter_map(|object| object.offset_in_argument()).collect();
     assert!(offsets.len() > 1 || binary.arch().is_none(), "{offsets:?}");
+}
+
+#[test]
+fn the_cpp_librarys_walk_through_a_map_names_its_links() {
+    let Some(program) = Program::build(MAP_WALK, "g++ -O1 -static-libstdc++") else { return };
+    let binary = program.open();
+    let accesses = program.accesses(|name| name == "std::_Rb_tree_increment");
+    let fields = accesses.into_iter().filter_map(|(address, size)| binary.object_of(address)?.field(0, size));
+    let names: BTreeSet<String> = fields.map(|field| field.path.to_string()).collect();
+    if binary.arch().is_some() {
+        assert_eq!(Vec::from_iter(names), ["map::node.left", "map::node.parent", "map::node.right"]);
+    }
 }

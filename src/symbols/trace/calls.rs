@@ -68,15 +68,21 @@ impl Accessor {
             }
             source_path(field)
         });
-        result.label = path.map_or(Label::None, if self == Self::Contents { Label::Local } else { Label::PointedToBy });
+        result.label = path.map_or(
+            Label::None,
+            if self == Self::Contents && !result.is_element { Label::Local } else { Label::PointedToBy },
+        );
     }
 }
 
-/// The register of the argument at a position, which is one of the first four.
+/// How many arguments are passed in registers on every architecture.
+pub const REGISTER_ARGUMENTS: usize = 6;
+
+/// The register of the argument at a position, which is below [`REGISTER_ARGUMENTS`].
 pub fn argument_register(arch: Arch, language: Option<Language>, position: usize) -> Register {
     Register(match arch {
-        Arch::X86_64 if language == Some(Language::Go) => [0, 3, 2, 5][position],
-        Arch::X86_64 => [5, 4, 1, 2][position],
+        Arch::X86_64 if language == Some(Language::Go) => [0, 3, 2, 5, 4, 8][position],
+        Arch::X86_64 => [5, 4, 1, 2, 8, 9][position],
         Arch::Arm64 => position as u8,
     })
 }

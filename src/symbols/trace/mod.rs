@@ -6,7 +6,9 @@
 //! 1. `blocks` splits the function into basic blocks.
 //! 2. `values` finds which registers and stack slots hold the same value.
 //! 3. `facts` finds which variables hold each value.
-//! 4. `routes` follows the address back to those variables, through arithmetic, loads of pointers and calls.
+//! 4. `routes` follows the address back to those variables, through arithmetic, loads of pointers and calls. `threads`
+//!    and `promoted` carry on where it reaches an argument that no variable describes well.
+//! 5. `route` turns each way back into a byte of an object.
 //!
 //! Looking up only the instruction's base register would not be enough, because that register often holds a temporary
 //! which no variable describes. Several routes may be found, and `choose` picks the most informative. If they disagree
@@ -15,32 +17,33 @@
 mod blocks;
 mod calls;
 mod facts;
+mod promoted;
 mod route;
 mod routes;
 mod sums;
 mod threads;
+mod undescribed;
 mod values;
 
 use std::cmp::Reverse;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use self::blocks::Blocks;
-use self::calls::{Callee, argument_register};
+use self::calls::Callee;
 use self::facts::Facts;
 use self::route::Route;
 use self::routes::Tracer;
 use self::threads::Creator;
-use self::values::{Origin, Values};
+pub use self::undescribed::KnownFunction;
+use self::values::Values;
 use super::descent::{End, descend};
 use super::dwarf::{DebugInfo, Type};
 use super::field::{self, Field, Label};
-use super::{Binary, Contents, ElfAddress, Layout, Object, TypeSource};
+use super::{Binary, ElfAddress, Object};
 use crate::disasm::{Flow, Function};
 
 /// A longer function is not analysed. One of this length takes about 100 MB.
 const MAX_INSTRUCTIONS: usize = 1 << 15;
-/// No lock of the C library is larger than this.
-const MAX_LOCK_BYTES: u64 = 64;
 
 /// A byte of an object whose type is still in DWARF.
 type ObjectOffset<'a> = field::ObjectOffset<Type<'a>>;
@@ -88,19 +91,6 @@ impl FunctionAnalysis {
         let code = self.function.instructions();
         let index = code.partition_point(|instruction| instruction.address <= address).checked_sub(1)?;
         (address - code[index].address < code[index].length.into()).then_some(index)
-    }
-
-    /// Describes an access just after the address in the function's first argument. This needs no debug information,
-    /// and so gives the same for a lock whether or not the C library's debug symbols are installed.
-    pub fn in_first_argument(&self, instruction: ElfAddress) -> Option<Object> {
-        let index = self.index_around(instruction)?;
-        let operand = self.function.instructions()[index].memory().next().filter(|operand| !operand.thread_local)?;
-        let argument = Origin::Entry(argument_register(self.function.arch(), None, 0).0);
-        let address = self.values.exact(index, &operand.address).filter(|address| address.origin == argument)?;
-        let offset = u64::try_from(address.offset).ok().filter(|&offset| offset < MAX_LOCK_BYTES)?;
-        let (source, contents) = (TypeSource::default(), Contents::Opaque);
-        let layout = Arc::new(Layout { name: None, size: None, alignment: None, language: None, source, contents });
-        Some(Object { layout, offset, stride: 0, is_element: false, label: Label::Argument })
     }
 
     pub fn object_of(&self, binary: &Binary, info: &DebugInfo, instruction: ElfAddress) -> Option<Object> {

@@ -33,13 +33,15 @@ pub struct Route<'a> {
     table: Option<Table<'a>>,
 }
 
-/// What a hash table's own array leads to.
+/// What else a container's pointer leads to, besides the object that its type says.
 #[derive(Clone)]
 enum Table<'a> {
     /// The object is a bucket of a C++ table, and points to a node of this type.
     Buckets(Type<'a>),
     /// The object is a control byte of a Rust table. The entries, of this type, lie below the first such byte.
     Control(Type<'a>, Label),
+    /// The object is the block behind an `Arc<[T]>`. Elements of this type start at this offset in it.
+    Tail(Type<'a>, i64),
 }
 
 impl<'a> Route<'a> {
@@ -112,6 +114,10 @@ impl<'a> Route<'a> {
             route.enter_table(table, path, &holders);
         } else if let Some(node) = node_type(&route.object, &holders) {
             route.object = node;
+        } else if route.object.name().is_some_and(|name| name.starts_with("ArcInner<[")) {
+            // The slice has no size, so the debug information describes it as its first element.
+            let data = route.object.members().pop()?;
+            route.table = Some(Table::Tail(data.type_in(&route.object)?, data.offset.try_into().ok()?));
         } else if let Some(Table::Buckets(node)) = &self.table {
             route.object = node.clone();
             route.label = Label::None;
@@ -133,7 +139,10 @@ impl<'a> Route<'a> {
 
     /// Makes this the route to an array that a container keeps for its own use. `container` is the container's path.
     fn enter_table(&mut self, table: &str, container: Option<FieldPath>, holders: &[(&Type<'a>, String)]) {
-        let by_type = || Some(FieldPath::new(containers::spelled(&type_name(holders.last()?.0)?)));
+        let by_type = || {
+            let outermost = type_name(holders.last()?.0).filter(|name| !name.starts_with('_'))?;
+            Some(FieldPath::new(containers::spelled(&outermost)))
+        };
         let path = container.clone().or_else(by_type).map(|path| path.then(Step::Member(table.to_owned())));
         self.label = path.map_or(Label::None, |path| Label::PointedToBy(path.into_root()));
         self.is_element = true;
@@ -149,6 +158,12 @@ impl<'a> Route<'a> {
     pub fn place(&self, size: Option<u64>) -> Option<(ObjectOffset<'a>, bool)> {
         if let Some(Table::Control(entry, label)) = self.table.as_ref().filter(|_| self.offset < 0) {
             return Self { object: entry.clone(), label: label.clone(), table: None, ..*self }.place(size);
+        }
+        if let Some(Table::Tail(element, start)) = &self.table
+            && (self.stride != 0 || self.offset >= *start)
+        {
+            let (object, label, offset) = (element.clone(), self.label.clone(), self.offset.wrapping_sub(*start));
+            return Self { object, label, offset, is_element: true, table: None, ..*self }.place(size);
         }
         let place = |offset, stride, is_element| ObjectOffset {
             object: self.object.clone(),

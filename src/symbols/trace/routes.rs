@@ -13,12 +13,13 @@
 use std::collections::HashSet;
 
 use super::FunctionAnalysis;
-use super::calls::{Accessor, argument_register};
+use super::calls::{Accessor, REGISTER_ARGUMENTS, argument_register};
 use super::facts::{Claim, Fact};
+use super::promoted::promoted;
 use super::route::Route;
 use super::sums::{MEMORY_OPERAND, Sum, gcd};
 use super::values::{Origin, POINTER_BYTES, UPDATED_SLOT, Value};
-use crate::disasm::{Effect, Flow};
+use crate::disasm::{Effect, Flow, Register};
 use crate::field_path::{FieldPath, Step};
 use crate::symbols::dwarf::{DebugInfo, Die, Type};
 use crate::symbols::field::Label;
@@ -113,6 +114,7 @@ impl<'a> Tracer<'a> {
                 if self.asks_creators && register == argument_register(analysis.function.arch(), None, 0).0 {
                     found.routes.extend(self.given_by_creators(value.offset, depth));
                 }
+                found.routes.extend(self.part_of_parameter(Register(register)).map(|route| route.at(value.offset)));
             }
             Origin::Merge(_) => {
                 let mut merged = self.merge(value, at, depth);
@@ -160,6 +162,17 @@ impl<'a> Tracer<'a> {
         let stride = own.fold(0, |stride, (_, step)| gcd(stride, step));
         found.spread(stride);
         found
+    }
+
+    /// What an argument register points to, if the optimiser has put a part of a parameter there.
+    fn part_of_parameter(&self, register: Register) -> Option<Route<'a>> {
+        let code = &self.analysis.function;
+        let start = code.instructions().first()?.address;
+        let function =
+            self.info.function_at(start).filter(|it| it.ranges().first().is_some_and(|it| it.start == start))?;
+        // Go's compiler does not split parameters. It only fails to describe some.
+        let is_argument = (0..REGISTER_ARGUMENTS).any(|at| argument_register(code.arch(), None, at) == register);
+        (is_argument && function.language()? != Language::Go).then(|| promoted(self.info, &function, register))?
     }
 
     /// The routes of a start routine's argument plus an offset. There are none unless every call gives some.
@@ -238,7 +251,7 @@ impl<'a> Tracer<'a> {
 
     fn by_fact(&self, fact: &Fact, distance: i64) -> Option<Route<'a>> {
         let die = self.info.die(fact.variable)?;
-        let label = own_name(&die).map_or(Label::None, Label::Local);
+        let label = own_label(&die);
         let mut variable = Route::to(Type::of(self.info, &die)?, fact.position.try_into().ok()?, label);
         variable.is_live = fact.live.contains(&self.access);
         match fact.claim {
@@ -272,6 +285,10 @@ impl<'a> Tracer<'a> {
         (route.is_live, route.depth) = (true, MAX_DEPTH);
         Some(route)
     }
+}
+
+pub fn own_label(variable: &Die<'_>) -> Label {
+    own_name(variable).map_or(Label::None, Label::Local)
 }
 
 /// The name of a variable, if it would mean something to the user.

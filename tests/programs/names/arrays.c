@@ -65,6 +65,13 @@ KEEP float every_nth(struct point *points, long first, long step, long count) {
     return sum;
 }
 
+// The optimiser may pass `matrix->cells` in place of `matrix`.
+__attribute__((noinline)) static double promoted(const struct matrix *matrix, long i) {
+    return matrix->cells[i]; // => matrix.cells[] maybe matrix.cells
+}
+
+KEEP double calls_promoted(struct matrix *matrix, long i) { return promoted(matrix, i) + 1; }
+
 KEEP void either(long *left, long *right, int which, long i) {
     long *chosen = right;
     if (which & 1) escape(chosen = left);

@@ -56,8 +56,6 @@ fn walk(mut link: &Link) -> u64 {
 
 #[inline(never)]
 fn column(grid: &Vec<Vec<u32>>, column: usize) -> u32 {
-    // Otherwise the optimiser passes the parts of the `Vec` instead, and does not describe them.
-    black_box(grid);
     let mut sum = 0;
     for row in 0..grid.len() {
         sum ^= grid[row][column]; // => grid[][] maybe grid[] (Vec<u32> header); grid (Vec<Vec<u32>> header)
@@ -77,10 +75,12 @@ fn main() {
     let counters: Arc<Vec<AtomicU64>> = Arc::new((0..black_box(2)).map(AtomicU64::new).collect());
     let stripes: Vec<Mutex<u64>> = (0..black_box(2)).map(Mutex::new).collect();
     let on_stack = [AtomicU64::new(0), AtomicU64::new(0)];
+    let slots: Arc<[AtomicU64]> = (0..black_box(2)).map(AtomicU64::new).collect();
     let me = black_box(1);
     let moved = std::thread::spawn(move || {
         for _ in 0..black_box(100) {
             counters[me].fetch_add(1, Relaxed); // => counters[] maybe counters (Vec<Atomic<u64>> header); closure.counters; closure.me
+            slots[me].fetch_add(1, Relaxed); // => slots[] maybe closure.slots; closure.me
         }
     });
     moved.join().unwrap();
