@@ -125,6 +125,11 @@ pub fn cpu_list(bytes: &[u8]) {
     }
 }
 
+/// Changes to the memory of a made-up JVM, which is then read as the recorder would.
+pub fn jvm_memory(bytes: &[u8]) {
+    std::hint::black_box(crate::jvm::made_up::read_damaged(bytes));
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -133,13 +138,14 @@ mod tests {
     #[test]
     fn the_kept_inputs_pass() {
         type Target = fn(&[u8]);
-        let targets: [(&str, Target); 6] = [
+        let targets: [(&str, Target); 7] = [
             ("perf_data", perf_data),
             ("spe_packets", spe_packets),
             ("event_syntax", event_syntax),
             ("metric_expression", metric_expression),
             ("table_json", table_json),
             ("cpu_list", cpu_list),
+            ("jvm_memory", jvm_memory),
         ];
         for (name, target) in targets {
             let inputs = glob::glob(&format!("{}/tests/fixtures/fuzz/{name}/*", env!("CARGO_MANIFEST_DIR"))).unwrap();

@@ -29,6 +29,7 @@ mod event_tables;
 mod field_path;
 #[cfg(all(feature = "cli", any(fuzzing, test)))]
 pub mod fuzz;
+mod jvm;
 mod machine;
 mod metric;
 mod note;

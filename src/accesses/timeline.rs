@@ -69,6 +69,10 @@ impl Timeline {
         &self.accesses[start as usize..end as usize]
     }
 
+    pub fn set_callers(&mut self, index: usize, callers: Callers) {
+        self.samples[index].0.callers = callers;
+    }
+
     /// Adds some of the samples of another timeline.
     pub(super) fn extend_from(&mut self, other: &Self, samples: Range<usize>) {
         samples.for_each(|index| self.push(*other.sample(index), other.accesses_of(index)));

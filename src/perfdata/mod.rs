@@ -16,6 +16,7 @@ mod bytes;
 mod described;
 pub mod emit;
 pub mod features;
+pub mod jvm;
 mod provenance;
 mod reader;
 pub mod records;

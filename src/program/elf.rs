@@ -174,19 +174,25 @@ impl Decoder {
     }
 
     pub fn instruction(&self, Loaded { binary, address, bias }: Loaded<'_>) -> Lookup<Instruction> {
-        let arch = self.arch.ok_or(Reason::NotDecoded)?;
+        self.arch.ok_or(Reason::NotDecoded)?;
         let (start, bytes) = binary.function_at(address).ok_or(Reason::NoSymbol)?;
+        let found = self.instruction_in(Code { start: start.0, bytes }, address.0)?;
+        Ok(Instruction { start: found.start.wrapping_add(bias), ..found })
+    }
+
+    /// The same bytes must always be given with the same start.
+    pub fn instruction_in(&self, Code { start, bytes }: Code<'_>, address: u64) -> Lookup<Instruction> {
+        let arch = self.arch.ok_or(Reason::NotDecoded)?;
         let last = || self.last.lock().unwrap_or_else(PoisonError::into_inner);
         let known = last().clone().filter(|function| function.identity == bytes.as_ptr().addr());
         let function = known.unwrap_or_else(|| {
-            let decoded = disasm::Function::decode(arch, start.0, bytes);
+            let decoded = disasm::Function::decode(arch, start, bytes);
             let instructions = decoded.instructions().iter().map(|instruction| summary(arch, instruction)).collect();
             last().insert(Arc::new(DecodedFunction { identity: bytes.as_ptr().addr(), instructions })).clone()
         });
-        let before = function.instructions.partition_point(|instruction| instruction.start <= address.0);
+        let before = function.instructions.partition_point(|instruction| instruction.start <= address);
         let found = function.instructions[..before].last();
-        let found = found.filter(|found| address.0 - found.start < found.length.into()).ok_or(Reason::NotDecoded)?;
-        Ok(Instruction { start: found.start.wrapping_add(bias), ..*found })
+        found.copied().filter(|found| address - found.start < found.length.into()).ok_or(Reason::NotDecoded)
     }
 }
 

@@ -21,6 +21,7 @@ use super::copies::CodeCopies;
 use super::spe::SpeInfo;
 use super::tasks::Change;
 use crate::perfdata::features::Features;
+use crate::perfdata::jvm::JvmRecord;
 use crate::perfdata::records::{self, SAMPLE, Update};
 use crate::perfdata::sample::{Layouts, Mode, Origin};
 use crate::perfdata::sideband::{self as kind, BuildId, Comm, MISC_FLAG, Mmap, Task, TimeConversion, TraceOwner};
@@ -106,6 +107,7 @@ pub(super) struct RecordIndex<'a> {
     pub build_ids: Vec<BuildId>,
     pub copies: CodeCopies,
     pub facts: Vec<Fact>,
+    pub jvm_records: Vec<JvmRecord>,
     /// Whether the samples of some event hold the thread's registers.
     pub has_registers: bool,
     /// Whether the recorder has stored batches of recovered accesses in place of registers.
@@ -224,6 +226,9 @@ impl<'a> RecordIndex<'a> {
                 *total = total.saturating_add(kind::lost_count(kind, body)?);
             }
             kind::AUX => self.losses.trace_gaps += u64::from(kind::Aux::read(body)?.has_gap),
+            kind::TEXT_POKE if Mode::of(misc) == Mode::User && JvmRecord::is_in(body) => {
+                self.jvm_records.push(JvmRecord::read(body)?);
+            }
             kind::TEXT_POKE if Mode::of(misc) == Mode::User => match Supplement::read(body) {
                 None => self.losses.supplement_is_damaged = true,
                 Some(Supplement::Code(copy)) => {

@@ -18,6 +18,7 @@ use super::setting::Setting;
 use super::tasks::Tasks;
 use super::trace::SpeTrace;
 use crate::perfdata::features::{self, Features};
+use crate::perfdata::jvm::JvmRecord;
 use crate::perfdata::records::SAMPLE;
 use crate::perfdata::sample::{Layouts, Mode, Sample};
 use crate::perfdata::sideband::{SWITCH, SWITCH_CPU_WIDE, TEXT_POKE};
@@ -63,6 +64,7 @@ pub struct Recording {
     pub tasks: Tasks,
     pub copies: CodeCopies,
     pub facts: Vec<Fact>,
+    pub jvm_records: Vec<JvmRecord>,
     pub ending: Ending,
     /// `None` if the recording has memory samples. Otherwise, it counts the samples of each event, for the error
     /// message.
@@ -113,6 +115,7 @@ impl Recording {
             trace: index.spe.map(|info| SpeTrace::new(info, index.clock, cpu_id, &attrs)),
             tasks: Tasks::new(index.changes, index.build_ids, &index.facts),
             facts: index.facts,
+            jvm_records: index.jvm_records,
             has_batches: index.has_batches,
             copies: index.copies,
             other_samples: (!index.has_memory_samples).then_some(index.other_samples),

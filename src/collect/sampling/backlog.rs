@@ -1,13 +1,15 @@
-//! Runs the [`Converter`] on a thread of its own, behind a queue.
+//! Runs the [`Converter`] and the [`Finisher`], each on a thread of its own behind a queue.
 //!
 //! Converting a sample usually takes microseconds, but the first one in a large binary may wait for the disk. The
 //! kernel's buffers hold only a quarter of a second, so the thread that empties them must never wait with it.
 
 use std::io;
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
+use std::time::Duration;
 
-use super::convert::{Converter, Pass};
+use super::convert::{Converter, Finisher, Pass, Prepared};
 
 /// With more than this waiting, the recorder waits too, and the kernel counts what its buffers then lose.
 const MAX_WAITING_BYTES: usize = 256 << 20;
@@ -23,28 +25,46 @@ pub struct Converted {
 pub struct Backlog {
     passes: Sender<Pass>,
     results: Receiver<io::Result<Converted>>,
+    pace: Arc<Mutex<Option<Duration>>>,
     waiting_passes: usize,
     waiting_bytes: usize,
 }
 
 impl Backlog {
-    /// The thread ends when the backlog is dropped.
-    pub fn start(mut converter: Converter) -> io::Result<Self> {
+    /// The threads end when the backlog is dropped.
+    pub fn start((mut converter, mut finisher): (Converter, Finisher)) -> io::Result<Self> {
         let ((passes, arriving), (done, results)) = (mpsc::channel::<Pass>(), mpsc::channel());
-        let work = move || {
+        let (halfway, prepared) = mpsc::channel::<(io::Result<Prepared>, bool, usize)>();
+        let pace = Arc::new(Mutex::default());
+        let wanted_pace = Arc::clone(&pace);
+        let prepare = move || {
             arriving.into_iter().try_for_each(|pass| {
                 let (ends_round, raw_bytes) = (pass.ends_round, pass.records.len());
-                done.send(converter.convert(pass).map(|records| Converted { records, ends_round, raw_bytes })).ok()
+                let prepared = converter.prepare(pass);
+                *wanted_pace.lock().ok()? = converter.pace();
+                halfway.send((prepared, ends_round, raw_bytes)).ok()
             })
         };
-        thread::Builder::new().name("convert".to_owned()).spawn(work)?;
-        Ok(Self { passes, results, waiting_passes: 0, waiting_bytes: 0 })
+        let finish = move || {
+            prepared.into_iter().try_for_each(|(prepared, ends_round, raw_bytes)| {
+                let records = prepared.and_then(|prepared| finisher.finish(prepared));
+                done.send(records.map(|records| Converted { records, ends_round, raw_bytes })).ok()
+            })
+        };
+        thread::Builder::new().name("convert".to_owned()).spawn(prepare)?;
+        thread::Builder::new().name("finish".to_owned()).spawn(finish)?;
+        Ok(Self { passes, results, pace, waiting_passes: 0, waiting_bytes: 0 })
+    }
+
+    /// See [`Converter::pace`].
+    pub fn pace(&self) -> Option<Duration> {
+        *self.pace.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn push(&mut self, pass: Pass) {
         self.waiting_passes += 1;
         self.waiting_bytes += pass.records.len();
-        // If the thread has died, `next` says so.
+        // If a thread has died, `next` says so.
         let _ = self.passes.send(pass);
     }
 

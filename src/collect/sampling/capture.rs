@@ -27,7 +27,7 @@ use crate::perfdata::sideband::{MappedFile, Mmap};
 use crate::perfdata::supplement::Fact;
 use crate::program::OpenBinaries;
 use crate::recording::Tasks;
-use crate::symbols::{Binary, is_packaged, open_regular};
+use crate::symbols::{Binary, Segments, is_packaged, open_regular};
 use crate::sys;
 
 /// docs/limits.md states these. A binary past the first limit is looked for by its path when the run has ended.
@@ -93,6 +93,11 @@ impl Captured {
             offset += length as u64;
         }
         (!self.is_overwritten()).then(|| hasher.finalize())
+    }
+
+    /// The file that was mapped, and its segments. Unlike [`Self::binary`], this never waits for a copy.
+    pub fn original(&self) -> (&File, &Segments) {
+        (&self.original, self.in_place.segments())
     }
 
     /// `None` if its contents are gone.

@@ -10,33 +10,37 @@
 //!
 //! Each sample then takes its process's mappings with it, so that the samples of a large machine can be shared out
 //! among several threads.
+//!
+//! The work has two stages, which `backlog` runs side by side. The [`Converter`] does what must be done while a process
+//! lives: it decodes generated code and reads JVMs. The [`Finisher`] decodes the code that is in files, which can take
+//! long in a large binary and can be done at any time.
 
+use std::collections::BTreeMap;
+use std::io;
 use std::sync::Arc;
-use std::{io, thread};
+use std::time::Duration;
 
 use foldhash::HashMap;
 use perf_event_open_sys::bindings as abi;
 
 use super::Request;
 use super::capture::Captured;
+use super::jvms::Jvms;
 use super::live_code::{LiveCode, ThreadCode};
 use super::plan::flag;
+use super::recovery::Recoverers;
 use crate::accesses::batch::BatchWriter;
-use crate::accesses::recover::Recoverer;
-use crate::accesses::timeline::{SwitchFilter, TimedSample, Timeline};
-use crate::disasm::Arch;
+use crate::accesses::timeline::{SwitchFilter, Timeline};
 use crate::perfdata::emit::{self, Emitter};
 use crate::perfdata::records::SAMPLE;
 use crate::perfdata::sample::{Layouts, Origin};
 use crate::perfdata::sideband::{self as kind, CodeCopy, Comm, MISC_FLAG, MappedFile, Mmap, Task};
 use crate::perfdata::walk::{Record, Records};
 use crate::perfdata::{Attr, Sampling};
-use crate::recording::{Switch, worker_count};
+use crate::recording::Switch;
 
 /// The table of copied code stops growing here.
 const MAX_COPIES: usize = 1 << 18;
-/// Fewer samples than this are not worth another thread.
-const SAMPLES_PER_THREAD: usize = 1024;
 
 /// What one pass over the buffers has found.
 pub struct Pass {
@@ -47,6 +51,27 @@ pub struct Pass {
     pub is_complete: bool,
     /// The result is about to be written, so it must hold the accesses of all samples so far.
     pub ends_round: bool,
+    /// When the last buffer had been emptied, on the monotonic clock.
+    pub ended_at: u64,
+}
+
+/// A pass between the two stages.
+#[derive(Default)]
+pub struct Prepared {
+    /// For the file.
+    records: Vec<u8>,
+    switches: Vec<Switch>,
+    recovered: Vec<Timeline>,
+    /// The raw samples that are yet to be decoded, and the code of each one's process.
+    raw: Vec<u8>,
+    raw_code: Vec<ThreadCode>,
+    ends_round: bool,
+}
+
+pub struct Finisher {
+    sampling: Sampling,
+    recoverers: Recoverers,
+    batches: BatchWriter,
 }
 
 pub struct Converter {
@@ -61,30 +86,30 @@ pub struct Converter {
     newest: u64,
     binaries: HashMap<MappedFile, Arc<Captured>>,
     code: LiveCode,
-    /// One for each thread that the work can be shared among.
-    recoverers: Vec<Recoverer>,
+    jvms: Jvms,
+    recoverers: Recoverers,
     switches: SwitchFilter,
-    batches: BatchWriter,
     /// With `--keep-registers`: by process and block, a checksum of the generated code that the file has for it.
     copied: HashMap<(u32, u64), u32>,
 }
 
 impl Converter {
     /// `attrs` describe the events as they are opened. They are changed to describe what the file will hold.
-    pub fn new(request: &Request, attrs: &mut [Attr]) -> io::Result<Self> {
-        let recoverer = |_| Recoverer::new(Arch::from_name(std::env::consts::ARCH));
+    pub fn new(request: &Request, attrs: &mut [Attr]) -> io::Result<(Self, Finisher)> {
+        let sampling = attrs[0].sampling.unwrap_or_default();
+        let finisher = Finisher { sampling, recoverers: Recoverers::new(attrs), batches: BatchWriter::new()? };
         let converter = Self {
             layouts: Layouts::new(attrs),
-            sampling: attrs[0].sampling.unwrap_or_default(),
+            sampling,
             keeps_registers: request.keeps_registers,
             keeps_switches: request.switches || request.keeps_registers,
             held: Vec::new(),
             newest: 0,
             binaries: HashMap::default(),
             code: LiveCode::default(),
-            recoverers: (0..worker_count(usize::MAX)).map(recoverer).collect(),
+            jvms: Jvms::new(sampling),
+            recoverers: Recoverers::new(attrs),
             switches: SwitchFilter::default(),
-            batches: BatchWriter::new()?,
             copied: HashMap::default(),
         };
         if !request.keeps_registers {
@@ -94,11 +119,15 @@ impl Converter {
                 (sampling.user_registers, sampling.user_stack_bytes) = (0, 0);
             }
         }
-        Ok(converter)
+        Ok((converter, finisher))
     }
 
-    /// Returns the records for the file.
-    pub fn convert(&mut self, pass: Pass) -> io::Result<Vec<u8>> {
+    /// See [`Jvms::pace`].
+    pub fn pace(&self) -> Option<Duration> {
+        self.jvms.pace()
+    }
+
+    pub fn prepare(&mut self, pass: Pass) -> io::Result<Prepared> {
         self.binaries.extend(pass.binaries);
         let held = std::mem::take(&mut self.held);
         let with_origin = |record| (self.layouts.origin_of(record).unwrap_or_default(), record);
@@ -109,13 +138,20 @@ impl Converter {
         self.newest = self.newest.max(records.last().map_or(0, |(origin, _)| origin.time));
 
         let (mut converted, mut samples, mut switches) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut raw, mut raw_code) = (Vec::new(), Vec::new());
         for (origin, record) in records {
             match record.kind {
                 _ if origin.time > complete_until => emit::copy(&mut self.held, record),
                 SAMPLE => {
                     self.put_sample(record, &mut converted);
                     self.switches.note_sample(|kept| switches.push(kept));
-                    samples.push((record, self.code.of(origin.pid, origin.tid)));
+                    let code = self.code.of(origin.pid, origin.tid);
+                    if self.layouts.sample(record.misc, record.body).is_some_and(|it| code.needs_process(it.ip)) {
+                        samples.push((record, code));
+                    } else if !self.keeps_registers {
+                        emit::copy(&mut raw, record);
+                        raw_code.push(code);
+                    }
                 }
                 kind::SWITCH | kind::SWITCH_CPU_WIDE => {
                     if self.keeps_switches {
@@ -132,21 +168,23 @@ impl Converter {
             }
         }
 
-        let (parts, out) =
-            (self.recover(&mut samples)?, &mut Emitter { out: &mut converted, sampling: self.sampling, time: 0 });
+        self.jvms.begin_pass(pass.ended_at);
+        // Samples that keep their registers are decoded again when they are read, from the copies that this makes.
+        if !self.keeps_registers && !self.jvms.is_empty() {
+            samples.iter_mut().for_each(|(_, code)| code.jvm = self.jvms.follower(code.pid).cloned());
+        }
+        let (mut parts, out) = (
+            self.recoverers.recover(&mut samples)?,
+            &mut Emitter { out: &mut converted, sampling: self.sampling, time: 0 },
+        );
+        if !self.jvms.is_empty() {
+            self.read_jvms(&samples, &mut parts, pass.ends_round, out);
+        }
         if self.keeps_registers {
             samples.into_iter().for_each(|(record, code)| self.put_generated_code(record, code, out));
-            return Ok(converted);
+            return Ok(Prepared { records: converted, ..Prepared::default() });
         }
-        switches.into_iter().try_for_each(|switch| self.batches.add_switch(switch, out))?;
-        for part in &parts {
-            (0..part.sample_count())
-                .try_for_each(|at| self.batches.add_sample(part.sample(at), part.accesses_of(at), out))?;
-        }
-        if pass.ends_round {
-            self.batches.flush(out)?;
-        }
-        Ok(converted)
+        Ok(Prepared { records: converted, switches, recovered: parts, raw, raw_code, ends_round: pass.ends_round })
     }
 
     /// Writes the sample that perf reads.
@@ -158,28 +196,22 @@ impl Converter {
         }
     }
 
-    /// Works out the accesses of the samples, and returns them in the same order, in one part for each thread.
-    fn recover(&mut self, samples: &mut [(Record, ThreadCode)]) -> io::Result<Vec<Timeline>> {
-        let (layouts, mask) = (&self.layouts, self.sampling.user_registers);
-        let recover_part = move |(samples, recoverer): (&mut [(Record, ThreadCode)], &mut Recoverer)| {
-            let mut part = Timeline::default();
-            for (record, code) in samples {
-                let Some(sample) = layouts.sample(record.misc, record.body) else { continue };
-                let found = recoverer.recover(&sample, mask, code);
-                part.push(TimedSample::new(&sample, found.decoding, found.callers), found.accesses);
-            }
-            part
-        };
-        let each = samples.len().div_ceil(self.recoverers.len()).max(SAMPLES_PER_THREAD);
-        let mut shares = samples.chunks_mut(each).zip(&mut self.recoverers);
-        thread::scope(|scope| {
-            let own = shares.next();
-            let start = |share| thread::Builder::new().spawn_scoped(scope, move || recover_part(share));
-            let others = shares.map(start).collect::<io::Result<Vec<_>>>()?;
-            let joined =
-                others.into_iter().map(|other| other.join().unwrap_or_else(|it| std::panic::resume_unwind(it)));
-            Ok(own.map(recover_part).into_iter().chain(joined).collect())
-        })
+    /// Writes what the JVMs say about their samples, and gives those samples the callers that the JVMs know of.
+    fn read_jvms(&mut self, raw: &[(Record, ThreadCode)], parts: &mut [Timeline], ends_round: bool, out: &mut Emitter) {
+        let places = || (0..parts.len()).flat_map(|part| (0..parts[part].sample_count()).map(move |at| (part, at)));
+        let samples = raw.iter().filter_map(|(record, _)| self.layouts.sample(record.misc, record.body));
+        let (mut by_pid, mut owners) = (BTreeMap::<u32, Vec<_>>::new(), Vec::new());
+        for (sample, (part, at)) in samples.zip(places()).filter(|(it, _)| self.jvms.follower(it.pid).is_some()) {
+            let (accesses, callers) = (parts[part].accesses_of(at), &parts[part].sample(at).callers);
+            let own = by_pid.entry(sample.pid).or_default();
+            owners.push((part, at, sample.pid, own.len()));
+            own.push(self.jvms.sample(&sample, accesses, callers, self.newest));
+        }
+        self.jvms.end_pass(&mut by_pid, ends_round, out);
+        for (part, at, pid, position) in owners {
+            let callers = &by_pid[&pid][position].callers;
+            parts[part].set_callers(at, std::array::from_fn(|depth| callers.get(depth).copied().unwrap_or(0)));
+        }
     }
 
     /// Whoever reads a sample's registers later needs its code too, and generated code is in no file.
@@ -196,16 +228,44 @@ impl Converter {
         match kind {
             kind::MMAP2 if misc & MISC_FLAG == 0 => {
                 let mmap = Mmap::read(kind, misc, body)?;
+                self.jvms.note_mapping(&mmap, time, self.binaries.get(&mmap.file));
                 self.code.note_mapping(&mmap, time, self.binaries.get(&mmap.file).cloned());
             }
             kind::COMM => match Comm::read(misc, body)? {
-                Comm { pid, is_exec: true, .. } => self.code.note_exec(pid),
+                Comm { pid, is_exec: true, .. } => {
+                    self.jvms.note_end(pid, time);
+                    self.code.note_exec(pid);
+                }
                 Comm { pid, tid, .. } => self.code.note_thread(pid, tid),
             },
             kind::FORK => self.code.note_fork(Task::read(body)?),
-            kind::EXIT => self.code.note_exit(Task::read(body)?),
+            kind::EXIT => {
+                let task = Task::read(body)?;
+                self.code.note_exit(task);
+                if !self.code.is_alive(task.pid) {
+                    self.jvms.note_end(task.pid, time);
+                }
+            }
             _ => {}
         }
         Some(())
+    }
+}
+
+impl Finisher {
+    /// Returns the records for the file.
+    pub fn finish(&mut self, prepared: Prepared) -> io::Result<Vec<u8>> {
+        let Prepared { mut records, switches, recovered, raw, raw_code, ends_round } = prepared;
+        let rest = self.recoverers.recover(&mut Records(&raw).zip(raw_code).collect::<Vec<_>>())?;
+        let out = &mut Emitter { out: &mut records, sampling: self.sampling, time: 0 };
+        switches.into_iter().try_for_each(|switch| self.batches.add_switch(switch, out))?;
+        for part in recovered.iter().chain(&rest) {
+            (0..part.sample_count())
+                .try_for_each(|at| self.batches.add_sample(part.sample(at), part.accesses_of(at), out))?;
+        }
+        if ends_round {
+            self.batches.flush(out)?;
+        }
+        Ok(records)
     }
 }

@@ -13,6 +13,8 @@ use std::time::Duration;
 use super::backlog::{Backlog, Converted};
 use super::capture::{Capture, Captured};
 use super::convert::{Converter, Pass};
+use super::jvms::Jvms;
+use super::measured_jvms::MeasuredPass;
 use super::watcher::Watcher;
 use super::{Outcome, RecordCounts, Request, SamplingError};
 use crate::collect::workload::Target;
@@ -25,6 +27,7 @@ use crate::perfdata::sideband::{self, Aux, BuildId, Comm, MISC_FLAG, MappedFile,
 use crate::perfdata::supplement::Fact;
 use crate::perfdata::walk::{Record, Records};
 use crate::perfdata::{Destination, Preamble, Sampler, Sampling, Writer};
+use crate::sys::monotonic_time;
 
 /// The most that a killed recorder loses.
 pub const WRITE_EVERY: Duration = Duration::from_millis(200);
@@ -67,6 +70,8 @@ pub struct SampleFile {
     capture: Capture,
     /// Only for samples that hold registers.
     backlog: Option<Backlog>,
+    /// Only for other samples. The converter has its own.
+    jvms: Jvms,
     /// The binaries of the pending mappings.
     mapped: Vec<(MappedFile, Arc<Captured>)>,
     /// Events that count whole CPUs miss no process, and need none.
@@ -103,6 +108,7 @@ impl SampleFile {
             build_ids: request.build_ids.then(BTreeMap::new),
             capture: Capture::new(request.build_ids),
             backlog,
+            jvms: Jvms::new(sampling),
             mapped: Vec::new(),
             watcher: (!matches!(request.target, Target::Cpus(_))).then(Watcher::default),
             counts: RecordCounts::default(),
@@ -112,6 +118,11 @@ impl SampleFile {
 
     pub fn is_pipe(&self) -> bool {
         self.writer.is_pipe()
+    }
+
+    /// How often a JVM needs the buffers to be emptied, while there is one.
+    pub fn pace(&self) -> Option<Duration> {
+        self.backlog.as_ref().map_or_else(|| self.jvms.pace(), Backlog::pace)
     }
 
     /// Adds to the pending records.
@@ -196,12 +207,15 @@ impl SampleFile {
         self.inspected = 0;
         let (binaries, ends_round) = (std::mem::take(&mut self.mapped), stage != Stage::Pass);
         let Some(backlog) = &mut self.backlog else {
+            let (records, layouts, sampling) = (&self.pending, &self.layouts, self.sampling);
+            MeasuredPass { records, binaries: &binaries, layouts, sampling, ends_round }
+                .read(&mut self.jvms, &mut self.ready);
             self.ready.append(&mut self.pending);
             return self.write_if_due(ends_round);
         };
         let room = Vec::with_capacity(self.pending.len().min(WRITE_BYTES));
         let (records, is_complete) = (std::mem::replace(&mut self.pending, room), stage >= Stage::CompleteRound);
-        backlog.push(Pass { records, binaries, is_complete, ends_round });
+        backlog.push(Pass { records, binaries, is_complete, ends_round, ended_at: monotonic_time() });
         self.take_converted(stage == Stage::Recording)
     }
 

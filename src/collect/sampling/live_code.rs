@@ -1,7 +1,8 @@
 //! Knows which code each running process has mapped, and reads it for the recorder.
 //!
 //! Code comes from the captured binary where there is one. A JIT compiler's code and the vDSO have no file, so a piece
-//! around the sample is read out of the process's memory, which works only while the process lives.
+//! around the sample is read out of the process's memory, which works only while the process lives. A JVM says
+//! where each of its compiled methods starts and ends, so those are read whole.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::capture::Captured;
+use super::jvms::SharedFollower;
 use crate::accesses::Decoding;
 use crate::accesses::recover::{CodeBytes, CodePosition, Module, ProcessCode};
 use crate::machine::maps;
@@ -87,21 +89,37 @@ impl LiveCode {
         self.processes.entry(pid).or_default().threads.insert(tid);
     }
 
+    pub fn is_alive(&self, pid: u32) -> bool {
+        self.processes.contains_key(&pid)
+    }
+
     pub fn of(&self, pid: u32, tid: u32) -> ThreadCode {
-        ThreadCode { pid, tid, regions: self.processes.get(&pid).map(|process| process.regions.clone()), copy: None }
+        ThreadCode {
+            pid,
+            tid,
+            regions: self.processes.get(&pid).map(|process| process.regions.clone()),
+            copy: None,
+            jvm: None,
+        }
     }
 }
 
 /// The code that one thread could run at one moment.
 pub struct ThreadCode {
-    pid: u32,
+    pub pid: u32,
     tid: u32,
     regions: Option<Arc<BTreeMap<u64, Region>>>,
     /// What was first read out of the process's memory, if anything was.
     pub copy: Option<CodeCopy>,
+    pub jvm: Option<SharedFollower>,
 }
 
 impl ThreadCode {
+    /// Whether the code at an address can be read only from the process's memory.
+    pub fn needs_process(&self, address: u64) -> bool {
+        self.region(address).is_some_and(|(_, region)| region.captured.is_none())
+    }
+
     fn region(&self, address: u64) -> Option<(u64, &Region)> {
         let (&start, region) = self.regions.as_ref()?.range(..=address).next_back()?;
         (address < region.end).then_some((start, region))
@@ -115,8 +133,13 @@ impl ProcessCode for ThreadCode {
             Some(captured) => {
                 CodePosition { module: Module::File(captured.number), offset: address.wrapping_sub(region.file_base) }
             }
-            // A compiler that makes its code writable to change it maps it anew afterwards.
-            None => CodePosition { module: Module::Generated { pid: self.pid, version: region.time }, offset: address },
+            None => {
+                // A compiler that makes its code writable to change it maps it anew afterwards. A JVM does not, but
+                // numbers its methods. The numbers are counted from the top, so that none is also a time.
+                let blob = self.jvm.as_ref().and_then(|jvm| jvm.lock().version_of_code(address));
+                let version = blob.map_or(region.time, |blob| u64::MAX - u64::from(blob));
+                CodePosition { module: Module::Generated { pid: self.pid, version }, offset: address }
+            }
         })
     }
 
@@ -129,6 +152,9 @@ impl ProcessCode for ThreadCode {
                 in_file.and_then(|at| Some((at, binary.function_at(at)?))).ok_or(Decoding::Undecodable)?;
             let start = address.wrapping_sub(at.0.wrapping_sub(start.0));
             return Ok(CodeBytes { start, bytes: bytes.to_vec(), is_whole_function: true });
+        }
+        if let Some((start, bytes)) = self.jvm.as_ref().and_then(|jvm| jvm.lock().method_around(address)) {
+            return Ok(CodeBytes { start, bytes, is_whole_function: true });
         }
         let block = CodeCopy::block_of(address);
         let start = block.saturating_sub(MARGIN_BYTES).max(region_start);

@@ -12,7 +12,8 @@
 //! ```
 //!
 //! `capture` keeps the mapped binaries open, and `watcher` looks for work that the samples miss. When the recording
-//! has ended, `names` stores what those binaries say about everything that was sampled.
+//! has ended, `names` stores what those binaries say about everything that was sampled. A JVM's names are in no binary,
+//! so `jvms` reads them as the samples arrive.
 //!
 //! The one-step commands record to a temporary file too. Analysing in memory would be a little quicker, but then they
 //! could differ from `record` followed by `report`.
@@ -25,12 +26,15 @@ mod error;
 mod file;
 mod go_test;
 mod header;
+mod jvms;
 mod live_code;
+mod measured_jvms;
 pub mod memory_events;
 mod names;
 mod open;
 mod plan;
 mod ptrace;
+mod recovery;
 mod registers;
 mod request;
 mod run;

@@ -242,7 +242,8 @@ impl Run<'_> {
             let delay = self.enable_at.map(|end| end.saturating_duration_since(Instant::now()));
             let control = self.control.as_ref().and_then(Control::descriptor);
             let others: Vec<_> = control.into_iter().chain(self.workload.descriptors()).collect();
-            let ready = self.buffers.wait(&others, delay.unwrap_or(PASS_EVERY).min(PASS_EVERY))?;
+            let pace = self.file.pace().unwrap_or(PASS_EVERY);
+            let ready = self.buffers.wait(&others, delay.unwrap_or(pace).min(pace))?;
             if control.is_some() && ready[0] != Readiness::Quiet {
                 self.obey()?;
             }

@@ -8,6 +8,7 @@
 //! in the child goes on in the parent as it was at the time of the fork.
 
 mod builds;
+mod jvm;
 mod sharing;
 
 use std::collections::hash_map::Entry;

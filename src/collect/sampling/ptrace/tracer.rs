@@ -37,9 +37,9 @@ const FIRST_WRITE_AFTER: Duration = Duration::from_millis(20);
 const NEGLIGIBLE_NS: u64 = 5_000_000;
 
 /// The first writes come sooner. The samples are converted then, and generated code can be read only while its
-/// program lives.
-fn write_pause(sampled: Duration) -> Duration {
-    sampled.clamp(FIRST_WRITE_AFTER, WRITE_EVERY)
+/// program lives. A JVM asks for a `pace` of its own, but each write reads /proc, so it gets only a third of that.
+fn write_pause(sampled: Duration, pace: Option<Duration>) -> Duration {
+    pace.map_or(sampled.clamp(FIRST_WRITE_AFTER, WRITE_EVERY), |pace| 3 * pace)
 }
 
 pub enum Message {
@@ -170,7 +170,8 @@ impl<'a> Tracer<'a> {
                 // A thread that stops after this is too late for its round.
                 self.round = (0, 0);
                 self.end_file_round()?;
-                write_at = now + write_pause(Duration::from_nanos(now.saturating_sub(start))).as_nanos() as u64;
+                let pause = write_pause(Duration::from_nanos(now.saturating_sub(start)), self.file.pace());
+                write_at = now + pause.as_nanos() as u64;
             } else if now >= round_at && has_work {
                 self.start_round();
                 round_at = now + self.rounds.pause(self.spacing).max(PAUSE_PER_LOOKING_TIME * (monotonic_time() - now));
@@ -335,7 +336,7 @@ mod tests {
 
     #[test]
     fn a_short_run_is_written_several_times_before_the_usual_pace_sets_in() {
-        let times = std::iter::successors(Some(Duration::ZERO), |&time| Some(time + write_pause(time)));
+        let times = std::iter::successors(Some(Duration::ZERO), |&time| Some(time + write_pause(time, None)));
         let milliseconds: Vec<_> = times.take(8).map(|time| time.as_millis()).collect();
         assert_eq!(milliseconds, [0, 20, 40, 80, 160, 320, 520, 720]);
     }

@@ -1,0 +1,33 @@
+//! Recognises the JVMs among the processes, and their own threads among the program's.
+
+use super::{ProcessId, Tasks};
+use crate::perfdata::jvm::LIBRARY;
+use crate::perfdata::sideband::MappedFile;
+
+/// How HotSpot's names for its compilers, collectors and housekeeping threads start.
+const SERVICE_THREADS: &str = "C1 Compiler,C2 Compiler,JVMCI,GC Thread,G1 ,ZWorker,ZDriver,ZDirector,ZStat,XWorker,\
+    XDriver,XDirector,XStat,RuntimeWorker,Shenandoah,VM Thread,VM Periodic,Service Thread,Sweeper thread,Monitor Deflati";
+
+fn is_library(file: &MappedFile) -> bool {
+    file.path.ends_with(LIBRARY)
+}
+
+impl Tasks {
+    fn is_jvm(&self, process: ProcessId) -> bool {
+        let life = self.processes.get(&process.pid).and_then(|lives| lives.get(process.generation as usize));
+        life.is_some_and(|life| life.space.mappings.iter().any(|mapping| is_library(self.file(mapping.file))))
+    }
+
+    pub fn jvms(&self) -> Vec<ProcessId> {
+        if !self.files.iter().any(is_library) {
+            return Vec::new();
+        }
+        self.lives().map(|(process, _)| process).filter(|&process| self.is_jvm(process)).collect()
+    }
+
+    /// Whether a thread is one that a JVM runs for itself, and that never runs the program's code.
+    pub fn is_jvm_service(&self, process: ProcessId, tid: u32) -> bool {
+        let is_service = |name: &str| SERVICE_THREADS.split(',').any(|start| name.starts_with(start));
+        self.name_within(tid, process).is_some_and(is_service) && self.is_jvm(process)
+    }
+}
