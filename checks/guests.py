@@ -158,6 +158,12 @@ PASSING = script(f"mkdir {CGROUPS}/passing", "sleep 2", f"timeout 2 {spinning(CG
 CROWD = f"cd {CGROUPS} && mkdir $(seq 300) && ulimit -n 256 || exit"
 VERSION_1 = "/tmp/perf_event"
 
+# Under each placement, it prints its own CPUs, and then the counts of enough busy processes to use all of them.
+PLACED = script("grep Cpus_allowed_list /proc/self/status",
+                f"{STAT} --per-cache -e task-clock " + script(f"for job in 1 2 3 4; do {GROW} & done", "wait"))
+PLACING = Guest("chiplet", lambda _: PERCACHE, "", {
+    "place": f"percache place -r 2 --show-output --format json -o /out/report {PLACED} && cat /out/report"})
+
 CHIPLET = Guest("chiplet", lambda _: PERCACHE, f"""
     mkdir {CGROUPS}/web1 {CGROUPS}/web2 {CGROUPS}/db {CGROUPS}/confined
     echo 2,3,6 >{CGROUPS}/confined/cpuset.cpus""", {
@@ -205,6 +211,27 @@ def pinned_as_root() -> list[str]:
     found = [(row["cpus"], row["value"]) for row in CHIPLET.rows("pinned root")]
     show(f"chiplet, 500 writes on CPU 5, by L3: {[value for _, value in found]}")
     return difference([*zip(L3_CPUS, [0, 0, 500, 0])], [*found])
+
+
+def placements_run_where_they_say() -> list[str]:
+    *runs, report = PLACING.objects("place")
+    lists = re.findall(r"Cpus_allowed_list:\s*(\S+)", PLACING.text("place"))
+    problems = difference(["unpinned", "one-cpu", "one-cache", "spread", "one-node"],
+                          [placement["name"] for placement in report["placements"]])
+    for placement in report["placements"]:
+        own = [run for run, cpus in zip(runs, lists) if cpu_numbers(cpus) == placement["cpus"]]
+        used = [cpus for cpus in L3_CPUS
+                if any(row["cpus"] == cpus and row["value"] for run in own for row in run["rows"])]
+        planned = [cpus for cpus in L3_CPUS if set(cpus) & set(placement["cpus"])]
+        show(f"chiplet, {placement['name']} on CPUs {placement['cpus']}: {len(own)} runs, on the L3s of {used}")
+        is_right = len(own) == 3 and (used == planned or placement["name"] == "unpinned" and len(used) > 1)
+        problems += expect(is_right and placement["caches"] == len(planned), f"{placement['name']} ran on {used}")
+    return problems
+
+
+def cpu_numbers(cpu_list: str) -> list[int]:
+    ranges = [part.split("-") for part in cpu_list.split(",")]
+    return [cpu for ends in ranges for cpu in range(int(ends[0]), int(ends[-1]) + 1)]
 
 
 def pinned_as_user() -> list[str]:
@@ -359,6 +386,7 @@ CHECKS: dict[str, Check] = {
     "chiplet pinned as a user": pinned_as_user,
     "chiplet refusal at level 3": refused_at_level_3,
     "chiplet threads as a user": threads_as_user,
+    "chiplet placements": placements_run_where_they_say,
     "chiplet cpuset": confined_by_cpuset,
     "chiplet filtered tracepoint": filtered_tracepoint,
     "chiplet cgroup per socket": partial(chiplet_rows, "cgroup", "scope", {"S0": 120, "S1": 7}),

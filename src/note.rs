@@ -11,6 +11,8 @@ pub enum NoteKind {
     Refusal,
     /// This user may not count the kernel's work, so some events count in user space only.
     UserOnly,
+    /// The command was sent a signal, and is still running.
+    Outlived,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

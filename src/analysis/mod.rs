@@ -18,4 +18,5 @@ pub mod perf_tables;
 mod source;
 
 pub use self::health::{NoMemorySamples, recording_notes, require_accesses, require_memory_samples};
-use self::source::{debug_info_advice, source_line};
+use self::source::debug_info_advice;
+pub use self::source::source_line;

@@ -3,11 +3,13 @@
 use clap::{Args, Command};
 
 use super::flags::perf_style;
-use super::{c2c, compare, completions, doctor, export, list, man, mem, serve, stat, summary, tables, top, topology};
+use super::{
+    c2c, compare, completions, doctor, export, list, man, mem, place, serve, stat, summary, tables, top, topology,
+};
 
 type AddFlags = fn(Command) -> Command;
 
-const COMMANDS: [(&str, &str, AddFlags); 14] = [
+const COMMANDS: [(&str, &str, AddFlags); 15] = [
     (
         "summary",
         "Show how well each cache serves a command, a process or the machine",
@@ -17,6 +19,7 @@ const COMMANDS: [(&str, &str, AddFlags); 14] = [
     ("mem", mem::ABOUT, mem::describe),
     ("c2c", c2c::ABOUT, c2c::describe),
     ("compare", compare::ABOUT, compare::describe),
+    ("place", "Find the CPUs on which a command runs fastest", perf_style::<place::PlaceArgs>),
     ("top", top::ABOUT, top::describe),
     ("serve", serve::ABOUT, serve::describe),
     ("export", export::ABOUT, export::describe),

@@ -27,6 +27,8 @@ mod mem;
 mod notes;
 mod output;
 mod overwrite;
+mod place;
+mod progress;
 mod record;
 mod repository;
 mod samples;
@@ -73,6 +75,7 @@ pub fn dispatch(mut words: Vec<OsString>) -> anyhow::Result<u8> {
         "stat" => return stat::run(matches, action.is_some(), &machine, &tables),
         "summary" => return summary::run(&FromArgMatches::from_arg_matches(matches)?, &machine, &tables),
         "compare" => return compare::run(matches, &machine, &tables),
+        "place" => return place::run(&FromArgMatches::from_arg_matches(matches)?, &machine, &tables),
         "top" => return top::run(matches, &machine, &tables),
         "serve" => return serve::run(matches, &machine, &tables),
         "export" => return export::run(matches, &machine, &tables),

@@ -5,19 +5,24 @@ use clap::Args;
 use super::flags::{Format, ReportFlags, command_line};
 use super::input::Input;
 use super::output::Output;
+use super::progress::Bar;
 use crate::analysis::counts::recording::recorded_machine;
+use crate::commands::latency;
 use crate::machine::{Machine, Parts};
 use crate::render;
 use crate::report::topology::TopologyReport;
 
 #[derive(Args, Debug)]
 #[command(
-    after_help = "Examples:\n  percache topology --format html -o machine.html\n  percache topology --format json | jq '.caches[] | select(.level == 3)'"
+    after_help = "Examples:\n  percache topology --measure\n  percache topology --format html -o machine.html\n  percache topology --format json | jq '.caches[] | select(.level == 3)'"
 )]
 pub struct TopologyArgs {
     /// Show the machine of this recording
     #[arg(short, long, value_name = "FILE")]
     input: Option<std::path::PathBuf>,
+    /// Time loads at each size and hand-offs between CPUs, in under ten seconds, and compare them with the topology
+    #[arg(long, conflicts_with = "input")]
+    measure: bool,
     #[command(flatten)]
     report: ReportFlags,
 }
@@ -37,11 +42,18 @@ pub fn run(args: &TopologyArgs, machine: &Machine) -> anyhow::Result<()> {
         ),
     };
     let report = TopologyReport { model: model.as_deref(), cpu_id, topology: &topology };
-    Output::file_or_standard_output(args.report.output.as_deref())?.send(|out| {
-        match args.report.format.unwrap_or_default() {
-            Format::Text => render::topology::text(out, &report),
-            Format::Json => render::topology::json(out, &report),
-            Format::Html => render::html::topology::write(out, &report, &command_line()),
+    let mut output = Output::file_or_standard_output(args.report.output.as_deref())?;
+    let measure = || {
+        let bar = Bar::of_measuring();
+        latency::measure(machine, &|share| bar.show((1000.0 * share) as u64, 1000))
+    };
+    let measured = args.measure.then(measure).transpose()?;
+    output.send(|out| match args.report.format.unwrap_or_default() {
+        Format::Text => {
+            render::topology::text(out, &report)?;
+            measured.iter().try_for_each(|measured| render::latency::text(out, measured))
         }
+        Format::Json => render::topology::json(out, &report, measured.as_ref()),
+        Format::Html => render::html::topology::write(out, &report, measured.as_ref(), &command_line()),
     })
 }

@@ -6,11 +6,15 @@
 pub mod compare;
 pub mod doctor;
 pub mod export;
+pub mod latency;
 pub mod list;
 pub mod neighbours;
+pub mod place;
 pub mod self_test;
 pub mod serve;
+pub mod sharing_cost;
 pub mod stat;
 pub mod summary;
 pub mod top;
+mod unheard;
 pub mod usage;

@@ -20,6 +20,7 @@ mod cpuset;
 pub mod descendants;
 pub mod kernel;
 pub mod maps;
+pub mod memory;
 mod pmu;
 pub mod pmu_name;
 pub mod policy;

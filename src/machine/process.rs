@@ -77,6 +77,11 @@ pub fn status_number(thread: u32, key: &str) -> Option<u32> {
     status_numbers(thread, key).first().copied()
 }
 
+/// The CPUs that a thread's affinity allows.
+pub fn allowed_cpus(thread: u32) -> Option<CpuSet> {
+    super::policy::status_field(&folder(thread).text("status")?, "Cpus_allowed_list")?.parse().ok()
+}
+
 /// `key` is `Uid` or `Gid`.
 pub fn effective_id(thread: u32, key: &str) -> Option<u32> {
     status_numbers(thread, key).get(1).copied()
@@ -125,6 +130,11 @@ fn sum_ticks(fields: &[String], pairs: &[(usize, usize)]) -> Option<CpuTime> {
 /// Returns the CPU time of all of a process's threads, and of the children that it has waited for.
 pub fn process_time(process: u32) -> Option<CpuTime> {
     sum_ticks(&stat_fields(&folder(process))?, &[(11, 12), (13, 14)])
+}
+
+/// Returns the CPU time of only the children that a process has waited for.
+pub fn children_time(process: u32) -> Option<CpuTime> {
+    sum_ticks(&stat_fields(&folder(process))?, &[(13, 14)])
 }
 
 pub fn thread_time(thread: u32) -> Option<CpuTime> {

@@ -1,12 +1,12 @@
 //! Where each CPU sits, and which caches it uses.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 
 use super::cache::{Cache, CacheDetail, CacheType, read_caches};
 use super::sysfs::Folder;
-use super::{CpuSet, MAX_CPU};
+use super::{CacheLabel, CpuSet, Grouping, MAX_CPU, Scopes};
 
 const MAX_CACHES_PER_CPU: u32 = 10;
 
@@ -106,6 +106,12 @@ impl Topology {
     pub fn cpu(&self, number: u32) -> Option<&Cpu> {
         let position = self.cpus.binary_search_by_key(&number, |cpu| cpu.number).ok()?;
         Some(&self.cpus[position])
+    }
+
+    /// The CPUs of each core, in the order of their first CPUs. A CPU whose core is not reported has one to itself.
+    pub fn cores(&self) -> Vec<CpuSet> {
+        let cores = Scopes::new(self, Grouping::Core, CacheLabel::FirstCpu).map(|cores| cores.members());
+        BTreeSet::from_iter(cores.unwrap_or_default().into_values()).into_iter().collect()
     }
 
     /// The caches that hold data, which are the ones that counts are grouped by.

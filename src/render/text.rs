@@ -37,6 +37,17 @@ pub fn wrapped(text: &str, first_indent: &str, indent: &str) -> String {
     lines
 }
 
+/// Lays out rows of cells as lines, in which each column is as wide as its widest cell. `is_figure` says which columns
+/// stand to the right.
+pub fn columns(rows: &[Vec<String>], is_figure: impl Fn(usize) -> bool) -> String {
+    let width = |column| rows.iter().filter_map(|row| Some(printable(row.get::<usize>(column)?).chars().count())).max();
+    let padded = |(column, cell): (usize, &String)| match (printable(cell), width(column).unwrap_or(0)) {
+        (cell, width) if is_figure(column) => format!("{cell:>width$}  "),
+        (cell, width) => format!("{cell:width$}  "),
+    };
+    rows.iter().map(|row| row.iter().enumerate().map(padded).collect::<String>().trim_end().to_owned() + "\n").collect()
+}
+
 /// Puts commas between the thousands of a formatted number, whatever the locale.
 pub fn with_separators(number: &str) -> String {
     let whole = number.find('.').unwrap_or(number.len());

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::json_document;
 use super::text::{bytes, counted, printable, wrapped};
 use crate::machine::{Cache, Cpu, Grouping, Scope};
+use crate::report::latency::Latencies;
 use crate::report::topology::{Branch, Component, TopologyReport};
 
 pub fn text(out: &mut dyn Write, report: &TopologyReport) -> io::Result<()> {
@@ -133,13 +134,13 @@ fn cache_json(cache: &Cache) -> Value {
     })
 }
 
-pub fn json(out: &mut dyn Write, report: &TopologyReport) -> io::Result<()> {
+pub fn json(out: &mut dyn Write, report: &TopologyReport, measured: Option<&Latencies>) -> io::Result<()> {
     let topology = report.topology;
     let cpu = |&Cpu { number, socket, die, cluster, core, node }: &Cpu| json!({"cpu": number, "socket": socket, "die": die, "cluster": cluster, "core": core, "node": node, "core_type": report.core_kind(number)});
     let domains = |grouping| -> Vec<Value> {
         report.domains(grouping).iter().map(|(scope, cpus)| json!({"label": scope.to_string(), "cpus": cpus})).collect()
     };
-    let body = json!({
+    let mut body = json!({
         "model": report.model,
         "cpu_id": report.cpu_id,
         "caches": topology.caches.iter().map(cache_json).collect::<Vec<_>>(),
@@ -152,5 +153,8 @@ pub fn json(out: &mut dyn Write, report: &TopologyReport) -> io::Result<()> {
         "nodes": topology.nodes.iter().map(|node| json!({"id": node.id, "cpus": node.cpus})).collect::<Vec<_>>(),
         "core_types": topology.core_kinds.iter().map(|kind| json!({"pmu": kind.pmu, "cpus": kind.cpus})).collect::<Vec<_>>(),
     });
+    if let Some(measured) = measured {
+        body["measured"] = json!(measured);
+    }
     json_document(out, &body)
 }

@@ -2,6 +2,7 @@
 
 use serde::{Serialize, Serializer};
 
+use super::sharing_cost::SharingCost;
 use crate::field_path::FieldPath;
 use crate::perfdata::Sampler;
 
@@ -24,6 +25,9 @@ pub struct Findings {
     /// Worst first.
     pub lines: Vec<Finding>,
     pub gate: Option<Gate>,
+    /// Only with `--measure`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub measured: Option<SharingCost>,
     pub notes: Vec<String>,
 }
 

@@ -12,8 +12,9 @@ use std::process::ExitStatus;
 use std::time::Duration;
 use std::{mem, ptr};
 
-use super::process::restore_descriptor_limit;
+use super::process::{mask_of, restore_descriptor_limit, set_affinity};
 use super::{Signals, checked, wait_for_input};
+use crate::machine::CpuSet;
 use crate::machine::process::CpuTime;
 
 #[derive(Clone, Copy, Debug)]
@@ -44,17 +45,43 @@ impl ExecReport {
     }
 }
 
+/// Returns percache's own environment with these variables set, each as `NAME=value`.
+fn environment_with(settings: &[(OsString, OsString)]) -> io::Result<Vec<CString>> {
+    let kept = std::env::vars_os().filter(|(name, _)| settings.iter().all(|(set, _)| set != name));
+    let entry = |(name, value): (OsString, OsString)| CString::new([name.as_bytes(), b"=", value.as_bytes()].concat());
+    Ok(kept.chain(settings.iter().cloned()).map(entry).collect::<Result<_, _>>()?)
+}
+
+/// While this is on, a descendant whose parent ends becomes a child of this process, and not of `init`.
+pub fn adopt_orphans(is_on: bool) {
+    // SAFETY: the request takes no pointer.
+    unsafe { libc::prctl(libc::PR_SET_CHILD_SUBREAPER, libc::c_ulong::from(is_on)) };
+}
+
+/// Whether this process has any child, running or ended. It reaps none.
+pub fn has_children() -> bool {
+    // SAFETY: all zeros is a valid `siginfo_t`, and the pointer is to a live one.
+    unsafe { libc::waitid(libc::P_ALL, 0, &mut mem::zeroed(), libc::WEXITED | libc::WNOHANG | libc::WNOWAIT) == 0 }
+}
+
 impl Child {
     /// Forks a child that waits to run `command`, which must not be empty. With `divert_output`, its standard output
     /// goes to standard error.
     pub fn hold(command: &[OsString], signals: &Signals, divert_output: bool) -> io::Result<Self> {
-        Self::hold_on(command, signals, [None, divert_output.then_some(io::stderr().as_fd()), None])
+        Self::hold_on(command, signals, [None, divert_output.then_some(io::stderr().as_fd()), None], &[])
     }
 
-    /// `streams` replace its standard input, output and error.
-    pub fn hold_on(command: &[OsString], signals: &Signals, streams: [Option<BorrowedFd>; 3]) -> io::Result<Self> {
+    /// `streams` replace its standard input, output and error. `settings` are added to its environment.
+    pub fn hold_on(
+        command: &[OsString],
+        signals: &Signals,
+        streams: [Option<BorrowedFd>; 3],
+        settings: &[(OsString, OsString)],
+    ) -> io::Result<Self> {
         let words = command.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<Vec<_>, _>>()?;
-        let pointers: Vec<_> = words.iter().map(|word| word.as_ptr()).chain([ptr::null()]).collect();
+        let environment = if settings.is_empty() { Vec::new() } else { environment_with(settings)? };
+        let [pointers, variables]: [Vec<_>; 2] =
+            [&words, &environment].map(|list| list.iter().map(|text| text.as_ptr()).chain([ptr::null()]).collect());
         let ((mut go_reader, go_writer), (failure_reader, mut failure_writer)) = (io::pipe()?, io::pipe()?);
         // SAFETY: the child allocates nothing and takes no lock before it calls `exec` or `_exit`.
         let pid = checked(unsafe { libc::fork() })?;
@@ -69,8 +96,13 @@ impl Child {
             unsafe { libc::dup2(source.as_raw_fd(), target) };
         }
         if go_reader.read_exact(&mut [0]).is_ok() {
-            // SAFETY: `pointers` is a null-terminated list of C strings that are still alive.
-            unsafe { libc::execvp(pointers[0], pointers.as_ptr()) };
+            // SAFETY: `pointers` and `variables` are null-terminated lists of C strings that are still alive.
+            unsafe {
+                match settings.is_empty() {
+                    true => libc::execvp(pointers[0], pointers.as_ptr()),
+                    false => libc::execvpe(pointers[0], pointers.as_ptr(), variables.as_ptr()),
+                }
+            };
             let code = io::Error::last_os_error().raw_os_error().unwrap_or(0);
             let _ = failure_writer.write(&code.to_ne_bytes());
         }
@@ -90,6 +122,16 @@ impl Child {
         let _ = go_reader.read(&mut [0]);
         // SAFETY: `_exit` skips the parent's exit handlers, which must not run twice.
         unsafe { libc::_exit(0) }
+    }
+
+    /// Takes charge of a process that is a child of this one, and that nothing else will wait for.
+    pub fn adopted(id: u32) -> Self {
+        Self { pid: id as libc::pid_t, held: None }
+    }
+
+    /// Confines it to these CPUs. The threads and processes that it starts later inherit that.
+    pub fn pin(&self, cpus: &CpuSet) -> io::Result<()> {
+        set_affinity(self.pid, &mask_of(cpus.iter()))
     }
 
     pub fn id(&self) -> u32 {

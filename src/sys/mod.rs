@@ -5,6 +5,7 @@
 //! than straight to the kernel, so that tests can preload a library which stands in for the kernel.
 #![allow(unsafe_code)]
 
+mod chase;
 mod child;
 mod counter;
 mod files;
@@ -17,7 +18,8 @@ pub mod terminal;
 
 use std::io;
 
-pub use self::child::{Child, ExecReport, Exit};
+pub use self::chase::Chase;
+pub use self::child::{Child, ExecReport, Exit, adopt_orphans, has_children};
 pub use self::counter::{Counter, OpenOptions, Owner};
 pub use self::files::{
     effective_user, inherited_output, is_open_elsewhere, survive_file_size_limit, without_interruption,

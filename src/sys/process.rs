@@ -56,7 +56,19 @@ pub fn adopt_descriptor(fd: i32) -> io::Result<File> {
     unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned().map(File::from)
 }
 
-type CpuMask = [u64; MAX_CPU as usize / 64 + 1];
+pub(super) type CpuMask = [u64; MAX_CPU as usize / 64 + 1];
+
+pub(super) fn mask_of(cpus: impl Iterator<Item = u32>) -> CpuMask {
+    let mut mask = [0; size_of::<CpuMask>() / 8];
+    cpus.for_each(|cpu| mask[cpu as usize / 64] |= 1 << (cpu % 64));
+    mask
+}
+
+/// A `thread` of 0 is this one.
+pub(super) fn set_affinity(thread: libc::pid_t, mask: &CpuMask) -> io::Result<()> {
+    // SAFETY: the buffer is as large as stated.
+    checked(unsafe { libc::sched_setaffinity(thread, size_of::<CpuMask>(), ptr::from_ref(mask).cast()) }).map(drop)
+}
 
 /// Moves this thread from CPU to CPU, and gives its affinity back on drop.
 pub struct Affinity(CpuMask);
@@ -74,9 +86,7 @@ impl Affinity {
     /// Moves this thread to a CPU. That fails silently if the CPU is outside the cpuset, which only makes its counters
     /// slower to reach.
     pub fn move_to(&self, cpu: u32) {
-        let mut mask = [0; size_of::<CpuMask>() / 8];
-        mask[cpu as usize / 64] = 1 << (cpu % 64);
-        Self::set(&mask);
+        let _ = set_affinity(0, &mask_of([cpu].into_iter()));
     }
 
     pub fn cpus(&self) -> impl Iterator<Item = u32> {
@@ -84,12 +94,7 @@ impl Affinity {
     }
 
     pub fn restore(&self) {
-        Self::set(&self.0);
-    }
-
-    fn set(mask: &CpuMask) {
-        // SAFETY: the buffer is as large as stated.
-        unsafe { libc::sched_setaffinity(0, size_of::<CpuMask>(), ptr::from_ref(mask).cast()) };
+        let _ = set_affinity(0, &self.0);
     }
 }
 

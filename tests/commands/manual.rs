@@ -5,8 +5,10 @@ use std::process::{Command, Stdio};
 
 use crate::support::*;
 
-/// These need a terminal, a client, a signal or a file from elsewhere. Their commands' own tests give them those.
-const LEFT_OUT: [&str; 5] = ["percache top", "percache serve", "percache tables", "# Ctrl-C", "percache completions"];
+/// These need a terminal, a client, a signal, a file from elsewhere or several seconds. Their commands' own tests give
+/// them those.
+const LEFT_OUT: [&str; 6] =
+    ["percache top", "percache serve", "percache tables", "# Ctrl-C", "topology --measure", "percache completions"];
 
 const STAND_INS: &str = r#"
     mkdir -p bin fleet && : >known-sharing.txt
@@ -29,9 +31,10 @@ fn the_examples_run() {
     let (counting, sampling, mut run) = (Machine::zen(), Machine::with_pebs(), 0);
     for path in glob::glob(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/*.md")).unwrap().map(Result::unwrap) {
         let (page, folder) = (fs::read_to_string(&path).unwrap(), tempfile::tempdir().unwrap());
-        for (name, program) in
-            [("counted", counting.percache("")), ("sampled", sampling.sampled("").pmu("SAMPLES", 200))]
-        {
+        for (name, program) in [
+            ("counted", counting.percache("").pmu("AFFINITY", "0-1")),
+            ("sampled", sampling.sampled("").pmu("SAMPLES", 200)),
+        ] {
             let script = format!("{} \"$@\"", program.into_script(folder.path()).trim_end());
             fs::write(folder.path().join(name), script).unwrap();
         }

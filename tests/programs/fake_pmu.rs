@@ -18,6 +18,7 @@
 //! | `FAKE_PMU_HALF_KERNEL` | cores run at this many hertz, and half of each count is in the kernel |
 //! | `FAKE_PMU_SECCOMP` | leave opens to the kernel, behind a seccomp filter that refuses them |
 //! | `FAKE_PMU_VISITS` | where a task runs, as `CPU:MS,...` (`0:1000`); `CPU:MS:starved` gets no counter |
+//! | `FAKE_PMU_AFFINITY` | the CPUs that percache may use; pinning then succeeds and does nothing |
 //! | `FAKE_PMU_LOG` | a file that gets a line of JSON for each open that succeeds |
 
 #![allow(unsafe_code)]
@@ -446,4 +447,28 @@ unsafe extern "C" fn close(fd: c_int) -> c_int {
     EVENTS.lock().unwrap().retain(|(own, _)| *own != fd);
     // SAFETY: that is its type, and the argument is the caller's.
     unsafe { original::<unsafe extern "C" fn(c_int) -> c_int>(c"close")(fd) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sched_getaffinity(pid: c_int, size: usize, mask: *mut u8) -> c_int {
+    let Some(cpus) = setting("AFFINITY").map(cpu_list) else {
+        // SAFETY: that is its type, and the arguments are the caller's.
+        return unsafe {
+            original::<unsafe extern "C" fn(c_int, usize, *mut u8) -> c_int>(c"sched_getaffinity")(pid, size, mask)
+        };
+    };
+    // SAFETY: the caller's mask has that size.
+    let mask = unsafe { std::slice::from_raw_parts_mut(mask, size) };
+    mask.fill(0);
+    cpus.into_iter().for_each(|cpu| mask[cpu as usize / 8] |= 1 << (cpu % 8));
+    0
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sched_setaffinity(pid: c_int, size: usize, mask: *const u8) -> c_int {
+    if setting("AFFINITY").is_some() {
+        return 0;
+    }
+    // SAFETY: that is its type, and the arguments are the caller's.
+    unsafe { original::<unsafe extern "C" fn(c_int, usize, *const u8) -> c_int>(c"sched_setaffinity")(pid, size, mask) }
 }

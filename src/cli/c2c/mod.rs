@@ -2,6 +2,7 @@
 
 mod browser;
 pub mod gate;
+pub mod measure;
 pub mod report;
 
 use std::ffi::OsString;
@@ -12,6 +13,7 @@ use self::report::{ReportArgs, Request, TableFlags, ViewFlags};
 use super::flags::{ReportFlags, perf_style, without_action};
 use super::format::FindingsFormat;
 use super::record::{self, Recorded, Tool, View};
+use crate::collect::sampling;
 
 pub const ABOUT: &str = "Find the cache lines that threads fight over";
 
@@ -55,11 +57,15 @@ impl View for ViewFlags {
         Request { view: self, tables: &TableFlags::default(), is_verbose: false, is_quiet: false }.check()
     }
 
+    fn check_request(&self, request: &sampling::Request) -> anyhow::Result<()> {
+        self.measure.check(request)
+    }
+
     fn show(&self, recorded: Recorded, complaint: &dyn Fn(String) -> anyhow::Error) -> anyhow::Result<u8> {
-        let Recorded { file, capture, is_quiet, .. } = recorded;
+        let Recorded { file, capture, run, is_quiet, .. } = recorded;
         Request { view: self, tables: &TableFlags::default(), is_verbose: false, is_quiet }.show(
             file,
-            Some(&capture),
+            Some((&capture, &run)),
             complaint,
         )
     }

@@ -8,6 +8,7 @@ use clap::{ArgAction, Args};
 
 use super::browser;
 use super::gate::GateFlags;
+use super::measure::{MeasureFlag, refuse_measure};
 use crate::analysis::contention::{Inspector, findings, gate};
 use crate::analysis::perf_tables::c2c::{CallGraphRequest, TableRequest, tables};
 use crate::analysis::require_accesses;
@@ -19,6 +20,7 @@ use crate::cli::notes::{NoteStyle, Notes};
 use crate::cli::output::Output;
 use crate::cli::samples::{SymbolFlags, open_recording, symbolizer};
 use crate::collect::sampling::Capture;
+use crate::commands::sharing_cost::FirstRun;
 use crate::disasm::Arch;
 use crate::recording::Recording;
 use crate::render::c2c::tables::Style;
@@ -32,6 +34,8 @@ use crate::symbols::source_text::Sources;
 pub struct ViewFlags {
     #[command(flatten)]
     pub report: ReportFlags<FindingsFormat>,
+    #[command(flatten)]
+    pub measure: MeasureFlag,
     /// Browse the findings in the terminal: each line's bytes, threads, callers and source
     #[arg(long)]
     tui: bool,
@@ -86,7 +90,8 @@ const METRICS: [(&str, Metric); 4] =
 #[derive(Args, Debug)]
 #[command(
     after_help = "Examples:\n  percache c2c report\n  percache c2c report --tui\n  percache c2c report --format html -o lines.html\n  percache c2c report -i server.data --stdio -c tid,iaddr",
-    mut_arg("vmlinux", |flag| flag.short('k'))
+    mut_arg("vmlinux", |flag| flag.short('k')),
+    mut_arg("measure", |flag| flag.hide(true))
 )]
 pub struct ReportArgs {
     /// The recording, or - for standard input [default: perf.data]
@@ -119,6 +124,9 @@ pub fn run(args: &ReportArgs) -> anyhow::Result<u8> {
     if let Some((_, flag, why)) = refused.into_iter().find(|(is_given, ..)| *is_given) {
         return usage(format!("{flag} is not supported: {why}"));
     }
+    if args.view.measure.is_given() {
+        return refuse_measure("report");
+    }
     let input = Input::choose(args.input.as_deref());
     let request = Request { view: &args.view, tables: &args.tables, is_verbose: args.verbose > 0, is_quiet: false };
     request.check()?;
@@ -148,6 +156,11 @@ impl Request<'_> {
 
     /// Checks for the mistakes that can be found before anything is recorded or read.
     pub fn check(&self) -> anyhow::Result<()> {
+        if self.view.measure.is_given() && (self.view.tui || self.wants_tables()) {
+            return usage(
+                "--measure adds to the findings, which --tui, --stdio and --stats replace\nGive one or the other.",
+            );
+        }
         if self.view.tui {
             let ReportFlags { format, output } = &self.view.report;
             if self.wants_tables() || format.is_some() || output.is_some() || self.view.gate.request()?.is_some() {
@@ -173,11 +186,11 @@ impl Request<'_> {
     }
 
     /// Shows the report, and returns the exit status. `complaint` makes an error by putting the file's name before a
-    /// problem.
+    /// problem. `live` is given for a recording that has just been made.
     pub fn show(
         &self,
         file: File,
-        capture: Option<&Capture>,
+        live: Option<(&Capture, &FirstRun)>,
         complaint: &dyn Fn(String) -> anyhow::Error,
     ) -> anyhow::Result<u8> {
         let Self { view, tables: flags, .. } = *self;
@@ -186,7 +199,7 @@ impl Request<'_> {
         let sampler = recording.setting.sampler;
         require_accesses(&recording).map_err(|error| complaint(error.to_string()))?;
         let mut output = Output::file_or_standard_output(view.report.output.as_deref())?;
-        let symbolizer = symbolizer(&recording, view.symbols.search()?, capture);
+        let symbolizer = symbolizer(&recording, view.symbols.search()?, live.map(|(capture, _)| capture));
         let line_size = recording.setting.line_size << u8::from(view.double_cl);
         let mut status = 0;
         let mut notes = if self.wants_tables() && !sampler.is_timed() {
@@ -223,6 +236,10 @@ impl Request<'_> {
             let mut report =
                 findings(&symbolizer, line_size, &view.comm).map_err(|error| complaint(error.to_string()))?;
             view.gate.request()?.inspect(|request| gate::apply(request, &mut report));
+            let stopped = match live {
+                Some((_, run)) => view.measure.add_to(&mut report, run, &view.symbols.search()?, self.is_quiet),
+                None => None,
+            };
             let mut sources = Sources::new(&view.symbols.search()?, compiled_by(&recording, recorded));
             output.send_to_any_reader(|out| match view.report.format.unwrap_or_default() {
                 FindingsFormat::Report(Format::Text) => render::c2c::findings::write(out, &report),
@@ -234,7 +251,7 @@ impl Request<'_> {
                     format.write(out, &|locate| render::alerts::c2c::alerts(&report, locate))
                 }
             })?;
-            status = conclude(report.gate.as_ref(), &view.report)?;
+            status = stopped.unwrap_or(conclude(report.gate.as_ref(), &view.report)?);
             report.notes
         };
         if self.wants_tables() && sampler.is_timed() {

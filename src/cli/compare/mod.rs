@@ -10,7 +10,6 @@ use std::path::Path;
 
 use anyhow::bail;
 use clap::{ArgMatches, Command, FromArgMatches};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use self::args::{CompareArgs, Compared};
 use super::c2c::gate::DEFAULT_THRESHOLD;
@@ -20,6 +19,7 @@ use super::input::Input;
 use super::notes::{NoteStyle, Notes};
 use super::output::Output;
 use super::overwrite;
+use super::progress::Bar;
 use super::samples::open_recording;
 use crate::analysis::contention::findings_of;
 use crate::analysis::counts::recording::{Replay, ReplayError};
@@ -125,14 +125,8 @@ fn commands(
     };
     // Open the output first, so that a bad path is reported before the runs rather than after them.
     let output = Output::file_or_standard_output(args.report.output.as_deref())?;
-    // It is only drawn between runs, and only on a terminal.
-    let bar = if args.show_output { ProgressBar::hidden() } else { ProgressBar::no_length() };
-    let style = ProgressStyle::with_template("Running {bar:40} {pos}/{len}, {eta} left")?;
-    let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
-    let show_progress = |done, planned| {
-        bar.set_length(planned);
-        bar.set_position(done);
-    };
+    let bar = Bar::of_runs(!args.show_output);
+    let show_progress = |done, planned| bar.show(done, planned);
     let (report, stopped) = compare_commands(machine, tables, &benchmark, &criteria(args), &show_progress)?;
     Ok((report, stopped, output))
 }

@@ -16,6 +16,7 @@ use anyhow::anyhow;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
 use self::args::RecordFlags;
+use super::c2c::measure::refuse_measure;
 use super::failure::FAILED_GATE;
 use super::flags::{ReportFlags, UsageError, perf_style, usage, without_action};
 use super::format::FormatChoice;
@@ -25,6 +26,7 @@ use super::overwrite;
 use super::samples::{open_recording, symbolizer};
 use crate::collect::sampling::memory_events::MemoryPmus;
 use crate::collect::sampling::{self, Capture, Kinds, Observer, Outcome, Request, SamplingError};
+use crate::commands::sharing_cost::FirstRun;
 use crate::event::Resolver;
 use crate::event_tables::Tables;
 use crate::machine::Machine;
@@ -45,6 +47,8 @@ struct RecordArgs {
     /// Write to this file, or with - to a pipe [default: perf.data]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    #[arg(long, hide = true, num_args = 0..=1, require_equals = true)]
+    measure: Option<Option<String>>,
     #[command(flatten)]
     flags: RecordFlags,
 }
@@ -69,6 +73,10 @@ pub trait View: Args + FromArgMatches {
     }
     /// Checks for the mistakes that can be found before anything is recorded.
     fn check(&self) -> anyhow::Result<()>;
+    /// Checks that the report's flags suit what is to be recorded.
+    fn check_request(&self, _: &Request) -> anyhow::Result<()> {
+        Ok(())
+    }
     /// Shows the report, and returns the exit status. `complaint` makes an error by putting the file's name before a
     /// problem.
     fn show(&self, recorded: Recorded, complaint: &dyn Fn(String) -> anyhow::Error) -> anyhow::Result<u8>;
@@ -78,6 +86,7 @@ pub trait View: Args + FromArgMatches {
 pub struct Recorded {
     pub file: File,
     pub capture: Capture,
+    pub run: FirstRun,
     pub kinds: Kinds,
     pub physical: bool,
     pub page_sizes: bool,
@@ -232,7 +241,10 @@ fn keep_names(file: &File, capture: &Capture) -> Result<(), PerfDataError> {
     sampling::keep_names(&symbolizer(&recording, Search::default(), Some(capture)), file)
 }
 
-fn record_to_file(tool: Tool, RecordArgs { output, flags }: &RecordArgs) -> anyhow::Result<u8> {
+fn record_to_file(tool: Tool, RecordArgs { output, measure, flags }: &RecordArgs) -> anyhow::Result<u8> {
+    if measure.is_some() {
+        return refuse_measure("record");
+    }
     let destination = recording_destination(tool.name(), output.as_deref(), &flags.command)?;
     let (request, mut printer) = (request::request(tool, flags, destination)?, Printer::new(flags));
     let Some(outcome) = record(flags, &request, &mut printer)? else { return Ok(0) };
@@ -264,6 +276,8 @@ fn record_and_report<V: View>(OneStepArgs { view, flags }: &OneStepArgs<V>) -> a
         favours_new_programs: view.is_gate(),
         ..request::request(V::TOOL, flags, Destination::Temporary)?
     };
+    view.check_request(&request)?;
+    let run = FirstRun::begin(&request.command);
     let Some(Outcome { status, file: Some(file), capture, .. }) = record(flags, &request, &mut Printer::new(flags))?
     else {
         return Ok(0);
@@ -271,6 +285,7 @@ fn record_and_report<V: View>(OneStepArgs { view, flags }: &OneStepArgs<V>) -> a
     let recorded = Recorded {
         file,
         capture,
+        run: run.end(status),
         kinds: request.kinds,
         physical: flags.samples.phys_data,
         page_sizes: flags.samples.data_page_size,

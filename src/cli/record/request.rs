@@ -6,7 +6,7 @@ use super::Tool;
 use super::args::{EventFlags, Frequency, RecordFlags, SampleFlags, SamplerName, TargetFlags, Type};
 use crate::cli::flags::{start_after, usage};
 use crate::collect::sampling::{CallGraph, Choice, Kinds, Need, Privilege, Rate, Request};
-use crate::collect::workload::Target;
+use crate::collect::workload::{Launch, Target};
 use crate::perfdata::{Destination, Sampler};
 
 fn choice(name: SamplerName, keeps_registers: bool) -> anyhow::Result<Choice> {
@@ -125,6 +125,7 @@ pub fn request(tool: Tool, flags: &RecordFlags, destination: Destination) -> any
         cgroup: target.cgroup.clone(),
         command: command.clone(),
         favours_new_programs: false,
+        launch: Launch::default(),
         diverts_output: destination == Destination::StandardOutput,
         inherit: !target.no_inherit,
         choice: choice(events.sampler, samples.keep_registers)?,

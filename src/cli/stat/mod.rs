@@ -163,7 +163,7 @@ fn schedule(args: &StatArgs) -> anyhow::Result<Schedule> {
         sync: timing.sync,
         visit_cpus: args.target.affinity,
         divert_output: false,
-        streams: None,
+        launch: Default::default(),
         watch_execs: WatchExecs::default(),
         as_perf: as_perf::is_linked(),
     })

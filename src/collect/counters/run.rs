@@ -24,7 +24,7 @@ use crate::analysis::counts::{Dropped, Plan, PlannedEvent, PmuRole, Reading, mis
 use crate::collect::workload::{Control, ExitWatch, GRACE, Start, Target, cannot, exec_error, exit_status, killed};
 use crate::event_tables::Tables;
 use crate::machine::{Machine, policy};
-use crate::note::Note;
+use crate::note::{Note, NoteKind};
 use crate::sys::{self, Child, Exit, OpenOptions, Signals};
 
 /// How often to look at what has no descriptor to wait on.
@@ -201,9 +201,8 @@ impl<'a, O: Observer> Runner<'a, O> {
             }
             (None, Some(child)) if give_up_at.is_none() => Some(self.wait_for(child)?),
             (None, Some(child)) => {
-                self.observer.note(
-                    format!("The command (pid {}) outlived its signal, and is still running.", child.id()).into(),
-                );
+                let text = format!("The command (pid {}) outlived its signal, and is still running.", child.id());
+                self.observer.note(Note { kind: NoteKind::Outlived, text });
                 None
             }
             (exit, _) => exit,
@@ -214,16 +213,8 @@ impl<'a, O: Observer> Runner<'a, O> {
 
     fn prepare(&mut self, planned: &mut Planned, first: bool) -> Result<RunState<'a>, O::Error> {
         let Request { target, command, inherit, .. } = self.request;
-        let child = (!command.is_empty())
-            .then(|| match &self.schedule.streams {
-                Some(streams) => {
-                    Child::hold_on(command, self.signals, streams.each_ref().map(|file| Some(file.as_fd())))
-                }
-                None => Child::hold(command, self.signals, self.schedule.divert_output),
-            })
-            .transpose()
-            .map_err(exec_error(command))
-            .map_err(StatError::from)?;
+        let hold = || self.schedule.launch.hold(command, self.signals, self.schedule.divert_output);
+        let child = (!command.is_empty()).then(hold).transpose().map_err(StatError::from)?;
         let own = child.as_ref().filter(|_| *target == Target::Command).map(Child::id);
         if let Some(id) = own {
             planned.plan.threads[0].id = id;

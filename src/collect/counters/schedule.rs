@@ -1,12 +1,10 @@
 //! When a run counts and reads, and what surrounds its command.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::rc::Rc;
 use std::time::Duration;
 
 use super::drops::WatchExecs;
-use crate::collect::workload::{ControlSpec, Start};
+use crate::collect::workload::{ControlSpec, Launch, Start};
 
 #[derive(Clone, Debug, Default)]
 pub struct Schedule {
@@ -23,8 +21,7 @@ pub struct Schedule {
     pub visit_cpus: bool,
     /// Standard output carries a recording, so commands must keep off it.
     pub divert_output: bool,
-    /// The command's standard input, output and error, in place of percache's own.
-    pub streams: Option<Rc<[File; 3]>>,
+    pub launch: Launch,
     pub watch_execs: WatchExecs,
     /// End as perf does: with its choice of status, and without an error if the run counted nothing. Programs probe
     /// perf with runs that cannot count, and read the answer from the `<not counted>` rows.

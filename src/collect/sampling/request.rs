@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use super::registers;
-use crate::collect::workload::{ControlSpec, Start, Target};
+use crate::collect::workload::{ControlSpec, Launch, Start, Target};
 use crate::machine::CpuSet;
 use crate::perfdata::{Destination, Sampler};
 
@@ -72,6 +72,7 @@ pub struct Request {
     pub command: Vec<OsString>,
     /// The command prints to standard error, because standard output carries the recording or its report.
     pub diverts_output: bool,
+    pub launch: Launch,
     pub inherit: bool,
 
     pub choice: Choice,
@@ -118,6 +119,7 @@ impl Request {
             cgroup: None,
             command,
             diverts_output: false,
+            launch: Launch::default(),
             inherit: true,
             choice,
             events: Vec::new(),

@@ -31,7 +31,7 @@ pub struct Workload {
     pub ended: Option<ExitStatus>,
     /// The signal that asked percache to stop.
     stopped_by: Option<i32>,
-    /// When to stop waiting for a command that was sent a signal.
+    /// When to stop waiting for a command that has a time limit, or that was sent a signal.
     give_up_at: Option<Instant>,
 }
 
@@ -49,8 +49,8 @@ impl Workload {
             threads.extend(descendants.threads().map(|thread| thread.id));
         }
         let signals = Signals::take_over().map_err(cannot("set up signal handling"))?;
-        let hold = || Child::hold(command, &signals, request.diverts_output);
-        let child = (!command.is_empty()).then(hold).transpose().map_err(exec_error(command))?;
+        let hold = || request.launch.hold(command, &signals, request.diverts_output);
+        let child = (!command.is_empty()).then(hold).transpose()?;
         if *target == Target::Command {
             threads = child.iter().map(Child::id).collect();
         }
@@ -72,7 +72,7 @@ impl Workload {
             is_released: false,
             ended: None,
             stopped_by: None,
-            give_up_at: None,
+            give_up_at: request.launch.time_limit.map(|limit| Instant::now() + limit),
         })
     }
 
@@ -109,7 +109,7 @@ impl Workload {
             self.stopped_by = Some(signal.number);
             if let Some(child) = self.child.as_ref().filter(|_| !signal.from_terminal && self.ended.is_none()) {
                 child.signal(signal.number);
-                self.give_up_at.get_or_insert(Instant::now() + GRACE);
+                self.give_up_at = self.give_up_at.into_iter().chain([Instant::now() + GRACE]).min();
             }
         }
         match self.child {

@@ -4,36 +4,26 @@
 //! alike. If a gate can neither pass nor fail after the planned runs, more are added, up to a cap.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::counts::{Criteria, Pairing};
-use super::figures::{Figures, totals_view};
+use super::figures::Figures;
 use super::limits::{Look, MAX_LOOKS, listed};
+use super::runner::{Runner, counting_request, last_errors, quiet_streams, shown_streams};
 use super::runs::{Flaws, Runs};
 use super::{CompareError, shell};
-use crate::analysis::counts::metrics::{MetricOptions, Selector};
-use crate::analysis::counts::{Plan, Reading};
-use crate::collect::counters::metrics::{LiveSource, Packed, pack};
-use crate::collect::counters::{self, Observer, Request, Schedule, StatError, WatchExecs, live_reporter};
-use crate::collect::workload::{Target, cannot, exit_status};
-use crate::event::{Resolver, regroup};
+use crate::collect::counters::{Request, Schedule, StatError, WatchExecs};
+use crate::collect::workload::{Launch, Target, WorkloadError};
 use crate::event_tables::Tables;
 use crate::machine::Machine;
-use crate::note::{Note, NoteKind};
 use crate::report::compare::{Changes, Comparison, CountChanges, FigureKind, Per, Side};
 use crate::report::findings::GateOutcome;
 use crate::report::stat::SYSTEM_WIDE;
-use crate::sys::Signals;
 
 /// The hardware events among them fit the counters of common CPUs together, so none is an estimate.
 const DEFAULT_EVENTS: &str =
     "task-clock,page-faults,context-switches,cycles,instructions,cache-references,cache-misses,branch-misses";
-const QUOTED_BYTES: u64 = 2000;
-const QUOTED_LINES: usize = 5;
 const NOT_FOUND: u8 = 127;
 
 pub struct Benchmark {
@@ -53,71 +43,16 @@ pub struct Benchmark {
     pub per: Per,
 }
 
-/// Collects the counts of one run.
-struct Collector<'a> {
-    machine: &'a Machine,
-    /// In the first round, the limits to check against the plan before the command starts.
-    criteria: Option<&'a Criteria>,
-    per: Per,
-    figures: &'a mut Figures,
-    runs: &'a mut Runs,
-    notes: &'a mut Vec<String>,
-}
-
-fn add_run(figures: &mut Figures, machine: &Machine, plan: &Plan, run: &Reading, per: Per) -> Result<(), StatError> {
-    for report in live_reporter(plan, machine, totals_view())?.take(plan, run)? {
-        figures.add_wall_time(run.time);
-        figures.add(&report, plan, per, run.counting_time);
-    }
-    Ok(())
-}
-
-impl Observer for Collector<'_> {
-    type Error = CompareError;
-
-    fn begin(&mut self, plan: &Plan) -> Result<(), CompareError> {
-        let Some(criteria) = self.criteria else { return Ok(()) };
-        let mut planned = Figures::new();
-        add_run(&mut planned, self.machine, plan, &Reading { last: true, ..Reading::zero(plan) }, Per::Run)?;
-        criteria.check(&planned)
-    }
-
-    fn reading(&mut self, plan: &Plan, reading: &Reading) -> Result<(), CompareError> {
-        self.runs.lost_counters |= reading.dropped.is_some();
-        Ok(add_run(self.figures, self.machine, plan, reading, self.per)?)
-    }
-
-    fn note(&mut self, note: Note) {
-        // The rows say why an event was not counted.
-        if note.kind != NoteKind::Refusal && !self.notes.contains(&note.text) {
-            self.notes.push(note.text);
-        }
-    }
-
-    fn progress(&mut self, _: &str) {}
-}
-
 impl Benchmark {
     fn request(&self, machine: &Machine, tables: &Tables) -> Result<Request, StatError> {
-        let resolver = Resolver::new(machine, tables, None);
         let target = if self.all_cpus { Target::Cpus(None) } else { Target::Command };
         let uses_defaults = self.events.is_empty() && self.metrics.is_empty();
         let defaults = uses_defaults.then(|| match self.all_cpus {
             true => DEFAULT_EVENTS.replace("task-clock,", ""),
             false => DEFAULT_EVENTS.to_owned(),
         });
-        let mut groups = Vec::new();
-        for list in self.events.iter().chain(&defaults) {
-            groups.extend(resolver.resolve_list(list)?);
-        }
-        let mut packed = Packed::default();
-        if !self.metrics.is_empty() {
-            let mut source = LiveSource::new(&resolver, &target, false);
-            let options = MetricOptions { no_threshold: true, ..MetricOptions::default() };
-            let bound = Selector { tables, source: &mut source, options, only_core_pmu: None }.select(&self.metrics)?;
-            packed = pack(bound, &source, options, &resolver)?;
-        }
-        let mut request = Request::new(target, Vec::new(), regroup(groups, &resolver), packed, machine);
+        let events: Vec<String> = self.events.iter().cloned().chain(defaults).collect();
+        let mut request = counting_request(machine, tables, target, &events, &self.metrics)?;
         if uses_defaults {
             request.optional =
                 request.groups.iter().flat_map(|group| &group.events).map(|event| event.origin).collect();
@@ -127,22 +62,17 @@ impl Benchmark {
 
     /// Returns how to run a command in this round. Standard error is captured only in warm-ups, because writing it to a
     /// file would add to the counts.
-    fn schedule(&self, round: u32) -> io::Result<Schedule> {
-        let null = || File::options().read(true).write(true).open("/dev/null");
-        let own = || std::os::fd::AsFd::as_fd(&io::stderr()).try_clone_to_owned().map(File::from);
-        let streams = match (self.shows_output, round < self.warmups) {
-            (true, _) => [null()?, own()?, own()?],
-            (false, true) => [null()?, null()?, tempfile::tempfile().or_else(|_| null())?],
-            (false, false) => [null()?, null()?, null()?],
-        };
-        let (pre, post, streams) = (self.pre.clone(), self.post.clone(), Some(Rc::new(streams)));
+    fn schedule(&self, round: u32) -> Result<Schedule, WorkloadError> {
+        let streams = if self.shows_output { shown_streams()? } else { quiet_streams(round < self.warmups)? };
+        let launch = Launch { streams: Some(Arc::new(streams)), ..Launch::default() };
+        let (pre, post) = (self.pre.clone(), self.post.clone());
         let watch_execs = if round == 0 { WatchExecs::Always } else { WatchExecs::IfCheap };
-        Ok(Schedule { runs: Some(1), pre, post, divert_output: true, streams, watch_execs, ..Schedule::default() })
+        Ok(Schedule { runs: Some(1), pre, post, divert_output: true, launch, watch_execs, ..Schedule::default() })
     }
 
     fn failure(&self, side: usize, round: u32, status: u8, schedule: &Schedule) -> CompareError {
         let command = self.commands[side].to_string_lossy().into_owned();
-        let errors = schedule.streams.as_ref().filter(|_| !self.shows_output).and_then(|streams| tail(&streams[2]));
+        let errors = last_errors(schedule.launch.streams.as_ref().filter(|_| !self.shows_output));
         let program = command.split_whitespace().next().unwrap_or_default();
         let advice = match errors {
             _ if status == NOT_FOUND && !program.contains('/') && Path::new(program).is_file() => {
@@ -158,15 +88,6 @@ impl Benchmark {
         };
         CompareError::CommandFailed { command, status, run, advice }
     }
-}
-
-fn tail(file: &File) -> Option<String> {
-    let length = file.metadata().ok()?.len();
-    let mut bytes = vec![0; length.min(QUOTED_BYTES) as usize];
-    file.read_exact_at(&mut bytes, length.saturating_sub(QUOTED_BYTES)).ok()?;
-    let text = String::from_utf8_lossy(&bytes);
-    let lines: Vec<String> = text.trim().lines().map(|line| format!("| {line}")).collect();
-    (!lines.is_empty()).then(|| lines[lines.len().saturating_sub(QUOTED_LINES)..].join("\n"))
 }
 
 /// Whether more runs could decide the gate: no limit has failed, and none is blocked by a flaw in the runs.
@@ -185,11 +106,10 @@ pub fn compare_commands(
     criteria: &Criteria,
     progress: &dyn Fn(u64, u64),
 ) -> Result<(Comparison, Option<u8>), CompareError> {
-    let mut request = benchmark.request(machine, tables)?;
+    let mut runner = Runner::new(machine, tables, benchmark.request(machine, tables)?)?;
+    runner.per = benchmark.per;
     let (invocations, uses_shell) = shell::invocations(&benchmark.commands);
-    // Held throughout, so that no signal is lost between two runs.
-    let signals = Signals::take_over().map_err(cannot("set up signal handling"))?;
-    let (mut sides, mut notes, mut stopped) = ([Figures::new(), Figures::new()], Vec::new(), None);
+    let (mut sides, mut stopped) = ([Figures::new(), Figures::new()], None);
     let (mut whole_rounds, mut wanted, mut runs) = (0, benchmark.runs, [Runs::default(), Runs::default()]);
     let names = benchmark.commands.each_ref().map(|command| command.to_string_lossy().into_owned());
     let judge = |sides: &[Figures; 2], [before, after]: &[Runs; 2], wanted: u32| {
@@ -210,32 +130,26 @@ pub fn compare_commands(
         // Each goes first in every other round, so that neither always finds the caches as the other left them.
         for (turn, side) in (0..).zip(if round % 2 == 0 { [0, 1] } else { [1, 0] }) {
             progress(2 * u64::from(round) + turn, 2 * u64::from(benchmark.warmups + wanted));
-            request.command.clone_from(&invocations[side]);
-            let schedule = benchmark.schedule(round).map_err(cannot("open /dev/null"))?;
-            let mut collector = Collector {
-                machine,
-                criteria: (round == 0).then_some(criteria),
-                per: benchmark.per,
-                figures: if is_warmup { &mut Figures::new() } else { &mut sides[side] },
-                runs: &mut runs[side],
-                notes: &mut notes,
-            };
-            let ended = counters::run_with(&signals, machine, tables, &request, &schedule, &mut collector)?;
-            if let Some(signal) = ended.stopped_by {
-                stopped = Some(exit_status(None, Some(signal), true));
+            runner.request.command.clone_from(&invocations[side]);
+            let schedule = benchmark.schedule(round)?;
+            let figures = if is_warmup { &mut Figures::new() } else { &mut sides[side] };
+            let run = runner.run(&schedule, (round == 0).then_some(criteria), figures)?;
+            runs[side].lost_counters |= run.lost_counters;
+            if run.interrupted.is_some() {
+                stopped = run.interrupted;
                 break 'rounds;
-            } else if ended.status != 0 {
-                return Err(benchmark.failure(side, round, ended.status, &schedule));
+            } else if run.status != 0 {
+                return Err(benchmark.failure(side, round, run.status, &schedule));
             }
         }
         whole_rounds += usize::from(!is_warmup);
     }
-    signals.give_back();
+    let mut notes = runner.finish();
     if let Some(status) = stopped {
         if whole_rounds == 0 {
             return Err(CompareError::Stopped { status });
         }
-        sides.iter_mut().flat_map(|side| &mut side.all).for_each(|figure| figure.values.truncate(whole_rounds));
+        sides.iter_mut().for_each(|side| side.keep_first(whole_rounds));
         notes.push(format!("Stopped after {whole_rounds} of {wanted} runs of each command."));
     }
     if wanted > benchmark.runs {

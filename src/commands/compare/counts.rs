@@ -126,3 +126,9 @@ impl Pairing<'_> {
         Ok(CountChanges { confidence, interleaved, per, rows, gate: gate(verdicts) })
     }
 }
+
+/// Works out the changes between two sides whose runs were made in turns, where there is no gate.
+pub fn paired_changes(sides: [&Figures; 2], confidence: f64) -> Result<CountChanges, CompareError> {
+    let pairing = Pairing { sides, flaws: &Flaws::default(), look: Look::First, interleaved: true, per: Per::Run };
+    pairing.changes(&[], &Criteria { confidence, limits: Vec::new() })
+}

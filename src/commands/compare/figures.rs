@@ -170,6 +170,11 @@ impl Figures {
         self.positions.get(key).map(|&position| &self.all[position])
     }
 
+    /// Drops all but the first `runs` runs.
+    pub fn keep_first(&mut self, runs: usize) {
+        self.all.iter_mut().for_each(|figure| figure.values.truncate(runs));
+    }
+
     pub fn add_wall_time(&mut self, nanoseconds: u64) {
         self.all[0].values.push(Some(Observation { value: nanoseconds as f64 / 1e9, weight: 1.0 }));
     }

@@ -4,9 +4,12 @@
 //! `figures`, which `counts` compares by means of `statistics` and checks against the `limits` of a gate. `findings`
 //! compares the contended lines in two recordings of samples.
 //!
+//! `place` and `c2c --measure` are experiments of the same kind, and share the `runner` and the `statistics`.
+//!
 //! A gate has three outcomes: it passes, fails, or cannot judge. Noise and missing counts give the third, so that a
 //! gate never passes what it could not see.
 
+pub mod census;
 mod commands;
 mod counts;
 mod figures;
@@ -16,12 +19,14 @@ mod limits;
 mod machines;
 mod ranks;
 mod recordings;
+pub mod runner;
 mod runs;
 mod shell;
-mod statistics;
+pub mod statistics;
 
 pub use self::commands::{Benchmark, compare_commands};
-pub use self::counts::Criteria;
+pub use self::counts::{Criteria, paired_changes};
+pub use self::figures::Figures;
 pub use self::findings::{Sampled, compare_findings};
 pub use self::limits::Limit;
 pub use self::recordings::{Counted, compare_counts};

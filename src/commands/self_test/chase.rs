@@ -4,19 +4,18 @@
 //! load in every cache that it does not fit in, and hardly ever in the others. One chase is sized for each level of
 //! cache and one for memory, and their misses and times are compared with that expectation.
 
-use std::hint::black_box;
 use std::ops::RangeInclusive;
-use std::time::Instant;
 
 use super::{Judgement, trial};
 use crate::collect::counters::Region;
+use crate::commands::latency::{SLOWEST_CACHE_NS, caches_of, load_time};
 use crate::event_tables::Tables;
-use crate::machine::{Cache, Grouping, Machine, Parts};
+use crate::machine::{Grouping, Machine, Parts};
 use crate::report::self_test::Trial;
 use crate::report::stat::StatReport;
-use crate::sys::Affinity;
+use crate::sys::{self, Affinity};
 
-const LOADS: usize = 4_000_000;
+const LOADS: u64 = 4_000_000;
 const MAX_BYTES: u64 = 1 << 30;
 /// A chase this many times a cache's size misses it.
 const OVERFLOW: u64 = 4;
@@ -28,6 +27,7 @@ const MISSED: RangeInclusive<f64> = 0.5..=2.0;
 const HIT: RangeInclusive<f64> = 0.0..=0.3;
 /// How much slower a chase must be than the one before it.
 const SLOWDOWN: f64 = 1.2;
+const MEMORY: &str = "memory";
 
 struct Chase {
     /// Where the chase's data fits, such as `L2` or `memory`.
@@ -45,25 +45,14 @@ fn chases(caches: &[(u8, u64)]) -> Vec<Chase> {
         let bytes = missed.saturating_mul(OVERFLOW).min(room);
         (missed_levels == 0 || bytes >= 2 * missed).then_some(Chase { home, bytes, missed_levels })
     };
-    below.zip(homes.chain([("memory".to_owned(), MAX_BYTES)])).filter_map(chase).collect()
+    below.zip(homes.chain([(MEMORY.to_owned(), MAX_BYTES)])).filter_map(chase).collect()
 }
 
-/// Links the first words of all the lines into one random cycle, by Sattolo's shuffle.
-fn ring(bytes: u64, line_size: usize) -> Result<Vec<u32>, String> {
-    let (stride, lines) = (line_size / size_of::<u32>(), bytes as usize / line_size);
-    let mut ring = Vec::new();
-    ring.try_reserve_exact(lines * stride).map_err(|_| format!("there is no room for its {bytes} bytes."))?;
-    ring.extend(0..(lines * stride) as u32);
-    let mut random = fastrand::Rng::with_seed(1);
-    (1..lines).rev().for_each(|line| ring.swap(line * stride, random.usize(..line) * stride));
+fn ring(bytes: u64, line_size: usize) -> Result<sys::Chase, String> {
+    let ring = sys::Chase::with_room_for(bytes, line_size);
+    let mut ring = ring.map_err(|_| format!("there is no room for its {bytes} bytes."))?;
+    ring.grow_to(bytes);
     Ok(ring)
-}
-
-/// Follows the chase, and returns the nanoseconds per load.
-fn follow(ring: &[u32]) -> f64 {
-    let start = Instant::now();
-    black_box((0..LOADS).fold(0, |position, _| ring[position as usize]));
-    start.elapsed().as_nanos() as f64 / LOADS as f64
 }
 
 /// By level, from 1.
@@ -97,7 +86,15 @@ fn judge_times(times: &[(&str, f64)]) -> Judgement {
         return Err("the kernel gives too few cache sizes.".to_owned());
     }
     let figures: Vec<_> = times.iter().map(|(home, time)| format!("{home} {time:.1} ns")).collect();
-    Ok((times.is_sorted_by(|near, far| near.1 * SLOWDOWN <= far.1), format!("For each load: {}.", figures.join(", "))))
+    let too_slow = times.iter().find(|&&(home, time)| home != MEMORY && time > SLOWEST_CACHE_NS);
+    let doubt = too_slow.map(|(home, _)| {
+        format!(
+            " No cache takes over {SLOWEST_CACHE_NS} ns, so a program does not get the advertised {home}. \
+             `percache topology --measure` shows what it gets."
+        )
+    });
+    let agrees = doubt.is_none() && times.is_sorted_by(|near, far| near.1 * SLOWDOWN <= far.1);
+    Ok((agrees, format!("For each load: {}.{}", figures.join(", "), doubt.unwrap_or_default())))
 }
 
 pub fn trials(machine: &Machine, tables: &Tables) -> Vec<Trial> {
@@ -106,9 +103,7 @@ pub fn trials(machine: &Machine, tables: &Tables) -> Vec<Trial> {
     let cpu = affinity.as_ref().and_then(|affinity| affinity.cpus().next()).unwrap_or(0);
     affinity.iter().for_each(|affinity| affinity.move_to(cpu));
     let topology = machine.topology(Parts::ALL).unwrap_or_default();
-    let mut caches: Vec<&Cache> = topology.data_caches().filter(|cache| cache.cpus.contains(cpu)).collect();
-    caches.sort_by_key(|cache| cache.level);
-    let line_size = caches.first().and_then(|cache| cache.geometry.line_size).map_or(64, |size| size.max(16) as usize);
+    let (caches, line_size) = caches_of(&topology, cpu);
     let sizes: Vec<_> = caches.iter().map_while(|cache| Some((cache.level, cache.geometry.size?))).collect();
 
     let metrics = METRICS.map(|name| format!("{name}:u"));
@@ -116,16 +111,20 @@ pub fn trials(machine: &Machine, tables: &Tables) -> Vec<Trial> {
     let (chases, mut times) = (if sizes.is_empty() { Vec::new() } else { chases(&sizes) }, Vec::new());
     let mut trials = Vec::new();
     for Chase { home, bytes, missed_levels } in &chases {
-        let judgement = ring(*bytes, line_size).and_then(|ring| {
+        let judgement = ring(*bytes, line_size).and_then(|mut ring| {
             // This also fills the caches for the run that is counted.
-            times.push((home.as_str(), follow(&ring).min(follow(&ring))));
-            let (_, report) = region.count(machine, tables, || follow(&ring)).map_err(|error| error.to_string())?;
+            times.push((home.as_str(), load_time(&mut ring)));
+            let (_, report) =
+                region.count(machine, tables, || ring.follow(LOADS)).map_err(|error| error.to_string())?;
             judge_misses(&misses_per_load(&report)?, *missed_levels)
         });
         let title = format!("The misses of a pointer chase in {home} ({} KiB)", bytes >> 10);
         trials.push(trial(format!("misses-{}", home.to_lowercase()), title, judgement));
     }
-    trials.insert(0, trial("cache-sizes", "Each level of cache is slower than the one before", judge_times(&times)));
+    trials.insert(
+        0,
+        trial("cache-sizes", "Each cache is slower than the one before, and as fast as a cache", judge_times(&times)),
+    );
     trials
 }
 
@@ -146,11 +145,9 @@ mod tests {
     }
 
     #[test]
-    fn the_ring_visits_every_line_once() {
-        let ring = ring(64 * 100, 64).unwrap();
-        let mut visited: Vec<u32> = std::iter::successors(Some(0), |&at| Some(ring[at as usize])).take(100).collect();
-        visited.sort_unstable();
-        assert_eq!(visited, Vec::from_iter((0..100).map(|line| line * 16)));
+    fn a_cache_that_is_as_slow_as_memory_disagrees_even_if_memory_is_slower_still() {
+        let agrees = |l3| judge_times(&[("L1", 1.3), ("L2", 4.0), ("L3", l3), (MEMORY, 250.0)]).unwrap().0;
+        assert_eq!([4.1, 14.0, 40.0, 190.0].map(agrees), [false, true, true, false]);
     }
 
     #[test]

@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 
 use super::{Judgement, trial};
 use crate::analysis::contention::{FindingsError, findings_of};
-use crate::collect::sampling::{self, Choice, Observer, Request, SamplingError};
+use crate::collect::sampling::{self, Choice, Request, SamplingError};
+use crate::commands::unheard::Unheard;
 use crate::event::Resolver;
 use crate::event_tables::Tables;
 use crate::machine::Machine;
@@ -53,14 +54,6 @@ pub fn contend(layout: Layout) {
         scope.spawn(|| count(&WORDS.0[0], cpus.first()));
         scope.spawn(|| count(&WORDS.0[if layout == Layout::Padded { 32 } else { 1 }], far));
     });
-}
-
-struct Unheard;
-
-impl Observer for Unheard {
-    fn note(&mut self, _: String) {}
-    fn progress(&mut self, _: &str) {}
-    fn detail(&mut self, _: &str) {}
 }
 
 enum Failure {

@@ -8,6 +8,7 @@ use crate::analysis::contention::gate::candidate;
 use crate::render::c2c::findings::{
     ALL_TOO_SHORT, advice, opening, percentage, programs, region_in_words, unqualified,
 };
+use crate::render::c2c::sharing_cost;
 use crate::report::findings::{CostBasis, Finding, Findings, Gate, LineAccess, Verdict};
 use crate::report::first_few;
 
@@ -108,6 +109,7 @@ pub fn alerts<'a>(report: &'a Findings, locate: Locate) -> Alerts<'a> {
         command: "c2c",
         rules: Verdict::ALL.map(rule).to_vec(),
         about_run: [opening(report)].into_iter().chain(programs(report)).collect(),
+        measured: sharing_cost::sentences(report),
         sight,
         all_clear: "No contended cache line was found.",
         gate,

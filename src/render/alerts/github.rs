@@ -67,6 +67,10 @@ pub fn write(out: &mut dyn Write, report: &Alerts) -> io::Result<()> {
     if let Some(gate::Entries { introduction, entries }) = report.gate.and_then(gate::to_accept) {
         all.push(about_run(Level::Note, "can accept what fails", format!("{introduction}\n{}", entries.join("\n"))));
     }
+    if !report.measured.is_empty() {
+        let lines: Vec<String> = report.measured.iter().map(|sentence| one_line(sentence)).collect();
+        all.push(about_run(Level::Note, "--measure", lines.join("\n")));
+    }
     // What the baseline accepts would otherwise mark the same lines in every pull request.
     let marks = report.marks().into_iter().filter(|(_, alert)| alert.standing != Standing::Accepted);
     all.extend(marks.map(|(level, alert)| annotation(level, alert)));

@@ -133,6 +133,7 @@ impl Page<'_> {
             None => {}
         }
         blocks.extend(report.gate.filter(|_| !alerts.is_empty()).map(|gate| prose(&gate::outcome(gate)) + "\n"));
+        blocks.extend(report.measured.iter().map(|sentence| prose(sentence) + "\n"));
         blocks.extend((!alerts.is_empty()).then(|| self.overview(&alerts)));
         blocks
             .extend([gate::to_accept, gate::unmatched].into_iter().filter_map(|list| list(report.gate?)).map(entries));

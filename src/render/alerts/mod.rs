@@ -26,6 +26,8 @@ pub struct Alerts<'a> {
     pub rules: Vec<Rule>,
     /// Sentences on what was sampled.
     pub about_run: Vec<String>,
+    /// The sentences of `c2c --measure`. It is empty without that flag.
+    pub measured: Vec<String>,
     pub sight: Sight,
     /// What to say of a run that was judged and has no alert.
     pub all_clear: &'static str,

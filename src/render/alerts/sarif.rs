@@ -120,7 +120,7 @@ fn results(report: &Alerts) -> Vec<Value> {
 
 fn invocation(report: &Alerts) -> Value {
     let unmatched = report.gate.and_then(gate::unmatched).map(|unmatched| (Level::Warning, unmatched.sentence()));
-    let notes = report.notes.iter().map(|note| (Level::Note, note.clone()));
+    let notes = report.measured.iter().chain(report.notes).map(|note| (Level::Note, note.clone()));
     let notification =
         |(severity, text): (Level, String)| json!({"level": level(severity), "message": message(&one_line(&text))});
     json!({

@@ -262,6 +262,7 @@ pub fn write(out: &mut dyn Write, report: &Findings) -> io::Result<()> {
     if let rest @ 1.. = report.lines.len().saturating_sub(MOST_FINDINGS) {
         writeln!(out, "\nand {rest} lesser; --format json has them all.")?;
     }
+    super::sharing_cost::write(out, report)?;
     report.gate.as_ref().map_or(Ok(()), |gate| crate::render::gate::write(out, gate))
 }
 

@@ -3,5 +3,6 @@
 mod call_graph;
 pub mod findings;
 pub mod line_map;
+pub mod sharing_cost;
 pub mod statistics;
 pub mod tables;

@@ -201,6 +201,7 @@ pub fn write(out: &mut dyn Write, report: &Findings, sources: &mut Sources, comm
         }
         @if let Some(list) = programs(report) { p.hint { (list) } }
         @if let Some(gate) = &report.gate { (super::gate::callout(gate)) }
+        (super::sharing_cost::draw(report))
         @if shown.len() > 1 { (section("Worst first", contents(shown, report.lines.len()))) }
         @for (number, own) in (1..).zip(shown) { (finding(number, own, report.line_size, sources)) }
     };

@@ -5,12 +5,14 @@ use std::io::{self, Write};
 use maud::html;
 
 use super::boxes::{self, Node};
+use super::load_curve;
 use super::machine::cpu_list;
 use super::page::{Page, count, facts, missing, section, table};
 use super::scale::key;
 use crate::machine::{Cache, CpuSet, Grouping, Scope};
 use crate::render::text::bytes;
 use crate::render::topology::{part_name, remarks};
+use crate::report::latency::Latencies;
 use crate::report::topology::{Branch, Component, TopologyReport};
 
 const LEVELS: [(&str, &str); 4] = [("level1", "L1"), ("level2", "L2"), ("level3", "L3"), ("level4", "L4")];
@@ -65,7 +67,12 @@ fn nodes(branch: &Branch) -> Vec<Node> {
     inside
 }
 
-pub fn write(out: &mut dyn Write, report: &TopologyReport, command: &str) -> io::Result<()> {
+pub fn write(
+    out: &mut dyn Write,
+    report: &TopologyReport,
+    measured: Option<&Latencies>,
+    command: &str,
+) -> io::Result<()> {
     let topology = report.topology;
     let parts =
         [("Sockets", Grouping::Socket), ("Dies", Grouping::Die), ("Nodes", Grouping::Node), ("Cores", Grouping::Core)];
@@ -100,6 +107,7 @@ pub fn write(out: &mut dyn Write, report: &TopologyReport, command: &str) -> io:
     };
     let body = html! {
         (facts(counts.map(|(label, number)| (label, count(number as u64)))))
+        @if let Some(measured) = measured { (load_curve::draw(measured)) }
         @if !designs.is_empty() {
             (section("Caches", html! {
                 (table(head, rows))
@@ -109,5 +117,6 @@ pub fn write(out: &mut dyn Write, report: &TopologyReport, command: &str) -> io:
         (section("Which CPUs share which cache", machine))
     };
     let title = report.name().map_or("Topology".to_owned(), |name| format!("Topology of {name}"));
-    Page { title: &title, command, notes: &remarks(report) }.write(out, body)
+    let notes = [measured.map(|measured| measured.notes.clone()).unwrap_or_default(), remarks(report)].concat();
+    Page { title: &title, command, notes: &notes }.write(out, body)
 }

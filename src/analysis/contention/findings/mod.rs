@@ -80,6 +80,7 @@ pub(super) fn findings_with_touches(
         programs: summaries,
         lines: named,
         gate: None,
+        measured: None,
         notes: [recording_notes(recording), notes, symbolizer.notes(), Vec::from_iter(advice)].concat(),
     };
     Ok((findings, lines))

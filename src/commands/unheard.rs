@@ -1,0 +1,11 @@
+//! An observer for the recordings that a command makes for its own use, whose messages would mean nothing to the user.
+
+use crate::collect::sampling::Observer;
+
+pub struct Unheard;
+
+impl Observer for Unheard {
+    fn note(&mut self, _: String) {}
+    fn progress(&mut self, _: &str) {}
+    fn detail(&mut self, _: &str) {}
+}
