@@ -170,7 +170,9 @@ impl<'a> Inspector<'a> {
             }
             let (sum, offsets) = named.entry(calls).or_default();
             *sum += samples;
-            offsets.insert(touch.data.address & (self.findings.line_size - 1));
+            // The same memory may lie at another address in another process, but always at the same place in a page.
+            let finding = &self.findings.lines[number];
+            offsets.insert(touch.data.address.wrapping_sub(finding.address) % (2 * self.findings.line_size));
         }
         let chain = |(calls, (samples, offsets))| CallChain { samples, offsets: Vec::from_iter(offsets), calls };
         let mut chains: Vec<CallChain> = named.into_iter().map(chain).collect();

@@ -50,6 +50,11 @@ pub struct Mark {
     pub letters: Vec<char>,
 }
 
+/// How many bytes to draw: one cache line, or two if the finding's object lies across a border.
+pub fn span(finding: &Finding, line_size: u64) -> u64 {
+    if finding.accesses.iter().any(|access| access.offset >= line_size) { 2 * line_size } else { line_size }
+}
+
 /// An access of unknown size has only its first byte.
 pub fn bytes(access: &LineAccess, size: u64) -> (u64, u64) {
     let first = access.offset.min(size - 1);

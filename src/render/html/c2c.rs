@@ -12,6 +12,7 @@ use crate::render::c2c::findings::{
     ALL_TOO_SHORT, circumstances, parallel_share, percentage, programs, ranges, sampler_name, subject, unqualified,
 };
 use crate::render::c2c::line_map::AccessType;
+use crate::render::c2c::line_map::span;
 use crate::report::findings::{Finding, Findings, LineAccess, Verdict};
 use crate::symbols::source_text::{Excerpt, Sources};
 
@@ -145,7 +146,7 @@ fn finding(number: usize, finding: &Finding, line_size: u64, sources: &mut Sourc
             @if let Some(fix) = &finding.fix { p.callout.bad[is_false] { @if is_false { b { "Fix: " } } (prose(fix)) } }
             @if let Some(reason) = &finding.reason { p.callout { b { "Why: " } (prose(reason)) "." } }
             div.beside {
-                div.line { (CacheLine::new(finding, line_size, &letter).draw()) }
+                div.line { (CacheLine::new(finding, span(finding, line_size), &letter).draw()) }
                 div { @for (access, letter) in sites.iter().zip(LETTERS) { (site(letter, kind(access), access, sources)) } }
             }
             p.hint { (name(&circumstances(finding))) }

@@ -6,6 +6,7 @@ use ratatui::text::Line;
 use super::table::{self, Column, ColumnKind, shortened};
 use super::{Cursor, Lines, Size, bytes, frame, key_line, paragraph, title, width_of};
 use crate::render::c2c::findings::{access_cells, advice, circumstances, heading};
+use crate::render::c2c::line_map::span;
 use crate::render::summary::cpu_list;
 use crate::render::text::{many, printable, with_separators};
 use crate::report::findings::{Finding, Findings};
@@ -174,7 +175,8 @@ impl LineView {
     }
 
     fn lay_out(&mut self, finding: &Finding, line_size: u64, width: usize) {
-        let drawing = [bytes::draw(finding, line_size, width), accesses(finding, width)].join(&Line::default());
+        let drawing =
+            [bytes::draw(finding, span(finding, line_size), width), accesses(finding, width)].join(&Line::default());
         let detail = &self.detail;
         let sections = [drawing, threads(&detail.threads, width), callers(detail, width), source(detail, width)];
         self.page = paragraph(&heading(finding), width).into_iter().map(Line::bold).collect();

@@ -2,26 +2,29 @@
 //!
 //! [`findings`] runs the analysis that suits the recording's sampler, and then names each line that it found. `fields`
 //! finds the variable or field at each offset, `site` finds the user's source line for each access, and `fix` words the
-//! advice. Accesses that would print alike are merged.
+//! advice. `rows` merges the accesses of one field, and `straddle` joins two lines that one object lies across.
 
 mod fields;
 mod fix;
+mod rows;
 mod site;
+mod straddle;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use self::fields::LineFields;
 use self::site::SourceSite;
+use self::straddle::NamedLine;
 use super::contended::{Analysis, Contended, Touch};
 use super::programs::{self, Toolchain};
 use super::{blind_spots, hardware, timed};
 use crate::accesses::Stream;
 use crate::analysis::{NoMemorySamples, debug_info_advice, recording_notes, require_accesses};
 use crate::perfdata::PerfDataError;
-use crate::program::{Location, Symbolizer};
+use crate::program::Symbolizer;
 use crate::recording::{ProcessId, Recording, is_kernel_address};
-use crate::report::findings::{Finding, Findings, LineAccess, Region};
+use crate::report::findings::{Finding, Findings, Region};
 use crate::symbols::Search;
 
 /// Why a file gives no findings. Its text is meant to follow the file's name.
@@ -62,7 +65,8 @@ pub(super) fn findings_with_touches(
     let touches = lines.iter().flat_map(|line| &line.touches);
     let advice: BTreeSet<String> = touches.filter_map(|touch| debug_info_advice(symbolizer, touch.code())).collect();
     let toolchain = Toolchain::of(&recording.tasks, &judgements, !programs.is_empty());
-    let named = lines.iter().map(|line| finding(line, line_size, symbolizer, &toolchain)).collect();
+    let named = lines.into_iter().map(|line| named_line(line, line_size, symbolizer, &toolchain)).collect();
+    let (named, lines) = straddle::join(named, line_size).into_iter().map(|it| (it.finding, it.line)).unzip();
     let summaries = programs::summaries(&judgements, &recording.tasks, &toolchain);
     let cannot_judge = match samples == 0 && summaries.is_empty() {
         true => Some(no_samples(programs)),
@@ -121,14 +125,13 @@ fn region(touches: &[Touch], symbolizer: &Symbolizer) -> (Region, Option<String>
             )
         }
         _ if owner().is_some() => (Region::Global, owner()),
-        _ if touches.iter().any(|touch| touch.is_on_stack) => (Region::Stack, None),
-        Some(mapping) if symbolizer.file_name(mapping.file).starts_with("[stack") => (Region::Stack, None),
+        _ if touches.iter().any(|touch| touch.is_on_stack) || symbolizer.is_in_stack(data) => (Region::Stack, None),
         Some(_) => (Region::Heap, None),
         None => (Region::Unknown, None),
     }
 }
 
-fn finding(line: &Contended, line_size: u64, symbolizer: &Symbolizer, toolchain: &Toolchain) -> Finding {
+fn named_line(line: Contended, line_size: u64, symbolizer: &Symbolizer, toolchain: &Toolchain) -> NamedLine {
     let setting = &symbolizer.recording.setting;
     let tasks = &symbolizer.recording.tasks;
     let (region, object) = region(&line.touches, symbolizer);
@@ -144,7 +147,7 @@ fn finding(line: &Contended, line_size: u64, symbolizer: &Symbolizer, toolchain:
     let known = |ids: BTreeSet<u32>| (!ids.is_empty()).then(|| ids.into_iter().collect());
     let pids: BTreeSet<u32> = line.touches.iter().map(|touch| touch.data.process.pid).collect();
     let root = fields.root();
-    Finding {
+    let finding = Finding {
         verdict: line.verdict,
         mixed: line.mixed,
         minor: line.is_minor(),
@@ -168,68 +171,8 @@ fn finding(line: &Contended, line_size: u64, symbolizer: &Symbolizer, toolchain:
         l3_caches: known(cpus.iter().filter_map(l3_of).map(|cache| cache.first_cpu()).collect()),
         nodes: known(cpus.iter().filter_map(|&cpu| setting.node_of_cpu(cpu)).collect()),
         cpus: cpus.into_iter().collect(),
-        accesses: accesses(&line.touches, &fields, &sites, line_size, symbolizer),
-        fix: fix::advice(line, &fields, language, line_size),
-    }
-}
-
-/// Merges the touches that would print alike into one access each, whatever their thread and instruction.
-fn accesses(
-    touches: &[Touch],
-    fields: &LineFields,
-    sites: &[SourceSite],
-    line_size: u64,
-    symbolizer: &Symbolizer,
-) -> Vec<LineAccess> {
-    let mut alike = BTreeMap::<_, Vec<(&Touch, &SourceSite)>>::new();
-    for (touch, site) in touches.iter().zip(sites) {
-        let offset = touch.data.address & (line_size - 1);
-        let field = fields.get(touch).map(|field| field.path.to_string());
-        let unnamed_code = site.function.is_none().then_some(&site.code);
-        let key = (
-            offset,
-            Reverse((touch.writes, touch.is_atomic)),
-            touch.size,
-            field,
-            &site.function,
-            &site.source,
-            unnamed_code,
-        );
-        alike.entry(key).or_default().push((touch, site));
-    }
-    let access = |group: Vec<(&Touch, &SourceSite)>| {
-        let &(touch, site) = group.iter().rev().max_by_key(|(touch, _)| touch.samples).expect("a group has a member");
-        let threads: BTreeMap<u32, Location> = group.iter().map(|(touch, _)| (touch.tid, touch.data)).collect();
-        let name = |(&tid, location): (&u32, &Location)| {
-            symbolizer.recording.tasks.name_within(tid, location.process).map(str::to_owned)
-        };
-        LineAccess {
-            offset: touch.data.address & (line_size - 1),
-            size: touch.size,
-            writes: touch.writes,
-            atomic: touch.is_atomic,
-            tids: threads.keys().copied().collect(),
-            thread_names: threads.iter().map(name).collect(),
-            field: fields.get(touch).map(|field| field.path.clone()),
-            function: site.function.clone(),
-            source: site.source.clone(),
-            source_path: site.source_path.clone(),
-            via: site.via.clone(),
-            is_in_library: site.is_in_library,
-            ip: touch.ip,
-            code: site.code.clone(),
-            samples: group.iter().map(|(touch, _)| touch.samples).sum(),
-            is_repeat: false,
-        }
+        accesses: rows::accesses(&line.touches, &fields, &sites, line_size, symbolizer),
+        fix: fix::advice(&line, &fields, language, line_size),
     };
-    let mut accesses: Vec<LineAccess> = alike.into_values().map(access).collect();
-    accesses.sort_by_key(|access| (access.offset, !access.writes, Reverse(access.samples)));
-    for index in 0..accesses.len() {
-        let earlier = &accesses[..index];
-        let access = &accesses[index];
-        let on_same_bytes = || earlier.iter().rev().take_while(|other| other.offset == access.offset);
-        accesses[index].is_repeat =
-            access.tids.iter().all(|tid| on_same_bytes().any(|other| other.tids.binary_search(tid).is_ok()));
-    }
-    accesses
+    NamedLine { finding, extents: fields.extents().collect(), line, is_joined: false }
 }
