@@ -1,21 +1,27 @@
 #!/usr/bin/env python3
 """The gate of `c2c` gives the right status around real build tools. It needs two idle CPUs, cargo and go.
 
+The `baseline` checks print a baseline for a cargo workspace once, in a run without flags. It must accept RUNS runs in
+each way of running the tests, of a later build, and must not accept a test that is new.
+
 Arguments pick the checks whose names hold one of them. Settings:
   RUNS     runs of each check (1), all of which must pass
   SAMPLER  timer (the default) or ptrace
 """
+import atexit
 import json
 import os
+import re
 import shutil
 import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import chdir
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from harness import PERCACHE, run
+from harness import PERCACHE, output, run
 
 RUNS = int(os.environ.get("RUNS", "1"))
 SAMPLER = os.environ.get("SAMPLER", "timer")
@@ -66,11 +72,83 @@ func TestCount(t *testing.T) {
 }
 """
 
+# Each test works for a fixed time, so that it is as long on a slow machine as on a fast one.
+TOGETHER = """
+fn together(work: impl Fn(usize) + Sync) {
+    let (start, work) = (std::time::Instant::now(), &work);
+    std::thread::scope(|scope| for thread in 0..4 {
+        scope.spawn(move || while start.elapsed().as_millis() < 150 { (0..10_000).for_each(|_| work(thread)) });
+    });
+}
+"""
 
-def gate(expected: int, *command: str) -> dict[str, Any]:
-    result = run(PERCACHE, "c2c", "--sampler", SAMPLER, "--fail-on", "false-sharing", "--format", "json", "--", *command)
+WORKSPACE = {
+    "counters": """
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+pub struct Histogram { buckets: Vec<AtomicU64> }
+
+impl Histogram {
+    pub fn add(&self, bucket: usize) { self.buckets[bucket].fetch_add(1, Relaxed); }
+}
+
+#[test]
+fn in_a_struct() {
+    let histogram = Histogram { buckets: (0..4).map(|_| AtomicU64::new(0)).collect() };
+    together(|thread| histogram.add(thread));
+}
+
+#[test]
+fn in_a_local() {
+    let totals: Vec<AtomicU64> = (0..4).map(|_| AtomicU64::new(0)).collect();
+    together(|thread| _ = totals[thread].fetch_add(1, Relaxed));
+    println!("{totals:?}");
+}
+
+#[test]
+#[ignore]
+fn added_later() {
+    let totals: Vec<AtomicU64> = (0..4).map(|_| AtomicU64::new(0)).collect();
+    together(|thread| _ = totals[thread].fetch_add(2, Relaxed));
+}
+""",
+    "shards": """
+use std::sync::Mutex;
+
+#[derive(Default)]
+pub struct Shard { hits: u64, bytes: u64 }
+pub struct Cache { shards: Vec<Mutex<Shard>> }
+
+impl Cache {
+    pub fn touch(&self, key: usize) {
+        let mut shard = self.shards[key].lock().unwrap();
+        shard.hits += 1;
+        shard.bytes += key as u64;
+    }
+}
+
+#[test]
+fn of_structs() {
+    let cache = Cache { shards: (0..4).map(|_| Mutex::default()).collect() };
+    together(|thread| cache.touch(thread));
+}
+
+#[test]
+fn of_numbers() {
+    let sums: Vec<Mutex<u64>> = (0..4).map(|_| Mutex::new(0)).collect();
+    together(|thread| *sums[thread].lock().unwrap() += 1);
+    println!("{sums:?}");
+}
+""",
+}
+MODES = {"plain": [], "quiet": ["-q"], "nocapture": ["--", "--nocapture"], "one_test_at_a_time": ["--", "--test-threads=1"]}
+
+
+def gate(expected: int, *command: str, baseline: Path | None = None) -> dict[str, Any]:
+    flags = ["--sampler", SAMPLER, "--fail-on", "false-sharing", *(["--baseline", str(baseline)] if baseline else [])]
+    result = run(PERCACHE, "c2c", *flags, "--format", "json", "--", *command)
     if result.returncode != expected:
-        raise RuntimeError(f"status {result.returncode}: {result.stderr[-300:]} {result.stdout[:900]}")
+        raise RuntimeError(f"status {result.returncode}: {result.stderr[-600:]} {result.stdout[:900]}")
     report: dict[str, Any] = json.loads(result.stdout)
     return report
 
@@ -101,6 +179,43 @@ def go_test_that_is_padded() -> None:
     go_test(120, 0)
 
 
+def build_workspace(folder: Path, version: int) -> list[str]:
+    """Returns the command that tests it. Each version has other line numbers, and other hashes in its files' names."""
+    (folder / "Cargo.toml").write_text(
+        f'[workspace]\nmembers = {list(WORKSPACE)}\nresolver = "2"\n[profile.release]\ndebug = true\n')
+    for name, source in WORKSPACE.items():
+        (folder / name / "src").mkdir(parents=True, exist_ok=True)
+        (folder / name / "Cargo.toml").write_text(
+            f'[package]\nname = "{name}"\nversion = "0.{version}.0"\nedition = "2021"\n[lib]\ndoctest = false\n')
+        (folder / name / "src/lib.rs").write_text("\n" * version + source + "#[cfg(test)]" + TOGETHER)
+    command = ["cargo", "test", "--release", "--manifest-path", str(folder / "Cargo.toml")]
+    output(*command, "--no-run")
+    return command
+
+
+@cache
+def workspace_and_baseline() -> tuple[list[str], Path]:
+    folder = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, folder)
+    entries = gate(3, *build_workspace(folder, 1))["gate"]["to_accept"]
+    print("The baseline:", *entries, sep="\n    ", flush=True)
+    if any(re.search(r"\+\d|\[\d|-[0-9a-f]{6}", entry) for entry in entries):
+        raise RuntimeError("an entry has an offset, an index or a hash")
+    (folder / "baseline").write_text("\n".join(entries))
+    return build_workspace(folder, 2), folder / "baseline"
+
+
+def baseline_accepts(mode: list[str]) -> None:
+    command, baseline = workspace_and_baseline()
+    if not gate(0, *command, *mode, baseline=baseline)["gate"]["accepted"]:
+        raise RuntimeError("the gate passed only because it found nothing")
+
+
+def baseline_stops_a_new_finding() -> None:
+    command, baseline = workspace_and_baseline()
+    gate(3, *command, "-p", "counters", "added_later", "--", "--ignored", baseline=baseline)
+
+
 def failures(check: Callable[[], None]) -> list[str]:
     found = []
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
@@ -114,13 +229,15 @@ def failures(check: Callable[[], None]) -> list[str]:
 
 def main() -> None:
     """One at a time, since each needs the CPUs to itself."""
-    checks = [check for check in (clean_crate_that_compiles_first, go_test_that_shares_falsely, go_test_that_is_padded)
-              if any(word in check.__name__ for word in sys.argv[1:] or [""])]
+    plain = (clean_crate_that_compiles_first, go_test_that_shares_falsely, go_test_that_is_padded, baseline_stops_a_new_finding)
+    known: dict[str, Callable[[], None]] = {check.__name__: check for check in plain}
+    known |= {f"baseline_{name}": partial(baseline_accepts, mode) for name, mode in MODES.items()}
+    checks = {name: check for name, check in known.items() if any(word in name for word in sys.argv[1:] or [""])}
     failed = 0
-    for check in checks:
+    for name, check in checks.items():
         found = failures(check)
         failed += bool(found)
-        print(f"{'FAIL ' if found else ''}{check.__name__}: {RUNS - len(found)} of {RUNS}", *found[:1], flush=True)
+        print(f"{'FAIL ' if found else ''}{name}: {RUNS - len(found)} of {RUNS}", *found[:1], flush=True)
     print(f"c2c_gate: {len(checks) - failed} passed, {failed} failed")
     sys.exit(1 if failed or not checks else 0)
 

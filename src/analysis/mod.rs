@@ -10,6 +10,7 @@
 
 pub mod contention;
 pub mod counts;
+mod declared;
 pub mod gate;
 mod health;
 pub mod locality;

@@ -8,14 +8,13 @@ use super::gate::exit_status;
 use super::output::Output;
 use super::repository::Repository;
 use crate::render;
-use crate::render::alerts::{Alerts, Locate, github, markdown, sarif};
+use crate::render::alerts::{Alerts, Checkout, github, markdown, sarif};
 use crate::report::findings::Gate;
 
 impl AlertFormat {
-    /// `alerts` makes the model, given a way to find source files in the current repository.
-    pub fn write<'a>(self, out: &mut dyn Write, alerts: &dyn Fn(Locate) -> Alerts<'a>) -> io::Result<()> {
-        let repository = Repository::of_current_folder();
-        let alerts = alerts(&|path| repository.locate(path));
+    /// `alerts` makes the model, given the repository that the current folder is in.
+    pub fn write<'a>(self, out: &mut dyn Write, alerts: &dyn Fn(&dyn Checkout) -> Alerts<'a>) -> io::Result<()> {
+        let alerts = alerts(&Repository::of_current_folder());
         match self {
             Self::Sarif => sarif::write(out, &alerts),
             Self::Markdown => markdown::write(out, &alerts, Repository::web_address().as_deref()),

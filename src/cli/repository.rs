@@ -1,9 +1,12 @@
 //! The checkout that a report is made in, to which SARIF, annotations and summaries refer.
 
+use std::cell::RefCell;
 use std::env;
 use std::path::{Component, Path, PathBuf};
 
-use crate::render::alerts::SourceFile;
+use crate::render::alerts::{Checkout, SourceFile};
+use crate::symbols::Search;
+use crate::symbols::source_text::Sources;
 
 /// A path through one of these folders is in a dependency or a toolchain, whatever it ends with.
 const FOREIGN_FOLDERS: [&str; 5] = ["/.cargo/", "/pkg/mod/", "/rustc/", "/rustlib/", "/usr/include/"];
@@ -11,6 +14,7 @@ const FOREIGN_FOLDERS: [&str; 5] = ["/.cargo/", "/pkg/mod/", "/rustc/", "/rustli
 pub struct Repository {
     root: PathBuf,
     current: PathBuf,
+    sources: RefCell<Sources>,
 }
 
 /// Resolves `..` without asking the file system, as a build in a folder beside the sources leaves many of them.
@@ -34,7 +38,11 @@ impl Repository {
         let workspace = env::var_os("GITHUB_WORKSPACE").and_then(|folder| Path::new(&folder).canonicalize().ok());
         let with_git = current.ancestors().find(|folder| folder.join(".git").exists()).map(Path::to_owned);
         let root = with_git.or(workspace.filter(|folder| current.starts_with(folder)));
-        Self { root: root.unwrap_or_else(|| current.clone()), current }
+        Self::new(root.unwrap_or_else(|| current.clone()), current)
+    }
+
+    fn new(root: PathBuf, current: PathBuf) -> Self {
+        Self { root, current, sources: RefCell::new(Sources::new(&Search::default(), None)) }
     }
 
     /// The web address of the checked-out files, in a job of GitHub Actions.
@@ -62,8 +70,42 @@ impl Repository {
         let ends = (0..parts.len()).map(|start| PathBuf::from_iter(&parts[start..]));
         ends.flat_map(|end| [self.current.join(&end), self.root.join(&end)]).find(|file| file.is_file())
     }
+}
 
-    pub fn locate(&self, recorded: &str) -> SourceFile {
+/// Finds a field of a Rust or Go struct in numbered lines of source: the first line that has the member's name outside
+/// a comment, between the struct's heading and its closing brace.
+fn line_of_member(lines: &[(u32, String)], owner: &str, member: &str) -> Option<u32> {
+    fn code(line: &str) -> &str {
+        line.split("//").next().unwrap_or_default()
+    }
+    fn words(code: &str) -> impl Iterator<Item = &str> {
+        code.split(|letter: char| !letter.is_alphanumeric() && letter != '_').filter(|word| !word.is_empty())
+    }
+    // The debug information has `app::Queue<u64>` or `main.Queue[int]` for what the source calls `Queue`.
+    let owner = words(owner.split(['<', '[']).next()?).last()?;
+    let is_heading = |(_, line): &(u32, String)| {
+        let words: Vec<&str> = words(code(line)).collect();
+        words.windows(2).any(|pair| pair == ["struct", owner])
+            || words.starts_with(&["type", owner]) && words.contains(&"struct")
+    };
+    let start = lines.iter().position(is_heading)?;
+    for (number, line) in &lines[start..] {
+        if words(code(line)).any(|word| word == member) {
+            return Some(*number);
+        } else if code(line).contains('}') {
+            break;
+        }
+    }
+    Some(lines[start].0)
+}
+
+impl Checkout for Repository {
+    fn find_member(&self, path: &str, owner: &str, member: &str) -> Option<u32> {
+        let file = self.sources.borrow_mut().around(self.root.join(path).to_str()?, 1, u32::MAX).ok()?;
+        line_of_member(&file.lines, owner, member)
+    }
+
+    fn locate(&self, recorded: &str) -> SourceFile {
         let relative =
             self.find(recorded).and_then(|file| Some(file.strip_prefix(&self.root).ok()?.to_str()?.to_owned()));
         relative.map_or_else(|| SourceFile::Elsewhere(recorded.to_owned()), SourceFile::InRepository)
@@ -75,6 +117,16 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_field_of_rust_or_go_is_found_in_its_own_struct() {
+        let source = "struct Other { hits: u8 }\n// struct Stats\npub struct Stats<T> {\n/// hits\nhits: T,\n}\n\
+                      type Totals struct {\nmisses, hits int64\n}";
+        let lines: Vec<(u32, String)> = (1..).zip(source.lines().map(str::to_owned)).collect();
+        let found =
+            ["app::Stats<app::Other>", "main.Totals", "Absent"].map(|owner| line_of_member(&lines, owner, "hits"));
+        assert_eq!(found, [Some(5), Some(8), None]);
+    }
+
+    #[test]
     fn a_recorded_path_is_found_wherever_it_was_compiled_but_a_dependency_is_not() {
         let folder = tempfile::tempdir().unwrap();
         let top = folder.path().canonicalize().unwrap();
@@ -83,7 +135,7 @@ mod tests {
             std::fs::write(top.join(file), "").unwrap();
         }
         std::os::unix::fs::symlink(top.join("repo"), top.join("link")).unwrap();
-        let repository = Repository { root: top.join("repo"), current: top.join("repo") };
+        let repository = Repository::new(top.join("repo"), top.join("repo"));
         let cases = [
             ("TOP/repo/build/../src/lib.rs", Some("src/lib.rs")),
             ("TOP/link/src/lib.rs", Some("src/lib.rs")),

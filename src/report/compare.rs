@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::findings::{GateOutcome, Region, Verdict};
+use super::locality::Pattern;
 
 /// The name of the figure that every comparison of counts starts with.
 pub const WALL_TIME: &str = "wall-time";
@@ -192,24 +193,62 @@ pub struct LimitVerdict {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct FindingChanges {
-    /// Each list is worst first.
-    pub new: Vec<FindingChange>,
-    pub gone: Vec<FindingChange>,
-    pub still_there: Vec<FindingChange>,
+    /// The findings of `c2c`, which are those that the gate judges.
+    #[serde(flatten)]
+    pub lines: ChangeLists<FindingSummary>,
     pub gate: Option<FindingGate>,
+    /// The findings of `mem`.
+    pub mem: PatternChanges,
 }
 
-/// One finding before and after. Lines are matched between the recordings by their name.
+/// Each list is worst first.
 #[derive(Clone, Debug, Serialize)]
-pub struct FindingChange {
-    pub before: Option<FindingSummary>,
-    pub after: Option<FindingSummary>,
+pub struct ChangeLists<Summary> {
+    pub new: Vec<FindingChange<Summary>>,
+    pub gone: Vec<FindingChange<Summary>>,
+    pub still_there: Vec<FindingChange<Summary>>,
 }
 
-impl FindingChange {
-    pub fn latest(&self) -> Option<&FindingSummary> {
+impl<Summary> ChangeLists<Summary> {
+    pub fn is_empty(&self) -> bool {
+        self.new.is_empty() && self.gone.is_empty() && self.still_there.is_empty()
+    }
+}
+
+/// One finding before and after. Findings are matched between the recordings by their names.
+#[derive(Clone, Debug, Serialize)]
+pub struct FindingChange<Summary = FindingSummary> {
+    pub before: Option<Summary>,
+    pub after: Option<Summary>,
+}
+
+impl<Summary> FindingChange<Summary> {
+    pub fn latest(&self) -> Option<&Summary> {
         self.after.as_ref().or(self.before.as_ref())
     }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct PatternChanges {
+    #[serde(flatten)]
+    pub lists: ChangeLists<PatternSummary>,
+    /// For each recording, why a pattern could have gone unseen in it.
+    pub cannot_judge: FindingChange<String>,
+}
+
+/// One pattern of one loop on one object, in one recording. The fields are those of [`super::locality::Finding`].
+#[derive(Clone, Debug, Serialize)]
+pub struct PatternSummary {
+    pub pattern: Pattern,
+    pub object: String,
+    pub region: Region,
+    pub fields: Vec<String>,
+    pub function: Option<String>,
+    pub source: Option<String>,
+    pub samples: u64,
+    pub percent: f64,
+    pub working_set_bytes: u64,
+    pub fix: Option<String>,
 }
 
 /// The contended lines that share a name in one recording. Fields other than sums and lists describe the worst of them.

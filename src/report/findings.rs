@@ -306,6 +306,8 @@ pub struct LineAccess {
     /// The name of each of `tids`.
     pub thread_names: Vec<Option<String>>,
     pub field: Option<FieldPath>,
+    #[serde(skip)]
+    pub declared: Option<Declared>,
     /// The function that made the access. If that is in a library, this is the user's function that called it.
     pub function: Option<String>,
     /// `file:line`.
@@ -326,6 +328,15 @@ pub struct LineAccess {
     /// An earlier access already lists the same threads for the same bytes, so a short listing can omit this one.
     #[serde(skip)]
     pub is_repeat: bool,
+}
+
+/// Where a field or a variable is declared.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Declared {
+    /// The whole path and the line. The debug information of Rust and Go has none for a field.
+    pub place: Option<(String, u32)>,
+    /// For a field, the name of its struct and its own.
+    pub member: Option<(String, String)>,
 }
 
 impl LineAccess {

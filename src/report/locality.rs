@@ -11,7 +11,7 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 
-use super::findings::{ProgramSummary, Region};
+use super::findings::{Declared, Gate, ProgramSummary, Region};
 use super::mem::Overview;
 use crate::field_path::FieldPath;
 use crate::perfdata::Sampler;
@@ -45,6 +45,14 @@ pub struct Locality {
     #[serde(flatten)]
     pub overview: Option<Overview>,
     pub notes: Vec<String>,
+}
+
+/// A report, with the outcome of `--fail-on` if that was given.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Gated<'a> {
+    #[serde(flatten)]
+    pub report: &'a Locality,
+    pub gate: Option<&'a Gate>,
 }
 
 /// What one sample counts for.
@@ -152,6 +160,9 @@ pub struct Finding {
     pub source: Option<String>,
     /// The whole path of that file.
     pub source_path: Option<String>,
+    /// Where the field of that access is declared.
+    #[serde(skip)]
+    pub declared: Option<Declared>,
     /// The library function that made the access.
     pub via: Option<String>,
     /// `file:line` of the branch that closes the innermost loop. `None` for a function that is called again and again.

@@ -44,7 +44,7 @@ pub use self::jit::JitMap;
 pub use self::kernel::Kernel;
 pub use self::layout::{Bits, Contents, Layout, MAX_LAYOUT_DEPTH, Member, Record};
 pub use self::library::is_packaged;
-pub use self::object::{Object, Variable};
+pub use self::object::{Object, Variable, own_member_at};
 pub use self::segments::{Segment, Segments};
 pub use self::source::{Access, Definition, MemberRole, MemberSource, Place, Spelling, TypeSource};
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::descent::{Link, Step, TypeShape, descend};
 use super::field::{Field, Label, ObjectOffset};
-use super::layout::Layout;
+use super::layout::{Layout, Member};
 use super::{Language, Place, library};
 
 /// The object that an instruction touches or that a variable is, and one byte in it.
@@ -84,6 +84,15 @@ impl Object {
         };
         Some(Self { offset, ..self.clone() })
     }
+}
+
+/// Returns the innermost named member around a byte that a struct of the user's own declares, and that struct.
+pub fn own_member_at(layout: &Layout, offset: u64) -> Option<(&Layout, &Member)> {
+    descend(&layout, offset, None).steps.into_iter().rev().find_map(|step| {
+        let Link::Member { owner, name: name @ Some(_) } = step.link else { return None };
+        let member = owner.record()?.members.iter().find(|member| member.name == name)?;
+        (!owner.is_library() && !owner.is_wrapper() && !owner.is_closure()).then_some((owner, member))
+    })
 }
 
 /// A static variable, or a part of one that the optimiser has placed separately.

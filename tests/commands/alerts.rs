@@ -25,7 +25,7 @@ fn with_private_work(samples: Samples, count: usize) -> Samples {
 }
 
 #[test]
-fn an_alert_is_in_the_repository_from_whichever_of_its_folders_it_is_made() {
+fn an_alert_is_on_the_declaration_with_a_path_from_the_root_of_the_repository() {
     let Some(program) = program("-g") else { return };
     let (recording, root) = (table_duel(&program).file(), program.path.parent().unwrap().display());
     let report = |format: &str| {
@@ -34,10 +34,10 @@ fn an_alert_is_in_the_repository_from_whichever_of_its_folders_it_is_made() {
     };
     let found = results(&report("sarif").exits(3));
     assert_eq!((found.len(), &found[0]["ruleId"], &found[0]["level"]), (1, &json!("false-sharing"), &json!("error")));
-    assert_eq!(place(&found[0]["locations"][0]), "program.c:4");
+    assert_eq!(place(&found[0]["locations"][0]), "program.c:1");
     let related: Vec<String> = found[0]["relatedLocations"].as_array().unwrap().iter().map(place).collect();
     assert_eq!(related[..2], ["program.c:4", "program.c:8"]);
-    report("github").exits(3).says("::error file=program.c,line=4,title=False sharing::False sharing in `table`");
+    report("github").exits(3).says("::error file=program.c,line=1,title=False sharing::False sharing in `table`");
     let on_github = [("GITHUB_SERVER_URL", "https://git.test"), ("GITHUB_REPOSITORY", "a/b"), ("GITHUB_SHA", "c0ffee")];
     let summary = on_github.into_iter().fold(report("markdown"), |run, (name, value)| run.env(name, value)).exits(3);
     summary

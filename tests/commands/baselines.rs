@@ -96,7 +96,7 @@ fn a_finding_near_the_threshold_gets_entries_beside_one_that_fails() {
     let cost = recording.percache("c2c report --format json").ok().json()["lines"][1]["cost_percent"].as_f64().unwrap();
     let outcome = |factor: f64| gate(&recording, &format!("--threshold {}", cost * factor), "", 3);
     assert_eq!(outcome(1.5)["to_accept"], json!(["(heap) in get", "(heap) in set", "s"]));
-    assert_eq!((&outcome(1.5)["near_threshold"], &outcome(2.1)["to_accept"]), (&json!([2]), &json!(["s"])));
+    assert_eq!((&outcome(1.5)["near_threshold"], &outcome(4.1)["to_accept"]), (&json!([2]), &json!(["s"])));
 }
 
 #[test]

@@ -6,7 +6,7 @@
 //! The hard part is a baseline that holds. Sampling sees a different mix of a finding's accesses in each run, so any
 //! single cut between the accesses that count and those that do not is crossed by chance. There are therefore two cuts,
 //! far apart: an access is *printed* from a twentieth of the weight, and is *required* only once it surely has a tenth.
-//! The same goes for whole findings: entries are also printed for those that have half of the threshold.
+//! The same goes for whole findings: entries are also printed for those that have a quarter of the threshold.
 
 mod baseline;
 mod subject;
@@ -25,8 +25,9 @@ const STANDARD_ERRORS: f64 = 2.0;
 /// Many small accesses can make a finding between them. So the same two cuts exist for all that is left out together.
 const MOST_UNPRINTED: f64 = 0.1;
 const MOST_UNLISTED: f64 = 1.0 / 3.0;
-/// Entries are printed for a finding that has this much of the threshold, since the next run may take it over.
-const NEAR_THRESHOLD: f64 = 0.5;
+/// Entries are printed for a finding that has this much of the threshold. How many threads happen to run at once can
+/// change a cost severalfold, so the next run may take it over.
+const NEAR_THRESHOLD: f64 = 0.25;
 
 /// A finding, as far as the gate is concerned.
 pub struct Candidate<'a> {

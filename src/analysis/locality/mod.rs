@@ -10,6 +10,7 @@
 
 mod annotate;
 pub(super) mod filter;
+pub mod gate;
 mod levels;
 pub(super) mod numbering;
 mod overview;
@@ -21,6 +22,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use self::annotate::{Annotated, Annotator};
 pub use self::filter::{Filter, Operation};
+pub use self::patterns::locality as without_overview;
 pub use self::symbolizer::SampleSymbolizer;
 use crate::perfdata::PerfDataError;
 use crate::report::locality::Locality;

@@ -43,7 +43,6 @@ pub fn run(words: &[OsString]) -> anyhow::Result<u8> {
 
 impl View for ViewFlags {
     const TOOL: Tool = Tool::C2c;
-    type Format = FindingsFormat;
 
     fn report_flags(&self) -> &ReportFlags<FindingsFormat> {
         &self.report

@@ -248,7 +248,7 @@ impl Request<'_> {
                     render::html::c2c::write(out, &report, &mut sources, &command_line())
                 }
                 FindingsFormat::Alerts(format) => {
-                    format.write(out, &|locate| render::alerts::c2c::alerts(&report, locate))
+                    format.write(out, &|checkout| render::alerts::c2c::alerts(&report, checkout))
                 }
             })?;
             status = stopped.unwrap_or(conclude(report.gate.as_ref(), &view.report)?);

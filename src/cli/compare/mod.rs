@@ -20,13 +20,14 @@ use super::notes::{NoteStyle, Notes};
 use super::output::Output;
 use super::overwrite;
 use super::progress::Bar;
-use super::samples::open_recording;
+use super::samples::{open_recording, symbolizer};
 use crate::analysis::contention::findings_of;
 use crate::analysis::counts::recording::{Replay, ReplayError};
 use crate::analysis::gate::{Baseline, GateRequest};
+use crate::analysis::locality::{self, Filter, SampleSymbolizer};
 use crate::collect::counters::StatError;
 use crate::commands::compare::{
-    Benchmark, CompareError, Counted, Criteria, Sampled, compare_commands, compare_counts, compare_findings,
+    Benchmark, CompareError, Counted, Criteria, Loops, Sampled, compare_commands, compare_counts, compare_findings,
 };
 use crate::event::syntax::parse_events;
 use crate::event_tables::Tables;
@@ -162,7 +163,11 @@ fn sampled(args: &CompareArgs, operand: &OsStr, file: File) -> anyhow::Result<Sa
     let input = input(operand);
     let recording = open_recording(file).map_err(|error| input.complaint(error))?;
     let found = findings_of(&recording, args.symbols.search()?, &args.comm).map_err(|error| input.complaint(error))?;
-    Ok(Sampled::new(name(operand), &recording, found))
+    let symbolizer = SampleSymbolizer::new(symbolizer(&recording, args.symbols.search()?, None));
+    let waits =
+        locality::without_overview(&symbolizer, &Filter::default(), 0).map_err(|error| input.complaint(error))?;
+    let loops = Loops::new(waits, (!args.comm.is_empty()).then_some(&found.programs));
+    Ok(Sampled::new(name(operand), &recording, found, loops))
 }
 
 fn recordings(args: &CompareArgs, [before, after]: [&OsStr; 2]) -> anyhow::Result<Comparison> {
@@ -188,7 +193,7 @@ fn recordings(args: &CompareArgs, [before, after]: [&OsStr; 2]) -> anyhow::Resul
         (first, _) => {
             let [counts, samples] = if matches!(first, Opened::Counts(_)) { [before, after] } else { [after, before] };
             bail!(
-                "the recordings are of different kinds: {} holds counts, and {} holds samples\nGive two from `stat record`, or two from `c2c record`.",
+                "the recordings are of different kinds: {} holds counts, and {} holds samples\nGive two from `stat record`, or two from `c2c record` or `mem record`.",
                 name(counts),
                 name(samples)
             )

@@ -6,9 +6,11 @@ use std::path::PathBuf;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgAction, Args, ValueEnum};
 
+use super::gate::GateFlags;
 use super::refused::RefusedFlags;
 use crate::analysis::locality::{Filter, Operation};
 use crate::cli::flags::{ReportFlags, percentage};
+use crate::cli::format::FindingsFormat;
 use crate::cli::samples::SymbolFlags;
 use crate::machine::CpuSet;
 
@@ -52,7 +54,9 @@ pub struct ReportArgs {
 #[command(about = None, long_about = None)]
 pub struct ViewFlags {
     #[command(flatten)]
-    pub report: ReportFlags,
+    pub report: ReportFlags<FindingsFormat>,
+    #[command(flatten)]
+    pub gate: GateFlags,
     /// Print perf's tables instead of the overview
     #[arg(long, alias = "mem-mode")]
     pub stdio: bool,

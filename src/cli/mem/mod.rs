@@ -1,6 +1,7 @@
 //! `percache mem`
 
 mod args;
+mod gate;
 mod refused;
 pub mod report;
 
@@ -11,6 +12,7 @@ use clap::{Args, Command, FromArgMatches};
 use self::args::{DetailFlags, ViewFlags};
 use self::report::Request;
 use super::flags::{ReportFlags, without_action};
+use super::format::FindingsFormat;
 use super::record::{self, Recorded, Tool, View};
 
 pub const ABOUT: &str = "Show where loads and stores find their data";
@@ -33,10 +35,13 @@ pub fn run(words: &[OsString]) -> anyhow::Result<u8> {
 
 impl View for ViewFlags {
     const TOOL: Tool = Tool::Mem;
-    type Format = super::format::Format;
 
-    fn report_flags(&self) -> &ReportFlags {
+    fn report_flags(&self) -> &ReportFlags<FindingsFormat> {
         &self.report
+    }
+
+    fn is_gate(&self) -> bool {
+        self.gate.is_wanted()
     }
 
     fn check(&self) -> anyhow::Result<()> {

@@ -9,8 +9,10 @@ use super::args::{DetailFlags, ReportArgs, RowFlags, TableFlags, ViewFlags};
 use crate::analysis::locality::{self, Filter, Operation, SampleSymbolizer};
 use crate::analysis::perf_tables::mem::{self, Layout, LayoutRequest, RawSamples, TableRequest};
 use crate::analysis::{recording_notes, require_accesses, require_memory_samples};
+use crate::cli::alerts::conclude;
 use crate::cli::as_perf;
 use crate::cli::flags::{Format, UsageError, command_line, perf_style, usage};
+use crate::cli::format::FindingsFormat;
 use crate::cli::input::Input;
 use crate::cli::notes::{NoteStyle, Notes};
 use crate::cli::output::Output;
@@ -20,6 +22,7 @@ use crate::perfdata::PerfDataError;
 use crate::render::cells::Cells;
 use crate::render::mem::{RawStyle, TableStyle};
 use crate::render::{self, json_document};
+use crate::report::locality::Gated;
 
 /// How many functions and objects the overview lists without `-v`.
 const LISTED_AS_TEXT: usize = 15;
@@ -54,7 +57,7 @@ fn cells(rows: &RowFlags) -> Option<Cells<'_>> {
 }
 
 enum View {
-    Overview(Format),
+    Overview,
     Tables(Layout),
     Raw,
 }
@@ -73,7 +76,11 @@ impl Request<'_> {
         let (view, DetailFlags { rows, tables, dump_raw_samples, .. }) = (self.view, self.details);
         let shapes_tables = view.sort.is_some() || *tables != TableFlags::default();
         if !(*dump_raw_samples || shapes_tables || view.stdio || *rows != RowFlags::default()) {
-            return Ok(View::Overview(view.report.format.unwrap_or_default()));
+            return Ok(View::Overview);
+        } else if view.gate.is_wanted() {
+            return usage(
+                "--fail-on is for findings, not for perf's views\nLeave out --stdio, -D and the flags of their layouts.",
+            );
         } else if view.report.format.is_some() {
             return usage(
                 "--format is for the overview, and --stdio, -D or a flag of their layouts for perf's views\n\
@@ -122,7 +129,11 @@ impl Request<'_> {
 
     /// Checks for the mistakes that can be found before anything is recorded or read.
     pub fn check(&self) -> anyhow::Result<()> {
-        self.view().and(self.view.symbols.search()).and(self.view.report.check_page_destination())
+        self.view.gate.baseline.spare_from(self.view.report.output.as_deref())?;
+        self.view()
+            .and(self.view.gate.request())
+            .and(self.view.symbols.search())
+            .and(self.view.report.check_page_destination())
     }
 
     /// Shows the report, and returns the exit status. `complaint` makes an error by putting the file's name before a
@@ -145,7 +156,7 @@ impl Request<'_> {
             )));
         }
         match view {
-            View::Overview(_) => require_accesses(&recording),
+            View::Overview => require_accesses(&recording),
             View::Tables(_) => require_memory_samples(&recording),
             View::Raw => Ok(()),
         }
@@ -157,10 +168,10 @@ impl Request<'_> {
         let output = Output::file_or_standard_output(self.view.report.output.as_deref())?;
         let job =
             Job { details: self.details, symbolizer: &symbolizer, filter: &filter, output, about_file: &about_file };
-        let notes = match view {
-            View::Overview(format) => job.overview(format)?,
-            View::Tables(layout) => job.tables(layout)?,
-            View::Raw => job.raw()?,
+        let (notes, status) = match view {
+            View::Overview => job.overview(self.view)?,
+            View::Tables(layout) => (job.tables(layout)?, 0),
+            View::Raw => (job.raw()?, 0),
         };
         let style = match self.details.rows.field_separator {
             _ if self.details.quiet => NoteStyle::Silent,
@@ -168,7 +179,7 @@ impl Request<'_> {
             None => NoteStyle::Prose,
         };
         Notes::new(style, notes).print_new();
-        Ok(0)
+        Ok(status)
     }
 }
 
@@ -182,21 +193,32 @@ impl Job<'_> {
         notes
     }
 
-    fn overview(mut self, format: Format) -> anyhow::Result<Vec<String>> {
+    /// It also returns the exit status, which a gate decides.
+    fn overview(mut self, view: &ViewFlags) -> anyhow::Result<(Vec<String>, u8)> {
+        let format = view.report.format.unwrap_or_default();
         let limit = match format {
             _ if self.details.verbose > 0 => usize::MAX,
-            Format::Text => LISTED_AS_TEXT,
-            Format::Html => LISTED_ON_A_PAGE,
-            Format::Json => LISTED_AS_JSON,
+            FindingsFormat::Report(Format::Text) | FindingsFormat::Alerts(_) => LISTED_AS_TEXT,
+            FindingsFormat::Report(Format::Html) => LISTED_ON_A_PAGE,
+            FindingsFormat::Report(Format::Json) => LISTED_AS_JSON,
         };
         let mut report = locality::report(self.symbolizer, self.filter, limit).map_err(self.about_file)?;
         report.notes = self.notes(report.samples > 0, report.notes);
-        self.output.send(|out| match format {
-            Format::Text => render::mem::text(out, &report, self.details.verbose == 0),
-            Format::Html => render::html::mem::write(out, &report, &command_line()),
-            Format::Json => json_document(out, &report),
+        let gate = view.gate.request()?.map(|request| locality::gate::judge(&request, &mut report));
+        let gated = Gated { report: &report, gate: gate.as_ref() };
+        self.output.send_to_any_reader(|out| match format {
+            FindingsFormat::Report(Format::Text) => {
+                render::mem::text(out, &report, self.details.verbose == 0)?;
+                gate.iter().try_for_each(|gate| render::gate::write(out, gate))
+            }
+            FindingsFormat::Report(Format::Html) => render::html::mem::write(out, gated, &command_line()),
+            FindingsFormat::Report(Format::Json) => json_document(out, &gated),
+            FindingsFormat::Alerts(format) => {
+                format.write(out, &|checkout| render::alerts::mem::alerts(gated, checkout))
+            }
         })?;
-        Ok(report.notes)
+        let status = conclude(gated.gate, &view.report)?;
+        Ok((report.notes, status))
     }
 
     fn tables(mut self, layout: Layout) -> anyhow::Result<Vec<String>> {

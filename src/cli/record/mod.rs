@@ -19,7 +19,7 @@ use self::args::RecordFlags;
 use super::c2c::measure::refuse_measure;
 use super::failure::FAILED_GATE;
 use super::flags::{ReportFlags, UsageError, perf_style, usage, without_action};
-use super::format::FormatChoice;
+use super::format::FindingsFormat;
 use super::notes::{NoteStyle, Notes};
 use super::output::{Output, ReaderLeft, recording_destination};
 use super::overwrite;
@@ -65,12 +65,9 @@ struct OneStepArgs<View: Args> {
 /// The flags of a report, as the one-step form has them.
 pub trait View: Args + FromArgMatches {
     const TOOL: Tool;
-    type Format: FormatChoice;
 
-    fn report_flags(&self) -> &ReportFlags<Self::Format>;
-    fn is_gate(&self) -> bool {
-        false
-    }
+    fn report_flags(&self) -> &ReportFlags<FindingsFormat>;
+    fn is_gate(&self) -> bool;
     /// Checks for the mistakes that can be found before anything is recorded.
     fn check(&self) -> anyhow::Result<()>;
     /// Checks that the report's flags suit what is to be recorded.

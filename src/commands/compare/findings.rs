@@ -10,12 +10,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::growth::{Growth, Size, growth};
 use super::machines::Hardware;
+use super::patterns::{Loops, compare_patterns};
 use super::recordings::merged_notes;
 use crate::analysis::gate::GateRequest;
 use crate::field_path::{FieldPath, Step};
 use crate::perfdata::features;
 use crate::recording::Recording;
-use crate::report::compare::{Changes, Comparison, FindingChange, FindingChanges, FindingGate, FindingSummary, Side};
+use crate::report::compare::{
+    ChangeLists, Changes, Comparison, FindingChange, FindingChanges, FindingGate, FindingSummary, Side,
+};
 use crate::report::findings::{Finding, Findings, GateOutcome, LineAccess, Verdict};
 
 const MAX_SITES: usize = 6;
@@ -27,11 +30,12 @@ pub struct Sampled {
     name: String,
     hardware: Hardware,
     findings: Findings,
+    loops: Loops,
 }
 
 impl Sampled {
     /// Findings in compilers and build tools are left out, as `c2c`'s own gate leaves them out.
-    pub fn new(name: String, recording: &Recording, mut findings: Findings) -> Self {
+    pub fn new(name: String, recording: &Recording, mut findings: Findings, loops: Loops) -> Self {
         let left_out = findings.lines.extract_if(.., |line| line.in_toolchain).count();
         if left_out > 0 {
             let note = format!("Findings in the toolchain are left out: {left_out}. To compare them, use --comm.");
@@ -39,7 +43,7 @@ impl Sampled {
         }
         let (model, setting) = (recording.features.string(features::CPU_NAME), &recording.setting);
         let hardware = Hardware::new(model, setting.cpu.as_ref().map(ToString::to_string), &setting.topology);
-        Self { name, hardware, findings }
+        Self { name, hardware, findings, loops }
     }
 }
 
@@ -66,7 +70,7 @@ fn last_member(path: &FieldPath) -> (Option<&str>, &[Step]) {
 }
 
 /// Removes the program's crate from the start of a Rust symbol, because two builds often have different names.
-fn without_crate<'a>(name: &'a str, programs: &BTreeSet<String>) -> &'a str {
+pub(super) fn without_crate<'a>(name: &'a str, programs: &BTreeSet<String>) -> &'a str {
     name.split_once("::").filter(|(first, _)| programs.contains(*first)).map_or(name, |(_, rest)| rest)
 }
 
@@ -245,8 +249,9 @@ pub fn compare_findings([before, after]: &[Sampled; 2], request: Option<&GateReq
     let appeared = all.extract_if(.., |(change, _)| change.before.is_none()).map(|(change, _)| change).collect();
     let gone = all.extract_if(.., |(change, _)| change.after.is_none()).map(|(change, _)| change).collect();
     let (still_there, growths): (_, Vec<Growth>) = all.into_iter().unzip();
-    let mut changes = FindingChanges { new: appeared, gone, still_there, gate: None };
-    changes.gate = request.map(|request| gate(request, &changes.new, &growths, [old, new]));
+    let lines = ChangeLists { new: appeared, gone, still_there };
+    let gate = request.map(|request| gate(request, &lines.new, &growths, [old, new]));
+    let changes = FindingChanges { lines, gate, mem: compare_patterns(&before.loops, &after.loops) };
 
     let mut warnings = Vec::from_iter(before.hardware.warning(&after.hardware));
     if old.sampler != new.sampler {
@@ -256,6 +261,13 @@ pub fn compare_findings([before, after]: &[Sampled; 2], request: Option<&GateReq
     for (side, doubt) in [(before, "new may have been there"), (after, "gone may still be there")] {
         let warning = |why| format!("{} cannot be judged, so a finding that seems {doubt}. {why}", side.name);
         warnings.extend(side.findings.why_absence_is_no_proof().map(warning));
+    }
+    let ChangeLists { new: new_loops, gone: gone_loops, .. } = &changes.mem.lists;
+    for (side, list, doubt) in
+        [(before, new_loops, "new may have been there"), (after, gone_loops, "gone may still be there")]
+    {
+        let warning = |why| format!("The loops of {} cannot be judged, so one that seems {doubt}. {why}", side.name);
+        warnings.extend(side.loops.cannot_judge.as_ref().filter(|_| !list.is_empty()).map(warning));
     }
     if old.lines.iter().chain(&new.lines).any(|line| Identity::of(line, &BTreeSet::new()).is_nameless()) {
         warnings.push("Some findings have no name, and are matched by offsets, which move when the code does.".into());

@@ -1,9 +1,9 @@
 //! The contended lines of `c2c` as alerts.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Access, Alert, Alerts, Locate, Rule, Sight, Standing};
+use super::{Access, Alert, Alerts, Checkout, Place, Rule, Sight, Standing, declaration};
 use crate::analysis::contention::gate::candidate;
 use crate::render::c2c::findings::{
     ALL_TOO_SHORT, advice, opening, percentage, programs, region_in_words, unqualified,
@@ -36,7 +36,7 @@ fn rule(verdict: Verdict) -> Rule {
 }
 
 /// One for each field, kind of access and line of source, whatever the element and the thread.
-fn accesses(finding: &Finding, locate: Locate) -> Vec<Access> {
+fn accesses(finding: &Finding, checkout: &dyn Checkout) -> Vec<Access> {
     let mut costliest: Vec<&LineAccess> = finding.accesses.iter().collect();
     costliest.sort_by_key(|access| (!access.writes, Reverse(access.samples)));
     let mut seen = BTreeSet::new();
@@ -51,9 +51,26 @@ fn accesses(finding: &Finding, locate: Locate) -> Vec<Access> {
         };
         let function = access.function.clone().or_else(|| access.code.clone());
         let is_new = seen.insert((data.clone(), kind, function.clone(), access.source.clone()));
-        is_new.then(|| Access::new(data, kind, function, access.source_place(), locate))
+        is_new.then(|| Access::new(data, kind, function, access.source_place(), checkout))
     };
     costliest.into_iter().filter_map(access).collect()
+}
+
+/// Written fields come first, and of those the one that is declared last. That one was most likely added last, and it is
+/// the one to move. Unlike the busiest field, it is also the same in every run.
+fn declarations(finding: &Finding, accesses: &[Access], checkout: &dyn Checkout) -> Vec<Place> {
+    let mut fields = BTreeMap::new();
+    for access in &finding.accesses {
+        let Some(declared) = &access.declared else { continue };
+        let (is_written, is_sampled) = fields.entry(declared).or_insert((false, false));
+        *is_written |= access.writes;
+        *is_sampled |= access.samples > 0;
+    }
+    let found =
+        fields.into_iter().filter_map(|(declared, rank)| Some((rank, declaration(declared, accesses, checkout)?)));
+    let mut found: Vec<((bool, bool), Place)> = found.collect();
+    found.sort_by_key(|(rank, place)| Reverse((*rank, place.line)));
+    found.into_iter().map(|(_, place)| place).collect()
 }
 
 fn what_happens(finding: &Finding, accesses: &[Access]) -> Option<String> {
@@ -70,7 +87,7 @@ fn what_happens(finding: &Finding, accesses: &[Access]) -> Option<String> {
     }
 }
 
-fn alert(number: usize, finding: &Finding, gate: Option<&Gate>, locate: Locate) -> Alert {
+fn alert(number: usize, finding: &Finding, gate: Option<&Gate>, checkout: &dyn Checkout) -> Alert {
     let own = match finding {
         Finding { in_toolchain: true, .. } => Standing::Toolchain,
         Finding { minor: true, .. } => Standing::Minor,
@@ -83,7 +100,7 @@ fn alert(number: usize, finding: &Finding, gate: Option<&Gate>, locate: Locate) 
         CostBasis::Latency => "memory latency",
         CostBasis::Samples => "memory accesses",
     };
-    let accesses = accesses(finding, locate);
+    let accesses = accesses(finding, checkout);
     Alert {
         number,
         rule: rule(finding.verdict),
@@ -93,12 +110,12 @@ fn alert(number: usize, finding: &Finding, gate: Option<&Gate>, locate: Locate) 
         explanation: what_happens(finding, &accesses).into_iter().chain(advice(finding)).collect(),
         identity: candidate(finding).identity(),
         program: finding.program.clone(),
-        declarations: Vec::new(),
+        declarations: declarations(finding, &accesses, checkout),
         accesses,
     }
 }
 
-pub fn alerts<'a>(report: &'a Findings, locate: Locate) -> Alerts<'a> {
+pub fn alerts<'a>(report: &'a Findings, checkout: &dyn Checkout) -> Alerts<'a> {
     let sight = match &report.cannot_judge {
         Some(why) => Sight::CannotJudge(why.clone()),
         None if report.has_no_judged_program() && report.lines.is_empty() => Sight::TooShort(ALL_TOO_SHORT.to_owned()),
@@ -113,7 +130,7 @@ pub fn alerts<'a>(report: &'a Findings, locate: Locate) -> Alerts<'a> {
         sight,
         all_clear: "No contended cache line was found.",
         gate,
-        alerts: (1..).zip(&report.lines).map(|(number, finding)| alert(number, finding, gate, locate)).collect(),
+        alerts: (1..).zip(&report.lines).map(|(number, finding)| alert(number, finding, gate, checkout)).collect(),
         notes: &report.notes,
     }
 }

@@ -9,12 +9,13 @@
 pub mod c2c;
 pub mod github;
 pub mod markdown;
+pub mod mem;
 pub mod sarif;
 
 use std::collections::BTreeSet;
 
 use super::text::printable;
-use crate::report::findings::Gate;
+use crate::report::findings::{Declared, Gate};
 
 /// Longer text is cut. A template's name can have thousands of characters, and GitHub shows no more than this anyway.
 const MAX_TEXT_CHARS: usize = 2000;
@@ -90,8 +91,13 @@ pub enum SourceFile {
     Elsewhere(String),
 }
 
-/// Finds a recorded path in the repository.
-pub type Locate<'a> = &'a dyn Fn(&str) -> SourceFile;
+/// The repository that a report is made in.
+pub trait Checkout {
+    /// Finds a file by the path that the compiler recorded.
+    fn locate(&self, recorded: &str) -> SourceFile;
+    /// The line of a file in the repository that declares a member of the Rust or Go struct `owner`.
+    fn find_member(&self, path: &str, owner: &str, member: &str) -> Option<u32>;
+}
 
 pub struct Access {
     pub data: Option<String>,
@@ -161,14 +167,32 @@ impl Access {
         kind: &'static str,
         function: Option<String>,
         place: Option<(&str, u32)>,
-        locate: Locate,
+        checkout: &dyn Checkout,
     ) -> Self {
         let of = data.as_ref().map(|data| format!(" of `{data}`")).unwrap_or_default();
         let within = function.as_ref().map(|function| format!(" in `{function}`")).unwrap_or_default();
         let action = if kind == "atomic" { "atomic update" } else { kind };
         let label = format!("The {action}{of}{within}");
-        Self { place: place.map(|(path, line)| Place { file: locate(path), line, label }), data, kind, function }
+        Self {
+            place: place.map(|(path, line)| Place { file: checkout.locate(path), line, label }),
+            data,
+            kind,
+            function,
+        }
     }
+}
+
+/// Where the debug information has no place for a field, its struct is looked for in the files of the accesses.
+fn declaration(Declared { place, member }: &Declared, accesses: &[Access], checkout: &dyn Checkout) -> Option<Place> {
+    let search = || {
+        let (owner, member) = member.as_ref()?;
+        let files = BTreeSet::from_iter(accesses.iter().filter_map(|access| Some(&access.place.as_ref()?.file)));
+        let mut own = files.into_iter().filter(|file| matches!(file, SourceFile::InRepository(_)));
+        own.find_map(|file| Some((file.clone(), checkout.find_member(file.path(), owner, member)?)))
+    };
+    let (file, line) = place.as_ref().map(|(path, line)| (checkout.locate(path), *line)).or_else(search)?;
+    let of = member.as_ref().map(|(_, member)| format!(" of `{member}`")).unwrap_or_default();
+    Some(Place { file, line, label: format!("The declaration{of}") })
 }
 
 impl SourceFile {

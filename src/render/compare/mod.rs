@@ -1,5 +1,6 @@
 //! A comparison as text.
 
+pub mod findings;
 pub mod wording;
 
 use std::io::{self, Write};
@@ -72,19 +73,30 @@ fn counts(out: &mut dyn Write, counts: &CountChanges, colour: bool) -> io::Resul
     wording::remarks(counts).iter().try_for_each(|line| out.write_all(wrapped(&fitted(line), "", "  ").as_bytes()))
 }
 
-fn findings(out: &mut dyn Write, findings: &FindingChanges, colour: bool) -> io::Result<()> {
-    for (position, (title, tone, changes)) in wording::finding_lists(findings).into_iter().enumerate() {
+fn findings(out: &mut dyn Write, changes: &FindingChanges, colour: bool) -> io::Result<()> {
+    for (position, part) in findings::parts(changes).into_iter().enumerate() {
+        let gap = if position == 0 { "" } else { "\n" };
+        match (part.title, part.is_empty()) {
+            (Some(title), true) => writeln!(out, "{gap}{title}: {}", findings::NONE_IN_EITHER)?,
+            (Some(title), false) => writeln!(out, "{gap}{title}\n").and_then(|()| finding_lists(out, &part, colour))?,
+            (None, _) => finding_lists(out, &part, colour)?,
+        }
+    }
+    Ok(())
+}
+
+fn finding_lists(out: &mut dyn Write, part: &findings::Part, colour: bool) -> io::Result<()> {
+    for (position, (title, tone, changes)) in part.lists.iter().enumerate() {
         let count = if changes.is_empty() { "none".to_owned() } else { changes.len().to_string() };
-        let title = painted(&format!("{title}: {count}"), (colour && !changes.is_empty()).then_some(tone));
+        let title = painted(&format!("{title}: {count}"), (colour && !changes.is_empty()).then_some(*tone));
         writeln!(out, "{}{title}", if position == 0 { "" } else { "\n" })?;
         for (number, change) in (1..).zip(changes).take(MOST_FINDINGS) {
-            let Some(latest) = change.latest() else { continue };
-            let place = wording::place(latest);
-            let what = latest.name.as_ref().map_or(place.clone(), |name| format!("{name} ({place})"));
-            let heading = format!("{}: {what}, {}", wording::verdict(latest), wording::shares(change));
+            let place = &change.place;
+            let what = change.name.as_ref().map_or(place.clone(), |name| format!("{name} ({place})"));
+            let heading = format!("{}: {what}, {}", change.kind, change.shares());
             out.write_all(wrapped(&fitted(&heading), &format!("{number:>2}. "), "    ").as_bytes())?;
-            for (label, text) in wording::facts(change) {
-                out.write_all(wrapped(&fitted(&text), &format!("    {label}: "), "      ").as_bytes())?;
+            for (label, text) in &change.facts {
+                out.write_all(wrapped(&fitted(text), &format!("    {label}: "), "      ").as_bytes())?;
             }
         }
         if let rest @ 1.. = changes.len().saturating_sub(MOST_FINDINGS) {

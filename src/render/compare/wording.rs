@@ -2,10 +2,10 @@
 
 use crate::render::text::{counted, many, with_separators};
 use crate::report::compare::{
-    Change, ChangeRow, Changes, Comparison, CountChanges, Direction, FigureKind, FindingChange, FindingChanges,
+    Change, ChangeLists, ChangeRow, Changes, Comparison, CountChanges, Direction, FigureKind, FindingChange,
     FindingGate, FindingSummary, Interval, LimitVerdict, Measure, Per, SECONDS, Shift, Side, Spread,
 };
-use crate::report::findings::{GateOutcome, Region, Verdict};
+use crate::report::findings::GateOutcome;
 use crate::report::first_few;
 
 const MAX_NAMES: usize = 6;
@@ -200,7 +200,7 @@ fn numbered(kind: &str, numbers: &[usize], list: &[FindingChange]) -> Option<Str
     (!names.is_empty()).then(|| format!("{kind} finding{} {}", if names.len() == 1 { "" } else { "s" }, few(&names)))
 }
 
-fn finding_sentence(gate: &FindingGate, FindingChanges { new, still_there, .. }: &FindingChanges) -> String {
+fn finding_sentence(gate: &FindingGate, ChangeLists { new, still_there, .. }: &ChangeLists<FindingSummary>) -> String {
     let culprits = [numbered("new", &gate.failed, new), numbered("grown", &gate.grown, still_there)];
     let verdict = match gate.outcome {
         GateOutcome::Passed => "Passed: no new or grown finding fails the gate.".to_owned(),
@@ -225,59 +225,9 @@ pub fn gate_sentences(report: &Comparison) -> Vec<(Tone, String)> {
             .filter_map(|verdict| Some((tone(verdict.outcome), limit_sentence(verdict, counts)?)))
             .collect(),
         Changes::Findings(findings) => {
-            findings.gate.iter().map(|gate| (tone(gate.outcome), finding_sentence(gate, findings))).collect()
+            findings.gate.iter().map(|gate| (tone(gate.outcome), finding_sentence(gate, &findings.lines))).collect()
         }
     }
-}
-
-pub fn finding_lists(findings: &FindingChanges) -> [(&'static str, Tone, &[FindingChange]); 3] {
-    [
-        ("New", Tone::Bad, &findings.new),
-        ("Gone", Tone::Good, &findings.gone),
-        ("Still there", Tone::Neutral, &findings.still_there),
-    ]
-}
-
-pub fn verdict(summary: &FindingSummary) -> &'static str {
-    match summary.verdict {
-        Verdict::FalseSharing => "FALSE SHARING",
-        Verdict::TrueSharing => "TRUE SHARING",
-        Verdict::Unknown => "UNKNOWN",
-    }
-}
-
-/// `global`, or `heap, 4 lines`.
-pub fn place(summary: &FindingSummary) -> String {
-    let region = match summary.region {
-        Region::Global => "global",
-        Region::Heap => "heap",
-        Region::Stack => "stack",
-        Region::Mapping => "mapping",
-        Region::Kernel => "kernel",
-        Region::Unknown => "unmapped memory",
-    };
-    if summary.line_count > 1 { format!("{region}, {} lines", summary.line_count) } else { region.to_owned() }
-}
-
-pub fn shares(change: &FindingChange) -> String {
-    match [&change.before, &change.after].map(|side| side.as_ref().map(|summary| summary.percent)) {
-        [Some(before), Some(after)] => format!("{before:.1}% of samples before, {after:.1}% after"),
-        [before, after] => format!("{:.1}% of samples", before.or(after).unwrap_or_default()),
-    }
-}
-
-/// A label and a text for each thing that is known of a finding.
-pub fn facts(change: &FindingChange) -> Vec<(&'static str, String)> {
-    let Some(latest) = change.latest() else { return Vec::new() };
-    let earlier = change.before.as_ref().filter(|before| before.fields != latest.fields);
-    let advice = if latest.verdict == Verdict::FalseSharing { "Fix" } else { "Advice" };
-    let facts = [
-        ("Fields", few(&latest.fields)),
-        ("Fields before", earlier.map(|before| few(&before.fields)).unwrap_or_default()),
-        ("Where", few(&latest.sites)),
-        (advice, change.after.as_ref().and_then(|after| after.fix.clone()).unwrap_or_default()),
-    ];
-    facts.into_iter().filter(|(_, text)| !text.is_empty()).collect()
 }
 
 #[cfg(test)]

@@ -7,8 +7,9 @@ use maud::{Markup, html};
 use super::forest;
 use super::page::{Page, missing, name, prose, section, table};
 use super::svg::bar;
+use crate::render::compare::findings::{self, Entry};
 use crate::render::compare::wording::{self, Tone};
-use crate::report::compare::{Changes, Comparison, CountChanges, FindingChange, FindingChanges};
+use crate::report::compare::{Changes, Comparison, CountChanges, FindingChanges};
 
 fn class(tone: Tone) -> &'static str {
     match tone {
@@ -59,38 +60,38 @@ fn counts(counts: &CountChanges) -> Markup {
     }
 }
 
-fn finding(number: usize, change: &FindingChange) -> Markup {
+fn finding(number: usize, change: &Entry) -> Markup {
     html! {
-        @if let Some(latest) = change.latest() {
-            h3 {
-                (number) ". " span.badge { (wording::verdict(latest)) } " "
-                @if let Some(what) = &latest.name { code { (name(what)) } " " }
-                span.hint { (wording::place(latest)) }
-            }
-            p {
-                @for (label, side) in [("Before", &change.before), ("After", &change.after)] {
-                    @if let Some(side) = side {
-                        span style="display:inline-block;margin-right:24px" {
-                            (label) ": " (format!("{:.1}%", side.percent)) " of samples" (bar(side.percent / 100.0))
-                        }
+        h3 {
+            (number) ". " span.badge { (change.kind) } " "
+            @if let Some(what) = &change.name { code { (name(what)) } " " }
+            span.hint { (change.place) }
+        }
+        p {
+            @for (label, percent) in ["Before", "After"].into_iter().zip(change.percents) {
+                @if let Some(percent) = percent {
+                    span style="display:inline-block;margin-right:24px" {
+                        (label) ": " (format!("{percent:.1}%")) " of " (change.whole) (bar(percent / 100.0))
                     }
                 }
             }
-            @for (label, text) in wording::facts(change) { p { span.hint { (label) ": " } (prose(&text)) } }
         }
+        @for (label, text) in &change.facts { p { span.hint { (label) ": " } (prose(text)) } }
     }
 }
 
-fn findings(findings: &FindingChanges) -> Markup {
-    let lists = wording::finding_lists(findings);
+fn findings(changes: &FindingChanges) -> Markup {
     html! {
-        dl.facts {
-            @for (title, tone, changes) in lists {
-                div { dt { (title) } dd.(class(if changes.is_empty() { Tone::Neutral } else { tone })) { (changes.len()) } }
+        @for part in findings::parts(changes) {
+            @if let Some(title) = part.title { h2 { (title) } }
+            dl.facts {
+                @for (title, tone, changes) in &part.lists {
+                    div { dt { (title) } dd.(class(if changes.is_empty() { Tone::Neutral } else { *tone })) { (changes.len()) } }
+                }
             }
-        }
-        @for (title, _, changes) in lists.into_iter().filter(|(.., changes)| !changes.is_empty()) {
-            (section(title, html! { @for (number, change) in (1..).zip(changes) { (finding(number, change)) } }))
+            @for (title, _, changes) in part.lists.iter().filter(|(.., changes)| !changes.is_empty()) {
+                (section(title, html! { @for (number, change) in (1..).zip(changes) { (finding(number, change)) } }))
+            }
         }
     }
 }

@@ -8,6 +8,12 @@ mod tables;
 pub use self::findings::text;
 pub use self::raw::RawStyle;
 pub use self::tables::TableStyle;
+use crate::report::locality::Locality;
+
+/// The sentence with which a report opens.
+pub fn opening(report: &Locality) -> String {
+    report.overview.as_ref().map_or_else(|| findings::summary(report), overview::summary)
+}
 
 fn put_decimal(line: &mut Vec<u8>, number: impl itoa::Integer) {
     line.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());

@@ -10,8 +10,9 @@ use std::collections::BTreeMap;
 use super::fields::LineFields;
 use super::site::SourceSite;
 use crate::analysis::contention::contended::Touch;
-use crate::program::{Location, Symbolizer};
-use crate::report::findings::LineAccess;
+use crate::analysis::declared::{declared_member, declared_variable};
+use crate::program::{Location, Program, Symbolizer};
+use crate::report::findings::{Declared, LineAccess};
 
 /// The bytes that a row covers, and what is done to them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -72,6 +73,11 @@ pub fn accesses(
     accesses
 }
 
+fn declared(touch: &Touch, fields: &LineFields, symbolizer: &Symbolizer) -> Option<Declared> {
+    let member = fields.object(touch).and_then(|object| declared_member(&object.layout, object.offset));
+    member.or_else(|| Some(declared_variable(&symbolizer.variable(touch.data).ok()?.place?)))
+}
+
 fn access(span: Span, group: &[(&Touch, &SourceSite)], fields: &LineFields, symbolizer: &Symbolizer) -> LineAccess {
     let &(touch, site) = group.iter().rev().max_by_key(|(touch, _)| touch.samples).expect("a group has a member");
     let threads: BTreeMap<u32, Location> = group.iter().map(|(touch, _)| (touch.tid, touch.data)).collect();
@@ -86,6 +92,7 @@ fn access(span: Span, group: &[(&Touch, &SourceSite)], fields: &LineFields, symb
         tids: threads.keys().copied().collect(),
         thread_names: threads.iter().map(name).collect(),
         field: fields.get(touch).map(|field| field.path.clone()),
+        declared: declared(touch, fields, symbolizer),
         function: site.function.clone(),
         source: site.source.clone(),
         source_path: site.source_path.clone(),

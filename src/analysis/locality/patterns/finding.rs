@@ -5,6 +5,7 @@ use super::clusters::{Cluster, most_common};
 use super::diagnosis::{Conflict, Diagnosis};
 use super::fix::{self, Subject};
 use super::naming::{self, DataName, Place};
+use crate::analysis::declared::declared_member;
 use crate::disasm::walk::Motion;
 use crate::field_path::FieldPath;
 use crate::program::Location;
@@ -61,6 +62,7 @@ pub fn finding(context: Context, cluster: &Cluster, diagnosis: &Diagnosis) -> Op
         function: place.function,
         source: place.source,
         source_path: place.source_path,
+        declared: cluster.element.as_ref().and_then(|(element, _)| declared_member(&element.layout, element.offset)),
         via: place.via,
     })
 }

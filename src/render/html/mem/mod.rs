@@ -13,7 +13,7 @@ use super::scale::{HEAT, key};
 use super::svg::{bar, stretch, tooltip};
 use crate::render::mem::findings::summary;
 use crate::render::text::percent;
-use crate::report::locality::Locality;
+use crate::report::locality::Gated;
 use crate::report::mem::{Accesses, Latency, Level, Overview, Ranking, Usage};
 
 const UNTIMED: &str = "The sampler timed none of these.";
@@ -180,7 +180,7 @@ fn measured(report: &Overview, findings: Markup) -> Markup {
     }
 }
 
-pub fn write(out: &mut dyn Write, report: &Locality, command: &str) -> io::Result<()> {
+pub fn write(out: &mut dyn Write, Gated { report, gate }: Gated, command: &str) -> io::Result<()> {
     let (title, body) = match &report.overview {
         Some(overview) => ("Where loads and stores found their data", measured(overview, findings::findings(report))),
         None => (
@@ -188,5 +188,6 @@ pub fn write(out: &mut dyn Write, report: &Locality, command: &str) -> io::Resul
             html! { p { (summary(report)) } (findings::findings(report)) (findings::profile(report)) },
         ),
     };
+    let body = html! { @if let Some(gate) = gate { (super::gate::callout(gate)) } (body) };
     Page { title, command, notes: &report.notes }.write(out, body)
 }
