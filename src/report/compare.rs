@@ -16,6 +16,9 @@ pub struct Comparison {
     pub after: Side,
     #[serde(flatten)]
     pub changes: Changes,
+    /// Under `--per-cache`, a row for each figure and cache. It never has a gate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub per_cache: Option<CountChanges>,
     /// Reasons to doubt that the two sides can be compared.
     pub warnings: Vec<String>,
     pub notes: Vec<String>,
@@ -84,6 +87,9 @@ pub enum FigureKind {
 #[derive(Clone, Debug, Serialize)]
 pub struct ChangeRow {
     pub name: String,
+    /// The cache that the row is about, which its name also ends with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scope: Option<String>,
     pub kind: FigureKind,
     pub unit: String,
     /// Whether a fall is an improvement. It is false where that is not known.

@@ -8,7 +8,9 @@ use clap::builder::NonEmptyStringValueParser;
 use crate::cli::c2c::gate::VERDICTS;
 use crate::cli::flags::{ReportFlags, one_of, percentage, usage};
 use crate::cli::samples::SymbolFlags;
+use crate::cli::stat::cache_level;
 use crate::commands::compare::Limit;
+use crate::machine::CacheLevel;
 use crate::report::compare::{Direction, Per};
 use crate::report::findings::Verdict;
 
@@ -53,6 +55,9 @@ pub struct CompareArgs {
     /// Compare totals, or rates
     #[arg(long, value_name = "UNIT", ignore_case = true, value_parser = one_of(&PER), help_heading = COUNTS)]
     pub per: Option<Per>,
+    /// Also compare each cache of this level, L1 to L4, or of the last level
+    #[arg(long, value_name = "LEVEL", num_args = 0..=1, require_equals = true, default_missing_value = "LLC", value_parser = cache_level, help_heading = COUNTS)]
+    pub per_cache: Option<CacheLevel>,
 
     /// Measure each command this many times [default: 10]
     #[arg(short, long, alias = "runs", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_RUNS), help_heading = COMMANDS)]
@@ -136,6 +141,7 @@ impl CompareArgs {
             ("--fail-below", !self.fail_below.is_empty()),
             ("--confidence", self.confidence.is_some()),
             ("--per", self.per.is_some()),
+            ("--per-cache", self.per_cache.is_some()),
         ];
         let of_findings = [
             ("--fail-on", !self.fail_on.is_empty()),

@@ -123,6 +123,7 @@ fn commands(
         post: args.post.clone(),
         shows_output: args.show_output,
         per: args.per.unwrap_or(Per::Run),
+        per_cache: args.per_cache,
     };
     // Open the output first, so that a bad path is reported before the runs rather than after them.
     let output = Output::file_or_standard_output(args.report.output.as_deref())?;
@@ -156,7 +157,7 @@ fn counted(args: &CompareArgs, operand: &OsStr, mut replay: Replay) -> anyhow::R
     } else if !args.event.is_empty() {
         replay.plan.metrics.clear();
     }
-    Counted::read(name(operand), replay).map_err(|error| input(operand).complaint(error))
+    Counted::read(name(operand), replay, args.per_cache).map_err(|error| input(operand).complaint(error))
 }
 
 fn sampled(args: &CompareArgs, operand: &OsStr, file: File) -> anyhow::Result<Sampled> {

@@ -12,11 +12,11 @@ use super::figures::Figures;
 use super::limits::{Look, MAX_LOOKS, listed};
 use super::runner::{Runner, counting_request, last_errors, quiet_streams, shown_streams};
 use super::runs::{Flaws, Runs};
-use super::{CompareError, shell};
+use super::{CompareError, per_cache, shell};
 use crate::collect::counters::{Request, Schedule, StatError, WatchExecs};
 use crate::collect::workload::{Launch, Target, WorkloadError};
 use crate::event_tables::Tables;
-use crate::machine::Machine;
+use crate::machine::{CacheLevel, Grouping, Machine};
 use crate::report::compare::{Changes, Comparison, CountChanges, FigureKind, Per, Side};
 use crate::report::findings::GateOutcome;
 use crate::report::stat::SYSTEM_WIDE;
@@ -41,6 +41,8 @@ pub struct Benchmark {
     pub post: Option<OsString>,
     pub shows_output: bool,
     pub per: Per,
+    /// The level of the caches that get rows of their own.
+    pub per_cache: Option<CacheLevel>,
 }
 
 impl Benchmark {
@@ -53,6 +55,7 @@ impl Benchmark {
         });
         let events: Vec<String> = self.events.iter().cloned().chain(defaults).collect();
         let mut request = counting_request(machine, tables, target, &events, &self.metrics)?;
+        request.grouping = self.per_cache.map_or(request.grouping, Grouping::Cache);
         if uses_defaults {
             request.optional =
                 request.groups.iter().flat_map(|group| &group.events).map(|event| event.origin).collect();
@@ -109,7 +112,7 @@ pub fn compare_commands(
     let mut runner = Runner::new(machine, tables, benchmark.request(machine, tables)?)?;
     runner.per = benchmark.per;
     let (invocations, uses_shell) = shell::invocations(&benchmark.commands);
-    let (mut sides, mut stopped) = ([Figures::new(), Figures::new()], None);
+    let (mut sides, mut stopped) = ([benchmark.per_cache; 2].map(Figures::with_caches), None);
     let (mut whole_rounds, mut wanted, mut runs) = (0, benchmark.runs, [Runs::default(), Runs::default()]);
     let names = benchmark.commands.each_ref().map(|command| command.to_string_lossy().into_owned());
     let judge = |sides: &[Figures; 2], [before, after]: &[Runs; 2], wanted: u32| {
@@ -117,7 +120,9 @@ pub fn compare_commands(
         let flaws =
             Flaws::find([(&format!("'{}'", names[0]), before), (&format!("'{}'", names[1]), after)], benchmark.per);
         let pairing = Pairing { sides: sides.each_ref(), flaws: &flaws, look, interleaved: true, per: benchmark.per };
-        pairing.changes(&[], criteria).map(|changes| (changes, flaws))
+        let changes = pairing.changes(&[], criteria)?;
+        let per_cache = per_cache::changes(&pairing, &changes);
+        Ok::<_, CompareError>((changes, per_cache, flaws))
     };
     'rounds: for round in 0..benchmark.warmups + benchmark.max_runs {
         if round == benchmark.warmups + wanted {
@@ -162,7 +167,7 @@ pub fn compare_commands(
         ));
     }
 
-    let (changes, flaws) = judge(&sides, &runs, wanted)?;
+    let (changes, per_cache, flaws) = judge(&sides, &runs, wanted)?;
     let left_out = || sides[0].all.iter().filter(|figure| figure.optional && figure.key.kind == FigureKind::Event);
     notes.extend((left_out().count() > 0).then(|| {
         format!("Left out, since they cannot be counted here: {}. `percache doctor` says why.", listed(left_out()))
@@ -172,7 +177,14 @@ pub fn compare_commands(
     let [before, after] =
         names.map(|name| Side { name, target: target.clone(), runs: Some(whole_rounds), ..Side::default() });
     Ok((
-        Comparison { before, after, changes: Changes::Counts(changes), warnings: flaws.into_warnings(), notes },
+        Comparison {
+            before,
+            after,
+            changes: Changes::Counts(changes),
+            per_cache,
+            warnings: flaws.into_warnings(),
+            notes,
+        },
         stopped,
     ))
 }

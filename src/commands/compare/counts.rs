@@ -51,7 +51,7 @@ impl Pairing<'_> {
         figures
     }
 
-    fn row(&self, figure: &Figure, confidence: f64) -> ChangeRow {
+    pub fn row(&self, figure: &Figure, confidence: f64) -> ChangeRow {
         let both = self.sides.map(|side| side.get(&figure.key));
         // When runs are paired, a run without a value causes its partner to be dropped too.
         let paired = self.interleaved && both.iter().all(|own| own.is_some_and(Figure::is_counted));
@@ -81,6 +81,7 @@ impl Pairing<'_> {
         let [before, after] = samples.map(|sample| Some(sample?.spread));
         ChangeRow {
             name: figure.name.clone(),
+            scope: None,
             kind: figure.key.kind,
             unit: figure.unit.clone(),
             lower_is_better: figure.lower_is_better && (self.per == Per::Run || figure.key.kind == FigureKind::Metric),

@@ -2,9 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::per_cache::PerCache;
 use super::statistics::Observation;
 use crate::analysis::counts::{Plan, View};
 use crate::event::{Modifiers, Tool, generic};
+use crate::machine::CacheLevel;
 use crate::report::compare::{FigureKind, Per, SECONDS, WALL_TIME};
 use crate::report::metric::MetricValue;
 use crate::report::stat::{Missing, Row, StatReport};
@@ -158,12 +160,19 @@ pub struct Figures {
     positions: HashMap<Key, usize>,
     /// How many runs or batches were added.
     pub reports: usize,
+    /// The same for each cache, if that was asked for.
+    pub per_cache: Option<PerCache>,
 }
 
 impl Figures {
     pub fn new() -> Self {
         let wall_time = Figure::new(FigureKind::Time, WALL_TIME, String::new(), SECONDS);
-        Self { positions: [(wall_time.key.clone(), 0)].into(), all: vec![wall_time], reports: 0 }
+        Self { positions: [(wall_time.key.clone(), 0)].into(), all: vec![wall_time], reports: 0, per_cache: None }
+    }
+
+    /// With a level, the figures of each cache of that level are gathered too.
+    pub fn with_caches(level: Option<CacheLevel>) -> Self {
+        Self { per_cache: level.map(PerCache::new), ..Self::new() }
     }
 
     pub fn get(&self, key: &Key) -> Option<&Figure> {
@@ -173,6 +182,7 @@ impl Figures {
     /// Drops all but the first `runs` runs.
     pub fn keep_first(&mut self, runs: usize) {
         self.all.iter_mut().for_each(|figure| figure.values.truncate(runs));
+        self.per_cache.iter_mut().flat_map(|it| it.places.values_mut()).for_each(|own| own.keep_first(runs));
     }
 
     pub fn add_wall_time(&mut self, nanoseconds: u64) {

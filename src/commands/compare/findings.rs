@@ -279,7 +279,14 @@ pub fn compare_findings([before, after]: &[Sampled; 2], request: Option<&GateReq
         ..Side::default()
     };
     let notes = merged_notes([(&before.name, &old.notes), (&after.name, &new.notes)]);
-    Comparison { before: side(before), after: side(after), changes: Changes::Findings(changes), warnings, notes }
+    Comparison {
+        before: side(before),
+        after: side(after),
+        changes: Changes::Findings(changes),
+        per_cache: None,
+        warnings,
+        notes,
+    }
 }
 
 #[cfg(test)]

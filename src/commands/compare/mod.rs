@@ -18,6 +18,7 @@ mod growth;
 mod limits;
 mod machines;
 mod patterns;
+mod per_cache;
 mod ranks;
 mod recordings;
 pub mod runner;

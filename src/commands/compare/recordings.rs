@@ -6,15 +6,15 @@
 
 use std::rc::Rc;
 
-use super::CompareError;
 use super::counts::{Criteria, Pairing};
 use super::figures::{Figure, Figures, totals_view};
 use super::limits::{Look, listed};
 use super::machines::Hardware;
 use super::runs::{Flaws, Runs};
+use super::{CompareError, per_cache};
 use crate::analysis::counts::recording::{Replay, ReplayError};
 use crate::analysis::counts::{Reading, Reporter, View, misses_most};
-use crate::machine::{Grouping, GroupingError, Topology};
+use crate::machine::{CacheLevel, Grouping, GroupingError, Topology};
 use crate::note::NoteKind;
 use crate::report::compare::{Changes, Comparison, FigureKind, Per, Side};
 use crate::report::stat::{OF_PROCESSES, OF_THREADS};
@@ -71,7 +71,9 @@ pub struct Counted {
 }
 
 impl Counted {
-    pub fn read(name: String, mut replay: Replay) -> Result<Self, ReplayError> {
+    /// With a `level`, it also reads the figures of each cache, and fails if the recording does not have them.
+    pub fn read(name: String, mut replay: Replay, level: Option<CacheLevel>) -> Result<Self, ReplayError> {
+        level.map(|level| replay.grouping(Some(Grouping::Cache(level)))).transpose()?;
         let ungroupable =
             |error: GroupingError| ReplayError::Ungroupable { grouping: Grouping::Global, reason: error.to_string() };
         replay.plan.events.iter_mut().for_each(|event| event.hidden = false);
@@ -80,8 +82,13 @@ impl Counted {
         let hardware = Hardware::new(machine.model, machine.cpu_id, &machine.topology);
         let topology: Rc<Topology> = Rc::new(machine.topology);
         let view = View { scale: replay.config.scale, ..totals_view() };
-        let mut reporter = Reporter::new(&plan, topology.clone(), view.clone()).map_err(ungroupable)?;
-        let (mut totals, mut rates, mut batches) = (Figures::new(), Figures::new(), Batches::default());
+        let reporters = |intervals| {
+            let reporter =
+                |grouping| Reporter::new(&plan, topology.clone(), View { grouping, intervals, ..view.clone() });
+            Ok((reporter(view.grouping)?, level.map(Grouping::Cache).map(reporter).transpose()?))
+        };
+        let (mut reporter, mut by_cache) = reporters(false).map_err(ungroupable)?;
+        let ([mut totals, mut rates], mut batches) = ([level; 2].map(Figures::with_caches), Batches::default());
         let (mut runs, mut has_status) = (Runs::default(), false);
         let mut add_run = |run: &Reading, totals: &mut Figures| {
             runs.add(run);
@@ -95,6 +102,11 @@ impl Counted {
                     figures.add(&report, &plan, per, run.counting_time);
                 }
             }
+            for report in by_cache.as_mut().map_or(Ok(Vec::new()), |it| it.take(&plan, run)).map_err(ungroupable)? {
+                for (figures, per) in [(&mut *totals, Per::Run), (&mut rates, Per::Second)] {
+                    figures.per_cache.iter_mut().for_each(|caches| caches.add(&report, &plan, per, run.counting_time));
+                }
+            }
             Ok::<_, ReplayError>(())
         };
         // The end of the first run, or as far as it goes.
@@ -105,7 +117,8 @@ impl Counted {
                 batches.add(reading);
                 first_run.clone_from(reading);
             }
-            if reading.last && totals.reports * totals.all.len() >= MAX_VALUES {
+            let places = totals.per_cache.as_ref().map_or(0, |caches| caches.places.len());
+            if reading.last && totals.reports * totals.all.len() * (1 + places) >= MAX_VALUES {
                 notes.push(format!("Only its first {} runs are compared.", totals.reports));
                 break;
             } else if reading.last {
@@ -118,13 +131,19 @@ impl Counted {
         let ends = batches.finish(&first_run);
         let is_batched = totals.reports == 1 && ends.len() > 1;
         if is_batched {
-            let mut reporter = Reporter::new(&plan, topology, View { intervals: true, ..view }).map_err(ungroupable)?;
-            (rates, _) = ends.iter().try_fold((Figures::new(), 0), |(mut rates, start), end| {
+            let (mut reporter, mut by_cache) = reporters(true).map_err(ungroupable)?;
+            rates = Figures::with_caches(level);
+            let mut start = 0;
+            for end in &ends {
+                let length = end.counting_time.saturating_sub(std::mem::replace(&mut start, end.counting_time));
                 for report in reporter.take(&plan, end).map_err(ungroupable)? {
-                    rates.add(&report, &plan, Per::Second, end.counting_time.saturating_sub(start));
+                    rates.add(&report, &plan, Per::Second, length);
                 }
-                Ok::<_, ReplayError>((rates, end.counting_time))
-            })?;
+                if let Some((reporter, caches)) = by_cache.as_mut().zip(rates.per_cache.as_mut()) {
+                    let reports = reporter.take(&plan, end).map_err(ungroupable)?;
+                    reports.iter().for_each(|report| caches.add(report, &plan, Per::Second, length));
+                }
+            }
             rates.add_wall_time(first_run.time);
         }
         // The rows say why an event was not counted, and totals need no grouping.
@@ -204,6 +223,7 @@ pub fn compare_counts(
     let flaws = Flaws::find([before, after].map(|side| (side.name.as_str(), &side.runs)), chosen);
     let pairing = Pairing { sides, flaws: &flaws, look: Look::First, interleaved: false, per: chosen };
     let changes = pairing.changes(events, criteria)?;
+    let per_cache = per_cache::changes(&pairing, &changes);
 
     let mut warnings = flaws.into_warnings();
     warnings.extend(before.hardware.warning(&after.hardware));
@@ -231,6 +251,7 @@ pub fn compare_counts(
         before: before.side(chosen),
         after: after.side(chosen),
         changes: Changes::Counts(changes),
+        per_cache,
         warnings,
         notes,
     })

@@ -123,6 +123,11 @@ fn add_run(figures: &mut Figures, machine: &Machine, plan: &Plan, run: &Reading,
         figures.add_wall_time(run.time);
         figures.add(&report, plan, per, run.counting_time);
     }
+    if let Some(caches) = &mut figures.per_cache {
+        for report in live_reporter(plan, machine, caches.view())?.take(plan, run)? {
+            caches.add(&report, plan, per, run.counting_time);
+        }
+    }
     Ok(())
 }
 

@@ -43,7 +43,7 @@ fn cells(row: &ChangeRow) -> [String; 6] {
     [before, old_deviation, after, new_deviation, change, interval]
 }
 
-fn counts(out: &mut dyn Write, counts: &CountChanges, colour: bool) -> io::Result<()> {
+fn counts(out: &mut dyn Write, counts: &CountChanges, remarks: &[String], colour: bool) -> io::Result<()> {
     let titles = ["before", "", "after", "", "change", &format!("{}% interval", counts.confidence)].map(str::to_owned);
     let mut lines = vec![(String::new(), titles, None)];
     // Rows without any value are left out here, and named in the remarks.
@@ -70,7 +70,7 @@ fn counts(out: &mut dyn Write, counts: &CountChanges, colour: bool) -> io::Resul
         writeln!(out, "{}", line.trim_end())?;
     }
     writeln!(out)?;
-    wording::remarks(counts).iter().try_for_each(|line| out.write_all(wrapped(&fitted(line), "", "  ").as_bytes()))
+    remarks.iter().try_for_each(|line| out.write_all(wrapped(&fitted(line), "", "  ").as_bytes()))
 }
 
 fn findings(out: &mut dyn Write, changes: &FindingChanges, colour: bool) -> io::Result<()> {
@@ -113,8 +113,12 @@ pub fn text(out: &mut dyn Write, report: &Comparison, colour: bool) -> io::Resul
     }
     writeln!(out)?;
     match &report.changes {
-        Changes::Counts(changes) => counts(out, changes, colour)?,
+        Changes::Counts(changes) => counts(out, changes, &wording::remarks(changes), colour)?,
         Changes::Findings(changes) => findings(out, changes, colour)?,
+    }
+    if let Some(changes) = &report.per_cache {
+        writeln!(out, "\nFor each cache:")?;
+        counts(out, changes, &wording::remarks_per_cache(report), colour)?;
     }
     for (position, (tone, sentence)) in gate_sentences(report).into_iter().enumerate() {
         let sentence = painted(wrapped(&fitted(&sentence), "", "  ").trim_end(), colour.then_some(tone));

@@ -157,6 +157,19 @@ pub fn remarks(counts: &CountChanges) -> Vec<String> {
     remarks
 }
 
+/// The remarks on the table of `--per-cache`, without those that the totals have already.
+pub fn remarks_per_cache(report: &Comparison) -> Vec<String> {
+    let (Changes::Counts(totals), Some(caches)) = (&report.changes, &report.per_cache) else { return Vec::new() };
+    let (said, mut own) = (remarks(totals), remarks(caches));
+    own.retain(|remark| !said.contains(remark));
+    own.push("A cache on which nothing was counted is left out.".to_owned());
+    if caches.confidence > totals.confidence {
+        own.push("Each further cache gives noise another chance, so these intervals have a higher confidence.".into());
+    }
+    own.extend(totals.gate.is_some().then(|| "The gate judges only the totals.".to_owned()));
+    own
+}
+
 pub fn few(names: &[impl AsRef<str>]) -> String {
     first_few(names, MAX_NAMES)
 }

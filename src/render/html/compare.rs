@@ -19,7 +19,8 @@ fn class(tone: Tone) -> &'static str {
     }
 }
 
-fn counts(counts: &CountChanges) -> Markup {
+/// `subject` ends the titles of the two sections.
+fn counts(counts: &CountChanges, subject: &str, remarks: &[String]) -> Markup {
     let changes = || counts.rows.iter().filter_map(|row| row.change);
     let plot = html! {
         (forest::draw(counts))
@@ -55,8 +56,8 @@ fn counts(counts: &CountChanges) -> Markup {
         }
     };
     html! {
-        (section("Changes", plot))
-        (section("Figures", html! { (table(head, rows)) @for remark in wording::remarks(counts) { p.hint { (prose(&remark)) } } }))
+        (section(&format!("Changes{subject}"), plot))
+        (section(&format!("Figures{subject}"), html! { (table(head, rows)) @for remark in remarks { p.hint { (prose(remark)) } } }))
     }
 }
 
@@ -106,9 +107,10 @@ pub fn write(out: &mut dyn Write, report: &Comparison, command: &str) -> io::Res
         @for warning in &report.warnings { p.callout.bad { b { "Warning: " } (prose(warning)) } }
         @for (tone, sentence) in wording::gate_sentences(report) { p.callout.(class(tone)) { (name(&sentence)) } }
         @match &report.changes {
-            Changes::Counts(changes) => (counts(changes)),
+            Changes::Counts(changes) => (counts(changes, "", &wording::remarks(changes))),
             Changes::Findings(changes) => (findings(changes)),
         }
+        @if let Some(changes) = &report.per_cache { (counts(changes, " for each cache", &wording::remarks_per_cache(report))) }
     };
     Page { title: "What changed", command, notes: &report.notes }.write(out, body)
 }
