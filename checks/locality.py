@@ -34,6 +34,7 @@ BUILDS = {
             for name, compiler in (("gcc", "g++"), ("clang", "clang++")) for level in LEVELS},
     ".rs": {f"rustc-O{level}": ["rustc", "--edition=2021", f"-Copt-level={level}", "-g"] for level in (2, 3)},
     ".go": {"go": ["go", "build"]},
+    ".java": {"javac": ["javac", "-g"]},
 }
 TABLE_KIB = (16, 64, 256, 1024, 4096, 16384, 65536, 262144)
 
@@ -43,13 +44,14 @@ Judge = Callable[[Report], str | None]
 
 
 def command(name: str, source: Path, build: list[str], is_twin: bool) -> list[str]:
-    """Builds a program unless it is up to date. A Go program becomes its twin when it is given an argument."""
-    binary, is_go = BUILT / name, source.suffix == ".go"
-    if not binary.exists() or binary.stat().st_mtime < source.stat().st_mtime:
+    """Builds a program unless it is up to date. One in Go or Java becomes its twin when it is given an argument."""
+    built, is_java = BUILT / name, source.suffix == ".java"
+    switch = {".rs": "--cfg=fixed", ".c": "-DFIXED", ".cc": "-DFIXED"}.get(source.suffix)
+    if not built.exists() or built.stat().st_mtime < source.stat().st_mtime:
         BUILT.mkdir(parents=True, exist_ok=True)
-        setting = [] if is_go or not is_twin else ["--cfg=fixed" if source.suffix == ".rs" else "-DFIXED"]
-        output(*build, *setting, "-o", str(binary), str(source))
-    return [str(binary), *(["fixed"] if is_go and is_twin else [])]
+        output(*build, *([switch] if switch and is_twin else []), "-d" if is_java else "-o", str(built), str(source))
+    program = ["java", "-Xmn256m", "-cp", str(built), source.stem] if is_java else [str(built)]
+    return [*program, *(["fixed"] if is_twin and not switch else [])]
 
 
 def report(name: str, program: Callable[[], list[str]]) -> Report:
@@ -58,7 +60,7 @@ def report(name: str, program: Callable[[], list[str]]) -> Report:
     recording = Path(SAVED) / f"{name}.data"
     if not recording.exists():
         recording.parent.mkdir(parents=True, exist_ok=True)
-        output(PERCACHE, "mem", "record", "--sampler", SAMPLER, "--keep-registers", "-o", str(recording), "--", *program())
+        output(PERCACHE, "mem", "record", "--sampler", SAMPLER, "-o", str(recording), "--", *program())
     return dict(json.loads(output(PERCACHE, "mem", "report", "--format", "json", "-i", str(recording))))
 
 

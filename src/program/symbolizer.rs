@@ -71,7 +71,7 @@ impl<'a> Symbolizer<'a> {
         self.frames(at).is_ok_and(|frames| frames.last().is_some_and(|frame| frame.is_library))
     }
 
-    fn stored(&self) -> Option<&dyn Stored> {
+    pub(super) fn stored(&self) -> Option<&dyn Stored> {
         self.stored.as_ref().ok()?.as_deref()
     }
 

@@ -76,7 +76,7 @@ fn every_error_that_it_explains_points_to_it() {
         zen.percache("serve --listen 127.0.0.1:0").unprivileged(),
         zen.percache("compare -e cycles true true").pmu("ERRNO", 13),
         zen.percache("stat -a -e cycles true").after_shell("ulimit -n 20"),
-        zen.percache("mem true"),
+        zen.percache("mem --sampler hardware true"),
         zen.percache("c2c true").pmu("ERRNO", 13),
         bare.percache("stat -a -e amd_l3/event=1/ true"),
         bare.percache("stat --per-cache -e cycles true"),

@@ -109,7 +109,11 @@ fn ibs_filters_in_software_and_takes_only_some_thresholds() {
     machine.sampled("c2c record -c 100 true").exits(2).says("Give -c 144 or more");
     let old = machine.without("devices/ibs_op/caps").without("devices/ibs_op/format/*");
     old.sampled("c2c record -l 256 true").exits(2).says("from Zen 5 on");
-    old.sampled("mem record true").unprivileged().exits(1).says("IBS cannot keep to user space").fits_the_screen();
+    old.sampled("mem record --sampler hardware true")
+        .unprivileged()
+        .exits(1)
+        .says("IBS cannot keep to user space")
+        .fits_the_screen();
 }
 
 #[test]
@@ -170,7 +174,8 @@ fn an_ordinary_user_gets_call_chains_of_user_space() {
 
 #[test]
 fn root_is_never_told_to_use_sudo() {
-    let output = Machine::with_pebs().sampled("mem record --all-user true").pmu("ERRNO", 13).exits(1);
+    let output =
+        Machine::with_pebs().sampled("mem record --sampler hardware --all-user true").pmu("ERRNO", 13).exits(1);
     let is_root = own_status("Uid").unwrap().split_whitespace().nth(1) == Some("0");
     if !is_root {
         return skip("this user is not root");
@@ -203,7 +208,11 @@ fn an_ordinary_user_gets_user_space_and_is_told() {
         output.says("Sampling user space only, and without physical addresses").never_says("timer").fits_the_screen();
         assert!(output.opens().iter().all(|open| open.has("exclude_kernel") && !open.has("phys_addr")));
         for flags in ["-K", "-p", "-a"] {
-            machine.sampled(&format!("mem record {flags} true")).unprivileged().exits(1).says("percache doctor");
+            machine
+                .sampled(&format!("mem record --sampler hardware {flags} true"))
+                .unprivileged()
+                .exits(1)
+                .says("percache doctor");
         }
     }
 }
@@ -215,7 +224,7 @@ fn an_older_cpu_or_kernel_gets_what_it_can_take() {
     let loads = &output.events_on(4)[0];
     assert!(loads.precise == 2 && loads.has("weight") && output.opens().iter().all(|open| !open.has("build_id")));
     assert_has_every_sample(&output.recording(), 2, 5);
-    machine.sampled("mem record true").pmu("PRECISE", 0).exits(1).says("refused precise samples");
+    machine.sampled("mem record --sampler hardware true").pmu("PRECISE", 0).exits(1).says("refused precise samples");
 }
 
 #[test]
@@ -278,8 +287,13 @@ fn c2c_turns_to_the_timer_and_says_so_and_mem_does_not() {
     pebs.sampled("c2c record true").pmu("ERRNO", 16).ok().says("Sampling by timer, since").says("cannot be opened");
     assert_eq!(codes(&pebs.sampled("c2c record --sampler timer true").ok(), 0), [CPU_CLOCK; 2]);
     pebs.sampled("c2c record --sampler timer -k true").exits(2).says("--all-kernel needs a PMU");
-    for line in ["mem record", "mem --", "c2c record --sampler hardware", "c2c record -k", "c2c record -e ldlat-loads"]
-    {
+    for line in [
+        "mem record -K",
+        "mem --sampler hardware --",
+        "c2c record --sampler hardware",
+        "c2c record -k",
+        "c2c record -e ldlat-loads",
+    ] {
         Machine::zen()
             .sampled(&format!("{line} true"))
             .exits(1)
@@ -303,7 +317,7 @@ fn what_cannot_be_had_is_refused_by_name_before_the_command_runs() {
         ("mem record -e duration_time", "can only be counted"),
         ("mem record -e cycels", "Did you mean cycles"),
         ("mem record -t store --ldlat 9", "only stores are sampled"),
-        ("mem record --sampler timer", "mem needs a PMU"),
+        ("mem record --sampler timer --ldlat 9", "--ldlat needs a PMU"),
         ("c2c record --sampler ibs", "whose sampler is 'pebs'"),
         ("c2c record -m 99999G", "up to 4G"),
         ("c2c record -F 0", "give a positive number"),

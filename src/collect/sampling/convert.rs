@@ -97,7 +97,7 @@ impl Converter {
     /// `attrs` describe the events as they are opened. They are changed to describe what the file will hold.
     pub fn new(request: &Request, attrs: &mut [Attr]) -> io::Result<(Self, Finisher)> {
         let sampling = attrs[0].sampling.unwrap_or_default();
-        let finisher = Finisher { sampling, recoverers: Recoverers::new(attrs), batches: BatchWriter::new()? };
+        let finisher = Finisher { sampling, recoverers: Recoverers::new(request, attrs), batches: BatchWriter::new()? };
         let converter = Self {
             layouts: Layouts::new(attrs),
             sampling,
@@ -108,7 +108,7 @@ impl Converter {
             binaries: HashMap::default(),
             code: LiveCode::default(),
             jvms: Jvms::new(sampling),
-            recoverers: Recoverers::new(attrs),
+            recoverers: Recoverers::new(request, attrs),
             switches: SwitchFilter::default(),
             copied: HashMap::default(),
         };

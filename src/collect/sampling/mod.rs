@@ -36,6 +36,7 @@ mod plan;
 mod ptrace;
 mod recovery;
 mod registers;
+mod reloads;
 mod request;
 mod run;
 mod snapshot;

@@ -2,7 +2,9 @@
 
 use std::{io, thread};
 
+use super::Request;
 use super::live_code::ThreadCode;
+use super::reloads::Reloads;
 use crate::accesses::recover::Recoverer;
 use crate::accesses::timeline::{TimedSample, Timeline};
 use crate::disasm::Arch;
@@ -19,13 +21,18 @@ pub struct Recoverers {
     /// Which registers the samples have.
     mask: u64,
     /// One for each thread that the work can be shared among.
-    each: Vec<Recoverer>,
+    each: Vec<(Recoverer, Option<Reloads>)>,
 }
 
 impl Recoverers {
     /// `attrs` describe the events as they are opened.
-    pub fn new(attrs: &[Attr]) -> Self {
-        let recoverer = |_| Recoverer::new(Arch::from_name(std::env::consts::ARCH));
+    pub fn new(request: &Request, attrs: &[Attr]) -> Self {
+        let recoverer = |_| {
+            (
+                Recoverer::new(Arch::from_name(std::env::consts::ARCH)),
+                (!request.for_sharing && !request.keeps_registers).then(Reloads::default),
+            )
+        };
         Self {
             layouts: Layouts::new(attrs),
             mask: attrs[0].sampling.unwrap_or_default().user_registers,
@@ -36,15 +43,20 @@ impl Recoverers {
     /// Works out the accesses of the samples, and returns them in the same order, in one part for each thread.
     pub fn recover(&mut self, samples: &mut [(Record, ThreadCode)]) -> io::Result<Vec<Timeline>> {
         let (layouts, mask) = (&self.layouts, self.mask);
-        let recover_part = move |(samples, recoverer): (&mut [(Record, ThreadCode)], &mut Recoverer)| {
-            let mut part = Timeline::default();
-            for (record, code) in samples {
-                let Some(sample) = layouts.sample(record.misc, record.body) else { continue };
-                let found = recoverer.recover(&sample, mask, code);
-                part.push(TimedSample::new(&sample, found.decoding, found.callers), found.accesses);
-            }
-            part
-        };
+        let recover_part =
+            move |(samples, (recoverer, reloads)): (&mut [(Record, ThreadCode)], &mut (Recoverer, Option<Reloads>))| {
+                let mut part = Timeline::default();
+                for (record, code) in samples {
+                    let Some(sample) = layouts.sample(record.misc, record.body) else { continue };
+                    let found = recoverer.recover(&sample, mask, code);
+                    let more = reloads.as_mut().and_then(|reloads| reloads.add_to(found.accesses, &sample, mask, code));
+                    part.push(
+                        TimedSample::new(&sample, found.decoding, found.callers),
+                        more.as_deref().unwrap_or(found.accesses),
+                    );
+                }
+                part
+            };
         let each = samples.len().div_ceil(self.each.len()).max(SAMPLES_PER_THREAD);
         let mut shares = samples.chunks_mut(each).zip(&mut self.each);
         thread::scope(|scope| {

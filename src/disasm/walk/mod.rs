@@ -16,6 +16,7 @@
 
 mod chains;
 mod graph;
+mod reload;
 mod steps;
 #[cfg(test)]
 mod tests;
@@ -24,6 +25,7 @@ mod walker;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::reload::Lead;
 pub use self::walker::Walker;
 
 /// What is known of one instruction.

@@ -60,7 +60,7 @@ impl Steps {
         let is_inside = |block| self.graph.holds(Some(within), block);
         match &self.values.symbols[symbol] {
             Symbol::Argument(_) | Symbol::Global(_) => Some(Sum::default()),
-            Symbol::Merge { block, again, .. } if *block == self.graph.loops[within].header => {
+            Symbol::Merge { block, again, .. } if *block == self.graph.loops[within].header && !again.is_empty() => {
                 self.increment(symbol, again.iter()).filter(is_invariant)
             }
             // A loop inside this one starts from a value that moves with this one, as a column starts from its top.

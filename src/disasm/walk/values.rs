@@ -405,21 +405,19 @@ impl Evaluator<'_> {
         inputs.extend(from_memory.cloned());
         match &inputs[..] {
             [one, other] if one.terms == other.terms && !one.terms.is_empty() => {
-                let lower = if one.constant < other.constant { one } else { other };
-                lower.plus(1, &self.opaque(Vec::new()))
+                self.fresh(Symbol::Merge { block: self.block, first: inputs, again: Vec::new() })
             }
             _ => self.opaque(inputs),
         }
     }
 
-    fn call(&mut self, index: usize, instruction: &Instruction, target: Option<u64>) {
+    fn call(&mut self, index: usize, target: Option<u64>) {
         let arguments = argument_registers(self.function.arch()).map(|register| (register, self.get(register)));
         let is_recursive = target == self.function.instructions().first().map(|first| first.address);
         let result = self.fresh(Symbol::Returned { block: self.block, argument: arguments[0].1.clone() });
-        let junk = Rc::new(self.opaque(Vec::new()));
-        for number in (0..REGISTERS).filter(|&number| instruction.written.contains(Register(number as u8))) {
-            self.state[number] = junk.clone();
-        }
+        // Code that reads any other register after a call knows that the callee keeps it, as GCC does within a file.
+        let second_result = self.opaque(Vec::new());
+        self.set(Register(1), second_result);
         self.set(Register(0), result);
         self.values.calls.push(Call {
             instruction: index,
@@ -446,7 +444,7 @@ impl Evaluator<'_> {
             }
         }
         if let Flow::Call(target) = instruction.flow {
-            return self.call(index, instruction, target);
+            return self.call(index, target);
         }
         let mut results = Vec::new();
         match instruction.effect {

@@ -111,7 +111,13 @@ impl Walker {
         } else if let Some(chain) = self.chain_behind(address, touch.within) {
             return Motion::Chase { starts_in_table: self.starts_in_table(chain) };
         }
-        let Some(within) = touch.within else { return self.motion_between_calls(address) };
+        let Some(within) = touch.within else {
+            // What a loop does not move stands still for most of its executions, wherever it came from.
+            let is_in_loop = self.graph().blocks[touch.own.block].innermost_loop.is_some();
+            return Some(self.motion_between_calls(address))
+                .filter(|it| *it != Motion::Irregular || !is_in_loop)
+                .unwrap_or(Motion::Fixed);
+        };
         let mut moving = address.terms.iter().filter(|&&(it, _)| !self.steps.is_invariant(&Sum::symbol(it), within));
         let (Some(&(pointer, factor)), None) = (moving.next(), moving.next()) else { return Motion::Irregular };
         let Symbol::Load(table, size) = self.symbol(pointer) else { return Motion::Irregular };
@@ -181,14 +187,16 @@ impl Walker {
     }
 
     fn starts_in_table(&self, chain: usize) -> bool {
-        let members = (0..self.chains.len()).filter(|&symbol| self.chains[symbol] == Some(chain));
-        let merged = members.filter(|&symbol| matches!(self.symbol(symbol), Symbol::Merge { .. }));
-        let mut starts = merged.flat_map(|symbol| self.symbol(symbol).inputs());
+        let is_merge = |symbol| matches!(self.symbol(symbol), Symbol::Merge { .. });
+        let heads = (0..self.chains.len()).filter(|&symbol| self.chains[symbol] == Some(chain) && is_merge(symbol));
+        let merges = heads.flat_map(|head| self.sources(&Sum::symbol(head), is_merge)).filter(|&it| is_merge(it));
         let is_index = |&(symbol, factor): &(SymbolId, i64)| match self.symbol(symbol) {
+            _ if self.chains[symbol] == Some(chain) => false,
             Symbol::Product(..) => true,
             Symbol::Computed(..) | Symbol::Opaque { .. } => factor > 1,
             _ => false,
         };
+        let mut starts = merges.flat_map(|symbol| self.symbol(symbol).inputs());
         starts.any(|start| start.symbols().all(|it| self.chains[it] != Some(chain)) && start.terms.iter().any(is_index))
     }
 
@@ -213,28 +221,35 @@ impl Walker {
         if factors.is_empty() && through == 0 { Motion::Fixed } else { Motion::Passed { factors, through, is_loaded } }
     }
 
-    /// What an address has in common with the others of its visit, and its distance from that.
-    fn base(&self, address: &Sum, is_chase: bool) -> (Sum, i64) {
-        let constant = address.constant;
+    /// What an access has in common with the others of its visit, and its distance from that. In a chase there may be
+    /// several distances, of which the program chooses one, as between the children of a tree's node.
+    fn base(&self, access: &Use, is_chase: bool) -> (Sum, Vec<i64>) {
+        let (mut address, mut distances) = (&access.address, vec![access.address.constant]);
         if !is_chase {
-            return (Sum { constant: 0, ..address.clone() }, constant);
+            return (Sum { constant: 0, ..address.clone() }, distances);
         }
-        // Where two paths choose between fields of one node, the address is taken to be that of the first.
         if let [(symbol, 1)] = address.terms[..]
             && let Symbol::Merge { first, again, .. } = self.symbol(symbol)
             && again.is_empty()
             && first.iter().all(|input| input.terms == first[0].terms)
         {
-            return self.base(&first[0].plus(1, &Sum::constant(constant)), is_chase);
+            distances = first.iter().map(|input| input.constant.wrapping_add(address.constant)).collect();
+            address = &first[0];
         }
         // Every pointer of a chain stands for the current node. An index beside a whole pointer picks a child.
         let has_pointer = address.terms.iter().any(|&(symbol, factor)| factor == 1 && self.chains[symbol].is_some());
-        let base = address.terms.iter().fold(Sum::default(), |base, &(symbol, factor)| match self.chains[symbol] {
-            Some(chain) if factor == 1 || !has_pointer => base.plus(factor, &Sum::symbol(chain)),
-            _ if has_pointer => base,
-            _ => base.plus(factor, &Sum::symbol(symbol)),
-        });
-        (base, constant)
+        let mut base = Sum::default();
+        for &(symbol, factor) in &address.terms {
+            match self.chains[symbol] {
+                Some(chain) if factor == 1 || !has_pointer => base = base.plus(factor, &Sum::symbol(chain)),
+                _ if !has_pointer => base = base.plus(factor, &Sum::symbol(symbol)),
+                _ if factor.unsigned_abs() == u64::from(access.size) => {
+                    distances.push(distances[0].wrapping_add(factor))
+                }
+                _ => {}
+            }
+        }
+        (base, distances)
     }
 
     /// The accesses of a visit, each with its distance from the given one.
@@ -244,11 +259,13 @@ impl Walker {
             Motion::Scan(Scan { step: Some(step), .. }) => step.unsigned_abs().max(LONGEST_VISIT_BYTES),
             _ => LONGEST_VISIT_BYTES,
         };
-        let (base, own) = self.base(&touch.own.address, is_chase);
+        let (base, own) = self.base(&touch.own, is_chase);
         let near = self.touches.iter().filter(|other| is_chase || other.within == touch.within);
-        let distances = near.filter_map(|other| {
-            let (other_base, constant) = self.base(&other.own.address, is_chase);
-            Some((constant.wrapping_sub(own), other)).filter(|_| other_base == base)
+        let own = own[0];
+        let distances = near.flat_map(|other| {
+            let (other_base, distances) = self.base(&other.own, is_chase);
+            let shared = if other_base == base { distances } else { Vec::new() };
+            shared.into_iter().map(move |distance| (distance.wrapping_sub(own), other))
         });
         distances.filter(|(distance, _)| distance.unsigned_abs() <= reach).collect()
     }

@@ -95,6 +95,9 @@ pub struct Instruction {
     pub frames: Vec<FrameId>,
     pub language: Option<Language>,
     pub object: Option<Object>,
+    /// How its addresses move. Only the busiest instructions have this. Its type is a stored format of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub walks: Option<crate::disasm::walk::Walks>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

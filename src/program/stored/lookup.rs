@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use super::convert::TableReader;
 use super::format::{self, Source};
 use super::{Damaged, Stored};
+use crate::disasm::walk::Walks;
 use crate::program::placement::Placements;
 use crate::program::{Code, Instruction, Location, Lookup, Program, Reason, Symbol};
 use crate::recording::{FileId, Tasks, is_kernel_address};
@@ -190,6 +191,10 @@ impl Stored for StoredProgram<'_> {
 
     fn replaces_kernel(&self) -> bool {
         self.is_complete && self.by_source.contains_key(&Source::Kernel)
+    }
+
+    fn walks(&self, at: Location) -> Option<&Walks> {
+        self.stored_instruction(at).ok()?.0.walks.as_ref()
     }
 
     fn note_on_extent(&self) -> Option<String> {

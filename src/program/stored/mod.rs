@@ -6,6 +6,7 @@
 //! - `write` looks those up in the binaries and builds the section.
 //! - `format` has the section's types, and `convert` turns the working types into them and back.
 //! - `lookup` answers from a section.
+//! - `walks` says how an instruction's addresses move, which is stored in place of the code that shows it.
 //!
 //! A later percache must go on reading every earlier version. The section comes from outside like the rest of the file,
 //! so its size and all that a lookup builds from it are bounded.
@@ -24,6 +25,7 @@ use std::io::{self, Read};
 
 pub use self::collect::{Collector, Role};
 use super::{Location, Program};
+use crate::disasm::walk::Walks;
 use crate::perfdata::features;
 use crate::recording::{FileId, Recording};
 
@@ -50,6 +52,11 @@ pub trait Stored: Program {
 
     fn replaces_kernel(&self) -> bool {
         false
+    }
+
+    /// How the addresses of the instruction around a location move.
+    fn walks(&self, _: Location) -> Option<&Walks> {
+        None
     }
 
     /// Tells a user who lacks some file what the recording does hold.

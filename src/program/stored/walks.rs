@@ -20,6 +20,9 @@ impl Symbolizer<'_> {
 impl WalkFinder<'_> {
     /// Any address within the instruction will do. `None` if its code is not at hand or cannot be analysed.
     pub fn find(&mut self, at: Location) -> Option<Walks> {
+        if let Some(stored) = self.program.stored().and_then(|stored| stored.walks(at)) {
+            return Some(stored.clone());
+        }
         let recording = self.program.recording;
         let arch = recording.setting.arch?;
         let Ok(code) = self.program.code(at) else {

@@ -4,8 +4,11 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::convert::TableWriter;
 use super::format::{self, Source};
-use crate::program::{Location, Program, Symbolizer};
+use crate::program::{Instruction, Location, Program, Symbolizer};
 use crate::recording::is_kernel_address;
+
+/// How many of the busiest instructions are stored with the motion of their addresses. `mem` asks about far fewer.
+const MAX_WALKS: usize = 1536;
 
 /// What to store. Both lists have the busiest first.
 pub struct Selection<'a> {
@@ -47,6 +50,9 @@ pub fn section(program: &Symbolizer<'_>, selection: &Selection<'_>) -> format::S
         selection.instructions.iter().take(selection.most_instructions).copied().collect();
     instructions.sort_by_cached_key(|&at| writer.position(at));
     instructions.into_iter().for_each(|at| writer.add_instruction(at));
+    writer.add_walks(
+        &selection.instructions[..selection.instructions.len().min(selection.most_instructions).min(MAX_WALKS)],
+    );
     selection.data.iter().take(selection.most_variables).for_each(|&at| writer.add_variable(at));
 
     let is_complete = selection.is_complete
@@ -107,6 +113,9 @@ impl Writer<'_> {
     fn add_instruction(&mut self, at: Location) {
         let Some((source, bias)) = self.add_symbol(at) else { return };
         let Self { program, tables, drafts } = self;
+        if drafts.get(&source).is_some_and(|draft| draft.instructions.contains_key(&at.address.wrapping_sub(bias))) {
+            return;
+        }
         let decoded = program.instruction(at).ok();
         let frames = program.frames(at).unwrap_or_default();
         if decoded.is_none() && frames.is_empty() {
@@ -120,7 +129,34 @@ impl Writer<'_> {
             frames: frames.iter().map(|frame| tables.frame(frame)).collect(),
             language: program.language(at).ok().map(Into::into),
             object: program.object(at).ok().map(|object| tables.object(&object)),
+            walks: None,
         });
+    }
+
+    /// The instructions must have been added. This adds the branches that close their loops, which findings name.
+    fn add_walks(&mut self, instructions: &[Location]) {
+        let (mut finder, mut instructions) = (self.program.walk_finder(), instructions.to_vec());
+        instructions.sort_by_cached_key(|&at| self.position(at));
+        for at in instructions {
+            let Some((Instruction { start, operand, .. }, (source, address))) =
+                self.program.instruction(at).ok().zip(self.position(at))
+            else {
+                continue;
+            };
+            // Only an access or a call has any, and a call is asked about by its last byte.
+            let Some(walks) = (operand.is_some() || start != at.address).then(|| finder.find(at)).flatten() else {
+                continue;
+            };
+            for within in
+                walks.access.iter().chain(walks.arguments.iter().map(|(_, walk)| walk)).filter_map(|walk| walk.within)
+            {
+                self.add_instruction(Location { address: start.wrapping_add_signed(within.latch.into()), ..at });
+            }
+            let draft = self.drafts.entry(source).or_default();
+            if let Some(stored) = draft.instructions.get_mut(&address.wrapping_sub(at.address - start)) {
+                stored.walks = Some(walks);
+            }
+        }
     }
 
     fn add_variable(&mut self, at: Location) {

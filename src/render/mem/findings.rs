@@ -36,7 +36,7 @@ pub fn conclusion(report: &Locality) -> Option<String> {
     let has_fault = report.findings.iter().any(|finding| finding.pattern.is_fault());
     match &report.cannot_judge {
         Some(reason) if has_fault => Some(format!("There may be more. {reason}")),
-        Some(reason) => Some(format!("Cannot judge this run. {reason}")),
+        Some(reason) => Some(format!("Cannot judge the loops of this run. {reason}")),
         None if has_fault => None,
         None => Some("No loop was found whose layout or order of accesses is worth changing.".to_owned()),
     }

@@ -76,7 +76,8 @@ impl<'a> Cluster<'a> {
             Some((own, new)) => own.0 <= new.1 && new.0 <= own.1,
             None => true,
         };
-        let stands_still = matches!(own.motion(), Some(Motion::Fixed | Motion::Passed { .. }));
+        let stands_still = own.walk.is_some() && own.within.is_none() && other.range.is_none_or(|it| it.0 == it.1)
+            || matches!(own.motion(), Some(Motion::Fixed | Motion::Passed { .. }));
         self.is_crowded
             || own.global == new.global && is_same_type && (overlaps || stands_still || own.global.is_some())
     }
@@ -120,15 +121,9 @@ fn scope(context: Context, site: &Site) -> Position {
 
 /// `sites` must have the heaviest first, and so does the result.
 pub fn clusters<'a>(context: Context<'a>, sites: &'a [Site<'a>]) -> Vec<Cluster<'a>> {
-    // Working out an instruction's type analyses its function, and only the last analysis is kept.
-    let mut by_address: Vec<usize> = (0..sites.len()).collect();
-    by_address.sort_by_cached_key(|&number| sites[number].code.address);
-    let mut elements = vec![None; sites.len()];
-    by_address.into_iter().for_each(|number| elements[number] = Element::of(context.symbolizer, &sites[number]));
-
     let (mut visits, mut numbers) = (Vec::<Cluster>::new(), HashMap::default());
-    for (site, element) in sites.iter().zip(elements) {
-        let (element, range) = (element.map(|element| (element, site)), range_in(site.code.process, site));
+    for site in sites {
+        let (element, range) = (site.element.clone().map(|element| (element, site)), range_in(site.code.process, site));
         let single = Cluster { sites: vec![site], weight: site.weight, element, is_crowded: false, range };
         match *numbers.entry((site.visit, site.within.map(|within| within.header), site.global)).or_insert(visits.len())
         {

@@ -81,7 +81,8 @@ fn caches(recording: &Recording) -> Caches {
 /// and its remainder, become one.
 fn findings_of(context: Context, diagnosed: &[(Cluster, Diagnosis)]) -> Vec<Finding> {
     let mut findings: Vec<Finding> = Vec::new();
-    for new in diagnosed.iter().filter_map(|(cluster, diagnosis)| finding::finding(context, cluster, diagnosis)) {
+    let parts = diagnosed.iter().filter(|(cluster, _)| context.percent(cluster.weight) >= LEAST_PERCENT / 10.0);
+    for new in parts.filter_map(|(cluster, diagnosis)| finding::finding(context, cluster, diagnosis)) {
         let is_same = |known: &&mut Finding| {
             (known.pattern, &known.object, &known.function) == (new.pattern, &new.object, &new.function)
                 && (known.source == new.source || new.loop_source.is_some() && known.loop_source == new.loop_source)

@@ -69,7 +69,10 @@ pub fn field(symbolizer: &Symbolizer, site: &Site, delta: i64, size: Option<u8>)
         let data = site.data().filter(|_| site.global.is_some())?;
         symbolizer.field_at(Location { address: data.address.wrapping_add_signed(delta), ..data }, size).ok()
     };
-    in_global().or_else(|| symbolizer.field_near(site.code, delta, size).ok())
+    // A library's own pointer, such as `b` in Go's maps, would mean nothing to the user.
+    let is_users = || symbolizer.frames(site.code).map_or(true, |frames| frames.iter().any(|frame| !frame.is_library));
+    in_global()
+        .or_else(|| symbolizer.field_near(site.code, delta, size).ok().filter(|it| it.member.is_some() || is_users()))
 }
 
 /// What a site's data is called.
@@ -84,7 +87,7 @@ pub struct DataName {
 
 impl DataName {
     pub fn of(symbolizer: &Symbolizer, site: &Site) -> Self {
-        let field = field(symbolizer, site, 0, None);
+        let field = site.field.clone();
         let variable = field.as_ref().and_then(|field| Some(field.variable.clone()?.without_indices().to_string()));
         let type_name = field.as_ref().filter(|field| field.member.is_some()).and_then(|field| {
             let root = Some(field.path.root().to_string()).filter(|root| Some(root) != variable.as_ref());
@@ -109,9 +112,8 @@ fn region(symbolizer: &Symbolizer, site: &Site) -> Region {
     match symbolizer.mapping(data) {
         _ if is_kernel_address(data.address) => Region::Kernel,
         _ if site.global.is_some() || symbolizer.binary(data).is_ok() => Region::Global,
-        _ if site.samples[0].is_on_stack => Region::Stack,
+        _ if site.samples[0].is_on_stack || symbolizer.is_in_stack(data) => Region::Stack,
         Some(mapping) if mapping.has_file || mapping.shared_memory.is_some() => Region::Mapping,
-        Some(mapping) if symbolizer.path(mapping.file).to_string_lossy().starts_with("[stack") => Region::Stack,
         _ => Region::Heap,
     }
 }

@@ -34,7 +34,8 @@ impl Order {
             Some((new.kept.code.time - time, new.start.wrapping_sub(start).cast_signed()))
         };
         let pairs: Vec<(u64, i64)> = sightings.iter().filter_map(with_last).collect();
-        let usual_gap = quantile(pairs.iter().map(|&(gap, _)| gap), 0.5).unwrap_or(0);
+        // The closer two samples are in time, the more their order says.
+        let usual_gap = quantile(pairs.iter().map(|&(gap, _)| gap), 0.3).unwrap_or(0);
         let near = pairs.iter().filter(|&&(gap, _)| gap <= usual_gap.saturating_add(usual_gap / 2));
         let jumps: Vec<i64> = near.map(|&(_, jump)| jump).collect();
         if jumps.len() < FEWEST_JUMPS {

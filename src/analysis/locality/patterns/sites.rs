@@ -9,11 +9,13 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use super::Context;
+use super::naming::{self, Element};
 use super::survey::{Kept, Role};
 use crate::accesses::Callers;
 use crate::disasm::walk::{LoopPlace, Motion, Restart, Scan, Walk, Walks};
 use crate::program::{Location, Program, Symbolizer};
 use crate::recording::{FileId, ProcessId, is_kernel_address};
+use crate::symbols::Field;
 
 /// Looking up names is slow, so only this many sites of a whole run are examined.
 const MAX_SITES: usize = 2048;
@@ -67,6 +69,9 @@ pub struct Site<'a> {
     /// The first instruction of its visit. Sites that share it touch the same element.
     pub visit: Position,
     pub within: Option<Loop>,
+    /// What it touches, if the debug information says.
+    pub field: Option<Field>,
+    pub element: Option<Element>,
 }
 
 impl Site<'_> {
@@ -153,6 +158,8 @@ pub fn sites<'a>(context: Context<'a>, share: f64) -> Vec<Site<'a>> {
                 walk: None,
                 visit: position,
                 within: None,
+                field: None,
+                element: None,
             });
         }
         sites[number].samples.push(kept);
@@ -162,14 +169,19 @@ pub fn sites<'a>(context: Context<'a>, share: f64) -> Vec<Site<'a>> {
     sites.sort_by_cached_key(|site| u64::MAX - site.weight);
     sites.truncate(own_part(MAX_SITES));
 
-    let mut by_address: Vec<&mut Site> = sites.iter_mut().take(own_part(MAX_WALKS)).collect();
-    by_address.sort_by_cached_key(|site| site.code.address);
+    // Both an instruction's type and its walk take an analysis of its function, and only the last of those is kept.
+    let mut by_address: Vec<(usize, &mut Site)> = sites.iter_mut().enumerate().collect();
+    by_address.sort_by_cached_key(|(_, site)| site.code.address);
+    for (_, site) in &mut by_address {
+        (site.field, site.element) = (naming::field(symbolizer, site, 0, None), Element::of(symbolizer, site));
+    }
+    by_address.retain(|(rank, _)| *rank < own_part(MAX_WALKS));
     let (mut finder, mut of_calls) = (symbolizer.walk_finder(), HashMap::default());
-    for site in &mut by_address {
+    for (_, site) in &mut by_address {
         let walk = finder.find(site.code).and_then(|walks| walks.access);
         site.adopt(walk, site.code.address, site.position);
     }
-    for site in by_address {
+    for (_, site) in by_address {
         for call in Vec::from_iter(site.calls()) {
             let Some(inner) = site.walk.as_ref().filter(|walk| matches!(walk.motion, Motion::Passed { .. })) else {
                 break;

@@ -42,7 +42,11 @@ pub fn gap(context: Context, diagnosed: &[(Cluster, Diagnosis)]) -> Option<Strin
             "is in code that could not be decoded. Keep its binaries readable and their unwind tables, and record \
              generated code as the user that runs it.",
         ),
-        (part(&is_lost), "waits at loads whose addresses could not be worked out. Run for longer, or raise -F."),
+        (
+            part(&is_lost),
+            "waits at loads whose addresses could not be worked out. Record with `percache mem`, without \
+             --keep-registers, as a user who may read the program's memory.",
+        ),
         (
             part(&|cluster, found| cluster.anchor().walk.is_none() && found.beyond_l2 > 0.0),
             "is in code that is not at hand, so its strides and pointer chases are unknown. Give the recorded build \

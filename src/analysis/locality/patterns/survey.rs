@@ -22,7 +22,7 @@ const MAX_KEPT: usize = 1 << 16;
 const BURST: u64 = 256;
 /// How many blocks of a recording of hardware samples are read.
 const MAX_BLOCKS: usize = 96;
-const MAX_LOSSY_INSTRUCTIONS: usize = 1 << 12;
+const MAX_BLAMED_INSTRUCTIONS: usize = 1 << 14;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -31,7 +31,7 @@ pub enum Role {
     /// The thread was not at a load or a store.
     Computed,
     Undecoded,
-    /// It only supplies an address for an instruction that has often overwritten its own by the time of a sample.
+    /// It stands for no time, and only adds an address at which the thread was seen to run a busy instruction.
     Witness,
 }
 
@@ -97,8 +97,8 @@ struct Surveyor<'a> {
     run_of_process: HashMap<ProcessId, usize>,
     run_of_program: HashMap<Option<&'a std::path::Path>, usize>,
     kept_count: usize,
-    /// The instructions that were blamed without an address.
-    lossy: HashSet<u64>,
+    /// The instructions that were waited for, and whether each has ever lost its address.
+    blamed: HashMap<u64, bool>,
     /// The sets of L1 repeat at this distance.
     way_bytes: u64,
 }
@@ -119,7 +119,7 @@ impl Survey {
             run_of_process: HashMap::default(),
             run_of_program: HashMap::default(),
             kept_count: 0,
-            lossy: HashSet::default(),
+            blamed: HashMap::default(),
             way_bytes: (caches.l1_bytes / caches.l1_ways).max(caches.line_size),
         };
         Stream::new(recording, symbolizer.program()).spread(MAX_BLOCKS, |sampled| surveyor.add(sampled))?;
@@ -204,18 +204,18 @@ impl Surveyor<'_> {
             Kept { code, role, weight, address, size, kind, is_on_stack, step, ..*plain }
         };
         let known = run.kept.len();
-        let Some(waited) = waited else {
-            run.kept.push(plain);
-            run.kept.extend(witness(&self.lossy, sampled).map(|access| of_access(&plain, access, Role::Witness, 0)));
-            return self.make_room(number, known);
-        };
-        let rivals = rivals_of(waited, sampled.accesses, self.recording.setting.line_size, self.way_bytes);
-        run.kept.push(Kept { rivals, ..of_access(&plain, waited, Role::Waited, weight) });
-        if waited.address.is_none() && self.lossy.len() < MAX_LOSSY_INSTRUCTIONS {
-            self.lossy.insert(waited.instruction);
+        let line_size = self.recording.setting.line_size;
+        run.kept.push(waited.map_or(plain, |waited| Kept {
+            rivals: rivals_of(waited, sampled.accesses, line_size, self.way_bytes),
+            ..of_access(&plain, waited, Role::Waited, weight)
+        }));
+        if let Some(waited) = waited.filter(|_| sampler.is_timed() && self.blamed.len() < MAX_BLAMED_INSTRUCTIONS) {
+            *self.blamed.entry(waited.instruction).or_default() |= waited.address.is_none();
         }
-        if waited.address.is_none() || !self.lossy.contains(&waited.instruction) {
-            run.kept.extend(witness(&self.lossy, sampled).map(|access| of_access(&plain, access, Role::Witness, 0)));
+        if waited.is_none_or(|waited| waited.address.is_none() || self.blamed.get(&waited.instruction) == Some(&false))
+        {
+            let witness = witness(&self.blamed, sampled, waited.is_some_and(|waited| waited.address.is_some()));
+            run.kept.extend(witness.map(|access| of_access(&plain, access, Role::Witness, 0)));
         }
         self.make_room(number, known);
     }
@@ -245,9 +245,13 @@ fn was_near(source: DataSource, sampler: Sampler) -> bool {
         && matches!(MemoryLevel::of(source, sampler), MemoryLevel::L0 | MemoryLevel::L1 | MemoryLevel::L2)
 }
 
-fn witness<'a>(lossy: &HashSet<u64>, sampled: &Sampled<'a>) -> Option<&'a Access> {
-    let mut others = sampled.accesses.iter().skip(sampled.main_access().iter().len());
-    others.find(|it| it.address.is_some() && it.origin != Origin::Guessed && lossy.contains(&it.instruction))
+/// Picks an access near a sample whose instruction has been waited for at other times. One that tends to lose its
+/// address is preferred, and with `only_lossy` no other is taken.
+fn witness<'a>(blamed: &HashMap<u64, bool>, sampled: &Sampled<'a>, only_lossy: bool) -> Option<&'a Access> {
+    let others = sampled.accesses.iter().skip(sampled.main_access().iter().len());
+    let certain = others.filter(|it| it.address.is_some() && it.origin != Origin::Guessed && !it.is_on_stack);
+    let first = |is_lossy: bool| certain.clone().find(|it| blamed.get(&it.instruction) == Some(&is_lossy));
+    first(true).or_else(|| first(false).filter(|_| !only_lossy))
 }
 
 /// The recorder follows a thread for some instructions around a sample, which may cover several turns of a loop.

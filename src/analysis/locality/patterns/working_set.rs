@@ -62,8 +62,9 @@ impl Census {
         self.seen + self.once * (self.once - 1.0).max(0.0) / (2.0 * twice)
     }
 
-    fn is_conclusive(self) -> bool {
-        self.twice >= 6.0 || self.once * 4.0 <= self.seen
+    /// Whether so many blocks were seen twice, or most were seen more than once.
+    fn has_repeats(self, fewest: f64) -> bool {
+        self.twice >= fewest || self.once * 4.0 <= self.seen
     }
 
     fn is_skewed(self) -> bool {
@@ -83,13 +84,15 @@ pub fn estimate(starts: impl Iterator<Item = u64>, footprint: Footprint, caches:
     let of_lines = |deviations| lines.total(deviations) * footprint.loaded as f64;
     let mut at_least = if footprint.is_swept { lines.seen * footprint.loaded as f64 } else { of_lines(2.0) };
     let (mut best, mut at_most) = (span, span * (1.0 + 4.0 / count as f64));
-    if !footprint.is_swept && !lines.is_skewed() && lines.is_conclusive() {
-        (best, at_most) = (best.min(of_lines(0.0)), at_most.min(of_lines(-2.0)));
-    }
+    let of_each_line = (!footprint.is_swept && !lines.is_skewed()).then_some((lines, footprint.loaded as f64));
     let smallest = if footprint.is_swept { PAGE_BYTES.max(footprint.spacing) } else { footprint.spacing };
     let blocks = (smallest.ilog2() + 1..48).map(|shift| (Census::of(&sorted, shift), footprint.bytes_in(1 << shift)));
-    for (census, bytes) in blocks.filter(|(census, _)| census.is_conclusive()) {
-        (best, at_most) = (best.min(census.total(0.0) * bytes), at_most.min(census.total(-2.0) * bytes));
+    for (census, bytes) in blocks.chain(of_each_line) {
+        // The least of many rough estimates would be too low, so those count only as bounds.
+        if census.has_repeats(6.0) {
+            at_most = at_most.min(census.total(-2.0) * bytes);
+            best = best.min(census.total(if census.has_repeats(16.0) { 0.0 } else { -1.0 }) * bytes);
+        }
     }
     if count < FEWEST_ADDRESSES {
         (at_least, best) = (lines.seen * footprint.loaded as f64, 0.0);
