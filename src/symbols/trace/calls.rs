@@ -170,7 +170,7 @@ impl Callee {
         })
     }
 
-    /// Returns the start of the lock or atomic that the callee operates on, given the place that its argument points to.
+    /// Returns the start of the lock or atomic that the callee operates on, given where its argument points.
     /// A first argument may instead point to space for the result, so unless the callee is certain, the place must have
     /// the type of a lock or an atomic.
     pub fn lock_at<'a>(&self, mut place: ObjectOffset<'a>) -> Option<ObjectOffset<'a>> {

@@ -1,8 +1,8 @@
 //! Merges the touches of a line into the accesses that a finding lists.
 //!
 //! Taking a mutex reads and writes several of its words, and the user sees only one call. So all that one thread does
-//! to one field from one source line is first merged into one row, which spans those bytes and is a write if any of them
-//! is written. Rows that would then print alike are merged, whatever their threads.
+//! to one field from one source line is first merged into one row, which spans those bytes and is a write if any of
+//! them is written. Rows that would then print alike are merged, whatever their threads.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
