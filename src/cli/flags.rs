@@ -67,14 +67,19 @@ impl<F: FormatChoice> ReportFlags<F> {
     }
 }
 
-/// Returns percache's own command line, quoted for a shell. A page shows it, to say how the page was made.
-pub fn command_line() -> String {
+/// Joins words into a line that a shell splits into the same words.
+pub fn shell_line(words: impl IntoIterator<Item = OsString>) -> String {
     let quoted = |word: OsString| {
         let word = word.to_string_lossy();
         let is_plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./:=,+@%".contains(c));
-        if is_plain { format!(" {word}") } else { format!(" '{}'", word.replace('\'', r"'\''")) }
+        if is_plain { word.into_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
     };
-    std::env::args_os().skip(1).map(quoted).fold("percache".to_owned(), |line, word| line + &word)
+    words.into_iter().map(quoted).collect::<Vec<_>>().join(" ")
+}
+
+/// Returns percache's own command line, quoted for a shell. A page shows it, to say how the page was made.
+pub fn command_line() -> String {
+    shell_line(["percache".into()].into_iter().chain(std::env::args_os().skip(1)))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

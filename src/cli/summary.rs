@@ -5,9 +5,9 @@ use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use clap::builder::PossibleValuesParser;
-use clap::{ArgAction, Args};
+use clap::{ArgAction, Args, ValueEnum};
 
-use super::flags::{CacheId, Format, ReportFlags, command_line, task_id};
+use super::flags::{CacheId, Format, ReportFlags, command_line, shell_line, task_id, usage};
 use super::notes::{NoteStyle, Notes};
 use super::output::Output;
 use super::overwrite;
@@ -19,6 +19,13 @@ use crate::render;
 use crate::render::html::summary::{SummaryPage, measure_names};
 use crate::report::summary::SummaryReport;
 use crate::report::topology::TopologyReport;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum When {
+    Auto,
+    Always,
+    Never,
+}
 
 #[derive(Args, Debug)]
 #[command(after_help = "Examples:\n  percache summary -- ./server\n  sudo percache summary -a sleep 5")]
@@ -35,6 +42,9 @@ pub struct SummaryArgs {
     /// Also rank the cgroups that ran on each cache, by misses and time (needs the privileges of -a)
     #[arg(long, alias = "neighbors")]
     neighbours: bool,
+    /// Also sample a command or a process by timer, to estimate its waits for memory; auto does so where there is no PMU
+    #[arg(long, value_enum, ignore_case = true, value_name = "WHEN", default_value = "auto")]
+    sample: When,
     /// Stop after this many milliseconds, and send the command SIGTERM
     #[arg(long, value_name = "MS", value_parser = clap::value_parser!(u64).range(10..=u32::MAX.into()))]
     timeout: Option<u64>,
@@ -51,11 +61,30 @@ pub struct SummaryArgs {
     command: Vec<OsString>,
 }
 
+impl SummaryArgs {
+    /// The line that runs another of percache's commands on the same target.
+    fn repeated_with(&self, name: &str) -> String {
+        let pids: Vec<String> = self.pid.iter().map(u32::to_string).collect();
+        let target = if pids.is_empty() { String::new() } else { format!(" -p {}", pids.join(",")) };
+        let command = if self.command.is_empty() { "sleep 5".to_owned() } else { shell_line(self.command.clone()) };
+        format!("percache {name}{target} -- {command}")
+    }
+}
+
 pub fn run(args: &SummaryArgs, machine: &Machine, tables: &Tables) -> anyhow::Result<u8> {
     let target = match &args.pid[..] {
         [] if args.all_cpus || args.cgroup.is_some() || args.command.is_empty() => Target::Cpus(None),
         [] => Target::Command,
         ids => Target::Processes(ids.to_vec()),
+    };
+    let is_sampled = match (args.sample, &target) {
+        (When::Always, Target::Cpus(_)) => {
+            return usage(
+                "--sample always is for a command or for --pid\nFor the whole machine, run `percache mem -a`.",
+            );
+        }
+        (When::Never, _) | (_, Target::Cpus(_)) => false,
+        (when, _) => when == When::Always || machine.core_pmus().is_empty(),
     };
     args.report.check_page_destination()?;
     args.report.check_colour_by(args.colour_by.is_some())?;
@@ -79,12 +108,15 @@ pub fn run(args: &SummaryArgs, machine: &Machine, tables: &Tables) -> anyhow::Re
             neighbours: args.neighbours,
             diverts_output: args.report.needs_standard_output(),
         },
+        is_sampled,
     )?;
     if let Some(report) = report {
+        let next = report.waits.as_ref().map(|waits| args.repeated_with(waits.next_step().0));
+        let next = next.as_deref();
         output.send_to_any_reader(|out| match args.report.format.unwrap_or_default() {
-            Format::Text => render::summary::text(out, &report),
-            Format::Json => render::summary::json(out, &report),
-            Format::Html => write_page(out, &report, machine, args.colour_by.as_deref()),
+            Format::Text => render::summary::text(out, &report, next),
+            Format::Json => render::summary::json(out, &report, next),
+            Format::Html => write_page(out, &report, next, machine, args.colour_by.as_deref()),
         })?;
         report.notes.into_iter().for_each(|note| notes.add(note));
     }
@@ -95,11 +127,12 @@ pub fn run(args: &SummaryArgs, machine: &Machine, tables: &Tables) -> anyhow::Re
 fn write_page(
     out: &mut dyn Write,
     report: &SummaryReport,
+    next_command: Option<&str>,
     machine: &Machine,
     colour_by: Option<&str>,
 ) -> io::Result<()> {
     let topology = machine.topology(Parts::ALL).unwrap_or_default();
     let machine = &TopologyReport { model: machine.model_name(), cpu_id: None, topology: &topology };
     let colour_by = colour_by.and_then(|typed| measure_names().find(|name| name.eq_ignore_ascii_case(typed)));
-    SummaryPage { report, machine, colour_by }.write(out, &command_line())
+    SummaryPage { report, next_command, machine, colour_by }.write(out, &command_line())
 }

@@ -18,3 +18,4 @@ pub mod summary;
 pub mod top;
 mod unheard;
 pub mod usage;
+mod waits;

@@ -4,10 +4,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
 use std::time::Duration;
 
+use super::unheard::Unheard;
+use super::waits;
 use crate::analysis::counts::metrics::{MetricOptions, Selector};
 use crate::analysis::counts::{Plan, Reading, Reporter, View};
 use crate::collect::counters::metrics::{LiveSource, pack};
 use crate::collect::counters::{self, Observer, Request, Schedule, StatError, WatchExecs, live_reporter};
+use crate::collect::sampling::{self, Alongside, Choice, Outcome, SamplingError};
 use crate::collect::workload::Target;
 use crate::commands::neighbours::{NeighbourRequest, Neighbours};
 use crate::event::Resolver;
@@ -75,6 +78,9 @@ struct Collector<'a> {
     report: Option<StatReport>,
     neighbours: Option<Neighbours<'a>>,
     ranking: Option<NeighbourReport>,
+    is_sampled: bool,
+    sampler: Option<Result<Alongside, SamplingError>>,
+    samples: Option<Result<Outcome, SamplingError>>,
     notes: Vec<Note>,
     /// Each CPU's busy time. It holds the total at the start until the run ends, and then the time during the run.
     busy: HashMap<u32, u64>,
@@ -93,6 +99,12 @@ impl Observer for Collector<'_> {
                 NeighbourRequest { cpus: None, grouping, cache_label: *cache_label, level: None, target, cgroup };
             self.neighbours = Some(Neighbours::start(self.machine, self.tables, request)?);
         }
+        if self.is_sampled {
+            let target = self.request.target.clone();
+            let command = (target == Target::Command).then(|| plan.threads[0].id);
+            let request = sampling::Request::for_sharing(Choice::Timer, self.request.command.clone());
+            self.sampler = Some(Alongside::start(sampling::Request { target, ..request }, command, Unheard));
+        }
         self.busy = busy_times();
         Ok(())
     }
@@ -102,6 +114,7 @@ impl Observer for Collector<'_> {
             return self.neighbours.as_mut().map_or(Ok(()), Neighbours::follow_changes);
         }
         self.busy = busy_between(&self.busy, &busy_times());
+        self.samples = self.sampler.take().map(|sampler| sampler?.finish());
         self.ranking = self.neighbours.take().map(|mut neighbours| neighbours.take_report()).transpose()?;
         self.report = self
             .reporter
@@ -162,11 +175,13 @@ pub fn stat_request(
     Ok(counted)
 }
 
-/// Runs the measurement. Returns the report and the status to exit with.
+/// Runs the measurement, and returns the report and the status to exit with. With `is_sampled`, the timer also samples
+/// the command or the processes.
 pub fn summarize<'a>(
     machine: &'a Machine,
     tables: &'a Tables<'a>,
     request: &'a SummaryRequest,
+    is_sampled: bool,
 ) -> Result<(Option<SummaryReport>, u8), StatError> {
     let basis = time_basis(request, machine)?;
     let mut counted = stat_request(request, basis, machine, tables)?;
@@ -189,6 +204,9 @@ pub fn summarize<'a>(
         report: None,
         neighbours: None,
         ranking: None,
+        is_sampled,
+        sampler: None,
+        samples: None,
         notes: Vec::new(),
         busy: HashMap::new(),
     };
@@ -207,13 +225,16 @@ pub fn summarize<'a>(
         };
         (counted.grouping, collector.notes) = (grouping, vec![why.into()]);
     };
-    let Collector { report: Some(report), ranking, notes, busy, .. } = collector else { return Ok((None, status)) };
+    let Collector { report: Some(report), ranking, samples, notes, busy, .. } = collector else {
+        return Ok((None, status));
+    };
     let elapsed = if let Period::Whole(timing) = &report.period { timing.elapsed } else { 0 };
     let mut summary = every_row(&report, &Span { basis, elapsed, busy }, machine, notes);
     if basis == TimeBasis::Busy && summary.rows.iter().all(|row| row.share.is_none()) {
         summary.notes.push("The run was too short or too idle to show where the CPUs were busy.".to_owned());
     }
     fold_idle_rows(&mut summary);
+    summary.waits = samples.map(waits::of);
     summary.subject = request.cgroup_subject().unwrap_or(summary.subject);
     summary.neighbours = ranking.map(|mut ranking| {
         ranking.places.retain(|listed| !summary.idle.contains(&listed.place));
@@ -268,6 +289,7 @@ pub fn every_row(report: &StatReport, span: &Span, machine: &Machine, notes: Vec
         idle_cpus: CpuSet::default(),
         wider,
         neighbours: None,
+        waits: None,
         notes,
     }
 }

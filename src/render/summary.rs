@@ -10,7 +10,7 @@ use super::{json_document, neighbours};
 use crate::machine::{CacheLevel, CpuSet, Grouping};
 use crate::report::metric::{MetricValue, remarks};
 use crate::report::stat::Place;
-use crate::report::summary::{SummaryReport, SummaryRow, TimeBasis};
+use crate::report::summary::{SummaryReport, SummaryRow, TimeBasis, Waits};
 
 /// A metric, its title, and its decimals. `None` shows a ratio as a percentage.
 pub const COLUMNS: [(&str, &str, Option<usize>); 11] = [
@@ -71,8 +71,34 @@ pub fn cpu_list(cpus: &CpuSet) -> String {
     }
 }
 
-pub fn text(out: &mut dyn Write, report: &SummaryReport) -> io::Result<()> {
-    writeln!(out, "\nCaches of {}, over {:.3} s:\n", printable(&report.subject), report.elapsed as f64 / 1e9)?;
+pub const ON_WAITS: &str = "These are estimates from timer samples, as shares of the time in user space. Sampling slows \
+                            the program a little; `--sample never` leaves it out.";
+
+/// Each figure of the waits, with its label.
+pub fn wait_figures(waits: &Waits) -> [(&'static str, Result<String, &str>); 2] {
+    [("Waiting for data too large for L2", &waits.beyond_l2), ("Lost to contention between threads", &waits.contention)]
+        .map(|(label, share)| (label, share.as_ref().map(|share| format!("{share:.0}%")).map_err(String::as_str)))
+}
+
+fn write_waits(out: &mut dyn Write, waits: &Waits, next_command: &str) -> io::Result<()> {
+    for (label, figure) in wait_figures(waits) {
+        match figure {
+            Ok(share) => writeln!(out, "{label:36}{share:>4}")?,
+            Err(reason) => write!(out, "{}", wrapped(reason, &format!("{label:36} {ABSENT}: "), &" ".repeat(42)))?,
+        }
+    }
+    write!(out, "{}", wrapped(ON_WAITS, "", ""))?;
+    writeln!(out, "\n{}:\n  {}\n", waits.next_step().1, printable(next_command))
+}
+
+/// `next_command` is the line to run next, for a report that has waits.
+pub fn text(out: &mut dyn Write, report: &SummaryReport, next_command: Option<&str>) -> io::Result<()> {
+    let used = report.cpu_time().map(|time| format!(", with {:.3} s of CPU time", time as f64 / 1e9));
+    let (subject, elapsed) = (printable(&report.subject), report.elapsed as f64 / 1e9);
+    writeln!(out, "\nCaches of {subject}, over {elapsed:.3} s{}:\n", used.unwrap_or_default())?;
+    if let Some((waits, next_command)) = report.waits.as_ref().zip(next_command) {
+        write_waits(out, waits, next_command)?;
+    }
     let column = |title: &str, cell: &dyn Fn(&SummaryRow) -> Option<String>| Column {
         title: title.to_owned(),
         cells: report.rows.iter().map(|row| cell(row).unwrap_or_else(|| ABSENT.to_owned())).collect(),
@@ -117,7 +143,16 @@ fn with_metrics(place: &Place, mut keys: Map<String, Value>, metrics: &[MetricVa
     object.into()
 }
 
-pub fn json(out: &mut dyn Write, report: &SummaryReport) -> io::Result<()> {
+fn waits_json(Waits { beyond_l2, contention }: &Waits) -> Value {
+    json!({
+        "beyond_l2_percent": beyond_l2.as_ref().ok(),
+        "beyond_l2_reason": beyond_l2.as_ref().err(),
+        "contention_percent": contention.as_ref().ok(),
+        "contention_reason": contention.as_ref().err(),
+    })
+}
+
+pub fn json(out: &mut dyn Write, report: &SummaryReport, next_command: Option<&str>) -> io::Result<()> {
     let (wider, absent): (Vec<_>, Vec<_>) = report.wider.iter().cloned().partition(|metric| metric.counters > 0);
     let row = |row: &SummaryRow| {
         let seconds = row.time.filter(|_| report.time_basis != TimeBasis::Cycles).map(|time| time as f64 / 1e9);
@@ -136,6 +171,9 @@ pub fn json(out: &mut dyn Write, report: &SummaryReport) -> io::Result<()> {
     let body = json!({
         "target": report.subject,
         "elapsed": report.elapsed as f64 / 1e9,
+        "cpu_seconds": report.cpu_time().map(|time| time as f64 / 1e9),
+        "estimates": report.waits.as_ref().map(waits_json),
+        "next_command": next_command,
         "time_basis": report.time_basis,
         "rows": report.rows.iter().map(row).collect::<Vec<_>>(),
         "idle": {"count": report.idle.len(), "scopes": report.idle.iter().map(ToString::to_string).collect::<Vec<_>>(), "cpus": report.idle_cpus},

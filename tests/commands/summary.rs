@@ -1,3 +1,5 @@
+use std::process::{Command, Stdio};
+
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -168,4 +170,41 @@ fn summary_counts_the_children_that_a_process_has_already_and_stat_says_that_it_
         stat.says("-p does not count the child processes that exist already").fits_the_screen();
         assert_eq!(Vec::from_iter(tasks(&stat)), [parent as i32]);
     });
+}
+
+#[test]
+fn a_sampled_run_says_how_much_waits_for_memory_and_what_to_run_next() {
+    if !kernel_allows("sample-timer") {
+        return;
+    }
+    let walk = ["perl", "-e", "$s = 'a' x 2e8; $n += vec($s, rand 2e8, 8) for 1..1e6; exit 7"];
+    let report = percache("summary --sample always --format json --").args(&walk).exits(7).json();
+    assert!(report["cpu_seconds"].as_f64().unwrap() > 0.01, "{report}");
+    assert!(report["estimates"]["beyond_l2_percent"].as_f64().unwrap() > 1.0, "{report}");
+    assert_eq!(report["estimates"]["contention_percent"], 0.0, "{report}");
+    assert!(report["next_command"].as_str().unwrap().starts_with("percache mem -- perl -e '$s = '\\''a"), "{report}");
+}
+
+#[test]
+fn a_run_that_is_too_short_to_sample_has_no_shares() {
+    if !kernel_allows("sample-timer") {
+        return;
+    }
+    let estimates = &percache("summary --sample always --format json true").ok().json()["estimates"];
+    assert!(estimates["beyond_l2_percent"].is_null() && estimates["beyond_l2_reason"].is_string(), "{estimates}");
+    percache("summary --sample always true").ok().says("too large for L2 n/a:").fits_the_screen();
+    // It waits until its input is closed.
+    let mut sleeper = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+    let next = format!("percache mem -p {} -- sleep 0.05", sleeper.id());
+    percache(&format!("summary --sample always -p {} sleep 0.05", sleeper.id())).ok().says(&next);
+    sleeper.wait().unwrap();
+}
+
+#[test]
+fn only_a_command_or_a_process_without_a_pmu_is_sampled_unasked() {
+    let zen4 = Machine::zen4();
+    let report = summary(&zen4, "--format json true").json();
+    assert!(report["estimates"].is_null() && report["next_command"].is_null(), "{report}");
+    assert_close(&[report["cpu_seconds"].as_f64().unwrap()], &[1.0]);
+    zen4.percache("summary --sample always -a true").exits(2).says("is for a command or for --pid");
 }

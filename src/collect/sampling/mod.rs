@@ -18,6 +18,7 @@
 //! The one-step commands record to a temporary file too. Analysing in memory would be a little quicker, but then they
 //! could differ from `record` followed by `report`.
 
+mod alongside;
 mod backlog;
 mod buffers;
 mod capture;
@@ -46,6 +47,7 @@ mod workload;
 
 use std::fs::File;
 
+pub use self::alongside::Alongside;
 pub use self::capture::Capture;
 pub use self::error::SamplingError;
 pub use self::names::keep_names;

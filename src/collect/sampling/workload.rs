@@ -1,9 +1,10 @@
 //! Decides when a recording ends: with its command, with the tasks that it is attached to, or on a signal.
 
 use std::collections::BTreeSet;
+use std::io::{PipeReader, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::process::ExitStatus;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::{Observer, Request};
 use crate::collect::workload::{
@@ -11,12 +12,26 @@ use crate::collect::workload::{
 };
 use crate::machine::descendants::Descendants;
 use crate::machine::process;
-use crate::sys::{Child, ExecReport, Signals};
+use crate::sys::{self, Child, ExecReport, Signals};
 
 pub const UNTIL_INTERRUPTED: &str = "Sampling. Ctrl-C ends it.";
 
+/// The pipes to another thread, which runs the workload and takes the signals.
+pub struct Owner {
+    /// The owner closes its end to stop the recording.
+    pub ended: PipeReader,
+    /// This is closed to tell the owner that the workload may start.
+    pub ready: Option<PipeWriter>,
+}
+
+/// Where a request to stop comes from.
+enum Stops {
+    Signals(Signals),
+    Owner(Owner),
+}
+
 pub struct Workload {
-    signals: Signals,
+    stops: Stops,
     pub child: Option<Child>,
     /// The threads to sample. Empty for whole CPUs.
     pub threads: Vec<u32>,
@@ -35,45 +50,60 @@ pub struct Workload {
     give_up_at: Option<Instant>,
 }
 
+/// The threads that the target has now, with those of the processes that it has already started.
+fn running_threads(request: &Request) -> Result<(Vec<u32>, Descendants), WorkloadError> {
+    let descendants = match &request.target {
+        Target::Processes(ids) if request.inherit => Descendants::of(ids),
+        _ => Descendants::default(),
+    };
+    let own = find_threads(&request.target, &request.command)?;
+    let threads = own.iter().map(|thread| thread.id).chain(descendants.threads().map(|thread| thread.id)).collect();
+    Ok((threads, descendants))
+}
+
 impl Workload {
     /// Finds the threads to sample and forks the command, which waits until it is released.
     pub fn hold(request: &Request, observer: &mut dyn Observer) -> Result<Self, WorkloadError> {
-        let Request { target, command, .. } = request;
-        let mut threads: Vec<u32> = find_threads(target, command)?.iter().map(|thread| thread.id).collect();
-        let mut descendants = Descendants::default();
-        if let Target::Processes(ids) = target
-            && request.inherit
-        {
-            descendants = Descendants::of(ids);
-            descendants.note_on_hidden().into_iter().for_each(|note| observer.note(note));
-            threads.extend(descendants.threads().map(|thread| thread.id));
-        }
+        let (threads, descendants) = running_threads(request)?;
+        descendants.note_on_hidden().into_iter().for_each(|note| observer.note(note));
         let signals = Signals::take_over().map_err(cannot("set up signal handling"))?;
-        let hold = || request.launch.hold(command, &signals, request.diverts_output);
-        let child = (!command.is_empty()).then(hold).transpose()?;
-        if *target == Target::Command {
-            threads = child.iter().map(Child::id).collect();
-        }
-        let processes = match target {
+        let hold = || request.launch.hold(&request.command, &signals, request.diverts_output);
+        let child = (!request.command.is_empty()).then(hold).transpose()?;
+        let threads = if request.target == Target::Command { child.iter().map(Child::id).collect() } else { threads };
+        Ok(Self {
+            watch: ExitWatch::of(&request.target).filter(|_| child.is_none()),
+            child,
+            give_up_at: request.launch.time_limit.map(|limit| Instant::now() + limit),
+            ..Self::new(request, threads, descendants, Stops::Signals(signals))
+        })
+    }
+
+    /// Follows a workload that `owner` runs. `command` is the process of a command that waits for its `exec`.
+    pub fn attach(request: &Request, command: Option<u32>, owner: Owner) -> Result<Self, WorkloadError> {
+        let (threads, descendants) = running_threads(request)?;
+        Ok(Self::new(request, command.map_or(threads, |id| vec![id]), descendants, Stops::Owner(owner)))
+    }
+
+    fn new(request: &Request, threads: Vec<u32>, descendants: Descendants, stops: Stops) -> Self {
+        let processes = match &request.target {
             Target::Processes(ids) | Target::Threads(ids) => {
                 ids.iter().filter_map(|&id| process::status_number(id, "Tgid")).collect()
             }
             _ => BTreeSet::new(),
         };
-        let watch = ExitWatch::of(target).filter(|_| child.is_none());
-        Ok(Self {
-            signals,
-            child,
+        Self {
+            stops,
+            child: None,
             threads,
             processes,
             descendants: descendants.visible,
             hidden_descendants: descendants.hidden,
-            watch,
+            watch: None,
             is_released: false,
             ended: None,
             stopped_by: None,
-            give_up_at: request.launch.time_limit.map(|limit| Instant::now() + limit),
-        })
+            give_up_at: None,
+        }
     }
 
     /// The sampled processes that were there before the recording, and that the kernel will therefore not describe.
@@ -90,11 +120,17 @@ impl Workload {
     pub fn release(&mut self, request: &Request) -> Result<(), WorkloadError> {
         self.child.as_mut().map_or(Ok(()), Child::release).map_err(exec_error(&request.command))?;
         self.is_released = true;
+        if let Stops::Owner(owner) = &mut self.stops {
+            owner.ready = None;
+        }
         Ok(())
     }
 
     pub fn signal_queue(&self) -> BorrowedFd<'_> {
-        self.signals.as_fd()
+        match &self.stops {
+            Stops::Signals(signals) => signals.as_fd(),
+            Stops::Owner(owner) => owner.ended.as_fd(),
+        }
     }
 
     /// Each becomes ready when [`Self::is_over`] may have news.
@@ -105,7 +141,10 @@ impl Workload {
     /// Passes signals on to the command, and returns whether the recording should stop. Unlike [`Self::is_over`], it
     /// does not check whether the command has ended.
     pub fn is_stopped(&mut self) -> bool {
-        while let Some(signal) = self.signals.next_stop() {
+        let Stops::Signals(signals) = &self.stops else {
+            return sys::wait_for_input(&[self.signal_queue()], Some(Duration::ZERO)).is_ok_and(|closed| closed[0]);
+        };
+        while let Some(signal) = signals.next_stop() {
             self.stopped_by = Some(signal.number);
             if let Some(child) = self.child.as_ref().filter(|_| !signal.from_terminal && self.ended.is_none()) {
                 child.signal(signal.number);
@@ -140,7 +179,9 @@ impl Workload {
             }
             None => {}
         }
-        self.signals.give_back();
+        if let Stops::Signals(signals) = self.stops {
+            signals.give_back();
+        }
         exit_status(self.ended, self.stopped_by, self.child.is_some())
     }
 }

@@ -2,15 +2,15 @@
 
 use std::io::{self, Write};
 
-use maud::html;
+use maud::{Markup, html};
 
 use super::figures::{FigureTables, chooser};
 use super::machine::Drawing;
-use super::page::{Page, count, duration, facts, section, target};
-use crate::render::summary::COLUMNS;
+use super::page::{Page, count, duration, facts, name, prose, section, target};
+use crate::render::summary::{ABSENT, COLUMNS, ON_WAITS, wait_figures};
 use crate::report::grid::{Column, Figure, Grid, Measure};
 use crate::report::metric::remarks;
-use crate::report::summary::{SummaryReport, TimeBasis};
+use crate::report::summary::{SummaryReport, TimeBasis, Waits};
 use crate::report::topology::TopologyReport;
 
 /// The first of these that has a value colours the machine, unless the user chooses.
@@ -53,8 +53,21 @@ fn grid(report: &SummaryReport) -> (Grid, Vec<&'static str>) {
     (grid, names)
 }
 
+fn draw_waits(waits: &Waits, next_command: &str) -> Markup {
+    let figures = wait_figures(waits);
+    let body = html! {
+        (facts(figures.clone().map(|(label, figure)| (label, figure.unwrap_or_else(|_| ABSENT.to_owned())))))
+        @for (label, figure) in figures { @if let Err(reason) = figure { p.gap { b { (label) ": " } (prose(reason)) } } }
+        p.hint { (prose(ON_WAITS)) }
+        p.callout { (waits.next_step().1) ": " code { (name(next_command)) } }
+    };
+    section("Where the time goes", body)
+}
+
 pub struct SummaryPage<'a> {
     pub report: &'a SummaryReport,
+    /// The line to run next, for a report that has waits.
+    pub next_command: Option<&'a str>,
     pub machine: &'a TopologyReport<'a>,
     /// One of [`measure_names`].
     pub colour_by: Option<&'a str>,
@@ -78,6 +91,7 @@ impl SummaryPage<'_> {
             report.rows.iter().map(|row| &row.place).chain(&report.idle).next().map(|place| place.grouping().noun());
         let in_use = format!("{} of {}", count(report.rows.len() as u64), count(places as u64));
         let mut headline = vec![("Elapsed", duration(report.elapsed))];
+        headline.extend(report.cpu_time().map(|time| ("CPU time", duration(time))));
         headline.extend((noun == Some("cache")).then_some(("Last-level caches in use", in_use)));
         headline.extend(self.machine.name().map(|name| ("Machine", name)));
         let columns: Vec<&Column> = grid.columns.iter().collect();
@@ -90,6 +104,7 @@ impl SummaryPage<'_> {
         };
         let body = html! {
             (facts(headline))
+            @if let Some((waits, next_command)) = report.waits.as_ref().zip(self.next_command) { (draw_waits(waits, next_command)) }
             @if let Some(name) = self.colour_by.filter(|name| position(name).is_none()) {
                 p.callout { (name) " has no value here, so it colours nothing." }
             }
