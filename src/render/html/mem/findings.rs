@@ -2,6 +2,7 @@
 
 use maud::{Markup, html};
 
+use super::address_plot;
 use crate::render::html::page::{name, prose, section, table};
 use crate::render::html::svg::bar;
 use crate::render::mem::findings::{access_cells, basis, conclusion, place, profile_cells, profile_lists, subject};
@@ -21,6 +22,7 @@ fn finding(report: &Locality, number: usize, finding: &Finding) -> Markup {
             @if let Some(place) = place(finding) { (prose(&place)) }
         }
         p { (prose(&finding.explanation)) }
+        (address_plot::draw(finding, report.caches.line_size))
         (table(head, rows))
         @if let Some(fix) = &finding.fix { p.callout { b { "Fix: " } (prose(fix)) } }
     };

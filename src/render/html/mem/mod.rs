@@ -1,5 +1,6 @@
 //! The page of `mem`.
 
+mod address_plot;
 mod findings;
 
 use std::collections::BTreeSet;
