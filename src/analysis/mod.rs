@@ -2,12 +2,14 @@
 //!
 //! | Folder | Answers |
 //! |---|---|
+//! | `advice` | How is a new layout written in the program's language? |
 //! | `contention` | Which cache lines do threads fight over, and what should change? |
 //! | `counts` | How often did each event happen, and in which cache, core or thread? |
 //! | `gate` | Which findings fail a build, and which does the baseline accept? |
 //! | `locality` | Where do loads and stores get their data? |
 //! | `perf_tables` | What would `perf c2c report` and `perf mem report` print? |
 
+pub mod advice;
 pub mod contention;
 pub mod counts;
 mod declared;

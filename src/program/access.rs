@@ -6,6 +6,7 @@
 
 use super::{Location, Lookup, Program, Symbolizer};
 use crate::recording::Mapping;
+use crate::symbols::source_text::Sources;
 use crate::symbols::{Field, Object};
 
 /// The gap that a thread library leaves below a stack is a page unless the program asks for more.
@@ -78,6 +79,11 @@ impl Symbolizer<'_> {
     /// The object of an access, positioned at the byte that lies `delta` bytes from it.
     pub fn named_object(&self, namer: Namer, delta: i64) -> Option<Object> {
         self.object(namer.instruction).ok()?.moved(namer.shift? + delta)
+    }
+
+    /// Opens the program's source files, under `--symfs` if that was given.
+    pub fn sources(&self) -> Sources {
+        Sources::new(&self.kernel.search, None)
     }
 
     /// Whether an address is in the stack of any thread, and not only in that of the thread which accesses it.

@@ -8,6 +8,7 @@
 
 pub mod c2c;
 pub mod compare;
+pub mod declaration;
 pub mod doctor;
 pub mod findings;
 pub mod grid;

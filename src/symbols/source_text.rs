@@ -62,20 +62,30 @@ impl Sources {
         Self { symfs: search.symfs.clone(), recorded, files: HashMap::new() }
     }
 
-    /// `line`, which counts from 1, and up to `reach` lines on each side of it.
-    pub fn around(&mut self, path: &str, line: u32, reach: u32) -> Result<Excerpt, NoSource> {
+    fn file(&mut self, path: &str) -> Result<&SourceFile, NoSource> {
         if self.files.values().flatten().map(|file| file.text.len()).sum::<usize>() > MAX_KEPT_BYTES {
             self.files.clear();
         }
         let file = self.files.entry(path.to_owned()).or_insert_with(|| find(self.symfs.as_deref(), Path::new(path)));
-        let file = file.as_ref().map_err(NoSource::clone)?;
+        file.as_ref().map_err(NoSource::clone)
+    }
+
+    /// The whole text of a file, as it is now.
+    pub fn text(&mut self, path: &str) -> Result<&str, NoSource> {
+        Ok(&self.file(path)?.text)
+    }
+
+    /// `line`, which counts from 1, and up to `reach` lines on each side of it.
+    pub fn around(&mut self, path: &str, line: u32, reach: u32) -> Result<Excerpt, NoSource> {
+        let recorded = self.recorded;
+        let file = self.file(path)?;
         let numbered = (1..=line.saturating_add(reach)).zip(file.text.lines());
         let near = numbered.skip_while(|(number, _)| *number < line.saturating_sub(reach));
         let lines: Vec<(u32, String)> = near.map(|(number, text)| (number, tidied(text))).collect();
         if lines.iter().all(|(number, _)| *number != line) {
             return Err(NoSource::NoSuchLine(line));
         }
-        Ok(Excerpt { lines, is_newer: file.modified.zip(self.recorded).is_some_and(|(file, run)| file > run) })
+        Ok(Excerpt { lines, is_newer: file.modified.zip(recorded).is_some_and(|(file, run)| file > run) })
     }
 }
 

@@ -103,13 +103,23 @@ impl Type<'_> {
         }
     }
 
-    /// The first typedef of this record that follows the start of its definition, in the same file.
+    /// The first typedef of this record that follows the start of its definition, in the same file. C may repeat a
+    /// typedef, so one that is really a statement of its own does no harm. In C++ that may belong to another class, so
+    /// it has to come right after the last member.
     fn own_typedef(&self) -> Option<String> {
         let place = self.die.place()?;
         let unit = self.die.unit;
+        let last_member =
+            || self.die.children().take(MAX_CHILDREN).filter_map(|child| child.place()).map(|own| own.line).max();
+        let is_near = |line: u32| {
+            self.language != Some(Language::Cpp) || last_member().is_some_and(|last| line.saturating_sub(last) <= 1)
+        };
         let typedefs = unit.index().typedefs_of(self.die.id().offset).filter_map(|offset| unit.die(offset));
         let following = typedefs.filter_map(|typedef| {
-            let line = typedef.place().filter(|own| own.file == place.file && own.line >= place.line)?.line;
+            let line = typedef
+                .place()
+                .filter(|own| own.file == place.file && own.line >= place.line && is_near(own.line))?
+                .line;
             Some((line, typedef.name()?))
         });
         following.min().map(|(_, name)| name)

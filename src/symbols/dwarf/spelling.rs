@@ -67,6 +67,12 @@ impl Speller {
                 let result = self.c_type(inner).filter(|result| !result.is_inline)?;
                 Some(Spelling { after: format!("({}){}", self.parameters(&die)?, result.after), ..result })
             }
+            // Clang gives all complex types one name.
+            dw::DW_TAG_base_type if die.name()? == "complex" => match die.number(dw::DW_AT_byte_size)? {
+                8 => Some(named("_Complex float".to_owned())),
+                16 => Some(named("_Complex double".to_owned())),
+                _ => None,
+            },
             dw::DW_TAG_base_type => Some(named(usual_name(&die.name()?))),
             dw::DW_TAG_typedef | dw::DW_TAG_unspecified_type => self.scoped_name(&die).map(named),
             _ if die.has(dw::DW_AT_signature) => self.c_type(Some(die.reference(dw::DW_AT_signature)?)),
