@@ -23,8 +23,8 @@ pub enum Claim {
     Holds,
     /// The value is the address of that part, which has this size if it is not the whole.
     Locates(Option<u64>),
-    /// The value is the address of a pointer, which points this many bytes before that part.
-    LeadsTo(i64),
+    /// The value is the address of a pointer to that part.
+    LeadsTo,
 }
 
 pub struct Fact {
@@ -138,13 +138,14 @@ impl Gatherer<'_> {
                     facts.push(fact(moved, Claim::Holds, piece.position.saturating_add(distance), index..index + 1));
                 }
             }
-            Role::TwiceIndirect(between, after) => {
+            Role::TwiceIndirect(_, after) if after != 0 => {}
+            Role::TwiceIndirect(between, _) => {
                 for (_, moved, index) in self.moved_through(value, 1, live) {
-                    facts.push(fact(moved.plus(between), Claim::LeadsTo(after), piece.position, index..index + 1));
+                    facts.push(fact(moved.plus(between), Claim::LeadsTo, piece.position, index..index + 1));
                 }
             }
             Role::Indirect(after) => {
-                facts.push(fact(value, Claim::LeadsTo(after), piece.position, seen_at));
+                facts.extend((after == 0).then(|| fact(value, Claim::LeadsTo, piece.position, seen_at)));
                 for (_, moved, index) in self.moved_through(value, 1, live) {
                     facts.push(fact(moved.plus(after), Claim::Locates(piece.size), piece.position, index..index + 1));
                 }

@@ -96,7 +96,7 @@ impl<'a> Tracer<'a> {
         for fact in analysis.facts.about(value.origin) {
             // Stack slots are reused, so a fact about one applies only while its variable is live.
             let applies = match fact.claim {
-                Claim::LeadsTo(_) => false,
+                Claim::LeadsTo => false,
                 Claim::Locates(_) if is_on_stack => fact.live.contains(&at) && value.offset >= fact.offset,
                 _ => !is_on_stack && self.was_seen_on_path(fact),
             };
@@ -240,7 +240,7 @@ impl<'a> Tracer<'a> {
             && !self.analysis.values.is_on_stack(pointer)
         {
             let leads_on = |fact: &&Fact| {
-                matches!(fact.claim, Claim::LeadsTo(0)) && fact.offset == pointer.offset && self.was_seen_on_path(fact)
+                fact.claim == Claim::LeadsTo && fact.offset == pointer.offset && self.was_seen_on_path(fact)
             };
             let mut seen = HashSet::new();
             let facts = self.analysis.facts.about(pointer.origin).iter().filter(leads_on);
@@ -266,7 +266,7 @@ impl<'a> Tracer<'a> {
                 }
                 Some(target)
             }
-            Claim::LeadsTo(_) => (fact.position == 0).then_some(variable),
+            Claim::LeadsTo => (fact.position == 0).then_some(variable),
             Claim::Locates(size) => {
                 // An array whose length is computed at run time has no size.
                 let unbounded = || variable.object.is_array().then_some(u64::MAX);
