@@ -186,6 +186,7 @@ impl Session<'_> {
             (Key::Letter('s' | '<' | '>'), _, Some((view, _))) => {
                 view.rank(if view.ranking == Ranking::Time { Ranking::Misses } else { Ranking::Time });
             }
+            (Key::Letter('u'), _, Some((view, _))) => view.switch(),
             (Key::Back, ..) => self.opened = None,
             (_, _, Some(_)) => {}
             (Key::Move(step), ..) => self.view.step(report, step),

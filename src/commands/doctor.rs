@@ -42,6 +42,7 @@ pub fn diagnose(machine: &Machine, tables: &Tables) -> Diagnosis {
         ("event-table", "The vendor's event names", doctor.event_table()),
         ("tracepoints", "Tracepoints", doctor.tracepoints()),
         ("caches", "Cache topology", doctor.caches()),
+        ("resctrl", "L3 occupancy and memory bandwidth", doctor.resctrl()),
         ("descriptors", "Enough file descriptors", doctor.descriptors()),
         ("sample-timer", "Sample by timer", plain(&prober.event("cpu-clock:u", Reach::OwnTask, SAMPLE_PERIOD))),
         ("sample-ptrace", "Sample by ptrace (--sampler ptrace)", sampling::probe_ptrace().map(|()| None)),
@@ -140,6 +141,11 @@ impl Doctor<'_> {
             (true, true) => "",
         };
         Ok(Some(format!("{} L{level}{caveat}", last.len())))
+    }
+
+    fn resctrl(&self) -> CheckResult {
+        let resctrl = self.machine.resctrl().map_err(|error| error.to_string())?;
+        Ok(Some(format!("resctrl has {}", resctrl.monitored_events().collect::<Vec<_>>().join(", "))))
     }
 
     fn descriptors(&self) -> CheckResult {

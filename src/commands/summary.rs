@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
+use std::rc::Rc;
 use std::time::Duration;
 
 use super::unheard::Unheard;
@@ -13,14 +14,17 @@ use crate::collect::counters::{self, Observer, Request, Schedule, StatError, Wat
 use crate::collect::sampling::{self, Alongside, Choice, Outcome, SamplingError};
 use crate::collect::workload::Target;
 use crate::commands::neighbours::{NeighbourRequest, Neighbours};
+use crate::commands::occupancy::{self, OccupancyWatch};
+use crate::commands::worst_cache::worst;
 use crate::event::Resolver;
 use crate::event_tables::{CACHE_GROUP, Tables};
 use crate::machine::cgroup::{Cgroup, Hierarchy};
 use crate::machine::process::busy_times;
 use crate::machine::{CacheLabel, CacheLevel, CpuSet, Grouping, GroupingError, Machine, Scope};
 use crate::note::{Note, NoteKind};
-use crate::report::metric::MetricValue;
+use crate::report::metric::{MetricSource, MetricValue};
 use crate::report::neighbours::NeighbourReport;
+use crate::report::occupancy::OccupancyReport;
 use crate::report::stat::{Period, Place, Row, StatReport};
 use crate::report::summary::{SummaryReport, SummaryRow, TimeBasis};
 
@@ -46,6 +50,11 @@ pub struct SummaryRequest {
 impl SummaryRequest {
     pub fn view(&self) -> View {
         View { cache_label: self.cache_label, ..View::of_totals(Grouping::Global) }
+    }
+
+    /// Whether every task is counted. Only then do the figures of resctrl belong in the rows.
+    pub fn is_whole_machine(&self) -> bool {
+        self.target == Target::Cpus(None) && self.cgroup.is_none()
     }
 
     pub fn cgroup_subject(&self) -> Option<String> {
@@ -81,6 +90,10 @@ struct Collector<'a> {
     is_sampled: bool,
     sampler: Option<Result<Alongside, SamplingError>>,
     samples: Option<Result<Outcome, SamplingError>>,
+    /// The same counts as `report`, without a division into places.
+    total: Option<StatReport>,
+    resctrl: Option<OccupancyWatch>,
+    occupancy: Option<Rc<OccupancyReport>>,
     notes: Vec<Note>,
     /// Each CPU's busy time. It holds the total at the start until the run ends, and then the time during the run.
     busy: HashMap<u32, u64>,
@@ -105,6 +118,9 @@ impl Observer for Collector<'_> {
             let request = sampling::Request::for_sharing(Choice::Timer, self.request.command.clone());
             self.sampler = Some(Alongside::start(sampling::Request { target, ..request }, command, Unheard));
         }
+        if self.request.neighbours || self.request.is_whole_machine() {
+            self.resctrl = OccupancyWatch::start(self.machine, self.request.cache_label, None);
+        }
         self.busy = busy_times();
         Ok(())
     }
@@ -115,6 +131,8 @@ impl Observer for Collector<'_> {
         }
         self.busy = busy_between(&self.busy, &busy_times());
         self.samples = self.sampler.take().map(|sampler| sampler?.finish());
+        self.occupancy = self.resctrl.as_mut().map(OccupancyWatch::report);
+        self.total = live_reporter(plan, self.machine, self.request.view())?.take(plan, reading)?.pop();
         self.ranking = self.neighbours.take().map(|mut neighbours| neighbours.take_report()).transpose()?;
         self.report = self
             .reporter
@@ -207,6 +225,9 @@ pub fn summarize<'a>(
         is_sampled,
         sampler: None,
         samples: None,
+        total: None,
+        resctrl: None,
+        occupancy: None,
         notes: Vec::new(),
         busy: HashMap::new(),
     };
@@ -225,16 +246,23 @@ pub fn summarize<'a>(
         };
         (counted.grouping, collector.notes) = (grouping, vec![why.into()]);
     };
-    let Collector { report: Some(report), ranking, samples, notes, busy, .. } = collector else {
+    let Collector { report: Some(report), total, ranking, occupancy, samples, notes, busy, .. } = collector else {
         return Ok((None, status));
     };
     let elapsed = if let Period::Whole(timing) = &report.period { timing.elapsed } else { 0 };
-    let mut summary = every_row(&report, &Span { basis, elapsed, busy }, machine, notes);
+    let span = Span { basis, elapsed, busy };
+    let mut summary = every_row(&report, &span, machine, notes);
+    summary.total = total.and_then(|total| every_row(&total, &span, machine, Vec::new()).rows.pop());
+    if let Some(occupancy) = occupancy.as_ref().filter(|_| request.is_whole_machine()) {
+        occupancy::add_to_rows(occupancy, &mut summary);
+    }
+    summary.occupancy = occupancy;
     if basis == TimeBasis::Busy && summary.rows.iter().all(|row| row.share.is_none()) {
         summary.notes.push("The run was too short or too idle to show where the CPUs were busy.".to_owned());
     }
     fold_idle_rows(&mut summary);
     summary.waits = samples.map(waits::of);
+    summary.worst = worst(&summary.rows);
     summary.subject = request.cgroup_subject().unwrap_or(summary.subject);
     summary.neighbours = ranking.map(|mut ranking| {
         ranking.places.retain(|listed| !summary.idle.contains(&listed.place));
@@ -285,6 +313,9 @@ pub fn every_row(report: &StatReport, span: &Span, machine: &Machine, notes: Vec
         elapsed: span.elapsed,
         time_basis: span.basis,
         rows,
+        total: None,
+        worst: None,
+        occupancy: None,
         idle: Vec::new(),
         idle_cpus: CpuSet::default(),
         wider,
@@ -296,7 +327,10 @@ pub fn every_row(report: &StatReport, span: &Span, machine: &Machine, notes: Vec
 
 fn fold_idle_rows(summary: &mut SummaryReport) {
     let (basis, elapsed) = (summary.time_basis, summary.elapsed);
+    let is_of_resctrl = |metric: &MetricValue| metric.info.source == Some(MetricSource::Resctrl);
     let is_idle = |row: &mut SummaryRow| match basis {
+        // An L3 holds data even while its CPUs are idle.
+        _ if row.metrics.iter().any(is_of_resctrl) => false,
         TimeBasis::Running => row.share == Some(0.0),
         TimeBasis::Busy => row.share.zip(row.time).is_some_and(|(share, busy)| {
             share < IDLE_SHARE && (busy as f64) < IDLE_SHARE * 2.0 * (elapsed * row.cpus.len() as u64) as f64

@@ -25,6 +25,7 @@ mod pmu;
 pub mod pmu_name;
 pub mod policy;
 pub mod process;
+pub mod resctrl;
 mod scope;
 mod sysfs;
 mod topology;
@@ -239,6 +240,10 @@ impl Machine {
 
     pub fn is_hybrid(&self) -> bool {
         self.core_pmus().len() > 1
+    }
+
+    pub fn resctrl(&self) -> Result<resctrl::Resctrl, resctrl::NoResctrl> {
+        resctrl::Resctrl::find(&self.sysfs)
     }
 
     pub fn tracefs(&self) -> Result<&Tracefs, TracefsError> {

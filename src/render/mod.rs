@@ -17,6 +17,7 @@ pub mod latency;
 pub mod list;
 pub mod mem;
 pub mod neighbours;
+pub mod occupancy;
 pub mod place;
 pub mod prometheus;
 pub mod self_test;

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::text::printable;
-use crate::report::serve::{EventTotal, Figures, Labels};
+use crate::report::serve::{EventTotal, Figures, Gauge, Labels};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -15,6 +15,13 @@ const COUNTERS: [Counter; 4] = [
     ("event_scaled_total", "The same, plus an estimate for any time without a counter.", EventTotal::scaled),
     ("event_enabled_seconds_total", "The time for which it should have counted, summed.", EventTotal::enabled_seconds),
     ("event_running_seconds_total", "The time for which it had a counter, summed.", EventTotal::running_seconds),
+];
+
+/// The end of the name of each figure of resctrl, its help, and the factor that turns it into that unit.
+const USAGE: [(&str, &str, f64); 3] = [
+    ("occupancy_bytes", "How much of the L3 is in use", 1.0),
+    ("memory_bytes_per_second", "The traffic between the L3 and all memory, over the latest window", 1e6),
+    ("local_bytes_per_second", "The part of that traffic that is with the L3's own node", 1e6),
 ];
 
 /// Escapes control characters in such a way that two different names never give the same text, since Prometheus would
@@ -78,8 +85,18 @@ pub fn text(parts: &[&Figures]) -> String {
     family(out, "metric_coverage_ratio", "Below 1, the metric rests on estimated counts.", coverages);
     let windows = parts.clone().flat_map(|part| &part.window).map(|window| (label_set(&window.labels), window.value));
     family(out, "metric_window_seconds", "The length of the latest window.", windows);
-    let missing = parts.flat_map(|part| &part.missing_metrics).map(|labels| (label_set(labels), 1.0));
+    let missing = parts.clone().flat_map(|part| &part.missing_metrics).map(|labels| (label_set(labels), 1.0));
     family(out, "metric_missing", "1 for a metric that has no value somewhere, with the reason.", missing);
+
+    for (position, (name, help, factor)) in USAGE.into_iter().enumerate() {
+        let sample = |gauge: &Gauge| (label_set(&gauge.labels), gauge.value * factor);
+        let caches = parts.clone().flat_map(|part| &part.cache_usage[position]).map(sample);
+        family(out, &format!("l3_{name}"), &format!("{help}."), caches);
+        let groups = parts.clone().flat_map(|part| &part.group_usage[position]).map(sample);
+        family(out, &format!("l3_group_{name}"), &format!("{help}, for one group of resctrl."), groups);
+    }
+    let missing = parts.flat_map(|part| &part.missing_usage).map(|labels| (label_set(labels), 1.0));
+    family(out, "l3_missing", "1 for a figure of resctrl that has no value, with the reason.", missing);
 
     let version = label_set(&vec![("version", env!("CARGO_PKG_VERSION").to_owned())]);
     family(out, "build_info", "The version of percache.", [(version, 1.0)].into_iter());

@@ -6,32 +6,51 @@ use serde_json::{Map, Value, json};
 
 use super::stat::{Column, metric_json, place_json, write_columns};
 use super::text::{percent, printable, with_separators, wrapped};
-use super::{json_document, neighbours};
+use super::{json_document, neighbours, occupancy};
 use crate::machine::{CacheLevel, CpuSet, Grouping};
 use crate::report::metric::{MetricValue, remarks};
+use crate::report::occupancy::OCCUPANCY;
 use crate::report::stat::Place;
-use crate::report::summary::{SummaryReport, SummaryRow, TimeBasis, Waits};
+use crate::report::summary::{SummaryReport, SummaryRow, TIME_SHARE, TimeBasis, Waits, Worst};
 
 /// A metric, its title, and its decimals. `None` shows a ratio as a percentage.
-pub const COLUMNS: [(&str, &str, Option<usize>); 11] = [
+pub const COLUMNS: [(&str, &str, Option<usize>); 14] = [
     ("l1d_mpki", "L1d MPKI", Some(1)),
     ("l2_mpki", "L2 MPKI", Some(1)),
     ("l3_mpki", "L3 MPKI", Some(1)),
     ("l3_miss_ratio", "L3 miss", None),
+    (OCCUPANCY, "L3 used MiB", Some(1)),
+    ("l3_memory_bandwidth", "memory MB/s", Some(0)),
     ("cross_cache_pki", "other cache PKI", Some(1)),
     ("l1d_miss_ratio", "L1d miss", None),
     ("l2_miss_ratio", "L2 miss", None),
     ("l3_miss_latency", "L3 miss ns", Some(0)),
+    ("l3_local_bandwidth", "local MB/s", Some(0)),
     ("memory_read_bandwidth", "read MB/s", Some(0)),
     ("memory_write_bandwidth", "write MB/s", Some(0)),
     ("memory_bandwidth", "total MB/s", Some(0)),
 ];
 const MAX_CPU_LIST: usize = 22;
 pub const ABSENT: &str = "n/a";
+/// The most groups of resctrl that the text lists for one cache, without and with `--neighbours`.
+const MOST_GROUPS: [usize; 2] = [3, 10];
+/// A row that is less than this many times the median of the others does not stand out.
+const NOTABLE_RATIO: f64 = 1.1;
+
+/// `name` is one of [`COLUMNS`].
+pub fn metric_title(name: &'static str) -> &'static str {
+    COLUMNS.iter().find(|(known, ..)| *known == name).map_or(name, |(_, title, _)| title)
+}
+
+/// Converts a metric's value to the unit of its title.
+pub fn in_unit_of_title(name: &str, value: f64) -> f64 {
+    if name == OCCUPANCY { value / f64::from(1 << 20) } else { value }
+}
 
 /// `name` is one of [`COLUMNS`].
 pub fn metric_text(name: &str, value: f64) -> String {
     let decimals = COLUMNS.iter().find(|(known, ..)| *known == name).and_then(|(.., decimals)| *decimals);
+    let value = in_unit_of_title(name, value);
     decimals.map_or_else(|| percent(value), |decimals| with_separators(&format!("{value:.decimals$}")))
 }
 
@@ -43,13 +62,40 @@ pub fn remarks_on(metrics: &[MetricValue]) -> Vec<String> {
     remarks(metrics).into_iter().chain(estimates).collect()
 }
 
-/// A column for each metric that has a value on some line.
-fn metric_columns(lines: &[&[MetricValue]]) -> Vec<Column> {
+/// Says which row is worst, and by how much.
+pub fn verdict(report: &SummaryReport) -> Option<String> {
+    let Worst { place, figure, value, others, median, ratio } = report.worst.as_ref()?;
+    let noun = place.grouping().noun();
+    let (superlative, what, [own, usual]) = match *figure {
+        TIME_SHARE => {
+            let basis = if report.time_basis == TimeBasis::Cycles { "cycles" } else { "time" };
+            ("busiest", format!("share of the {basis}"), [*value, *median].map(percent))
+        }
+        name => (
+            "worst",
+            metric_title(name).replace("miss", "miss ratio"),
+            [*value, *median].map(|it| metric_text(name, it)),
+        ),
+    };
+    let rest = if *others == 1 { "the other's".to_owned() } else { format!("the other {others}'s median of") };
+    Some(match ratio {
+        Some(ratio @ NOTABLE_RATIO..) => {
+            format!("The {superlative} {noun} is {place}: its {what} is {own}, {ratio:.1} times {rest} {usual}.")
+        }
+        None if *value > 0.0 => {
+            format!("The {superlative} {noun} is {place}: its {what} is {own}, against {rest} {usual}.")
+        }
+        _ => format!("No {noun} stands out: the highest {what} is {own}, on {place}, against {rest} {usual}."),
+    })
+}
+
+/// A column for each metric that has a value on one of `lines`. The cells of `total` come before theirs.
+fn metric_columns(total: Option<&[MetricValue]>, lines: &[&[MetricValue]]) -> Vec<Column> {
     let column = |&(name, title, _): &(&str, &str, _)| {
         let value =
             |line: &&[MetricValue]| line.iter().find(|metric| metric.info.name == name)?.value.as_ref().ok().copied();
         let text = |value| metric_text(name, value);
-        let cells = lines.iter().map(|line| value(line).map_or(ABSENT.to_owned(), text));
+        let cells = total.iter().chain(lines).map(|line| value(line).map_or(ABSENT.to_owned(), text));
         lines
             .iter()
             .any(|line| value(line).is_some())
@@ -99,17 +145,26 @@ pub fn text(out: &mut dyn Write, report: &SummaryReport, next_command: Option<&s
     if let Some((waits, next_command)) = report.waits.as_ref().zip(next_command) {
         write_waits(out, waits, next_command)?;
     }
+    verdict(report).iter().try_for_each(|verdict| writeln!(out, "{}", wrapped(verdict, "", "")))?;
+    let total = report.shown_total();
     let column = |title: &str, cell: &dyn Fn(&SummaryRow) -> Option<String>| Column {
         title: title.to_owned(),
-        cells: report.rows.iter().map(|row| cell(row).unwrap_or_else(|| ABSENT.to_owned())).collect(),
+        cells: total
+            .into_iter()
+            .chain(&report.rows)
+            .map(|row| cell(row).unwrap_or_else(|| ABSENT.to_owned()))
+            .collect(),
     };
     let count = |count: Option<u64>| count.map(|count| with_separators(&count.to_string()));
     let share_title = if report.time_basis == TimeBasis::Cycles { "cycles" } else { "time" };
     let mut figures =
         vec![column("CPUs", &|row| Some(cpu_list(&row.cpus))), column(share_title, &|row| row.share.map(percent))];
-    figures.extend(metric_columns(&report.rows.iter().map(|row| &row.metrics[..]).collect::<Vec<_>>()));
+    let lines: Vec<&[MetricValue]> = report.rows.iter().map(|row| &row.metrics[..]).collect();
+    figures.extend(metric_columns(total.map(|total| &total.metrics[..]), &lines));
     figures.extend([column("migrations", &|row| count(row.migrations)), column("faults", &|row| count(row.faults))]);
-    write_columns(out, &[label_column(report.rows.iter().map(|row| &*row.place))], &figures, true)?;
+    let mut labels = label_column(report.rows.iter().map(|row| &*row.place));
+    labels.cells.splice(..0, total.map(|_| "total".to_owned()));
+    write_columns(out, &[labels], &figures, true)?;
 
     if let Some(first) = report.idle.first() {
         let what = match first.grouping() {
@@ -125,13 +180,25 @@ pub fn text(out: &mut dyn Write, report: &SummaryReport, next_command: Option<&s
         report.wider.chunk_by(|left, right| left.place == right.place).filter(has_value).collect();
     if !wider.is_empty() {
         writeln!(out)?;
-        write_columns(out, &[label_column(wider.iter().map(|line| &*line[0].place))], &metric_columns(&wider), true)?;
+        write_columns(
+            out,
+            &[label_column(wider.iter().map(|line| &*line[0].place))],
+            &metric_columns(None, &wider),
+            true,
+        )?;
     }
     report.neighbours.iter().try_for_each(|ranking| neighbours::text(out, ranking))?;
+    let most_groups = MOST_GROUPS[usize::from(report.neighbours.is_some())];
+    report.shown_groups().iter().try_for_each(|groups| occupancy::text(out, groups, most_groups))?;
     writeln!(out)?;
+    let under_groups = report.shown_groups().map_or(Vec::new(), |groups| occupancy::footnotes(groups, most_groups));
+    let on_resctrl = report.occupancy.as_ref().map_or(Vec::new(), |occupancy| occupancy.remarks());
     let remarks = remarks_on(&report.all_metrics());
     let on_cgroups = report.neighbours.as_ref().map_or(Vec::new(), |ranking| neighbours::remarks(ranking, &remarks));
-    remarks.iter().chain(&on_cgroups).try_for_each(|line| write!(out, "{}", wrapped(line, "", "  ")))
+    [remarks, on_cgroups, under_groups, on_resctrl]
+        .iter()
+        .flatten()
+        .try_for_each(|line| write!(out, "{}", wrapped(line, "", "  ")))
 }
 
 /// Each metric's value under its name, then each with its details.
@@ -168,6 +235,10 @@ pub fn json(out: &mut dyn Write, report: &SummaryReport, next_command: Option<&s
     let wider = wider
         .chunk_by(|left, right| left.place == right.place)
         .map(|line| with_metrics(&line[0].place, Map::new(), line));
+    let worst = |Worst { place, figure, value, others, median, ratio }: &Worst| {
+        let scope = place.to_string();
+        json!({"scope": scope, "figure": figure, "value": value, "others": others, "median": median, "ratio": ratio})
+    };
     let body = json!({
         "target": report.subject,
         "elapsed": report.elapsed as f64 / 1e9,
@@ -175,11 +246,14 @@ pub fn json(out: &mut dyn Write, report: &SummaryReport, next_command: Option<&s
         "estimates": report.waits.as_ref().map(waits_json),
         "next_command": next_command,
         "time_basis": report.time_basis,
+        "total": report.total.as_ref().map(row),
+        "worst": report.worst.as_ref().map(worst),
         "rows": report.rows.iter().map(row).collect::<Vec<_>>(),
         "idle": {"count": report.idle.len(), "scopes": report.idle.iter().map(ToString::to_string).collect::<Vec<_>>(), "cpus": report.idle_cpus},
         "wider": wider.collect::<Vec<_>>(),
         "absent": absent.iter().map(metric_json).collect::<Vec<_>>(),
         "neighbours": report.neighbours.as_ref().map(neighbours::json),
+        "resctrl": report.occupancy.as_deref().map(occupancy::json),
         "notes": report.notes,
     });
     json_document(out, &body)

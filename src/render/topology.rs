@@ -8,7 +8,7 @@ use super::json_document;
 use super::text::{bytes, counted, printable, wrapped};
 use crate::machine::{Cache, Cpu, Grouping, Scope};
 use crate::report::latency::Latencies;
-use crate::report::topology::{Branch, Component, TopologyReport};
+use crate::report::topology::{Branch, Component, Repeated, TopologyReport};
 
 pub fn text(out: &mut dyn Write, report: &TopologyReport) -> io::Result<()> {
     let topology = report.topology;
@@ -18,7 +18,18 @@ pub fn text(out: &mut dyn Write, report: &TopologyReport) -> io::Result<()> {
     let groupings = [Grouping::Socket, Grouping::Die, Grouping::Node, Grouping::Core];
     let counts = groupings.map(|grouping| counted(report.domains(grouping).len(), grouping.noun()));
     writeln!(out, "{}, {}\n", counts.join(", "), counted(topology.cpus.len(), "CPU"))?;
-    draw(out, &report.tree(), None, false)?;
+    let (tree, repeated) = report.tree();
+    draw(out, &tree, None, false)?;
+    if let Some(Repeated { holder, contents, count, has_exceptions }) = repeated {
+        let noun = match holder {
+            Component::Cache(cache) => cache.short_name(),
+            Component::Scope(scope) => scope.grouping().noun().to_owned(),
+            Component::Core(_) => "core".to_owned(),
+        };
+        let which = if has_exceptions { " with nothing listed under them" } else { "" };
+        writeln!(out, "\nEach of the {count} {noun}s{which} holds:")?;
+        draw(out, &contents, Some(""), true)?;
+    }
 
     if !topology.caches.is_empty() {
         writeln!(out, "\ncache  count        size   line    sets  ways")?;

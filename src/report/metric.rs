@@ -13,10 +13,11 @@ use crate::metric::AggregationMode;
 pub enum MetricSource {
     Core,
     Uncore,
+    Resctrl,
 }
 
 /// What the values of one metric have in common.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct MetricInfo {
     pub name: String,
     /// `None` if its table gives no `ScaleUnit`.
@@ -121,6 +122,7 @@ pub fn remarks(values: &[MetricValue]) -> Vec<String> {
         let remark = match (value, &info.basis, info.source) {
             (Err(reason), ..) if !has_value(&info.name) => format!("no value, because {reason}"),
             (Ok(_), Some(basis), Some(MetricSource::Uncore)) => format!("from uncore PMUs; {basis}."),
+            (Ok(_), Some(basis), Some(MetricSource::Resctrl)) => format!("from resctrl; {basis}."),
             (Ok(_), Some(basis), _) => format!("from core events; {basis}."),
             _ => continue,
         };

@@ -19,6 +19,7 @@ pub mod locality;
 pub mod mem;
 pub mod metric;
 pub mod neighbours;
+pub mod occupancy;
 pub mod place;
 pub mod self_test;
 pub mod serve;

@@ -15,6 +15,11 @@ pub struct Figures {
     /// The events that are not being counted. Here and in `missing_metrics`, the labels include a `reason`.
     pub missing_events: Vec<Labels>,
     pub missing_metrics: Vec<Labels>,
+    /// Each of [`super::occupancy::FIGURES`], for the L3s and for the groups of resctrl on them.
+    pub cache_usage: [Vec<Gauge>; 3],
+    pub group_usage: [Vec<Gauge>; 3],
+    /// Those that have no value, with the labels `figure` and `reason`.
+    pub missing_usage: Vec<Labels>,
 }
 
 /// The counters of one event in one place, since the start. No field ever falls.

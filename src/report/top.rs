@@ -1,6 +1,9 @@
 //! One screen of `top`: the rows of `summary` for the latest interval, with their recent past.
 
+use std::rc::Rc;
+
 use super::metric::MetricValue;
+use super::occupancy::OccupancyReport;
 use super::summary::{SummaryRow, TimeBasis};
 use crate::machine::Grouping;
 
@@ -39,6 +42,8 @@ pub struct TopReport {
     pub rows: Vec<TopRow>,
     /// The metrics that are measured for more than one row, such as a socket's, and those that are not available.
     pub wider: Vec<MetricValue>,
+    /// The latest figures of resctrl, where it is mounted. They are of all tasks, whatever is being watched.
+    pub occupancy: Option<Rc<OccupancyReport>>,
     /// What limits the counts.
     pub notes: Vec<String>,
     /// Remarks on how the counts are divided into rows.
@@ -63,7 +68,7 @@ impl TopRow {
         match figure {
             Figure::Busy => self.busy,
             Figure::Share => self.summary.share,
-            Figure::Metric(name) => self.metric(name)?.value.as_ref().ok().copied(),
+            Figure::Metric(name) => self.summary.value_of(name),
             Figure::Migrations => self.migrations_per_second,
             Figure::Faults => self.faults_per_second,
         }

@@ -2,7 +2,8 @@
 //!
 //! Parts with exactly the same CPUs share a branch. Branches are inserted widest first, each under the branch that
 //! contains it. For a compact listing, siblings that differ only in their numbers are then *folded* into one with a
-//! count. Sockets, dies, nodes and the outermost caches are never folded.
+//! count. Sockets, dies, nodes and the outermost caches are never folded. If several of those hold the same parts, the
+//! parts are listed once, apart from the tree.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -30,6 +31,16 @@ pub struct Branch<'a> {
     /// How many identical siblings were folded into this branch, and the CPUs of them all.
     pub copies: (usize, CpuSet),
     pub children: Vec<Branch<'a>>,
+}
+
+/// The parts that many branches of the tree would each list.
+pub struct Repeated<'a> {
+    /// The innermost part of such a branch, such as an L3.
+    pub holder: Component<'a>,
+    pub contents: Vec<Branch<'a>>,
+    /// How many branches hold these parts, and whether some that are like them hold others.
+    pub count: usize,
+    pub has_exceptions: bool,
 }
 
 impl<'a> TopologyReport<'a> {
@@ -80,9 +91,12 @@ impl<'a> TopologyReport<'a> {
         self.model.map(str::to_owned).or(self.cpu_id.as_ref().map(|id| format!("CPU model {id}")))
     }
 
-    pub fn tree(&self) -> Vec<Branch<'a>> {
-        let last_level = self.topology.caches.iter().map(|cache| cache.level).max().unwrap_or(0);
-        fold(self.unfolded(), last_level.min(3))
+    /// Returns the folded tree, and the contents that were taken out of it because they are repeated.
+    pub fn tree(&self) -> (Vec<Branch<'a>>, Option<Repeated<'a>>) {
+        let named_level = self.topology.caches.iter().map(|cache| cache.level).max().unwrap_or(0).min(3);
+        let mut tree = fold(self.unfolded(), named_level);
+        let repeated = take_repeated(&mut tree, named_level);
+        (tree, repeated)
     }
 
     /// Returns the tree without folding identical siblings.
@@ -146,4 +160,32 @@ fn fold(siblings: Vec<Branch>, named_level: u8) -> Vec<Branch> {
         }
     }
     folded.into_iter().map(|(_, branch)| branch).collect()
+}
+
+/// Finds the innermost branches that are never folded, each with a key that is equal for those with like contents.
+fn holders<'t, 'a>(branches: &'t mut [Branch<'a>], named_level: u8, found: &mut Vec<(String, &'t mut Branch<'a>)>) {
+    for branch in branches.iter_mut().filter(|branch| branch.shape(named_level).is_none()) {
+        let child_key = |child: &Branch| Some(format!("{} {};", child.copies.0, child.shape(named_level)?));
+        match branch.children.iter().map(child_key).collect::<Option<String>>() {
+            Some(key) => found.push((key, branch)),
+            None => holders(&mut branch.children, named_level, found),
+        }
+    }
+}
+
+/// Takes the commonest contents out of the tree, if that makes it shorter.
+fn take_repeated<'a>(tree: &mut [Branch<'a>], named_level: u8) -> Option<Repeated<'a>> {
+    const LEAST_COUNT: usize = 4;
+    let mut all = Vec::new();
+    holders(tree, named_level, &mut all);
+    let count_of = |key: &String| all.iter().filter(|(other, _)| other == key).count();
+    let (count, key) = all.iter().map(|(key, _)| (count_of(key), key.clone())).max()?;
+    if count < LEAST_COUNT || key.is_empty() {
+        return None;
+    }
+    let has_exceptions = count < all.len();
+    let alike = all.into_iter().filter(|(other, _)| *other == key);
+    let taken = alike.map(|(_, branch)| (branch.parts.last().copied(), std::mem::take(&mut branch.children)));
+    let (holder, contents) = taken.reduce(|first, _| first)?;
+    Some(Repeated { holder: holder?, contents, count, has_exceptions })
 }

@@ -11,13 +11,13 @@ use crate::support::*;
 const SERVE: &str = "serve --listen 127.0.0.1:0";
 const SCRAPE: &[u8] = b"GET /metrics HTTP/1.1\r\nHost: test\r\n\r\n";
 
-struct Served {
+pub struct Served {
     running: Running,
     address: String,
 }
 
 /// By name and labels.
-struct Page(BTreeMap<String, f64>);
+pub struct Page(pub BTreeMap<String, f64>);
 
 impl Served {
     fn start(run: Run) -> Self {
@@ -25,7 +25,7 @@ impl Served {
         Self { address: running.line_after("Serving http://").replace("/metrics", ""), running }
     }
 
-    fn on(machine: &Machine, flags: &str) -> Self {
+    pub fn on(machine: &Machine, flags: &str) -> Self {
         Self::start(machine.percache(&format!("{SERVE} {flags}")))
     }
 
@@ -39,7 +39,7 @@ impl Served {
         std::io::read_to_string(self.send(request)).unwrap()
     }
 
-    fn scrape(&self) -> Page {
+    pub fn scrape(&self) -> Page {
         let answer = self.ask(SCRAPE);
         let (head, body) = answer.split_once("\r\n\r\n").unwrap();
         assert!(head.starts_with("HTTP/1.1 200") && head.contains(&format!("Length: {}\r", body.len())), "{head}");
@@ -63,7 +63,7 @@ impl Served {
         last.into_inner()
     }
 
-    fn stop(self) -> Output {
+    pub fn stop(self) -> Output {
         self.running.signal("TERM");
         self.running.finish()
     }

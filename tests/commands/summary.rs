@@ -51,6 +51,33 @@ fn a_command_has_a_row_for_each_cache_that_it_used() {
 }
 
 #[test]
+fn the_report_leads_with_the_worst_cache_and_the_total() {
+    // The cache of CPU 14 has almost no time, so it counts in the total but not in the median.
+    let zen4 = Machine::zen4();
+    let run = |flags| zen4.percache(&format!("summary {flags} true")).pmu("VISITS", "0:400,2:300,4:299,14:1").ok();
+    let report = run("--format json").json();
+    let (rows, total, worst) = (&report["rows"], &report["total"], &report["worst"]);
+    let count = |event| [(0, 0.4), (2, 0.3), (4, 0.299), (14, 0.001)].map(|(cpu, time)| time * rate(event, [cpu]));
+    let sum = |event| count(event).iter().sum::<f64>();
+    let expected = [1.0, sum(FAULTS), 1e3 * sum(L1D_MISSES) / sum(INSTRUCTIONS)];
+    assert_close(&["time", "faults", "l1d_mpki"].map(|key| total[key].as_f64().unwrap()), &expected);
+
+    let rates = numbers(rows, "l3_mpki");
+    let median = (rates[1] + rates[2]) / 2.0;
+    assert_eq!((&worst["scope"], &worst["figure"]), (&rows[0]["scope"], &json!("l3_mpki")));
+    assert_close(
+        &["value", "median", "ratio"].map(|key| worst[key].as_f64().unwrap()),
+        &[rates[0], median, rates[0] / median],
+    );
+    run("").says("No cache stands out: the highest L3 MPKI is").says("total 0-31 100.0%").fits_the_screen();
+    run("--format html").says("No cache stands out").says("In total");
+
+    let guest = zen4.without_pmus("amd_*").without_pmus("cpu");
+    summary(&guest, "true").says("The busiest cache is S0-D0-L3-ID0: its share of the time is 60.0%, 1.5 times");
+    guest.percache("summary true").pmu("VISITS", "0:9").ok().never_says("busiest").never_says("total 0-31");
+}
+
+#[test]
 fn the_command_s_status_is_passed_on_and_the_report_may_go_to_a_file() {
     let output = Machine::zen4().percache("summary -o out").script("exit 7").exits(7);
     assert!(output.stdout.is_empty() && output.file("out").unwrap().contains("L1d MPKI"), "{output}");

@@ -39,6 +39,15 @@ fn the_tree_shows_each_l3_and_fits_the_screen() {
 }
 
 #[test]
+fn contents_that_many_caches_have_are_listed_once() {
+    let cores = |output: &Output| output.stdout.matches("core of").count();
+    let output = Machine::zen().percache("topology").ok();
+    assert_eq!(cores(output.says("Each of the 8 L3s holds: └─ 2 × L2 512 KiB")), 1);
+    let output = Machine::zen().with_offline(&[3, 19]).percache("topology").ok();
+    assert_eq!(cores(output.says("Each of the 7 L3s with nothing listed under them holds:")), 2);
+}
+
+#[test]
 fn a_cache_has_the_name_that_its_rows_have() {
     let machine = Machine::zen();
     let [text, page] = ["text", "html"].map(|format| machine.percache(&format!("topology --format {format}")).ok());

@@ -13,10 +13,11 @@ use super::hotplug::CpuWatch;
 use super::places::PlaceLabels;
 use super::server::MAX_CONNECTIONS;
 use super::tally::RunningTotals;
-use super::{Service, share};
+use super::{Service, occupancy, share};
 use crate::collect::counters::{Opener, Session, StatError, inheritance_note, plan_run};
 use crate::collect::refusal::with_room;
 use crate::collect::workload::{Target, TooFewDescriptors};
+use crate::commands::occupancy::OccupancyWatch;
 use crate::machine::cgroup::{CgroupError, Hierarchy};
 use crate::machine::{CacheDetail, Machine, Parts};
 use crate::report::serve::Figures;
@@ -45,6 +46,8 @@ pub struct Exporter<'a> {
     parts: BTreeMap<Option<String>, CountedTarget<'a>>,
     places: PlaceLabels,
     cpus: Option<CpuWatch>,
+    /// resctrl, and its figures at the latest scrape.
+    resctrl: Option<(OccupancyWatch, Figures)>,
     inspected: Instant,
     /// The notes that have not been printed yet.
     pub notes: Vec<String>,
@@ -68,6 +71,7 @@ impl<'a> Exporter<'a> {
             parts: BTreeMap::new(),
             places: PlaceLabels::default(),
             cpus: None,
+            resctrl: None,
             inspected: Instant::now(),
             notes: Vec::new(),
             noted: BTreeSet::new(),
@@ -146,11 +150,14 @@ impl<'a> Exporter<'a> {
         by_reason.iter().map(|(lack, names)| format!("{}: no value, because {lack}", names.join(", "))).collect()
     }
 
-    /// Starts watching for CPU hotplug. That is not needed for a task's counters, which survive it.
+    /// Starts watching for CPU hotplug, and reading the L3s of those CPUs in resctrl. Neither is for a task: its
+    /// counters survive hotplug, and resctrl does not tell it from others.
     fn watch_cpus(&mut self) -> Result<(), StatError> {
         if let Target::Cpus(wanted) = &self.service.request.target {
             self.cpus = None;
             self.cpus = Some(CpuWatch::new(&self.machine, wanted.as_ref())?);
+            let watch = OccupancyWatch::start(&self.machine, self.service.view.cache_label, wanted.as_ref());
+            self.resctrl = watch.map(|watch| (watch, Figures::default()));
         }
         Ok(())
     }
@@ -211,7 +218,13 @@ impl<'a> Exporter<'a> {
         };
         let failures: Vec<_> = self.parts.iter_mut().filter_map(read).collect();
         failures.iter().for_each(|(cgroup, error)| self.give_up(cgroup, error));
-        self.parts.values().map(|part| &part.tally.figures).collect()
+        if let Some((watch, figures)) = &mut self.resctrl {
+            let report = watch.report();
+            *figures = occupancy::figures(&report, &mut self.places);
+            self.notes.extend(report.notes.iter().filter(|&note| self.noted.insert(note.clone())).cloned());
+        }
+        let of_resctrl = self.resctrl.iter().map(|(_, figures)| figures);
+        self.parts.values().map(|part| &part.tally.figures).chain(of_resctrl).collect()
     }
 
     /// Checks for changes in the CPUs and cgroups. It runs after a scrape, so that the scrape still has the last counts

@@ -9,6 +9,7 @@ mod exporter;
 mod hotplug;
 mod http;
 mod meter;
+mod occupancy;
 mod places;
 mod server;
 mod share;

@@ -13,12 +13,14 @@ use crate::analysis::counts::{Count, Reading, Reporter, View};
 use crate::collect::counters::{Meter, Request, StatError};
 use crate::collect::workload::ExitWatch;
 use crate::commands::neighbours::{NeighbourRequest, Neighbours};
+use crate::commands::occupancy::{self, OccupancyWatch};
 use crate::commands::summary::{self, Span, SummaryRequest};
 use crate::event_tables::Tables;
 use crate::machine::cgroup::Hierarchy;
 use crate::machine::process::busy_times;
 use crate::machine::{CacheLevel, Grouping, Machine, Parts, Scope, Scopes, Topology};
 use crate::note::Note;
+use crate::report::occupancy::OccupancyReport;
 use crate::report::summary::{SummaryReport, SummaryRow, TimeBasis};
 use crate::report::top::{Figure, Order, TopReport, TopRow};
 use crate::sys;
@@ -31,6 +33,8 @@ struct Snapshot {
     reading: Reading,
     /// Each CPU's busy time so far.
     busy: HashMap<u32, u64>,
+    /// The figures of resctrl for the interval that ends here.
+    occupancy: Option<Rc<OccupancyReport>>,
 }
 
 pub struct Monitor<'a> {
@@ -39,6 +43,7 @@ pub struct Monitor<'a> {
     request: &'a SummaryRequest,
     meter: Meter<'a>,
     watch: Option<ExitWatch>,
+    resctrl: Option<OccupancyWatch>,
     topology: Rc<Topology>,
     groupings: Groupings,
     /// Oldest first. Each interval lies between two of them.
@@ -88,6 +93,7 @@ impl<'a> Monitor<'a> {
             ceiling: 1.0,
             rows: Vec::new(),
             wider: Vec::new(),
+            occupancy: None,
             notes: Vec::new(),
             remarks: Vec::new(),
         };
@@ -98,6 +104,7 @@ impl<'a> Monitor<'a> {
             request,
             meter,
             watch,
+            resctrl: OccupancyWatch::start(machine, request.cache_label, None),
             topology,
             groupings,
             snapshots,
@@ -129,7 +136,8 @@ impl<'a> Monitor<'a> {
             self.history.pop_front();
         }
         let busy = if self.report.time_basis == TimeBasis::Busy { busy_times() } else { HashMap::new() };
-        self.snapshots.push_back(Snapshot { reading, busy });
+        let occupancy = self.resctrl.as_mut().filter(|_| !self.snapshots.is_empty()).map(OccupancyWatch::report);
+        self.snapshots.push_back(Snapshot { reading, busy, occupancy });
         let offline = self.meter.newly_offline();
         if !offline.is_empty() {
             self.notes.push(format!("CPU {offline} went offline, and is no longer counted. Start top again.").into());
@@ -197,8 +205,12 @@ impl<'a> Monitor<'a> {
         let (basis, elapsed) = (self.report.time_basis, now.reading.time.saturating_sub(before.reading.time).max(1));
         let span = Span { basis, elapsed, busy: summary::busy_between(&before.busy, &now.busy) };
         let counts = reporter.take(&self.meter.plan, &now.reading)?.swap_remove(0);
-        let SummaryReport { rows, wider, notes, .. } =
-            summary::every_row(&counts, &span, self.machine, self.notes.clone());
+        let mut summary = summary::every_row(&counts, &span, self.machine, self.notes.clone());
+        if let Some(occupancy) = now.occupancy.as_ref().filter(|_| self.request.is_whole_machine()) {
+            occupancy::add_to_rows(occupancy, &mut summary);
+        }
+        self.report.occupancy.clone_from(&now.occupancy);
+        let SummaryReport { rows, wider, notes, .. } = summary;
         let per_second = |count: Option<u64>| count.map(|count| count as f64 * 1e9 / elapsed as f64);
         let row = |summary: SummaryRow| TopRow {
             // Busy time is counted in scheduler ticks, so it can exceed the length of a short interval.

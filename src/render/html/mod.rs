@@ -17,6 +17,7 @@ mod load_curve;
 mod machine;
 pub mod mem;
 mod neighbours;
+mod occupancy;
 pub mod page;
 pub mod place;
 mod scale;

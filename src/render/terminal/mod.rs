@@ -8,6 +8,7 @@ mod bytes;
 mod cursor;
 pub mod line;
 pub mod neighbours;
+mod occupancy;
 mod table;
 pub mod top;
 

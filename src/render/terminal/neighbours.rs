@@ -1,12 +1,12 @@
-//! The screen of `top` for an opened cache: the cgroups that run on it.
+//! The screen of `top` for an opened cache: the cgroups that run on it, or the groups of resctrl that fill it.
 
 use ratatui::style::Stylize;
 use ratatui::text::Line;
 
 use super::table::{self, Column, ColumnKind};
 use super::top::{pace, row_in_words};
-use super::{Cursor, Lines, Size, excerpt, frame, key_line, paragraph, plain, title};
-use crate::machine::Scope;
+use super::{Cursor, Lines, Size, excerpt, frame, key_line, occupancy, paragraph, plain, title};
+use crate::machine::{CpuSet, Scope};
 use crate::render::neighbours::{REST, figures, name, ranking, why_no_misses};
 use crate::render::summary::cpu_list;
 use crate::report::neighbours::{NeighbourReport, Ranking};
@@ -20,6 +20,8 @@ pub struct NeighbourView {
     pub cursor: Cursor,
     pub ranking: Ranking,
     scope: Option<Scope>,
+    cpus: CpuSet,
+    shows_resctrl: bool,
     heading: String,
     /// The report, or why there is none. It is `None` until the first interval has ended.
     report: Option<Result<NeighbourReport, String>>,
@@ -31,6 +33,8 @@ impl NeighbourView {
             cursor: Cursor::default(),
             ranking: Ranking::default(),
             scope: row.place.scope(),
+            cpus: row.cpus.clone(),
+            shows_resctrl: false,
             heading: format!("Cgroups on {} (CPUs {})", row.place, cpu_list(&row.cpus)),
             report: None,
         }
@@ -46,8 +50,20 @@ impl NeighbourView {
         self.report.iter_mut().flatten().for_each(|report| report.rank(ranking));
     }
 
+    /// Switches between the cgroups and the groups of resctrl.
+    pub fn switch(&mut self) {
+        (self.shows_resctrl, self.cursor) = (!self.shows_resctrl, Cursor::default());
+    }
+
     pub fn draw(&mut self, top: &TopReport, is_paused: bool, size: Size) -> Lines {
         let mut keys = vec![("Esc", "back"), ("Space", "pause"), ("Up/Down", "move"), ("?", "help"), ("q", "quit")];
+        if let Some(usage) = &top.occupancy {
+            keys.insert(1, ("u", if self.shows_resctrl { "cgroups" } else { "resctrl groups" }));
+            if self.shows_resctrl {
+                let keys = key_line(&keys, size.width);
+                return occupancy::draw(usage, &self.cpus, &mut self.cursor, is_paused, keys, size);
+            }
+        }
         let Some(Ok(report)) = &self.report else {
             let text = match &self.report {
                 Some(Err(why)) => format!("percache: {why}"),

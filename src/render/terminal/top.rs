@@ -6,9 +6,9 @@ use ratatui::text::Line;
 use super::table::{self, Column, ColumnKind, GAP};
 use super::{Cursor, Lines, Move, Size, excerpt, frame, help_page, key_line, title, unbroken};
 use crate::machine::{CacheLevel, Grouping, Scope};
-use crate::render::summary::{ABSENT, COLUMNS, cpu_list, metric_text, remarks_on};
+use crate::render::summary::{ABSENT, COLUMNS, cpu_list, metric_text, metric_title, remarks_on};
 use crate::render::text::{counted, percent, with_separators};
-use crate::report::metric::MetricValue;
+use crate::report::metric::{MetricSource, MetricValue};
 use crate::report::stat::Place;
 use crate::report::summary::TimeBasis;
 use crate::report::top::{Figure, Order, TopReport, TopRow};
@@ -29,9 +29,10 @@ const KEYS: [(&str, &str); 9] = [
     ("?", "help"),
     ("q", "quit"),
 ];
-const HELP: [(&str, &str); 10] = [
+const HELP: [(&str, &str); 11] = [
     ("Up, Down, k, j", "Select a row. PgUp, PgDn, Home and End go further"),
     ("Enter, Right", "Rank the cgroups that run on the row's CPUs"),
+    ("u", "There, switch between the cgroups and the groups of resctrl"),
     ("Esc, Left", "Go back"),
     ("g", "Group by cache, core, CPU, die, node, socket or machine"),
     ("l", "Group by the next level of cache"),
@@ -73,7 +74,7 @@ fn name_of(figure: Figure, report: &TopReport) -> &'static str {
         Figure::Busy => "busy",
         Figure::Share if report.time_basis == TimeBasis::Cycles => "cycles",
         Figure::Share => "time",
-        Figure::Metric(name) => COLUMNS.iter().find(|(known, ..)| *known == name).map_or(name, |(_, title, _)| title),
+        Figure::Metric(name) => metric_title(name),
         Figure::Migrations => "migrations/s",
         Figure::Faults => "faults/s",
     }
@@ -148,7 +149,12 @@ fn caveats(report: &TopReport) -> Vec<String> {
     let is_estimate = all_metrics(report).any(|metric| metric.value.is_ok() && metric.coverage < 1.0);
     let estimate = is_estimate.then(|| "Estimates: the events take turns on the counters.".to_owned());
     let notes = report.notes.iter().rev().map(|note| note.replace('\n', " "));
-    lack.map(|why| format!("No cache figures, because {why}")).into_iter().chain(estimate).chain(notes).collect()
+    let lack = lack.map(|why| format!("No cache figures, because {why}"));
+    let is_gap = |metric: &&MetricValue| metric.info.source == Some(MetricSource::Resctrl) && metric.counters > 0;
+    let gap = all_metrics(report).filter(is_gap).find_map(|metric| {
+        Some(format!("{} has no {}, because {}", metric.place, metric.info.name, metric.value.as_ref().err()?))
+    });
+    lack.into_iter().chain(estimate).chain(gap).chain(notes).collect()
 }
 
 /// The columns that fit, and the figures that do not.
@@ -261,10 +267,11 @@ pub fn help(report: &TopReport, cursor: &mut Cursor, size: Size) -> Lines {
     };
     let legend = format!("{legend} MPKI is misses for each 1,000 instructions. The sparklines share one scale.");
     let remarks = remarks_on(&all_metrics(report).cloned().collect::<Vec<_>>());
+    let on_resctrl = report.occupancy.as_ref().map_or(Vec::new(), |occupancy| occupancy.remarks());
     help_page(
         "The keys of top",
         &HELP,
-        &[vec![legend], report.notes.clone(), report.remarks.clone(), remarks].concat(),
+        &[vec![legend], report.notes.clone(), report.remarks.clone(), remarks, on_resctrl].concat(),
         cursor,
         size,
     )
