@@ -145,7 +145,10 @@ impl fmt::Display for Step {
 
 impl fmt::Display for FieldPath {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{}{}", if self.is_dereferenced { "*" } else { "" }, self.name)?;
+        // A Java array is known only by its type, such as `int[]`. An index goes into those brackets.
+        let is_indexed = matches!(self.steps.first(), Some(Step::Index(_)));
+        let name = self.name.strip_suffix("[]").filter(|_| is_indexed).unwrap_or(&self.name);
+        write!(out, "{}{name}", if self.is_dereferenced { "*" } else { "" })?;
         self.steps.iter().try_for_each(|step| step.fmt(out))?;
         match self.container() {
             Some(container) if container == self.name => write!(out, " (header)"),

@@ -27,6 +27,7 @@ pub fn debug_info_advice(symbolizer: &Symbolizer, code: Location) -> Option<Stri
         }
         Some(Language::Go) => "build it without `-ldflags=-w` or `-s`",
         Some(Language::C | Language::Cpp) => "compile it with `-g`",
+        Some(Language::Java) => return None,
         None => "compile it with `-g`, or for Rust with `CARGO_PROFILE_RELEASE_DEBUG=true`",
     };
     Some(format!("{lack} {setting}, and do not strip it."))

@@ -5,6 +5,7 @@
 //!
 //! | Source | File |
 //! |---|---|
+//! | What the recorder read out of a running JVM | `jvm/` |
 //! | The copy that the recorder stored in the recording | `stored/` |
 //! | ELF files and their DWARF | `elf.rs` |
 //! | The kernel's image or symbol list | `kernel.rs` |
@@ -20,6 +21,7 @@
 mod access;
 mod elf;
 mod jit;
+mod jvm;
 mod kernel;
 mod placement;
 mod stored;
@@ -29,6 +31,7 @@ mod tests;
 
 pub use self::access::Namer;
 pub use self::elf::OpenBinaries;
+pub use self::jvm::{HEADER as JAVA_HEADER, JavaMemory, simple_name as simple_class_name};
 pub use self::stored::{Collector, Role};
 pub use self::symbolizer::Symbolizer;
 use crate::recording::{FileId, ProcessId};

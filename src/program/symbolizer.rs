@@ -11,6 +11,7 @@ use std::path::Path;
 
 use super::elf::{ElfFiles, OpenBinaries};
 use super::jit::JitMaps;
+use super::jvm::Jvms;
 use super::kernel::RecordedKernel;
 use super::stored::{self, Damaged, Stored};
 use super::{Code, Instruction, Location, Lookup, Operand, Program, Reason, Symbol};
@@ -24,6 +25,7 @@ pub struct Symbolizer<'a> {
     pub(super) files: ElfFiles<'a>,
     pub(super) kernel: RecordedKernel<'a>,
     jit_maps: JitMaps<'a>,
+    pub jvms: Jvms<'a>,
 }
 
 impl<'a> Symbolizer<'a> {
@@ -31,6 +33,7 @@ impl<'a> Symbolizer<'a> {
         Self {
             recording,
             stored: stored::read(recording),
+            jvms: Jvms::new(recording),
             files: ElfFiles::new(recording, search.clone()),
             kernel: RecordedKernel::new(recording, search.clone()),
             jit_maps: JitMaps::new(&recording.tasks, search),
@@ -88,7 +91,7 @@ impl<'a> Symbolizer<'a> {
         let stored = self.stored().filter(|_| !self.has_gained_debug_info(at)).map(|stored| stored as &dyn Program);
         let live: [&dyn Program; 3] = [&self.files, &self.kernel, &self.jit_maps];
         let mut reason = Reason::NotCovered;
-        for source in stored.into_iter().chain(live) {
+        for source in [&self.jvms as &dyn Program].into_iter().chain(stored).chain(live) {
             match lookup(source) {
                 Err(Reason::NotCovered) => {}
                 Err(unusable @ Reason::Unusable(_)) => reason = unusable,
@@ -110,6 +113,7 @@ impl<'a> Symbolizer<'a> {
             Ok(Some(stored)) if !notes.is_empty() => notes.extend(stored.note_on_extent()),
             Ok(_) => {}
         }
+        notes.extend(self.jvms.notes());
         notes
     }
 

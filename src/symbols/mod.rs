@@ -138,4 +138,5 @@ pub enum Language {
     Cpp,
     Rust,
     Go,
+    Java,
 }

@@ -117,6 +117,8 @@ impl<'a> Collector<'a> {
         let key = match self.program.mapping(at) {
             _ if is_kernel_address(at.address) => Key::Kernel(at.address),
             Some(mapping) if mapping.has_file => Key::File(mapping.file, mapping.file_offset(at.address)),
+            // A JVM's names are among the samples already.
+            Some(_) if self.program.jvms.covers(at) => return,
             Some(mapping) => Key::Generated(at.process, mapping.time, at.address),
             None => return,
         };

@@ -64,6 +64,7 @@ convert_both_ways!(
         Cpp,
         Rust,
         Go,
+        Java,
     }
 );
 convert_both_ways!(

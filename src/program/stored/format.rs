@@ -124,6 +124,7 @@ pub enum Language {
     Cpp,
     Rust,
     Go,
+    Java,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -83,6 +83,9 @@ impl LineFields {
         let accesses: Vec<Access> = accesses.into_values().collect();
         let names = match is_by_address {
             true => accesses.iter().map(|access| by_address(access, symbolizer)).collect(),
+            false if symbolizer.jvms.is_managed(touches[0].data) => {
+                accesses.iter().map(|access| in_jvm(access, symbolizer)).collect()
+            }
             false => by_instruction(&accesses, symbolizer),
         };
         for (&Access { key, samples, is_written, .. }, name) in accesses.iter().zip(names) {
@@ -153,6 +156,12 @@ fn by_address(access: &Access, symbolizer: &Symbolizer) -> Option<(Field, Option
         variable.object?.moved(data.address.wrapping_sub(variable.start).cast_signed())
     };
     Some((symbolizer.field_at(data, access.key.1).ok()?, object()))
+}
+
+/// A JVM tells the class of each object, so there is no need for anchors.
+fn in_jvm(access: &Access, symbolizer: &Symbolizer) -> Option<(Field, Option<Object>)> {
+    let object = symbolizer.jvms.accessed_object(access.first.code(), access.first.data)?;
+    Some((object.field(0, access.key.1)?, Some(object)))
 }
 
 fn by_instruction(accesses: &[Access], symbolizer: &Symbolizer) -> Vec<Option<(Field, Option<Object>)>> {

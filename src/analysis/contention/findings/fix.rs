@@ -131,6 +131,7 @@ fn alignment(language: Option<Language>, size: u64) -> String {
         Some(Language::Cpp) => format!("`alignas({size})`"),
         Some(Language::Rust) => format!("a `#[repr(align({size}))]` wrapper such as `crossbeam_utils::CachePadded`"),
         Some(Language::Go) => format!("`_ [{size}]byte` as padding"),
+        Some(Language::Java) => "`@Contended`".to_owned(),
         None => format!("`alignas({size})` in C and C++, or `#[repr(align({size}))]` in Rust"),
     }
 }

@@ -6,6 +6,8 @@
 
 mod fields;
 mod fix;
+mod java;
+mod moved;
 mod rows;
 mod site;
 mod straddle;
@@ -55,12 +57,21 @@ pub(super) fn findings_with_touches(
 ) -> Result<(Findings, Vec<Contended>), PerfDataError> {
     let recording = symbolizer.recording;
     let is_selected = |process: ProcessId| programs.is_empty() || is_named(recording, process, programs);
-    let Analysis { samples, threads, transfers, coverage, cannot_judge, programs: mut judgements, lines, notes } =
-        if recording.setting.sampler.is_timed() {
-            timed::analyse(Stream::new(recording, symbolizer), line_size, is_selected)?
-        } else {
-            hardware::analyse(symbolizer, line_size, is_selected)?
-        };
+    let Analysis {
+        samples,
+        threads,
+        transfers,
+        coverage,
+        cannot_judge,
+        programs: mut judgements,
+        mut lines,
+        mut notes,
+    } = if recording.setting.sampler.is_timed() {
+        timed::analyse(Stream::new(recording, symbolizer), line_size, is_selected)?
+    } else {
+        hardware::analyse(symbolizer, line_size, is_selected)?
+    };
+    notes.extend(moved::adjust(&mut lines, symbolizer));
     let gap = blind_spots::apply(recording, samples, &mut judgements, is_selected);
     let touches = lines.iter().flat_map(|line| &line.touches);
     let advice: BTreeSet<String> = touches.filter_map(|touch| debug_info_advice(symbolizer, touch.code())).collect();
@@ -116,6 +127,7 @@ fn region(touches: &[Touch], symbolizer: &Symbolizer) -> (Region, Option<String>
     let owner = || symbolizer.owner(data);
     match symbolizer.mapping(data) {
         _ if is_kernel_address(data.address) => (Region::Kernel, None),
+        _ if symbolizer.jvms.is_managed(data) => (Region::Heap, None),
         Some(mapping)
             if mapping.shared_memory.is_some() || mapping.has_file && !tasks.is_program(tasks.file(mapping.file)) =>
         {
@@ -172,7 +184,8 @@ fn named_line(line: Contended, line_size: u64, symbolizer: &Symbolizer, toolchai
         nodes: known(cpus.iter().filter_map(|&cpu| setting.node_of_cpu(cpu)).collect()),
         cpus: cpus.into_iter().collect(),
         accesses: rows::accesses(&line.touches, &fields, &sites, line_size, symbolizer),
-        fix: fix::advice(&line, &fields, language, line_size),
+        fix: java::advice(&line, &fields, symbolizer, line_size)
+            .or_else(|| fix::advice(&line, &fields, language, line_size)),
     };
     NamedLine { finding, extents: fields.extents().collect(), line, is_joined: false }
 }

@@ -1,5 +1,7 @@
 //! Says what to change for each pattern, in the terms of the program's language.
 
+mod java;
+
 use super::clusters::Cluster;
 use super::diagnosis::Diagnosis;
 use super::naming::{DataName, Place};
@@ -28,6 +30,7 @@ pub fn language_name(language: Language) -> &'static str {
         Language::Cpp => "C++",
         Language::Rust => "Rust",
         Language::Go => "Go",
+        Language::Java => "Java",
     }
 }
 
@@ -93,6 +96,11 @@ impl Subject<'_> {
 }
 
 pub fn fix(pattern: Pattern, subject: &Subject) -> Option<String> {
+    if subject.place.language == Some(Language::Java)
+        && let Some(fix) = java::fix(pattern, subject)
+    {
+        return Some(fix);
+    }
     Some(match pattern {
         Pattern::ColdBytes => cold_bytes(subject),
         Pattern::ScatteredFields => scattered_fields(subject),

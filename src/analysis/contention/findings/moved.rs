@@ -1,0 +1,109 @@
+//! Adjusts the contended lines of a JVM, whose objects move and whose runtime shares lines of its own.
+//!
+//! The analyses know only addresses. A collection moves a contended object to another line, so they see one line for
+//! each place that it had, or an array of thin ones. Here the lines on which the same source lines write the same fields
+//! of objects that moved become one finding again.
+
+use std::collections::BTreeSet;
+
+use super::site::SourceSite;
+use crate::analysis::contention::contended::{Contended, Touch};
+use crate::program::{JavaMemory, Symbolizer};
+use crate::report::findings::Verdict;
+
+/// Objects that are on fewer lines than this at any one time are no array.
+const FEWEST_ARRAY_LINES: usize = 8;
+
+/// A field without its index, and a function and source line that write it.
+type Write = (String, Option<String>, Option<String>);
+
+/// Returns a note if it has left lines out.
+pub fn adjust(lines: &mut Vec<Contended>, symbolizer: &Symbolizer) -> Option<String> {
+    let jvms = &symbolizer.jvms;
+    if !lines.iter().any(|line| jvms.is_jvm(line.touches[0].data.process)) {
+        return None;
+    }
+    let (mut kept, mut own_percent) = (Vec::<(Contended, BTreeSet<Write>)>::new(), None);
+    for mut line in lines.drain(..) {
+        if line.touches.iter().all(|touch| jvms.is_own_work(touch.code(), touch.data)) {
+            *own_percent.get_or_insert(0.0) += line.percent;
+            continue;
+        }
+        let (moves, is_cards) = match line.touches.iter().find_map(|touch| jvms.memory(touch.code(), touch.data)) {
+            Some(JavaMemory::Object(class)) => (jvms.moves_of(line.touches[0].data.process, class), false),
+            memory => (1, memory.is_some()),
+        };
+        if is_cards {
+            // Even threads that mark the same card share nothing that the program knows of.
+            (line.verdict, line.reason, line.mixed) = (Verdict::FalseSharing, None, false);
+            line.groups.iter_mut().for_each(|group| group.is_truly_shared = false);
+        } else if moves > 1 && line.line_count.div_ceil(moves) < FEWEST_ARRAY_LINES {
+            judge_as_one_line(&mut line);
+        }
+        // An object gets another card when it moves.
+        let has_moved = moves > 1 || is_cards;
+        let writes: BTreeSet<Write> = line
+            .touches
+            .iter()
+            .filter(|touch| has_moved && touch.writes)
+            .filter_map(|it| write(it, symbolizer))
+            .collect();
+        let is_same = |(other, other_writes): &&mut (Contended, BTreeSet<Write>)| {
+            other.touches[0].data.process == line.touches[0].data.process
+                && other.verdict == line.verdict
+                && !other_writes.is_disjoint(&writes)
+        };
+        match kept.iter_mut().find(is_same) {
+            Some((first, _)) => add(first, &line),
+            None => kept.push((line, writes)),
+        }
+    }
+    lines.extend(kept.into_iter().map(|(line, _)| line));
+    // A line that has taken in others may now cost more than those before it.
+    for mut position in 1..lines.len() {
+        while position > 0 && lines[position].cost.percent > lines[position - 1].cost.percent {
+            lines.swap(position - 1, position);
+            position -= 1;
+        }
+    }
+    own_percent.map(|percent| {
+        format!(
+            "Lines that the JVM shares for its own work, such as compiling and collecting, are left out. They had \
+             {percent:.1}% of its samples."
+        )
+    })
+}
+
+fn write(touch: &Touch, symbolizer: &Symbolizer) -> Option<Write> {
+    let field = symbolizer.jvms.accessed_object(touch.code(), touch.data)?.field(0, None)?;
+    let SourceSite { function, source, .. } = SourceSite::of(touch, symbolizer);
+    Some((field.path.without_indices().to_string(), function, source))
+}
+
+/// The lines of a real array may each have too few samples to show who uses which bytes. Those of an object that moved
+/// all have the same users, so the one that is shown speaks for all.
+fn judge_as_one_line(line: &mut Contended) {
+    (line.line_count, line.interleaving) = (1, None);
+    let truly_shared = line.groups.iter().filter(|group| group.is_truly_shared).count();
+    if line.verdict == Verdict::Unknown && (truly_shared > 0 || line.groups.len() > 1) {
+        line.verdict = if truly_shared == line.groups.len() { Verdict::TrueSharing } else { Verdict::FalseSharing };
+        (line.reason, line.mixed) = (None, line.verdict == Verdict::FalseSharing && truly_shared > 0);
+    }
+}
+
+/// The accesses that are shown stay those of the first line, which is the costlier.
+fn add(sum: &mut Contended, line: &Contended) {
+    sum.samples += line.samples;
+    sum.percent += line.percent;
+    sum.cost.percent += line.cost.percent;
+    sum.cost.low += line.cost.low;
+    sum.cost.high = (sum.cost.high + line.cost.high).min(100.0);
+    sum.cost.waiting = sum.cost.waiting.zip(line.cost.waiting).map(|(one, other)| one + other);
+    sum.evidence.other_bytes += line.evidence.other_bytes;
+    sum.evidence.same_bytes += line.evidence.same_bytes;
+    sum.evidence.undecided += line.evidence.undecided;
+    sum.line_count = sum.line_count.max(line.line_count);
+    if let Some((sum, more)) = sum.transfers.as_mut().zip(line.transfers) {
+        (sum.count, sum.remote) = (sum.count + more.count, sum.remote + more.remote);
+    }
+}
