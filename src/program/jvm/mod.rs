@@ -129,15 +129,18 @@ impl<'a> Jvms<'a> {
         self.of(code).is_ok_and(|jvm| jvm.blob(code).is_some())
     }
 
-    /// Whether an access is part of the JVM's own work, which no change to the Java source would affect. That is all that
-    /// its library does, such as compiling and collecting, and the counting by which it finds hot methods.
-    pub fn is_own_work(&self, code: Location, data: Location) -> bool {
-        let (Ok(jvm), tasks) = (self.of(code), &self.recording.tasks) else { return false };
-        match jvm.blob(code) {
-            Some(blob) => blob.kind != BlobKind::Compiled && !self.is_managed(data),
-            None => (tasks.mapping(code.process, code.address, code.time))
-                .is_some_and(|mapping| tasks.file(mapping.file).path.ends_with(LIBRARY)),
-        }
+    /// Whether an instruction is in the JVM's own library.
+    pub fn is_runtime_code(&self, code: Location) -> bool {
+        let tasks = &self.recording.tasks;
+        let mapping = || tasks.mapping(code.process, code.address, code.time);
+        self.is_jvm(code.process) && mapping().is_some_and(|mapping| tasks.file(mapping.file).path.ends_with(LIBRARY))
+    }
+
+    /// Whether an access is one by which the interpreter or the first compiler's code counts, to find the hot methods.
+    /// Those use little other memory outside the heap.
+    pub fn is_profiling(&self, code: Location, data: Location) -> bool {
+        let blob = self.of(code).ok().and_then(|jvm| jvm.blob(code));
+        blob.is_some_and(|blob| blob.kind != BlobKind::Compiled) && !self.is_managed(data)
     }
 
     /// What an instruction touches at an address.

@@ -30,8 +30,10 @@ struct Written<'a> {
 /// `None` for a line that is not Java's, such as one in a native library that the program calls.
 pub fn advice(line: &Contended, fields: &LineFields, symbolizer: &Symbolizer, line_size: u64) -> Option<String> {
     let jvms = &symbolizer.jvms;
-    let is_java = line.touches.iter().any(|touch| jvms.is_java_code(touch.code()) || jvms.is_managed(touch.data));
-    if !is_java || line.verdict == Verdict::Unknown {
+    let is_java = |touch: &Touch| {
+        jvms.is_java_code(touch.code()) || jvms.is_runtime_code(touch.code()) || jvms.is_managed(touch.data)
+    };
+    if !line.touches.iter().any(is_java) || line.verdict == Verdict::Unknown {
         return None;
     }
     let typed = || line.touches.iter().filter_map(|it| Some((it, jvms.memory(it.code(), it.data)?, fields.get(it)?)));

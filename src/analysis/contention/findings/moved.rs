@@ -25,7 +25,7 @@ pub fn adjust(lines: &mut Vec<Contended>, symbolizer: &Symbolizer) -> Option<Str
     }
     let (mut kept, mut own_percent) = (Vec::<(Contended, BTreeSet<Write>)>::new(), None);
     for mut line in lines.drain(..) {
-        if line.touches.iter().all(|touch| jvms.is_own_work(touch.code(), touch.data)) {
+        if is_jvms_own(&line, symbolizer) {
             *own_percent.get_or_insert(0.0) += line.percent;
             continue;
         }
@@ -71,6 +71,18 @@ pub fn adjust(lines: &mut Vec<Contended>, symbolizer: &Symbolizer) -> Option<Str
             "Lines that the JVM shares for its own work, such as compiling and collecting, are left out. They had \
              {percent:.1}% of its samples."
         )
+    })
+}
+
+/// Whether no change to the program's source would affect a line. The JVM's library also works for the program, as when
+/// its threads wait for one monitor, so that counts only if one of the JVM's own threads takes part.
+fn is_jvms_own(line: &Contended, symbolizer: &Symbolizer) -> bool {
+    let (jvms, tasks) = (&symbolizer.jvms, &symbolizer.recording.tasks);
+    let has_service = line.touches.iter().any(|touch| tasks.is_jvm_service(touch.data.process, touch.tid));
+    line.touches.iter().all(|touch| {
+        tasks.is_jvm_service(touch.data.process, touch.tid)
+            || has_service && jvms.is_runtime_code(touch.code())
+            || jvms.is_profiling(touch.code(), touch.data)
     })
 }
 
