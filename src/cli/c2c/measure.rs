@@ -17,7 +17,7 @@ use crate::sys;
 #[derive(Args, Debug)]
 #[command(about = None, long_about = None)]
 pub struct MeasureFlag {
-    /// Repeat the command on one CPU and on all, and report the CPU time that sharing costs [default: 3 to 6 runs each]
+    /// Repeat the command on one CPU and on all, and report the CPU time that sharing costs [default: 3 to 10 runs each]
     #[arg(long, value_name = "RUNS", num_args = 0..=1, require_equals = true, value_parser = clap::value_parser!(u16).range(2..=1000))]
     measure: Option<Option<u16>>,
 }

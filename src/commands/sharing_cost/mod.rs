@@ -36,7 +36,7 @@ const CONFIDENCE: f64 = 95.0;
 /// `LEAST_PAIRS` and at most `MOST_PAIRS`.
 const WANTED_WIDTH: f64 = 10.0;
 const LEAST_PAIRS: usize = 3;
-const MOST_PAIRS: usize = 6;
+const MOST_PAIRS: usize = 10;
 /// It is added to every time limit, for the sake of short commands on a busy machine.
 const SLACK_SECONDS: f64 = 2.0;
 /// In a shorter run, starting the process outweighs the work, and its threads cannot be counted.
@@ -184,8 +184,8 @@ fn other_threads([all, one]: [&[Census]; 2]) -> Option<String> {
     let is_seen = all.iter().chain(one).all(|census| census.busy_threads > 0);
     (is_seen && (has_more(all, one) || has_more(one, all))).then(|| {
         format!(
-            "The command starts other threads on one CPU: {} were busy there, and {} on all CPUs. Give it a fixed \
-             number of threads.",
+            "The command starts other threads on one CPU: it keeps {} busy there, and {} on all CPUs. Give it a \
+             fixed number of threads.",
             one[0].busy_threads, all[0].busy_threads
         )
     })
