@@ -77,9 +77,10 @@ pub fn remarks(report: &PlaceReport) -> Vec<String> {
         remarks.push("To try a part of these CPUs, give its size with --cpus.".to_owned());
     }
     if let (Some(all), Some(each), Some(baseline)) = (report.confidence, report.confidence_of_each, &report.baseline) {
+        let together =
+            if each > all { format!(", so that those of the times hold together with {all}%") } else { String::new() };
         remarks.push(format!(
-            "Figures are means, and * marks a clear change from {baseline}. Each interval has {each}% confidence, so \
-             that those of the times hold together with {all}%."
+            "Figures are means, and * marks a clear change from {baseline}. Each interval has {each}% confidence{together}."
         ));
     }
     let mut spreads = report.placements.iter().flat_map(|it| &it.figures).filter_map(|row| row.after);

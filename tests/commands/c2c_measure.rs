@@ -93,3 +93,12 @@ fn the_repeats_read_the_same_file_and_keep_the_pools_of_runtimes() {
     let repeat = format!("data {} 77\n", std::thread::available_parallelism().unwrap());
     assert!(output.file("runs").unwrap().starts_with(&format!("data 77\n{}", repeat.repeat(4))), "{output}");
 }
+
+#[test]
+fn threads_that_take_turns_are_pointed_out() {
+    if has_two_cpus() {
+        // With the pause, it uses less CPU time than one CPU could give.
+        let script = format!("{} >/dev/null; sleep 0.2", work(2, 150));
+        measure("--measure=3", &script).says("hardly ran at the same time");
+    }
+}

@@ -57,6 +57,7 @@ mod tables;
 mod timing;
 mod top;
 mod topology;
+mod topology_measure;
 mod uncore;
 mod withheld;
 mod workload;

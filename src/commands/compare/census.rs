@@ -34,6 +34,16 @@ impl Census {
         Self { given: allowed_cpus(command), ..Self::default() }
     }
 
+    /// Returns a warning if a run had several busy threads, and yet used no more time than one CPU could give. Its
+    /// threads then hardly met, which is how every program behaves on a busy machine.
+    pub fn note_on_taking_turns(&self, seconds: f64, cpu_seconds: f64) -> Option<String> {
+        (self.busy_threads > 1 && cpu_seconds < 1.1 * seconds).then(|| {
+            "The command's threads hardly ran at the same time. If other programs were using the CPUs, that hides the \
+             cost of sharing, so repeat this on an idle machine."
+                .to_owned()
+        })
+    }
+
     pub fn look(&mut self, tree: &ProcessTree, command: u32) {
         let start = Instant::now();
         if self.next_look.is_some_and(|due| start < due) {

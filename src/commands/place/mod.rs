@@ -255,6 +255,10 @@ impl Experiment<'_> {
             results.add_note("The command leaves processes running. They were ended after each run.".to_owned());
         }
         if is_warmup {
+            results
+                .report
+                .notes
+                .extend(run.census.note_on_taking_turns(run.seconds, run.cpu_seconds).filter(|_| at == 0));
             results.censuses[at] = run.census;
         }
         Ok(None)

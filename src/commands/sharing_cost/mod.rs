@@ -219,6 +219,9 @@ fn conclude(sides: &Sides, cost: &mut SharingCost) -> Result<(), String> {
     }
     (cost.cpu_saved_percent, cost.low, cost.high) = (Some(-percent), Some(-interval.high), Some(-interval.low));
     (cost.cpu_seconds, cost.one_cpu_seconds) = (Some(all), Some(one));
+    let mut notes = sides[0].iter().filter_map(|run| run.census.note_on_taking_turns(run.seconds, run.cpu_seconds));
+    // It is given if it applies to most of the runs.
+    cost.notes.extend(notes.nth(sides[0].len() / 2));
     Ok(())
 }
 
