@@ -11,6 +11,7 @@ mod c2c_findings;
 mod c2c_gate;
 mod c2c_hardware;
 mod c2c_measure;
+mod c2c_names;
 mod c2c_programs;
 mod c2c_stored;
 mod c2c_tables;
