@@ -105,7 +105,8 @@ fn neighbouring_lines_of_two_objects_stay_two_findings() {
     let Some(program) = program() else { return };
     let in_line = |samples, line: u64| counting(locking(samples, &program, line + 16), &program, line - 32);
     let samples = in_line(in_line(started(&program).with_call_chains(), HEAP + 64), HEAP + 128);
-    let addresses: Vec<Value> = lines(&samples).as_array().unwrap().iter().map(|line| line["address"].clone()).collect();
+    let addresses: Vec<Value> =
+        lines(&samples).as_array().unwrap().iter().map(|line| line["address"].clone()).collect();
     assert_eq!(addresses, ["0x70000040", "0x70000080"]);
 }
 

@@ -33,6 +33,7 @@ mod library;
 mod limited_machines;
 mod list;
 mod manual;
+mod mem_findings;
 mod mem_overview;
 mod mem_tables;
 mod metrics;

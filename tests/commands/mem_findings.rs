@@ -130,6 +130,7 @@ fn a_timers_report_claims_no_level_or_latency_and_refuses_the_flags_that_need_on
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 fn without_a_pmu_mem_takes_the_timer_and_refuses_what_only_tunes_a_pmu() {
     Machine::zen().sampled("mem record true").unprivileged().ok().says("Sampling by timer");
+    percache("mem --sampler timer --stdio -- echo started").exits(2).says("--stdio needs a PMU").never_says("started");
     Machine::zen().sampled("mem record --ldlat 50 true").exits(2).says("--ldlat needs a PMU").fits_the_screen();
 }
 

@@ -155,7 +155,10 @@ fn what_is_wrong_with_a_recording_is_said_in_every_view() {
     for view in ["", "--stdio", "-D"] {
         let output = whole.cut(whole.0.len() - 30).percache(&format!("mem report {view} -o out")).ok();
         output.says("cut short").says("lost while recording: 7").says("unknown type (4242)");
-        assert!(output.stdout.is_empty() && !output.file("out").unwrap().contains("cut short"), "{output}");
+        // The notes stay out of the file. Only the default view's own verdict speaks of the missing part there.
+        let file = output.file("out").unwrap();
+        assert!(output.stdout.is_empty() && !file.contains("copy it again"), "{output}");
+        assert_eq!(file.contains("cut short"), view.is_empty(), "{file}");
     }
 }
 

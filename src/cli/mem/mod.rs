@@ -11,11 +11,12 @@ use clap::{Args, Command, FromArgMatches};
 
 use self::args::{DetailFlags, ViewFlags};
 use self::report::Request;
-use super::flags::{ReportFlags, without_action};
+use super::flags::{ReportFlags, usage, without_action};
 use super::format::FindingsFormat;
 use super::record::{self, Recorded, Tool, View};
+use crate::collect::sampling::{self, Choice};
 
-pub const ABOUT: &str = "Show where loads and stores find their data";
+pub const ABOUT: &str = "Find the data that a program waits for, and what to change";
 
 /// Builds the one-step command, for the program's help.
 pub fn describe(command: Command) -> Command {
@@ -46,6 +47,16 @@ impl View for ViewFlags {
 
     fn check(&self) -> anyhow::Result<()> {
         Request { view: self, details: &DetailFlags::default() }.check()
+    }
+
+    fn check_request(&self, request: &sampling::Request) -> anyhow::Result<()> {
+        let is_timed = matches!(request.choice, Choice::Timer | Choice::Ptrace);
+        match (Request { view: self, details: &DetailFlags::default() }).hardware_flag().filter(|_| is_timed) {
+            Some(flag) => {
+                usage(format!("{flag} needs a PMU that samples memory, and this sampler uses none\nDrop one of them."))
+            }
+            None => Ok(()),
+        }
     }
 
     fn show(&self, recorded: Recorded, complaint: &dyn Fn(String) -> anyhow::Error) -> anyhow::Result<u8> {
