@@ -39,6 +39,7 @@ mod tables;
 mod terminal;
 mod top;
 mod topology;
+mod type_flag;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

@@ -10,6 +10,7 @@ pub mod alerts;
 pub mod c2c;
 pub mod cells;
 pub mod compare;
+pub mod declaration;
 pub mod doctor;
 pub mod gate;
 pub mod html;

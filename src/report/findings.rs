@@ -2,6 +2,7 @@
 
 use serde::{Serialize, Serializer};
 
+use super::declaration::Declaration;
 use super::sharing_cost::SharingCost;
 use crate::field_path::FieldPath;
 use crate::perfdata::Sampler;
@@ -292,7 +293,10 @@ pub struct Finding {
     pub l3_caches: Option<Vec<u32>>,
     pub nodes: Option<Vec<u32>>,
     pub accesses: Vec<LineAccess>,
+    /// What to change. A minor line has this too, but reports show it only if a gate fails on the line.
     pub fix: Option<String>,
+    /// The result of that change, as source code.
+    pub declaration: Option<Declaration>,
 }
 
 #[derive(Clone, Debug, Serialize)]

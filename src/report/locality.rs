@@ -11,6 +11,7 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 
+use super::declaration::{Declaration, HotStruct, StructAdvice};
 use super::findings::{Declared, Gate, ProgramSummary, Region};
 use super::mem::Overview;
 use crate::field_path::FieldPath;
@@ -41,6 +42,12 @@ pub struct Locality {
     /// Worst first.
     pub findings: Vec<Finding>,
     pub profile: Profile,
+    /// The type that `--type` asks for, if it was sampled.
+    #[serde(rename = "type")]
+    pub shown_type: Option<StructAdvice>,
+    /// The sampled types whose names are most like the one that was asked for.
+    #[serde(skip)]
+    pub similar_types: Vec<String>,
     /// The levels and latencies that hardware measured. In JSON its keys stand beside the others, or are absent.
     #[serde(flatten)]
     pub overview: Option<Overview>,
@@ -189,6 +196,10 @@ pub struct Finding {
     pub explanation: String,
     /// What to change, in the program's language. It is `None` for [`Pattern::Streaming`].
     pub fix: Option<String>,
+    /// The struct that the loop visits, as it is and as the fix would make it.
+    pub layout: Option<HotStruct>,
+    /// The result of the fix, as source code.
+    pub declaration: Option<Declaration>,
     /// At most [`MAX_POINTS`] samples of one thread, in order of time, for a plot of address against time.
     pub points: Vec<Point>,
 }

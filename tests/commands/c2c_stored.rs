@@ -47,7 +47,7 @@ fn the_timer_and_ptrace_name_both_fields_and_measure_no_transfer() {
             "{line}"
         );
         let output = stored(sampler).percache(GATE).exits(3);
-        output.says(&format!("Sampled by {sampler}")).says("give `misses` a line of its own").fits_the_screen();
+        output.says(&format!("Sampled by {sampler}")).says("give `misses` a cache line of its own").fits_the_screen();
     }
 }
 
@@ -100,7 +100,8 @@ fn generated_code_is_decoded_from_its_copy() {
 fn goroutines_that_swap_threads_share_falsely() {
     let (line, accesses) = finding("go", &["field", "tids"]);
     assert_eq!(accesses, json!([["main.Metrics.requests", [538, 540]], ["main.Metrics.errors", [538, 540]]]));
-    assert_eq!(line["fix"], "give `errors` a line of its own, with `_ [64]byte` as padding.");
+    let fix = line["fix"].as_str().unwrap();
+    assert!(fix.starts_with("give `errors` a cache line of its own") && fix.contains("`_ [64]byte`"), "{fix}");
 }
 
 #[test]

@@ -34,6 +34,7 @@ mod limited_machines;
 mod list;
 mod manual;
 mod mem_findings;
+mod mem_layouts;
 mod mem_overview;
 mod mem_tables;
 mod metrics;

@@ -178,7 +178,8 @@ fn bad_flags_are_refused_by_name_before_the_file_is_read() {
         ("--itrace=i1i", "--itrace is not supported"),
         ("--stdio --format json", "Give one or the other"),
         ("-D -s mem", "Give one or the other"),
-        ("-t fetch", "load, store"),
+        ("-t fetch --stdio", "load, store"),
+        ("-t load,fetch", "load, store"),
         ("--time 10%/2", "one span in seconds"),
         ("--percent-limit nan", "from 0 to 100"),
     ];

@@ -27,6 +27,8 @@ pub struct Filter {
     pub symbols: Vec<String>,
     /// Whether the samples that the lists exclude are left out of the totals too.
     pub is_relative: bool,
+    /// The type whose layout is asked for. It leaves out no sample.
+    pub shown_type: Option<String>,
 }
 
 impl Filter {

@@ -23,7 +23,7 @@ pub fn describe(command: Command) -> Command {
 }
 
 fn report_command() -> Command {
-    let command = Command::new("percache c2c report").about("Show the contended lines of a recording");
+    let command = Command::new("percache c2c report").about("Show the contended cache lines of a recording");
     perf_style::<ReportArgs>(command.no_binary_name(true))
 }
 

@@ -262,7 +262,7 @@ impl Request<'_> {
             ));
         }
         if self.is_verbose {
-            notes.push(format!("Events: {}. Lines have {line_size} bytes.", recording.event_names.join(", ")));
+            notes.push(format!("Events: {}. Cache lines have {line_size} bytes.", recording.event_names.join(", ")));
         }
         Notes::new(if self.is_quiet { NoteStyle::Silent } else { NoteStyle::Prose }, notes).print_new();
         Ok(status)

@@ -12,6 +12,7 @@ use crate::analysis::locality::{Filter, Operation};
 use crate::cli::flags::{ReportFlags, percentage};
 use crate::cli::format::FindingsFormat;
 use crate::cli::samples::SymbolFlags;
+use crate::cli::type_flag::TypeFlag;
 use crate::machine::CpuSet;
 
 #[derive(Args, Debug)]
@@ -91,9 +92,9 @@ pub struct DetailFlags {
 #[derive(Args, Debug, Default)]
 #[command(about = None, long_about = None)]
 pub struct SampleFlags {
-    /// Only loads or only stores [default: load,store]
-    #[arg(short = 't', long = "type", value_name = "TYPE", value_delimiter = ',', action = ArgAction::Set, ignore_case = true)]
-    types: Vec<Type>,
+    /// load or store, for only those; or the name of a struct, to show its layout [default: load,store]
+    #[arg(short = 't', long = "type", value_name = "TYPE", value_parser = TypeFlag::parse)]
+    pub types: Option<TypeFlag>,
     /// Only on these CPUs, such as 0,4-7
     #[arg(short = 'C', long, value_name = "CPUS")]
     cpu: Option<CpuSet>,
@@ -164,12 +165,6 @@ pub struct TableFlags {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-enum Type {
-    Load,
-    Store,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Percentage {
     Absolute,
     Relative,
@@ -209,9 +204,10 @@ impl DetailFlags {
     pub fn filter(&self) -> Filter {
         let flags = &self.samples;
         Filter {
-            only: match [Type::Load, Type::Store].map(|kind| flags.types.contains(&kind)) {
-                [true, false] => Some(Operation::Load),
-                [false, true] => Some(Operation::Store),
+            shown_type: TypeFlag::name(&flags.types).map(str::to_owned),
+            only: match flags.types {
+                Some(TypeFlag::Loads) => Some(Operation::Load),
+                Some(TypeFlag::Stores) => Some(Operation::Store),
                 _ => None,
             },
             cpus: flags.cpu.clone(),

@@ -59,6 +59,10 @@ impl View for ViewFlags {
         }
     }
 
+    fn check_type_name(&self) -> anyhow::Result<()> {
+        Request { view: self, details: &DetailFlags::default() }.check_type_name()
+    }
+
     fn show(&self, recorded: Recorded, complaint: &dyn Fn(String) -> anyhow::Error) -> anyhow::Result<u8> {
         let has_tables = self.stdio || self.sort.is_some();
         let flags = [
@@ -68,7 +72,8 @@ impl View for ViewFlags {
             (recorded.page_sizes && has_tables, "--data-page-size"),
             (recorded.is_quiet, "--quiet"),
         ];
-        let words = flags.into_iter().filter_map(|(is_given, flag)| is_given.then_some(flag));
+        let words = flags.into_iter().filter_map(|(is_given, flag)| is_given.then(|| flag.to_owned()));
+        let words = words.chain(recorded.type_name.map(|name| format!("--type={name}")));
         let matches =
             DetailFlags::augment_args(Command::new("mem").no_binary_name(true)).try_get_matches_from(words)?;
         Request { view: self, details: &DetailFlags::from_arg_matches(&matches)? }.show(

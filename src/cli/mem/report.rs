@@ -21,6 +21,7 @@ use crate::collect::sampling::Capture;
 use crate::perfdata::PerfDataError;
 use crate::render::cells::Cells;
 use crate::render::mem::{RawStyle, TableStyle};
+use crate::render::text::printable;
 use crate::render::{self, json_document};
 use crate::report::locality::Gated;
 
@@ -54,6 +55,18 @@ pub struct Request<'a> {
 
 fn cells(rows: &RowFlags) -> Option<Cells<'_>> {
     rows.field_separator.as_deref().map(|separator| Cells { separator, verbatim: as_perf::is_linked() })
+}
+
+fn unknown_type(wanted: &str, similar: &[String]) -> String {
+    let advice = match similar {
+        [] => "No sample has a struct's type. That needs debug information, and a run that waits for the struct."
+            .to_owned(),
+        _ => format!("The nearest sampled types are: {}.", printable(&similar.join(", "))),
+    };
+    format!(
+        "--type: no sampled type is named '{}'\n{advice} The flag also takes load, store or both.",
+        printable(wanted)
+    )
 }
 
 enum View {
@@ -127,8 +140,22 @@ impl Request<'_> {
         flags.into_iter().find_map(|(is_given, flag)| is_given.then_some(flag))
     }
 
+    /// Only the default view, as text, JSON or a page, can show the layout of a struct.
+    pub fn check_type_name(&self) -> anyhow::Result<()> {
+        match (self.view()?, self.view.report.format.unwrap_or_default()) {
+            (View::Overview, FindingsFormat::Report(_)) => Ok(()),
+            _ => usage(
+                "in this view, --type takes only load, store or both\n\
+                 For the layout of a struct, use the default view, as text, json or html.",
+            ),
+        }
+    }
+
     /// Checks for the mistakes that can be found before anything is recorded or read.
     pub fn check(&self) -> anyhow::Result<()> {
+        if self.details.filter().shown_type.is_some() {
+            self.check_type_name()?;
+        }
         self.view.gate.baseline.spare_from(self.view.report.output.as_deref())?;
         self.view()
             .and(self.view.gate.request())
@@ -203,6 +230,9 @@ impl Job<'_> {
             FindingsFormat::Report(Format::Json) => LISTED_AS_JSON,
         };
         let mut report = locality::report(self.symbolizer, self.filter, limit).map_err(self.about_file)?;
+        if let Some(wanted) = self.filter.shown_type.as_ref().filter(|_| report.shown_type.is_none()) {
+            return usage(unknown_type(wanted, &report.similar_types));
+        }
         report.notes = self.notes(report.samples > 0, report.notes);
         let gate = view.gate.request()?.map(|request| locality::gate::judge(&request, &mut report));
         let gated = Gated { report: &report, gate: gate.as_ref() };

@@ -7,6 +7,7 @@ use std::ffi::OsString;
 use clap::{ArgAction, Args, ValueEnum};
 
 use crate::cli::flags::task_id;
+use crate::cli::type_flag::TypeFlag;
 use crate::collect::workload::ControlSpec;
 use crate::machine::CpuSet;
 use crate::sys;
@@ -34,9 +35,9 @@ pub struct EventFlags {
     /// The memory events to sample (-e list shows them), or any other events
     #[arg(short, long, value_name = "EVENTS")]
     pub event: Vec<String>,
-    /// Sample only loads or only stores [default: load,store]
-    #[arg(long = "type", value_name = "TYPE", value_delimiter = ',', action = ArgAction::Set, ignore_case = true)]
-    pub types: Vec<Type>,
+    /// load or store, to sample only those. mem's report also takes the name of a struct [default: load,store]
+    #[arg(long = "type", value_name = "TYPE", value_parser = TypeFlag::parse)]
+    pub types: Option<TypeFlag>,
     /// Sample only loads that take this many cycles or more [default: 30]
     #[arg(long, value_name = "CYCLES")]
     pub ldlat: Option<u32>,
@@ -175,12 +176,6 @@ pub struct RecorderFlags {
     buildid_mmap: bool,
     #[arg(long, hide = true)]
     no_bpf_event: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Type {
-    Load,
-    Store,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

@@ -24,6 +24,7 @@ use super::notes::{NoteStyle, Notes};
 use super::output::{Output, ReaderLeft, recording_destination};
 use super::overwrite;
 use super::samples::{open_recording, symbolizer};
+use super::type_flag::TypeFlag;
 use crate::collect::sampling::memory_events::MemoryPmus;
 use crate::collect::sampling::{self, Capture, Kinds, Observer, Outcome, Request, SamplingError};
 use crate::commands::sharing_cost::FirstRun;
@@ -74,6 +75,10 @@ pub trait View: Args + FromArgMatches {
     fn check_request(&self, _: &Request) -> anyhow::Result<()> {
         Ok(())
     }
+    /// Checks that the other flags allow `--type` to name a struct.
+    fn check_type_name(&self) -> anyhow::Result<()> {
+        Ok(())
+    }
     /// Shows the report, and returns the exit status. `complaint` makes an error by putting the file's name before a
     /// problem.
     fn show(&self, recorded: Recorded, complaint: &dyn Fn(String) -> anyhow::Error) -> anyhow::Result<u8>;
@@ -85,6 +90,8 @@ pub struct Recorded {
     pub capture: Capture,
     pub run: FirstRun,
     pub kinds: Kinds,
+    /// The struct that `--type` names.
+    pub type_name: Option<String>,
     pub physical: bool,
     pub page_sizes: bool,
     pub is_quiet: bool,
@@ -217,7 +224,7 @@ fn record(flags: &RecordFlags, request: &Request, printer: &mut Printer) -> anyh
     if flags.target.all_cpus && flags.target.wants_tasks() {
         printer.note("-a is overruled by --pid and --tid: only those tasks are sampled.".to_owned());
     }
-    if !flags.events.types.is_empty() && !request.events.is_empty() {
+    if flags.events.types.is_some() && TypeFlag::name(&flags.events.types).is_none() && !request.events.is_empty() {
         printer.note("--type is overruled by -e, which chooses the events.".to_owned());
     }
     sampling::record(&resolver, request, printer).map(Some).map_err(by_kind)
@@ -238,10 +245,20 @@ fn keep_names(file: &File, capture: &Capture) -> Result<(), PerfDataError> {
     sampling::keep_names(&symbolizer(&recording, Search::default(), Some(capture)), file)
 }
 
+fn refuse_type_name(flags: &RecordFlags) -> anyhow::Result<()> {
+    let Some(name) = TypeFlag::name(&flags.events.types) else { return Ok(()) };
+    usage(format!(
+        "invalid value '{}' for --type, which here takes load, store or both\n\
+         For the layout of a struct, give its name to `percache mem report --type`.",
+        text::printable(name)
+    ))
+}
+
 fn record_to_file(tool: Tool, RecordArgs { output, measure, flags }: &RecordArgs) -> anyhow::Result<u8> {
     if measure.is_some() {
         return refuse_measure("record");
     }
+    refuse_type_name(flags)?;
     let destination = recording_destination(tool.name(), output.as_deref(), &flags.command)?;
     let (request, mut printer) = (request::request(tool, flags, destination)?, Printer::new(flags));
     let Some(outcome) = record(flags, &request, &mut printer)? else { return Ok(0) };
@@ -265,6 +282,10 @@ fn record_and_report<V: View>(OneStepArgs { view, flags }: &OneStepArgs<V>) -> a
         ));
     }
     view.check()?;
+    match TypeFlag::name(&flags.events.types) {
+        Some(_) if V::TOOL == Tool::Mem => view.check_type_name()?,
+        _ => refuse_type_name(flags)?,
+    }
     let output = view.report_flags().output.as_deref();
     overwrite::spare_command(output, &flags.command)?;
     Output::check(output)?;
@@ -284,6 +305,7 @@ fn record_and_report<V: View>(OneStepArgs { view, flags }: &OneStepArgs<V>) -> a
         capture,
         run: run.end(status),
         kinds: request.kinds,
+        type_name: TypeFlag::name(&flags.events.types).map(str::to_owned),
         physical: flags.samples.phys_data,
         page_sizes: flags.samples.data_page_size,
         is_quiet: flags.recorder.quiet,

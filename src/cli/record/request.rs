@@ -3,8 +3,9 @@
 use perf_event_open_sys::bindings as abi;
 
 use super::Tool;
-use super::args::{EventFlags, Frequency, RecordFlags, SampleFlags, SamplerName, TargetFlags, Type};
+use super::args::{EventFlags, Frequency, RecordFlags, SampleFlags, SamplerName, TargetFlags};
 use crate::cli::flags::{start_after, usage};
+use crate::cli::type_flag::TypeFlag;
 use crate::collect::sampling::{CallGraph, Choice, Kinds, Need, Privilege, Rate, Request};
 use crate::collect::workload::{Launch, Target};
 use crate::perfdata::{Destination, Sampler};
@@ -55,8 +56,7 @@ impl TargetFlags {
 
 impl EventFlags {
     fn kinds(&self) -> Kinds {
-        let has = |kind| self.types.is_empty() || self.types.contains(&kind);
-        Kinds { loads: has(Type::Load), stores: has(Type::Store) }
+        Kinds { loads: self.types != Some(TypeFlag::Stores), stores: self.types != Some(TypeFlag::Loads) }
     }
 
     fn rate(&self) -> Option<Rate> {

@@ -1,14 +1,16 @@
 //! Works out which threads touch which bytes of a contended line, for the HTML and terminal drawings.
 //!
 //! A drawing has the line's fields along the top, and below them a *lane* for each thread, with a [`Mark`] on the bytes
-//! that it accessed.
+//! that it accessed. Where several threads use the same groups of bytes, as when goroutines move between threads, their
+//! lanes would be alike and show nothing. Each group of bytes then gets a lane instead.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::findings::{ranges, unqualified};
-use crate::report::findings::{Finding, LineAccess};
+use crate::render::text::counted;
+use crate::report::findings::{ByteGroup, Finding, LineAccess, Verdict};
 
 const MAX_FIELDS: usize = 16;
 /// With more threads than this, threads with identical accesses share a lane.
@@ -61,24 +63,66 @@ pub fn bytes(access: &LineAccess, size: u64) -> (u64, u64) {
     (first, first.saturating_add(access.size.unwrap_or(1).max(1)).min(size))
 }
 
+/// Whether two threads would have the same lane, and that lane would span more than one group of bytes.
+pub fn has_lanes_by_group(finding: &Finding, size: u64) -> bool {
+    let mut used = BTreeMap::<u32, BTreeSet<u64>>::new();
+    for access in &finding.accesses {
+        access.tids.iter().for_each(|&tid| used.entry(tid).or_default().extend([bytes(access, size).0]));
+    }
+    let spans_groups = |offsets: &&BTreeSet<u64>| {
+        finding.groups.iter().filter(|group| offsets.iter().any(|&offset| group.contains(offset))).count() > 1
+    };
+    let mut seen = BTreeSet::new();
+    finding.verdict == Verdict::FalseSharing && used.values().filter(spans_groups).any(|offsets| !seen.insert(offsets))
+}
+
+fn add_mark(marks: &mut BTreeMap<(u64, u64), Mark>, access: &LineAccess, size: u64, letter: Option<char>) {
+    let (kind, bytes) = (AccessType::of(access), bytes(access, size));
+    let mark = marks.entry(bytes).or_insert(Mark { kind, bytes, letters: Vec::new() });
+    mark.kind = mark.kind.max(kind);
+    mark.letters.extend(letter.filter(|letter| !mark.letters.contains(letter)));
+    mark.letters.sort_unstable();
+}
+
+/// Writes sort after reads, so they are drawn on top.
+fn in_drawing_order(marks: BTreeMap<(u64, u64), Mark>) -> Vec<Mark> {
+    let mut marks: Vec<Mark> = marks.into_values().collect();
+    marks.sort();
+    marks
+}
+
 pub fn lanes(finding: &Finding, size: u64, letter: &dyn Fn(&LineAccess) -> Option<char>) -> Vec<(String, Vec<Mark>)> {
+    if !has_lanes_by_group(finding, size) {
+        return thread_lanes(finding, size, letter);
+    }
+    let lane = |(number, group): (usize, &ByteGroup)| {
+        let mut marks = BTreeMap::new();
+        for access in finding.accesses.iter().filter(|access| group.contains(access.offset)) {
+            add_mark(&mut marks, access, size, letter(access));
+        }
+        let shared = if group.is_truly_shared { ", truly shared" } else { "" };
+        (format!("group {number}{shared}: {}", counted(group.tids.len(), "thread")), in_drawing_order(marks))
+    };
+    (1..).zip(&finding.groups).map(lane).collect()
+}
+
+fn thread_lanes(
+    finding: &Finding,
+    size: u64,
+    letter: &dyn Fn(&LineAccess) -> Option<char>,
+) -> Vec<(String, Vec<Mark>)> {
     let mut threads = BTreeMap::<u32, (Option<&str>, BTreeMap<_, Mark>)>::new();
     for access in &finding.accesses {
-        let (kind, bytes, letter) = (AccessType::of(access), bytes(access, size), letter(access));
+        let letter = letter(access);
         for (tid, name) in access.tids.iter().zip(&access.thread_names) {
             let (_, marks) = threads.entry(*tid).or_insert((name.as_deref(), BTreeMap::new()));
-            let mark = marks.entry(bytes).or_insert(Mark { kind, bytes, letters: Vec::new() });
-            mark.kind = mark.kind.max(kind);
-            mark.letters.extend(letter.filter(|letter| !mark.letters.contains(letter)));
+            add_mark(marks, access, size, letter);
         }
     }
     let shares_lanes = threads.len() > MAX_SINGLE_LANES;
     let mut alike = BTreeMap::<_, (Vec<u32>, Option<&str>)>::new();
     for (tid, (name, marks)) in threads {
-        let mut marks: Vec<Mark> = marks.into_values().collect();
-        marks.iter_mut().for_each(|mark| mark.letters.sort_unstable());
-        // Writes sort after reads, so they are drawn on top.
-        marks.sort();
+        let marks = in_drawing_order(marks);
         alike.entry((marks, Some(tid).filter(|_| !shares_lanes))).or_insert((Vec::new(), name)).0.push(tid);
     }
     let mut lanes: Vec<_> = alike.into_iter().collect();

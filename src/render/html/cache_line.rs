@@ -111,7 +111,7 @@ impl<'a> CacheLine<'a> {
     }
 
     pub fn draw(&self) -> Markup {
-        let description = format!("The {} bytes of the line, and which thread touches which", self.size);
+        let description = format!("The {} bytes of the cache line, and which thread touches which", self.size);
         html! {
             (responsive_within(WIDTH, &description, |width| self.shapes(width)))
             div.legend { (key("write", "written")) (key("read", "only read")) (key("track", "no sample")) }

@@ -8,6 +8,7 @@ mod boxes;
 pub mod c2c;
 mod cache_line;
 pub mod compare;
+mod declaration;
 mod figures;
 mod forest;
 mod gate;

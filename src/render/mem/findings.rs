@@ -2,7 +2,9 @@
 
 use std::io::{self, Write};
 
+use super::layout;
 use super::overview::{self, shortened, write_table};
+use crate::render::declaration;
 use crate::render::text::{many, wrapped};
 use crate::report::findings::Region;
 use crate::report::locality::{FieldAccess, Finding, Locality, ProfileRow, Weight, approximate_bytes};
@@ -97,12 +99,17 @@ fn write_finding(out: &mut dyn Write, report: &Locality, number: usize, finding:
     for text in place(finding).iter().chain([&finding.explanation]) {
         write!(out, "{}", wrapped(text, INDENT, INDENT))?;
     }
-    if finding.type_name.is_some() || finding.accesses.len() > 1 {
+    let proposal = finding.layout.as_ref().filter(|layout| !layout.after.is_empty());
+    if let Some(own) = proposal {
+        layout::before(out, own, INDENT, true)?;
+    } else if finding.type_name.is_some() || finding.accesses.len() > 1 {
         let titles = ["bytes", "access", "samples", "field"].map(str::to_owned);
         let cells = [titles].into_iter().chain(finding.accesses.iter().map(access_cells));
         write_table(out, INDENT, &cells.map(Vec::from).collect::<Vec<_>>(), 1)?;
     }
-    finding.fix.iter().try_for_each(|fix| write!(out, "{}", wrapped(&format!("Fix: {fix}"), INDENT, INDENT)))
+    finding.fix.iter().try_for_each(|fix| write!(out, "{}", wrapped(&format!("Fix: {fix}"), INDENT, INDENT)))?;
+    finding.declaration.iter().try_for_each(|proposed| declaration::write(out, proposed, INDENT))?;
+    proposal.map_or(Ok(()), |own| layout::after(out, own, INDENT, true))
 }
 
 /// The lists of the profile, each with the name of one of its rows.
@@ -133,6 +140,9 @@ pub fn profile_cells(row: &ProfileRow) -> [String; 4] {
 pub fn text(out: &mut dyn Write, report: &Locality, is_brief: bool) -> io::Result<()> {
     let summary = report.overview.as_ref().map_or_else(|| summary(report), overview::summary);
     write!(out, "{}", wrapped(&summary, "", ""))?;
+    if let Some(shown) = &report.shown_type {
+        return writeln!(out).and_then(|()| layout::of_type(out, shown));
+    }
     (1..).zip(&report.findings).try_for_each(|(number, finding)| write_finding(out, report, number, finding))?;
     if let Some(conclusion) = conclusion(report) {
         write!(out, "\n{}", wrapped(&conclusion, "", ""))?;

@@ -1,6 +1,7 @@
 //! `mem report`: the findings and the overview as text, and perf's two layouts.
 
 pub(super) mod findings;
+pub(super) mod layout;
 mod overview;
 mod raw;
 mod tables;

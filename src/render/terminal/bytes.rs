@@ -7,7 +7,7 @@ use ratatui::text::{Line, Span};
 
 use super::table::shortened;
 use super::{Lines, paragraph, plain, width_of};
-use crate::render::c2c::line_map::{AccessType, MAX_LANES, Mark, fields, lanes, shared_start};
+use crate::render::c2c::line_map::{AccessType, MAX_LANES, Mark, fields, has_lanes_by_group, lanes, shared_start};
 use crate::render::text::printable;
 use crate::report::findings::Finding;
 
@@ -67,7 +67,8 @@ pub fn draw(finding: &Finding, line_size: u64, width: usize) -> Lines {
             lines.push([start(label)].into_iter().chain(block.clone().map(|offset| byte(marks, offset))).collect());
         }
     }
-    let mut legend = "A lane for each thread: A atomic, W written, r only read, . no sample.".to_owned();
+    let subject = if has_lanes_by_group(finding, line_size) { "group of bytes" } else { "thread" };
+    let mut legend = format!("A lane for each {subject}: A atomic, W written, r only read, . no sample.");
     if finding.accesses.iter().any(|access| access.size.is_none()) {
         legend += " Where the size of an access is unknown, only its first byte is marked.";
     }

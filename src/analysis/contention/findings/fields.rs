@@ -19,7 +19,7 @@ use std::ops::Range;
 use crate::analysis::contention::contended::Touch;
 use crate::program::{Namer, Program, Symbolizer};
 use crate::report::findings::Region;
-use crate::symbols::{Field, Language, Object};
+use crate::symbols::{Field, Object};
 
 /// How many of the busiest anchors are used to name the bytes that they do not touch themselves.
 const MAX_ANCHORS: usize = 16;
@@ -142,10 +142,6 @@ impl LineFields {
         let best =
             roots.iter().rev().max_by_key(|(_, (is_users, written, samples))| (is_users, written.len() > 1, samples));
         best.map(|(root, _)| root.clone())
-    }
-
-    pub fn language(&self) -> Option<Language> {
-        self.named.values().find_map(|named| named.field.language)
     }
 }
 

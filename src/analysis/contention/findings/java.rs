@@ -68,8 +68,9 @@ pub fn advice(line: &Contended, fields: &LineFields, symbolizer: &Symbolizer, li
 fn cards(is_marked_conditionally: bool, line_size: u64) -> String {
     const HEAP_BYTES_PER_CARD: u64 = 512;
     let reach = (line_size * HEAP_BYTES_PER_CARD) >> 10;
-    let cause =
-        format!("Storing a reference marks a byte of the collector's card table, where a line covers {reach} KiB.");
+    let cause = format!(
+        "Storing a reference marks a byte of the collector's card table, where a cache line covers {reach} KiB."
+    );
     match is_marked_conditionally {
         false => format!("run the JVM with `-XX:+UseCondCardMark`, which skips a mark that is already set. {cause}"),
         true => {
@@ -105,7 +106,7 @@ fn separate(Written { class, members, has_neighbours }: &Written, is_spread: boo
     };
     match &class.shape {
         _ if members == &[JAVA_HEADER] => format!(
-            "`synchronized` writes the header of its `{name}`, so give each lock a line of its own: lock an object of a \
+            "`synchronized` writes the header of its `{name}`, so give each lock a cache line of its own: lock an object of a \
              class that has {longs} unused `long` fields."
         ),
         Shape::Array { element, .. } => {
@@ -128,21 +129,21 @@ fn separate(Written { class, members, has_neighbours }: &Written, is_spread: boo
              subclass. For a counter, a `LongAdder` will do."
         ),
         Shape::Instance { .. } if is_library_class(&class.name) && *has_neighbours => format!(
-            "give each `{name}` a line of its own: use a subclass that adds {longs} unused `long` fields, or allocate each \
+            "give each `{name}` a cache line of its own: use a subclass that adds {longs} unused `long` fields, or allocate each \
              in the thread that writes it. For a counter, a `LongAdder` will do."
         ),
         Shape::Instance { .. } if is_library_class(&class.name) => format!(
             "the layout of `{name}` is not yours to change, so give each thread its own, or use it less often, in batches."
         ),
         Shape::Instance { .. } if *has_neighbours => format!(
-            "give each `{name}` a line of its own: mark the class with {CONTENDED}. Or pad it by inheritance, with {longs} \
+            "give each `{name}` a cache line of its own: mark the class with {CONTENDED}. Or pad it by inheritance, with {longs} \
              unused `long` fields in a superclass and {longs} in a subclass."
         ),
         Shape::Instance { .. } => format!(
             "give {fields} {}: mark {each} with {CONTENDED}. Or pad by inheritance, since the JVM reorders the fields of one \
              class: declare {each} in a class of its own, as a `long`, with a class of {longs} unused `long` fields above and \
              below it in the chain.",
-            if quoted.len() == 1 { "a line of its own" } else { "a line each" }
+            if quoted.len() == 1 { "a cache line of its own" } else { "a cache line each" }
         ),
     }
 }
@@ -162,8 +163,10 @@ mod tests {
     fn each_kind_of_memory_gets_advice_that_works_for_it() {
         let instance = || Shape::Instance { bytes: 24, ancestors: Vec::new(), fields: Vec::new() };
         let fields = fix("app.Queue", instance(), &["put", "taken"], false);
-        assert!(fields.starts_with("give `put` and `taken` a line each") && fields.contains("-XX:-RestrictContended"));
-        assert!(fix("app.Tally", instance(), &["count"], true).starts_with("give each `Tally` a line"));
+        assert!(
+            fields.starts_with("give `put` and `taken` a cache line each") && fields.contains("-XX:-RestrictContended")
+        );
+        assert!(fix("app.Tally", instance(), &["count"], true).starts_with("give each `Tally` a cache line"));
         let atomics = fix("java.util.concurrent.atomic.AtomicLong", instance(), &["value"], true);
         assert!(atomics.contains("subclass") && !atomics.contains("Contended"));
         let statics = fix("app.Main", Shape::Statics { bytes: 120, fields: Vec::new() }, &["sent"], false);

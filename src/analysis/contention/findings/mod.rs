@@ -12,7 +12,6 @@ mod rows;
 mod site;
 mod straddle;
 
-use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use self::fields::LineFields;
@@ -77,7 +76,9 @@ pub(super) fn findings_with_touches(
     let advice: BTreeSet<String> = touches.filter_map(|touch| debug_info_advice(symbolizer, touch.code())).collect();
     let toolchain = Toolchain::of(&recording.tasks, &judgements, !programs.is_empty());
     let named = lines.into_iter().map(|line| named_line(line, line_size, symbolizer, &toolchain)).collect();
-    let (named, lines) = straddle::join(named, line_size).into_iter().map(|it| (it.finding, it.line)).unzip();
+    let (mut named, lines): (Vec<_>, Vec<_>) =
+        straddle::join(named, line_size).into_iter().map(|it| (it.finding, it.line)).unzip();
+    fix::advise(&mut named, &lines, symbolizer, line_size);
     let summaries = programs::summaries(&judgements, &recording.tasks, &toolchain);
     let cannot_judge = match samples == 0 && summaries.is_empty() {
         true => Some(no_samples(programs)),
@@ -150,9 +151,6 @@ fn named_line(line: Contended, line_size: u64, symbolizer: &Symbolizer, toolchai
     let first = line.touches[0].data;
     let fields = LineFields::of(&line.touches, region, line_size, symbolizer);
     let sites: Vec<SourceSite> = line.touches.iter().map(|touch| SourceSite::of(touch, symbolizer)).collect();
-    let busiest = (0..sites.len())
-        .max_by_key(|&index| (sites[index].language.is_some(), line.touches[index].samples, Reverse(index)));
-    let language = fields.language().or_else(|| sites[busiest?].language);
 
     let cpus: BTreeSet<u32> = line.touches.iter().flat_map(|touch| touch.cpus.iter().copied()).collect();
     let l3_of = |&cpu: &u32| setting.topology.data_caches().find(|cache| cache.level == 3 && cache.cpus.contains(cpu));
@@ -184,8 +182,8 @@ fn named_line(line: Contended, line_size: u64, symbolizer: &Symbolizer, toolchai
         nodes: known(cpus.iter().filter_map(|&cpu| setting.node_of_cpu(cpu)).collect()),
         cpus: cpus.into_iter().collect(),
         accesses: rows::accesses(&line.touches, &fields, &sites, line_size, symbolizer),
-        fix: java::advice(&line, &fields, symbolizer, line_size)
-            .or_else(|| fix::advice(&line, &fields, language, line_size)),
+        fix: java::advice(&line, &fields, symbolizer, line_size),
+        declaration: None,
     };
     NamedLine { finding, extents: fields.extents().collect(), line, is_joined: false }
 }

@@ -7,7 +7,7 @@ use crate::analysis::contention::contended::Touch;
 use crate::analysis::source_line;
 use crate::program::{Location, Program, Symbolizer};
 use crate::recording::is_kernel_address;
-use crate::symbols::{Frame, Language};
+use crate::symbols::Frame;
 
 #[derive(Clone, Debug, Default)]
 pub struct SourceSite {
@@ -18,7 +18,6 @@ pub struct SourceSite {
     pub via: Option<String>,
     /// No frame of the user's own was found, so the site is in a library.
     pub is_in_library: bool,
-    pub language: Option<Language>,
     /// The instruction, as `app+0x1234`.
     pub code: Option<String>,
 }
@@ -53,7 +52,6 @@ impl SourceSite {
             source_path: frame.file.filter(|_| frame.line.is_some()),
             function: frame.function.or_else(|| Some(symbolizer.symbol(location).ok()?.name)),
             via,
-            language: symbolizer.language(location).ok(),
             code: mapping
                 .map(|mapping| format!("{}+{:#x}", symbolizer.file_name(mapping.file), mapping.file_offset(touch.ip))),
         }

@@ -34,12 +34,13 @@ fn obstacle(recording: &Recording, survey: &Survey) -> Option<String> {
     let all = survey.sum_of(survey.processes.keys().copied());
     let losses = recording.losses();
     Some(if all.loads == 0 {
-        "No sample is a load with a data source, and only those show a line moving. Record with `percache c2c record`."
+        "No sample is a load with a data source, and only those show a cache line moving. Record with `percache c2c record`."
             .to_owned()
     } else if let Some(blindness) = survey.blindness {
         format!("{blindness}. Record with `--sampler timer`.")
     } else if survey.has_peer_hits && !survey.has_stores {
-        "No store was sampled, and a peer hit does not say whether a line was written to. Record stores too.".to_owned()
+        "No store was sampled, and a peer hit does not say whether a cache line was written to. Record stores too."
+            .to_owned()
     } else if losses.trace_gaps.saturating_mul(SAMPLES_PER_GAP) >= all.samples {
         "Much of the trace may have been lost to full buffers. Record with a larger -m or a longer period (-c)."
             .to_owned()
@@ -128,7 +129,7 @@ fn outcome(activity: &ThreadActivity, lines: &[&Contended], is_concurrent: bool,
     if !is_well_sampled && !is_alone && ThreadActivity::nanoseconds(&activity.threads) < SHORTEST_JUDGED_NS {
         Outcome::TooShort
     } else if let Some(reason) = undecided.and_then(|line| line.reason.as_ref()) {
-        Outcome::Unseen(format!("A line that moved between cores has no verdict: {reason}."))
+        Outcome::Unseen(format!("A cache line that moved between cores has no verdict: {reason}."))
     } else if is_well_sampled || is_alone {
         Outcome::Judged
     } else {

@@ -13,7 +13,7 @@ use crate::report::locality::{
     Caches, FieldAccess, Finding, MAX_POINTS, Pattern, Point, WorkingSet, approximate_bytes,
 };
 
-const MAX_ACCESSES: usize = 32;
+pub const MAX_ACCESSES: usize = 32;
 
 pub fn finding(context: Context, cluster: &Cluster, diagnosis: &Diagnosis) -> Option<Finding> {
     let (pattern, working_set) = diagnosis.pattern.zip(diagnosis.working_set)?;
@@ -40,6 +40,8 @@ pub fn finding(context: Context, cluster: &Cluster, diagnosis: &Diagnosis) -> Op
         samples: cluster.waits(),
         explanation: explanation(pattern, &subject, working_set),
         fix: fix::fix(pattern, &subject),
+        layout: None,
+        declaration: None,
         fields,
         loop_source: latch.and_then(|latch| Place::of(symbolizer, latch, std::iter::empty()).source),
         code: anchor.position.file.map(|file| format!("{}+{:#x}", symbolizer.file_name(file), anchor.position.offset)),
@@ -68,7 +70,7 @@ pub fn finding(context: Context, cluster: &Cluster, diagnosis: &Diagnosis) -> Op
 }
 
 /// Cuts the spans of a visit into fields.
-fn accesses(context: Context, cluster: &Cluster, diagnosis: &Diagnosis) -> Vec<FieldAccess> {
+pub fn accesses(context: Context, cluster: &Cluster, diagnosis: &Diagnosis) -> Vec<FieldAccess> {
     let (element, site) = cluster.element.as_ref().map_or((None, cluster.anchor()), |(it, site)| (Some(it), *site));
     let type_size = element.and_then(|element| element.layout.size).filter(|&size| size > 0);
     let size = type_size.or(diagnosis.element_bytes).filter(|&size| size > 0).unwrap_or(1 << 62);

@@ -12,6 +12,7 @@
 //! 4. `diagnosis` names a cluster's pattern. It takes strides, chases and the fields of a visit from the code, and
 //!    the `order` of the addresses and the size of the `working_set` from the samples.
 //! 5. `finding` and `fix` put that in the program's own words, and `profile` sums the time by name.
+//!    `structs` adds the layout of the struct that a loop visits, and proposes a better one.
 //! 6. `standing` says which programs had samples enough to be judged.
 //!
 //! No step depends on the sampler, which decides only what a sample weighs.
@@ -31,6 +32,7 @@ mod profile;
 mod programs;
 mod sites;
 mod standing;
+mod structs;
 mod survey;
 mod visit;
 mod working_set;
@@ -38,12 +40,14 @@ mod working_set;
 use self::clusters::Cluster;
 use self::diagnosis::{Diagnosis, diagnose};
 use self::profile::Tally;
+use self::structs::Structs;
 use self::survey::{Role, Run, Survey};
 use super::{Filter, SampleSymbolizer};
 use crate::analysis::debug_info_advice;
 use crate::perfdata::PerfDataError;
 use crate::program::Symbolizer;
 use crate::recording::Recording;
+use crate::report::declaration::StructAdvice;
 use crate::report::locality::{Caches, Finding, Locality, Weight};
 use crate::report::percent;
 
@@ -79,21 +83,32 @@ fn caches(recording: &Recording) -> Caches {
 
 /// The findings of one program. Those that a reader could not tell apart, such as the main part of a vectorised loop
 /// and its remainder, become one.
-fn findings_of(context: Context, diagnosed: &[(Cluster, Diagnosis)]) -> Vec<Finding> {
-    let mut findings: Vec<Finding> = Vec::new();
-    let parts = diagnosed.iter().filter(|(cluster, _)| context.percent(cluster.weight) >= LEAST_PERCENT / 10.0);
-    for new in parts.filter_map(|(cluster, diagnosis)| finding::finding(context, cluster, diagnosis)) {
+fn findings_of(context: Context, diagnosed: &[(Cluster, Diagnosis)], structs: &Structs) -> Vec<Finding> {
+    let (mut findings, mut loops) = (Vec::<Finding>::new(), Vec::new());
+    let is_large = |(_, (cluster, _)): &(usize, &(Cluster, _))| context.percent(cluster.weight) >= LEAST_PERCENT / 10.0;
+    for (number, (cluster, diagnosis)) in diagnosed.iter().enumerate().filter(is_large) {
+        let Some(new) = finding::finding(context, cluster, diagnosis) else { continue };
         let is_same = |known: &&mut Finding| {
             (known.pattern, &known.object, &known.function) == (new.pattern, &new.object, &new.function)
                 && (known.source == new.source || new.loop_source.is_some() && known.loop_source == new.loop_source)
         };
         match findings.iter_mut().find(is_same) {
             Some(known) => (known.percent, known.samples) = (known.percent + new.percent, known.samples + new.samples),
-            None => findings.push(new),
+            None => {
+                findings.push(new);
+                loops.push(number);
+            }
         }
     }
-    findings.retain(|finding| finding.percent >= LEAST_PERCENT && finding.samples >= FEWEST_SAMPLES);
-    findings
+    let matters =
+        |(finding, _): &(Finding, usize)| finding.percent >= LEAST_PERCENT && finding.samples >= FEWEST_SAMPLES;
+    let with_layout = |(finding, number): (Finding, usize)| match structs.of_loop(number) {
+        Some(StructAdvice { layout, fix, declaration }) => {
+            Finding { fix: fix.or(finding.fix), layout: Some(layout), declaration, ..finding }
+        }
+        None => finding,
+    };
+    findings.into_iter().zip(loops).filter(matters).map(with_layout).collect()
 }
 
 /// Builds the report without its `overview`. Each list of the profile has up to `limit` rows.
@@ -106,6 +121,7 @@ pub fn locality<'a>(
     let (symbolizer, setting) = (symbolizer.program(), &symbolizer.recording.setting);
     let (caches, whole) = (caches(symbolizer.recording), survey.runs.iter().map(Run::weight).sum::<f64>());
     let (mut ranked, mut tally, mut gaps, mut notes) = (Vec::new(), Tally::default(), Vec::new(), Vec::new());
+    let (mut shown_type, mut type_names) = (None, Default::default());
     for run in &survey.runs {
         let (context, share) = (Context { symbolizer, caches, run }, run.weight() / whole.max(1.0));
         let sites = sites::sites(context, share);
@@ -114,7 +130,14 @@ pub fn locality<'a>(
         let diagnosed = diagnose(context, clusters::clusters(context, &sites));
         tally.add(context, &diagnosed, share);
         gaps.push(standing::gap(context, &diagnosed));
-        ranked.extend(findings_of(context, &diagnosed).into_iter().map(|found| (found.percent * share, run, found)));
+        let structs = Structs::of(context, &diagnosed);
+        if let Some(wanted) = filter.shown_type.as_ref().filter(|_| shown_type.is_none()) {
+            shown_type = structs.named(wanted);
+            structs.add_names(&mut type_names);
+        }
+        ranked.extend(
+            findings_of(context, &diagnosed, &structs).into_iter().map(|found| (found.percent * share, run, found)),
+        );
     }
     let standing = standing::judge(symbolizer.recording, &survey, gaps, filter);
     ranked.sort_by(|one, other| other.0.total_cmp(&one.0));
@@ -140,6 +163,8 @@ pub fn locality<'a>(
         cannot_judge: standing.cannot_judge,
         programs: standing.programs,
         profile: tally.into_profile(limit),
+        shown_type,
+        similar_types: structs::nearest(filter.shown_type.as_deref().unwrap_or_default(), type_names),
         overview: None,
         notes,
     })

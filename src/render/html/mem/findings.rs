@@ -3,9 +3,12 @@
 use maud::{Markup, html};
 
 use super::address_plot;
+use crate::render::html::declaration;
 use crate::render::html::page::{name, prose, section, table};
 use crate::render::html::svg::bar;
 use crate::render::mem::findings::{access_cells, basis, conclusion, place, profile_cells, profile_lists, subject};
+use crate::render::mem::layout::{cells, extent};
+use crate::report::declaration::{StructAdvice, StructLayout};
 use crate::report::locality::{Finding, Locality};
 
 fn finding(report: &Locality, number: usize, finding: &Finding) -> Markup {
@@ -25,12 +28,36 @@ fn finding(report: &Locality, number: usize, finding: &Finding) -> Markup {
         (address_plot::draw(finding, report.caches.line_size))
         (table(head, rows))
         @if let Some(fix) = &finding.fix { p.callout { b { "Fix: " } (prose(fix)) } }
+        @if let Some(proposed) = &finding.declaration { (declaration::draw(proposed)) }
     };
     section(&format!("{number}. {}, {:.0}% of {}", finding.pattern.name(), finding.percent, basis(report)), body)
 }
 
+/// The type that `--type` asks for.
+fn shown_type(StructAdvice { layout, fix, declaration }: &StructAdvice) -> Markup {
+    let members = |own: &StructLayout, start: Option<u64>| {
+        let head = html! {
+            th { "Cache line" } th { "Offset" } th { "Size" } th { "Waits" } th.text { "Use" } th.text { "Member" }
+        };
+        let rows = html! {
+            @for [figures @ .., usage, member] in own.parts.iter().map(|part| cells(part, start.unwrap_or(0), layout.line_size)) {
+                tr { @for figure in figures { td { (figure) } } td.text { (usage) } td.text.long { code { (name(&member)) } } }
+            }
+        };
+        html! { p { code { (name(&own.name)) } " has " (extent(own, start)) } (table(head, rows)) }
+    };
+    let body = html! {
+        (members(&layout.before, layout.start))
+        @if let Some(fix) = fix { p.callout { b { "Fix: " } (prose(fix)) } }
+        @if let Some(proposed) = declaration { (declaration::draw(proposed)) }
+        @for (after, start) in layout.after.iter().zip([layout.start_after, None]) { (members(after, start)) }
+    };
+    section(&format!("The layout of {}", layout.type_name), body)
+}
+
 pub fn findings(report: &Locality) -> Markup {
     html! {
+        @if let Some(shown) = &report.shown_type { (shown_type(shown)) }
         @for (number, own) in (1..).zip(&report.findings) { (finding(report, number, own)) }
         @if let Some(conclusion) = conclusion(report) { p.callout { (prose(&conclusion)) } }
     }
