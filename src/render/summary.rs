@@ -77,7 +77,7 @@ pub fn verdict(report: &SummaryReport) -> Option<String> {
             [*value, *median].map(|it| metric_text(name, it)),
         ),
     };
-    let rest = if *others == 1 { "the other's".to_owned() } else { format!("the other {others}'s median of") };
+    let rest = if *others == 1 { "the other's".to_owned() } else { "the others' median of".to_owned() };
     Some(match ratio {
         Some(ratio @ NOTABLE_RATIO..) => {
             format!("The {superlative} {noun} is {place}: its {what} is {own}, {ratio:.1} times {rest} {usual}.")
