@@ -16,10 +16,11 @@ mod declared;
 pub mod gate;
 mod health;
 pub mod locality;
+mod missing_names;
 mod moved_lines;
 pub mod perf_tables;
 mod source;
 
 pub use self::health::{NoMemorySamples, recording_notes, require_accesses, require_memory_samples};
-use self::source::debug_info_advice;
+use self::missing_names::debug_info_advice;
 pub use self::source::source_line;

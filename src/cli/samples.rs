@@ -1,5 +1,7 @@
 //! What the reports of `mem` and `c2c` have in common: opening a recording of samples.
 
+mod downloads;
+
 use std::fs::File;
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
@@ -8,6 +10,7 @@ use std::time::{Duration, Instant};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
+pub use self::downloads::DownloadFlag;
 use super::flags::usage;
 use crate::collect::sampling::Capture;
 use crate::program::Symbolizer;
@@ -27,6 +30,8 @@ pub struct SymbolFlags {
     /// The recorded kernel's ELF file
     #[arg(long, value_name = "FILE")]
     pub vmlinux: Option<PathBuf>,
+    #[command(flatten)]
+    pub downloads: DownloadFlag,
 }
 
 impl SymbolFlags {
@@ -38,7 +43,7 @@ impl SymbolFlags {
             _ => Ok(()),
         };
         exists("--symfs", self.symfs.as_deref()).and(exists("--vmlinux", self.vmlinux.as_deref()))?;
-        Ok(Search { symfs: self.symfs.clone(), vmlinux: self.vmlinux.clone() })
+        Ok(Search { symfs: self.symfs.clone(), vmlinux: self.vmlinux.clone(), debuginfod: self.downloads.client()? })
     }
 }
 

@@ -12,18 +12,22 @@ use super::{Code, Instruction, Location, Lookup, Operand, Program, Reason, Symbo
 use crate::disasm::{self, Arch};
 use crate::perfdata::sideband::MappedFile;
 use crate::recording::{FileId, Recording};
-use crate::symbols::{Binary, Build, ElfAddress, Frame, Language, Object, Search, Unusable, Variable};
+use crate::symbols::{
+    Binary, Build, DebugPackage, ElfAddress, Frame, Language, Object, Search, Unusable, Variable, is_packaged,
+};
 
 /// Binaries that the recorder opened when they were mapped. They stay readable after their paths are deleted or reused.
 pub type OpenBinaries = HashMap<MappedFile, Arc<Binary>>;
 
 pub struct ElfFiles<'a> {
     recording: &'a Recording,
-    search: Search,
+    pub search: Search,
     pub placements: Placements<'a>,
     pub already_open: OpenBinaries,
     /// By [`FileId`].
     opened: Vec<OnceLock<Result<Arc<Binary>, Unusable>>>,
+    /// By [`FileId`]. They are kept because asking a package manager is slow.
+    debug_packages: Mutex<HashMap<FileId, Option<DebugPackage>>>,
     decoder: Decoder,
 }
 
@@ -35,6 +39,7 @@ impl<'a> ElfFiles<'a> {
             placements: Placements::new(&recording.tasks),
             already_open: OpenBinaries::default(),
             opened: recording.tasks.files().iter().map(|_| OnceLock::new()).collect(),
+            debug_packages: Mutex::default(),
             decoder: Decoder::new(recording.setting.arch),
         }
     }
@@ -44,7 +49,10 @@ impl<'a> ElfFiles<'a> {
         let open = || {
             let file = self.recording.tasks.file(id);
             if let Some(binary) = self.already_open.get(file) {
-                return Ok(binary.clone());
+                // The recorder opened it without the user's options for finding debug files.
+                let has_options = self.search.symfs.is_some() || self.search.debuginfod.is_some();
+                let reopen = || Arc::new(binary.with_search(&self.search, &file.path, &[pid]));
+                return Ok(if has_options { reopen() } else { binary.clone() });
             }
             let build = Build::new(file.build_id.as_deref(), file.checksum, self.recording.modified());
             Binary::open_build(&self.search, &file.path, build, &[pid]).map(Arc::new)
@@ -55,6 +63,24 @@ impl<'a> ElfFiles<'a> {
     /// The files that lookups have needed so far, and what came of opening each.
     pub fn opened(&self) -> impl Iterator<Item = (FileId, Result<&Binary, &Unusable>)> {
         (0..).map(FileId).zip(&self.opened).filter_map(|(id, opened)| Some((id, opened.get()?.as_deref())))
+    }
+
+    fn if_opened(&self, id: FileId) -> Option<&Binary> {
+        self.opened[id.0 as usize].get()?.as_deref().ok()
+    }
+
+    /// As recorded, or else from the file if a lookup has opened it.
+    pub fn build_id(&self, id: FileId) -> Option<&[u8]> {
+        self.if_opened(id).and_then(Binary::build_id).or(self.recording.tasks.file(id).build_id.as_deref())
+    }
+
+    /// The package that holds the debug information of a file, as far as this machine and the file can tell.
+    pub fn debug_package(&self, id: FileId) -> Option<DebugPackage> {
+        let path = &self.recording.tasks.file(id).path;
+        let is_installed = || Binary::build_id_of(path).is_some_and(|here| self.build_id(id) == Some(&here));
+        let installed = || (is_packaged(path) && is_installed()).then(|| DebugPackage::of_installed(path)).flatten();
+        let find = || installed().or_else(|| self.if_opened(id)?.stated_debug_package());
+        self.debug_packages.lock().unwrap_or_else(PoisonError::into_inner).entry(id).or_insert_with(find).clone()
     }
 
     pub fn locate(&self, at: Location) -> Lookup<(FileId, Loaded<'_>)> {

@@ -24,6 +24,7 @@ mod jit;
 mod jvm;
 mod kernel;
 mod placement;
+mod runtimes;
 mod stored;
 mod symbolizer;
 #[cfg(test)]

@@ -13,10 +13,11 @@ use super::elf::{ElfFiles, OpenBinaries};
 use super::jit::JitMaps;
 use super::jvm::Jvms;
 use super::kernel::RecordedKernel;
+use super::runtimes::Runtimes;
 use super::stored::{self, Damaged, Stored};
 use super::{Code, Instruction, Location, Lookup, Operand, Program, Reason, Symbol};
 use crate::recording::{FileId, KERNEL_NAME, Mapping, Recording, is_kernel_address};
-use crate::symbols::{Field, Frame, Language, Object, Search, Unusable, Variable};
+use crate::symbols::{DebugPackage, Field, Frame, Language, Object, Runtime, Search, Unusable, Variable};
 
 /// Everything that is known about the program in one recording.
 pub struct Symbolizer<'a> {
@@ -26,6 +27,7 @@ pub struct Symbolizer<'a> {
     pub(super) kernel: RecordedKernel<'a>,
     jit_maps: JitMaps<'a>,
     pub jvms: Jvms<'a>,
+    runtimes: Runtimes<'a>,
 }
 
 impl<'a> Symbolizer<'a> {
@@ -36,6 +38,7 @@ impl<'a> Symbolizer<'a> {
             jvms: Jvms::new(recording),
             files: ElfFiles::new(recording, search.clone()),
             kernel: RecordedKernel::new(recording, search.clone()),
+            runtimes: Runtimes::new(&recording.tasks),
             jit_maps: JitMaps::new(&recording.tasks, search),
         }
     }
@@ -72,6 +75,31 @@ impl<'a> Symbolizer<'a> {
     /// Whether an instruction is known to be in a function of the language's own library.
     pub fn is_library_code(&self, at: Location) -> bool {
         self.frames(at).is_ok_and(|frames| frames.last().is_some_and(|frame| frame.is_library))
+    }
+
+    /// The runtime of JavaScript, Python or .NET that an instruction belongs to, or that generated it.
+    pub fn runtime(&self, code: Location) -> Option<Runtime> {
+        self.runtimes.owner(code.process, self.mapping(code).filter(|_| !is_kernel_address(code.address))?)
+    }
+
+    /// Whether the process of an instruction wrote a map of its generated code. Once the map is gone, only the stored
+    /// name of a generated instruction shows that.
+    pub fn has_jit_map(&self, code: Location) -> bool {
+        self.mapping(code).is_some_and(|mapping| !mapping.has_file) && self.symbol(code).is_ok()
+            || self.jit_maps.has_map(code.process.pid)
+    }
+
+    pub fn build_id(&self, file: FileId) -> Option<&[u8]> {
+        self.files.build_id(file)
+    }
+
+    pub fn debug_package(&self, file: FileId) -> Option<DebugPackage> {
+        self.files.debug_package(file)
+    }
+
+    /// Whether the user has asked for missing files to be downloaded.
+    pub fn may_download(&self) -> bool {
+        self.files.search.debuginfod.is_some()
     }
 
     pub(super) fn stored(&self) -> Option<&dyn Stored> {
@@ -127,7 +155,13 @@ impl<'a> Symbolizer<'a> {
                 Err(Unusable::Missing) if !tasks.is_program(tasks.file(id)) => {}
                 Err(_) if self.stored().is_some_and(|stored| stored.replaces_file(id)) => {}
                 Err(problem) => {
-                    notes.push(format!("{path} {problem}. For its names, give the recorded build with --symfs."));
+                    let by_id = match (self.build_id(id).map(hex::encode), self.may_download()) {
+                        (Some(id), false) => format!(" --debuginfod can download it by its build ID, {id}."),
+                        (Some(id), true) => format!(" Its build ID is {id}."),
+                        (None, _) => String::new(),
+                    };
+                    notes
+                        .push(format!("{path} {problem}. For its names, give the recorded build with --symfs.{by_id}"));
                 }
             }
         }

@@ -251,7 +251,7 @@ fn a_later_build_without_an_id_is_refused_unless_the_user_vouches_for_it() {
     let program = Symbolizer::new(&recording, Search::default());
     assert_eq!(path_at(&program, hits, 4), Err(Reason::Unusable(Unusable::ModifiedLater)));
     assert!(matches!(&program.notes()[..], [note] if note.contains("--symfs")), "{:?}", program.notes());
-    let program = Symbolizer::new(&recording, Search { symfs: Some("/".into()), vmlinux: None });
+    let program = Symbolizer::new(&recording, Search { symfs: Some("/".into()), ..Search::default() });
     assert_eq!(path_at(&program, hits, 4).unwrap(), "table[0].stats.other");
 }
 
@@ -259,7 +259,7 @@ fn a_later_build_without_an_id_is_refused_unless_the_user_vouches_for_it() {
 fn a_checksum_tells_builds_apart_whatever_their_times() {
     let run = Run::new("-g -Wl,--build-id=none");
     let build = crate::symbols::Build::new(None, Some(crc32fast::hash(&run.bytes)), Some(SystemTime::UNIX_EPOCH));
-    let search = Search { symfs: Some("/".into()), vmlinux: None };
+    let search = Search { symfs: Some("/".into()), ..Search::default() };
     let problem = || Binary::open_build(&search, &run.path("program"), build, &[]).err();
     assert_eq!(problem(), None);
     run.rebuild();

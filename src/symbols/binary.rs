@@ -13,6 +13,8 @@ use super::elf::Elf;
 use super::field::Label;
 use super::go::GoTable;
 use super::locate::FileFinder;
+use super::mini_debug_info;
+use super::package::DebugPackage;
 use super::segments::Segments;
 use super::table::{Entry, SymbolTable, SymbolType, read_symbols};
 use super::trace::{FunctionAnalysis, KnownFunction};
@@ -62,6 +64,11 @@ impl Binary {
         Ok(Self { is_library: library::is_library_binary(path), ..Self::new(elf, finder) })
     }
 
+    /// The same file, for a search that may find other debug files for it. Nothing that was read so far is kept.
+    pub fn with_search(&self, search: &Search, path: &Path, pids: &[u32]) -> Self {
+        Self { is_library: self.is_library, ..Self::new(self.elf.clone(), FileFinder::new(search, path, pids)) }
+    }
+
     pub(super) fn new(elf: Elf, finder: FileFinder) -> Self {
         Self {
             segments: Segments::read(&elf),
@@ -87,6 +94,11 @@ impl Binary {
 
     pub fn build_id(&self) -> Option<&[u8]> {
         self.elf.build_id.as_deref()
+    }
+
+    /// The debug package of the distribution that built it, if the file itself says so.
+    pub fn stated_debug_package(&self) -> Option<DebugPackage> {
+        DebugPackage::stated_in(&self.elf)
     }
 
     /// The CRC-32 of the whole file, which is read again on each call.
@@ -288,8 +300,11 @@ impl Binary {
 
     fn symbols(&self) -> &SymbolTable {
         self.symbols.get_or_init(|| {
-            let mut entries = read_symbols(&self.elf, self.debug_file());
-            if !self.debug_file().unwrap_or(&self.elf).has_section(".symtab") {
+            let is_stripped = !self.debug_file().unwrap_or(&self.elf).has_section(".symtab");
+            let read_mini = || mini_debug_info::read(&self.elf).map_err(|why| self.finder.problems.note(why)).ok()?;
+            let mini = is_stripped.then(read_mini).flatten();
+            let mut entries = read_symbols(&self.elf, mini.as_ref().or(self.debug_file()));
+            if is_stripped {
                 entries.extend(self.go().into_iter().flat_map(GoTable::symbols));
             }
             SymbolTable::new(entries)

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::Language;
+use super::{Language, Runtime};
 
 /// The crates that make up Rust's standard library, and those whose locks are commonly used in place of its own.
 pub const RUST_CRATES: [&str; 7] = ["core", "std", "alloc", "hashbrown", "lock_api", "parking_lot", "parking_lot_core"];
@@ -84,6 +84,7 @@ pub fn is_library_binary(path: &Path) -> bool {
     ];
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     name.contains(".so") && name.split(['.', '-']).next().is_some_and(|stem| NAMES.contains(&stem))
+        || Runtime::of_binary(path).is_some()
 }
 
 /// Whether a file is in one of the folders that a distribution's package manager fills.

@@ -1,9 +1,9 @@
 //! Finds a recorded binary, and the files that hold its debug information.
 //!
 //! A binary is looked for at its recorded path: under `--symfs`, on this machine, and inside the roots of the recorded
-//! processes, which may be in containers. With a build ID it is also looked for in perf's cache and in /usr/lib/debug.
-//! Each candidate is checked against what the recording knows of the build, because another build would give names that
-//! are plausible but wrong.
+//! processes, which may be in containers. With a build ID it is also looked for in perf's cache, in /usr/lib/debug
+//! and in debuginfod's cache, and last it is downloaded if the user has asked for that. Each candidate is checked
+//! against what the recording knows of the build, because another build would give names that are plausible but wrong.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use object::Object;
 
+use super::debuginfod::{Artifact, Debuginfod};
 use super::elf::Elf;
 use super::{Build, Search, Unusable};
 
@@ -64,12 +65,23 @@ pub fn process_root(pid: u32) -> PathBuf {
     format!("/proc/{pid}/root").into()
 }
 
-/// `.build-id/ab/cdef`, for the id as it is and for each usual length that it may be padded from.
-fn build_id_names(id: &[u8]) -> impl Iterator<Item = String> {
+/// The id as it is, and then at each usual length that it may be padded from.
+fn unpadded_ids(id: &[u8]) -> impl Iterator<Item = &[u8]> {
     let unpadded = [16, 8].into_iter().filter_map(|length| id.split_at_checked(length));
     let unpadded = unpadded.filter(|(_, rest)| !rest.is_empty() && rest.iter().all(|&byte| byte == 0));
-    let ids = [id].into_iter().chain(unpadded.map(|(id, _)| id));
-    ids.filter_map(<[u8]>::split_first).map(|(first, rest)| format!(".build-id/{first:02x}/{}", hex::encode(rest)))
+    [id].into_iter().chain(unpadded.map(|(id, _)| id))
+}
+
+/// `.build-id/ab/cdef`, for each of the [`unpadded_ids`].
+fn build_id_names(id: &[u8]) -> impl Iterator<Item = String> {
+    let name = |(first, rest): (&u8, &[u8])| format!(".build-id/{first:02x}/{}", hex::encode(rest));
+    unpadded_ids(id).filter_map(<[u8]>::split_first).map(name)
+}
+
+/// The files that a debuginfod client has downloaded. An empty one only records that no server had it.
+fn downloaded(artifact: Artifact, id: &[u8]) -> impl Iterator<Item = PathBuf> {
+    let paths = unpadded_ids(id).filter_map(move |id| artifact.in_cache(id));
+    paths.filter(|path| path.metadata().is_ok_and(|file| file.len() > 0))
 }
 
 /// The file's name and checksum in DWARF 5's `.debug_sup`, after a version and a flag.
@@ -105,6 +117,7 @@ pub struct FileFinder {
     path: PathBuf,
     /// The folders that may stand for the recorded machine's root, the most likely first.
     roots: Vec<PathBuf>,
+    debuginfod: Option<Arc<Debuginfod>>,
     pub problems: Problems,
 }
 
@@ -114,7 +127,7 @@ impl FileFinder {
         let path = OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).into();
         let processes = pids.iter().take(MAX_PROCESS_ROOTS).map(|&pid| process_root(pid));
         let roots = search.symfs.iter().cloned().chain(["/".into()]).chain(processes).collect();
-        Self { path, roots, problems: Problems::default() }
+        Self { path, roots, debuginfod: search.debuginfod.clone(), problems: Problems::default() }
     }
 
     fn in_each_root(&self, path: &Path) -> Vec<PathBuf> {
@@ -142,16 +155,40 @@ impl FileFinder {
         paths.flat_map(|path| self.in_each_root(&path)).collect()
     }
 
+    /// `None` unless the user has asked for downloads. An error says what each server did.
+    fn download(&self, artifact: Artifact, id: &[u8]) -> Option<Result<Elf, String>> {
+        Some(self.debuginfod.as_ref()?.fetch(artifact, unpadded_ids(id).last()?, &self.path))
+    }
+
+    /// Gets a binary that is not on this machine. A debug file has names but no code, so it stands in for the binary
+    /// only if that cannot be had. `lack` is what was wrong with the files here.
+    fn download_binary(&self, id: &[u8], lack: Unusable) -> Result<Elf, Unusable> {
+        let check = |elf: &Elf| check_build(id, elf.build_id.as_deref());
+        (self.download(Artifact::Executable, id).filter(Result::is_ok))
+            .or_else(|| first_usable(downloaded(Artifact::DebugInfo, id), check).ok().map(Ok))
+            .or_else(|| self.download(Artifact::DebugInfo, id))
+            .ok_or_else(|| lack.clone())?
+            .map_err(|why| Unusable::NotDownloaded { lack: lack.into(), why })
+    }
+
+    fn download_debug_file(&self, id: &[u8]) -> Option<Elf> {
+        let note = |why| self.problems.note(format!("no debug file was downloaded: {why}"));
+        self.download(Artifact::DebugInfo, id)?.map_err(note).ok()
+    }
+
     /// Finds the binary itself. A file of another build is never returned.
     pub fn binary(&self, search: &Search, build: Build<'_>) -> Result<Elf, Unusable> {
         let mut candidates = self.in_each_root(&self.path);
         let in_symfs_by_name = search.symfs.iter().zip(self.path.file_name()).map(|(symfs, name)| symfs.join(name));
+        let reason_of = |failure: Option<(PathBuf, Unusable)>| failure.map_or(Unusable::Missing, |(_, reason)| reason);
         let found = match (build, &search.symfs) {
             (Build::Id(id), _) => {
                 candidates.extend(in_symfs_by_name);
                 candidates.extend(Self::cached(id, &["elf", "vdso", "debug"]));
                 candidates.extend(["", ".debug"].iter().flat_map(|suffix| self.installed(id, suffix)));
-                first_usable(candidates, |elf| check_build(id, elf.build_id.as_deref()))
+                candidates.extend(downloaded(Artifact::Executable, id));
+                let found = first_usable(candidates, |elf| check_build(id, elf.build_id.as_deref()));
+                return found.or_else(|failure| self.download_binary(id, reason_of(failure)));
             }
             (Build::Checksum(recorded), _) => {
                 candidates.extend(in_symfs_by_name);
@@ -170,7 +207,7 @@ impl FileFinder {
                 })
             }
         };
-        found.map_err(|failure| failure.map_or(Unusable::Missing, |(_, reason)| reason))
+        found.map_err(reason_of)
     }
 
     /// The separate debug file of a stripped binary.
@@ -181,6 +218,7 @@ impl FileFinder {
         if let Some(id) = &binary.build_id {
             candidates.extend(self.installed(id, ".debug"));
             candidates.extend(Self::cached(id, &["debug"]));
+            candidates.extend(downloaded(Artifact::DebugInfo, id));
         }
         if let Some((name, _)) = link {
             let name = Path::new(OsStr::from_bytes(name));
@@ -198,7 +236,8 @@ impl FileFinder {
             _ if link.is_some_and(|(_, checksum)| checksum == elf.checksum()) => Ok(()),
             _ => Err(Unusable::OtherChecksum),
         });
-        self.noting_failure(found, None)
+        let download = || self.download_debug_file(binary.build_id.as_ref()?);
+        self.noting_failure(found.or_else(|failure| download().ok_or(failure)), None)
     }
 
     /// The file in which `dwz` put what several debug files share.
@@ -211,11 +250,13 @@ impl FileFinder {
         let real = debug.path.canonicalize().ok();
         candidates.extend([&debug.path].into_iter().chain(&real).map(|path| path.with_file_name("").join(name)));
         candidates.extend(self.installed(id, ".debug"));
+        candidates.extend(downloaded(Artifact::DebugInfo, id));
         let check = |elf: &Elf| {
             let standard = elf.section(".debug_sup").map_err(Unusable::Corrupt)?;
             check_build(id, supplement_link(&standard).map(|(_, id)| id).or(elf.build_id.as_deref()))
         };
-        self.noting_failure(first_usable(candidates, check), Some(name))
+        let found = first_usable(candidates, check).or_else(|failure| self.download_debug_file(id).ok_or(failure));
+        self.noting_failure(found, Some(name))
     }
 
     /// The `.dwp` files that may hold a binary's split units.

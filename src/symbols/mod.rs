@@ -11,6 +11,7 @@
 
 mod binary;
 mod containers;
+mod debuginfod;
 mod demangle;
 mod descent;
 mod dwarf;
@@ -22,9 +23,12 @@ mod kernel;
 mod layout;
 mod library;
 mod locate;
+mod mini_debug_info;
 mod object;
+mod package;
 mod plt;
 mod ranges;
+mod runtime;
 mod segments;
 mod source;
 pub mod source_text;
@@ -35,16 +39,20 @@ mod trace;
 mod unwind;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 pub use self::binary::Binary;
+pub use self::debuginfod::{Artifact, Debuginfod, Download};
 pub use self::elf::open_regular;
 pub use self::field::{Field, Label};
-pub use self::jit::JitMap;
+pub use self::jit::{JitMap, frame_of_name};
 pub use self::kernel::Kernel;
 pub use self::layout::{Bits, Contents, Layout, MAX_LAYOUT_DEPTH, Member, Record};
 pub use self::library::is_packaged;
 pub use self::object::{Object, Variable, own_member_at};
+pub use self::package::DebugPackage;
+pub use self::runtime::Runtime;
 pub use self::segments::{Segment, Segments};
 pub use self::source::{Access, Definition, MemberRole, MemberSource, Place, Spelling, TypeSource};
 
@@ -62,6 +70,8 @@ pub struct Search {
     /// A folder that stands for the recorded machine's root.
     pub symfs: Option<PathBuf>,
     pub vmlinux: Option<PathBuf>,
+    /// Downloads the files that are not on this machine.
+    pub debuginfod: Option<Arc<Debuginfod>>,
 }
 
 /// How the recorded build of a binary is told from other builds at the same path.
@@ -105,6 +115,8 @@ pub enum Unusable {
     OtherContents,
     #[error("may be another build: the recording has no build id for it, and it was modified after the recording")]
     ModifiedLater,
+    #[error("{lack}, and was not downloaded: {why}")]
+    NotDownloaded { lack: Box<Unusable>, why: String },
     #[error("is not the one that was recorded")]
     OtherKernel,
     #[error("hides its addresses from this user (see kernel.kptr_restrict)")]

@@ -190,7 +190,7 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         fs::write(root.path().join("app.rs"), "fn main() {}").unwrap();
         let modified = fs::metadata(root.path().join("app.rs")).unwrap().modified().unwrap();
-        let search = Search { symfs: Some(root.path().to_owned()), vmlinux: None };
+        let search = Search { symfs: Some(root.path().to_owned()), ..Search::default() };
         let is_newer = |recorded| Sources::new(&search, recorded).around("/app.rs", 1, 0).unwrap().is_newer;
         assert_eq!([Some(SystemTime::UNIX_EPOCH), Some(modified), None].map(is_newer), [true, false, false]);
     }

@@ -148,6 +148,7 @@ impl CompareArgs {
             ("--comm", !self.comm.is_empty()),
             ("--symfs", self.symbols.symfs.is_some()),
             ("--vmlinux", self.symbols.vmlinux.is_some()),
+            ("--debuginfod", self.symbols.downloads.debuginfod),
         ];
         let (these, gate) = match compared {
             Compared::Commands => ("commands", "--fail-above"),

@@ -260,6 +260,13 @@ impl Tasks {
         Some(self.file(first.file))
     }
 
+    /// The files that a process or its ancestors mapped as code. A file comes once for each of its mappings.
+    pub fn code_files(&self, process: ProcessId) -> impl Iterator<Item = &MappedFile> {
+        let spaces = self.ancestry(process, u64::MAX);
+        let mappings = spaces.flat_map(|(space, time)| space.mappings.iter().filter(move |it| it.time <= time));
+        mappings.filter(|mapping| mapping.is_executable && mapping.has_file).map(|mapping| self.file(mapping.file))
+    }
+
     /// Yields the address space of a process, and then those of its ancestors. Each comes with the time at which to
     /// search it, which for an ancestor is the time of the fork.
     fn ancestry(&self, process: ProcessId, time: u64) -> impl Iterator<Item = (&AddressSpace, u64)> {

@@ -110,7 +110,7 @@ fn symfs_holds_binaries_and_debug_files_by_build_id() {
     if !program.run("objcopy --only-keep-debug program debug") || !program.run("strip program") {
         return;
     }
-    let search = Search { symfs: Some(program.file("root")), vmlinux: None };
+    let search = Search { symfs: Some(program.file("root")), ..Search::default() };
     let open = || Binary::open(&search, Path::new("/srv/app"), Some(&id), &[]).unwrap();
     let name = format!("root/usr/lib/debug/.build-id/{}/{}.debug", hex::encode(&id[..1]), hex::encode(&id[1..]));
     put(&program.file("debug"), &program.file(&name));
@@ -224,7 +224,7 @@ fn this_process_is_found_in_its_own_mappings() {
 fn a_vmlinux_is_checked_and_relocated() {
     const MOVED: u64 = 0xffff_ffff_8100_0000;
     let program = Program::build(C, WITH_ID).unwrap();
-    let search = Search { symfs: None, vmlinux: Some(program.file("program")) };
+    let search = Search { vmlinux: Some(program.file("program")), ..Search::default() };
     let id = Binary::build_id_of(&program.file("program")).unwrap();
     let at = |name: &str| program.symbol(name).0 + MOVED;
     let kernel = Kernel::open(&search, Some(&id), None, Some(("main", at("main")))).unwrap();

@@ -24,7 +24,7 @@ fn a_jit_map_is_read_however_it_is_spelt() {
         "\u{feff}1000 20 old\r\n\r\n0x2A00\t0X1f  LazyCompile:*run app.js:3 \nnonsense\n{long}1010 8 new\nffffffffffffffff ff edge\n3000 8 last"
     );
     let root = root_with(&[("tmp/perf-7.map", text.as_bytes())]);
-    let search = Search { symfs: Some(root.path().into()), vmlinux: None };
+    let search = Search { symfs: Some(root.path().into()), ..Search::default() };
     let map = JitMap::open(&search, 7).unwrap();
     let names = [0x1000, 0x1010, 0x1018, 0x1020, 0x2a1e, 0x3000]
         .map(|address| map.symbol_at(address).map_or("-".into(), |symbol| symbol.name));

@@ -76,7 +76,7 @@ impl Run {
         let settings = self.environment.iter().map(|(name, value)| format!("{name}={value}"));
         let words = settings.chain([env!("CARGO_BIN_EXE_percache").to_owned()]).chain(self.words);
         let quoted: Vec<String> = words.map(|word| format!("'{}'", word.replace('\'', r"'\''"))).collect();
-        let unset = "-u SYSFS_PATH -u PERF_CPUID -u NO_COLOR XDG_DATA_HOME=\"$PWD/.data\"";
+        let unset = "-u SYSFS_PATH -u PERF_CPUID -u NO_COLOR -u DEBUGINFOD_URLS XDG_DATA_HOME=\"$PWD/.data\"";
         format!("{}\necho $$ >.pid\nexec env {unset} {}\n", self.prelude.unwrap_or_default(), quoted.join(" "))
     }
 
@@ -97,6 +97,7 @@ impl Run {
         command.args(&self.words).current_dir(&folder).process_group(0);
         command.stdin(Stdio::null()).stdout(create(".stdout")).stderr(create(".stderr"));
         command.env_remove("SYSFS_PATH").env_remove("PERF_CPUID").env("XDG_DATA_HOME", folder.path().join(".data"));
+        command.env_remove("DEBUGINFOD_URLS").env("DEBUGINFOD_CACHE_PATH", folder.path().join(".debuginfod"));
         command.env("FAKE_PMU_LOG", folder.path().join(".opens")).envs(self.environment);
         Running { child: Reaped(command.spawn().unwrap()), line: self.words.join(" "), folder }
     }
