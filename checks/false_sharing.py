@@ -46,6 +46,8 @@ class Truth:
     is_serial: bool = False
     # The worst line must cost at least this percentage.
     least_cost: float = 0
+    # Its false sharing has true sharing beside it in some runs.
+    may_be_mixed: bool = False
 
 
 SILENT = Truth("none")
@@ -136,11 +138,13 @@ def kinds_of_cost() -> Iterator[tuple[str, Program, Truth]]:
         ("heap_store_then_unlock.cc", costly, ["gcc -O2", "clang -O3"]),
         ("store_then_mfence.c", costly, ["gcc -O2", "clang -O3"]),
         ("stop_flag.c", costly, ["gcc -O2"]),
+        ("busy_heartbeat.c", costly, ["gcc -O2", "clang -O3"]),
         ("crowd.c", costly, ["gcc -O2"]),
         ("cyclic_loop.c", costly, ["gcc -O3"]),
         ("shared_pointer.cc", Truth("mixed", least_cost=COSTLY), ["gcc -O2"]),
         ("paused_wait.c", HARMLESS, ["gcc -O2", "gcc -O0", "clang -O3"]),
         ("spin_loop_wait.rs", HARMLESS, ["rustc"]),
+        ("read_lock.c", true, ["gcc -O2"]),
         ("guarded_data.c", true, ["gcc -O2", "clang -O3", "gcc -O2 -DSPIN"]),
     ]:
         for compiler in compilers:
@@ -219,7 +223,7 @@ def real_programs() -> Iterator[tuple[str, Program, Truth]]:
         name = f"real-crossbeam-{version}"
         yield name, partial(cargo, name, "atomic_cell", f'crossbeam-utils = "={version}"', locks), truth
     yield "real-queue", published_queue, NOT_FALSE
-    yield "real-queue-unpadded", unpadded_queue, Truth("false", fields=("head", "tail"))
+    yield "real-queue-unpadded", unpadded_queue, Truth("false", fields=("head", "tail"), may_be_mixed=True)
     stress = ["stress-ng", "--quiet", "--cacheline", "2", "--cacheline-method", "atomicinc", "--timeout", "1"]
     yield "real-stress-ng", lambda: stress, Truth("false")
     for command in ["xz -T2 -0 -c TEXT", "zstd -T2 -7 -c TEXT", "pigz -p2 -c TEXT", "sort --parallel=2 -S1G TEXT",
@@ -252,7 +256,7 @@ def miss(report: dict[str, Any], truth: Truth) -> str | None:
     verdict = "mixed" if line["mixed"] else line["verdict"].removesuffix("-sharing")
     names = {line["region"], (line["symbol"] or "").split("::")[-1]}
     for is_right, problem in [
-        (verdict == truth.verdict, f"the verdict is {verdict}"),
+        (verdict == truth.verdict or truth.may_be_mixed and verdict == "mixed", f"the verdict is {verdict}"),
         (line["cost_percent"] >= truth.least_cost, f"it costs {line['cost_percent']:.1f}%"),
         (truth.where is None or truth.where in names, f"it is in {sorted(names)}"),
         (offsets >= set(truth.offsets), f"the offsets are {sorted(offsets)}"),

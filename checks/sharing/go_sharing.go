@@ -30,15 +30,15 @@ func main() {
 	state := new(State)
 	kinds := map[string]func(int){
 		"store": func(me int) {
-			for i := uint64(0); i < 15000000; i++ {
+			for i := uint64(0); i < 30000000; i++ {
 				atomic.StoreUint64(&state.epochs[me].value, i)
 			}
 		},
-		// Four goroutines yield all the time, so every thread is seen on every counter.
+		// Four goroutines yield every few milliseconds, so every thread is seen on every counter.
 		"moving": func(me int) {
-			for i := 0; i < 8000000; i++ {
+			for i := 0; i < 16000000; i++ {
 				atomic.AddUint64(&state.epochs[me].value, 1)
-				if i%20000 == 0 {
+				if i%200000 == 0 {
 					runtime.Gosched()
 				}
 			}
@@ -62,7 +62,7 @@ func main() {
 }
 
 func count(shard *Shard) {
-	for i := 0; i < 8000000; i++ {
+	for i := 0; i < 16000000; i++ {
 		shard.lock.Lock()
 		shard.count++
 		shard.lock.Unlock()

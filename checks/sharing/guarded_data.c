@@ -12,7 +12,7 @@ _Alignas(128) struct {
 } account = {.limit = 1000};
 
 static void *work(void *unused) {
-    for (long i = 0; i < 3000000; i++) {
+    for (long i = 0; i < 6000000; i++) {
 #ifdef SPIN
         while (atomic_exchange_explicit(&account.lock, 1, memory_order_acquire))
             while (atomic_load_explicit(&account.lock, memory_order_relaxed)) {}

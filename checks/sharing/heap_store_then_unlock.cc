@@ -28,7 +28,7 @@ int main() {
         workers[me].stats = &stats[me];
         for (long job = 0; job < 7'000'000; job++) workers[me].note(job);
     };
-    std::thread other(work, 1);
-    work(0);
-    other.join();
+    std::thread first(work, 0), second(work, 1);
+    first.join();
+    second.join();
 }

@@ -18,7 +18,7 @@ fn main() {
     std::thread::scope(|scope| {
         for (queue, latest) in QUEUES.iter().zip(&BOARD.0) {
             scope.spawn(move || {
-                for step in 0..8_000_000 {
+                for step in 0..20_000_000 {
                     let mut length = queue.0.lock().unwrap();
                     *length += 1;
                     latest.0.store(step, Relaxed);

@@ -12,7 +12,7 @@ _Alignas(128) struct { atomic_long reader; APART atomic_long writer; } epochs;
 
 static void *announce(void *epoch) {
     unsigned long state = 1;
-    for (long i = 0; i < 8000000; i++) {
+    for (long i = 0; i < 20000000; i++) {
         atomic_store_explicit((atomic_long *)epoch, state, memory_order_relaxed);
 #pragma GCC unroll 5
         for (int step = 0; step < 5; step++) state = state * 5 + (state >> 29);

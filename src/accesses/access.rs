@@ -64,7 +64,17 @@ pub enum Origin {
     Measured,
     /// The thread was waiting for it when it was interrupted, so it stands for the sample's period.
     Blamed,
-    /// It lies on the thread's path just before or after the interrupt, and stands for no time.
+    /// The thread was in a spin loop that repeats this load, so the sample's period is time spent waiting for another
+    /// thread. It takes the place of a blamed access.
+    Polled,
+    /// A plain store that the thread may have been waiting for, since the sample is at the next fence or atomic
+    /// instruction. Whether it stands for the sample's period depends on which lines are contended.
+    Awaited,
+    /// It ran within the last few instructions before the interrupt, and stands for no time.
+    Recent,
+    /// A plain store that will run within the next few dozen instructions. It stands for no time.
+    Imminent,
+    /// It lies further along the thread's path, and stands for no time.
     OnPath,
     /// Like `OnPath`, but it comes after a loop of unknown length. A stream has it only if other samples confirm it.
     Guessed,
@@ -103,7 +113,7 @@ pub struct Sampled<'a> {
     /// The thread, time, CPU and period. For hardware it also has what was measured: the data source, the latency
     /// and the physical address.
     pub sample: &'a Sample<'a>,
-    /// The measured or blamed one comes first, if there is one.
+    /// The measured, blamed or polled one comes first, if there is one.
     pub accesses: &'a [Access],
     /// For the timer and ptrace: whether the code was decoded, and the callers that were unwound from the stack.
     pub(super) recovered: Option<(Decoding, Callers)>,
@@ -113,7 +123,9 @@ impl Sampled<'_> {
     /// The access that the sample stands for: the one that was measured, or that the thread was waiting for.
     #[inline(always)]
     pub fn main_access(&self) -> Option<&Access> {
-        self.accesses.first().filter(|access| matches!(access.origin, Origin::Measured | Origin::Blamed))
+        self.accesses
+            .first()
+            .filter(|access| matches!(access.origin, Origin::Measured | Origin::Blamed | Origin::Polled))
     }
 
     /// Whether it is known what the sampled operation did. If so, a sample without a main access touched no memory.

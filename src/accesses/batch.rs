@@ -78,16 +78,26 @@ impl BatchWriter {
     }
 }
 
+/// How each origin is stored in the bits of [`StoredAccess::ORIGIN`]. Any other value is read as `OnPath`.
+const ORIGINS: [(Origin, u8); 7] = [
+    (Origin::OnPath, 0x00),
+    (Origin::Blamed, 0x10),
+    (Origin::Guessed, 0x20),
+    (Origin::Imminent, 0x30),
+    (Origin::Recent, 0x40),
+    (Origin::Polled, 0x50),
+    (Origin::Awaited, 0x60),
+];
+
 fn flags_of(access: &Access) -> u8 {
     let flags = [
         (access.kind.reads(), StoredAccess::READS),
         (access.kind.writes(), StoredAccess::WRITES),
         (access.is_atomic, StoredAccess::ATOMIC),
         (access.is_on_stack, StoredAccess::ON_STACK),
-        (access.origin == Origin::Blamed, StoredAccess::BLAMED),
-        (access.origin == Origin::Guessed, StoredAccess::GUESSED),
     ];
-    flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag).sum()
+    let origin = ORIGINS.iter().filter(|(origin, _)| *origin == access.origin).map(|(_, bits)| *bits);
+    flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag).chain(origin).sum()
 }
 
 /// Adds the samples and switches of a batch to a timeline.
@@ -106,11 +116,8 @@ pub(super) fn read_into(batch: &Batch, timeline: &mut Timeline) {
                 kind: AccessKind::new(has(StoredAccess::READS), has(StoredAccess::WRITES)),
                 is_atomic: has(StoredAccess::ATOMIC),
                 is_on_stack: has(StoredAccess::ON_STACK),
-                origin: match (has(StoredAccess::BLAMED), has(StoredAccess::GUESSED)) {
-                    (true, _) => Origin::Blamed,
-                    (false, true) => Origin::Guessed,
-                    (false, false) => Origin::OnPath,
-                },
+                origin: (ORIGINS.iter().find(|(_, bits)| *bits == stored.flags & StoredAccess::ORIGIN))
+                    .map_or(Origin::OnPath, |(origin, _)| *origin),
             }
         }));
         let mut callers = Callers::default();
@@ -180,7 +187,7 @@ mod tests {
                     kind: AccessKind::new(bits & 8 != 0, bits & 16 != 0),
                     is_atomic: bits & 32 != 0,
                     is_on_stack: bits & 64 != 0,
-                    origin: [Origin::Blamed, Origin::OnPath, Origin::Guessed][(bits >> 8) as usize % 3],
+                    origin: ORIGINS[(bits >> 8) as usize % ORIGINS.len()].0,
                 }
             };
             let (callers, decoding) = ([caller | 1, ip | 1, 0, 0], Decoding::FileMissing);

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::{Access, AccessKind, Callers, Decoding, Origin};
-use crate::disasm::{self, Arch, Base, Function, Interrupted, Recovery, Registers, return_addresses};
+use crate::disasm::{self, Arch, Base, Function, Interrupted, Recovery, Registers, Timing, return_addresses};
 use crate::perfdata::supplement::MAX_ACCESSES_PER_SAMPLE;
 use crate::recording::Sample;
 
@@ -148,29 +148,37 @@ impl Recoverer {
         let registers = Registers::from_perf(arch, mask, sample.registers.iter());
         let thread = Interrupted { ip: sample.ip, registers: &registers, stack: sample.stack };
         let path = self.emulator.accesses(&decoded.function, bias, thread).ok_or(Decoding::Undecodable)?;
-        choose(arch, path, &mut self.accesses);
+        let has_accesses = path.iter().any(is_shareable);
 
         let mut callers = Callers::default();
-        if !self.accesses.is_empty() {
-            let function_at = |address| {
+        if has_accesses || self.emulator.is_at_fence() {
+            let mut function_at = |address| {
                 let (decoded, bias) = self.functions.around(arch, address, code).ok()?;
                 decoded.is_whole.then_some((decoded.function, bias))
             };
-            let found = return_addresses(arch, thread, function_at);
+            let found = return_addresses(arch, thread, &mut function_at);
             callers.iter_mut().zip(found).for_each(|(caller, address)| *caller = address);
+            let path = self.emulator.with_awaited_stores((&decoded.function, bias), &callers, &mut function_at);
+            choose(arch, path, &mut self.accesses);
         }
         Ok(callers)
     }
 }
 
+/// Where the base of a thread-local is unknown, it is taken to be private to its thread.
+fn is_shareable(access: &disasm::RecoveredAccess) -> bool {
+    access.address.is_some() || !access.thread_local
+}
+
 /// Keeps the blamed access, and as many of the others on the path as fit, each once.
 fn choose(arch: Arch, path: &[disasm::RecoveredAccess], chosen: &mut Vec<Access>) {
-    // Where the base of a thread-local is unknown, it is taken to be private to its thread.
-    let shareable = || path.iter().filter(|access| access.address.is_some() || !access.thread_local);
+    let shareable = || path.iter().filter(|access| is_shareable(access));
+    let main = shareable().find(|access| access.timing == Timing::Polled).or_else(|| shareable().find(|it| it.blamed));
     let certain = || shareable().filter(|access| !access.is_guess);
     let guessed = path.iter().filter(|access| access.is_guess && access.address.is_some());
     // A stack frame is seldom shared, and unoptimised code would fill the list with it, so it comes last.
-    let by_importance = (shareable().filter(|access| access.blamed))
+    let by_importance = (main.into_iter())
+        .chain(shareable().filter(|access| access.timing == Timing::Awaited && access.base != Base::StackPointer))
         .chain(certain().chain(guessed).filter(|access| access.base == Base::Other))
         .chain(certain().filter(|access| access.base != Base::Other));
     for access in by_importance {
@@ -188,10 +196,14 @@ fn choose(arch: Arch, path: &[disasm::RecoveredAccess], chosen: &mut Vec<Access>
             kind: AccessKind::new(access.reads, access.writes),
             is_atomic: access.atomic,
             is_on_stack: access.base == Base::StackPointer,
-            origin: match access {
-                disasm::RecoveredAccess { blamed: true, .. } => Origin::Blamed,
-                disasm::RecoveredAccess { is_guess: true, .. } => Origin::Guessed,
-                _ => Origin::OnPath,
+            origin: match access.timing {
+                Timing::Polled => Origin::Polled,
+                _ if access.blamed && chosen.is_empty() => Origin::Blamed,
+                Timing::Awaited => Origin::Awaited,
+                Timing::Recent => Origin::Recent,
+                Timing::Imminent => Origin::Imminent,
+                Timing::Ahead if access.is_guess => Origin::Guessed,
+                Timing::Ahead => Origin::OnPath,
             },
         });
     }

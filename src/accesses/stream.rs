@@ -16,7 +16,7 @@ use crate::recording::{Locator, Recording, Sample, TimedRecord, worker_count};
 pub struct Stream<'a> {
     pub recording: &'a Recording,
     /// Has the code for samples that still hold their registers.
-    program: &'a dyn Program,
+    pub program: &'a dyn Program,
 }
 
 #[inline(always)]

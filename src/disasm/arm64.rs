@@ -9,7 +9,7 @@ use yaxpeax_arm::armv8::a64::{
 };
 
 use super::instruction::{
-    Address, Computation, Condition, Effect, FlagEffect, FlagTest, Flow, Instruction, MemoryOperand, Operation,
+    Address, Computation, Condition, Effect, FlagEffect, FlagTest, Flow, Hint, Instruction, MemoryOperand, Operation,
     Register, RegisterSet, Scaled, Value, low_bits,
 };
 
@@ -41,7 +41,24 @@ fn convert(address: u64, bytes: &[u8; 4]) -> Instruction {
         // assumed to change every register.
         Err(_) => (instruction.written, instruction.flags) = (RegisterSet::ALL, FlagEffect::Unknown),
     }
+    instruction.hint = hint(word);
     instruction
+}
+
+fn hint(word: u32) -> Hint {
+    // Bits 8 to 11 of a barrier are its option, and the lower two of those say which accesses it orders.
+    const OPTION: u32 = 0xf00;
+    const ORDERS_STORES: u32 = 0x200;
+    const DSB: u32 = 0xd503_309f;
+    const DMB: u32 = 0xd503_30bf;
+    const ISB: u32 = 0xd503_3fdf;
+    const YIELD: u32 = 0xd503_203f;
+    const WFE: u32 = 0xd503_205f;
+    match word {
+        YIELD | WFE | ISB => Hint::Pause,
+        _ if matches!(word & !OPTION, DSB | DMB) && word & ORDERS_STORES != 0 => Hint::Fence,
+        _ => Hint::None,
+    }
 }
 
 /// Returns the operand if it is a general register other than the zero register.

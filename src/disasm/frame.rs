@@ -1,8 +1,9 @@
-//! The stack of a sampled thread, which is the only memory that the emulator has.
+//! The memory that the emulator has: the stack of a sampled thread, and the values that its path shows.
 //!
 //! Unoptimised code keeps every pointer in its stack frame and loads it again for each use, so its addresses cannot be
 //! recovered from registers alone. Reads come from the sample's copy of the stack, unless an emulated store has
-//! overwritten the slot.
+//! overwritten the slot. A load whose result is still in a register shows what its address holds, wherever that is, so
+//! a pointer that the code loads a second time is known too.
 
 pub const POINTER_SIZE: u16 = 8;
 /// How much of the sampled stack is used. These bytes are copied for each sample, and most frames are smaller.
@@ -12,7 +13,7 @@ const MAX_COPIED_BYTES: usize = 2048;
 pub struct StackCopy {
     copied_from: u64,
     copy: Vec<u8>,
-    /// The emulated stores, latest last. Each has an address, a size, and the stored pointer if that is known.
+    /// The emulated stores, latest last. Each has an address, a size, and the stored value if that is known.
     writes: Vec<(u64, u16, Option<u64>)>,
 }
 
@@ -30,18 +31,32 @@ impl StackCopy {
         self.reset(None, &[]);
     }
 
-    pub fn write(&mut self, address: u64, size: u16, pointer: Option<u64>) {
-        self.writes.push((address, size, pointer));
+    pub fn write(&mut self, address: u64, size: u16, value: Option<u64>) {
+        self.writes.push((address, size, value));
     }
 
+    /// Reads a pointer.
     pub fn read(&self, slot: u64) -> Option<u64> {
-        let overlaps = |address: u64, size: u16| {
-            address.wrapping_sub(slot) < POINTER_SIZE.into() || slot.wrapping_sub(address) < size.into()
+        self.load(slot, POINTER_SIZE)
+    }
+
+    /// Reads a pointer, or a 32-bit index. The latter is known only if it is not negative, since the emulator does not
+    /// know whether a load extends its sign.
+    pub fn load(&self, slot: u64, size: u16) -> Option<u64> {
+        let overlaps = |&&(address, written, _): &&(u64, u16, Option<u64>)| {
+            address.wrapping_sub(slot) < size.into() || slot.wrapping_sub(address) < written.into()
         };
-        if let Some(&(address, _, pointer)) = self.writes.iter().rfind(|write| overlaps(write.0, write.1)) {
-            return pointer.filter(|_| address == slot);
+        let value = match self.writes.iter().rfind(overlaps) {
+            Some(&(address, written, value)) => value.filter(|_| address == slot && written >= size)?,
+            None => {
+                let offset = usize::try_from(slot.wrapping_sub(self.copied_from)).ok()?;
+                u64::from_le_bytes(*self.copy.get(offset..)?.first_chunk()?)
+            }
+        };
+        match size {
+            POINTER_SIZE => Some(value),
+            4 => u64::try_from(value as i32).ok(),
+            _ => None,
         }
-        let offset = usize::try_from(slot.wrapping_sub(self.copied_from)).ok()?;
-        self.copy.get(offset..)?.first_chunk().copied().map(u64::from_le_bytes)
     }
 }

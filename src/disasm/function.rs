@@ -5,7 +5,9 @@
 
 use std::sync::OnceLock;
 
+use super::approach::Approach;
 use super::instruction::RegisterSet;
+use super::spin::SpinLoop;
 use super::unwind::FrameShape;
 use super::{Arch, Effect, Flow, Instruction};
 
@@ -34,8 +36,10 @@ struct Links {
     follows_previous: bool,
     /// For a backward branch, the registers that the instructions from its target up to itself write.
     written_in_loop: RegisterSet,
-    /// Computed when it is first needed, because that takes a search through the function.
+    /// These are computed when they are first needed, because each takes a search through the function.
     frame_shape: OnceLock<Option<FrameShape>>,
+    approach: OnceLock<Box<Approach>>,
+    spin_loop: OnceLock<Option<SpinLoop>>,
 }
 
 impl Function {
@@ -123,6 +127,14 @@ impl Function {
 
     pub(super) fn frame_shape(&self, index: usize) -> Option<FrameShape> {
         *self.links[index].frame_shape.get_or_init(|| FrameShape::at(self, index))
+    }
+
+    pub(super) fn approach(&self, index: usize) -> &Approach {
+        self.links[index].approach.get_or_init(|| Box::new(Approach::to(self, index)))
+    }
+
+    pub(super) fn spin_loop(&self, index: usize) -> Option<SpinLoop> {
+        *self.links[index].spin_loop.get_or_init(|| SpinLoop::around(self, index))
     }
 
     /// Yields the instructions that can run just before this one: first the previous one, which may be a call, and then

@@ -245,6 +245,16 @@ pub enum FlagEffect {
     From(Computation),
 }
 
+/// What an instruction without operands or results is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hint {
+    None,
+    /// It waits until earlier stores have reached the cache, as `mfence` and `dmb` do.
+    Fence,
+    /// It tells the core that the thread is spinning, as `pause`, `yield`, `isb` and `wfe` do.
+    Pause,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Instruction {
     pub address: u64,
@@ -262,6 +272,7 @@ pub struct Instruction {
     pub flags: FlagEffect,
     /// Whether it is a string instruction with `rep`, which can be interrupted part-way.
     pub repeats: bool,
+    pub hint: Hint,
     pub(super) operands: [Option<MemoryOperand>; 2],
 }
 
@@ -279,8 +290,19 @@ impl Instruction {
             step: None,
             flags: FlagEffect::Kept,
             repeats: false,
+            hint: Hint::None,
             operands: [None; 2],
         }
+    }
+
+    /// Whether it waits for earlier stores. Every atomic instruction does on x86-64, and most do on arm64.
+    pub(super) fn is_fence(&self) -> bool {
+        self.hint == Hint::Fence || self.memory().any(|operand| operand.atomic)
+    }
+
+    /// Whether it writes to memory through the store buffer. A call's return address does not count.
+    pub(super) fn is_plain_store(&self) -> bool {
+        self.flow == Flow::Next && self.memory().any(|operand| operand.writes && !operand.atomic)
     }
 
     /// Yields the memory that it accesses. `lea`, `nop` and prefetches access none.

@@ -9,12 +9,14 @@
 //! 3. `path` finds the instructions that ran just before the sample, and those that will run next.
 //! 4. `emulate` steps the `registers` backwards and forwards along that path.
 //! 5. `recover` drives those steps and lists the accesses, and `unwind` finds the callers.
+//! 6. `approach` finds the stores that a fence waits for, and `spin` the loops that only wait for another thread.
 //!
 //! `walk` works on the same model without any sample. It says how each address moves from turn to turn of its loop.
 //!
 //! The emulator is deliberately partial. A sample has no memory apart from a little of the stack, so any value may be
 //! unknown. An address that depends on an unknown value is reported as unknown.
 
+mod approach;
 mod arm64;
 mod emulate;
 mod frame;
@@ -23,6 +25,7 @@ mod instruction;
 mod path;
 mod recover;
 mod registers;
+mod spin;
 #[cfg(test)]
 mod tests;
 mod unwind;
@@ -33,7 +36,7 @@ use serde::{Deserialize, Serialize};
 
 pub use function::Function;
 pub use instruction::{Address, Computation, Effect, Flow, Instruction, Operation, Register, Scaled, Value};
-pub use recover::{Base, Interrupted, RecoveredAccess, Recovery};
+pub use recover::{Base, Interrupted, RecoveredAccess, Recovery, Timing};
 pub use registers::Registers;
 pub use unwind::return_addresses;
 

@@ -24,6 +24,11 @@ const LONGEST_SKIP: u64 = 16_384;
 /// first iteration, where it would invent an access just before an array, in what may be another thread's data. So in
 /// that case the registers that the loop changes become unknown.
 pub fn predecessor(function: &Function, bias: u64, index: usize, after: &Registers) -> Option<(usize, Registers)> {
+    if let Some(back_edge) = loop_entered_at(function, index) {
+        let mut before = after.before(&function.instructions()[index - 1], bias, false)?;
+        before.forget(function.written_in_loop(back_edge));
+        return Some((index - 1, before));
+    }
     let (mut last, mut fitting, mut back_edges) = (None, 0, 0);
     for (tried, source) in function.predecessors(index).enumerate() {
         if tried == MOST_PREDECESSORS {
@@ -42,6 +47,16 @@ pub fn predecessor(function: &Function, bias: u64, index: usize, after: &Registe
     }
     let is_return = matches!(function.instructions()[*source].flow, Flow::Call(_));
     last.filter(|_| (fitting == 1 || back_edges == 1) && !is_return)
+}
+
+/// Returns the back edge of a loop whose test starts at `index`, if that is reached only from the loop's body and by
+/// the jump that enters the loop. Unoptimised loops have this shape, and nearly always come from the body.
+fn loop_entered_at(function: &Function, index: usize) -> Option<usize> {
+    let (code, mut sources) = (function.instructions(), function.predecessors(index));
+    let (Some(body), Some(entry), None) = (sources.next(), sources.next(), sources.next()) else { return None };
+    let is_entered = entry < body && matches!(code[entry].flow, Flow::Jump(_));
+    let follows_body = body + 1 == index && code[body].flow == Flow::Next;
+    (is_entered && follows_body).then(|| function.predecessors(entry + 1).find(|&source| source >= index))?
 }
 
 /// An unoptimised loop that may be short.
@@ -91,6 +106,8 @@ pub struct Lookahead {
     /// Whether a loop of unknown length was skipped. The instructions that follow may then not run for a long time.
     pub has_guessed: bool,
     steps: u64,
+    /// About how many instructions the loops that were skipped would have run.
+    pub skipped: u64,
     /// The distance between the two values of the last comparison, such as a loop's counter and its limit.
     difference: Option<u64>,
     /// The index of the last conditional branch, with the values that `steps` and `difference` had there.
@@ -123,13 +140,16 @@ impl Lookahead {
             Flow::Conditional { condition, .. } => {
                 if let Some(ShortLoop { back_edge, is_guess }) = short_loop(function, index, state) {
                     self.has_guessed |= is_guess;
+                    self.skipped += LONGEST_SKIP;
                     forget_loop(function, back_edge, state, frame);
                     return Some(back_edge + 1).filter(|&exit| exit < function.instructions().len());
                 }
                 let is_taken = state.is_taken(condition)?;
                 let is_counted = matches!(condition, Condition::Flags { .. });
                 let loops = is_counted && is_taken && function.target(index).is_some_and(|target| target <= index);
-                let skips = loops && self.ends_soon(index) == Some(true);
+                let rest = self.rest_of_loop(index).filter(|&rest| loops && rest <= LONGEST_SKIP);
+                let skips = rest.is_some();
+                self.skipped += rest.unwrap_or(0);
                 self.last_branch = Some((index, self.steps, self.difference));
                 if skips {
                     forget_loop(function, index, state, frame);
@@ -141,11 +161,11 @@ impl Lookahead {
         if is_taken { function.target(index) } else { (neighbour < function.instructions().len()).then_some(neighbour) }
     }
 
-    /// Estimates whether a loop ends within [`LONGEST_SKIP`] instructions, from how much closer its counter came to the
-    /// limit in the last iteration. Returns `None` unless `back_edge` was also the previous conditional branch.
-    fn ends_soon(&self, back_edge: usize) -> Option<bool> {
+    /// Estimates how many instructions a loop has yet to run, from how much closer its counter came to the limit in the
+    /// last iteration. Returns `None` unless `back_edge` was also the previous conditional branch.
+    fn rest_of_loop(&self, back_edge: usize) -> Option<u64> {
         let (_, steps, difference) = self.last_branch.filter(|(branch, ..)| *branch == back_edge)?;
         let iterations = self.difference?.checked_div(difference?.checked_sub(self.difference?)?)?;
-        Some(iterations.checked_mul(self.steps - steps)? <= LONGEST_SKIP)
+        iterations.checked_mul(self.steps - steps)
     }
 }

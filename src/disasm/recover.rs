@@ -9,13 +9,15 @@
 //! 3. Emulate onwards from the sample, for as long as the registers decide the path.
 //!
 //! At most one access is *blamed*: the thread was waiting for it, so the sample's time is charged to it. The others
-//! only show which bytes the thread uses.
+//! only show which bytes the thread uses, unless their [`Timing`] says more.
 //!
 //! Blaming the sampled instruction itself would be simpler, but on x86-64 nearly all samples of a contended access
 //! land on the instruction after it, so that finds no contention.
 
-use super::frame::{POINTER_SIZE, StackCopy};
-use super::instruction::{Effect, FlagEffect, Flow, Instruction, MemoryOperand};
+mod awaited;
+
+use super::frame::StackCopy;
+use super::instruction::{Effect, FlagEffect, Flow, Hint, Instruction, MemoryOperand};
 use super::path::{Lookahead, predecessor};
 use super::registers::Registers;
 use super::{Arch, Function};
@@ -42,6 +44,23 @@ pub struct RecoveredAccess {
     pub blamed: bool,
     /// Whether it follows a skipped loop of unknown length, and so may not happen for a long time.
     pub is_guess: bool,
+    pub timing: Timing,
+}
+
+/// How an access relates to the instant of its sample.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Timing {
+    /// It has yet to run.
+    Ahead,
+    /// It is a plain store that will run within the look-ahead, even counting the loops that were skipped.
+    Imminent,
+    /// It was among the last [`LOOK_BACK`] instructions.
+    Recent,
+    /// It is a plain store that may still have been in the store buffer, while the thread was waiting at a fence or an
+    /// atomic instruction for that buffer to empty.
+    Awaited,
+    /// The thread was in a spin loop, and this is the load that it repeats.
+    Polled,
 }
 
 /// The kind of base register in an address.
@@ -67,6 +86,8 @@ pub struct Recovery {
     look_ahead: usize,
     /// The instructions before the sample, latest first, each with the registers before it.
     past: Vec<(usize, Registers)>,
+    /// The fence or atomic instruction at which the sample waited, with the registers before it.
+    fence: Option<(usize, Registers)>,
     frame: StackCopy,
     accesses: Vec<RecoveredAccess>,
 }
@@ -74,7 +95,7 @@ pub struct Recovery {
 impl Recovery {
     /// `look_ahead` is the most instructions to emulate after a sample.
     pub fn new(look_ahead: usize) -> Self {
-        Self { look_ahead, past: Vec::new(), frame: StackCopy::default(), accesses: Vec::new() }
+        Self { look_ahead, past: Vec::new(), fence: None, frame: StackCopy::default(), accesses: Vec::new() }
     }
 
     /// Returns the accesses around a sample in program order, or `None` if no instruction starts at the sample's
@@ -88,6 +109,48 @@ impl Recovery {
         self.walk_back(function, bias, at, sampled.registers);
         let blamed = self.blamed_distance(function, at);
 
+        let fence = self.fence_distance(function, at, blamed);
+        let state_at = |distance: usize| distance.checked_sub(1).map_or((at, *sampled.registers), |it| self.past[it]);
+        self.fence = fence.map(state_at);
+        let mut state = self.replay(function, bias, sampled.registers, blamed);
+        if let Some(distance) = fence {
+            let since_fence = self.past[distance..].iter().map(|(index, _)| &code[*index]);
+            for store in since_fence.take_while(|earlier| !earlier.is_fence()) {
+                let own = self.accesses.iter_mut().filter(|it| it.instruction == store.address.wrapping_add(bias));
+                own.filter(|it| it.writes).for_each(|access| access.timing = Timing::Awaited);
+            }
+        }
+
+        let mut spin_loop = function.spin_loop(at);
+        // A thread that leaves the loop without polling again was only passing through.
+        let mut is_spinning = false;
+        let (mut ahead, mut next) = (Lookahead::default(), Some(at));
+        for step in 0..self.look_ahead.max(1) {
+            let Some(index) = next.filter(|_| self.accesses.len() < MOST_ACCESSES) else { break };
+            spin_loop = spin_loop.filter(|spin| is_spinning || spin.contains(index));
+            is_spinning |= spin_loop.is_some_and(|spin| spin.poll as usize == index);
+            next = ahead.successor(function, index, &mut state, &mut self.frame);
+            let known = self.accesses.len();
+            self.run(arch, &code[index], bias, &mut state, step == 0 && blamed == Some(0));
+            let is_imminent = step as u64 + ahead.skipped < self.look_ahead as u64 && code[index].is_plain_store();
+            for access in &mut self.accesses[known..] {
+                access.is_guess = ahead.has_guessed;
+                access.timing = if is_imminent && access.writes { Timing::Imminent } else { Timing::Ahead };
+            }
+        }
+        self.blame_next_link();
+        if let Some(spin) = spin_loop {
+            let poll = code[spin.poll as usize].address.wrapping_add(bias);
+            let polls = self.accesses.iter_mut().filter(|access| access.instruction == poll);
+            polls.min_by_key(|it| it.address.is_none()).into_iter().for_each(|it| it.timing = Timing::Polled);
+        }
+        Some(&self.accesses)
+    }
+
+    /// Runs the instructions of `past` forwards and lists their accesses. `last` are the registers after them, and the
+    /// result is those with whatever the run adds.
+    fn replay(&mut self, function: &Function, bias: u64, last: &Registers, blamed: Option<usize>) -> Registers {
+        let (code, known) = (function.instructions(), self.accesses.len());
         // The stack was copied after these instructions ran, so the earlier contents of what they wrote are unknown.
         for (index, before) in &self.past {
             for operand in code[*index].memory().filter(|operand| operand.writes) {
@@ -96,27 +159,30 @@ impl Recovery {
                 }
             }
         }
-        let mut state = self.past.last().map_or(*sampled.registers, |(_, earliest)| *earliest);
+        let mut state = self.past.last().map_or(*last, |(_, earliest)| *earliest);
         for distance in (1..=self.past.len()).rev() {
             let instruction = &code[self.past[distance - 1].0];
-            let slot = self.run(arch, instruction, bias, &mut state, blamed == Some(distance));
-            let after = distance.checked_sub(2).map_or(sampled.registers, |later| &self.past[later].1);
+            let place = self.run(function.arch(), instruction, bias, &mut state, blamed == Some(distance));
+            let after = distance.checked_sub(2).map_or(last, |later| &self.past[later].1);
             state.adopt(after, instruction.written);
-            if let (Some(slot), Effect::Load { to, .. }) = (slot, instruction.effect) {
-                self.frame.write(slot, POINTER_SIZE, state.get(to));
+            if let (Some((address, size)), Effect::Load { to, .. }) = (place, instruction.effect) {
+                self.frame.write(address, size, state.get(to));
             }
         }
+        self.accesses[known..].iter_mut().for_each(|access| access.timing = Timing::Recent);
+        state
+    }
 
-        let (mut ahead, mut next) = (Lookahead::default(), Some(at));
-        for step in 0..self.look_ahead.max(1) {
-            let Some(index) = next.filter(|_| self.accesses.len() < MOST_ACCESSES) else { break };
-            next = ahead.successor(function, index, &mut state, &mut self.frame);
-            let known = self.accesses.len();
-            self.run(arch, &code[index], bias, &mut state, step == 0 && blamed == Some(0));
-            self.accesses[known..].iter_mut().for_each(|access| access.is_guess = ahead.has_guessed);
-        }
-        self.blame_next_link();
-        Some(&self.accesses)
+    /// Returns how many instructions before the sampled one the thread was waiting for its store buffer to empty.
+    fn fence_distance(&self, function: &Function, at: usize, blamed: Option<usize>) -> Option<usize> {
+        let instruction = |distance: usize| {
+            let index = distance.checked_sub(1).map_or(Some(at), |it| Some(self.past.get(it)?.0))?;
+            Some(&function.instructions()[index])
+        };
+        // A fence that has no operand is never blamed. As with an access, an arm64 core may stop on either side of it.
+        let nearby = if function.arch() == Arch::Arm64 { [0, 1] } else { [1, 2] };
+        let bare = nearby.into_iter().find(|&distance| instruction(distance).is_some_and(|it| it.hint == Hint::Fence));
+        blamed.filter(|&distance| instruction(distance).is_some_and(Instruction::is_fence)).or(bare)
     }
 
     /// Moves the blame to the next node of a linked list, if the blamed access has lost its address.
@@ -161,8 +227,8 @@ impl Recovery {
         }
     }
 
-    /// Lists an instruction's accesses and emulates it. Returns the address of the pointer-sized stack slot that it
-    /// uses, if any.
+    /// Lists an instruction's accesses and emulates it. Returns the address and the size of its last operand, if
+    /// that is known.
     fn run(
         &mut self,
         arch: Arch,
@@ -170,8 +236,8 @@ impl Recovery {
         bias: u64,
         state: &mut Registers,
         mut blamed: bool,
-    ) -> Option<u64> {
-        let mut slot = None;
+    ) -> Option<(u64, u16)> {
+        let mut place = None;
         for operand in instruction.memory() {
             let MemoryOperand { size, reads, writes, atomic, thread_local, .. } = *operand;
             let segment = if thread_local { state.thread_base } else { Some(0) };
@@ -194,22 +260,21 @@ impl Recovery {
                 base,
                 blamed,
                 is_guess: false,
+                timing: Timing::Ahead,
             });
             blamed = false;
-            let in_frame = address.filter(|_| base != Base::Other);
-            slot = in_frame.filter(|_| size == POINTER_SIZE);
-            if let Some(address) = in_frame.filter(|_| writes) {
+            place = address.map(|address| (address, size));
+            if let Some(address) = address.filter(|_| writes) {
                 let stored = match instruction.effect {
-                    Effect::Store { from } => slot.and(state.get(from)),
+                    Effect::Store { from } => state.get(from),
                     _ => None,
                 };
                 self.frame.write(address, size, stored);
             }
         }
-        let loaded =
-            slot.filter(|_| matches!(instruction.effect, Effect::Load { .. })).and_then(|slot| self.frame.read(slot));
-        state.run(instruction, bias, loaded);
-        slot
+        let source = place.filter(|_| matches!(instruction.effect, Effect::Load { .. }));
+        state.run(instruction, bias, source.and_then(|(address, size)| self.frame.load(address, size)));
+        place
     }
 }
 

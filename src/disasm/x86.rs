@@ -10,7 +10,7 @@ use iced_x86::{
 };
 
 use super::instruction::{
-    Address, Computation, Condition, Effect, FlagEffect, FlagTest, Flow, Instruction, MemoryOperand, Operation,
+    Address, Computation, Condition, Effect, FlagEffect, FlagTest, Flow, Hint, Instruction, MemoryOperand, Operation,
     Register, RegisterSet, Scaled, Value,
 };
 
@@ -44,6 +44,11 @@ fn convert(decoded: &Decoded, factory: &mut InstructionInfoFactory) -> Instructi
         *slot = Some(access);
     }
     instruction.flow = flow(decoded);
+    instruction.hint = match decoded.mnemonic() {
+        Mnemonic::Mfence | Mnemonic::Sfence => Hint::Fence,
+        Mnemonic::Pause => Hint::Pause,
+        _ => Hint::None,
+    };
     instruction.repeats = decoded.is_string_instruction() && (decoded.has_rep_prefix() || decoded.has_repne_prefix());
     if let Flow::Call(_) = instruction.flow {
         instruction.written = CALLER_SAVED;

@@ -77,8 +77,8 @@ impl StoredAccess {
     pub const WRITES: u8 = 2;
     pub const ATOMIC: u8 = 4;
     pub const ON_STACK: u8 = 8;
-    pub const BLAMED: u8 = 16;
-    pub const GUESSED: u8 = 32;
+    /// These three bits are a number that says how the access relates to its sample.
+    pub const ORIGIN: u8 = 0x70;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

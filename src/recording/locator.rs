@@ -45,6 +45,11 @@ impl ResolvedAddress {
         }
     }
 
+    /// Returns another position in the same memory.
+    pub fn at(self, position: u64) -> Self {
+        Self { position, ..self }
+    }
+
     /// Returns the start of the cache line that holds this byte. `line_size` must be a power of two.
     #[inline]
     pub fn line(self, line_size: u64) -> Self {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::samples::source::*;
-use crate::support::samples::{PID, Program, Sample, Samples, load, store};
+use crate::support::samples::{PID, Program, Sample, Samples, Spin, load, store};
 
 pub const HEAP: u64 = 0x7000_0000;
 
@@ -80,7 +80,8 @@ fn a_finding_has_its_threads_nodes_and_latency() {
     let expected = json!([[0, 8], [null, null], [false, true], [[PID], [101]], [null, null]]);
     assert_eq!(json!(["offset", "size", "writes", "tids", "field"].map(|key| column(line, key))), expected);
     let text = samples.file().percache("c2c report").ok();
-    text.says("FALSE SHARING, 50% of samples: heap of app").says("101 second").says("150 cycles").fits_the_screen();
+    text.says("FALSE SHARING, costs up to 97% of memory latency (estimate): heap of app").says("50% of the samples");
+    text.says("101 second").says("150 cycles").fits_the_screen();
 }
 
 #[test]
@@ -226,4 +227,45 @@ fn a_long_run_is_judged_by_a_parallel_phase_at_its_start_and_not_if_its_threads_
     assert_eq!(cannot_judge(200), Value::Null);
     let reason = cannot_judge(198).to_string();
     assert!(reason.contains("Only 198 samples"), "{reason}");
+}
+
+#[test]
+fn a_hardware_cost_says_what_it_rests_on_and_ranks_the_findings() {
+    let with_latencies = |[first, second]: [u32; 2]| {
+        let line = |samples: Samples, address, count, cycles| {
+            let read = load(address).from(L3 | HITM).weight(cycles);
+            samples.repeat(30, store(address + 8).by(PID, 101).cpu(2)).repeat(count, read)
+        };
+        let report = findings(&line(line(heap(Samples::intel()), HEAP, 40, first), HEAP + 64, 20, second));
+        ["address", "cost_basis", "waiting_percent"].map(|key| report["lines"][0][key].clone())
+    };
+    assert_eq!(json!(with_latencies([50, 400])), json!(["0x70000040", "latency", null]));
+    assert_eq!(json!(with_latencies([0, 0])), json!(["0x70000000", "samples", null]));
+}
+
+#[test]
+fn a_count_beside_fields_that_are_only_read_is_mixed() {
+    let samples = [(PID, 0), (101, 2)].into_iter().fold(heap(Samples::intel()), |samples, (tid, cpu)| {
+        let moved = |address, lock| load(address).from(L3 | HITM | lock).by(PID, tid).cpu(cpu).weight(100);
+        samples.repeat(30, moved(HEAP, LOCKED)).repeat(30, moved(HEAP + 8, 0))
+    });
+    let line = &findings(&samples)["lines"][0];
+    let groups = Value::from_iter(line["groups"].as_array().unwrap().iter().map(|it| it["truly_shared"].clone()));
+    assert_eq!(json!([line["verdict"], line["mixed"], groups]), json!(["false-sharing", true, [true, false]]));
+    samples.file().percache("c2c report").ok().says("FALSE SHARING (MIXED)").says("only a part of the cost");
+}
+
+#[test]
+fn plain_stores_are_minor_until_a_fence_waits_for_them() {
+    let gate = |code| {
+        let spin = Spin { milliseconds: 100, cpus: &[0, 1], stride: 8 };
+        let samples = Samples::timer().looping(PID, "/bin/app", code).spin(PID, spin);
+        samples.file().percache("c2c report --fail-on false-sharing")
+    };
+    // nop; nop; mov %ecx,(%rax); and a jump back
+    let plain = gate([0x90, 0x90, 0x89, 0x08, 0xeb, 0xfa, 0xcc, 0xcc]).ok();
+    plain.says("Minor false sharing, costs up to 0.0% of CPU time (estimate)").fits_the_screen();
+    // nop; mfence; mov %ecx,(%rax); and a jump back
+    let fenced = gate([0x90, 0x0f, 0xae, 0xf0, 0x89, 0x08, 0xeb, 0xf8]).exits(3);
+    fenced.says("FALSE SHARING, costs up to 100% of CPU time (estimate)").fits_the_screen();
 }

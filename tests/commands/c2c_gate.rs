@@ -23,11 +23,12 @@ fn only_the_named_verdicts_fail() {
 #[test]
 fn a_minor_line_passes_and_another_program_does_not_dilute_it() {
     let diluted = falsely_shared()
-        .repeat(950, load(HEAP + 512))
+        .repeat(950, load(HEAP + 512).weight(60))
         .exec(200, "compiler")
         .repeat(9000, load(HEAP).by(200, 200))
         .file();
-    diluted.percache(&format!("{GATE} --threshold 5%")).exits(3);
+    diluted.percache(GATE).exits(3);
+    diluted.percache(&format!("{GATE} --threshold 4.9%")).exits(3);
     diluted.percache(&format!("{GATE} --threshold 5.1")).ok().says("Below the threshold of 5.1%: finding 1");
     diluted.percache(&format!("{GATE} --threshold 101")).exits(2).says("0 to 100");
     diluted.percache("c2c report --threshold 5").exits(2).says("--fail-on");

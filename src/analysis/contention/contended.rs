@@ -1,10 +1,17 @@
 //! The result that the hardware and the timed analysis both produce. It holds only addresses; `findings` adds the
 //! names.
 
+use super::groups::ByteUse;
 use super::programs::Judgement;
 use crate::accesses::Callers;
-use crate::program::Location;
-use crate::report::findings::{ByteGroup, Cost, Coverage, Evidence, Interleaving, MINOR_PERCENT, Transfers, Verdict};
+use crate::program::{Location, Program};
+use crate::report::findings::{
+    ByteGroup, Cost, CostBasis, Coverage, Evidence, Interleaving, MINOR_PERCENT, Transfers, Verdict,
+};
+
+/// Takes the place of [`MINOR_PERCENT`] for hardware samples. Their cost is no upper bound on CPU time, because the
+/// latency of a miss that overlaps other work counts in full, and the wait of a store does not count at all.
+pub const HARDWARE_MINOR_PERCENT: f64 = 1.0;
 
 #[derive(Clone, Debug, Default)]
 pub struct Analysis {
@@ -16,7 +23,7 @@ pub struct Analysis {
     pub cannot_judge: Option<String>,
     /// The selected programs, each judged by itself.
     pub programs: Vec<Judgement>,
-    /// The contended lines, worst first.
+    /// The contended lines, costliest first.
     pub lines: Vec<Contended>,
     pub notes: Vec<String>,
 }
@@ -50,8 +57,20 @@ pub struct Contended {
 impl Contended {
     /// Whether it costs too little to be worth a fix.
     pub fn is_minor(&self) -> bool {
-        self.cost.low < MINOR_PERCENT
+        self.cost.percent < if self.cost.basis == CostBasis::CpuTime { MINOR_PERCENT } else { HARDWARE_MINOR_PERCENT }
     }
+}
+
+/// Whether an instruction is in the language's own library, and not in the user's code that is inlined there.
+pub fn is_in_library(program: &dyn Program, code: Location) -> bool {
+    program.frames(code).is_ok_and(|frames| !frames.is_empty() && frames.iter().all(|frame| frame.is_library))
+}
+
+/// Puts the costliest lines first. Those that cost the same go by their share, and otherwise keep their order.
+pub fn rank(lines: &mut [Contended]) {
+    lines.sort_by(|one, other| {
+        other.cost.percent.total_cmp(&one.cost.percent).then(other.percent.total_cmp(&one.percent))
+    });
 }
 
 /// One thread's accesses to the same bytes from one instruction.
@@ -75,6 +94,19 @@ pub struct Touch {
 impl Touch {
     pub fn code(&self) -> Location {
         Location { address: self.ip, ..self.data }
+    }
+
+    /// Describes it for the verdict, without any conflict. `assumed_size` stands in for a size that is unknown.
+    pub fn byte_use(&self, assumed_size: u64, line_size: u64) -> ByteUse {
+        let start = self.data.address & (line_size - 1);
+        ByteUse {
+            tid: self.tid,
+            bytes: start..line_size.min(start + self.size.unwrap_or(assumed_size).max(1)),
+            writes: self.writes,
+            is_atomic: self.is_atomic,
+            sightings: self.samples,
+            ..ByteUse::default()
+        }
     }
 
     /// Yields the calls that led to the access, innermost first. Each is one byte before its return address, because

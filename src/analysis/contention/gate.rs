@@ -59,8 +59,16 @@ pub fn candidate(finding: &Finding) -> Candidate<'_> {
     }
 }
 
+/// What the gate is asked, for each kind of sampler. Their costs are shares of different things, so their default
+/// thresholds differ.
+pub struct Requests {
+    pub timed: GateRequest,
+    pub hardware: GateRequest,
+}
+
 /// Adds the gate's outcome to the findings.
-pub fn apply(request: &GateRequest, findings: &mut Findings) {
+pub fn apply(requests: &Requests, findings: &mut Findings) {
+    let request = if findings.sampler.is_timed() { &requests.timed } else { &requests.hardware };
     let candidates: Vec<Candidate> = findings.lines.iter().map(candidate).collect();
     let names_rules = request.rules.iter().any(|&rule| rule != Verdict::FalseSharing.name());
     findings.gate = Some(request.judge(&candidates, findings.cannot_judge.is_none(), names_rules, &mut findings.notes));

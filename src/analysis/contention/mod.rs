@@ -7,11 +7,13 @@
 //! ```
 //!
 //! Hardware says of each sampled load whether another core answered it, while the timer and ptrace show only where
-//! threads were waiting. So each has its own analysis, and both end in the same list of contended lines. `findings`
+//! threads were waiting. So each has its own way to find the conflicts on a line. One `verdict` then judges those, by
+//! the `groups` of bytes that are used together, and both end in the same list of contended lines. `findings`
 //! gives those their fields, source lines and advice. Names come last, because reading debug information is slow and
 //! few lines are reported.
 
 mod blind_spots;
+mod chance;
 mod contended;
 mod findings;
 pub mod gate;
@@ -21,6 +23,8 @@ mod inspect;
 mod programs;
 mod sets;
 mod timed;
+mod verdict;
 
+pub use self::contended::HARDWARE_MINOR_PERCENT;
 pub use self::findings::{FindingsError, findings, findings_of};
 pub use self::inspect::Inspector;

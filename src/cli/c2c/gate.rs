@@ -2,11 +2,13 @@
 
 use clap::Args;
 
-use crate::analysis::gate::GateRequest;
+use crate::analysis::contention::HARDWARE_MINOR_PERCENT;
+use crate::analysis::contention::gate::Requests;
 use crate::cli::flags::{one_of, percentage};
 use crate::cli::gate::BaselineFlag;
-use crate::report::findings::Verdict;
+use crate::report::findings::{MINOR_PERCENT, Verdict};
 
+/// The default of `compare --threshold`, in percent of a program's samples.
 pub const DEFAULT_THRESHOLD: f64 = 1.0;
 pub const VERDICTS: [(&str, Verdict); 3] = [
     (Verdict::FalseSharing.name(), Verdict::FalseSharing),
@@ -20,7 +22,7 @@ pub struct GateFlags {
     /// Exit with 3 on a finding with one of these verdicts, and with 4 if the run cannot be judged
     #[arg(long, value_name = "VERDICTS", value_delimiter = ',', ignore_case = true, value_parser = one_of(&VERDICTS))]
     fail_on: Vec<Verdict>,
-    /// Let a line pass that has less than this share of its program's samples [default: 1%]
+    /// Let a line pass whose estimated cost is lower [default: 10%, or 1% for hardware samples]
     #[arg(long, value_name = "PERCENT", requires = "fail_on", value_parser = percentage)]
     threshold: Option<f64>,
     #[command(flatten)]
@@ -32,8 +34,10 @@ impl GateFlags {
         !self.fail_on.is_empty()
     }
 
-    pub fn request(&self) -> anyhow::Result<Option<GateRequest>> {
-        let rules = self.fail_on.iter().map(|verdict| verdict.name()).collect();
-        self.baseline.request(rules, self.threshold.unwrap_or(DEFAULT_THRESHOLD))
+    pub fn request(&self) -> anyhow::Result<Option<Requests>> {
+        let rules = || self.fail_on.iter().map(|verdict| verdict.name()).collect();
+        let with_default = |percent| self.baseline.request(rules(), self.threshold.unwrap_or(percent));
+        let both = with_default(MINOR_PERCENT)?.zip(with_default(HARDWARE_MINOR_PERCENT)?);
+        Ok(both.map(|(timed, hardware)| Requests { timed, hardware }))
     }
 }

@@ -31,8 +31,12 @@ fn add_accesses(collector: &mut Collector, sampled: &Sampled, locator: &mut Loca
     for access in sampled.accesses {
         match access.origin {
             Origin::Measured => {}
-            Origin::Blamed => collector.add_instruction(at(access.instruction), Role::Blamed),
-            Origin::OnPath | Origin::Guessed => collector.add_instruction(at(access.instruction), Role::Context),
+            Origin::Blamed | Origin::Polled | Origin::Awaited => {
+                collector.add_instruction(at(access.instruction), Role::Blamed)
+            }
+            Origin::Recent | Origin::Imminent | Origin::OnPath | Origin::Guessed => {
+                collector.add_instruction(at(access.instruction), Role::Context)
+            }
         }
         access.address.into_iter().for_each(|address| collector.add_data(at(address)));
     }

@@ -270,3 +270,94 @@ proptest! {
         }
     }
 }
+
+/// The addresses of the accesses with some timing. `callers` are return addresses, and `code` holds all functions.
+fn with_timing(timing: Timing, code: &[Function], ip: u64, values: &[(u8, u64)], callers: &[u64]) -> Vec<Option<u64>> {
+    let function_at = &mut |address| {
+        let function = code.iter().rfind(|function| function.instructions()[0].address <= address)?;
+        Some((std::sync::Arc::new(function.clone()), 0))
+    };
+    let ((function, _), mut recovery) = (function_at(ip).unwrap(), Recovery::new(16));
+    recovery.accesses(&function, 0, at_ip(ip, &registers(function.arch(), values))).unwrap();
+    let accesses = recovery.with_awaited_stores((&function, 0), callers, function_at);
+    accesses.iter().filter(|access| access.timing == timing).map(|access| access.address).collect()
+}
+
+/// The same, for a sample at an instruction of a single function.
+fn in_one(timing: Timing, code: Function, index: usize, values: &[(u8, u64)]) -> Vec<Option<u64>> {
+    let ip = code.instructions()[index].address;
+    with_timing(timing, &[code], ip, values, &[])
+}
+
+#[test]
+fn a_fence_awaits_the_stores_since_the_last_one() {
+    let values = [(SI, 0x800), (DI, 0x900), (SP, 0x7000)];
+    // Each fence comes between `mov [rsi],eax` and `mov [rdi],eax`, and again after some arithmetic.
+    // They are mfence, a JVM's `lock add dword ptr [rsp-0x40],0`, and `lock inc dword ptr [rbx]`.
+    for (fence, steps) in ["0faef0", "f0834424c000", "f0ff03"].into_iter().flat_map(|it| [(it, 0), (it, 20)]) {
+        let code = x86(&format!("8906 {fence} 8907 {} {fence} c3", "ffc0".repeat(steps)));
+        assert_eq!(in_one(Timing::Awaited, code, 4 + steps, &values), [Some(0x900)], "{fence} {steps}");
+    }
+    // str x2,[x0]; dmb ish; ret. An arm64 core may stop on either side of the barrier, and `dmb ishld` orders no store.
+    for (barrier, index, expected) in [(0xd5033bbf, 1, 1), (0xd5033bbf, 2, 1), (0xd50339bf, 2, 0)] {
+        let awaited = in_one(Timing::Awaited, arm64(&[0xf9000002, barrier, 0xd65f03c0]), index, &[(0, 0x900)]);
+        assert_eq!(awaited, vec![Some(0x900); expected]);
+    }
+}
+
+#[test]
+fn a_store_that_a_branch_may_skip_is_not_awaited() {
+    // again: test eax,eax; je over; mov [rdi],eax; over: mov [rsi],eax; 10 times inc ecx; lock inc [rbx]; jmp again
+    let code = x86(&format!("85c0 7402 8907 8906 {} f0ff03 ebdf", "ffc1".repeat(10)));
+    assert_eq!(in_one(Timing::Awaited, code, 15, &[(SI, 0x800), (DI, 0x900)]), [Some(0x800)]);
+}
+
+#[test]
+fn an_unlock_awaits_the_stores_of_those_who_called_it() {
+    const BX: u8 = 1;
+    let at = |offset, bytes: &[u8]| Function::decode(Arch::X86_64, START + offset, bytes);
+    // xchg [rdi],eax; ret
+    let unlock = at(0x200, &[0x87, 0x07, 0xc3]);
+    // mov [rbx+8],eax; jmp unlock
+    let between = at(0x100, &[0x89, 0x43, 0x08, 0xe9, 0xf8, 0, 0, 0]);
+    // mov [rbx],eax; mov [rsi],eax; call; ret. A callee need not preserve rsi.
+    let caller = |target: u8| at(0, &[0x89, 0x03, 0x89, 0x06, 0xe8, 0xf7, target, 0, 0, 0xc3]);
+    let awaited = |target| {
+        let (code, values) =
+            ([caller(target), between.clone(), unlock.clone()], [(BX, 0x900), (SI, 0x800), (DI, 0x700)]);
+        with_timing(Timing::Awaited, &code, START + 0x202, &values, &[START + 9])
+    };
+    assert_eq!(awaited(1), [Some(0x900), None]);
+    assert_eq!(awaited(0), [Some(0x908), Some(0x900), None]);
+}
+
+#[test]
+fn a_pointer_that_is_loaded_again_has_the_same_value() {
+    // mov rsi,[rcx]; mov eax,[rsi]; mov rsi,[rcx]; mov [rsi],eax; ret
+    let code = x86("488b31 8b06 488b31 8906 c3");
+    assert_eq!(path(&code, 2, 8, &[(CX, 0x500), (SI, 0x900)]), "500 *900 500 900");
+}
+
+#[test]
+fn a_loop_that_only_waits_for_a_load_is_spinning() {
+    let polls = |hex, index, flag| !in_one(Timing::Polled, x86(hex), index, &[(AX, flag), (DI, 0x900)]).is_empty();
+    // again: mov eax,[rdi]; test eax,eax; je again; ret
+    assert!(polls("8b07 85c0 74fa c3", 1, 0));
+    assert!(!polls("8b07 85c0 74fa c3", 1, 1), "the flag is set, so the thread only passes through");
+    // The same loop, starting with something else.
+    assert!(polls("f390 8b07 85c0 74f8 c3", 1, 0), "pause");
+    assert!(polls("ffc1 8b07 85c0 74f8 c3", 2, 0), "inc ecx");
+    assert!(!polls("0fafc9 8b07 85c0 74f7 c3", 2, 0), "imul ecx,ecx");
+    assert!(!polls("890e 8b07 85c0 74f8 c3", 2, 0), "mov [rsi],ecx");
+    assert!(!polls("48ffc7 8b07 85c0 74f7 c3", 2, 0), "inc rdi");
+    // again: ldar w1,[x0]; cbz w1,again; ret
+    let code = arm64(&[0x88dffc01, 0x34ffffe1, 0xd65f03c0]);
+    assert_eq!(in_one(Timing::Polled, code, 1, &[(0, 0x900), (1, 0)]), [Some(0x900)]);
+}
+
+#[test]
+fn the_test_of_an_unoptimised_loop_follows_its_body() {
+    // jmp test; again: mov [rdi],eax; test: cmp [rbp-8],ecx; jl again; ret
+    let code = x86("eb02 8907 394df8 7cf9 c3");
+    assert_eq!(path(&code, 2, 1, &[(DI, 0x900), (BP, 0x7000)]), "6ff8 *900 6ff8");
+}

@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Access, Alert, Alerts, Checkout, Place, Rule, Sight, Standing, declaration};
 use crate::analysis::contention::gate::candidate;
+use crate::render::c2c::cost;
 use crate::render::c2c::findings::{
     ALL_TOO_SHORT, advice, opening, percentage, programs, region_in_words, unqualified,
 };
 use crate::render::c2c::sharing_cost;
-use crate::report::findings::{CostBasis, Finding, Findings, Gate, LineAccess, Verdict};
+use crate::report::findings::{Finding, Findings, Gate, LineAccess, Verdict};
 use crate::report::first_few;
 
 const MOST_FIELDS: usize = 6;
@@ -95,11 +96,7 @@ fn alert(number: usize, finding: &Finding, gate: Option<&Gate>, checkout: &dyn C
     };
     let region = region_in_words(finding);
     let name = finding.symbol.as_ref().or(finding.type_name.as_ref());
-    let whole = match finding.cost.basis {
-        CostBasis::CpuTime => "CPU time",
-        CostBasis::Latency => "memory latency",
-        CostBasis::Samples => "memory accesses",
-    };
+    let whole = cost::whole(finding.cost.basis);
     let accesses = accesses(finding, checkout);
     Alert {
         number,

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use super::cost;
 use crate::machine::CpuSet;
 use crate::perfdata::Sampler;
 use crate::render::text::{WIDTH, counted, many, printable, with_separators, wrapped};
@@ -62,13 +63,14 @@ pub fn ranges(ids: &[u32]) -> String {
     ids.chunk_by(|id, next| id.checked_add(1) == Some(*next)).map(range).collect::<Vec<_>>().join(",")
 }
 
+/// Only a finding that is worth a fix has its verdict in capitals.
 pub fn heading(finding: &Finding) -> String {
-    let verdict = match finding.verdict {
-        Verdict::FalseSharing => "FALSE SHARING",
-        Verdict::TrueSharing => "TRUE SHARING",
-        Verdict::Unknown => "UNKNOWN",
+    let verdict = cost::verdict(finding);
+    let verdict = match verdict.strip_prefix("minor") {
+        Some(rest) => format!("Minor{rest}"),
+        None => verdict.to_uppercase(),
     };
-    format!("{verdict}, {} of samples: {}", percentage(finding.percent), subject(finding))
+    format!("{verdict}, {}: {}", cost::estimate(finding), subject(finding))
 }
 
 pub fn region_in_words(finding: &Finding) -> String {
@@ -212,7 +214,7 @@ pub fn circumstances(finding: &Finding) -> String {
         let [other, same] = [other, same].map(|count| with_separators(&count.to_string()));
         text += &format!(". Conflicts: {other} over different bytes, {same} over the same bytes");
     }
-    text + "."
+    format!("{text}. {}", cost::explanation(finding))
 }
 
 /// What must be said of the run as a whole, if anything.

@@ -8,6 +8,7 @@ use maud::{Markup, html};
 use super::cache_line::CacheLine;
 use super::page::{Page, count, facts, name, prose, section, table};
 use super::svg::bar;
+use crate::render::c2c::cost;
 use crate::render::c2c::findings::{
     ALL_TOO_SHORT, circumstances, parallel_share, percentage, programs, ranges, sampler_name, subject, unqualified,
 };
@@ -24,11 +25,9 @@ const LETTERS: [char; 6] = ['A', 'B', 'C', 'D', 'E', 'F'];
 const REACH: u32 = 2;
 
 fn verdict(finding: &Finding) -> Markup {
-    match finding.verdict {
-        Verdict::FalseSharing => html! { span.badge.bad { "False sharing" } },
-        Verdict::TrueSharing => html! { span.badge.good { "True sharing" } },
-        Verdict::Unknown => html! { span.badge { "Unknown" } },
-    }
+    let words = cost::verdict(finding);
+    let is = |verdict| finding.verdict == verdict && !finding.minor;
+    html! { span.badge.bad[is(Verdict::FalseSharing)].good[is(Verdict::TrueSharing)] { (words[..1].to_uppercase()) (&words[1..]) } }
 }
 
 fn function(access: &LineAccess) -> String {
@@ -141,9 +140,9 @@ fn finding(number: usize, finding: &Finding, line_size: u64, sources: &mut Sourc
     let is_false = finding.verdict == Verdict::FalseSharing;
     html! {
         section id={ "line" (number) } {
-            p.verdict { b { (number) "." } " " (verdict(finding)) " " (percentage(finding.percent)) " of samples" }
+            p.verdict { b { (number) "." } " " (verdict(finding)) " " (cost::estimate(finding)) }
             h2 { (prose(&subject(finding))) }
-            @if let Some(fix) = &finding.fix { p.callout.bad[is_false] { @if is_false { b { "Fix: " } } (prose(fix)) } }
+            @if let Some(fix) = &finding.fix { p.callout.bad[is_false && !finding.minor] { @if is_false { b { "Fix: " } } (prose(fix)) } }
             @if let Some(reason) = &finding.reason { p.callout { b { "Why: " } (prose(reason)) "." } }
             div.beside {
                 div.line { (CacheLine::new(finding, span(finding, line_size), &letter).draw()) }
@@ -156,12 +155,12 @@ fn finding(number: usize, finding: &Finding, line_size: u64, sources: &mut Sourc
 }
 
 fn contents(shown: &[Finding], all: usize) -> Markup {
-    let head = html! { th {} th.text { "Verdict" } th { "Samples" } th.text { "Line" } };
+    let head = html! { th {} th.text { "Verdict" } th { "Estimated cost" } th.text { "Line" } };
     let rows = html! {
         @for (number, finding) in (1..).zip(shown) {
             tr {
                 td { (number) } td.text { (verdict(finding)) }
-                td { (percentage(finding.percent)) (bar(finding.percent / 100.0)) }
+                td { (percentage(finding.cost.percent)) (bar(finding.cost.percent / 100.0)) }
                 td.text.long { a href={ "#line" (number) } { (prose(&subject(finding))) } }
             }
         }

@@ -7,9 +7,10 @@ use ratatui::text::Line;
 
 use super::table::{self, Column, ColumnKind};
 use super::{Cursor, Lines, Size, excerpt, frame, help_page, key_line, paragraph, title};
+use crate::render::c2c::cost;
 use crate::render::c2c::findings::{advice, heading, opening, outcome, percentage, region_in_words, unqualified};
 use crate::render::text::{counted, with_separators};
-use crate::report::findings::{Finding, Findings, Verdict};
+use crate::report::findings::{Finding, Findings};
 
 const HELP: [(&str, &str); 8] = [
     ("Up, Down, k, j", "Select a line, or scroll. PgUp, PgDn, Space, Home and End go further"),
@@ -32,16 +33,11 @@ fn memory(finding: &Finding) -> String {
 
 fn columns(lines: &[Finding], width: usize) -> Vec<Column> {
     let column = |title, kind, cell: &dyn Fn(&Finding) -> String| Column::new(title, kind, lines.iter().map(cell));
-    let verdict = |line: &Finding| match line.verdict {
-        Verdict::FalseSharing => "false sharing",
-        Verdict::TrueSharing => "true sharing",
-        Verdict::Unknown => "unknown",
-    };
     let threads = |line: &Finding| line.accesses.iter().flat_map(|access| &access.tids).collect::<BTreeSet<_>>().len();
     let mut columns = vec![
         Column::new("#", ColumnKind::Number, (1..=lines.len()).map(|number| number.to_string())),
-        column("verdict", ColumnKind::Label, &|line| verdict(line).to_owned()),
-        column("share", ColumnKind::Number, &|line| percentage(line.percent)),
+        column("verdict", ColumnKind::Label, &cost::verdict),
+        column("est. cost", ColumnKind::Number, &|line| percentage(line.cost.percent)),
         column("memory", ColumnKind::Phrase, &memory),
         column("line", ColumnKind::Label, &|line| format!("{:#x}", line.address)),
         column("samples", ColumnKind::Number, &|line| with_separators(&line.samples.to_string())),

@@ -235,8 +235,13 @@ impl Samples {
     /// The process runs the program at `path`, which generates the loop of [`Self::spin`].
     pub fn spinner(self, pid: u32, path: &str) -> Self {
         // `lock incq (%rax)`, and a jump back to it.
-        let code = [0xf0, 0x48, 0xff, 0x00, 0xeb, 0xfa, 0xcc, 0xcc, 0xcc, 0xcc, 0xcc, 0xcc];
-        let copy = [&words(&[Spin::CODE.start])[..], &0u16.to_ne_bytes(), &12u16.to_ne_bytes(), &code].concat();
+        self.looping(pid, path, [0xf0, 0x48, 0xff, 0x00, 0xeb, 0xfa, 0xcc, 0xcc])
+    }
+
+    /// Like [`Self::spinner`], with other code. The samples are at its fifth byte, and RAX points to the data.
+    pub fn looping(self, pid: u32, path: &str, code: [u8; 8]) -> Self {
+        let copy =
+            [&words(&[Spin::CODE.start])[..], &0u16.to_ne_bytes(), &12u16.to_ne_bytes(), &code, &[0xcc; 4]].concat();
         let started = self.exec(pid, path.rsplit('/').next().unwrap()).map(pid, 0x40_0000..0x40_1000, 0, "r-xp", path);
         started.map(pid, Spin::CODE, 0, "r-xp", "//anon").sideband(20, USER, (pid, pid), &copy)
     }

@@ -6,7 +6,7 @@
 //! 1. A first pass, `survey`, counts the transfers of each line. It also notes in `slices` when threads ran in
 //!    parallel.
 //! 2. A second pass, `touches`, gathers which threads used which bytes of the busiest of those lines.
-//! 3. `verdict` tells false sharing from true on each line.
+//! 3. `verdict` applies the common verdict to each line.
 //! 4. `programs` says whether each program was sampled well enough for a lack of findings to mean something.
 //!
 //! Keeping every sample would save the second pass, but its memory would grow with the length of the run.

@@ -59,6 +59,8 @@ impl SamplingPolicy {
 pub struct SampleTotals {
     pub samples: u64,
     pub weight: u64,
+    /// The sum of the latencies, in cycles. A sample that has none counts as one cycle.
+    pub cycles: u64,
     pub loads: u64,
     /// Counts only stores to user space, since the kernel's stores say nothing about how well the program's are
     /// sampled.
@@ -71,7 +73,7 @@ pub struct SampleTotals {
 
 impl Default for SampleTotals {
     fn default() -> Self {
-        Self { samples: 0, weight: 0, loads: 0, stores: 0, transfers: 0, first_time: u64::MAX, last_time: 0 }
+        Self { samples: 0, weight: 0, cycles: 0, loads: 0, stores: 0, transfers: 0, first_time: u64::MAX, last_time: 0 }
     }
 }
 
@@ -80,6 +82,7 @@ impl AddAssign for SampleTotals {
     fn add_assign(&mut self, more: Self) {
         self.samples += more.samples;
         self.weight += more.weight;
+        self.cycles = self.cycles.wrapping_add(more.cycles);
         self.loads += more.loads;
         self.stores += more.stores;
         self.transfers += more.transfers;
@@ -191,6 +194,7 @@ impl Survey {
                 part.run.1 += SampleTotals {
                     samples: 1,
                     weight: policy.weight_of(sample),
+                    cycles: sample.weight.max(1),
                     loads: kind.reads().into(),
                     stores: (kind.writes() && !address.is_some_and(is_kernel_address)).into(),
                     transfers: (address.is_some() && matches!(supplier, Supplier::Writer | Supplier::Peer)).into(),

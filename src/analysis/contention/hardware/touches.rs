@@ -16,13 +16,15 @@ use foldhash::{HashMap, HashSet};
 use super::programs::judge_programs;
 use super::supplier::Supplier;
 use super::survey::{SampleTotals, SamplingPolicy, Survey};
-use super::verdict::{ByteUse, LEAST_SAMPLES, judge};
+use super::verdict::{Judged, LEAST_SAMPLES};
 use crate::accesses::{Access, AccessKind, Callers, Stream};
-use crate::analysis::contention::contended::{Analysis, Contended, Touch};
+use crate::analysis::contention::chance::{self, Tally};
+use crate::analysis::contention::contended::{Analysis, Contended, Touch, is_in_library, rank};
+use crate::analysis::contention::groups::ByteUse;
 use crate::perfdata::PerfDataError;
 use crate::program::{Location, Program, Symbolizer};
 use crate::recording::{DataSource, ProcessId, ResolvedAddress};
-use crate::report::findings::{Cost, CostBasis, Evidence, Transfers, Verdict};
+use crate::report::findings::{Cost, CostBasis, Transfers};
 use crate::report::percent;
 
 /// A line is a candidate if it has at least this many transfers, and one in [`LEAST_SHARE`] of its owner's. The owner
@@ -87,7 +89,7 @@ struct TouchSums {
     from_writers: Loads,
     from_peers: Loads,
     own_complex: Loads,
-    unnamed: u64,
+    unnamed: Loads,
     cpus: HashSet<u32>,
 }
 
@@ -99,7 +101,7 @@ impl TouchSums {
         self.from_writers = self.from_writers + other.from_writers;
         self.from_peers = self.from_peers + other.from_peers;
         self.own_complex = self.own_complex + other.own_complex;
-        self.unnamed += other.unnamed;
+        self.unnamed = self.unnamed + other.unnamed;
         self.cpus.extend(other.cpus);
     }
 }
@@ -150,7 +152,7 @@ fn gather(
         sums.cpus.extend(sample.cpu);
         let loads = match Supplier::of(source, policy.sampler) {
             Supplier::NoOtherCore => return,
-            Supplier::Unnamed => return sums.unnamed += 1,
+            Supplier::Unnamed => &mut sums.unnamed,
             Supplier::Writer => &mut sums.from_writers,
             Supplier::Peer => &mut sums.from_peers,
             Supplier::OwnComplex => &mut sums.own_complex,
@@ -217,7 +219,7 @@ impl<'a> CandidateLine<'a> {
     /// Left to itself, a line that is used this much would stay in the cache.
     fn keeps_missing(&self) -> bool {
         let TouchSums { samples, unnamed, .. } = self.total;
-        self.has_two_users && samples >= LEAST_SAMPLES && unnamed * LEAST_MISS_SHARE >= samples
+        self.has_two_users && samples >= LEAST_SAMPLES && unnamed.count * LEAST_MISS_SHARE >= samples
     }
 
     /// Whether a line with peer hits and no sampled writer may have one all the same, and is busy enough to matter.
@@ -232,6 +234,20 @@ impl<'a> CandidateLine<'a> {
         self.has_two_users && samples >= LEAST_SAMPLES && peer_hits > 0 && is_suspect
     }
 
+    /// Hardware samples do not measure CPU time, so the cost is the share of the program's sampled latency that went to
+    /// the loads which moved the line. If none is known with its latency, it is the line's share of the samples.
+    fn cost(&self, moves: Loads) -> Cost {
+        let (basis, tally, whole) = match moves.timed {
+            0 => (
+                CostBasis::Samples,
+                Tally { samples: self.total.samples, weight: self.total.weight },
+                self.program.weight,
+            ),
+            samples => (CostBasis::Latency, Tally { samples, weight: moves.cycles }, self.program.cycles),
+        };
+        chance::cost(basis, whole, |deviations| tally.shifted(deviations))
+    }
+
     /// Judges the line. Returns `None` if it is only read, or never left its core.
     fn contended(&self, survey: &Survey, symbolizer: &Symbolizer, line_size: u64) -> Option<Contended> {
         let transfers = self.transfers(&self.total);
@@ -240,29 +256,28 @@ impl<'a> CandidateLine<'a> {
             return None;
         }
         let touches: Vec<Touch> = self.sampled.iter().map(|(key, sums)| touch(key, sums, symbolizer)).collect();
-        let uses = touches.iter().zip(self.sampled).map(|(touch, (key, sums))| ByteUse {
-            tid: touch.tid,
-            position: key.resolved.position,
-            size: touch.size,
-            writes: touch.writes,
-            samples: sums.samples,
-            transfers: self.transfers(sums).count + if is_inferred { sums.unnamed } else { 0 },
-        });
+        let moves = |sums: &TouchSums| self.transfers(sums) + if is_inferred { sums.unnamed } else { Loads::default() };
+        let uses_with = |size| {
+            let uses = touches.iter().zip(self.sampled);
+            uses.map(|(touch, (_, sums))| ByteUse { conflicts: moves(sums).count, ..touch.byte_use(size, line_size) })
+                .collect()
+        };
+        let mut judged = Judged::of(uses_with, &|position| is_in_library(symbolizer, touches[position].code()));
+        // A line that the hardware saw modified in another core has a writer, even if no write was sampled.
         let was_dirty = transfers.count > self.total.from_peers.count;
-        let unwritten = || (Verdict::Unknown, Some(WRITER_IS_HIDDEN), Evidence::default());
-        let (verdict, reason, evidence) =
-            judge(&uses.collect::<Vec<_>>(), was_dirty).or_else(|| self.may_hide_its_writer(survey).then(unwritten))?;
+        if !judged.has_writer() && !was_dirty {
+            judged.doubt = Some(self.may_hide_its_writer(survey).then_some(WRITER_IS_HIDDEN)?);
+        }
         let Loads { count, remote, timed, cycles } = transfers;
         let mean_latency = cycles.saturating_add(timed / 2).checked_div(timed);
-        let share = percent(self.total.weight, self.program.weight);
         Some(Contended {
-            verdict,
-            mixed: false,
-            cost: Cost { percent: share, low: share, high: share, basis: CostBasis::Samples, waiting: None },
-            groups: crate::analysis::contention::groups::of(&touches, line_size),
+            verdict: judged.verdict(),
+            reason: judged.doubt.map(str::to_owned),
+            mixed: judged.doubt.is_none() && judged.sharing.is_mixed(),
+            cost: self.cost(transfers),
+            groups: judged.sharing.byte_groups(),
             interleaving: None,
-            reason: reason.map(str::to_owned),
-            evidence,
+            evidence: judged.evidence,
             samples: self.total.samples,
             percent: percent(self.total.weight, self.program.weight),
             line_count: 1,
@@ -284,9 +299,10 @@ pub fn analyse(
     let by_line = touches.chunk_by(|left, right| left.0.resolved.line(line_size) == right.0.resolved.line(line_size));
     let by_line = by_line.filter(|line| line.iter().any(|(key, _)| is_selected(key.process)));
     let mut candidates: Vec<CandidateLine> = by_line.map(|sampled| CandidateLine::new(sampled, &survey)).collect();
-    candidates.sort_by_key(|line| Reverse((line.transfers(&line.total).count, line.total.unnamed)));
-    let lines: Vec<Contended> =
+    candidates.sort_by_key(|line| Reverse((line.transfers(&line.total).count, line.total.unnamed.count)));
+    let mut lines: Vec<Contended> =
         candidates.iter().filter_map(|line| line.contended(&survey, symbolizer, line_size)).collect();
+    rank(&mut lines);
 
     let selected = survey.sum_of(survey.processes.keys().copied().filter(|&process| is_selected(process)));
     let with_two_users = candidates.iter().filter(|line| line.has_two_users).flat_map(|line| line.sampled);

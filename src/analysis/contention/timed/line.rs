@@ -1,9 +1,8 @@
-//! Counts the contended samples of one cache line within one window.
+//! Finds the contended samples of one cache line within one window.
 //!
-//! Each sample that waited for the line is compared with its *partners*: the line's latest writers and, if the sample
-//! itself writes, its latest readers too. A partner contends if it was running on another CPU at that instant and used
-//! the line both shortly before and shortly after. The conflict is over the *same bytes* if a good part of the
-//! partner's accesses overlap those of the sample, and over *other bytes* if not. The second is false sharing.
+//! Each sample on the line is compared with its *partners*: the line's latest writers and, if the sample itself writes,
+//! its latest readers too. A partner contends if it was running on another CPU at that instant and used the line both
+//! shortly before and shortly after. Its nearest use also shows whether it was on the same bytes at that time.
 //!
 //! Threads that hand a line to each other also pass that test now and then. To tell them apart, the file counts how
 //! often a partner was on the line in its samples nearest to the waiting one, and how often chance would put it there.
@@ -13,19 +12,18 @@
 //! Distances in ordinals ignore the time that the partner spent asleep.
 
 use std::ops::{AddAssign, Range};
-use std::rc::Rc;
 
 use foldhash::HashMap;
 
+use super::cost::Times;
 use super::schedule::{Presence, Schedule};
-use super::uses::{LineUse, Threads, by_sample};
+use super::uses::{LineUse, Stake, Threads, by_sample, main_use};
 use crate::accesses::timeline::TimedSample;
 use crate::accesses::window::{MARGIN_NS, Window};
+use crate::analysis::contention::chance::{Coincidences, Tally};
 
 /// A partner must use the line within this many of its mean gaps between uses, and within [`MARGIN_NS`].
 const REACH_IN_GAPS: f64 = 3.0;
-/// Bytes are truly shared if one in this many of the partner's conflicting samples conflicts on them.
-const SAMPLES_PER_CONFLICT: usize = 10;
 /// A sample is compared with this many of the line's latest writers, and as many of its latest users.
 const MOST_PARTNERS: usize = 8;
 /// With fewer uses than this, the first and the last say little of when a thread used the line.
@@ -33,45 +31,15 @@ const FEWEST_FOR_SPAN: usize = 8;
 /// How many of a partner's timer samples on each side count as near.
 const NEAR: u32 = 2;
 
-/// How often something was observed, and how often chance would have it happen.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Coincidences {
-    observed: u64,
-    expected: f64,
-}
-
-impl Coincidences {
-    fn add(&mut self, observed: usize, expected: f64) {
-        *self += Self { observed: observed as u64, expected };
-    }
-
-    /// It happened a few times, and at least a quarter as often as by chance.
-    pub fn are_present(self) -> bool {
-        self.observed >= 3 && self.observed as f64 >= self.expected / 4.0
-    }
-
-    /// It was expected often enough to tell, and under a quarter of that happened.
-    pub fn are_avoided(self) -> bool {
-        self.expected >= 8.0 && (self.observed as f64) < self.expected / 4.0
-    }
-}
-
-impl AddAssign for Coincidences {
-    fn add_assign(&mut self, other: Self) {
-        self.observed += other.observed;
-        self.expected += other.expected;
-    }
-}
-
-/// The sums over the samples that waited for a line. Those of several windows, or of several lines, can be added.
+/// The sums over the samples with a stake in a line. Those of several windows, or of several lines, can be added.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Conflicts {
-    /// Contended samples, by whether their partners used other bytes or the same ones.
-    pub other_bytes: u64,
-    pub same_bytes: u64,
-    /// The time that all of those stand for. The sampling rate can change during a run, so shares go by this.
-    pub nanoseconds: u64,
-    /// Contended samples whose bytes a partner was seen to conflict with at any time.
+    /// Of the contended samples.
+    pub times: Times,
+    /// Those of them that were interrupted at the line, or at a fence that waited for it. The sampling rate can change
+    /// during a run, so shares go by their time.
+    pub charged: Tally,
+    /// The charged samples whose bytes a partner was seen to conflict with at any time.
     pub ever_overlapped: u64,
     /// A partner uses the line in one of its samples nearest to the waiting one.
     near: Coincidences,
@@ -82,10 +50,6 @@ pub struct Conflicts {
 }
 
 impl Conflicts {
-    pub fn samples(&self) -> u64 {
-        self.other_bytes + self.same_bytes
-    }
-
     /// Whether the threads are on the line together, and do not just hand it to each other.
     pub fn show_meetings(&self) -> bool {
         self.near.are_present() && !self.straddling.are_avoided()
@@ -94,9 +58,8 @@ impl Conflicts {
 
 impl AddAssign for Conflicts {
     fn add_assign(&mut self, other: Self) {
-        self.other_bytes += other.other_bytes;
-        self.same_bytes += other.same_bytes;
-        self.nanoseconds = self.nanoseconds.saturating_add(other.nanoseconds);
+        self.times += other.times;
+        self.charged += other.charged;
         self.ever_overlapped += other.ever_overlapped;
         self.near += other.near;
         self.straddling += other.straddling;
@@ -104,12 +67,24 @@ impl AddAssign for Conflicts {
     }
 }
 
+/// What the partners of its sample say about one use of a line.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Comparison {
+    pub is_contended: bool,
+    /// Whether a partner was seen to conflict with its bytes at any time. It is set only for a sample's main use.
+    pub ever_overlapped: bool,
+    /// The share of the partners whose nearest use conflicts with its bytes. That is expected as often as its own
+    /// thread's previous use is on them.
+    pub overlaps: Coincidences,
+}
+
 /// What one window shows of one line.
 #[derive(Debug, Default)]
 pub struct Contention {
+    /// Only the coincidences are filled in, since a sample's time may belong to another line.
     pub conflicts: Conflicts,
-    /// The positions of the contended samples in the window, in order.
-    pub samples: Vec<u32>,
+    /// One for each use of the line.
+    pub comparisons: Vec<Comparison>,
     /// The numbers of the threads that had a contended sample, or caused one.
     pub threads: Vec<u32>,
 }
@@ -128,35 +103,59 @@ impl Span {
         Self { bytes: access.bytes.clone(), writes }
     }
 
-    fn conflicts_with(&self, other: &Self) -> bool {
-        (self.writes || other.writes) && self.bytes.start < other.bytes.end && other.bytes.start < self.bytes.end
+    fn overlaps(&self, bytes: &Range<u16>) -> bool {
+        self.bytes.start < bytes.end && bytes.start < self.bytes.end
+    }
+
+    fn conflicts_with(&self, bytes: &Range<u16>, writes: bool) -> bool {
+        (self.writes || writes) && self.overlaps(bytes)
     }
 }
 
-/// How one thread uses the line. The lists hold ordinals, in order.
+/// Some of one thread's samples on the line, in order.
 #[derive(Default)]
-struct Usage {
-    using: Vec<u32>,
-    writing: Vec<u32>,
-    by_span: Vec<(Span, Vec<u32>)>,
+struct Visits<'a> {
+    ordinals: Vec<u32>,
+    uses: Vec<&'a [LineUse]>,
+}
+
+impl<'a> Visits<'a> {
+    /// The usual distance between two of them, in ordinals.
+    fn mean_gap(&self) -> f64 {
+        let span = self.ordinals.last().zip(self.ordinals.first()).map_or(0, |(last, first)| last - first);
+        f64::from(span).max(1.0) / self.ordinals.len().saturating_sub(1).max(1) as f64
+    }
+
+    /// Returns the one that is nearest to `time`. The thread's samples are at `times`.
+    fn nearest(&self, times: &[u64], time: u64) -> Option<&'a [LineUse]> {
+        let next = self.ordinals.partition_point(|&ordinal| times[ordinal as usize] < time);
+        let around = next.saturating_sub(1)..self.ordinals.len().min(next + 1);
+        around.min_by_key(|&visit| times[self.ordinals[visit] as usize].abs_diff(time)).map(|visit| self.uses[visit])
+    }
+}
+
+/// How one thread uses the line.
+#[derive(Default)]
+struct Usage<'a> {
+    using: Visits<'a>,
+    writing: Visits<'a>,
+    spans: Vec<Span>,
     written_byte_count: usize,
     used_byte_count: usize,
-    /// The bytes that many of its samples write.
-    usual_writes: Rc<[Range<u16>]>,
+    /// Its latest sample that has been compared with its partners.
+    previous: &'a [LineUse],
     contends: bool,
 }
 
-impl Usage {
-    fn add(&mut self, ordinal: u32, sample: &[LineUse]) {
-        self.using.push(ordinal);
-        self.writing.extend(writes(sample).then_some(ordinal));
-        for (position, access) in sample.iter().enumerate() {
-            if sample[..position].iter().all(|earlier| earlier.bytes != access.bytes) {
-                let span = Span::of(access, sample);
-                match self.by_span.iter_mut().find(|(known, _)| *known == span) {
-                    Some((_, ordinals)) => ordinals.push(ordinal),
-                    None => self.by_span.push((span, vec![ordinal])),
-                }
+impl<'a> Usage<'a> {
+    fn add(&mut self, ordinal: u32, sample: &'a [LineUse]) {
+        for visits in [&mut self.using].into_iter().chain(writes(sample).then_some(&mut self.writing)) {
+            visits.ordinals.push(ordinal);
+            visits.uses.push(sample);
+        }
+        for span in sample.iter().map(|access| Span { bytes: access.bytes.clone(), writes: access.writes }) {
+            if !self.spans.contains(&span) {
+                self.spans.push(span);
             }
         }
     }
@@ -165,42 +164,27 @@ impl Usage {
     fn sum_up(&mut self) {
         [self.written_byte_count, self.used_byte_count] = [true, false].map(|only_writes| {
             let mut covered = [false; 512];
-            for (span, _) in self.by_span.iter().filter(|(span, _)| span.writes || !only_writes) {
+            for span in self.spans.iter().filter(|span| span.writes || !only_writes) {
                 covered[span.bytes.start.into()..span.bytes.end.into()].fill(true);
             }
             covered.iter().filter(|&&is_covered| is_covered).count()
         });
-        let is_usual = |(span, ordinals): &&(Span, Vec<u32>)| {
-            span.writes && ordinals.len() * SAMPLES_PER_CONFLICT >= self.using.len()
-        };
-        self.usual_writes = self.by_span.iter().filter(is_usual).map(|(span, _)| span.bytes.clone()).collect();
     }
 
-    fn conflicting(&self, span: &Span) -> impl Iterator<Item = &[u32]> {
-        self.by_span.iter().filter(|(own, _)| own.conflicts_with(span)).map(|(_, ordinals)| &ordinals[..])
-    }
-
-    fn conflict_count(&self, span: &Span) -> usize {
-        self.conflicting(span).map(<[u32]>::len).sum()
-    }
-
-    /// Whether many of its samples at `ordinals` conflict with the bytes, and some do so near the ordinal `next`.
-    /// Goroutines and stolen tasks take their bytes from thread to thread, which over a whole run looks like sharing.
-    fn shares(&self, span: &Span, ordinals: &[u32], next: u32) -> bool {
-        let conflicts = self.conflict_count(span);
-        if conflicts == 0 || conflicts * SAMPLES_PER_CONFLICT < ordinals.len() {
-            return false;
-        }
-        let (middle, reach) = (ordinals.partition_point(|&ordinal| ordinal < next), ordinals.len() / conflicts + 1);
-        let around = ordinals[middle.saturating_sub(reach)]..=ordinals[(middle + reach).min(ordinals.len()) - 1];
-        self.conflicting(span).any(|own| {
-            own.get(own.partition_point(|ordinal| ordinal < around.start())).is_some_and(|first| around.contains(first))
-        })
+    /// Returns its samples that could conflict with a write, or with a read.
+    fn rivals_of(&self, writes: bool) -> &Visits<'a> {
+        if writes { &self.using } else { &self.writing }
     }
 }
 
 pub fn writes(uses: &[LineUse]) -> bool {
     uses.iter().any(|access| access.writes)
+}
+
+/// Whether a use only checks that a pointer is valid, and has no need of the wider field that it lands on. Go loads the
+/// first byte of a struct in that way, before it writes to another field.
+fn probes(used: &LineUse, sample: &[LineUse], field: &LineUse) -> bool {
+    !used.writes && used.bytes.len() == 1 && field.bytes.len() > 1 && writes(sample)
 }
 
 /// The latest few threads to do something, the very latest first.
@@ -239,7 +223,7 @@ impl Context<'_> {
         self.window.own.contains(&(access.sample as usize))
     }
 
-    /// `uses` are those of one line, in order. `None` if no sample that waited for the line had a running partner.
+    /// `uses` are those of one line, in order. `None` if no sample with a stake in the line had a running partner.
     pub fn contention_on(&self, uses: &[LineUse]) -> Option<Contention> {
         let first_thread = self.thread_number(&uses[0]);
         if !writes(uses) || uses.iter().all(|access| self.thread_number(access) == first_thread) {
@@ -252,10 +236,14 @@ impl Context<'_> {
         }
         usages.values_mut().for_each(Usage::sum_up);
 
-        let (mut found, mut partners) = (Contention::default(), Vec::new());
+        let mut found = Contention { comparisons: vec![Comparison::default(); uses.len()], ..Contention::default() };
         let (mut writers, mut users) = (RecentThreads::default(), RecentThreads::default());
-        let mut unnoted = by_sample(uses).peekable();
-        for sample in by_sample(uses).filter(|sample| self.is_own(&sample[0])) {
+        let (mut unnoted, mut partners, mut end) = (by_sample(uses).peekable(), Vec::new(), 0);
+        for sample in by_sample(uses) {
+            end += sample.len();
+            if !self.is_own(&sample[0]) {
+                continue;
+            }
             // ptrace's samples of one round share a time, and each must see all of the others.
             let time = self.sample(&sample[0]).time;
             while let Some(earlier) = unnoted.next_if(|other| self.sample(&other[0]).time <= time) {
@@ -264,71 +252,87 @@ impl Context<'_> {
                     writers.note(self.thread_number(&earlier[0]));
                 }
             }
-            let Some(blamed) = sample.iter().find(|access| access.is_blamed) else { continue };
+            let (thread, waiting) = (self.thread_number(&sample[0]), self.sample(&sample[0]));
             partners.clone_from(&writers.0);
             if writes(sample) {
                 partners.extend(users.0.iter().filter(|user| !writers.0.contains(user)));
             }
-            if self.is_contended(sample, blamed, &partners, &mut usages, &mut found.conflicts) {
-                found.samples.push(blamed.sample);
+            partners.retain(|&partner| partner != thread && self.schedule.runs_beside(partner, waiting));
+            let comparisons = &mut found.comparisons[end - sample.len()..end];
+            let (position, main) = main_use(sample);
+            // A witness stands for no time, so it says nothing of whether threads meet while they wait.
+            let sums = if main.stake == Stake::None { &mut Conflicts::default() } else { &mut found.conflicts };
+            comparisons[position].ever_overlapped = self.keep_contending(&mut partners, sample, &usages, sums);
+            let previous = std::mem::replace(&mut usages.entry(thread).or_default().previous, sample);
+            if !partners.is_empty() {
+                self.compare_bytes(sample, previous, &partners, &usages, comparisons);
+                let contenders = partners.iter().chain([&thread]).filter(|_| main.stake != Stake::None);
+                contenders.for_each(|&contender| usages.entry(contender).or_default().contends = true);
             }
         }
         found.threads = usages.into_iter().filter(|(_, usage)| usage.contends).map(|(thread, _)| thread).collect();
-        (found.conflicts.near.expected > 0.0 || found.conflicts.samples() > 0).then_some(found)
+        (found.conflicts.near.expected > 0.0 || !found.threads.is_empty()).then_some(found)
     }
 
-    /// Compares one sample with its partners, and adds the result to `sums`.
-    fn is_contended(
+    /// Keeps those of a sample's running partners that contend with it, and adds its coincidences to `sums`. Returns
+    /// whether one of those that are kept was ever seen to conflict with the bytes of the sample's main use.
+    fn keep_contending(
         &self,
+        partners: &mut Vec<u32>,
         sample: &[LineUse],
-        blamed: &LineUse,
-        partners: &[u32],
-        usages: &mut HashMap<u32, Usage>,
+        usages: &HashMap<u32, Usage>,
         sums: &mut Conflicts,
     ) -> bool {
-        let (waiting, thread) = (self.sample(blamed), self.thread_number(blamed));
-        let (span, sample_writes) = (Span::of(blamed, sample), writes(sample));
-        // A read may only take the miss that the thread's next write would take, as a mutex reads its kind just before
-        // it writes its word. So a sample that only reads stands for the bytes that its thread usually writes.
-        let next_writes = usages.get(&thread).filter(|_| !sample_writes).map(|own| own.usual_writes.clone());
-        let (mut contending, mut on_same_bytes, mut is_overlapped) = (0, 0, false);
-        let is_running = |&&partner: &&u32| partner != thread && self.schedule.runs_beside(partner, waiting);
-        for &partner in partners.iter().filter(is_running) {
-            let Some(usage) = usages.get_mut(&partner) else { continue };
-            let ordinals = if sample_writes { &usage.using } else { &usage.writing };
-            let overlaps = usage.conflict_count(&span) > 0;
+        let (time, span, mut is_overlapped) =
+            (self.sample(&sample[0]).time, Span::of(main_use(sample).1, sample), false);
+        partners.retain(|partner| {
+            let (usage, times) = (&usages[partner], self.schedule.sample_times(*partner));
+            let overlaps = usage.spans.iter().any(|own| span.conflicts_with(&own.bytes, own.writes));
             let exposed_bytes = if span.writes { usage.used_byte_count } else { usage.written_byte_count };
-            sums.overlapping.add(overlaps.into(), exposed_bytes as f64 / self.line_size as f64);
-            let times = self.schedule.sample_times(partner);
-            let next = times.partition_point(|&sampled| sampled < waiting.time) as u32;
-            if self.surrounds(ordinals, times, (waiting.time, next), sums) {
-                // If both threads write some bytes, such as a lock's word, the line moves whatever else is on it.
-                let written = sample.iter().filter(|access| access.writes).map(|access| access.bytes.clone());
-                let mut written = written.chain(next_writes.iter().flat_map(|spans| spans.iter().cloned()));
-                let both_write = written.any(|bytes| usage.shares(&Span { bytes, writes: false }, ordinals, next));
-                contending += 1;
-                on_same_bytes += usize::from(both_write || usage.shares(&span, ordinals, next));
-                is_overlapped |= overlaps;
-                usage.contends = true;
-            }
-        }
-        if contending == 0 {
-            return false;
-        }
-        if on_same_bytes * 2 >= contending {
-            sums.same_bytes += 1;
-        } else {
-            sums.other_bytes += 1;
-        }
-        sums.nanoseconds = sums.nanoseconds.saturating_add(waiting.period.max(1));
-        sums.ever_overlapped += u64::from(is_overlapped);
-        usages.entry(thread).or_default().contends = true;
-        true
+            sums.overlapping +=
+                Coincidences { observed: overlaps.into(), expected: exposed_bytes as f64 / self.line_size as f64 };
+            let contends = self.surrounds(usage.rivals_of(writes(sample)), times, time, sums);
+            is_overlapped |= contends && overlaps;
+            contends
+        });
+        is_overlapped
     }
 
-    /// Whether a partner uses the line on both sides of `time`. Its samples are at `times`, those at `ordinals` use the
-    /// line, and `next` is the ordinal of its first sample from `time` on. This also counts the coincidences.
-    fn surrounds(&self, ordinals: &[u32], times: &[u64], (time, next): (u64, u32), sums: &mut Conflicts) -> bool {
+    /// Compares each use of a contended sample with what its partners were doing. Each partner weighs as much as it
+    /// uses the line, so that a thread which seldom reads everything does not make the line truly shared.
+    fn compare_bytes(
+        &self,
+        sample: &[LineUse],
+        previous: &[LineUse],
+        partners: &[u32],
+        usages: &HashMap<u32, Usage>,
+        comparisons: &mut [Comparison],
+    ) {
+        let time = self.sample(&sample[0]).time;
+        for (used, comparison) in sample.iter().zip(comparisons) {
+            let (span, mut on_same_bytes, mut all) = (Span::of(used, sample), 0.0, 0.0);
+            for partner in partners {
+                let visits = usages[partner].rivals_of(span.writes);
+                let Some(nearest) = visits.nearest(self.schedule.sample_times(*partner), time) else { continue };
+                let weight = 1.0 / visits.mean_gap();
+                all += weight;
+                let is_probed = |other: &LineUse| probes(used, sample, other) || probes(other, nearest, used);
+                if nearest.iter().any(|other| span.conflicts_with(&other.bytes, other.writes) && !is_probed(other)) {
+                    on_same_bytes += weight;
+                }
+            }
+            comparison.is_contended = true;
+            if all > 0.0 {
+                let is_again = previous.iter().any(|own| span.overlaps(&own.bytes));
+                comparison.overlaps = Coincidences { observed: on_same_bytes / all, expected: is_again.into() };
+            }
+        }
+    }
+
+    /// Whether a partner, whose samples are at `times`, visits the line on both sides of `time`. This also counts the
+    /// coincidences.
+    fn surrounds(&self, visits: &Visits, times: &[u64], time: u64, sums: &mut Conflicts) -> bool {
+        let (ordinals, next) = (&visits.ordinals, times.partition_point(|&sampled| sampled < time) as u32);
         let (Some(&first), Some(&last)) = (ordinals.first(), ordinals.last()) else { return false };
         let is_in_rounds = self.schedule.presence == Presence::Rounds;
         // The partner's sample on each side. In a round, the sample of that round is both.
@@ -336,17 +340,18 @@ impl Context<'_> {
         let uses_in = |from: u32, to: u32| {
             ordinals.partition_point(|&ordinal| ordinal <= to) - ordinals.partition_point(|&ordinal| ordinal < from)
         };
-        let mean_gap = f64::from(last - first).max(1.0) / (ordinals.len() - 1).max(1) as f64;
+        let mean_gap = visits.mean_gap();
         let chance_per_sample = match ordinals.len() {
             ..FEWEST_FOR_SPAN => Some(ordinals.len() as f64 / times.len() as f64),
             _ => (first..=last).contains(&next).then(|| 1.0 / mean_gap),
         };
+        let seen = |observed: usize, expected| Coincidences { observed: observed as f64, expected };
         match chance_per_sample {
             None => {}
-            Some(chance) if is_in_rounds => sums.near.add(uses_in(next, next), chance),
+            Some(chance) if is_in_rounds => sums.near += seen(uses_in(next, next), chance),
             Some(chance) => {
-                sums.near.add(uses_in(next.saturating_sub(NEAR), next + NEAR - 1), f64::from(2 * NEAR) * chance);
-                sums.straddling.add(uses_in(previous, next) / 2, chance * chance);
+                sums.near += seen(uses_in(next.saturating_sub(NEAR), next + NEAR - 1), f64::from(2 * NEAR) * chance);
+                sums.straddling += seen(uses_in(previous, next) / 2, chance * chance);
             }
         }
         let is_close = |ordinal: &&u32, to: u32| {

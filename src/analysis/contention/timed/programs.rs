@@ -31,7 +31,7 @@ const FEWEST_PARALLEL_SAMPLES: u64 = 200;
 const LONGEST_TIMING_PERIOD_NS: u64 = SHORTEST_JUDGED_NS / 10;
 /// The least CPU time of a solo. It is twice the longest turn that Linux gives one of two threads on a CPU.
 const SHORTEST_SOLO_NS: u64 = 24_000_000;
-/// A missing file costs a program its verdict if it holds one in this many samples, which is the gate's default threshold.
+/// A missing file costs a program its verdict if it holds one in this many samples.
 const MISSING_SHARE: u64 = 100;
 
 /// Sums over some samples. Times are sums of periods, since the rate can change during a run.
@@ -100,7 +100,10 @@ impl Activity {
         let is_parallel = schedule.parallel_samples(timeline, threads, &programs);
         for index in own.clone() {
             let (sample, thread) = (timeline.sample(index), threads.all[threads.of_sample[index] as usize]);
-            let blamed = timeline.accesses_of(index).first().filter(|access| access.origin == Origin::Blamed);
+            let blamed = timeline
+                .accesses_of(index)
+                .first()
+                .filter(|access| matches!(access.origin, Origin::Blamed | Origin::Polled));
             let period = sample.period.max(1);
             let one = Sums {
                 samples: 1,

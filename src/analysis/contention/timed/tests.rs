@@ -7,6 +7,7 @@ use crate::accesses::timeline::{TimedSample, Timeline};
 use crate::accesses::window::Windows;
 use crate::accesses::{Access, AccessKind, Decoding, Origin};
 use crate::recording::{Sample, Switch};
+use crate::report::findings::{Interleaving, Verdict};
 
 const PERIOD: u64 = 250_000;
 const SAMPLES: u64 = 2000;
@@ -16,13 +17,15 @@ const LINE: u64 = 0x1000;
 struct Use {
     address: Option<u64>,
     size: u16,
+    reads: bool,
     writes: bool,
-    is_blamed: bool,
-    is_guess: bool,
+    is_atomic: bool,
+    origin: Origin,
 }
 
+/// An instruction that reads and writes.
 fn write(address: u64) -> Use {
-    Use { address: Some(address), size: 8, writes: true, is_blamed: true, is_guess: false }
+    Use { address: Some(address), size: 8, reads: true, writes: true, is_atomic: false, origin: Origin::Blamed }
 }
 
 fn read(address: u64) -> Use {
@@ -30,7 +33,15 @@ fn read(address: u64) -> Use {
 }
 
 fn witness(access: Use) -> Use {
-    Use { is_blamed: false, ..access }
+    Use { origin: Origin::OnPath, ..access }
+}
+
+fn atomic(address: u64) -> Use {
+    Use { is_atomic: true, ..write(address) }
+}
+
+fn store(address: u64, origin: Origin) -> Use {
+    Use { reads: false, origin, ..write(address) }
 }
 
 /// A number that looks random, for each thread, sample and purpose.
@@ -66,18 +77,14 @@ impl Run {
     }
 
     fn sample(&mut self, pid: u32, tid: u64, cpu: u64, time: u64, uses: &[Use]) {
-        let access = |&Use { address, size, writes, is_blamed, is_guess }: &Use| Access {
+        let access = |&Use { address, size, reads, writes, is_atomic, origin }: &Use| Access {
             instruction: 0x400,
             address,
             size: Some(size),
-            kind: AccessKind::new(!writes, writes),
-            is_atomic: false,
+            kind: AccessKind::new(reads, writes),
+            is_atomic,
             is_on_stack: false,
-            origin: match (is_blamed, is_guess) {
-                (true, _) => Origin::Blamed,
-                (_, true) => Origin::Guessed,
-                _ => Origin::OnPath,
-            },
+            origin,
         };
         let (tid, cpu) = (tid as u32, Some(cpu as u32));
         let sample = Sample { pid, tid, cpu, time, period: self.period, ..Sample::default() };
@@ -93,7 +100,7 @@ impl Run {
             Ok::<_, std::convert::Infallible>(())
         };
         let Ok(()) = windows.add(&self.timeline, 0, visit).and_then(|()| windows.finish(visit));
-        detector.finish(|_| true)
+        detector.finish(|_| true, &|_| false)
     }
 
     fn judge(self) -> Analysis {
@@ -150,7 +157,7 @@ fn a_guess_counts_only_if_its_thread_is_seen_to_make_it_true_around_then() {
             }
             let quiet = match sightings.contains(&sample) {
                 true => witness(write(address)),
-                false => Use { is_guess: true, ..witness(write(LINE + 8)) },
+                false => Use { origin: Origin::Guessed, ..write(LINE + 8) },
             };
             run.sample(1, 1, 1, sample * PERIOD + PERIOD / 2, &[quiet]);
         }
@@ -185,25 +192,121 @@ fn own_bytes_next_to_a_lock_that_both_take_are_true_sharing() {
 
 #[test]
 fn a_constant_beside_a_lock_is_falsely_shared_only_by_those_who_never_take_it() {
-    let mostly_waits_for_kind = |lock: u64, thread, sample| match noise(thread, sample, 0) % 4 {
-        0 => vec![write(lock)],
+    let often_waits_for_kind = |lock: u64, thread, sample| match noise(thread, sample, 0) % 5 {
+        0..3 => vec![write(lock)],
         _ => vec![read(lock + 16)],
     };
-    assert_eq!(verdicts(2, |thread, sample| mostly_waits_for_kind(LINE, thread, sample)), TRUE_LINE);
-    assert_eq!(verdicts(2, |thread, sample| mostly_waits_for_kind(LINE + 32 * thread, thread, sample)), FALSE_LINE);
+    assert_eq!(verdicts(2, |thread, sample| often_waits_for_kind(LINE, thread, sample)), TRUE_LINE);
+    assert_eq!(verdicts(2, |thread, sample| often_waits_for_kind(LINE + 32 * thread, thread, sample)), FALSE_LINE);
+}
+
+/// The one finding of two threads, as the timer would sample them. ptrace must give the same verdict and cost.
+#[track_caller]
+fn finding(uses: impl Fn(u64, u64) -> Vec<Use>) -> Contended {
+    let [timer, ptrace] = [Run::parallel(2, &uses).judge(), Run::staggered(2, 0, &uses).judge_rounds()].map(|found| {
+        let [line] = &found.lines[..] else { panic!("{:?}", found.lines) };
+        assert!(line.cost.low <= line.cost.percent && line.cost.percent <= line.cost.high);
+        line.clone()
+    });
+    assert_eq!((timer.verdict, timer.mixed), (ptrace.verdict, ptrace.mixed));
+    assert!((timer.cost.percent - ptrace.cost.percent).abs() < 2.0);
+    timer
+}
+
+/// The second thread makes `rare` in one sample of so many, and the first makes `busy` in all.
+fn beside(busy: Use, rare: Use, one_in: u64) -> Contended {
+    finding(|thread, sample| match thread {
+        0 => vec![busy],
+        _ => Vec::from_iter(sample.is_multiple_of(one_in).then_some(rare)),
+    })
 }
 
 #[test]
-fn a_line_that_is_written_all_the_time_needs_no_share() {
-    let seen_in_one_of = |samples: u64| {
-        move |_, sample: u64| match sample % 250 {
-            100 => vec![write(LINE)],
-            _ if sample.is_multiple_of(samples) => vec![witness(write(LINE))],
-            _ => vec![],
+fn the_cost_is_twice_the_time_of_the_rarer_side() {
+    let [rare, frequent] = [25, 2].map(|one_in| beside(atomic(LINE), read(LINE + 8), one_in));
+    assert_eq!(
+        [&rare, &frequent].map(|line| (line.cost.percent.round(), line.is_minor())),
+        [(4.0, true), (50.0, false)]
+    );
+    assert!(rare.percent > 50.0 && rare.cost.high < 5.5 && rare.cost.low > 2.5);
+}
+
+#[test]
+fn plain_stores_cost_nothing_alone_but_slow_a_reader() {
+    let alone = finding(|thread, _| vec![store(LINE + 8 * thread, Origin::Blamed)]);
+    assert_eq!((alone.verdict, alone.cost.percent, alone.percent.round()), (Verdict::FalseSharing, 0.0, 100.0));
+    assert_eq!(beside(read(LINE), store(LINE + 8, Origin::Recent), 20).cost.percent.round(), 50.0);
+    assert_eq!(beside(read(LINE), store(LINE + 8, Origin::Imminent), 20).cost.percent.round(), 17.0);
+    let with_private = |thread: u64, _| {
+        vec![store(LINE + 8 * thread, Origin::Blamed), store(0x9000 + 0x1000 * thread, Origin::Recent)]
+    };
+    assert!(finding(with_private).cost.percent > 99.0);
+}
+
+#[test]
+fn a_fences_time_goes_to_the_store_before_it_unless_its_own_line_is_contended() {
+    let before = |fence: u64, thread: u64| vec![atomic(fence), store(LINE + 8 * thread, Origin::Awaited)];
+    let line = finding(|thread, _| before(0x9000 + 0x1000 * thread, thread));
+    assert_eq!((line.verdict, line.cost.percent.round()), (Verdict::FalseSharing, 100.0));
+    let lines = Run::parallel(2, |thread, _| before(0x9000, thread)).judge().lines;
+    let costs = Vec::from_iter(lines.iter().map(|line| (line.verdict, line.cost.percent.round())));
+    assert_eq!(costs, [(Verdict::TrueSharing, 100.0), (Verdict::FalseSharing, 0.0)]);
+}
+
+#[test]
+fn spinning_is_waiting_but_what_it_does_to_a_neighbour_is_a_cost() {
+    let poll = Use { origin: Origin::Polled, ..read(LINE) };
+    let [rare, busy] = [25, 1].map(|one_in| beside(poll, atomic(LINE + 8), one_in).cost);
+    assert_eq!([rare.percent, busy.percent, busy.waiting.unwrap()].map(f64::round), [2.0, 50.0, 50.0]);
+}
+
+#[test]
+fn a_line_with_both_kinds_of_sharing_is_mixed() {
+    let in_phases = finding(|thread, sample| vec![atomic(if sample < 1300 { LINE } else { LINE + 8 + 8 * thread })]);
+    let shared = Vec::from_iter(in_phases.groups.iter().map(|group| group.is_truly_shared));
+    assert_eq!((in_phases.verdict, in_phases.mixed, shared), (Verdict::FalseSharing, true, vec![true, false, false]));
+    let counted = |thread, sample| vec![[atomic(LINE), read(LINE + 8)][noise(thread, sample, 0) as usize % 2]];
+    assert!(finding(counted).mixed);
+}
+
+#[test]
+fn a_check_for_a_null_pointer_does_not_share_the_first_field() {
+    let line = finding(|thread, _| vec![atomic(LINE + 8 * thread), witness(Use { size: 1, ..read(LINE) })]);
+    assert_eq!((line.verdict, line.mixed), (Verdict::FalseSharing, false));
+}
+
+#[test]
+fn a_rare_reader_stays_cheap_when_the_tasks_change_threads() {
+    let line = finding(|thread, sample| match (thread + sample / 400) % 2 {
+        0 => vec![atomic(LINE)],
+        _ => Vec::from_iter(sample.is_multiple_of(25).then_some(read(LINE + 8))),
+    });
+    assert_eq!((line.verdict, line.is_minor(), line.groups.len()), (Verdict::FalseSharing, true, 2));
+}
+
+#[test]
+fn a_sweep_over_interleaved_elements_is_one_costly_finding() {
+    // A sample shows a few turns of the loop, somewhere in an array of 4,096 lines.
+    let sweep = |element: fn(u64, u64) -> u64| {
+        move |thread, sample| {
+            let access = |turn| write(LINE + 8 * element(thread, noise(thread, sample, 0) % 16_380 + turn));
+            [access(0)].into_iter().chain((1..4).map(access).map(witness)).collect()
         }
     };
-    assert_eq!(verdicts(2, seen_in_one_of(1)), [(Verdict::TrueSharing, 1)]);
-    assert_eq!(verdicts(2, seen_in_one_of(3)), []);
+    let array = finding(sweep(|thread, turn| 2 * turn + thread));
+    assert_eq!(array.interleaving, Some(Interleaving { element_size: 8, stride: 16 }));
+    assert!(array.verdict == Verdict::FalseSharing && array.cost.percent > 80.0 && array.line_count > 4000);
+    assert_eq!(verdicts(2, sweep(|thread, turn| turn + 16_384 * thread)), [], "a half each");
+    assert_eq!(verdicts(2, sweep(|thread, turn| 16 * turn + 9 * thread)), [], "a line each");
+}
+
+#[test]
+fn a_few_minor_lines_of_the_same_code_add_up() {
+    let line = finding(|thread, sample| match noise(thread, sample, 0) % 14 {
+        line @ 0..3 => vec![write(LINE + 64 * line + 8 * thread)],
+        _ => vec![],
+    });
+    assert_eq!((line.verdict, line.line_count, line.is_minor()), (Verdict::FalseSharing, 3, false));
 }
 
 #[test]
@@ -236,8 +339,9 @@ fn clear_false_sharing_needs_a_smaller_share_than_true_sharing() {
     let verdicts = |one_in: u64, stride: u64| {
         let mut run = Run::default();
         for (sample, thread) in (0..20_000u64).flat_map(|sample| [(sample, 0), (sample, 1)]) {
-            let used = Use { is_blamed: sample % one_in == 100, ..write(LINE + stride * thread) };
-            let uses = Some(used).filter(|used| used.is_blamed || noise(thread, sample, 0).is_multiple_of(3));
+            let (used, is_blamed) = (write(LINE + stride * thread), sample % one_in == 100);
+            let uses = Some(if is_blamed { used } else { witness(used) })
+                .filter(|_| is_blamed || noise(thread, sample, 0).is_multiple_of(3));
             run.sample(1, thread, thread, sample * PERIOD + thread * PERIOD / 2, uses.as_slice());
         }
         run.judge().lines.iter().map(|line| line.verdict).collect::<Vec<_>>()
@@ -343,9 +447,8 @@ fn past_the_limit_on_lines_the_busiest_are_kept_and_the_rest_are_counted() {
 /// Four random cells for each sample, of which the first is blamed.
 fn in_array(cell: impl Fn(u64, u64, u64) -> u64) -> impl Fn(u64, u64) -> Vec<Use> {
     move |thread, sample| {
-        let access =
-            |nth| Use { is_blamed: nth == 0, ..write(LINE + 8 * cell(thread, sample, noise(thread, sample, nth))) };
-        (0..4).map(access).collect()
+        let access = |nth| write(LINE + 8 * cell(thread, sample, noise(thread, sample, nth)));
+        [access(0)].into_iter().chain((1..4).map(access).map(witness)).collect()
     }
 }
 
