@@ -276,12 +276,13 @@ fn a_check_for_a_null_pointer_does_not_share_the_first_field() {
 }
 
 #[test]
-fn a_rare_reader_stays_cheap_when_the_tasks_change_threads() {
+fn the_rarer_side_bounds_the_cost_when_the_tasks_change_threads() {
     let line = finding(|thread, sample| match (thread + sample / 400) % 2 {
         0 => vec![atomic(LINE)],
-        _ => Vec::from_iter(sample.is_multiple_of(25).then_some(read(LINE + 8))),
+        _ => Vec::from_iter(sample.is_multiple_of(3).then_some(read(LINE + 8))),
     });
-    assert_eq!((line.verdict, line.is_minor(), line.groups.len()), (Verdict::FalseSharing, true, 2));
+    assert_eq!((line.verdict, line.groups.len()), (Verdict::FalseSharing, 2));
+    assert!((30.0..35.0).contains(&line.cost.percent) && line.percent > 60.0, "{line:?}");
 }
 
 #[test]
@@ -436,7 +437,7 @@ fn past_the_limit_on_lines_the_busiest_are_kept_and_the_rest_are_counted() {
         // The threads sweep through memory together, and come back to one line for a part of the run.
         let is_hot = (20_000..22_000).contains(&sample);
         let line = if is_hot { LINE } else { (1 << 30) + 64 * sample };
-        let uses = [write(line + 8 * thread), witness(write(line + 64 + 8 * thread))];
+        let uses = [write(line), witness(write(line + 64))];
         run.sample(1, thread, thread, sample * PERIOD + thread * PERIOD / 2, &uses);
     }
     let analysis = run.judge();
