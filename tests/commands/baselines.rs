@@ -29,7 +29,8 @@ fn program(flags: &str) -> Option<Program> {
 fn uses(program: &Program, uses: &[(&str, usize)]) -> Samples {
     (101..).zip(uses).fold(Samples::intel().program(PID, program), |samples, (tid, &(function, count))| {
         let address = program.address("s") + 8 * u64::from(function.as_bytes()[4] - b'a');
-        let sample = if function.starts_with("set") { store(address) } else { load(address).from(L3 | HITM) };
+        let sample =
+            if function.starts_with("set") { store(address) } else { load(address).from(L3 | HITM).weight(150) };
         samples.repeat(count, sample.ip(program.address(function)).by(PID, tid).cpu(tid % 4))
     })
 }

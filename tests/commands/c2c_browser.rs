@@ -18,7 +18,7 @@ fn one_duel() -> Samples {
 fn an_opened_line_has_its_bytes_threads_and_source() {
     let Some(program) = program("-g") else { return };
     let Some(tmux) = browse(&table_duel(&program)) else { return };
-    tmux.sees("1 contended cache line").sees(">1 false sharing 100% table ").sees("Fix: ");
+    tmux.sees("1 contended cache line").sees(">1 false sharing 99% table ").sees("Fix: ");
     tmux.press("Enter").sees("Line 1 of 1").press("b").sees("|table[3].stats.hits");
     tmux.sees(&format!(" rrrr{} ", ".".repeat(60))).sees(&format!(" ....WWWW{} ", ".".repeat(56)));
     tmux.press("Tab").sees("q quit").sees("100 program 100 0 20 0");

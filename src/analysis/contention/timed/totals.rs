@@ -99,9 +99,9 @@ impl LineTotals {
 
     /// Yields the accesses of the threads that contended. One that was only seen on the path has no samples.
     pub fn main_accesses(&self) -> impl Iterator<Item = &AccessTotals> {
-        self.accesses.iter().filter(|AccessTotals { key: (_, thread, _), times, sightings, .. }| {
+        self.accesses.iter().filter(|AccessTotals { key: (_, thread, _), touch, sightings, .. }| {
             let own = self.samples.iter().find(|(known, _)| known == thread).map_or(0, |(_, samples)| *samples);
-            self.contenders.contains(thread) && (times.samples() > 0 || sightings * SAMPLES_PER_SIGHTING >= own)
+            self.contenders.contains(thread) && (touch.samples > 0 || sightings * SAMPLES_PER_SIGHTING >= own)
         })
     }
 
