@@ -23,7 +23,7 @@ use super::format::FindingsFormat;
 use super::notes::{NoteStyle, Notes};
 use super::output::{Output, ReaderLeft, recording_destination};
 use super::overwrite;
-use super::samples::{open_recording, symbolizer};
+use super::samples::{DownloadFlag, open_recording, symbolizer};
 use super::type_flag::TypeFlag;
 use crate::collect::sampling::memory_events::MemoryPmus;
 use crate::collect::sampling::{self, Capture, Kinds, Observer, Outcome, Request, SamplingError};
@@ -50,6 +50,8 @@ struct RecordArgs {
     output: Option<PathBuf>,
     #[arg(long, hide = true, num_args = 0..=1, require_equals = true)]
     measure: Option<Option<String>>,
+    #[command(flatten)]
+    downloads: DownloadFlag,
     #[command(flatten)]
     flags: RecordFlags,
 }
@@ -240,9 +242,12 @@ fn summary(Outcome { sampler, counts, .. }: &Outcome, destination: &Destination)
     format!("Recorded {what} to {destination} ({}).", text::bytes(counts.file_bytes))
 }
 
-fn keep_names(file: &File, capture: &Capture) -> Result<(), PerfDataError> {
+/// Returns what went wrong with any downloads.
+fn keep_names(file: &File, search: Search, capture: &Capture) -> Result<Vec<String>, PerfDataError> {
     let recording = open_recording(file.try_clone()?)?;
-    sampling::keep_names(&symbolizer(&recording, Search::default(), Some(capture)), file)
+    let program = symbolizer(&recording, search, Some(capture));
+    sampling::keep_names(&program, file)?;
+    Ok(if program.may_download() { program.notes() } else { Vec::new() })
 }
 
 fn refuse_type_name(flags: &RecordFlags) -> anyhow::Result<()> {
@@ -254,20 +259,24 @@ fn refuse_type_name(flags: &RecordFlags) -> anyhow::Result<()> {
     ))
 }
 
-fn record_to_file(tool: Tool, RecordArgs { output, measure, flags }: &RecordArgs) -> anyhow::Result<u8> {
+fn record_to_file(tool: Tool, RecordArgs { output, measure, downloads, flags }: &RecordArgs) -> anyhow::Result<u8> {
     if measure.is_some() {
         return refuse_measure("record");
     }
     refuse_type_name(flags)?;
+    let search = Search { debuginfod: downloads.client()?, ..Search::default() };
     let destination = recording_destination(tool.name(), output.as_deref(), &flags.command)?;
     let (request, mut printer) = (request::request(tool, flags, destination)?, Printer::new(flags));
     let Some(outcome) = record(flags, &request, &mut printer)? else { return Ok(0) };
     let kept = outcome.file.as_ref().filter(|file| file.metadata().is_ok_and(|file| file.is_file()));
-    let kept = kept.map(|file| keep_names(file, &outcome.capture));
-    if let Some(Err(problem)) = kept {
-        printer.note(format!(
+    if kept.is_none() && downloads.debuginfod {
+        printer.note("--debuginfod is not used, because a pipe holds no names. Give it to the report.".to_owned());
+    }
+    match kept.map_or(Ok(Vec::new()), |file| keep_names(file, search, &outcome.capture)) {
+        Ok(notes) => notes.into_iter().for_each(|note| printer.note(note)),
+        Err(problem) => printer.note(format!(
             "The names of its findings are not stored, so reports need the binaries: the recording {problem}"
-        ));
+        )),
     }
     printer.progress(&summary(&outcome, &request.destination));
     Ok(outcome.status)

@@ -14,7 +14,7 @@ enum Value {
 type Flag = (&'static str, char, Value);
 
 /// Groups of flags, each with the reason for refusing them.
-const REFUSED: [(&[Flag], &str); 12] = [
+const REFUSED: [(&[Flag], &str); 11] = [
     (
         &[("branch-any", 'b', Value::None), ("branch-filter", 'j', Value::Needed)],
         "percache reads no branch stacks\nRecord call chains with -g, or use perf.",
@@ -91,7 +91,6 @@ const REFUSED: [(&[Flag], &str); 12] = [
         &[("vmlinux", ' ', Value::Needed), ("kcore", ' ', Value::None)],
         "the recorder needs no image of the kernel\nGive the report one, with --vmlinux.",
     ),
-    (&[("debuginfod", ' ', Value::Optional)], "percache downloads nothing\nDrop it, and give the report --symfs."),
     (&[("pfm-events", ' ', Value::Needed)], "it needs libpfm\nUse -e with a name from `percache list`."),
 ];
 
