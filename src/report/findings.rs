@@ -293,6 +293,8 @@ pub struct Finding {
     pub l3_caches: Option<Vec<u32>>,
     pub nodes: Option<Vec<u32>>,
     pub accesses: Vec<LineAccess>,
+    /// For a lock or an atomic without source lines: the busiest call chains, each from the access outwards.
+    pub callers: Vec<Vec<String>>,
     /// What to change. A minor line has this too, but reports show it only if a gate fails on the line.
     pub fix: Option<String>,
     /// The result of that change, as source code.

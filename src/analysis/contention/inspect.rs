@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 
 use super::contended::{Contended, Touch};
+use super::findings::callers::code_name;
 use super::findings::findings_with_touches;
 use crate::analysis::source_line;
 use crate::perfdata::PerfDataError;
@@ -125,19 +126,8 @@ impl<'a> Inspector<'a> {
 
     /// Returns the function at a location, followed by the functions that it is inlined into.
     fn calls_at(&self, location: Location) -> Vec<Call> {
-        let symbolizer = self.symbolizer;
         let frames = self.symbolizer.frames(location).unwrap_or_default();
-        let unnamed = || {
-            let mapping = symbolizer.mapping(location).filter(|mapping| mapping.has_file);
-            let in_file = mapping
-                .map(|file| format!("{}+{:#x}", symbolizer.file_name(file.file), file.file_offset(location.address)));
-            symbolizer
-                .symbol(location)
-                .ok()
-                .map(|symbol| symbol.name)
-                .or(in_file)
-                .unwrap_or_else(|| format!("{:#x}", location.address))
-        };
+        let unnamed = || code_name(location, self.symbolizer);
         let call = |depth: usize| Call {
             function: frames.get(depth).and_then(|frame| frame.function.clone()).unwrap_or_else(unnamed),
             source: frames.get(depth).and_then(source_line),

@@ -4,12 +4,14 @@
 //! finds the variable or field at each offset, `site` finds the user's source line for each access, and `fix` words the
 //! advice. `rows` merges the accesses of one field, and `straddle` joins two lines that one object lies across.
 
+pub(super) mod callers;
 mod fields;
 mod fix;
 mod java;
 mod moved;
 mod rows;
 mod site;
+mod spacing;
 mod straddle;
 
 use std::collections::BTreeSet;
@@ -73,7 +75,8 @@ pub(super) fn findings_with_touches(
     notes.extend(moved::adjust(&mut lines, symbolizer));
     let gap = blind_spots::apply(recording, samples, &mut judgements, is_selected);
     let touches = lines.iter().flat_map(|line| &line.touches);
-    let advice: BTreeSet<String> = touches.filter_map(|touch| debug_info_advice(symbolizer, touch.code())).collect();
+    let advice: BTreeSet<String> =
+        touches.filter_map(|touch| debug_info_advice(symbolizer, callers::own_code(touch, symbolizer))).collect();
     let toolchain = Toolchain::of(&recording.tasks, &judgements, !programs.is_empty());
     let named = lines.into_iter().map(|line| named_line(line, line_size, symbolizer, &toolchain)).collect();
     let (mut named, lines): (Vec<_>, Vec<_>) =
@@ -149,7 +152,10 @@ fn named_line(line: Contended, line_size: u64, symbolizer: &Symbolizer, toolchai
     let tasks = &symbolizer.recording.tasks;
     let (region, object) = region(&line.touches, symbolizer);
     let first = line.touches[0].data;
-    let fields = LineFields::of(&line.touches, region, line_size, symbolizer);
+    let runtime = spacing::runtime_of(&line.touches, symbolizer);
+    // An interpreter's own name for its pointer to the program's data, such as `*ptr`, would only mislead.
+    let nameable = if runtime.is_some() && region != Region::Global { &[] } else { &line.touches[..] };
+    let fields = LineFields::of(nameable, region, line_size, symbolizer);
     let sites: Vec<SourceSite> = line.touches.iter().map(|touch| SourceSite::of(touch, symbolizer)).collect();
 
     let cpus: BTreeSet<u32> = line.touches.iter().flat_map(|touch| touch.cpus.iter().copied()).collect();
@@ -182,7 +188,11 @@ fn named_line(line: Contended, line_size: u64, symbolizer: &Symbolizer, toolchai
         nodes: known(cpus.iter().filter_map(|&cpu| setting.node_of_cpu(cpu)).collect()),
         cpus: cpus.into_iter().collect(),
         accesses: rows::accesses(&line.touches, &fields, &sites, line_size, symbolizer),
-        fix: java::advice(&line, &fields, symbolizer, line_size),
+        callers: callers::chains(&line.touches, &sites, symbolizer),
+        fix: match runtime {
+            Some(runtime) => spacing::advice(runtime, &line, region, line_size, symbolizer),
+            None => java::advice(&line, &fields, symbolizer, line_size),
+        },
         declaration: None,
     };
     NamedLine { finding, extents: fields.extents().collect(), line, is_joined: false }
