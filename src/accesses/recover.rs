@@ -10,7 +10,9 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::{Access, AccessKind, Callers, Decoding, Origin};
-use crate::disasm::{self, Arch, Base, Function, Interrupted, Recovery, Registers, Timing, return_addresses};
+use crate::disasm::{
+    self, Arch, Base, Function, Interrupted, Recovery, Registers, ReturnAddress, Timing, call_before, return_addresses,
+};
 use crate::perfdata::supplement::MAX_ACCESSES_PER_SAMPLE;
 use crate::recording::Sample;
 
@@ -90,6 +92,34 @@ impl Functions {
         Ok((found?, bias))
     }
 
+    /// Like [`Self::around`], but only for code whose function is known from its start to its end.
+    fn whole(&mut self, arch: Arch, address: u64, code: &mut impl ProcessCode) -> Option<(Arc<Function>, u64)> {
+        let (decoded, bias) = self.around(arch, address, code).ok()?;
+        decoded.is_whole.then_some((decoded.function, bias))
+    }
+
+    /// Unwinds as far as the first caller in generated code, such as the JavaScript function that called a builtin.
+    /// That code has no known start, so its own frame cannot be measured.
+    fn callers(&mut self, arch: Arch, thread: Interrupted, code: &mut impl ProcessCode) -> Callers {
+        let (mut callers, mut last) = (Callers::default(), None);
+        let found = return_addresses(arch, thread, |address| self.whole(arch, address, code));
+        for (caller, found) in callers.iter_mut().zip(found) {
+            match found {
+                ReturnAddress::Checked(address) => *caller = address,
+                ReturnAddress::Unchecked(address) => last = Some((caller, address)),
+            }
+        }
+        if let Some((caller, address)) = last {
+            let is_call = match self.around(arch, address, code) {
+                Ok((excerpt, bias)) => call_before(&excerpt.function, address.wrapping_sub(bias)).is_some(),
+                // Generated code cannot be read once its process has ended. That the address is in it must then do.
+                Err(_) => code.position(address).is_some_and(|at| matches!(at.module, Module::Generated { .. })),
+            };
+            *caller = if is_call { address } else { 0 };
+        }
+        callers
+    }
+
     fn decode(&mut self, arch: Arch, position: CodePosition, bias: u64, code: CodeBytes) -> Result<Decoded, Decoding> {
         let start = code.start.wrapping_sub(bias);
         self.code_bytes += code.bytes.len();
@@ -152,12 +182,8 @@ impl Recoverer {
 
         let mut callers = Callers::default();
         if has_accesses || self.emulator.is_at_fence() {
-            let mut function_at = |address| {
-                let (decoded, bias) = self.functions.around(arch, address, code).ok()?;
-                decoded.is_whole.then_some((decoded.function, bias))
-            };
-            let found = return_addresses(arch, thread, &mut function_at);
-            callers.iter_mut().zip(found).for_each(|(caller, address)| *caller = address);
+            callers = self.functions.callers(arch, thread, code);
+            let mut function_at = |address| self.functions.whole(arch, address, code);
             let path = self.emulator.with_awaited_stores((&decoded.function, bias), &callers, &mut function_at);
             choose(arch, path, &mut self.accesses);
         }

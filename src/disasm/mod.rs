@@ -38,7 +38,7 @@ pub use function::Function;
 pub use instruction::{Address, Computation, Effect, Flow, Instruction, Operation, Register, Scaled, Value};
 pub use recover::{Base, Interrupted, RecoveredAccess, Recovery, Timing};
 pub use registers::Registers;
-pub use unwind::return_addresses;
+pub use unwind::{ReturnAddress, call_before, return_addresses};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Arch {

@@ -2,7 +2,8 @@
 //!
 //! On x86-64, the pushes and subtractions on a path from the function's entry to the sampled instruction say how far up
 //! the stack the return address lies. On arm64, the return address is in the link register until the function has saved
-//! it in a frame record, and in that record afterwards. The same step is then repeated for the caller.
+//! it in a frame record, and in that record afterwards. The same step is then repeated for the caller. An x86-64 function
+//! that has made a frame record is unwound by that, since it may move its stack pointer by amounts that are not constant.
 //!
 //! Unwind tables would give the same answer, but stripped programs may lack them. Following frame pointers would be
 //! simpler, but x86-64 compilers mostly leave them out.
@@ -18,20 +19,48 @@ use super::{Arch, Function, Interrupted, arm64};
 pub(super) struct FrameShape {
     /// How far the stack pointer has moved down since the entry. `None` if that is not constant.
     depth: Option<u32>,
-    /// On arm64, whether the return address has been saved in a frame record.
+    /// Whether the frame pointer leads to a frame record: the caller's frame pointer, and then the return address.
     has_record: bool,
+    /// Whether the frame pointer is still the caller's.
+    keeps_frame_pointer: bool,
 }
 
 impl FrameShape {
     /// Returns the shape of the frame at an instruction, or `None` if no path leads there from the entry.
     pub(super) fn at(function: &Function, index: usize) -> Option<Self> {
         let path = path_to(function, index)?;
-        let depth = path.iter().try_fold(0, |after, step| stack_pointer_before(function.arch(), step, after));
+        let arch = function.arch();
+        let depth =
+            |steps: &[&Instruction]| steps.iter().try_fold(0, |after, step| stack_pointer_before(arch, step, after));
+        let sets_frame_pointer = |step: &&Instruction| step.written.contains(arch.frame_pointer());
+        let latest = path.iter().position(sets_frame_pointer);
+        // On x86-64, `push rbp` and then `mov rbp, rsp` make the record.
+        let makes_record = |at: usize| {
+            path[at].effect == Effect::Copy { to: arch.frame_pointer(), from: arch.stack_pointer() }
+                && depth(&path[at + 1..]) == Some(POINTER_SIZE.into())
+        };
         Some(Self {
-            depth: depth.and_then(|depth| depth.try_into().ok()),
-            has_record: path.iter().any(|step| step.written.contains(arm64::FRAME_POINTER)),
+            depth: depth(&path).and_then(|depth| depth.try_into().ok()),
+            has_record: latest.is_some_and(|at| arch == Arch::Arm64 || makes_record(at)),
+            keeps_frame_pointer: latest.is_none(),
         })
     }
+}
+
+/// A return address that was found on the stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReturnAddress {
+    /// It follows a call in a known function.
+    Checked(u64),
+    /// No known function holds it, so it is the last. It may be in generated code, or be no address at all.
+    Unchecked(u64),
+}
+
+/// Returns the index of the call that ends exactly at an address.
+pub fn call_before(function: &Function, address: u64) -> Option<usize> {
+    let index = function.instructions().partition_point(|instruction| instruction.address < address).checked_sub(1)?;
+    let Instruction { flow, address: start, length, .. } = function.instructions()[index];
+    (matches!(flow, Flow::Call(_)) && address - start == u64::from(length)).then_some(index)
 }
 
 /// Yields the return addresses, innermost first, for as far as the copy of the stack reaches. `function_at` returns the
@@ -40,7 +69,7 @@ pub fn return_addresses(
     arch: Arch,
     sampled: Interrupted,
     mut function_at: impl FnMut(u64) -> Option<(Arc<Function>, u64)>,
-) -> impl Iterator<Item = u64> {
+) -> impl Iterator<Item = ReturnAddress> {
     let registers = *sampled.registers;
     let mut shape = function_at(sampled.ip)
         .and_then(|(function, bias)| function.frame_shape(function.index_of(sampled.ip.wrapping_sub(bias))?));
@@ -50,10 +79,16 @@ pub fn return_addresses(
     let mut stack = StackCopy::default();
     stack.reset(stack_pointer, sampled.stack);
     std::iter::from_fn(move || {
-        let FrameShape { depth, has_record } = shape.take()?;
+        let FrameShape { depth, has_record, keeps_frame_pointer } = shape.take()?;
         let address = match arch {
             Arch::X86_64 => {
-                let slot = stack_pointer?.checked_add(depth?.into())?;
+                let record = frame_pointer.filter(|_| has_record);
+                let slot = match record {
+                    Some(record) => record.checked_add(POINTER_SIZE.into())?,
+                    None => stack_pointer?.checked_add(depth?.into())?,
+                };
+                frame_pointer =
+                    record.map_or(frame_pointer.filter(|_| keeps_frame_pointer), |record| stack.read(record));
                 stack_pointer = slot.checked_add(POINTER_SIZE.into());
                 stack.read(slot)?
             }
@@ -68,14 +103,11 @@ pub fn return_addresses(
             }
         };
         // A wrong depth would yield an arbitrary word, so accept only an address that directly follows a call.
-        let (caller, bias) = function_at(address.checked_sub(1)?)?;
-        let after = address.wrapping_sub(bias);
-        let call = caller.instructions().partition_point(|instruction| instruction.address < after).checked_sub(1)?;
-        let Instruction { flow: Flow::Call(_), address: start, length, .. } = caller.instructions()[call] else {
-            return None;
+        let Some((caller, bias)) = function_at(address.checked_sub(1)?) else {
+            return Some(ReturnAddress::Unchecked(address));
         };
-        shape = caller.frame_shape(call);
-        (after - start == u64::from(length)).then_some(address)
+        shape = caller.frame_shape(call_before(&caller, address.wrapping_sub(bias))?);
+        Some(ReturnAddress::Checked(address))
     })
 }
 
@@ -130,7 +162,7 @@ mod tests {
         let sampled = Interrupted { ip: START + offset, registers: &registers, stack: &stack };
         return_addresses(code.arch(), sampled, |_| Some((Arc::new(code.clone()), 0)))
             .take(9)
-            .map(|address| address - START)
+            .map(|(ReturnAddress::Checked(address) | ReturnAddress::Unchecked(address))| address - START)
             .collect()
     }
 
@@ -141,6 +173,14 @@ mod tests {
         let (back, not_after_a_call) = (START + 7, START + 5);
         assert_eq!(callers(&code, 7, &[(7, 0x800)], &[0, 0, back, 0, 0, back, 0, 0, not_after_a_call]), [7, 7]);
         assert_eq!(callers(&code, 0, &[(7, 0x800)], &[back, 0]), [7]);
+    }
+
+    #[test]
+    fn an_x86_frame_that_aligns_its_stack_is_unwound_by_its_record() {
+        // 0: push rbp;  1: mov rbp,rsp;  4: and rsp,-16;  8: call rax;  10: nop
+        let code = x86("55 4889e5 4883e4f0 ffd0 90");
+        let stack = [0, 0x820, START + 10, 0, 0, START + 10];
+        assert_eq!(callers(&code, 10, &[(6, 0x808), (7, 0x800)], &stack), [10, 10]);
     }
 
     #[test]

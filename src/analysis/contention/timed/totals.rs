@@ -43,6 +43,8 @@ pub struct AccessTotals {
     pub times: Times,
     /// In any sample, contended or not.
     sightings: u64,
+    /// By how many sightings the callers in `touch` are ahead of all others.
+    callers_lead: u64,
     overlaps: Coincidences,
     /// The first byte that is written in the same samples.
     companion: Option<u16>,
@@ -157,6 +159,7 @@ impl LineTotals {
                     touch,
                     times: Times::default(),
                     sightings: 0,
+                    callers_lead: 0,
                     overlaps: Coincidences::default(),
                     companion,
                 }
@@ -164,6 +167,12 @@ impl LineTotals {
             let position = find_or_insert(&mut self.accesses, &key, |access| access.key, first_sighting);
             let totals = &mut self.accesses[position];
             totals.sightings += 1;
+            // A majority vote picks the usual callers. The first sample's may be those of a program's warm-up.
+            if totals.callers_lead == 0 {
+                totals.touch.callers = sample.callers;
+            }
+            let agrees = totals.touch.callers == sample.callers;
+            totals.callers_lead = if agrees { totals.callers_lead + 1 } else { totals.callers_lead - 1 };
             totals.overlaps += comparison.overlaps;
             totals.companion = totals.companion.into_iter().chain(companion).min();
             insert_once(&mut totals.touch.cpus, sample.cpu.unwrap_or(0));
