@@ -96,6 +96,11 @@ impl Subject<'_> {
 }
 
 pub fn fix(pattern: Pattern, subject: &Subject) -> Option<String> {
+    if subject.place.is_in_runtime {
+        let fix = "Keep the data in flat arrays of numbers instead of many small objects, and go through them in the \
+                   order of their indices.";
+        return (pattern != Pattern::Streaming).then(|| fix.to_owned());
+    }
     if subject.place.language == Some(Language::Java)
         && let Some(fix) = java::fix(pattern, subject)
     {

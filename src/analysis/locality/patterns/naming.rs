@@ -128,6 +128,8 @@ pub struct Place {
     pub via: Option<String>,
     pub library_source: Option<String>,
     pub language: Option<Language>,
+    /// The code works for a JavaScript, Python or .NET program, whatever language it is written in.
+    pub is_in_runtime: bool,
 }
 
 impl Place {
@@ -140,7 +142,10 @@ impl Place {
             chain.extend(calls.flat_map(frames));
         }
         let own = chain.iter().position(|(_, frame)| !frame.is_library);
-        let Some((at, frame)) = chain.get(own.unwrap_or(outermost_here)) else { return Self::default() };
+        let Some((at, frame)) = chain.get(own.unwrap_or(outermost_here)) else {
+            return Self { is_in_runtime: symbolizer.runtime(code).is_some(), ..Self::default() };
+        };
+        let is_in_runtime = symbolizer.runtime(*at).is_some();
         let passed = &chain[..own.unwrap_or(outermost_here)];
         Self {
             function: frame.function.clone().or_else(|| Some(symbolizer.symbol(*at).ok()?.name)),
@@ -148,7 +153,8 @@ impl Place {
             source_path: frame.file.clone().filter(|_| frame.line.is_some()),
             via: passed.last().filter(|_| own.is_some()).and_then(|(_, frame)| frame.function.clone()),
             library_source: passed.first().and_then(|(_, frame)| source_line(frame)),
-            language: symbolizer.language(*at).ok(),
+            language: symbolizer.language(*at).ok().filter(|_| !is_in_runtime),
+            is_in_runtime,
         }
     }
 }
