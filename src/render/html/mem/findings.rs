@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::address_plot;
+use super::{address_plot, struct_map};
 use crate::render::html::declaration;
 use crate::render::html::page::{name, prose, section, table};
 use crate::render::html::svg::bar;
@@ -27,6 +27,7 @@ fn finding(report: &Locality, number: usize, finding: &Finding) -> Markup {
         p { (prose(&finding.explanation)) }
         (address_plot::draw(finding, report.caches.line_size))
         (table(head, rows))
+        @if let Some(layout) = &finding.layout { (struct_map::draw(layout)) }
         @if let Some(fix) = &finding.fix { p.callout { b { "Fix: " } (prose(fix)) } }
         @if let Some(proposed) = &finding.declaration { (declaration::draw(proposed)) }
     };
@@ -47,6 +48,7 @@ fn shown_type(StructAdvice { layout, fix, declaration }: &StructAdvice) -> Marku
         html! { p { code { (name(&own.name)) } " has " (extent(own, start)) } (table(head, rows)) }
     };
     let body = html! {
+        (struct_map::draw(layout))
         (members(&layout.before, layout.start))
         @if let Some(fix) = fix { p.callout { b { "Fix: " } (prose(fix)) } }
         @if let Some(proposed) = declaration { (declaration::draw(proposed)) }

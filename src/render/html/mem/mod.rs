@@ -2,6 +2,7 @@
 
 mod address_plot;
 mod findings;
+mod struct_map;
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
