@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """The gate of `c2c` gives the right status around real build tools. It needs two idle CPUs, cargo and go.
 
-The `baseline` checks print a baseline for a cargo workspace once, in a run without flags. It must accept RUNS runs in
-each way of running the tests, of a later build, and must not accept a test that is new.
+The `baseline` checks print a baseline for a cargo workspace once, with one test at a time, as the manual advises.
+It must accept RUNS runs of a later build in each way of running the tests, and must not accept a test that is new.
 
 Arguments pick the checks whose names hold one of them. Settings:
   RUNS     runs of each check (1), all of which must pass
@@ -77,7 +77,7 @@ TOGETHER = """
 fn together(work: impl Fn(usize) + Sync) {
     let (start, work) = (std::time::Instant::now(), &work);
     std::thread::scope(|scope| for thread in 0..4 {
-        scope.spawn(move || while start.elapsed().as_millis() < 150 { (0..10_000).for_each(|_| work(thread)) });
+        scope.spawn(move || while start.elapsed().as_millis() < 250 { (0..10_000).for_each(|_| work(thread)) });
     });
 }
 """
@@ -197,7 +197,7 @@ def build_workspace(folder: Path, version: int) -> list[str]:
 def workspace_and_baseline() -> tuple[list[str], Path]:
     folder = Path(tempfile.mkdtemp())
     atexit.register(shutil.rmtree, folder)
-    entries = gate(3, *build_workspace(folder, 1))["gate"]["to_accept"]
+    entries = gate(3, *build_workspace(folder, 1), *MODES["one_test_at_a_time"])["gate"]["to_accept"]
     print("The baseline:", *entries, sep="\n    ", flush=True)
     if any(re.search(r"\+\d|\[\d|-[0-9a-f]{6}", entry) for entry in entries):
         raise RuntimeError("an entry has an offset, an index or a hash")
