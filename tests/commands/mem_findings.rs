@@ -1,5 +1,7 @@
 //! The findings and the data profile of `mem`.
 
+mod gate;
+
 use serde_json::{Value, json};
 
 use crate::record_kernel::has_timer;
