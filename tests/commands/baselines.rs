@@ -91,7 +91,7 @@ fn an_entry_for_true_sharing_does_not_accept_false_sharing() {
 #[test]
 fn a_finding_near_the_threshold_gets_entries_beside_one_that_fails() {
     let Some(program) = program("") else { return };
-    let samples = uses(&program, &[("set_a", 100), ("get_c", 100)]).anonymous(PID, HEAP..HEAP + 0x1000);
+    let samples = uses(&program, &[("set_a", 200), ("get_c", 200)]).anonymous(PID, HEAP..HEAP + 0x1000);
     let recording =
         duel(samples, store(HEAP + 8).ip(program.address("set")), load(HEAP).ip(program.address("get"))).file();
     let cost = recording.percache("c2c report --format json").ok().json()["lines"][1]["cost_percent"].as_f64().unwrap();

@@ -42,7 +42,8 @@ fn is_same_code(one: &Finding, other: &Finding, programs: &BTreeSet<String>) -> 
     let offset = |finding: &Finding| Some(finding.code.as_ref()?.rsplit_once('+')?.1.to_owned());
     match (&one.function, &other.function) {
         (Some(one), Some(other)) => without_crate(one, programs) == without_crate(other, programs),
-        _ => offset(one).is_some() && offset(one) == offset(other),
+        // Generated code has no offset either. Its findings are then told apart only by their kind of memory.
+        _ => offset(one) == offset(other) && one.region == other.region,
     }
 }
 
