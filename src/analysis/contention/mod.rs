@@ -12,7 +12,7 @@
 //! gives those their fields, source lines and advice. Names come last, because reading debug information is slow and
 //! few lines are reported.
 
-mod blind_spots;
+pub(super) mod blind_spots;
 mod chance;
 mod contended;
 mod findings;
@@ -20,7 +20,7 @@ pub mod gate;
 mod groups;
 mod hardware;
 mod inspect;
-mod programs;
+pub(super) mod programs;
 mod sets;
 mod timed;
 mod verdict;

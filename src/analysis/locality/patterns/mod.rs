@@ -17,9 +17,6 @@
 //!
 //! No step depends on the sampler, which decides only what a sample weighs.
 
-#[allow(dead_code)]
-#[path = "../../contention/blind_spots.rs"]
-mod blind_spots;
 mod clusters;
 mod diagnosis;
 mod finding;
@@ -27,9 +24,6 @@ mod fix;
 mod naming;
 mod order;
 mod profile;
-#[allow(dead_code)]
-#[path = "../../contention/programs.rs"]
-mod programs;
 mod sites;
 mod standing;
 mod structs;

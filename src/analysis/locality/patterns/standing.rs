@@ -3,11 +3,11 @@
 use foldhash::HashSet;
 
 use super::Context;
-use super::blind_spots::{gap_in_recording, measured_threads};
 use super::clusters::Cluster;
 use super::diagnosis::{Diagnosis, FEWEST_ADDRESSES};
-use super::programs::{self, Judgement, Outcome, SHORTEST_JUDGED_NS, Toolchain};
 use super::survey::{Role, Run, Survey};
+use crate::analysis::contention::blind_spots::{gap_in_recording, measured_threads};
+use crate::analysis::contention::programs::{self, Judgement, Outcome, SHORTEST_JUDGED_NS, Toolchain};
 use crate::analysis::locality::Filter;
 use crate::perfdata::Sampler;
 use crate::perfdata::supplement::Fact;
