@@ -68,7 +68,7 @@ def jdks() -> dict[int, Path]:
     javac = shutil.which("javac")
     folders = [Path(home) / "bin" for home in os.environ.get("JAVA_HOMES", "").split(":") if home]
     folders = folders or ([Path(javac).resolve().parent] if javac else [])
-    found = {re.search(r'JAVA_VERSION="(\d+)', (folder.resolve().parent / "release").read_text()): folder for folder in folders}
+    found = {re.search(r'JAVA_VERSION="(\d+)', ((folder / "java").resolve().parents[1] / "release").read_text()): folder for folder in folders}
     return {int(match[1]): folder for match, folder in found.items() if match}
 
 

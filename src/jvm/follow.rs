@@ -1,9 +1,9 @@
 //! Follows one JVM while it is sampled, and turns what the samples touch into the facts that a recording stores.
 //!
 //! **Objects move.** A header is read some milliseconds after the sample that led to it, and a collection in between
-//! may have put another object there. The time between two collections is an *epoch*. A sample is used only if its epoch
-//! was seen to have begun before it, and is seen to be still going on after the header has been read. Within an epoch,
-//! an address belongs to one object only, so what was found holds for all of it.
+//! may have put another object there. The time between two collections is an *epoch*. A sample is used only if its
+//! epoch was seen to have begun before it, and is seen to be still going on after the header has been read. Within an
+//! epoch, an address belongs to one object only, so what was found holds for all of it.
 //!
 //! **The work is bounded.** Each sample earns an allowance of reads. When little is left, only the methods and the
 //! lines that are sampled again and again are looked at.

@@ -4,8 +4,8 @@
 //! are written among the samples as they are found, which keeps them in a pipe and in a killed recorder's file too.
 //! They hold names, sizes and addresses, and never the value of a field.
 //!
-//! They travel as the records of [`super::supplement`] do, under a tag of their own and in the postcard format. The order
-//! and the types of the fields below are therefore the file format.
+//! They travel as the records of [`super::supplement`] do, under a tag of their own and in the postcard format. The
+//! order and the types of the fields below are therefore the file format.
 
 use std::ops::Range;
 

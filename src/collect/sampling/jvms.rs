@@ -1,4 +1,5 @@
-//! Notices the JVMs among the recorded processes, gives each one's samples to its [`Follower`], and writes what that finds.
+//! Notices the JVMs among the recorded processes, gives each one's samples to its [`Follower`], and writes what that
+//! finds.
 //!
 //! A JVM is known by its library. It can be read only once it has finished starting, some tens of milliseconds later.
 

@@ -153,8 +153,8 @@ impl<'a> Jvms<'a> {
         Some(JavaMemory::Object(jvm.classes.get(&class.filter(|_| self.is_in_heap(data))?)?.class))
     }
 
-    /// The object that an instruction touches at an address, positioned at that byte. If what lay there is not known, the
-    /// instruction alone may tell the class and the field, though not an element's index.
+    /// The object that an instruction touches at an address, positioned at that byte. If what lay there is not known,
+    /// the instruction alone may tell the class and the field, though not an element's index.
     pub fn accessed_object(&self, code: Location, data: Location) -> Option<Object> {
         let jvm = self.of(data).ok()?;
         let variable = match jvm.accessed(code, data) {

@@ -6,7 +6,7 @@ use crate::perfdata::sideband::MappedFile;
 
 /// How HotSpot's names for its compilers, collectors and housekeeping threads start.
 const SERVICE_THREADS: &str = "C1 Compiler,C2 Compiler,JVMCI,GC Thread,G1 ,ZWorker,ZDriver,ZDirector,ZStat,XWorker,\
-    XDriver,XDirector,XStat,RuntimeWorker,Shenandoah,VM Thread,VM Periodic,Service Thread,Sweeper thread,Monitor Deflati";
+    XDriver,XDirector,XStat,RuntimeWorker,Shenandoah,VM Thread,VM Periodic,ArchiveWorker,Service Thread,Sweeper thread,Monitor Deflati";
 
 fn is_library(file: &MappedFile) -> bool {
     file.path.ends_with(LIBRARY)

@@ -59,8 +59,8 @@ pub fn advice(line: &Contended, fields: &LineFields, symbolizer: &Symbolizer, li
         (Verdict::TrueSharing, written) => share_less(written.as_ref()),
         (_, Some(written)) => separate(&written, line.line_count > 1, line_size),
         (_, None) => format!(
-            "keep what each thread writes at least {line_size} bytes from what the others use. Space out the indices of \
-             an array or buffer. Mark a field or a class with {CONTENDED}."
+            "keep what each thread writes at least {line_size} bytes from what the others use. Space out the indices \
+             of an array or buffer. Mark a field or a class with {CONTENDED}."
         ),
     })
 }
@@ -106,8 +106,8 @@ fn separate(Written { class, members, has_neighbours }: &Written, is_spread: boo
     };
     match &class.shape {
         _ if members == &[JAVA_HEADER] => format!(
-            "`synchronized` writes the header of its `{name}`, so give each lock a cache line of its own: lock an object of a \
-             class that has {longs} unused `long` fields."
+            "`synchronized` writes the header of its `{name}`, so give each lock a cache line of its own: lock an \
+             object of a class that has {longs} unused `long` fields."
         ),
         Shape::Array { element, .. } => {
             let count = line_size.div_ceil(element.bytes.max(1).into());
@@ -117,32 +117,33 @@ fn separate(Written { class, members, has_neighbours }: &Written, is_spread: boo
                      neighbouring elements."
                 ),
                 false => format!(
-                    "keep the elements that different threads use at least {count} indices apart in the `{name}`, and as \
-                     far from both of its ends: use index `(i + 1) * {count}` for thread `i`. If they are parts of one sum, \
-                     a `LongAdder` does that for you."
+                    "keep the elements that different threads use at least {count} indices apart in the `{name}`, and \
+                     as far from both of its ends: use index `(i + 1) * {count}` for thread `i`. If they are parts of \
+                     one sum, a `LongAdder` does that for you."
                 ),
             }
         }
         Shape::Statics { .. } => format!(
-            "`@Contended` has no effect on static fields, so move {fields} out of `{name}`. Put {each} in a `static final` \
-             object of its own, padded by inheritance: {longs} unused `long` fields in a superclass, and {longs} in a \
-             subclass. For a counter, a `LongAdder` will do."
+            "`@Contended` has no effect on static fields, so move {fields} out of `{name}`. Put {each} in a `static \
+             final` object of its own, padded by inheritance: {longs} unused `long` fields in a superclass, and \
+             {longs} in a subclass. For a counter, a `LongAdder` will do."
         ),
         Shape::Instance { .. } if is_library_class(&class.name) && *has_neighbours => format!(
-            "give each `{name}` a cache line of its own: use a subclass that adds {longs} unused `long` fields, or allocate each \
-             in the thread that writes it. For a counter, a `LongAdder` will do."
+            "give each `{name}` a cache line of its own: use a subclass that adds {longs} unused `long` fields, or \
+             allocate each in the thread that writes it. For a counter, a `LongAdder` will do."
         ),
         Shape::Instance { .. } if is_library_class(&class.name) => format!(
-            "the layout of `{name}` is not yours to change, so give each thread its own, or use it less often, in batches."
+            "the layout of `{name}` is not yours to change, so give each thread its own, or use it less often, in \
+             batches."
         ),
         Shape::Instance { .. } if *has_neighbours => format!(
-            "give each `{name}` a cache line of its own: mark the class with {CONTENDED}. Or pad it by inheritance, with {longs} \
-             unused `long` fields in a superclass and {longs} in a subclass."
+            "give each `{name}` a cache line of its own: mark the class with {CONTENDED}. Or pad it by inheritance, \
+             with {longs} unused `long` fields in a superclass and {longs} in a subclass."
         ),
         Shape::Instance { .. } => format!(
-            "give {fields} {}: mark {each} with {CONTENDED}. Or pad by inheritance, since the JVM reorders the fields of one \
-             class: declare {each} in a class of its own, as a `long`, with a class of {longs} unused `long` fields above and \
-             below it in the chain.",
+            "give {fields} {}: mark {each} with {CONTENDED}. Or pad by inheritance, since the JVM reorders the fields \
+             of one class: declare {each} in a class of its own, as a `long`, with a class of {longs} unused `long` \
+             fields above and below it in the chain.",
             if quoted.len() == 1 { "a cache line of its own" } else { "a cache line each" }
         ),
     }

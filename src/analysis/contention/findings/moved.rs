@@ -1,8 +1,8 @@
 //! Adjusts the contended lines of a JVM, whose objects move and whose runtime shares lines of its own.
 //!
 //! The analyses know only addresses. A collection moves a contended object to another line, so they see one line for
-//! each place that it had, or an array of thin ones. Here the lines on which the same source lines write the same fields
-//! of objects that moved become one finding again.
+//! each place that it had, or an array of thin ones. Here the lines on which the same source lines write the same
+//! fields of objects that moved become one finding again.
 
 use std::collections::BTreeSet;
 

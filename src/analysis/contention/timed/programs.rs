@@ -173,7 +173,8 @@ impl Activity {
         }
         for (process, tid, time) in measured_threads(recording) {
             let solo_ns = self.threads.get(&Thread { process, tid }).map_or(0, |activity| activity.solo_ns);
-            join(process, &|program| program.measured.push(ThreadWork { time, solo_ns, created: None }));
+            let is_service = recording.tasks.is_jvm_service(process, tid);
+            join(process, &|program| program.measured.push(ThreadWork { time, solo_ns, created: None, is_service }));
         }
         let samples_measure_time = recording.setting.sampler == Sampler::Timer
             && recording.timer_period().is_some_and(|period| period <= LONGEST_TIMING_PERIOD_NS);
@@ -215,6 +216,8 @@ struct ThreadWork {
     solo_ns: u64,
     /// When it was created, unless it is the first thread of its process.
     created: Option<u64>,
+    /// It is a JVM's own, such as a compiler's or a collector's, so it is no rival of the program's threads.
+    is_service: bool,
 }
 
 impl ThreadWork {
@@ -224,8 +227,9 @@ impl ThreadWork {
 
     /// The CPU time that the threads could have spent beside each other. `is_confined` says that all ran on one CPU.
     fn rival_ns(threads: &[Self], is_confined: bool) -> u64 {
+        let threads = threads.iter().filter(|thread| !thread.is_service);
         let outside_solos = threads
-            .iter()
+            .clone()
             .map(|&Self { time, solo_ns, .. }| ThreadTime { cpu_ns: time.cpu_ns.saturating_sub(solo_ns), ..time });
         if !is_confined {
             return time_with_rivals(&Vec::from_iter(outside_solos));
@@ -233,7 +237,7 @@ impl ThreadWork {
         // On one CPU, short threads run one after another even if they were started to run together.
         let at_once = outside_solos.map(|time| ThreadTime { start: 0, end: u64::MAX, ..time });
         // So do long ones with a real-time priority. Then each has been waiting since it was created.
-        let since_created = threads.iter().filter_map(|it| Some(ThreadTime { start: it.created?, ..it.time }));
+        let since_created = threads.filter_map(|it| Some(ThreadTime { start: it.created?, ..it.time }));
         time_with_rivals(&Vec::from_iter(at_once)).max(time_with_rivals(&Vec::from_iter(since_created)))
     }
 }
@@ -257,6 +261,7 @@ impl ProgramActivity {
             time: ThreadTime { start: thread.first_time, end: thread.last_time, cpu_ns: thread.sums.nanoseconds },
             solo_ns: thread.solo_ns,
             created: (tid != process.pid).then(|| tasks.thread_start(tid)),
+            is_service: tasks.is_jvm_service(process, tid),
         });
         self.cpus.insert(thread.only_cpu);
         self.missing_code = self.missing_code.or(thread.missing_code);
@@ -285,10 +290,16 @@ impl ProgramActivity {
         };
         let is_confined = self.processes.len() == 1 && self.cpus.len() == 1 && !self.cpus.contains(&None);
         let rival_ns = ThreadWork::rival_ns(times, is_confined);
+        // While a JVM's own thread has a CPU, two of the program's may have to take turns. In a run of a tenth of a
+        // second, that is much of the time.
+        let services = times.iter().filter(|thread| thread.is_service && !is_confined);
+        let crowded_ns = services.fold(0u64, |sum, thread| sum.saturating_add(thread.time.cpu_ns.saturating_mul(2)));
         if ThreadWork::total_ns(times) < SHORTEST_JUDGED_NS {
             Outcome::TooShort
         } else if rival_ns < SHORTEST_JUDGED_NS {
             Outcome::Judged
+        } else if rival_ns.saturating_sub(crowded_ns) < SHORTEST_JUDGED_NS {
+            Outcome::TooShort
         } else if parallel_ns < rival_ns / 2 {
             too_few("Give the program at least two idle CPUs.")
         } else if parallel_ns < SHORTEST_JUDGED_NS {
