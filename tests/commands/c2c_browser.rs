@@ -19,7 +19,7 @@ fn an_opened_line_has_its_bytes_threads_and_source() {
     let Some(program) = program("-g") else { return };
     let Some(tmux) = browse(&table_duel(&program)) else { return };
     tmux.sees("1 contended cache line").sees(">1 false sharing 99% table ").sees("Fix: ");
-    tmux.press("Enter").sees("Line 1 of 1").press("b").sees("|table[3].stats.hits");
+    tmux.press("Enter").sees("Cache line 1 of 1").press("b").sees("|table[3].stats.hits");
     tmux.sees(&format!(" rrrr{} ", ".".repeat(60))).sees(&format!(" ....WWWW{} ", ".".repeat(56)));
     tmux.press("Tab").sees("q quit").sees("100 program 100 0 20 0");
     tmux.press("c").sees("The recording has no call chains. Record with -g.");
@@ -54,8 +54,8 @@ fn a_long_list_scrolls_and_each_line_opens() {
     let samples = lines.fold(heap(Samples::intel()), |samples, line| duel(samples, store(line + 8), load(line)));
     let Some(tmux) = browse(&samples) else { return };
     tmux.sees("40 contended cache lines").sees("rows 1-").press("End").sees(">40 ").press("Up Right");
-    tmux.sees(&format!("Line 39 of 40, at {:#x}", HEAP + 64 * 38)).sees("only its first byte is marked");
-    tmux.press("n n").sees("Line 40 of 40").press("s").sees("there is no debug information");
+    tmux.sees(&format!("Cache line 39 of 40, at {:#x}", HEAP + 64 * 38)).sees("only its first byte is marked");
+    tmux.press("n n").sees("Cache line 40 of 40").press("s").sees("there is no debug information");
     tmux.press("p p Left").sees(">38 ").press("?").sees("The keys of c2c --tui").press("C-z").is_given_back();
     tmux.type_line("fg");
     tmux.sees("The keys of c2c --tui").signal("TERM");

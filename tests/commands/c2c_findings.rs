@@ -136,7 +136,10 @@ fn a_global_is_named_down_to_its_field_and_the_instruction_gives_the_size() {
         ["program.c:8", "program.c:4"]
     ]);
     assert_eq!(json!(["size", "field", "function", "source"].map(|key| column(line, key))), expected);
-    assert_eq!(line["fix"], "give `misses` a line of its own, with `_Alignas(64)`.");
+    assert_eq!(
+        line["fix"],
+        "give `misses` a cache line of its own, apart from `hits` in `struct Stats`, with `_Alignas(64)`."
+    );
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod baselines;
 mod c2c_browser;
 mod c2c_damage;
 mod c2c_findings;
+mod c2c_fixes;
 mod c2c_gate;
 mod c2c_hardware;
 mod c2c_measure;

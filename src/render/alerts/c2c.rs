@@ -104,7 +104,10 @@ fn alert(number: usize, finding: &Finding, gate: Option<&Gate>, checkout: &dyn C
         standing: Standing::of(number, gate, own),
         subject: name.map_or_else(|| format!("the {region}"), |name| format!("`{}` ({region})", unqualified(name))),
         size: format!("up to {} of its {whole} (estimate)", percentage(finding.cost.percent)),
-        explanation: what_happens(finding, &accesses).into_iter().chain(advice(finding)).collect(),
+        explanation: what_happens(finding, &accesses)
+            .into_iter()
+            .chain(advice(finding, !finding.minor || gate.is_some_and(|gate| gate.failed.contains(&number))))
+            .collect(),
         identity: candidate(finding).identity(),
         program: finding.program.clone(),
         declarations: declarations(finding, &accesses, checkout),

@@ -30,7 +30,7 @@ pub fn estimate(finding: &Finding) -> String {
     format!("costs up to {} of {} (estimate)", percentage(finding.cost.percent), whole(finding.cost.basis))
 }
 
-/// Says what the estimate rests on, and what it means for a minor or a mixed line, in whole sentences.
+/// Says what the estimate rests on, and what it means for a mixed line, in whole sentences.
 pub fn explanation(finding: &Finding) -> String {
     let cost = finding.cost;
     let [share, low, high] = [finding.percent, cost.low, cost.high].map(percentage);
@@ -49,9 +49,6 @@ pub fn explanation(finding: &Finding) -> String {
     }
     if finding.mixed {
         text += " Threads also need some of the same bytes, so a new layout saves only a part of the cost.";
-    }
-    if finding.minor && finding.verdict != Verdict::Unknown {
-        text += " It costs so little that a fix may gain nothing.";
     }
     text
 }

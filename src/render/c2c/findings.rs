@@ -17,6 +17,10 @@ const MOST_FINDINGS: usize = 20;
 const MOST_PROGRAMS: usize = 4;
 
 pub const ALL_TOO_SHORT: &str = "No program ran long enough to be judged.";
+/// What stands in place of the fix of a minor finding.
+pub const LEAVE_IT: &str = "This costs so little that a fix may gain nothing, so it can stay as it is.";
+/// For a run in which sharing is not the trouble.
+pub const TRY_MEM: &str = "If the program is slow all the same, `percache mem` shows which data it waits for.";
 
 pub fn percentage(percent: f64) -> String {
     if percent < 9.5 { format!("{percent:.1}%") } else { format!("{percent:.0}%") }
@@ -96,8 +100,8 @@ pub fn subject(finding: &Finding) -> String {
         .or(finding.type_name.as_ref())
         .map_or(place.clone(), |name| format!("`{}` ({place})", printable(&unqualified(name))));
     let line = match finding.line_count {
-        1 => format!("line {:#x}", finding.address),
-        count => format!("a shared array of {count} lines, worst at {:#x}", finding.address),
+        1 => format!("cache line {:#x}", finding.address),
+        count => format!("a shared array of {count} cache lines, worst at {:#x}", finding.address),
     };
     format!("{what}, {line}")
 }
@@ -221,9 +225,9 @@ pub fn circumstances(finding: &Finding) -> String {
 pub fn outcome(report: &Findings) -> Option<String> {
     match (&report.cannot_judge, report.lines.is_empty()) {
         (Some(why), true) => Some(format!("This run cannot be judged. {}", printable(why))),
-        (Some(why), false) => Some(format!("Other lines cannot be judged. {}", printable(why))),
+        (Some(why), false) => Some(format!("Other cache lines cannot be judged. {}", printable(why))),
         (None, true) if report.has_no_judged_program() => Some(ALL_TOO_SHORT.to_owned()),
-        (None, true) => Some("No contended cache line was found.".to_owned()),
+        (None, true) => Some(format!("No contended cache line was found. {TRY_MEM}")),
         (None, false) => None,
     }
 }
@@ -243,28 +247,56 @@ pub fn programs(report: &Findings) -> Option<String> {
     (report.programs.len() > 1).then(|| groups.into_iter().filter_map(sentence).collect::<Vec<_>>().join(" "))
 }
 
+/// Whether a finding's fix is shown. That of a minor one is, only if a gate with a low threshold has failed on it.
+/// `number` counts from 1.
+pub fn is_worth_fixing(report: &Findings, number: usize) -> bool {
+    !report.lines[number - 1].minor || report.gate.as_ref().is_some_and(|gate| gate.failed.contains(&number))
+}
+
 /// Why its verdict is unknown, and what to do about it.
-pub fn advice(finding: &Finding) -> Vec<String> {
+pub fn advice(finding: &Finding, is_worth_fixing: bool) -> Vec<String> {
     let reason = finding.reason.as_ref().map(|reason| format!("Why: {reason}."));
     let label = if finding.verdict == Verdict::FalseSharing { "Fix: " } else { "" };
-    reason.into_iter().chain(finding.fix.as_ref().map(|fix| format!("{label}{}", printable(fix)))).collect()
+    let fix = |fix: &String| {
+        if is_worth_fixing { format!("{label}{}", printable(fix)) } else { LEAVE_IT.to_owned() }
+    };
+    reason.into_iter().chain(finding.fix.as_ref().map(fix)).collect()
+}
+
+/// Whether there are findings, and none of them matters.
+pub fn has_only_minor_lines(report: &Findings) -> bool {
+    report.cannot_judge.is_none()
+        && !report.lines.is_empty()
+        && !(1..=report.lines.len()).any(|number| is_worth_fixing(report, number))
 }
 
 pub fn write(out: &mut dyn Write, report: &Findings) -> io::Result<()> {
     for text in [opening(report)].into_iter().chain(programs(report)).chain(outcome(report)) {
         out.write_all(wrapped(&text, "", "").as_bytes())?;
     }
+    let mut declared: Vec<(usize, &String)> = Vec::new();
     for (number, finding) in (1..).zip(&report.lines).take(MOST_FINDINGS) {
         write!(out, "\n{}", wrapped(&heading(finding), &format!("{number}. "), INDENT))?;
         accesses(out, finding)?;
-        for text in [circumstances(finding)].into_iter().chain(advice(finding)) {
+        let is_worth_fixing = is_worth_fixing(report, number);
+        for text in [circumstances(finding)].into_iter().chain(advice(finding, is_worth_fixing)) {
             out.write_all(wrapped(&text, INDENT, INDENT).as_bytes())?;
+        }
+        if let Some(declaration) = finding.declaration.as_ref().filter(|_| is_worth_fixing) {
+            match declared.iter().find(|(_, earlier)| *earlier == &declaration.text) {
+                Some((earlier, _)) => writeln!(out, "{INDENT}The declaration is that of finding {earlier}.")?,
+                None => crate::render::declaration::write(out, declaration, INDENT)?,
+            }
+            declared.push((number, &declaration.text));
         }
     }
     if let rest @ 1.. = report.lines.len().saturating_sub(MOST_FINDINGS) {
         writeln!(out, "\nand {rest} lesser; --format json has them all.")?;
     }
     super::sharing_cost::write(out, report)?;
+    if has_only_minor_lines(report) {
+        write!(out, "\n{}", wrapped(TRY_MEM, "", ""))?;
+    }
     report.gate.as_ref().map_or(Ok(()), |gate| crate::render::gate::write(out, gate))
 }
 

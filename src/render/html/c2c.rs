@@ -10,7 +10,8 @@ use super::page::{Page, count, facts, name, prose, section, table};
 use super::svg::bar;
 use crate::render::c2c::cost;
 use crate::render::c2c::findings::{
-    ALL_TOO_SHORT, circumstances, parallel_share, percentage, programs, ranges, sampler_name, subject, unqualified,
+    ALL_TOO_SHORT, LEAVE_IT, TRY_MEM, circumstances, has_only_minor_lines, is_worth_fixing, parallel_share, percentage,
+    programs, ranges, sampler_name, subject, unqualified,
 };
 use crate::render::c2c::line_map::AccessType;
 use crate::render::c2c::line_map::span;
@@ -68,7 +69,7 @@ fn quotation(excerpt: &Excerpt, line: u32) -> Markup {
             }
         }
         @if excerpt.is_newer {
-            p.hint.bad { "This file was changed after the program was built or recorded, so these may be other lines." }
+            p.hint.bad { "This file was changed after the program was built or recorded, so these may be other source lines." }
         }
     }
 }
@@ -124,7 +125,8 @@ fn accesses(finding: &Finding, letter: &dyn Fn(&LineAccess) -> Option<char>) -> 
     }
 }
 
-fn finding(number: usize, finding: &Finding, line_size: u64, sources: &mut Sources) -> Markup {
+fn finding(report: &Findings, number: usize, sources: &mut Sources) -> Markup {
+    let (finding, line_size) = (&report.lines[number - 1], report.line_size);
     let sites = busiest(finding, LETTERS.len(), |earlier, later| !is_same_site(earlier, later));
     let letter =
         |access: &LineAccess| sites.iter().position(|site| is_same_site(site, access)).map(|index| LETTERS[index]);
@@ -142,7 +144,14 @@ fn finding(number: usize, finding: &Finding, line_size: u64, sources: &mut Sourc
         section id={ "line" (number) } {
             p.verdict { b { (number) "." } " " (verdict(finding)) " " (cost::estimate(finding)) }
             h2 { (prose(&subject(finding))) }
-            @if let Some(fix) = &finding.fix { p.callout.bad[is_false && !finding.minor] { @if is_false { b { "Fix: " } } (prose(fix)) } }
+            @match (&finding.fix, is_worth_fixing(report, number)) {
+                (Some(fix), true) => {
+                    p.callout.bad[is_false] { @if is_false { b { "Fix: " } } (prose(fix)) }
+                    @if let Some(declaration) = &finding.declaration { (super::declaration::draw(declaration)) }
+                }
+                (Some(_), false) => p.callout { (LEAVE_IT) },
+                (None, _) => {}
+            }
             @if let Some(reason) = &finding.reason { p.callout { b { "Why: " } (prose(reason)) "." } }
             div.beside {
                 div.line { (CacheLine::new(finding, span(finding, line_size), &letter).draw()) }
@@ -155,7 +164,7 @@ fn finding(number: usize, finding: &Finding, line_size: u64, sources: &mut Sourc
 }
 
 fn contents(shown: &[Finding], all: usize) -> Markup {
-    let head = html! { th {} th.text { "Verdict" } th { "Estimated cost" } th.text { "Line" } };
+    let head = html! { th {} th.text { "Verdict" } th { "Estimated cost" } th.text { "Cache line" } };
     let rows = html! {
         @for (number, finding) in (1..).zip(shown) {
             tr {
@@ -173,7 +182,7 @@ fn contents(shown: &[Finding], all: usize) -> Markup {
 
 fn headline(report: &Findings) -> Markup {
     let mut all = vec![
-        ("Contended lines", count(report.lines.len() as u64)),
+        ("Contended cache lines", count(report.lines.len() as u64)),
         ("Samples", count(report.samples)),
         ("Threads", count(report.threads as u64)),
     ];
@@ -194,16 +203,17 @@ pub fn write(out: &mut dyn Write, report: &Findings, sources: &mut Sources, comm
         (headline(report))
         @match (&report.cannot_judge, shown.is_empty()) {
             (Some(why), true) => p.callout { b { "This run cannot be judged. " } (prose(why)) },
-            (Some(why), false) => p.callout { b { "Other lines cannot be judged. " } (prose(why)) },
+            (Some(why), false) => p.callout { b { "Other cache lines cannot be judged. " } (prose(why)) },
             (None, true) if report.has_no_judged_program() => p.callout { b { (ALL_TOO_SHORT) } },
-            (None, true) => p.callout.good { b { "No contended cache line was found." } },
+            (None, true) => p.callout.good { b { "No contended cache line was found." } " " (prose(TRY_MEM)) },
+            (None, false) if has_only_minor_lines(report) => p.callout.good { "Every finding is minor. " (prose(TRY_MEM)) },
             (None, false) => {}
         }
         @if let Some(list) = programs(report) { p.hint { (list) } }
         @if let Some(gate) = &report.gate { (super::gate::callout(gate)) }
         (super::sharing_cost::draw(report))
         @if shown.len() > 1 { (section("Worst first", contents(shown, report.lines.len()))) }
-        @for (number, own) in (1..).zip(shown) { (finding(number, own, report.line_size, sources)) }
+        @for number in 1..=shown.len() { (finding(report, number, sources)) }
     };
     let fallback = report.fallback.as_ref().map(|why| format!("Sampled by {}: {why}.", sampler_name(report.sampler)));
     let notes: Vec<String> = fallback.into_iter().chain(report.notes.iter().cloned()).collect();

@@ -13,12 +13,12 @@ use crate::render::text::{counted, with_separators};
 use crate::report::findings::{Finding, Findings};
 
 const HELP: [(&str, &str); 8] = [
-    ("Up, Down, k, j", "Select a line, or scroll. PgUp, PgDn, Space, Home and End go further"),
-    ("Enter, Right", "Open the line"),
+    ("Up, Down, k, j", "Select a finding, or scroll. PgUp, PgDn, Space, Home and End go further"),
+    ("Enter, Right", "Open the finding"),
     ("Esc, Left", "Go back"),
     ("b, t, c, s", "Go to its bytes, threads, callers or source"),
     ("Tab, Shift-Tab", "Go to the next or the previous of those"),
-    ("n, p", "Open the next or the previous line"),
+    ("n, p", "Open the next or the previous finding"),
     ("Ctrl-Z, Ctrl-L", "Suspend; draw the screen again"),
     ("q, Ctrl-C", "Quit"),
 ];
@@ -28,7 +28,7 @@ const PREVIEW: usize = 5;
 fn memory(finding: &Finding) -> String {
     let name = finding.symbol.as_ref().or(finding.type_name.as_ref()).map(|name| unqualified(name));
     let name = name.unwrap_or_else(|| region_in_words(finding));
-    if finding.line_count > 1 { format!("{name}, {} lines", finding.line_count) } else { name }
+    if finding.line_count > 1 { format!("{name}, {} cache lines", finding.line_count) } else { name }
 }
 
 fn columns(lines: &[Finding], width: usize) -> Vec<Column> {
@@ -39,7 +39,7 @@ fn columns(lines: &[Finding], width: usize) -> Vec<Column> {
         column("verdict", ColumnKind::Label, &cost::verdict),
         column("est. cost", ColumnKind::Number, &|line| percentage(line.cost.percent)),
         column("memory", ColumnKind::Phrase, &memory),
-        column("line", ColumnKind::Label, &|line| format!("{:#x}", line.address)),
+        column("cache line", ColumnKind::Label, &|line| format!("{:#x}", line.address)),
         column("samples", ColumnKind::Number, &|line| with_separators(&line.samples.to_string())),
         column("threads", ColumnKind::Number, &|line| threads(line).to_string()),
         column("from another core", ColumnKind::Number, &|line| {
@@ -74,7 +74,7 @@ pub fn list(report: &Findings, cursor: &mut Cursor, size: Size) -> Lines {
     head.extend(excerpt(&outcome, size.width, 2).into_iter().map(Line::yellow));
     head.push(Line::default());
     let mut foot: Lines = excerpt(&heading(selected), size.width, 2).into_iter().map(Line::bold).collect();
-    foot.extend(excerpt(&advice(selected).join(" "), size.width, PREVIEW - foot.len()));
+    foot.extend(excerpt(&advice(selected, !selected.minor).join(" "), size.width, PREVIEW - foot.len()));
     foot.resize(PREVIEW, Line::default());
     // A low screen needs the room for the list.
     foot.truncate(if size.height < 3 * PREVIEW { 0 } else { PREVIEW });
@@ -83,7 +83,8 @@ pub fn list(report: &Findings, cursor: &mut Cursor, size: Size) -> Lines {
 }
 
 pub fn help(report: &Findings, cursor: &mut Cursor, size: Size) -> Lines {
-    let legend = "A share is of the samples of the line's own program. The worst line comes first.".to_owned();
+    let legend =
+        "A cost is an upper estimate, as a share of the cache line's own program. The worst comes first.".to_owned();
     let notes: Vec<String> = [legend].into_iter().chain(outcome(report)).chain(report.notes.iter().cloned()).collect();
     help_page("The keys of c2c --tui", &HELP, &notes, cursor, size)
 }

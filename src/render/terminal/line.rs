@@ -140,7 +140,8 @@ fn quotation(quotation: &Quotation, width: usize) -> Lines {
         }
     }
     if *is_newer {
-        let warning = "This file was changed after the program was built or recorded, so these may be other lines.";
+        let warning =
+            "This file was changed after the program was built or recorded, so these may be other source lines.";
         lines.extend(paragraph(warning, width).into_iter().map(Line::red));
     }
     lines
@@ -180,7 +181,14 @@ impl LineView {
         let detail = &self.detail;
         let sections = [drawing, threads(&detail.threads, width), callers(detail, width), source(detail, width)];
         self.page = paragraph(&heading(finding), width).into_iter().map(Line::bold).collect();
-        self.page.extend(paragraph(&[advice(finding), vec![circumstances(finding)]].concat().join("\n"), width));
+        self.page.extend(paragraph(&advice(finding, !finding.minor).join("\n"), width));
+        if let Some(declaration) = finding.declaration.as_ref().filter(|_| !finding.minor) {
+            self.page.extend(paragraph(&declaration.introduction(), width));
+            self.page
+                .extend(declaration.text.lines().map(|line| Line::from(format!("    {}", printable(line))).green()));
+            self.page.extend(declaration.steps.iter().flat_map(|step| paragraph(step, width)));
+        }
+        self.page.extend(paragraph(&circumstances(finding), width));
         for ((section, (_, name)), start) in sections.into_iter().zip(SECTIONS).zip(&mut self.starts) {
             self.page.push(Line::default());
             *start = self.page.len();
@@ -196,7 +204,8 @@ impl LineView {
             self.lay_out(&report.lines[number], report.line_size, size.width);
         }
         let shown = self.cursor.scroll(self.page.len(), size.height.saturating_sub(2));
-        let heading = format!("Line {} of {}, at {:#x}", number + 1, report.lines.len(), report.lines[number].address);
+        let heading =
+            format!("Cache line {} of {}, at {:#x}", number + 1, report.lines.len(), report.lines[number].address);
         let head = title(&heading, &self.cursor.position("rows"), size.width).reversed();
         let keys = [
             ("Esc", "back"),

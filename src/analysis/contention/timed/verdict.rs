@@ -149,7 +149,8 @@ impl Judge<'_> {
         };
         Some(Contended {
             verdict,
-            reason: (verdict == Verdict::Unknown).then(|| "its lines have too few samples to compare bytes".to_owned()),
+            reason: (verdict == Verdict::Unknown)
+                .then(|| "its cache lines have too few samples to compare bytes".to_owned()),
             mixed: false,
             cost: cost::estimate(&by_thread, program_ns),
             interleaving: interleaving(&line.groups).filter(|_| verdict == Verdict::FalseSharing),
