@@ -99,7 +99,7 @@ fn callers(detail: &LineDetail, width: usize) -> Lines {
         ChainOrigin::Recorded => "From the recorded call chains.",
         ChainOrigin::FirstRecorded => "One recorded chain stands for all samples of a thread at an instruction.",
         ChainOrigin::Unwound => {
-            "The nearest callers, from the stack of one sample of each thread at an instruction. For whole chains, \
+            "The nearest callers that each thread usually had at an instruction, from its stack. For whole chains, \
              record with -g."
         }
         ChainOrigin::None => "The recording has no call chains. Record with -g.",
