@@ -278,6 +278,10 @@ pub fn write(out: &mut dyn Write, report: &Findings) -> io::Result<()> {
     for (number, finding) in (1..).zip(&report.lines).take(MOST_FINDINGS) {
         write!(out, "\n{}", wrapped(&heading(finding), &format!("{number}. "), INDENT))?;
         accesses(out, finding)?;
+        for chain in &finding.callers {
+            let text = format!("Callers: {}", printable(&chain.join(" < ")));
+            out.write_all(wrapped(&text, INDENT, &INDENT.repeat(2)).as_bytes())?;
+        }
         let is_worth_fixing = is_worth_fixing(report, number);
         for text in [circumstances(finding)].into_iter().chain(advice(finding, is_worth_fixing)) {
             out.write_all(wrapped(&text, INDENT, INDENT).as_bytes())?;

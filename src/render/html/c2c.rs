@@ -157,6 +157,9 @@ fn finding(report: &Findings, number: usize, sources: &mut Sources) -> Markup {
                 div.line { (CacheLine::new(finding, span(finding, line_size), &letter).draw()) }
                 div { @for (access, letter) in sites.iter().zip(LETTERS) { (site(letter, kind(access), access, sources)) } }
             }
+            @for chain in &finding.callers {
+                p { b { "Callers: " } @for (depth, call) in chain.iter().enumerate() { @if depth > 0 { " ← " } code { (name(call)) } } }
+            }
             p.hint { (name(&circumstances(finding))) }
             (accesses(finding, &letter))
         }
