@@ -26,6 +26,7 @@ use super::visit::Visit;
 use super::working_set::{Footprint, estimate, overflows};
 use crate::accesses::AccessKind;
 use crate::disasm::walk::{Motion, Restart, Scan};
+use crate::perfdata::Sampler;
 use crate::report::locality::{Caches, Pattern, WorkingSet};
 
 /// A cluster with fewer addresses gets no pattern.
@@ -72,12 +73,24 @@ struct Case<'a> {
 
 pub fn diagnose<'a>(context: Context<'a>, clusters: Vec<Cluster<'a>>) -> Vec<(Cluster<'a>, Diagnosis)> {
     let diagnosis = |cluster| {
-        let (caches, sightings) = (context.caches, Cluster::sightings(cluster));
+        let (caches, sightings) = (context.caches, without_standstills(context, Cluster::sightings(cluster)));
         let (order, visit) = (Order::of(&sightings, caches.line_size), Visit::of(cluster));
         Case { context, caches, cluster, all: &clusters, sightings, order, visit }.diagnosis()
     };
     let diagnoses: Vec<Diagnosis> = clusters.iter().map(diagnosis).collect();
     clusters.into_iter().zip(diagnoses).collect()
+}
+
+/// On a busy machine, ptrace can stop a thread again before it has run any further. Such repeats would make the working
+/// set look small and hide the order of the addresses. A loop that really keeps to one address is left as it is.
+fn without_standstills<'a>(context: Context, sightings: Vec<Sighting<'a>>) -> Vec<Sighting<'a>> {
+    if context.symbolizer.recording.setting.sampler != Sampler::Ptrace {
+        return sightings;
+    }
+    let mut last: HashMap<u32, u64> = HashMap::default();
+    let mut moved = sightings.clone();
+    moved.retain(|sighting| last.insert(sighting.kept.tid, sighting.address) != Some(sighting.address));
+    if moved.len() >= FEWEST_ADDRESSES { moved } else { sightings }
 }
 
 fn greatest_common_divisor(one: u64, other: u64) -> u64 {
