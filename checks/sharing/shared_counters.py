@@ -8,6 +8,7 @@ from multiprocessing import Process, shared_memory
 
 
 def count_hits(block: shared_memory.SharedMemory, index: int, end: float) -> None:
+    assert block.buf is not None
     with block.buf.cast("q") as counters:
         while time.monotonic() < end:
             for _ in range(20_000):

@@ -83,7 +83,7 @@ impl LineFields {
         let accesses: Vec<Access> = accesses.into_values().collect();
         let names = match is_by_address {
             true => accesses.iter().map(|access| by_address(access, symbolizer)).collect(),
-            false if symbolizer.jvms.is_managed(touches[0].data) => {
+            false if touches.first().is_some_and(|touch| symbolizer.jvms.is_managed(touch.data)) => {
                 accesses.iter().map(|access| in_jvm(access, symbolizer)).collect()
             }
             false => by_instruction(&accesses, symbolizer),
