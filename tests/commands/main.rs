@@ -31,6 +31,7 @@ mod html;
 mod html_counts;
 mod html_lines;
 mod hybrid;
+mod java;
 mod kernel;
 mod library;
 mod limited_machines;

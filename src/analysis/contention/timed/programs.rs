@@ -299,7 +299,7 @@ impl ProgramActivity {
         } else if rival_ns < SHORTEST_JUDGED_NS {
             Outcome::Judged
         } else if rival_ns.saturating_sub(crowded_ns) < SHORTEST_JUDGED_NS {
-            Outcome::TooShort
+            self.unreadable_code(tasks).map_or(Outcome::TooShort, Outcome::Unseen)
         } else if parallel_ns < rival_ns / 2 {
             too_few("Give the program at least two idle CPUs.")
         } else if parallel_ns < SHORTEST_JUDGED_NS {
