@@ -28,11 +28,14 @@ def slots(array: str, declared: str, redeclared: str) -> list[Edit]:
 
 # Pasting is enough for the other programs.
 EDITS = {
+    # This is no part of the fix. The program searches for a value that is not aligned, and there now is none.
+    "arc_config": [Edit("repr(align(64))", r"cfg!\(padded\)", "true")],
     "bare_heap_array": slots("totals", r"long \*totals", "{type} *totals"),
     "interleaved_sweep": [Edit("from n * t / T up to n * (t + 1) / T", r"from = me, to = COUNT, step = 2",
                                "from = COUNT * me / 2, to = COUNT * (me + 1) / 2, step = 1")],
     "omp_block_beside_array": slots("seen", r"long seen\[2\]\[WIDTH\]", "{type} seen[2]"),
-    "scratch_vectors": slots("scratch", r"<std::vector<long>> scratch", "<{type}> scratch"),
+    "scratch_vectors": [Edit("the `value` of its own", r"<std::vector<long>> scratch", "<{type}> scratch"),
+                        Edit("the `value` of its own", r"(scratch\[.*\]);", r"\1.value;")],
     "store_via_reloaded_pointer": slots("levels", r"double \*volatile levels", "{type} *volatile levels"),
 }
 

@@ -46,7 +46,9 @@ def build(name: str, suffix: str, text: str) -> str:
 def report(command: str, *program: str) -> dict[str, Any]:
     """Keeps the recording beside the program, for whoever has to look into a failure."""
     recording = f"{program[0]}.data"
-    output(PERCACHE, command, "record", "-o", recording, "--", *program)
+    # A new layout can make a program so quick that the usual rate gives too few samples.
+    rate = ["-F", "16000"] if command == "mem" else []
+    output(PERCACHE, command, "record", *rate, "-o", recording, "--", *program)
     document: dict[str, Any] = json.loads(output(PERCACHE, command, "report", "-i", recording, "--format", "json"))
     if document["cannot_judge"]:
         raise RuntimeError(f"cannot judge: {document['cannot_judge']}")

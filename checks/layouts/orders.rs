@@ -52,10 +52,11 @@ fn span(spans: &[Span]) -> u64 {
 fn main() {
     let mode = std::env::args().nth(1).unwrap();
     if mode == "span" {
-        black_box(span(black_box(&vec![Span::default(); 2 * COUNT])));
+        black_box(span(black_box(&vec![Span { first: 1, ..Span::default() }; 2 * COUNT])));
         return;
     }
-    let mut orders = vec![Order::default(); COUNT];
+    // Memory that holds only zeros may never be touched, and all of it is then one page.
+    let mut orders = vec![Order { price: 1, ..Order::default() }; COUNT];
     black_box(orders[0].note[0]);
     if mode == "visit" {
         black_box(visit(black_box(&orders)));

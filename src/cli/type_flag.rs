@@ -16,7 +16,7 @@ impl TypeFlag {
         match (has("load"), has("store")) {
             (false, false) if !text.trim().is_empty() => Ok(Self::Named(text.trim().to_owned())),
             _ if words.iter().any(|word| word != "load" && word != "store") => {
-                Err("give load, store or load,store; a report of mem also takes the name of a type")
+                Err("give load, store, both, or one type's name")
             }
             (true, false) => Ok(Self::Loads),
             (false, true) => Ok(Self::Stores),

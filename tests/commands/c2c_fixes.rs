@@ -7,7 +7,7 @@ use crate::support::samples::source::*;
 use crate::support::samples::{PID, Program, Samples, load, store};
 
 /// Each function is one instruction and a return, so that its address is that of its access.
-const SOURCE: &str = "struct queue { int posted, served, wakeups, idle; char name[8]; };
+const SOURCE: &str = "struct queue { long posted, served, wakeups, idle; char name[8]; };
 _Alignas(64) struct queue queue;
 void post(void) { queue.posted = 0; }
 void serve(void) { queue.served = 0; }
@@ -57,17 +57,17 @@ fn alternating_fields_are_grouped_by_writer_in_a_declaration() {
     let Some(program) = program() else { return };
     let queue = program.address("queue");
     let accesses =
-        [(queue, "post", PID), (queue + 4, "serve", PID + 1), (queue + 8, "wake", PID), (queue + 12, "rest", PID + 1)];
+        [(queue, "post", PID), (queue + 8, "serve", PID + 1), (queue + 16, "wake", PID), (queue + 24, "rest", PID + 1)];
     let samples = writers(&program, &accesses);
     let line = worst(&samples);
     assert_fix(&line, &["first `posted` and `wakeups`, then `served` and `idle`"], &["aligned_alloc", "byte"]);
-    let text = "struct queue {\n    int posted;\n    int wakeups;\n    _Alignas(64) int served;\n    int idle;\n    char name[8];\n};\n";
+    let text = "struct queue {\n    long posted;\n    long wakeups;\n    _Alignas(64) long served;\n    long idle;\n    char name[8];\n};\n";
     let declaration = &line["declaration"];
     assert_eq!(json!(["text", "form", "source"].map(|key| &declaration[key])), json!([text, "whole", "program.c:1"]));
     assert_eq!(declaration["layouts"][0]["size"], 128);
     let report = samples.file().percache("c2c report").ok();
     report.says("Replace the definition of `struct queue` (program.c:1) with:").says("by position").fits_the_screen();
-    samples.file().percache("c2c report --format html").ok().says("_Alignas(64) int served;");
+    samples.file().percache("c2c report --format html").ok().says("_Alignas(64) long served;");
 }
 
 #[test]
