@@ -24,3 +24,7 @@ mod source;
 pub use self::health::{NoMemorySamples, recording_notes, require_accesses, require_memory_samples};
 use self::missing_names::debug_info_advice;
 pub use self::source::source_line;
+
+fn greatest_common_divisor(one: u64, other: u64) -> u64 {
+    if other == 0 { one } else { greatest_common_divisor(other, one % other) }
+}

@@ -116,7 +116,8 @@ impl Observer for Collector<'_> {
             let target = self.request.target.clone();
             let command = (target == Target::Command).then(|| plan.threads[0].id);
             let request = sampling::Request::for_sharing(Choice::Timer, self.request.command.clone());
-            self.sampler = Some(Alongside::start(sampling::Request { target, ..request }, command, Unheard));
+            self.sampler =
+                Some(Alongside::start(sampling::Request { target, for_sharing: false, ..request }, command, Unheard));
         }
         if self.request.neighbours || self.request.is_whole_machine() {
             self.resctrl = OccupancyWatch::start(self.machine, self.request.cache_label, None);

@@ -9,24 +9,13 @@ use crate::analysis::locality::{self, Filter, SampleSymbolizer};
 use crate::collect::sampling::Outcome;
 use crate::program::Symbolizer;
 use crate::recording::Recording;
-use crate::report::findings::Findings;
+use crate::report::findings::MINOR_PERCENT;
 use crate::report::summary::Waits;
 use crate::symbols::Search;
 
-/// Adds up the costs of the contended lines. Each is a share of its own program, so it is weighted by that program's
-/// part of the run. A total of 0 is given only if the samples could have shown a line.
-fn contention_percent(findings: &Findings) -> Result<f64, String> {
-    if let Some(reason) = findings.why_absence_is_no_proof().filter(|_| findings.lines.is_empty()) {
-        return Err(reason);
-    }
-    let (mut lost, mut all) = (0.0, 0.0);
-    for program in &findings.programs {
-        let own = findings.lines.iter().filter(|line| line.pids.first().is_some_and(|pid| program.pids.contains(pid)));
-        let seconds = program.cpu_seconds.unwrap_or(0.0);
-        lost += seconds * own.fold(0.0, |sum, line| sum + line.cost.percent).min(100.0);
-        all += seconds;
-    }
-    if all > 0.0 { Ok(lost / all) } else { Err("There are no samples. Run for longer.".to_owned()) }
+/// Where a part of the run was out of sight, a large share is still worth showing, but a small one proves nothing.
+fn unless_in_doubt(percent: f64, doubt: Option<String>) -> Result<f64, String> {
+    doubt.filter(|_| percent < MINOR_PERCENT).map_or(Ok(percent), Err)
 }
 
 fn analyse(Outcome { file, capture, .. }: Outcome) -> Result<Waits, Box<dyn Error>> {
@@ -35,9 +24,15 @@ fn analyse(Outcome { file, capture, .. }: Outcome) -> Result<Waits, Box<dyn Erro
         Symbolizer::new(&recording, Search::default()).with_open_binaries(capture.binaries_of(&recording.tasks));
     let findings = contention::findings(&symbolizer, recording.setting.line_size, &[])?;
     let locality = locality::report(&SampleSymbolizer::new(symbolizer), &Filter::default(), 0)?;
-    let unknown =
-        || locality.cannot_judge.clone().unwrap_or_else(|| "There are too few samples. Run for longer.".into());
-    Ok(Waits { beyond_l2: locality.beyond_l2_percent.ok_or_else(unknown), contention: contention_percent(&findings) })
+    let too_few =
+        || locality.beyond_l2_percent.is_none().then(|| "There are too few samples. Run for longer.".to_owned());
+    Ok(Waits {
+        beyond_l2: unless_in_doubt(
+            locality.beyond_l2_percent.unwrap_or(0.0),
+            locality.cannot_judge.clone().or_else(too_few),
+        ),
+        contention: unless_in_doubt(findings.cost_percent(), findings.why_absence_is_no_proof()),
+    })
 }
 
 /// A recording that failed costs only these figures, which then say why they are missing.

@@ -105,6 +105,8 @@ pub enum Fact {
     StillBusy { pid: u32, time: u64 },
     /// The recorder finished its work. Only a pipe has this mark.
     End,
+    /// ptrace also stopped the threads that ran alone. A search for contention spares them, and has no such mark.
+    SamplesLoneThreads,
 }
 
 /// What a TEXT_POKE record of user space holds.

@@ -33,6 +33,16 @@ pub struct Findings {
 }
 
 impl Findings {
+    /// The estimated cost of all the lines, as a percentage of the CPU time of all the programs.
+    pub fn cost_percent(&self) -> f64 {
+        let total: f64 = self.programs.iter().filter_map(|program| program.cpu_seconds).sum();
+        let weight = |pids: &[u32]| {
+            let own = self.programs.iter().find(|program| pids.iter().any(|pid| program.pids.contains(pid)));
+            own.and_then(|program| program.cpu_seconds).filter(|_| total > 0.0).map_or(1.0, |seconds| seconds / total)
+        };
+        self.lines.iter().fold(0.0, |sum, line| sum + line.cost.percent * weight(&line.pids)).min(100.0)
+    }
+
     /// Whether the run has programs, and every one of them was too short, or set aside as part of the toolchain.
     pub fn has_no_judged_program(&self) -> bool {
         !self.programs.is_empty() && self.programs.iter().all(|program| !program.judged)
@@ -181,6 +191,9 @@ pub struct Transfers {
 
 /// A line that costs less than this percentage of its program's CPU time is minor. It is the gate's default threshold.
 pub const MINOR_PERCENT: f64 = 10.0;
+/// Takes the place of [`MINOR_PERCENT`] for hardware samples. Their cost is no upper bound on CPU time, because the
+/// latency of a miss that overlaps other work counts in full, and the wait of a store does not count at all.
+pub const HARDWARE_MINOR_PERCENT: f64 = 1.0;
 
 /// What a line's transfers between cores cost its program. Each figure is a percentage of that program's CPU time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -200,6 +213,13 @@ pub struct Cost {
     /// other thread's work, so it is no part of the cost, and padding does not shorten it. `None` for hardware samples.
     #[serde(rename = "waiting_percent")]
     pub waiting: Option<f64>,
+}
+
+impl Cost {
+    /// Whether it is too little to be worth a fix.
+    pub fn is_minor(&self) -> bool {
+        self.percent < if self.basis == CostBasis::CpuTime { MINOR_PERCENT } else { HARDWARE_MINOR_PERCENT }
+    }
 }
 
 /// What the figures of a [`Cost`] are a share of.
@@ -257,7 +277,7 @@ pub struct Finding {
     /// The verdict is false sharing, but the line has true sharing too, so a new layout removes only a part of the
     /// cost. The groups say which bytes are truly shared.
     pub mixed: bool,
-    /// It costs too little to be worth a fix: it is not known to reach [`MINOR_PERCENT`].
+    /// It costs too little to be worth a fix. See [`Cost::is_minor`].
     pub minor: bool,
     #[serde(flatten)]
     pub cost: Cost,

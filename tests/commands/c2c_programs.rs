@@ -208,6 +208,13 @@ fn a_program_that_is_left_running_does_not_pass() {
     for run in live_gates("BUSY 1 sleep 2000 >/dev/null 2>&1 &") {
         run.exits(4).says("still busy when the command ended");
     }
+    if has_timer() {
+        let script = format!("{} 1 sleep 2000 >/dev/null 2>&1 &", busy_program());
+        percache("mem --sampler timer --fail-on any --")
+            .script(&script)
+            .exits(4)
+            .says("still busy when the command ended");
+    }
 }
 
 #[test]

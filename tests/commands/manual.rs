@@ -5,14 +5,21 @@ use std::process::{Command, Stdio};
 
 use crate::support::*;
 
-/// These need a terminal, a client, a signal, a file from elsewhere or several seconds. Their commands' own tests give
+/// These need a terminal, a client, a server, a signal, a file from elsewhere or several seconds. Their commands' own tests give
 /// them those.
-const LEFT_OUT: [&str; 6] =
-    ["percache top", "percache serve", "percache tables", "# Ctrl-C", "topology --measure", "percache completions"];
+const LEFT_OUT: [&str; 7] = [
+    "percache top",
+    "percache serve",
+    "percache tables",
+    "# Ctrl-C",
+    "topology --measure",
+    "percache completions",
+    "--debuginfod",
+];
 
 const STAND_INS: &str = r#"
     mkdir -p bin fleet && : >known-sharing.txt
-    for program in server old new bin/make bin/cargo bin/sleep; do printf '#!/bin/sh\n' >$program && chmod +x $program; done
+    for program in server old new bin/make bin/cargo bin/java bin/sleep; do printf '#!/bin/sh\n' >$program && chmod +x $program; done
     PATH=$PWD/bin:$PATH
     sudo() { "$@"; }
     percache() { case $1 in mem | c2c) sh sampled "$@" ;; *) sh counted "$@" ;; esac; }

@@ -163,7 +163,7 @@ fn hardware_samples_are_weighted_by_their_latency_and_come_above_the_overview() 
     assert_eq!(brief(&report["findings"][1]), json!(["cold-bytes", 25.0, ["rows[].key"], "scan"]));
     assert_eq!((&report["weighted_by"], &report["loads"]["samples"]), (&json!("latency"), &json!(800)));
     let text = samples.file().percache("mem report").ok().stdout;
-    assert!(text.find("Fix: Move `key`").unwrap() < text.find("Loads, by where").unwrap(), "{text}");
+    assert!(text.rfind("Fix: ").unwrap() < text.find("Loads, by where").unwrap(), "{text}");
 }
 
 #[test]
@@ -186,6 +186,9 @@ fn a_lone_thread_is_judged_by_timer_and_by_ptrace_and_the_recording_needs_no_bin
     if kernel_allows("sample-ptrace") {
         let by_ptrace = record("ptrace").ok().recording().percache("mem report --format json").ok().json();
         assert!(by_ptrace["with_address"].as_u64() > Some(0), "{by_ptrace}");
+        assert!(!by_ptrace["cannot_judge"].to_string().contains("runs alone"), "{by_ptrace}");
+        let of_c2c = percache("c2c record --sampler ptrace").args(&[program.path.to_str().unwrap()]).ok().recording();
+        of_c2c.percache("mem report --fail-on any").exits(4).says("stops no thread that runs alone");
     }
     let recording = record("timer").ok().recording();
     let with_binary = recording.percache("mem report --format json").ok().json();

@@ -113,7 +113,7 @@ fn the_stack_and_the_registers_stay_out_of_the_file_unless_they_are_asked_for() 
     let killed = running.kill().recording();
     assert_eq!(has_secrets(&killed), [false, false]);
     assert!(killed.percache("c2c report --format json").ok().json()["samples"].as_u64() > Some(100));
-    percache("mem record --keep-registers true").exits(2).says("hardware samples hold no registers");
+    percache("mem record --sampler hardware --keep-registers true").exits(2).says("hardware samples hold no registers");
 }
 
 #[test]

@@ -32,28 +32,34 @@ pub fn apply(
 ) -> Option<String> {
     let selected = |pid, time| Some(recording.tasks.process(pid, time).0).filter(|&process| is_selected(process));
     for fact in &recording.facts {
-        match *fact {
-            Fact::Hidden { pid, time } => {
-                let Some(process) = selected(pid, time) else { continue };
-                programs.retain(|program| program.processes != [process]);
-                programs.push(hidden_program(recording, process));
-            }
-            Fact::StillBusy { pid, time } => {
-                let Some(process) = selected(pid, time) else { continue };
-                let outcome = Outcome::Unseen(
-                    "It was still busy when the command ended. Make the command wait for it, or stop it.".to_owned(),
-                );
-                match programs.iter_mut().find(|program| program.processes.contains(&process)) {
-                    Some(program) => program.outcome = outcome,
-                    None => programs.push(Judgement { processes: vec![process], threads: 1, cpu_ns: None, outcome }),
-                }
-            }
-            Fact::Build { .. } | Fact::ThreadTime { .. } | Fact::End => {}
+        if let Fact::Hidden { pid, time } = *fact
+            && let Some(process) = selected(pid, time)
+        {
+            programs.retain(|program| program.processes != [process]);
+            programs.push(hidden_program(recording, process));
         }
     }
+    doubt_leftovers(recording, programs, &is_selected);
     let reason = gap_in_recording(recording, samples, programs.len())?;
     programs.iter_mut().for_each(|program| program.outcome = Outcome::Unseen(reason.clone()));
     Some(reason)
+}
+
+/// Takes the verdict away from each program that was still at work when the command ended.
+pub fn doubt_leftovers(recording: &Recording, programs: &mut Vec<Judgement>, is_selected: &dyn Fn(ProcessId) -> bool) {
+    let leftovers = recording.facts.iter().filter_map(|fact| match *fact {
+        Fact::StillBusy { pid, time } => Some(recording.tasks.process(pid, time).0),
+        _ => None,
+    });
+    for process in leftovers.filter(|&process| is_selected(process)) {
+        let outcome = Outcome::Unseen(
+            "It was still busy when the command ended. Make the command wait for it, or stop it.".to_owned(),
+        );
+        match programs.iter_mut().find(|program| program.processes.contains(&process)) {
+            Some(program) => program.outcome = outcome,
+            None => programs.push(Judgement { processes: vec![process], threads: 1, cpu_ns: None, outcome }),
+        }
+    }
 }
 
 /// The threads of everything that a hidden process started count as its own, since they might share memory.

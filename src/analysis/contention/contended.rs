@@ -5,13 +5,7 @@ use super::groups::ByteUse;
 use super::programs::Judgement;
 use crate::accesses::Callers;
 use crate::program::{Location, Program};
-use crate::report::findings::{
-    ByteGroup, Cost, CostBasis, Coverage, Evidence, Interleaving, MINOR_PERCENT, Transfers, Verdict,
-};
-
-/// Takes the place of [`MINOR_PERCENT`] for hardware samples. Their cost is no upper bound on CPU time, because the
-/// latency of a miss that overlaps other work counts in full, and the wait of a store does not count at all.
-pub const HARDWARE_MINOR_PERCENT: f64 = 1.0;
+use crate::report::findings::{ByteGroup, Cost, Coverage, Evidence, Interleaving, Transfers, Verdict};
 
 #[derive(Clone, Debug, Default)]
 pub struct Analysis {
@@ -57,7 +51,7 @@ pub struct Contended {
 impl Contended {
     /// Whether it costs too little to be worth a fix.
     pub fn is_minor(&self) -> bool {
-        self.cost.percent < if self.cost.basis == CostBasis::CpuTime { MINOR_PERCENT } else { HARDWARE_MINOR_PERCENT }
+        self.cost.is_minor()
     }
 }
 

@@ -25,6 +25,5 @@ mod sets;
 mod timed;
 mod verdict;
 
-pub use self::contended::HARDWARE_MINOR_PERCENT;
 pub use self::findings::{FindingsError, findings, findings_of};
 pub use self::inspect::Inspector;

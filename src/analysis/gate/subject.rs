@@ -105,7 +105,9 @@ impl Subject<'_> {
 
     /// Whether the path means the same data in whichever function it appears.
     fn is_unique(&self, path: &FieldPath) -> bool {
-        let is_generic = path.name.contains(['<', '[']);
+        // Java's atomic classes hold all kinds of data, as a generic type does.
+        let is_javas = path.name == "Object" || ["Atomic", "Striped64"].iter().any(|it| path.name.starts_with(it));
+        let is_generic = is_javas || path.name.contains(['<', '[']);
         matches!(self.region, Region::Global | Region::Kernel) || !is_generic && path.members().next().is_some()
     }
 
@@ -149,6 +151,7 @@ pub(super) mod tests {
         assert_eq!(entry("Table.rows[3].hits"), "Table.rows[].hits");
         assert_eq!(entry("totals[2]"), "totals[] in work");
         assert_eq!(entry("Mutex<u64>.data"), "Mutex<u64>.data in work");
+        assert_eq!(entry("AtomicLong.value"), "AtomicLong.value in work");
         let untyped = FieldPath::parse("table+0x18");
         assert_eq!(
             Subject { region: Region::Global, ..on_heap(Some(&untyped), "work") }.entry(false).unwrap(),

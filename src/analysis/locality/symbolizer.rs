@@ -6,7 +6,6 @@
 
 use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
-use std::path::Path;
 
 use crate::analysis::debug_info_advice;
 use crate::field_path::FieldPath;
@@ -147,10 +146,6 @@ impl<'a> SampleSymbolizer<'a> {
 
     pub(in crate::analysis) fn binary(&self, mapping_ref: MappingRef) -> Option<FileName> {
         mapping_ref.0.map(|mapping| self.file(mapping.file, mapping_ref))
-    }
-
-    pub(in crate::analysis) fn path(&self, mapping: &Mapping) -> &'a Path {
-        &self.recording.tasks.file(mapping.file).path
     }
 
     pub(in crate::analysis) fn symbol(&self, mapping_ref: MappingRef, address: u64) -> Option<Symbol> {

@@ -2,11 +2,10 @@
 
 use clap::Args;
 
-use crate::analysis::contention::HARDWARE_MINOR_PERCENT;
 use crate::analysis::contention::gate::Requests;
 use crate::cli::flags::{one_of, percentage};
 use crate::cli::gate::BaselineFlag;
-use crate::report::findings::{MINOR_PERCENT, Verdict};
+use crate::report::findings::{HARDWARE_MINOR_PERCENT, MINOR_PERCENT, Verdict};
 
 /// The default of `compare --threshold`, in percent of a program's samples.
 pub const DEFAULT_THRESHOLD: f64 = 1.0;

@@ -225,16 +225,6 @@ fn conclude(sides: &Sides, cost: &mut SharingCost) -> Result<(), String> {
     Ok(())
 }
 
-/// The estimated cost of all the findings, as a percentage of the CPU time of all the programs.
-fn explained_percent(findings: &Findings) -> f64 {
-    let total: f64 = findings.programs.iter().filter_map(|program| program.cpu_seconds).sum();
-    let weight = |pids: &[u32]| {
-        let own = findings.programs.iter().find(|program| pids.iter().any(|pid| program.pids.contains(pid)));
-        own.and_then(|program| program.cpu_seconds).filter(|_| total > 0.0).map_or(1.0, |seconds| seconds / total)
-    };
-    findings.lines.iter().map(|line| line.cost.percent * weight(&line.pids)).sum()
-}
-
 pub struct Experiment<'a> {
     pub machine: &'a Machine,
     pub tables: &'a Tables<'a>,
@@ -319,7 +309,7 @@ impl Experiment<'_> {
         }
         let is_large = |saved: &f64| *saved >= MINOR_PERCENT && cost.low.is_some_and(|low| low > 0.0);
         cost.unexplained =
-            cost.cpu_saved_percent.filter(is_large).is_some_and(|saved| explained_percent(findings) < saved / 2.0);
+            cost.cpu_saved_percent.filter(is_large).is_some_and(|saved| findings.cost_percent() < saved / 2.0);
         if cost.unexplained {
             match paying_code::find(self, cpus[0], search) {
                 Ok(code) if code.is_empty() => cost

@@ -118,8 +118,11 @@ fn alert(number: usize, finding: &Finding, gate: Option<&Gate>, checkout: &dyn C
 pub fn alerts<'a>(report: &'a Findings, checkout: &dyn Checkout) -> Alerts<'a> {
     let sight = match &report.cannot_judge {
         Some(why) => Sight::CannotJudge(why.clone()),
-        None if report.has_no_judged_program() && report.lines.is_empty() => Sight::TooShort(ALL_TOO_SHORT.to_owned()),
-        None => Sight::Whole,
+        None if report.has_no_judged_program() && report.lines.is_empty() => Sight::Doubtful(ALL_TOO_SHORT.to_owned()),
+        None => match report.measured.as_ref().filter(|cost| cost.unexplained) {
+            Some(cost) => Sight::Doubtful(format!("{} The findings do not explain it.", sharing_cost::headline(cost))),
+            None => Sight::Whole,
+        },
     };
     let gate = report.gate.as_ref();
     Alerts {

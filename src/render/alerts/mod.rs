@@ -50,8 +50,8 @@ pub struct Rule {
 /// Whether the absence of an alert means anything. The text says why not.
 pub enum Sight {
     Whole,
-    /// No program ran long enough to be judged, which a gate lets pass.
-    TooShort(String),
+    /// A gate lets it pass, but no program ran long enough to be judged, or a measured cost has no finding.
+    Doubtful(String),
     CannotJudge(String),
 }
 
@@ -249,7 +249,7 @@ impl Alerts<'_> {
     fn doubt(&self) -> Option<(Level, String)> {
         match &self.sight {
             Sight::Whole => None,
-            Sight::TooShort(why) => Some((Level::Warning, one_line(why))),
+            Sight::Doubtful(why) => Some((Level::Warning, one_line(why))),
             Sight::CannotJudge(why) => {
                 let level = if self.gate.is_some() { Level::Error } else { Level::Warning };
                 Some((level, one_line(&format!("This run cannot be judged, so a finding may be missing. {why}"))))

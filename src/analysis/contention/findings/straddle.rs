@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use crate::analysis::contention::contended::Contended;
-use crate::report::findings::{Finding, MINOR_PERCENT, Transfers};
+use crate::report::findings::{Finding, Transfers};
 
 /// A finding, with the line behind it.
 pub struct NamedLine {
@@ -76,7 +76,7 @@ impl NamedLine {
         own.cost.low = sum(own.cost.low, other.cost.low);
         own.cost.high = sum(own.cost.high, other.cost.high);
         own.cost.waiting = own.cost.waiting.zip(other.cost.waiting).map(|(one, other)| sum(one, other));
-        own.minor = own.cost.low < MINOR_PERCENT;
+        own.minor = own.cost.is_minor();
 
         own.evidence.other_bytes += other.evidence.other_bytes;
         own.evidence.same_bytes += other.evidence.same_bytes;

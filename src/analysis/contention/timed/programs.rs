@@ -298,7 +298,7 @@ impl ProgramActivity {
             Outcome::TooShort
         } else if rival_ns < SHORTEST_JUDGED_NS {
             Outcome::Judged
-        } else if rival_ns.saturating_sub(crowded_ns) < SHORTEST_JUDGED_NS {
+        } else if rival_ns.saturating_sub(crowded_ns.min(4 * SHORTEST_JUDGED_NS)) < SHORTEST_JUDGED_NS {
             self.unreadable_code(tasks).map_or(Outcome::TooShort, Outcome::Unseen)
         } else if parallel_ns < rival_ns / 2 {
             too_few("Give the program at least two idle CPUs.")

@@ -21,6 +21,7 @@ use foldhash::{HashMap, HashSet};
 use super::uses::{LineUse, Threads};
 use crate::accesses::timeline::Timeline;
 use crate::analysis::contention::chance::Coincidences;
+use crate::analysis::greatest_common_divisor;
 use crate::recording::ResolvedAddress;
 
 /// Fewer lines than this are not an array.
@@ -63,10 +64,6 @@ struct Sweep {
     stride: u64,
     /// The positions of its accesses in the slice.
     uses: Vec<usize>,
-}
-
-fn greatest_common_divisor(one: u64, other: u64) -> u64 {
-    if other == 0 { one } else { greatest_common_divisor(other, one % other) }
 }
 
 impl Sweep {

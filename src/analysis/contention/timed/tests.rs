@@ -270,6 +270,15 @@ fn a_line_with_both_kinds_of_sharing_is_mixed() {
 }
 
 #[test]
+fn an_array_of_mixed_lines_is_mixed() {
+    let array = finding(|thread, sample| {
+        let line = LINE + 64 * (noise(thread, sample, 1) % 8);
+        vec![[atomic(line), read(line + 8)][noise(thread, sample, 0) as usize % 2]]
+    });
+    assert_eq!((array.verdict, array.mixed, array.line_count), (Verdict::FalseSharing, true, 8));
+}
+
+#[test]
 fn a_check_for_a_null_pointer_does_not_share_the_first_field() {
     let line = finding(|thread, _| vec![atomic(LINE + 8 * thread), witness(Use { size: 1, ..read(LINE) })]);
     assert_eq!((line.verdict, line.mixed), (Verdict::FalseSharing, false));

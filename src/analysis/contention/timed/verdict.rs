@@ -28,7 +28,9 @@ use crate::report::percent;
 
 /// A finding has at least this many contended samples.
 const FEWEST_SAMPLES: u64 = 10;
-/// It also has one part in this many of its program's time.
+/// A line needs this many to show that its whole array is mixed.
+const FEWEST_SAMPLES_IF_MIXED: u64 = 100;
+/// A finding also has one part in this many of its program's time.
 const LEAST_SHARE: u64 = 200;
 /// False sharing on a single line needs less, since it costs little while two virtual CPUs share a core.
 const LEAST_SHARE_IF_FALSE: u64 = 1000;
@@ -141,8 +143,11 @@ impl Judge<'_> {
         );
         let folded_lines: u64 = folded.iter().map(|(start, end)| (end - start).div_ceil(self.line_size)).sum();
         let same_bytes = conflicts.ever_overlapped;
+        // The sums of an array cannot show both kinds of sharing at once, but one well-sampled line of it can.
+        let mixed = line.mixed && shown.conflicts.times.samples() >= FEWEST_SAMPLES_IF_MIXED;
         let (verdict, evidence) = match self.is_folded(shown) {
             true => (line.verdict, Evidence { other_bytes: samples, ..Evidence::default() }),
+            false if mixed => (line.verdict, line.evidence),
             false => {
                 (array_verdict(&conflicts), Evidence { other_bytes: samples - same_bytes, same_bytes, undecided: 0 })
             }
@@ -151,7 +156,7 @@ impl Judge<'_> {
             verdict,
             reason: (verdict == Verdict::Unknown)
                 .then(|| "its cache lines have too few samples to compare bytes".to_owned()),
-            mixed: false,
+            mixed,
             cost: cost::estimate(&by_thread, program_ns),
             interleaving: interleaving(&line.groups).filter(|_| verdict == Verdict::FalseSharing),
             evidence,

@@ -25,6 +25,7 @@ use super::survey::Role;
 use super::visit::Visit;
 use super::working_set::{Footprint, estimate, overflows};
 use crate::accesses::AccessKind;
+use crate::analysis::greatest_common_divisor;
 use crate::disasm::walk::{Motion, Restart, Scan};
 use crate::perfdata::Sampler;
 use crate::report::locality::{Caches, Pattern, WorkingSet};
@@ -91,10 +92,6 @@ fn without_standstills<'a>(context: Context, sightings: Vec<Sighting<'a>>) -> Ve
     let mut moved = sightings.clone();
     moved.retain(|sighting| last.insert(sighting.kept.tid, sighting.address) != Some(sighting.address));
     if moved.len() >= FEWEST_ADDRESSES { moved } else { sightings }
-}
-
-fn greatest_common_divisor(one: u64, other: u64) -> u64 {
-    if other == 0 { one } else { greatest_common_divisor(other, one % other) }
 }
 
 impl Case<'_> {

@@ -6,19 +6,18 @@ use super::Context;
 use super::clusters::Cluster;
 use super::diagnosis::{Diagnosis, FEWEST_ADDRESSES};
 use super::survey::{Role, Run, Survey};
-use crate::analysis::contention::blind_spots::{gap_in_recording, measured_threads};
+use crate::analysis::contention::blind_spots::{doubt_leftovers, gap_in_recording, measured_threads};
 use crate::analysis::contention::programs::{self, Judgement, Outcome, SHORTEST_JUDGED_NS, Toolchain};
 use crate::analysis::locality::Filter;
 use crate::perfdata::Sampler;
 use crate::perfdata::supplement::Fact;
 use crate::recording::{ProcessId, Recording};
-use crate::report::findings::ProgramSummary;
+use crate::report::findings::{MINOR_PERCENT, ProgramSummary};
 use crate::report::locality::Weight;
+use crate::report::percent;
 
 /// With fewer samples, a loop that takes a tenth of the time would have too few for a finding.
 pub const FEWEST_SAMPLES: u64 = 200;
-/// A program cannot be judged if this much of it, in percent, is out of sight.
-const MOST_UNSEEN_PERCENT: f64 = 25.0;
 
 pub struct Standing<'a> {
     pub programs: Vec<ProgramSummary>,
@@ -26,7 +25,7 @@ pub struct Standing<'a> {
     pub cannot_judge: Option<String>,
 }
 
-/// Why a large part of one program's samples could not be given a pattern, if that is so.
+/// Why some of a program's samples could not be given a pattern, if they are enough to hide a finding that fails a gate.
 pub fn gap(context: Context, diagnosed: &[(Cluster, Diagnosis)]) -> Option<String> {
     let undecoded = context.run.kept.iter().filter(|kept| kept.role == Role::Undecoded);
     let part = |is_unseen: &dyn Fn(&Cluster, &Diagnosis) -> bool| {
@@ -53,9 +52,9 @@ pub fn gap(context: Context, diagnosed: &[(Cluster, Diagnosis)]) -> Option<Strin
              with --symfs.",
         ),
     ];
+    let unseen = context.percent(gaps.iter().map(|(weight, _)| weight).sum());
     let (weight, text) = gaps.into_iter().max_by_key(|(weight, _)| *weight)?;
-    let percent = context.percent(weight);
-    (percent >= MOST_UNSEEN_PERCENT).then(|| format!("{percent:.0}% of it {text}"))
+    (unseen >= MINOR_PERCENT).then(|| format!("{:.0}% of it {text}", context.percent(weight)))
 }
 
 fn measured_ns(recording: &Recording, processes: &[ProcessId]) -> u64 {
@@ -63,12 +62,15 @@ fn measured_ns(recording: &Recording, processes: &[ProcessId]) -> u64 {
     own.fold(0, |sum, (.., thread)| sum.saturating_add(thread.cpu_ns))
 }
 
-fn too_few(recording: &Recording, samples: u64) -> String {
-    let advice = match recording.setting.sampler {
-        Sampler::Ptrace => "Run for longer, and record with `percache mem`: `c2c` stops no thread that runs alone.",
-        _ => "Run for longer, or raise -F.",
-    };
-    format!("There are too few samples: {samples}, where {FEWEST_SAMPLES} are needed. {advice}")
+fn too_few(samples: u64) -> String {
+    format!("There are too few samples: {samples}, where {FEWEST_SAMPLES} are needed. Run for longer, or raise -F.")
+}
+
+const LONE_THREADS_SPARED: &str =
+    "`c2c` stops no thread that runs alone, so a part of it has no samples. Record with `percache mem`.";
+
+fn spares_lone_threads(recording: &Recording) -> bool {
+    recording.setting.sampler == Sampler::Ptrace && !recording.facts.contains(&Fact::SamplesLoneThreads)
 }
 
 /// `gaps` has the result of [`gap`] for each of the survey's runs.
@@ -80,11 +82,16 @@ pub fn judge<'a>(
 ) -> Standing<'a> {
     let judgement = |(run, gap): (&Run, Option<String>)| {
         let sampled_ns = (survey.weighted_by == Weight::Time).then_some(run.total_weight);
-        let cpu_ns = sampled_ns.map(|sampled| sampled.max(measured_ns(recording, &run.processes)));
+        let measured_ns = measured_ns(recording, &run.processes);
+        let cpu_ns = sampled_ns.map(|sampled| sampled.max(measured_ns));
+        // Hardware samples do not measure time, so there the time from the first to the last stands in for it.
+        let is_short = cpu_ns.unwrap_or_else(|| measured_ns.max(run.span_ns())) < SHORTEST_JUDGED_NS;
+        let is_covered = measured_ns > 0 && percent(run.total_weight, measured_ns) > 100.0 - MINOR_PERCENT;
         let outcome = match gap {
-            _ if run.samples < FEWEST_SAMPLES && cpu_ns < Some(SHORTEST_JUDGED_NS) => Outcome::TooShort,
+            _ if run.samples < FEWEST_SAMPLES && is_short => Outcome::TooShort,
+            _ if spares_lone_threads(recording) && !is_covered => Outcome::Unseen(LONE_THREADS_SPARED.to_owned()),
             Some(reason) => Outcome::Unseen(reason),
-            None if run.samples < FEWEST_SAMPLES => Outcome::Unseen(too_few(recording, run.samples)),
+            None if run.samples < FEWEST_SAMPLES => Outcome::Unseen(too_few(run.samples)),
             None => Outcome::Judged,
         };
         Judgement { processes: run.processes.clone(), threads: run.threads.len(), cpu_ns, outcome }
@@ -93,6 +100,8 @@ pub fn judge<'a>(
     if !filter.is_selective() {
         judgements.extend(unsampled(recording, survey));
     }
+    let is_sampled = |process| survey.runs.iter().any(|run| run.processes.contains(&process));
+    doubt_leftovers(recording, &mut judgements, &|process| !filter.is_selective() || is_sampled(process));
     let missing = gap_in_recording(recording, survey.samples, judgements.len());
     if let Some(reason) = &missing {
         judgements.iter_mut().for_each(|program| program.outcome = Outcome::Unseen(reason.clone()));
@@ -100,7 +109,7 @@ pub fn judge<'a>(
     let toolchain = Toolchain::of(&recording.tasks, &judgements, !filter.commands.is_empty());
     let programs = programs::summaries(&judgements, &recording.tasks, &toolchain);
     let most = survey.runs.iter().filter(|run| !toolchain.holds(run.processes.iter().copied())).map(|run| run.samples);
-    let none_judged = || programs.iter().all(|it| !it.judged).then(|| too_few(recording, most.max().unwrap_or(0)));
+    let none_judged = || programs.iter().all(|it| !it.judged).then(|| too_few(most.max().unwrap_or(0)));
     let cannot_judge = missing.or_else(|| programs::cannot_judge(&programs)).or_else(none_judged);
     Standing { programs, toolchain, cannot_judge }
 }
@@ -115,7 +124,8 @@ fn unsampled(recording: &Recording, survey: &Survey) -> Vec<Judgement> {
         let cpu_ns = seen.insert(process).then(|| measured_ns(recording, &[process]))?;
         let reason = match is_hidden(process) {
             true => "The kernel does not let this user sample it. Run an ordinary copy of it.".to_owned(),
-            false => too_few(recording, 0),
+            false if spares_lone_threads(recording) => LONE_THREADS_SPARED.to_owned(),
+            false => too_few(0),
         };
         let unseen =
             Judgement { processes: vec![process], threads: 1, cpu_ns: Some(cpu_ns), outcome: Outcome::Unseen(reason) };

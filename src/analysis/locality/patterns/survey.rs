@@ -76,6 +76,14 @@ impl Run {
         self.total_weight as f64
     }
 
+    /// The time from its first kept sample to its last.
+    pub fn span_ns(&self) -> u64 {
+        self.kept
+            .first()
+            .zip(self.kept.last())
+            .map_or(0, |(first, last)| last.code.time.saturating_sub(first.code.time))
+    }
+
     pub fn examined(&self) -> u64 {
         self.kept.iter().filter(|kept| kept.role != Role::Witness).count() as u64
     }

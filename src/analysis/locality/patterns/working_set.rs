@@ -90,7 +90,7 @@ pub fn estimate(starts: impl Iterator<Item = u64>, footprint: Footprint, caches:
     for (census, bytes) in blocks.chain(of_each_line) {
         // The least of many rough estimates would be too low, so those count only as bounds.
         if census.has_repeats(6.0) {
-            at_most = at_most.min(census.total(-2.0) * bytes);
+            at_most = at_most.min(census.total(-3.0) * bytes);
             best = best.min(census.total(if census.has_repeats(16.0) { 0.0 } else { -1.0 }) * bytes);
         }
     }

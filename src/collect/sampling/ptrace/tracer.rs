@@ -91,6 +91,9 @@ impl<'a> Tracer<'a> {
     }
 
     pub fn run(mut self, seized: &[u32]) -> Result<(), SamplingError> {
+        if !self.request.for_sharing {
+            Fact::SamplesLoneThreads.write(&mut self.file.emitter(0));
+        }
         for pid in self.workload.running_processes() {
             snapshot::put_threads(pid, &mut self.file.emitter(0));
         }
