@@ -2,8 +2,9 @@
 """`c2c --measure` is within 10 points of what the padded twin saves, on 9 in 10 programs. It needs two idle CPUs.
 
 The programs are the workloads and hard cases that have a twin, but for those that are mixed or that spin. The twin's
-saving is measured here too, because it depends on the machine. Arguments pick the programs whose names hold one of
-them. RUNS is the number of tries of each program (1).
+saving is measured here too, because it depends on the machine. It is taken against the same unpinned runs that
+`--measure` timed: a hypervisor moves virtual CPUs from second to second, and the cost of sharing with them.
+Arguments pick the programs whose names hold one of them. RUNS is the number of tries of each program (1).
 """
 import json
 import os
@@ -19,7 +20,7 @@ from harness import PERCACHE, output
 
 RUNS = int(os.environ.get("RUNS", "1"))
 TOLERANCE = 10
-TWIN_PAIRS = 3
+TWIN_RUNS = 3
 
 
 def programs() -> Iterator[Path]:
@@ -36,13 +37,13 @@ def cpu_seconds(command: list[str]) -> float:
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
-def twin_saving(plain: list[str], padded: list[str]) -> float:
-    return statistics.median(100 * (1 - cpu_seconds(padded) / cpu_seconds(plain)) for _ in range(TWIN_PAIRS))
+def twin_saving(plain_seconds: float, padded: list[str]) -> float:
+    return 100 * (1 - statistics.median(cpu_seconds(padded) for _ in range(TWIN_RUNS)) / plain_seconds)
 
 
 def agrees(name: str, plain: list[str], padded: list[str]) -> bool:
     measured = json.loads(output(PERCACHE, "c2c", "--measure", "--format", "json", "--", *plain))["measured"]
-    saved, twin = measured["cpu_saved_percent"], twin_saving(plain, padded)
+    saved, twin = measured["cpu_saved_percent"], twin_saving(measured["cpu_seconds"] or cpu_seconds(plain), padded)
     is_near = saved is not None and abs(saved - twin) <= TOLERANCE
     figure = measured["reason"] or f"{saved:4.0f} ({measured['low']:.0f} to {measured['high']:.0f})"
     print(f"{'ok  ' if is_near else 'MISS'} {name:28} twin {twin:4.0f}  measured {figure}", flush=True)

@@ -165,6 +165,12 @@ pub struct Figures {
 }
 
 impl Figures {
+    /// The wall time of each run.
+    pub fn wall_times(&self) -> Vec<f64> {
+        let wall_time = self.all.iter().filter(|figure| figure.key.stem == WALL_TIME);
+        wall_time.flat_map(|figure| figure.values.iter().flatten()).map(|run| run.value).collect()
+    }
+
     pub fn new() -> Self {
         let wall_time = Figure::new(FigureKind::Time, WALL_TIME, String::new(), SECONDS);
         Self { positions: [(wall_time.key.clone(), 0)].into(), all: vec![wall_time], reports: 0, per_cache: None }

@@ -34,6 +34,7 @@ pub use self::limits::Limit;
 pub use self::patterns::Loops;
 pub use self::recordings::{Counted, compare_counts};
 pub use self::shell::is_on_path;
+pub use self::statistics::mean_ratio;
 use crate::collect::counters::StatError;
 use crate::collect::workload::WorkloadError;
 

@@ -116,6 +116,19 @@ fn shift([base, new]: [f64; 2]) -> Shift {
     Shift { difference, percent: percent.is_finite().then_some(percent), significant: None }
 }
 
+/// Returns the geometric mean of the ratios of paired times as a change in percent, with its interval.
+///
+/// This suits times that differ by large factors from run to run. The interval of their means is then so wide that
+/// even a side which is twice as fast in every pair shows no significant change.
+pub fn mean_ratio(before: &[f64], after: &[f64], confidence: f64) -> Option<(f64, Interval)> {
+    let logarithm = |(old, new): (&f64, &f64)| Observation { value: (new / old).ln(), weight: 1.0 };
+    let pairs: Vec<Observation> = before.iter().zip(after).map(logarithm).collect();
+    let sample = Sample::new(&pairs, 0.0, false).filter(|_| pairs.len() > 1)?;
+    let (mean, margin) = (sample.spread.mean, critical_value(confidence, pairs.len() - 1) * sample.variance.sqrt());
+    let [percent, low, high] = [mean, mean - margin, mean + margin].map(|logarithm| 100.0 * logarithm.exp_m1());
+    high.is_finite().then_some((percent, Interval { low, high }))
+}
+
 /// Works out the change between two sides. With `paired`, each observation is compared with the one at the same
 /// position on the other side, so what both have in common, such as a busy spell on the machine, cancels out.
 pub fn change(before: &Sample, after: &Sample, paired: bool, confidence: f64) -> Change {

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use super::compare::census::Census;
 use super::compare::runner::{Run, Runner, counting_request, last_errors, quiet_streams, shown_streams};
-use super::compare::{CompareError, Figures, paired_changes};
+use super::compare::{CompareError, Figures, mean_ratio, paired_changes};
 use crate::collect::counters::{Request, StatError};
 use crate::collect::workload::{Launch, Target, WorkloadError, cannot};
 use crate::event_tables::Tables;
@@ -124,6 +124,12 @@ impl Results {
         }
         for &at in &working {
             let mut rows = paired_changes([&self.figures[working[0]], &self.figures[at]], confidence)?.rows;
+            let [before, after] = [working[0], at].map(|at| self.figures[at].wall_times());
+            let wall_time = rows.first_mut().and_then(|row| row.change.as_mut());
+            if let Some((change, (percent, interval))) = wall_time.zip(mean_ratio(&before, &after, confidence)) {
+                (change.percent, change.interval) = (Some(percent), Some(interval));
+                change.significant = Some(interval.low > 0.0 || interval.high < 0.0);
+            }
             rows.iter_mut().filter(|_| at == working[0]).for_each(|row| row.change = None);
             self.report.placements[at].figures = rows;
         }
@@ -366,6 +372,12 @@ mod tests {
     fn a_loss_a_tiny_gain_and_noise_do_not_win() {
         assert_eq!(verdict(&[STEADY, &[2000, 2010, 1990, 2000], &[990, 992, 988, 991]]), (None, true));
         assert_eq!(verdict(&[STEADY, &[500, 1100, 600, 1050]]), (None, false));
+    }
+
+    #[test]
+    fn a_gain_in_every_round_wins_however_much_the_unpinned_time_swings() {
+        let unpinned = [230, 240, 2900, 235, 225, 230, 240, 1800, 230, 235];
+        assert_eq!(verdict(&[&unpinned, &[100; 10]]).0.as_deref(), Some("1"));
     }
 
     #[test]
