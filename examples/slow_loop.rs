@@ -15,7 +15,7 @@ struct Order {
 }
 
 #[cfg(reordered)]
-#[repr(C, align(64))]
+#[repr(C)]
 struct Order {
     price: u64,
     quantity: u64,

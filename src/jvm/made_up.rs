@@ -275,7 +275,8 @@ fn tables(image: &Image, variables: &[(&str, u64)]) -> Exports {
     let members = MEMBERS.iter().flat_map(|members| members.split(' ')).filter_map(|name| field(name, 0, offset(name)));
     let fields = members.chain(variables.iter().filter_map(|&(name, address)| field(name, 1, address)));
     let types = ["ConstantPool", "ConstMethod", "HeapBlock", "PcDesc", "JVMFlag"];
-    let lists: [(&str, &[&str], Vec<Vec<u64>>); 4] = [
+    type Rows = Vec<Vec<u64>>;
+    let lists: [(&str, &[&str], Rows); 4] = [
         ("Struct", &["TypeName", "FieldName", "IsStatic", "Offset", "Address"], fields.collect()),
         ("Type", &["TypeName", "Size"], types.map(|name| vec![image.text(name), STRUCTURE_BYTES]).into()),
         ("IntConstant", &["Name", "Value"], vec![vec![image.text("ConstMethod::_has_linenumber_table"), 1]]),

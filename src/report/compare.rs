@@ -43,7 +43,7 @@ pub struct Side {
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub enum Changes {
     Counts(CountChanges),
-    Findings(FindingChanges),
+    Findings(Box<FindingChanges>),
 }
 
 impl Comparison {

@@ -59,7 +59,8 @@ fn anywhere(bytes: u64, element: u64) -> impl Fn(u64) -> u64 {
 #[test]
 fn each_pattern_is_told_from_the_others() {
     let rising = |number| number * 1280 * 128 % (64 * MIB);
-    let cases: [(&[u8], &dyn Fn(u64) -> u64, Value); 8] = [
+    type Addresses<'a> = &'a dyn Fn(u64) -> u64;
+    let cases: [(&[u8], Addresses, Value); 8] = [
         (SCAN_OF_128, &rising, json!(["cold-bytes", 4, 64, 128])),
         (RANDOM_WITH_120, &anywhere(64 * MIB, 256), json!(["scattered-fields", 8, 128, null])),
         (RANDOM_WITH_56, &|number| anywhere(64 * MIB, 64)(number) + 32, json!(["straddle", 8, 128, null])),

@@ -39,7 +39,7 @@ fn machine() -> Machine {
 
 /// The occupancy of the Nth L3: that of the two control groups.
 fn occupancy(l3: usize) -> f64 {
-    (6 * MIB + (2 * u64::from(ZEN_L3_IDS[l3]) << 10)) as f64
+    (6 * MIB + 2048 * u64::from(ZEN_L3_IDS[l3])) as f64
 }
 
 /// Runs `summary`, with a script that changes the tree between its two readings.

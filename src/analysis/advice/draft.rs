@@ -171,7 +171,8 @@ impl<'a> Draft<'a> {
         let is_flexible =
             |entry: &Entry| matches!(entry, Entry::Member(member, _) if super::offsets::is_flexible(member));
         let (last, others) = draft.entries.split_last()?;
-        (!others.iter().any(is_flexible) && !(others.is_empty() && is_flexible(last))).then_some(draft)
+        let is_misplaced = others.iter().any(is_flexible) || others.is_empty() && is_flexible(last);
+        (!is_misplaced).then_some(draft)
     }
 
     fn pad_before_section(&mut self, aligns: Aligns, line_size: u64) -> Option<()> {

@@ -116,8 +116,11 @@ pub struct Grammar {
     pub brackets: &'static str,
     pub separators: &'static [char],
     /// Returns the names that one field declares, each with a declaration of its own.
-    pub fields: fn(&str) -> Option<Vec<(String, String)>>,
+    pub fields: fn(&str) -> Option<Vec<NamedField>>,
 }
+
+/// A field's name, and its declaration.
+type NamedField = (String, String);
 
 /// Searches some files for the one definition of a Rust or Go struct that has the right fields.
 pub fn search(

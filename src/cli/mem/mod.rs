@@ -72,7 +72,7 @@ impl View for ViewFlags {
             (recorded.page_sizes && has_tables, "--data-page-size"),
             (recorded.is_quiet, "--quiet"),
         ];
-        let words = flags.into_iter().filter_map(|(is_given, flag)| is_given.then(|| flag.to_owned()));
+        let words = flags.into_iter().filter(|(is_given, _)| *is_given).map(|(_, flag)| flag.to_owned());
         let words = words.chain(recorded.type_name.map(|name| format!("--type={name}")));
         let matches =
             DetailFlags::augment_args(Command::new("mem").no_binary_name(true)).try_get_matches_from(words)?;

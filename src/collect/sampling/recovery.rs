@@ -16,12 +16,15 @@ use crate::recording::worker_count;
 /// Fewer samples than this are not worth another thread.
 const SAMPLES_PER_THREAD: usize = 1024;
 
+/// What one thread needs to work out accesses.
+type Worker = (Recoverer, Option<Reloads>);
+
 pub struct Recoverers {
     layouts: Layouts,
     /// Which registers the samples have.
     mask: u64,
     /// One for each thread that the work can be shared among.
-    each: Vec<(Recoverer, Option<Reloads>)>,
+    each: Vec<Worker>,
 }
 
 impl Recoverers {
@@ -43,20 +46,19 @@ impl Recoverers {
     /// Works out the accesses of the samples, and returns them in the same order, in one part for each thread.
     pub fn recover(&mut self, samples: &mut [(Record, ThreadCode)]) -> io::Result<Vec<Timeline>> {
         let (layouts, mask) = (&self.layouts, self.mask);
-        let recover_part =
-            move |(samples, (recoverer, reloads)): (&mut [(Record, ThreadCode)], &mut (Recoverer, Option<Reloads>))| {
-                let mut part = Timeline::default();
-                for (record, code) in samples {
-                    let Some(sample) = layouts.sample(record.misc, record.body) else { continue };
-                    let found = recoverer.recover(&sample, mask, code);
-                    let more = reloads.as_mut().and_then(|reloads| reloads.add_to(found.accesses, &sample, mask, code));
-                    part.push(
-                        TimedSample::new(&sample, found.decoding, found.callers),
-                        more.as_deref().unwrap_or(found.accesses),
-                    );
-                }
-                part
-            };
+        let recover_part = move |(samples, (recoverer, reloads)): (&mut [(Record, ThreadCode)], &mut Worker)| {
+            let mut part = Timeline::default();
+            for (record, code) in samples {
+                let Some(sample) = layouts.sample(record.misc, record.body) else { continue };
+                let found = recoverer.recover(&sample, mask, code);
+                let more = reloads.as_mut().and_then(|reloads| reloads.add_to(found.accesses, &sample, mask, code));
+                part.push(
+                    TimedSample::new(&sample, found.decoding, found.callers),
+                    more.as_deref().unwrap_or(found.accesses),
+                );
+            }
+            part
+        };
         let each = samples.len().div_ceil(self.each.len()).max(SAMPLES_PER_THREAD);
         let mut shares = samples.chunks_mut(each).zip(&mut self.each);
         thread::scope(|scope| {

@@ -282,7 +282,7 @@ pub fn compare_findings([before, after]: &[Sampled; 2], request: Option<&GateReq
     Comparison {
         before: side(before),
         after: side(after),
-        changes: Changes::Findings(changes),
+        changes: Changes::Findings(Box::new(changes)),
         per_cache: None,
         warnings,
         notes,

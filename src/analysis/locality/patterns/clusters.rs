@@ -54,7 +54,7 @@ impl<'a> Cluster<'a> {
         for site in &self.sites {
             let offset = site.walk.as_ref().map_or(0, |walk| walk.offset);
             let sighting = |&kept: &&'a Kept| {
-                kept.address.map(|address| Sighting { kept, address, start: address.wrapping_sub_signed(offset) })
+                kept.address.map(|address| Sighting { kept, address, start: address.wrapping_sub(offset as u64) })
             };
             all.extend(site.samples.iter().filter_map(sighting));
         }
@@ -132,7 +132,8 @@ pub fn clusters<'a>(context: Context<'a>, sites: &'a [Site<'a>]) -> Vec<Cluster<
         }
     }
     let mut clusters: Vec<Cluster> = Vec::new();
-    let mut by_scope: HashMap<(Position, Option<Discriminant<Motion>>, bool), Vec<usize>> = HashMap::default();
+    type Scope = (Position, Option<Discriminant<Motion>>, bool);
+    let mut by_scope: HashMap<Scope, Vec<usize>> = HashMap::default();
     for mut visit in visits {
         let waits = visit.sites.iter().flat_map(|site| &site.samples).filter(|kept| kept.role == Role::Waited);
         let crowded = waits.filter(|kept| u64::from(kept.rivals) > context.caches.l1_ways).count() as u64;

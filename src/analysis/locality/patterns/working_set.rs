@@ -107,10 +107,10 @@ pub fn estimate(starts: impl Iterator<Item = u64>, footprint: Footprint, caches:
         bytes,
         at_least: whole_lines(at_least),
         at_most: (count >= FEWEST_ADDRESSES).then(|| whole_lines(at_most).max(bytes)),
-        exceeds_level: (1..=3)
+        exceeds_level: [1, 2, 3]
+            .into_iter()
             .zip(sizes)
-            .filter(|(_, size)| size.is_some_and(|it| overflows(bytes, it)))
-            .last()
+            .rfind(|(_, size)| size.is_some_and(|it| overflows(bytes, it)))
             .map(|it| it.0),
     })
 }

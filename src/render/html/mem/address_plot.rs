@@ -16,7 +16,7 @@ use crate::report::locality::{Finding, Point};
 const WIDTH: u32 = 500;
 const HEIGHT: u32 = 190;
 /// The room for the labels of the axes.
-const LEFT: u32 = 66;
+const LEFT: u32 = 80;
 const BOTTOM: u32 = 20;
 const TOP: u32 = 8;
 /// The most stretches without a sample that are cut out of the axis of addresses.

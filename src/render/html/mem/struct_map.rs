@@ -43,7 +43,8 @@ fn description(part: &Part) -> String {
         (_, Some(type_name)) if part.name.is_some() => format!("{}: {type_name}", label(part)),
         _ => label(part).to_owned(),
     };
-    let heat = part.heat.as_ref().filter(|_| is_used(part)).map(|heat| format!("\n{:.1}% of the run", heat.percent));
+    let heat =
+        part.heat.as_ref().filter(|_| is_used(part)).map(|heat| format!("\n{:.1}% of its program", heat.percent));
     format!("{what}\n{} at offset {}{}", many(part.size, "byte"), part.offset, heat.unwrap_or_default())
 }
 
@@ -67,8 +68,8 @@ impl Map<'_> {
 
     fn class(&self, part: &Part) -> &'static str {
         match (&part.heat, part.kind) {
-            // The lowest step of the scale is too pale to be told from a member that is not used.
-            (Some(heat), _) if is_used(part) => HEAT[self.scale.step(heat.percent).max(1)],
+            // A hot member stands out even if no sample waits at it, because another member brought its line in.
+            (Some(heat), _) if is_used(part) => HEAT[self.scale.step(heat.percent).max(2 * usize::from(heat.hot))],
             (_, PartKind::Hole | PartKind::Padding) => "spare",
             _ => "cold",
         }
@@ -103,11 +104,12 @@ impl Map<'_> {
         (rows.len() as u32 * ROW_HEIGHT, html! { g.members { (shapes) } })
     }
 
-    /// The members in use, in words, since a narrow member has no room for its name and a phone shows no tooltip.
+    /// The hot members in words, since a narrow member has no room for its name and a phone shows no tooltip.
     fn caption(&self) -> String {
-        let used: Vec<&Part> = self.layout.parts.iter().filter(|part| is_used(part)).collect();
+        let used: Vec<&Part> =
+            self.layout.parts.iter().filter(|part| part.heat.as_ref().is_some_and(|heat| heat.hot)).collect();
         let listed: Vec<String> = used.iter().map(|part| format!("{} at {}", label(part), part.offset)).collect();
-        let mut caption = if used.is_empty() { String::new() } else { format!("In use: {}. ", listed.join(", ")) };
+        let mut caption = if used.is_empty() { String::new() } else { format!("Hot: {}. ", listed.join(", ")) };
         if self.start > 0 {
             caption += &format!("It starts {} into a cache line. ", many(self.start, "byte"));
         }
@@ -144,7 +146,7 @@ pub fn draw(hot: &HotStruct) -> Markup {
                 }
             }
         }
-        (legend("0", &format!("{:.0}%", heats().fold(0.0, f64::max)), "of the run waits at the member", keys))
+        (legend("0", &format!("{:.0}%", heats().fold(0.0, f64::max)), "of its program waits at the member", keys))
     }
 }
 
