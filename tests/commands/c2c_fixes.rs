@@ -8,6 +8,7 @@ use crate::support::samples::{PID, Program, Samples, load, store};
 
 /// Each function is one instruction and a return, so that its address is that of its access.
 const SOURCE: &str = "struct queue { long posted, served, wakeups, idle; char name[8]; };
+
 _Alignas(64) struct queue queue;
 void post(void) { queue.posted = 0; }
 void serve(void) { queue.served = 0; }
