@@ -15,6 +15,8 @@ use super::registers::Registers;
 
 /// The walk gives up at a label that more branches than this lead to, which bounds the work for one sample.
 const MOST_PREDECESSORS: usize = 16;
+/// So many instructions after a label are searched for the end of a loop around it.
+const LONGEST_TIGHT_LOOP: usize = 32;
 /// A loop that ends within this many instructions, which take some microseconds, is skipped to see what follows.
 const LONGEST_SKIP: u64 = 16_384;
 
@@ -43,10 +45,20 @@ pub fn predecessor(function: &Function, bias: u64, index: usize, after: &Registe
     }
     let (source, before) = last.as_mut()?;
     if fitting > 1 {
+        if enters_loop(function, *source, index) {
+            return None;
+        }
         before.forget(function.written_in_loop(*source));
     }
     let is_return = matches!(function.instructions()[*source].flow, Flow::Call(_));
     last.filter(|_| (fitting == 1 || back_edges == 1) && !is_return)
+}
+
+/// Whether a jump from later code only looks like a back edge, and really enters a tighter loop in its middle. Taking
+/// it would give every turn of that loop the registers of its first.
+fn enters_loop(function: &Function, jump: usize, to: usize) -> bool {
+    let leads_before = |branch: usize| function.target(branch).is_some_and(|target| target < to);
+    matches!(function.instructions()[jump].flow, Flow::Jump(_)) && (to..jump).take(LONGEST_TIGHT_LOOP).any(leads_before)
 }
 
 /// Returns the back edge of a loop whose test starts at `index`, if that is reached only from the loop's body and by

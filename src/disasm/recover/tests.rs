@@ -48,6 +48,14 @@ fn path_with_stack(code: &Function, index: usize, look_ahead: usize, values: &[(
 }
 
 #[test]
+fn a_jump_into_a_loop_from_later_code_is_not_its_back_edge() {
+    // next: mov rax,[rax+0x18]; test rax,rax; je end; enter: cmp [rax+0x20],ecx; jb next; mov rax,r8; jmp enter; end: ret
+    let code = x86("488b40184885c0740a39482072f24c89c0ebf6c3");
+    let found = path(&code, 0, 1, &[(AX, 0x1000), (FLAGS, 1), (R8, 0x2000)]);
+    assert!(found.starts_with("*1020"), "{found}");
+}
+
+#[test]
 fn the_instruction_before_the_sample_is_blamed() {
     // lock inc qword ptr [rip+0x100]; mov [r8+8],eax; ret
     let code = x86("f048ff0500010000 41894008 c3");
