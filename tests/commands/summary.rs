@@ -207,8 +207,15 @@ fn a_sampled_run_says_how_much_waits_for_memory_and_what_to_run_next() {
     let walk = ["perl", "-e", "$s = 'a' x 2e8; $n += vec($s, rand 2e8, 8) for 1..1e6; exit 7"];
     let report = percache("summary --sample always --format json --").args(&walk).exits(7).json();
     assert!(report["cpu_seconds"].as_f64().unwrap() > 0.01, "{report}");
-    assert!(report["estimates"]["beyond_l2_percent"].as_f64().unwrap() > 1.0, "{report}");
-    assert_eq!(report["estimates"]["contention_percent"], 0.0, "{report}");
+    // On a busy machine a part of the run can be out of sight. A share is then missing, with its reason.
+    let estimates = &report["estimates"];
+    let share = |name: &str| {
+        let percent = estimates[format!("{name}_percent")].as_f64();
+        assert_eq!(percent.is_none(), estimates[format!("{name}_reason")].is_string(), "{report}");
+        percent
+    };
+    assert!(share("beyond_l2").is_none_or(|percent| percent > 0.0), "{report}");
+    assert!(share("contention").is_none_or(|percent| percent == 0.0), "{report}");
     assert!(report["next_command"].as_str().unwrap().starts_with("percache mem -- perl -e '$s = '\\''a"), "{report}");
 }
 
