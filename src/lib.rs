@@ -39,6 +39,7 @@ mod recording;
 #[cfg(feature = "cli")]
 mod render;
 mod report;
+mod sorting;
 mod symbols;
 mod sys;
 

@@ -17,6 +17,7 @@ use crate::report::metric::{MetricInfo, MetricSource, MetricValue};
 use crate::report::occupancy::{CacheUsage, FIGURES, GroupUsage, OccupancyReport, Usage};
 use crate::report::stat::Place;
 use crate::report::summary::SummaryReport;
+use crate::sorting::OrderBy;
 
 /// Each read of a file takes a lock in the kernel and interrupts a CPU of that L3, so a view that updates often reads
 /// about once a second.
@@ -102,7 +103,7 @@ impl Interval<'_> {
                 |group: &&GroupUsage| group.parent.is_none() && (event > 0 || self.now.contains_key(&group.name));
             groups.iter().filter(counts).map(|group| group.usage[event].clone()).sum()
         });
-        groups.sort_by_key(|group| std::cmp::Reverse(group.usage[0].as_ref().ok().map(|&bytes| bytes as u64)));
+        groups.order_by_key(|group| std::cmp::Reverse(group.usage[0].as_ref().ok().map(|&bytes| bytes as u64)));
         CacheUsage { place: l3.place.clone(), cpus: l3.cpus.clone(), total, groups }
     }
 

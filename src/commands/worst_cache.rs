@@ -5,6 +5,7 @@
 //! few instructions with cold misses give it a high rate that costs nothing.
 
 use crate::report::summary::{SummaryRow, TIME_SHARE, Worst};
+use crate::sorting::OrderBy;
 
 /// The figures to rank by, best first.
 const METRICS: [&str; 4] = ["l3_mpki", "l3_miss_ratio", "l2_mpki", "l1d_mpki"];
@@ -23,7 +24,7 @@ pub fn worst(rows: &[SummaryRow]) -> Option<Worst> {
 }
 
 fn highest(figure: &'static str, mut values: Vec<(&SummaryRow, f64)>) -> Option<Worst> {
-    values.sort_by(|(_, left), (_, right)| right.total_cmp(left));
+    values.order_by(|(_, left), (_, right)| right.total_cmp(left));
     let (&(row, value), others) = values.split_first().filter(|(_, others)| !others.is_empty())?;
     let median = (others[(others.len() - 1) / 2].1 + others[others.len() / 2].1) / 2.0;
     let ratio = (median > 0.0).then(|| value / median);

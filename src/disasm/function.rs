@@ -10,6 +10,7 @@ use super::instruction::RegisterSet;
 use super::spin::SpinLoop;
 use super::unwind::FrameShape;
 use super::{Arch, Effect, Flow, Instruction};
+use crate::sorting::OrderBy;
 
 /// Instructions past this many are left out, so that one function takes at most some 50 MB.
 const MAX_INSTRUCTIONS: usize = 1 << 18;
@@ -85,7 +86,7 @@ impl Function {
                 self.branches.push(source as u32);
             }
         }
-        self.branches.sort_by_key(|&source| self.links[source as usize].target);
+        self.branches.order_by_key(|&source| self.links[source as usize].target);
         for (position, &source) in (0..).zip(&self.branches) {
             let Some(target) = self.target(source as usize) else { continue };
             let sources = &mut self.links[target].sources;

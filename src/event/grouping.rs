@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 
 use super::{Encoding, Event, Resolver};
 use crate::machine::PmuKind;
+use crate::sorting::OrderBy;
 
 /// Events that are on the counters together, or not at all. The first leads.
 #[derive(Clone, Debug)]
@@ -106,7 +107,7 @@ fn put_top_down_under_slots(groups: &mut Vec<Group>, resolver: &Resolver) {
     }
     groups.retain(|group| !group.events.is_empty());
     for group in groups.iter_mut().filter(|group| group.events.iter().any(Event::needs_slots)) {
-        group.events.sort_by_key(|event| !event.is_slots());
+        group.events.order_by_key(|event| !event.is_slots());
     }
 }
 

@@ -19,6 +19,7 @@ use super::terms::{Encoder, bad_term, raw_code};
 use super::{Encoding, Event, EventError, Group, nearest};
 use crate::event_tables::{Tables, models_with_event};
 use crate::machine::{Machine, Pmu, pmu_name};
+use crate::sorting::OrderBy;
 
 /// Narrows the PMUs that a bare name opens on.
 #[derive(Clone, Debug)]
@@ -206,7 +207,7 @@ impl<'a> Resolver<'a> {
             match chosen.filter(|_| type_id == PERF_TYPE_RAW) {
                 Some(pmu) => (Some(pmu.clone()), pmu.type_id),
                 None => {
-                    cores.sort_by_key(|pmu| pmu.type_id != PERF_TYPE_RAW);
+                    cores.order_by_key(|pmu| pmu.type_id != PERF_TYPE_RAW);
                     (cores.into_iter().next(), type_id)
                 }
             }

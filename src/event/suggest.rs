@@ -1,5 +1,7 @@
 //! The known names that are nearest to a mistyped one.
 
+use crate::sorting::OrderBy;
+
 const MAX_SUGGESTIONS: usize = 3;
 /// A longer name is not a typo, and its edit distances would be slow to compute.
 const MAX_NAME_BYTES: usize = 200;
@@ -21,7 +23,7 @@ pub fn nearest<Name: AsRef<str>>(typed: &str, known: impl IntoIterator<Item = Na
             ranked.push((distance.min(allowed + 1), folded.len(), name.as_ref().to_owned()));
         }
     }
-    ranked.sort();
+    ranked.order();
     ranked.dedup();
     ranked.into_iter().take(MAX_SUGGESTIONS).map(|(.., name)| name).collect()
 }

@@ -16,6 +16,7 @@ use super::entry::Entry;
 use super::references::check_references;
 use super::store::{COMMON_TABLE, CPU_MAP_FILE, EVENTS_SUFFIX, METRICS_SUFFIX, SYSTEM_MODEL, VERSION_FILE};
 use crate::machine::CpuId;
+use crate::sorting::OrderBy;
 
 pub const ARCHITECTURES: [&str; 3] = ["arm64", "powerpc", "x86"];
 pub const MAP_FILE: &str = "mapfile.csv";
@@ -84,7 +85,7 @@ fn read_text(path: &Path) -> Result<String, ConvertError> {
 fn sorted_entries(folder: &Path) -> Result<Vec<PathBuf>, ConvertError> {
     let entries = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut paths: Vec<PathBuf> = entries.map_err(read_error(folder))?;
-    paths.sort();
+    paths.order();
     Ok(paths)
 }
 
@@ -244,7 +245,7 @@ fn architecture_of(pattern: &str) -> Option<&'static str> {
 }
 
 fn sorted_text(mut lines: Vec<String>) -> String {
-    lines.sort_by_cached_key(|line| line.split('\t').next().map(str::to_ascii_lowercase));
+    lines.order_by_cached_key(|line| line.split('\t').next().map(str::to_ascii_lowercase));
     lines.dedup();
     lines.join("\n") + "\n"
 }

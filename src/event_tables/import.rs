@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::convert::{ARCHITECTURES, ConvertError, Converter, Descriptions, Files, MAP_FILE, write_files};
 use super::store::{EVENTS_SUFFIX, METRICS_SUFFIX, Store, VERSION_FILE};
 use crate::machine::CpuId;
+use crate::sorting::OrderBy;
 
 /// The layout of an import's files. A later percache must go on reading every earlier one.
 const FORMAT: u32 = 1;
@@ -94,7 +95,7 @@ pub fn installed() -> Vec<Import> {
         Some(Import { name, folder, manifest })
     };
     let mut imports: Vec<Import> = data_folder().iter().flat_map(|folder| entries(folder)).filter_map(read).collect();
-    imports.sort_by_key(|import| (import.manifest.kind, std::cmp::Reverse(import.manifest.number)));
+    imports.order_by_key(|import| (import.manifest.kind, std::cmp::Reverse(import.manifest.number)));
     imports
 }
 

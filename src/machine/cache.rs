@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::CpuSet;
 use super::sysfs::Folder;
+use crate::sorting::OrderBy;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum CacheType {
@@ -147,7 +148,7 @@ pub fn read_caches(cpus_folder: &Folder, online: &CpuSet, detail: CacheDetail) -
         Cache { level, kind, id, cpus: cpus.into(), cpus_reported, geometry: description.geometry }
     };
     let mut caches: Vec<Cache> = instances.into_iter().map(to_cache).collect();
-    caches.sort_by_key(|cache| (cache.level, cache.kind, cache.first_cpu()));
+    caches.order_by_key(|cache| (cache.level, cache.kind, cache.first_cpu()));
     caches
 }
 

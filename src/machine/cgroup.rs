@@ -13,6 +13,7 @@ use regex_lite::Regex;
 
 use super::CpuSet;
 use super::sysfs::Folder;
+use crate::sorting::OrderBy;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CgroupError {
@@ -167,7 +168,7 @@ impl Hierarchy {
             }
             found.push(Cgroup { name: if name.is_empty() { "/".to_owned() } else { name }, inode: metadata.ino() });
         }
-        found.sort();
+        found.order();
         found
     }
 }

@@ -5,6 +5,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::sorting::OrderBy;
+
 /// The highest CPU number that is accepted. The largest kernel configuration has 8,192 CPUs.
 pub const MAX_CPU: u32 = 32_767;
 
@@ -112,7 +114,7 @@ impl FromStr for CpuSet {
             ranges.push((low, high));
         }
         // Overlapping ranges are trimmed before they are expanded, so that repeating a wide range costs no memory.
-        ranges.sort_unstable();
+        ranges.order();
         let mut cpus: Vec<u32> = Vec::new();
         for (low, high) in ranges {
             let next = cpus.last().map_or(0, |last| last + 1);

@@ -47,6 +47,7 @@ pub use self::scope::{CacheLabel, CacheLevel, Grouping, GroupingError, Scope, Sc
 use self::sysfs::Folder;
 pub use self::topology::{CoreKind, Cpu, Node, Parts, Topology};
 pub use self::tracefs::{Tracefs, TracefsError};
+use crate::sorting::OrderBy;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read the list of CPUs in {}/devices/system/cpu\nMount sysfs there, or point SYSFS_PATH at it.", .0.display())]
@@ -194,7 +195,7 @@ impl Machine {
     pub fn pmu_names(&self) -> &[String] {
         self.pmu_names.get_or_init(|| {
             let mut names = self.sysfs.join("bus/event_source/devices").names();
-            names.sort_by(|left, right| pmu_name::compare(left, right));
+            names.order_by(|left, right| pmu_name::compare(left, right));
             names
         })
     }
@@ -217,7 +218,7 @@ impl Machine {
     pub fn pmus_where(&self, test: impl Fn(&str) -> bool) -> Vec<Rc<Pmu>> {
         let names = self.pmu_names().iter().filter(|name| test(name));
         let mut pmus: Vec<_> = names.filter_map(|name| self.pmu(name)).collect();
-        pmus.sort_by_key(|pmu| !pmu.is_core());
+        pmus.order_by_key(|pmu| !pmu.is_core());
         pmus
     }
 

@@ -7,6 +7,7 @@ use perf_event_open_sys::bindings::{PERF_TYPE_BREAKPOINT, PERF_TYPE_SOFTWARE, PE
 
 use super::CpuSet;
 use super::sysfs::Folder;
+use crate::sorting::OrderBy;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PmuKind {
@@ -125,7 +126,7 @@ impl Pmu {
         let folder = self.folder.join("caps");
         let mut found: Vec<_> =
             folder.names().into_iter().filter_map(|name| Some((name.clone(), folder.text(&name)?))).collect();
-        found.sort();
+        found.order();
         found
     }
 
@@ -140,7 +141,7 @@ impl Pmu {
 
     pub fn format_names(&self) -> Vec<String> {
         let mut names = self.folder.join("format").names();
-        names.sort();
+        names.order();
         names
     }
 

@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use super::sysfs::Folder;
+use crate::sorting::OrderBy;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum TracefsError {
@@ -69,7 +70,7 @@ impl Tracefs {
         for system in self.0.subfolders().into_iter().filter(|system| wanted(system)) {
             found.extend(self.0.join(&system).subfolders().into_iter().map(|name| (system.clone(), name)));
         }
-        found.sort();
+        found.order();
         found
     }
 }

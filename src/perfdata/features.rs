@@ -11,6 +11,7 @@ use super::walk::Records;
 use crate::machine::{
     Cache, CacheLabel, CacheType, Cpu, CpuId, CpuSet, Geometry, Grouping, MAX_CPU, Node, Scopes, Topology, parse_size,
 };
+use crate::sorting::OrderBy;
 
 pub const TRACING_DATA: u8 = 1;
 pub const BUILD_IDS: u8 = 2;
@@ -240,7 +241,7 @@ impl Features {
                 (ranges.len() <= MAX_MEMORY_RANGES).then_some(())?;
             }
         }
-        ranges.sort_by_key(|(range, _)| range.start);
+        ranges.order_by_key(|(range, _)| range.start);
         Some(ranges)
     }
 
@@ -270,7 +271,7 @@ impl Features {
             })
         })?;
         caches.retain(|cache| !cache.cpus.is_empty());
-        caches.sort_by_key(|cache| (cache.level, cache.kind, cache.first_cpu()));
+        caches.order_by_key(|cache| (cache.level, cache.kind, cache.first_cpu()));
         Some(caches)
     }
 

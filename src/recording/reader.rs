@@ -25,6 +25,7 @@ use crate::perfdata::sideband::{SWITCH, SWITCH_CPU_WIDE, TEXT_POKE};
 use crate::perfdata::supplement::{Batch, Fact, Supplement};
 use crate::perfdata::walk::{Data, Opened, Record, Records};
 use crate::perfdata::{Attr, Described, Ending, PerfDataError};
+use crate::sorting::OrderBy;
 
 /// Each worker thread has its own tables, so more workers would cost memory for little gain.
 const MAX_WORKERS: usize = 8;
@@ -108,7 +109,7 @@ impl Recording {
         }
         let event_names = event_names(&index, described.as_ref());
         let RecordIndex { attrs, features, layouts, blocks, mut switches, .. } = index;
-        switches.sort_by_key(|switch| (switch.cpu, switch.time));
+        switches.order_by_key(|switch| (switch.cpu, switch.time));
         let cpu_id = features.string(features::CPU_ID).or_else(|| described.as_ref()?.cpu_id.clone());
         Ok(Self {
             setting: Setting::new(described, &features, &attrs, index.spe.is_some()),

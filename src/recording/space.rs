@@ -10,6 +10,8 @@
 
 use std::ops::Range;
 
+use crate::sorting::OrderBy;
+
 /// A position in the recording's list of mapped files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FileId(pub u32);
@@ -63,7 +65,7 @@ pub(super) struct AddressSpace {
 impl AddressSpace {
     pub fn new(mappings: Vec<Mapping>) -> Self {
         let mut edges: Vec<u64> = mappings.iter().flat_map(|mapping| [mapping.start, mapping.end]).collect();
-        edges.sort_unstable();
+        edges.order();
         edges.dedup();
         let mut nodes = vec![Vec::new(); 2 * edges.len()];
         for (index, mapping) in (0..).zip(&mappings) {

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use serde::Serialize;
 
 use super::stat::Place;
+use crate::sorting::OrderBy;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -60,7 +61,7 @@ impl NeighbourReport {
     pub fn rank(&mut self, ranking: Ranking) {
         self.ranking = if self.miss_level.is_ok() { ranking } else { Ranking::Time };
         for place in &mut self.places {
-            place.cgroups.sort_by(|left, right| {
+            place.cgroups.order_by(|left, right| {
                 let by_time = right.time.unwrap_or(-1.0).total_cmp(&left.time.unwrap_or(-1.0));
                 let by_misses = right.misses.cmp(&left.misses);
                 let by_both = if ranking == Ranking::Time { by_time.then(by_misses) } else { by_misses.then(by_time) };

@@ -8,6 +8,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use crate::machine::{Cache, CacheLabel, CpuSet, Grouping, Scope, Scopes, Topology};
+use crate::sorting::OrderBy;
 
 pub struct TopologyReport<'a> {
     pub model: Option<&'a str>,
@@ -79,7 +80,7 @@ impl<'a> TopologyReport<'a> {
             .filter(|(_, shown)| *shown)
             .flat_map(|(scopes, _)| scopes);
         let mut caches: Vec<&Cache> = self.topology.caches.iter().collect();
-        caches.sort_by_key(|cache| std::cmp::Reverse(cache.level));
+        caches.order_by_key(|cache| std::cmp::Reverse(cache.level));
         let cores =
             cores.into_values().map(|cpus| (Component::Core(cpus.first().and_then(|cpu| self.core_kind(cpu))), cpus));
         let caches = caches.into_iter().map(|cache| (Component::Cache(cache), cache.cpus.clone()));
@@ -104,7 +105,7 @@ impl<'a> TopologyReport<'a> {
         let mut by_cpus: HashMap<CpuSet, Vec<Component>> = HashMap::new();
         self.parts().into_iter().for_each(|(part, cpus)| by_cpus.entry(cpus).or_default().push(part));
         let mut widest_first: Vec<_> = by_cpus.into_iter().collect();
-        widest_first.sort_by(|(left, _), (right, _)| right.len().cmp(&left.len()).then(left.cmp(right)));
+        widest_first.order_by(|(left, _), (right, _)| right.len().cmp(&left.len()).then(left.cmp(right)));
         let mut roots = Vec::new();
         for (cpus, parts) in widest_first {
             insert(&mut roots, Branch { parts, copies: (1, cpus.clone()), cpus, children: Vec::new() });
@@ -122,7 +123,7 @@ fn insert<'a>(siblings: &mut Vec<Branch<'a>>, branch: Branch<'a>) {
 }
 
 fn sort(siblings: &mut [Branch]) {
-    siblings.sort_by_key(|branch| branch.cpus.first());
+    siblings.order_by_key(|branch| branch.cpus.first());
     siblings.iter_mut().for_each(|branch| sort(&mut branch.children));
 }
 

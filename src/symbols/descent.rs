@@ -9,6 +9,7 @@
 
 use super::Language;
 use super::layout::Bits;
+use crate::sorting::OrderBy;
 
 const MAX_DEPTH: usize = 48;
 /// Bounds the members tried for one byte, since nested unions multiply them.
@@ -140,7 +141,7 @@ impl Walk {
         let Some(tries) = self.tries.checked_sub(members.len() + 1) else { return Descent::at(End::Undecided) };
         self.tries = tries;
         let has_bit_fields = members.iter().any(|member| member.bits().is_some());
-        members.sort_by_key(MemberShape::offset);
+        members.order_by_key(MemberShape::offset);
         let mut ways: Vec<Descent<T>> = Vec::new();
         // The nearest members come first, so that the types of the others need not be read.
         for nearest in members.chunk_by(|one, other| has_bit_fields || one.offset() == other.offset()).rev() {

@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use crate::sorting::OrderBy;
+
 /// Values by address ranges, which may overlap.
 pub struct RangeMap<T> {
     /// By start, each with the highest end so far.
@@ -18,7 +20,7 @@ impl<T: Copy> RangeMap<T> {
         let mut entries: Vec<_> = kept.map(|(range, value)| (range, 0, value)).collect();
         // Of several equal ranges, the linker kept the code of the first. Lookups scan backwards, so it must sort last.
         entries.reverse();
-        entries.sort_by_key(|(range, ..)| range.start);
+        entries.order_by_number(|(range, ..)| range.start);
         let mut highest = 0;
         for (range, reach, _) in &mut entries {
             highest = range.end.max(highest);

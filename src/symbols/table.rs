@@ -12,6 +12,7 @@ use object::{Object, ObjectSection, ObjectSymbol, SectionFlags, SymbolKind, Symb
 use super::demangle::demangle;
 use super::elf::{Elf, bounded_text};
 use super::{ElfAddress, Symbol, plt};
+use crate::sorting::OrderBy;
 
 /// How far back a look-up goes for a symbol that encloses later ones.
 const MAX_NESTED: usize = 16;
@@ -79,7 +80,7 @@ pub struct SymbolTable(Vec<Entry>);
 
 impl SymbolTable {
     pub fn new(mut all: Vec<Entry>) -> Self {
-        all.sort_by_key(|entry| entry.start);
+        all.order_by_number(|entry| entry.start);
         let mut entries: Vec<Entry> = Vec::with_capacity(all.len());
         for entry in all {
             match entries.last_mut() {

@@ -6,6 +6,7 @@ use gimli::{BaseAddresses, CieOrFde, EhFrame, EhFrameHdr, ParsedEhFrameHdr, Unwi
 use object::Object;
 
 use super::elf::{Elf, Reader};
+use crate::sorting::OrderBy;
 
 pub enum FunctionBounds {
     /// The linker has added a sorted index, so a look-up reads only a few pages even of the largest library.
@@ -36,7 +37,7 @@ impl FunctionBounds {
                 bounds.push(function.initial_address()..function.end_address());
             }
         }
-        bounds.sort_by_key(|range| (range.start, range.end));
+        bounds.order_by_key(|range| (range.start, range.end));
         Self::Listed(bounds)
     }
 

@@ -11,6 +11,7 @@
 use std::sync::Arc;
 
 use super::{Aligns, dialect, record_name};
+use crate::sorting::OrderBy;
 use crate::symbols::{Contents, Definition, Language, Layout, Member, MemberRole, Place, Record, TypeSource};
 
 /// Rust's padding is an array of `u64`, because longer arrays than 32 do not implement `Default`.
@@ -70,7 +71,7 @@ impl<'a> Struct<'a> {
     /// Like [`Self::fields`], in the order of their offsets. Only in Rust is that another order.
     pub fn fields_by_offset(&self) -> Vec<usize> {
         let mut fields = self.fields();
-        fields.sort_by_key(|&index| self.members[index].offset);
+        fields.order_by_key(|&index| self.members[index].offset);
         fields
     }
 

@@ -20,6 +20,7 @@ use super::words::{last_identifier, listed};
 use super::{Plan, Proposal, Proposer, Struct, dialect, present_layout, record_name, short_place};
 use crate::report::declaration::{Heat, HotStruct, Part, PartKind, StructAdvice, StructLayout};
 use crate::report::findings::Region;
+use crate::sorting::OrderBy;
 use crate::symbols::{Bits, Language, Layout, Member};
 
 /// An alignment costs memory, so it is added to a new order only if it saves this many cache lines in a visit.
@@ -172,7 +173,7 @@ fn used_members<'a>(of: &Struct<'_>, visits: impl Iterator<Item = &'a Visit>, li
         };
         let mut own: Vec<usize> = of.fields().into_iter().filter(is_new).collect();
         let rank = |member: &Member| (member.layout.size > Some(line_size), Reverse(member.required_alignment()));
-        own.sort_by_cached_key(|&index| rank(&of.members[index]));
+        own.order_by_cached_key(|&index| rank(&of.members[index]));
         order.extend(own);
     }
     order
@@ -246,7 +247,7 @@ impl Planner<'_, '_> {
         let rest: Vec<usize> = of.fields().into_iter().filter(|index| !used.contains(index)).collect();
         let mut packed = rest.clone();
         let rank = |member: &Member| (member.layout.size.is_none(), Reverse(member.required_alignment()));
-        packed.sort_by_cached_key(|&index| rank(&of.members[index]));
+        packed.order_by_cached_key(|&index| rank(&of.members[index]));
         let mut best: Option<(Plan, Proposal)> = None;
         // The rest keep their order, unless holes between them would make the struct larger than it has to be.
         for rest in [rest, packed] {

@@ -10,6 +10,7 @@
 use super::draft::{Draft, Entry, RUST_PADDING_UNIT, stated_alignment};
 use super::{Struct, type_name};
 use crate::report::declaration::{Part, PartKind, StructLayout};
+use crate::sorting::OrderBy;
 use crate::symbols::{Bits, Contents, Language, Layout, Member, MemberRole};
 
 pub fn is_flexible(member: &Member) -> bool {
@@ -126,7 +127,7 @@ fn unnamed(kind: PartKind, offset: u64, size: u64) -> Part {
 }
 
 fn with_holes(name: String, size: u64, alignment: Option<u64>, mut members: Vec<Part>) -> StructLayout {
-    members.sort_by_key(|part| part.offset);
+    members.order_by_key(|part| part.offset);
     let (mut parts, mut end) = (Vec::new(), 0u64);
     for member in members {
         parts.extend((member.offset > end).then(|| unnamed(PartKind::Hole, end, member.offset - end)));

@@ -6,6 +6,7 @@ use super::programs::Judgement;
 use crate::accesses::Callers;
 use crate::program::{Location, Program};
 use crate::report::findings::{ByteGroup, Cost, Coverage, Evidence, Interleaving, Transfers, Verdict};
+use crate::sorting::OrderBy;
 
 #[derive(Clone, Debug, Default)]
 pub struct Analysis {
@@ -62,7 +63,7 @@ pub fn is_in_library(program: &dyn Program, code: Location) -> bool {
 
 /// Puts the costliest lines first. Those that cost the same go by their share, and otherwise keep their order.
 pub fn rank(lines: &mut [Contended]) {
-    lines.sort_by(|one, other| {
+    lines.order_by(|one, other| {
         other.cost.percent.total_cmp(&one.cost.percent).then(other.percent.total_cmp(&one.percent))
     });
 }

@@ -18,6 +18,7 @@ use crate::program::{Location, Program, Symbolizer};
 use crate::recording::Recording;
 use crate::report::findings::Findings;
 use crate::report::line::{Call, CallChain, ChainOrigin, LineDetail, LineThread, Quotation};
+use crate::sorting::OrderBy;
 use crate::symbols::source_text::Sources;
 
 /// The most frames that are kept of a chain. It is the default of the kernel's `perf_event_max_stack`.
@@ -120,7 +121,7 @@ impl<'a> Inspector<'a> {
             writes: touches.iter().filter(|touch| touch.writes).map(|touch| touch.samples).sum(),
         };
         let mut threads: Vec<LineThread> = by_thread.into_iter().map(thread).collect();
-        threads.sort_by_key(|thread| Reverse(thread.samples));
+        threads.order_by_key(|thread| Reverse(thread.samples));
         threads
     }
 
@@ -146,7 +147,7 @@ impl<'a> Inspector<'a> {
                 (0..).zip(touches).map(|(index, touch)| (Reverse(touch.samples), index, &touch.callers[..])).collect()
             }
         };
-        raw.sort_unstable();
+        raw.order();
         let mut known = HashMap::default();
         let mut named = BTreeMap::<Vec<Call>, (u64, BTreeSet<u64>)>::new();
         for &(Reverse(samples), touch, callers) in raw.iter().take(MAX_CHAINS) {
@@ -166,7 +167,7 @@ impl<'a> Inspector<'a> {
         }
         let chain = |(calls, (samples, offsets))| CallChain { samples, offsets: Vec::from_iter(offsets), calls };
         let mut chains: Vec<CallChain> = named.into_iter().map(chain).collect();
-        chains.sort_by_key(|chain| Reverse(chain.samples));
+        chains.order_by_key(|chain| Reverse(chain.samples));
         (chains, raw.iter().skip(MAX_CHAINS).map(|(samples, ..)| samples.0).sum())
     }
 
@@ -177,7 +178,7 @@ impl<'a> Inspector<'a> {
             places.entry(place).or_insert((0, &access.function)).0 += access.samples;
         }
         let mut places = Vec::from_iter(places);
-        places.sort_by_key(|(_, (samples, _))| Reverse(*samples));
+        places.order_by_key(|(_, (samples, _))| Reverse(*samples));
         let quotation = |&((path, line), (_, function)): &((&str, u32), (u64, &Option<String>))| {
             let excerpt = self.sources.around(path, line, REACH);
             Quotation {

@@ -11,6 +11,7 @@ use std::path::Path;
 use crate::recording::{ProcessId, Tasks};
 use crate::report::findings::{ProgramSummary, Standing};
 use crate::report::first_few;
+use crate::sorting::OrderBy;
 
 /// A program that used less CPU time than this, in nanoseconds, is too short to be judged.
 pub const SHORTEST_JUDGED_NS: u64 = 50_000_000;
@@ -58,7 +59,7 @@ impl ThreadTime {
 /// their nanoseconds pairs with at most one of the chain's.
 pub fn time_with_rivals(threads: &[ThreadTime]) -> u64 {
     let mut by_end = threads.to_vec();
-    by_end.sort_unstable_by_key(|thread| thread.end);
+    by_end.order_by_number(|thread| thread.end);
     // The weight of the heaviest chain among the first so many threads.
     let mut heaviest = vec![0u64];
     for (count, thread) in by_end.iter().enumerate() {
@@ -132,7 +133,7 @@ pub fn summaries(judgements: &[Judgement], tasks: &Tasks, toolchain: &Toolchain)
         }
     };
     let mut by_time: Vec<&Judgement> = judgements.iter().collect();
-    by_time.sort_by_key(|program| (Reverse(program.cpu_ns), program.processes[0]));
+    by_time.order_by_key(|program| (Reverse(program.cpu_ns), program.processes[0]));
     by_time.into_iter().map(summary).collect()
 }
 

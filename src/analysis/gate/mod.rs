@@ -17,6 +17,7 @@ pub use self::baseline::Baseline;
 use self::baseline::Matcher;
 pub use self::subject::Subject;
 use crate::report::findings::{Gate, GateOutcome};
+use crate::sorting::OrderBy;
 
 const PRINTED_SHARE: f64 = 0.05;
 const REQUIRED_SHARE: f64 = 0.1;
@@ -56,7 +57,7 @@ impl Candidate<'_> {
             *sums.entry(self.subjects[index].entry(self.is_about_code)).or_default() += weight;
         }
         let mut sums: Vec<(Option<String>, f64)> = sums.into_iter().collect();
-        sums.sort_by(|(_, one), (_, other)| other.total_cmp(one));
+        sums.order_by(|(_, one), (_, other)| other.total_cmp(one));
         sums
     }
 

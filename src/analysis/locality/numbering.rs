@@ -4,6 +4,8 @@ use std::hash::Hash;
 
 use foldhash::HashMap;
 
+use crate::sorting::OrderBy;
+
 /// Numbers values in the order of their arrival.
 pub struct Numbering<T>(HashMap<T, u32>);
 
@@ -21,7 +23,7 @@ impl<T: Eq + Hash> Numbering<T> {
 
     pub fn into_list(self) -> Vec<T> {
         let mut numbered: Vec<(T, u32)> = self.0.into_iter().collect();
-        numbered.sort_unstable_by_key(|(_, number)| *number);
+        numbered.order_by_key(|(_, number)| *number);
         numbered.into_iter().map(|(value, _)| value).collect()
     }
 }

@@ -19,6 +19,7 @@ use crate::accesses::{AccessKind, Stream};
 use crate::perfdata::{PerfDataError, Sampler};
 use crate::recording::DataSource;
 use crate::report::mem::{Accesses, Function, Latency, Level, Object, Overview, Ranking, Usage};
+use crate::sorting::OrderBy;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 enum OperationKind {
@@ -136,7 +137,7 @@ fn usage(buckets: &Histogram, all_loads: ShareBase, all_samples: u64) -> Usage {
 fn ranked<'a>(buckets: &'a Histogram, names: &[impl Ord], limit: usize) -> Vec<(usize, &'a Histogram)> {
     let groups = buckets.chunk_by(|left, right| left.0.group == right.0.group);
     let mut groups: Vec<_> = groups.map(|buckets| (buckets[0].0.group as usize, buckets)).collect();
-    groups.sort_by_cached_key(|&(group, buckets)| {
+    groups.order_by_cached_key(|&(group, buckets)| {
         (Reverse((cycles(only(OperationKind::Load, buckets)), samples(buckets))), &names[group])
     });
     groups.truncate(limit);
@@ -212,14 +213,14 @@ pub fn overview<'a>(
     let [mut by_function, mut by_object] = [0, 1].map(|kind| {
         workers.iter_mut().flat_map(|worker| std::mem::take(&mut worker.buckets[kind])).collect::<Vec<(Bucket, u64)>>()
     });
-    by_function.sort_unstable_by_key(|(bucket, _)| (bucket.kind, bucket.level));
+    by_function.order_by_key(|(bucket, _)| (bucket.kind, bucket.level));
     let loads = only(OperationKind::Load, &by_function);
     let stores = only(OperationKind::Store, &by_function);
     let all_loads = ShareBase::of(loads);
     let accessing = samples(&by_function);
     let (loads, stores) = (accesses(loads), accesses(stores));
     for buckets in [&mut by_function, &mut by_object] {
-        buckets.sort_unstable_by_key(|(bucket, _)| (bucket.group, bucket.kind, bucket.level));
+        buckets.order_by_key(|(bucket, _)| (bucket.group, bucket.kind, bucket.level));
     }
 
     let NameTables { functions, objects, .. } = std::mem::take(&mut *lock(&name_tables));

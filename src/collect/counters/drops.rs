@@ -29,6 +29,7 @@ use crate::collect::workload::{Target, cpus_open_to_target, find_program};
 use crate::event::Encoding;
 use crate::machine::{CpuSet, Machine};
 use crate::report::first_few;
+use crate::sorting::OrderBy;
 use crate::sys::{self, Counter, OpenOptions, Owner, Readiness, Ring};
 
 /// Starting a program writes about 1 KiB, and the kernel wakes percache when half of a ring is used.
@@ -159,7 +160,7 @@ impl ExecWatch {
             self.starting.clear();
             self.doubtful_until = latest(&self.steps);
         }
-        self.steps.sort_by_key(|(time, ..)| *time);
+        self.steps.order_by_number(|(time, ..)| *time);
         for (time, thread, step) in self.steps.extract_if(.., |(time, ..)| *time <= settled) {
             match (step, self.starting.remove(&thread)) {
                 (ExecRecord::Exec(program), _) if time > self.doubtful_until => {

@@ -18,6 +18,7 @@ use crate::analysis::counts::{Count, Plan, Reading};
 use crate::collect::refusal::with_room;
 use crate::event::Encoding;
 use crate::machine::process::Thread;
+use crate::sorting::OrderBy;
 use crate::sys::{Counter, OpenOptions, Owner, Ring};
 
 /// Half of what an ordinary user may lock for each CPU. An exit takes 40 bytes of each ring.
@@ -119,7 +120,7 @@ impl Exits {
     /// Moves each ended thread's share out of the command's totals. Returns how many threads
     /// started and never reported, and so stay in the first row.
     pub fn split(mut self, plan: &mut Plan, reading: &mut Reading) -> usize {
-        self.namings.sort_by_key(|(time, ..)| *time);
+        self.namings.order_by_number(|(time, ..)| *time);
         let first = plan.threads[0].clone();
         let mut names = HashMap::from([(first.id, first.name)]);
         for (_, thread, naming) in self.namings {

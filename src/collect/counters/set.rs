@@ -8,6 +8,7 @@ use std::io;
 
 use crate::analysis::counts::{Count, CounterSite, Plan, Reading};
 use crate::note::Note;
+use crate::sorting::OrderBy;
 use crate::sys::{Affinity, Counter};
 
 /// Above this many inherited counters, starting a thread takes milliseconds.
@@ -81,7 +82,7 @@ impl OpenGroup {
 
 impl Counters {
     pub fn new(plan: &Plan, mut groups: Vec<OpenGroup>, clocks: Vec<(CounterSite, Counter)>) -> Self {
-        groups.sort_by_key(|group| group.site.cpu);
+        groups.order_by_key(|group| group.site.cpu);
         let clocks = clocks
             .into_iter()
             .map(|(site, counter)| ((site.cpu, site.thread), Clock { counter, running: 0 }))

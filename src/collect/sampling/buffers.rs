@@ -17,6 +17,7 @@ use super::plan::{Plan, Role};
 use crate::collect::workload::{WorkloadError, cannot};
 use crate::perfdata::emit::Trace;
 use crate::perfdata::sideband::TimeConversion;
+use crate::sorting::OrderBy;
 use crate::sys::{self, Readiness, Ring};
 
 /// What an ordinary user may lock for each CPU.
@@ -81,7 +82,7 @@ impl Buffers {
         let mut on_cpus: BTreeMap<u32, Vec<usize>> = BTreeMap::new();
         (0..).zip(&self.counters).for_each(|(index, counter)| on_cpus.entry(counter.cpu).or_default().push(index));
         let map = |mut writers: Vec<usize>| {
-            writers.sort_by_key(|&index| self.role_of(&self.counters[index]) != Role::Trace);
+            writers.order_by_key(|&index| self.role_of(&self.counters[index]) != Role::Trace);
             let first = &self.counters[writers[0]];
             let mut ring = Ring::map(&first.counter, record_bytes)?;
             if self.role_of(first) == Role::Trace {

@@ -38,6 +38,7 @@ use crate::perfdata::sideband::{self as kind, CodeCopy, Comm, MISC_FLAG, MappedF
 use crate::perfdata::walk::{Record, Records};
 use crate::perfdata::{Attr, Sampling};
 use crate::recording::Switch;
+use crate::sorting::OrderBy;
 
 /// The table of copied code stops growing here.
 const MAX_COPIES: usize = 1 << 18;
@@ -133,7 +134,7 @@ impl Converter {
         let with_origin = |record| (self.layouts.origin_of(record).unwrap_or_default(), record);
         let mut records: Vec<(Origin, Record)> =
             Records(&held).chain(Records(&pass.records)).map(with_origin).collect();
-        records.sort_by_key(|(origin, _)| origin.time);
+        records.order_by_number(|(origin, _)| origin.time);
         let complete_until = if pass.is_complete { u64::MAX } else { self.newest };
         self.newest = self.newest.max(records.last().map_or(0, |(origin, _)| origin.time));
 

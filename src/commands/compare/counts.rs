@@ -6,6 +6,7 @@ use super::limits::{Limit, Look, find, gate};
 use super::runs::Flaws;
 use super::statistics::{Observation, Sample, change};
 use crate::report::compare::{ChangeRow, CountChanges, FigureKind, Per};
+use crate::sorting::OrderBy;
 
 /// The confidence at which a change is significant, and the limits that fail the gate.
 pub struct Criteria {
@@ -47,7 +48,7 @@ impl Pairing<'_> {
         let [before, after] = self.sides;
         let mut figures: Vec<&Figure> =
             before.all.iter().chain(after.all.iter().filter(|figure| before.get(&figure.key).is_none())).collect();
-        figures.sort_by_key(|figure| figure.key.kind == FigureKind::Metric);
+        figures.order_by_key(|figure| figure.key.kind == FigureKind::Metric);
         figures
     }
 

@@ -20,6 +20,7 @@ use crate::report::compare::{
     ChangeLists, Changes, Comparison, FindingChange, FindingChanges, FindingGate, FindingSummary, Side,
 };
 use crate::report::findings::{Finding, Findings, GateOutcome, LineAccess, Verdict};
+use crate::sorting::OrderBy;
 
 const MAX_SITES: usize = 6;
 /// An access with less than one in this many of its line's samples comes and goes from run to run.
@@ -52,7 +53,7 @@ fn parties(finding: &Finding) -> Vec<&LineAccess> {
     let busiest = finding.accesses.iter().map(|access| access.samples).max().unwrap_or(0);
     let is_party = |access: &&LineAccess| access.samples * LEAST_SHARE >= finding.samples.min(busiest * LEAST_SHARE);
     let mut parties: Vec<_> = finding.accesses.iter().filter(is_party).collect();
-    parties.sort_by_key(|access| Reverse(access.samples));
+    parties.order_by_key(|access| Reverse(access.samples));
     parties
 }
 
@@ -180,7 +181,7 @@ fn rank(line: &Finding) -> (bool, Reverse<u64>) {
 }
 
 fn summary(mut lines: Vec<&Finding>) -> Option<FindingSummary> {
-    lines.sort_by_key(|line| rank(line));
+    lines.order_by_key(|line| rank(line));
     let (worst, parties) = (*lines.first()?, lines.iter().flat_map(|line| parties(line)).collect::<Vec<_>>());
     let site = |access: &&LineAccess| {
         let code = access.function.as_ref().or(access.code.as_ref())?;
@@ -245,7 +246,7 @@ pub fn compare_findings([before, after]: &[Sampled; 2], request: Option<&GateReq
         (FindingChange { before, after }, growth)
     };
     let mut all: Vec<_> = groups([&old.lines, &new.lines]).into_iter().map(change).collect();
-    all.sort_by_key(|(change, _)| Reverse(change.latest().map(|summary| summary.samples)));
+    all.order_by_key(|(change, _)| Reverse(change.latest().map(|summary| summary.samples)));
     let appeared = all.extract_if(.., |(change, _)| change.before.is_none()).map(|(change, _)| change).collect();
     let gone = all.extract_if(.., |(change, _)| change.after.is_none()).map(|(change, _)| change).collect();
     let (still_there, growths): (_, Vec<Growth>) = all.into_iter().unzip();

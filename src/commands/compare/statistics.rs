@@ -11,6 +11,7 @@ use std::f64::consts::FRAC_PI_2;
 
 use super::ranks::{ranks_above, trimmed_mean};
 use crate::report::compare::{Change, Interval, Shift, Spread};
+use crate::sorting::OrderBy;
 
 /// Degrees of freedom are capped here. Student's t hardly narrows beyond this, and takes longer to compute.
 const MAX_FREEDOM: usize = 1000;
@@ -48,7 +49,7 @@ impl Sample {
         let variance: f64 = errors.iter().map(|error| error * error).sum();
         let deviation = (count > 1.0).then(|| (variance * count).sqrt());
         let mut sorted: Vec<f64> = observations.iter().map(|one| one.value).collect();
-        sorted.sort_by(f64::total_cmp);
+        sorted.order_by(f64::total_cmp);
         let spread = Spread {
             mean,
             deviation,

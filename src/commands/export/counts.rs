@@ -10,6 +10,7 @@ use crate::analysis::counts::recording::Replay;
 use crate::analysis::counts::{CounterSite, Deltas, Plan, Reading, View, merge_events};
 use crate::machine::Grouping;
 use crate::report::stat::{Missing, OF_PROCESSES, OF_THREADS};
+use crate::sorting::OrderBy;
 
 /// What all the rows of one of the plan's events have in common.
 #[derive(Clone, Default)]
@@ -25,7 +26,7 @@ fn namings(plan: &Plan, view: &View) -> Vec<Naming> {
     let (mut namings, mut copies) = (vec![Naming::default(); plan.events.len()], HashMap::new());
     let mut rows = merge_events(plan, view);
     // Sort so that copy 0 is one that has counts and that the report shows.
-    rows.sort_by_key(|row| plan.events.get(row.events[0]).map(|event| (event.refusal.is_some(), event.hidden)));
+    rows.order_by_key(|row| plan.events.get(row.events[0]).map(|event| (event.refusal.is_some(), event.hidden)));
     for row in rows {
         let copies: &mut u32 = copies.entry((row.name.clone(), &plan.events[row.events[0]].cgroup)).or_default();
         for event in row.events {

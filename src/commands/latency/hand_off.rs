@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use crate::machine::{CpuSet, Topology};
 use crate::report::latency::{Distance, HandOff};
+use crate::sorting::OrderBy;
 use crate::sys::Affinity;
 
 const LINES: usize = 7;
@@ -76,7 +77,7 @@ fn batch(flag: &AtomicU32, deadline: Instant) -> Option<f64> {
 }
 
 fn median(mut values: Vec<f64>) -> Option<f64> {
-    values.sort_by(f64::total_cmp);
+    values.order_by(f64::total_cmp);
     values.get(values.len() / 2).copied()
 }
 

@@ -16,6 +16,7 @@ use crate::event_tables::import::ImportKind;
 use crate::event_tables::{self, CACHE_GROUP, MetricRow, Tables};
 use crate::machine::{Machine, pmu_name};
 use crate::report::list::{ListedEvent, Listing};
+use crate::sorting::OrderBy;
 
 pub struct ListRequest<'a> {
     /// Categories and globs. Without any, everything is listed.
@@ -79,7 +80,7 @@ fn events<'a>(
             let is_current = !event.deprecated || request.as_perf && event.category == Category::Hardware;
             on_unit && (request.deprecated || is_current) && selectors.iter().any(|selector| selector.picks(event))
         });
-    events.sort_by(|left, right| {
+    events.order_by(|left, right| {
         let key = |event: &Listed| !event.pmu.as_ref().is_some_and(|pmu| pmu.is_core());
         (left.topic.cmp(right.topic).then(key(left).cmp(&key(right)))).then_with(|| {
             if left.unit == right.unit {

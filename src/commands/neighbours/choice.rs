@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use crate::machine::cgroup::{Cgroup, Hierarchy};
+use crate::sorting::OrderBy;
 
 /// How long to watch the cgroups before the first choice.
 const FIRST_LOOK: Duration = Duration::from_millis(100);
@@ -46,7 +47,7 @@ impl Chooser {
             *own.entry(&cgroup.name).or_default() += recent;
             cgroup.ancestors().take(1).for_each(|parent| *own.entry(parent).or_default() -= recent);
         }
-        all.sort_by_cached_key(|cgroup| {
+        all.order_by_cached_key(|cgroup| {
             let milliseconds = own.get(cgroup.name.as_str()).map_or(0, |own| own / 1000).max(0);
             // A cgroup keeps its counters until another is clearly busier.
             let activity = (milliseconds + 1).ilog2() + u32::from(milliseconds > 0 && is_counted(cgroup));

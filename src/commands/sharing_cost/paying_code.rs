@@ -18,6 +18,7 @@ use crate::perfdata::PerfDataError;
 use crate::program::{Location, Program, Symbolizer};
 use crate::recording::Recording;
 use crate::report::sharing_cost::PayingCode;
+use crate::sorting::OrderBy;
 use crate::symbols::Search;
 
 /// Code that pays less than this percentage of the time is not named.
@@ -103,7 +104,7 @@ fn vanished(all: Profile, one: &Profile) -> Vec<PayingCode> {
         PayingCode { percent: 100.0 * (code.percent - kept) / all.nanoseconds, ..code }
     };
     let mut paying: Vec<_> = all.code.into_iter().map(lost).filter(|code| code.percent >= LEAST_PERCENT).collect();
-    paying.sort_by(|left, right| right.percent.total_cmp(&left.percent));
+    paying.order_by(|left, right| right.percent.total_cmp(&left.percent));
     paying.truncate(MOST_NAMED);
     paying
 }

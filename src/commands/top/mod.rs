@@ -23,6 +23,7 @@ use crate::note::Note;
 use crate::report::occupancy::OccupancyReport;
 use crate::report::summary::{SummaryReport, SummaryRow, TimeBasis};
 use crate::report::top::{Figure, Order, TopReport, TopRow};
+use crate::sorting::OrderBy;
 use crate::sys;
 
 const MOST_INTERVALS: usize = 60;
@@ -240,7 +241,7 @@ impl<'a> Monitor<'a> {
         match by {
             None if is_reversed => rows.reverse(),
             // Rows without the figure come last either way.
-            _ => rows.sort_by(|left, right| match (key(left), key(right)) {
+            _ => rows.order_by(|left, right| match (key(left), key(right)) {
                 (Some(left), Some(right)) if is_reversed => left.total_cmp(&right),
                 (Some(left), Some(right)) => right.total_cmp(&left),
                 (left, right) => right.is_some().cmp(&left.is_some()),

@@ -10,6 +10,7 @@ use super::steps::Steps;
 use super::values::{Call, Sum, Symbol, SymbolId, Use};
 use super::{LoopPlace, Motion, Restart, Scan, Span, Walk, Walks};
 use crate::disasm::{Flow, Function, Register};
+use crate::sorting::OrderBy;
 
 /// A larger function is not analysed.
 const MAX_INSTRUCTIONS: usize = 1 << 15;
@@ -293,7 +294,7 @@ impl Walker {
                 is_conditional: !is_certain,
             }));
         }
-        spans.sort_unstable();
+        spans.order();
         spans.dedup_by(|next, span| {
             let reach = next.offset.abs_diff(span.offset);
             let joins = reach <= span.size.into()

@@ -17,6 +17,7 @@ use super::{MAX_JSON_BYTES, pack};
 use crate::program::placement::Placement;
 use crate::program::{Location, Program, Symbolizer};
 use crate::recording::{FileId, Mapping, ProcessId, is_kernel_address};
+use crate::sorting::OrderBy;
 
 /// The most instructions, and the most variables, that are stored.
 const MAX_ENTRIES: usize = 1 << 15;
@@ -86,7 +87,7 @@ impl Counts {
 
     fn ranked(&self) -> Vec<(Key, (u64, Location))> {
         let mut entries: Vec<_> = self.entries.iter().map(|(&key, &count)| (key, count)).collect();
-        entries.sort_unstable_by_key(|&(key, (weight, _))| (Reverse(weight), key));
+        entries.order_by_key(|&(key, (weight, _))| (Reverse(weight), key));
         entries
     }
 

@@ -14,6 +14,7 @@ use crate::disasm::walk::Walks;
 use crate::program::placement::Placements;
 use crate::program::{Code, Instruction, Location, Lookup, Program, Reason, Symbol};
 use crate::recording::{FileId, Tasks, is_kernel_address};
+use crate::sorting::OrderBy;
 use crate::symbols::{Frame, Language, Object, Segments, Variable};
 
 /// How far back a search goes for an entry that encloses later ones, as a function does the labels in it.
@@ -54,10 +55,10 @@ struct Image {
 
 impl Image {
     fn new(mut stored: format::Image) -> Self {
-        stored.symbols.sort_by_key(Ranged::start);
-        stored.functions.sort_by_key(Ranged::start);
-        stored.instructions.sort_by_key(Ranged::start);
-        stored.variables.sort_by_key(Ranged::start);
+        stored.symbols.order_by_number(Ranged::start);
+        stored.functions.order_by_number(Ranged::start);
+        stored.instructions.order_by_number(Ranged::start);
+        stored.variables.order_by_number(Ranged::start);
         let list = stored.segments.drain(..).take(MAX_SEGMENTS).map(Into::into).collect();
         Self { segments: Segments { list, has_code: true }, stored }
     }

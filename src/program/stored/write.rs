@@ -6,6 +6,7 @@ use super::convert::TableWriter;
 use super::format::{self, Source};
 use crate::program::{Instruction, Location, Program, Symbolizer};
 use crate::recording::is_kernel_address;
+use crate::sorting::OrderBy;
 
 /// How many of the busiest instructions are stored with the motion of their addresses. `mem` asks about far fewer.
 const MAX_WALKS: usize = 1536;
@@ -48,7 +49,7 @@ pub fn section(program: &Symbolizer<'_>, selection: &Selection<'_>) -> format::S
     // order of address analyses each function once.
     let mut instructions: Vec<Location> =
         selection.instructions.iter().take(selection.most_instructions).copied().collect();
-    instructions.sort_by_cached_key(|&at| writer.position(at));
+    instructions.order_by_cached_key(|&at| writer.position(at));
     instructions.into_iter().for_each(|at| writer.add_instruction(at));
     writer.add_walks(
         &selection.instructions[..selection.instructions.len().min(selection.most_instructions).min(MAX_WALKS)],
@@ -136,7 +137,7 @@ impl Writer<'_> {
     /// The instructions must have been added. This adds the branches that close their loops, which findings name.
     fn add_walks(&mut self, instructions: &[Location]) {
         let (mut finder, mut instructions) = (self.program.walk_finder(), instructions.to_vec());
-        instructions.sort_by_cached_key(|&at| self.position(at));
+        instructions.order_by_cached_key(|&at| self.position(at));
         for at in instructions {
             let Some((Instruction { start, operand, .. }, (source, address))) =
                 self.program.instruction(at).ok().zip(self.position(at))

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use super::current;
 use crate::perfdata::sideband::MappedFile;
 use crate::perfdata::supplement::Fact;
+use crate::sorting::OrderBy;
 
 /// Identifies one build of a file: by its build ID or, if it has none, by a checksum.
 pub type Build = (Option<Vec<u8>>, Option<u32>);
@@ -24,7 +25,7 @@ impl<'a> Builds<'a> {
                 builds.0.entry((path, *inode)).or_default().push((*since, (build_id.clone(), *checksum)));
             }
         }
-        builds.0.values_mut().for_each(|of_file| of_file.sort_by_key(|(since, _)| *since));
+        builds.0.values_mut().for_each(|of_file| of_file.order_by_key(|(since, _)| *since));
         builds
     }
 

@@ -22,6 +22,7 @@ use self::builds::Builds;
 use super::space::{AddressSpace, FileId, Mapping, Validity};
 use crate::perfdata::sideband::{BuildId, Comm, MappedFile, Mmap, Task};
 use crate::perfdata::supplement::Fact;
+use crate::sorting::OrderBy;
 
 /// A forked process sees the mappings of this many ancestors that did not call `exec`.
 const MAX_FORK_DEPTH: usize = 256;
@@ -101,7 +102,7 @@ fn current<T>(entries: &[T], time: u64, since: impl Fn(&T) -> u64) -> (usize, Ra
 impl Tasks {
     pub(super) fn new(mut changes: Vec<(u64, Change)>, build_ids: Vec<BuildId>, facts: &[Fact]) -> Self {
         let builds = Builds::new(facts);
-        changes.sort_by_key(|(time, _)| *time);
+        changes.order_by_number(|(time, _)| *time);
         let build_ids: HashMap<_, _> = build_ids.into_iter().map(|entry| (entry.path, entry.id)).collect();
         let mut tasks = Self::default();
         let mut files = Vec::new();

@@ -6,6 +6,7 @@ use foldhash::HashMap;
 
 use super::{ProcessId, Tasks};
 use crate::recording::Mapping;
+use crate::sorting::OrderBy;
 
 impl Tasks {
     /// Yields the processes that had a second thread, or shared writable memory with another process. A process may
@@ -44,7 +45,7 @@ impl Tasks {
         }
         // A forked child inherits its parent's mappings without a record of its own.
         let mut by_start: Vec<_> = self.lives().collect();
-        by_start.sort_unstable_by_key(|(_, life)| life.start);
+        by_start.order_by_number(|(_, life)| life.start);
         for (child, life) in by_start {
             let has_shared = |parent: &ProcessId| shares_since.get(parent).is_some_and(|&time| time <= life.start);
             if let Some(parent) = life.parent.filter(has_shared) {
@@ -60,7 +61,7 @@ impl Tasks {
     pub fn alive_together<T>(&self, mut users: Vec<(ProcessId, T)>) -> Vec<Vec<(ProcessId, T)>> {
         let lifetime =
             |process| self.life(process).map_or(0..u64::MAX, |life| life.start..life.end.unwrap_or(u64::MAX));
-        users.sort_by_key(|&(process, _)| lifetime(process).start);
+        users.order_by_key(|&(process, _)| lifetime(process).start);
         let (mut groups, mut last_end) = (Vec::<Vec<_>>::new(), 0);
         for user in users {
             let Range { start, end } = lifetime(user.0);

@@ -12,6 +12,7 @@ use crate::render::c2c::findings::{
 use crate::render::c2c::sharing_cost;
 use crate::report::findings::{Finding, Findings, Gate, LineAccess, Verdict};
 use crate::report::first_few;
+use crate::sorting::OrderBy;
 
 const MOST_FIELDS: usize = 6;
 
@@ -39,7 +40,7 @@ fn rule(verdict: Verdict) -> Rule {
 /// One for each field, kind of access and line of source, whatever the element and the thread.
 fn accesses(finding: &Finding, checkout: &dyn Checkout) -> Vec<Access> {
     let mut costliest: Vec<&LineAccess> = finding.accesses.iter().collect();
-    costliest.sort_by_key(|access| (!access.writes, Reverse(access.samples)));
+    costliest.order_by_key(|access| (!access.writes, Reverse(access.samples)));
     let mut seen = BTreeSet::new();
     let access = |access: &LineAccess| {
         let data = access.field.clone().map(|path| path.without_indices().to_string());
@@ -70,7 +71,7 @@ fn declarations(finding: &Finding, accesses: &[Access], checkout: &dyn Checkout)
     let found =
         fields.into_iter().filter_map(|(declared, rank)| Some((rank, declaration(declared, accesses, checkout)?)));
     let mut found: Vec<((bool, bool), Place)> = found.collect();
-    found.sort_by_key(|(rank, place)| Reverse((*rank, place.line)));
+    found.order_by_key(|(rank, place)| Reverse((*rank, place.line)));
     found.into_iter().map(|(_, place)| place).collect()
 }
 

@@ -16,6 +16,7 @@ use std::collections::BTreeSet;
 
 use super::text::printable;
 use crate::report::findings::{Declared, Gate};
+use crate::sorting::OrderBy;
 
 /// Longer text is cut. A template's name can have thousands of characters, and GitHub shows no more than this anyway.
 const MAX_TEXT_CHARS: usize = 2000;
@@ -229,7 +230,7 @@ impl Alert {
 impl Alerts<'_> {
     fn worst_first(&self) -> Vec<&Alert> {
         let mut alerts: Vec<&Alert> = self.alerts.iter().collect();
-        alerts.sort_by_key(|alert| alert.standing);
+        alerts.order_by_key(|alert| alert.standing);
         alerts
     }
 

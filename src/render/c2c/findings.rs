@@ -8,6 +8,7 @@ use crate::perfdata::Sampler;
 use crate::render::text::{WIDTH, counted, many, printable, with_separators, wrapped};
 use crate::report::findings::{Finding, Findings, LineAccess, ProgramSummary, Region, Standing, Verdict};
 use crate::report::first_few;
+use crate::sorting::OrderBy;
 
 const INDENT: &str = "   ";
 /// The most accesses that the text shows for one line. JSON has them all.
@@ -164,9 +165,9 @@ fn accesses(out: &mut dyn Write, finding: &Finding) -> io::Result<()> {
             && (&later.function, &later.source) == (&earlier.function, &earlier.source)
     });
     let distinct = shown.len();
-    shown.sort_by_key(|(_, access)| (access.is_repeat, std::cmp::Reverse(access.samples)));
+    shown.order_by_key(|(_, access)| (access.is_repeat, std::cmp::Reverse(access.samples)));
     shown.truncate(MOST_ACCESSES);
-    shown.sort_by_key(|(position, _)| *position);
+    shown.order_by_key(|(position, _)| *position);
     let table = |brevity| {
         let mut rows = vec![["bytes", "field", "access", "thread", "where", ""].map(str::to_owned)];
         rows.extend(shown.iter().map(|(_, access)| access_cells(access, finding.program.as_deref(), brevity)));

@@ -11,6 +11,7 @@ use std::ops::Range;
 use super::findings::{ranges, unqualified};
 use crate::render::text::counted;
 use crate::report::findings::{ByteGroup, Finding, LineAccess, Verdict};
+use crate::sorting::OrderBy;
 
 const MAX_FIELDS: usize = 16;
 /// With more threads than this, threads with identical accesses share a lane.
@@ -81,13 +82,13 @@ fn add_mark(marks: &mut BTreeMap<(u64, u64), Mark>, access: &LineAccess, size: u
     let mark = marks.entry(bytes).or_insert(Mark { kind, bytes, letters: Vec::new() });
     mark.kind = mark.kind.max(kind);
     mark.letters.extend(letter.filter(|letter| !mark.letters.contains(letter)));
-    mark.letters.sort_unstable();
+    mark.letters.order();
 }
 
 /// Writes sort after reads, so they are drawn on top.
 fn in_drawing_order(marks: BTreeMap<(u64, u64), Mark>) -> Vec<Mark> {
     let mut marks: Vec<Mark> = marks.into_values().collect();
-    marks.sort();
+    marks.order();
     marks
 }
 
@@ -126,7 +127,7 @@ fn thread_lanes(
         alike.entry((marks, Some(tid).filter(|_| !shares_lanes))).or_insert((Vec::new(), name)).0.push(tid);
     }
     let mut lanes: Vec<_> = alike.into_iter().collect();
-    lanes.sort_by_key(|((marks, _), (tids, _))| (marks.iter().map(|mark| mark.bytes).min(), tids[0]));
+    lanes.order_by_key(|((marks, _), (tids, _))| (marks.iter().map(|mark| mark.bytes).min(), tids[0]));
     let label = |tids: &[u32], name: Option<&str>| match (tids, name) {
         ([tid], Some(name)) => format!("thread {tid} {name}"),
         ([tid], None) => format!("thread {tid}"),
@@ -138,7 +139,7 @@ fn thread_lanes(
 /// Returns the busiest fields, from left to right. If several start at the same byte, only the busiest is kept.
 pub fn fields(finding: &Finding, size: u64) -> Vec<(Range<u64>, String)> {
     let mut busiest: Vec<&LineAccess> = finding.accesses.iter().collect();
-    busiest.sort_by_key(|access| Reverse(access.samples));
+    busiest.order_by_key(|access| Reverse(access.samples));
     let mut fields: Vec<(Range<u64>, String)> = Vec::new();
     for access in busiest {
         let Some(name) = access.field.as_ref().map(|path| unqualified(&path.to_string())) else { continue };
@@ -150,7 +151,7 @@ pub fn fields(finding: &Finding, size: u64) -> Vec<(Range<u64>, String)> {
             None => {}
         }
     }
-    fields.sort_by_key(|(own, _)| own.start);
+    fields.order_by_key(|(own, _)| own.start);
     fields
 }
 

@@ -16,6 +16,7 @@ use crate::render::c2c::findings::{
 use crate::render::c2c::line_map::AccessType;
 use crate::render::c2c::line_map::span;
 use crate::report::findings::{Finding, Findings, LineAccess, Verdict};
+use crate::sorting::OrderBy;
 use crate::symbols::source_text::{Excerpt, Sources};
 
 const MAX_FINDINGS: usize = 50;
@@ -46,7 +47,7 @@ fn is_same_site(left: &LineAccess, right: &LineAccess) -> bool {
 /// for every one that has been kept so far.
 fn busiest(finding: &Finding, most: usize, is_new: impl Fn(&LineAccess, &LineAccess) -> bool) -> Vec<&LineAccess> {
     let mut ranked: Vec<usize> = (0..finding.accesses.len()).collect();
-    ranked.sort_by_key(|&index| (finding.accesses[index].is_repeat, Reverse(finding.accesses[index].samples)));
+    ranked.order_by_key(|&index| (finding.accesses[index].is_repeat, Reverse(finding.accesses[index].samples)));
     let mut kept: Vec<usize> = Vec::new();
     for index in ranked {
         if kept.len() < most && kept.iter().all(|&earlier| is_new(&finding.accesses[earlier], &finding.accesses[index]))

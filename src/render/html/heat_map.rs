@@ -9,6 +9,7 @@ use super::scale::{HEAT, Scale, key, legend};
 use super::svg::{stretch, tooltip};
 use crate::render::text::printable;
 use crate::report::grid::{Cell, Column, Timeline};
+use crate::sorting::OrderBy;
 
 /// The units of the time axis.
 const SPAN: u64 = 2000;
@@ -62,7 +63,7 @@ impl<'a> HeatMaps<'a> {
         let cells = &self.timeline.cells[number];
         let (scale, unit) = (Scale::of(cells.iter().flat_map(|row| values(row))), column.measure.unit.as_str());
         let mut kept: Vec<usize> = (0..cells.len()).collect();
-        kept.sort_by(|&left, &right| {
+        kept.order_by(|&left, &right| {
             peak(&cells[right]).unwrap_or(-1.0).total_cmp(&peak(&cells[left]).unwrap_or(-1.0))
         });
         kept.truncate(MAX_ROWS);
@@ -130,7 +131,7 @@ impl<'a> HeatMaps<'a> {
         let height = rows.len().next_multiple_of(per_label);
         let mut reasons: Vec<&str> =
             rows.iter().flat_map(|row| row.cells).filter_map(|cell| value(cell).err()).collect();
-        reasons.sort_unstable();
+        reasons.order();
         reasons.dedup();
         let rules: String = (per_label..height).step_by(per_label).map(|y| format!("M0 {y}H{SPAN}")).collect();
         html! {

@@ -16,6 +16,7 @@ use crate::render::topology::part_name;
 use crate::report::grid::{Column, Figure};
 use crate::report::stat::Place;
 use crate::report::topology::{Branch, Component, TopologyReport};
+use crate::sorting::OrderBy;
 
 /// In pixels. A longer list of CPUs is cut.
 const DETAIL_WIDTH: u32 = 170;
@@ -70,7 +71,7 @@ fn insert(siblings: &mut Vec<NestedBox>, tile: NestedBox) {
 }
 
 fn nodes(mut placed: Vec<NestedBox>) -> Vec<Node> {
-    placed.sort_by_key(|own| own.cpus.first());
+    placed.order_by_key(|own| own.cpus.first());
     let node = |own: NestedBox| {
         Some(Node { children: nodes(own.inside), ..own.node }).filter(|node| own.is_tile || !node.children.is_empty())
     };

@@ -16,6 +16,7 @@ use crate::report::grid::{Column, Grid, Measure, Timeline, is_named};
 use crate::report::metric::remarks;
 use crate::report::stat::{Period, StatReport, Timing};
 use crate::report::topology::TopologyReport;
+use crate::sorting::OrderBy;
 
 /// These bound what the drawings of one page hold.
 const MAX_MEASURES: usize = 48;
@@ -49,7 +50,7 @@ pub struct StatPage<'a> {
 pub fn drawn_columns<'a>(grid: &'a Grid, colour_by: Option<&str>, steps: usize) -> Vec<&'a Column> {
     let is_chosen = |column: &Column| colour_by.is_some_and(|typed| is_named(&column.measure.name, typed));
     let mut columns: Vec<&Column> = grid.columns.iter().filter(|own| own.has_value() || is_chosen(own)).collect();
-    columns.sort_by_key(|column| (!is_chosen(column), !column.has_value()));
+    columns.order_by_key(|column| (!is_chosen(column), !column.has_value()));
     let mut seen = HashSet::new();
     columns.retain(|column| seen.insert(&column.measure));
     let (metrics, counts): (Vec<&Column>, Vec<_>) = columns.iter().partition(|column| column.measure.is_metric);
@@ -137,7 +138,7 @@ impl<'a> StatPage<'a> {
         // The chosen measure was drawn first, so that it gets tooltips before they run out. Now the panels go back into
         // the order of the columns.
         let first = panels.first().map(|(measure, _)| *measure);
-        panels.sort_by_key(|(measure, _)| self.grid.columns.iter().position(|column| column.measure == **measure));
+        panels.order_by_key(|(measure, _)| self.grid.columns.iter().position(|column| column.measure == **measure));
         let shown = panels.iter().position(|(measure, _)| Some(*measure) == first).unwrap_or(0);
         let with_values = self.grid.columns.iter().filter(|column| column.has_value()).map(|column| &column.measure);
         let is_undrawn = |measure: &&Measure| self.drawn.iter().all(|column| column.measure != **measure);

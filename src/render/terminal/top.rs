@@ -12,6 +12,7 @@ use crate::report::metric::{MetricSource, MetricValue};
 use crate::report::stat::Place;
 use crate::report::summary::TimeBasis;
 use crate::report::top::{Figure, Order, TopReport, TopRow};
+use crate::sorting::OrderBy;
 
 const LEAST_SPARKLINE: usize = 14;
 const LONGEST_SPARKLINE: usize = 60;
@@ -174,7 +175,7 @@ fn columns(report: &TopReport, width: usize) -> (Vec<Column>, Vec<Figure>) {
     // Columns are kept from the left. When `busy` is shown, the share of the time adds little, so it ranks after the
     // first four metrics.
     let urgency = |position: usize, figure| if figure == Figure::Share && position > 0 { 11 } else { 2 * position };
-    all.sort_by_key(|&(position, figure, _)| (figure != report.charted, urgency(position, figure)));
+    all.order_by_key(|&(position, figure, _)| (figure != report.charted, urgency(position, figure)));
     let mut room = width.saturating_sub(table::MARGIN + label.width + GAP + LEAST_SPARKLINE);
     let fits = |(index, (.., column)): &(usize, &(usize, Figure, Column))| {
         let fits = *index == 0 || column.width + GAP <= room;
@@ -182,7 +183,7 @@ fn columns(report: &TopReport, width: usize) -> (Vec<Column>, Vec<Figure>) {
         fits
     };
     let mut hidden = all.split_off(all.iter().enumerate().take_while(fits).count());
-    [&mut all, &mut hidden].into_iter().for_each(|figures| figures.sort_by_key(|(position, ..)| *position));
+    [&mut all, &mut hidden].into_iter().for_each(|figures| figures.order_by_key(|(position, ..)| *position));
 
     let cpus = Column::new("CPUs", ColumnKind::Label, rows().map(|row| cpu_list(&row.summary.cpus)));
     let cpus =

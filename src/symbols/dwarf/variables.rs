@@ -7,6 +7,7 @@ use gimli::{Section, constants as dw};
 use super::location::{Base, Piece, Role};
 use super::units::UnitRef;
 use super::{DebugInfo, Die, DieId, MAX_SCOPES};
+use crate::sorting::OrderBy;
 
 /// How many places in the file are tried as a shortcut to a variable's unit.
 const MAX_HINTS: usize = 64;
@@ -61,7 +62,7 @@ impl DebugInfo {
         let found = hinted.or_else(|| {
             let all = self.all_statics.get_or_init(|| {
                 let mut all: Vec<Static> = self.full_units().flat_map(statics).collect();
-                all.sort_by_key(|found| found.address);
+                all.order_by_number(|found| found.address);
                 all
             });
             let (before, after) = all.split_at(all.partition_point(|found| found.address <= address));

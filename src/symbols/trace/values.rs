@@ -11,6 +11,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::blocks::Blocks;
 use crate::disasm::{Address, Effect, Flow, Function, Instruction, Register};
+use crate::sorting::OrderBy;
 
 const REGISTERS: usize = 32;
 const MAX_SLOTS: usize = 128;
@@ -160,7 +161,7 @@ impl Values {
                     if let (0, Holder::Register(register)) = (block, holder) {
                         inputs.push(Value::of(Origin::Entry(register as u8)));
                     }
-                    inputs.sort();
+                    inputs.order();
                     inputs.dedup();
                     values.merge_inputs.insert(Origin::Merge(number), inputs);
                 }

@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 use super::site::SourceSite;
 use crate::analysis::contention::contended::Touch;
 use crate::program::{Location, Program, Symbolizer};
+use crate::sorting::OrderBy;
 
 const MOST_CHAINS: usize = 4;
 
@@ -53,6 +54,6 @@ pub fn chains(touches: &[Touch], sites: &[SourceSite], symbolizer: &Symbolizer) 
             None => found.push((chain, touch.samples)),
         }
     }
-    found.sort_by_key(|(_, samples)| Reverse(*samples));
+    found.order_by_key(|(_, samples)| Reverse(*samples));
     found.into_iter().take(MOST_CHAINS).map(|(chain, _)| chain).collect()
 }

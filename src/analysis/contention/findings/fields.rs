@@ -19,6 +19,7 @@ use std::ops::Range;
 use crate::analysis::contention::contended::Touch;
 use crate::program::{Namer, Program, Symbolizer};
 use crate::report::findings::Region;
+use crate::sorting::OrderBy;
 use crate::symbols::{Field, Object};
 
 /// How many of the busiest anchors are used to name the bytes that they do not touch themselves.
@@ -175,7 +176,7 @@ fn by_instruction(accesses: &[Access], symbolizer: &Symbolizer) -> Vec<Option<(F
     let owns: Vec<Option<Candidate>> = accesses.iter().map(own).collect();
     let placed = accesses.iter().zip(&owns).filter_map(|(access, own)| Some((access.samples, own.as_ref()?.anchor)));
     let mut anchors: Vec<(u64, Anchor)> = placed.collect();
-    anchors.sort_by_key(|&(samples, _)| std::cmp::Reverse(samples));
+    anchors.order_by_key(|&(samples, _)| std::cmp::Reverse(samples));
     let least_samples = anchors.first().map_or(0, |&(samples, _)| samples / SELDOM);
 
     let name = |(access, own): (&Access, Option<Candidate>)| {

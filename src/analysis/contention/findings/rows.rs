@@ -13,6 +13,7 @@ use crate::analysis::contention::contended::Touch;
 use crate::analysis::declared::{declared_member, declared_variable};
 use crate::program::{Location, Program, Symbolizer};
 use crate::report::findings::{Declared, LineAccess};
+use crate::sorting::OrderBy;
 
 /// The bytes that a row covers, and what is done to them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,7 +63,7 @@ pub fn accesses(
     }
     let mut accesses: Vec<LineAccess> =
         alike.into_iter().map(|((span, _), group)| access(span, &group, fields, symbolizer)).collect();
-    accesses.sort_by_key(|access| (access.offset, !access.writes, Reverse(access.samples), !access.atomic));
+    accesses.order_by_key(|access| (access.offset, !access.writes, Reverse(access.samples), !access.atomic));
     for index in 0..accesses.len() {
         let earlier = &accesses[..index];
         let access = &accesses[index];

@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use crate::analysis::contention::contended::Contended;
 use crate::report::findings::{Finding, Transfers};
+use crate::sorting::OrderBy;
 
 /// A finding, with the line behind it.
 pub struct NamedLine {
@@ -98,7 +99,7 @@ fn append_in_order<T>(own: &mut Vec<T>, mut other: Vec<T>, is_own_first: bool) {
 
 fn unite(own: &mut Vec<u32>, other: Vec<u32>) {
     own.extend(other);
-    own.sort_unstable();
+    own.order();
     own.dedup();
 }
 

@@ -16,6 +16,7 @@ use crate::analysis::contention::programs::{Judgement, Outcome, SHORTEST_JUDGED_
 use crate::analysis::contention::sets::Sets;
 use crate::recording::{ProcessId, Recording, Tasks, is_kernel_address};
 use crate::report::findings::Verdict;
+use crate::sorting::OrderBy;
 
 const FEWEST_PARALLEL_SAMPLES: u64 = 200;
 /// A program's other threads count as idle if together they have at most one in this many of its samples, and less than
@@ -86,7 +87,7 @@ impl ThreadActivity {
             span.saturating_add(interval.unwrap_or(0)).min(sums.samples.saturating_mul(interval.unwrap_or(SLICE_NS)))
         };
         let mut threads: Vec<(u64, u64)> = threads.values().map(|sums| (sums.samples, estimate(sums))).collect();
-        threads.sort_unstable();
+        threads.order();
         Self {
             samples: threads.iter().map(|(samples, _)| samples).sum(),
             parallel_samples: survey.slices.parallel_samples(processes),
@@ -159,7 +160,7 @@ pub fn judge_programs(
             let is_concurrent = processes.iter().any(|process| concurrent.contains(process));
             outcome(&activity, &Vec::from_iter(lines.iter().filter(is_own)), is_concurrent, misses_threads)
         });
-        processes.sort_by_key(|&process| !is_selected(process));
+        processes.order_by_key(|&process| !is_selected(process));
         Judgement { processes, threads: activity.threads.len(), cpu_ns: None, outcome }
     };
     let mut programs: Vec<Judgement> = groups(survey, &recording.tasks).into_iter().map(judge).collect();

@@ -26,6 +26,7 @@ use crate::program::{Location, Program, Symbolizer};
 use crate::recording::{DataSource, ProcessId, ResolvedAddress};
 use crate::report::findings::{Cost, CostBasis, Transfers};
 use crate::report::percent;
+use crate::sorting::OrderBy;
 
 /// A line is a candidate if it has at least this many transfers, and one in [`LEAST_SHARE`] of its owner's. The owner
 /// is its process, its shared memory or the kernel.
@@ -118,7 +119,7 @@ fn candidates(survey: &Survey) -> HashSet<ResolvedAddress> {
         .filter(|(line, loads)| is_busy(line, **loads))
         .map(|(line, loads)| (Reverse(*loads), *line))
         .collect();
-    lines.sort_unstable();
+    lines.order();
     lines.into_iter().take(MAX_LINES).map(|(_, line)| line).collect()
 }
 
@@ -299,7 +300,7 @@ pub fn analyse(
     let by_line = touches.chunk_by(|left, right| left.0.resolved.line(line_size) == right.0.resolved.line(line_size));
     let by_line = by_line.filter(|line| line.iter().any(|(key, _)| is_selected(key.process)));
     let mut candidates: Vec<CandidateLine> = by_line.map(|sampled| CandidateLine::new(sampled, &survey)).collect();
-    candidates.sort_by_key(|line| Reverse((line.transfers(&line.total).count, line.total.unnamed.count)));
+    candidates.order_by_key(|line| Reverse((line.transfers(&line.total).count, line.total.unnamed.count)));
     let mut lines: Vec<Contended> =
         candidates.iter().filter_map(|line| line.contended(&survey, symbolizer, line_size)).collect();
     rank(&mut lines);

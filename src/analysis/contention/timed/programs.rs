@@ -25,6 +25,7 @@ use crate::program::Location;
 use crate::recording::{ProcessId, Recording, Tasks};
 use crate::report::findings::Coverage;
 use crate::report::percent;
+use crate::sorting::OrderBy;
 
 const FEWEST_PARALLEL_SAMPLES: u64 = 200;
 /// With a longer period, the samples cannot tell a short program from one that was seldom sampled.
@@ -197,7 +198,7 @@ impl Activity {
             };
             let is_concurrent = program.processes.iter().any(|process| concurrent.contains(process));
             let mut processes = Vec::from_iter(program.processes.iter().copied());
-            processes.sort_by_key(|process| std::cmp::Reverse((is_selected(*process), time_by_process.get(process))));
+            processes.order_by_key(|process| std::cmp::Reverse((is_selected(*process), time_by_process.get(process))));
             Judgement {
                 processes,
                 threads: program.sampled.len().max(program.measured.len()),

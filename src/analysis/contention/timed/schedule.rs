@@ -14,6 +14,7 @@ use foldhash::HashMap;
 use super::uses::Threads;
 use crate::accesses::timeline::{TimedSample, Timeline};
 use crate::recording::Switch;
+use crate::sorting::OrderBy;
 
 /// A thread that has a CPU and no sample for longer than this is not running its own code.
 const LONGEST_GAP_IN_PERIODS: u64 = 3;
@@ -59,7 +60,7 @@ impl Schedule {
         }
         let mut switches: HashMap<u32, Vec<&Switch>> = HashMap::default();
         timeline.switches.iter().for_each(|switch| switches.entry(switch.tid).or_default().push(switch));
-        switches.values_mut().for_each(|own| own.sort_by_key(|switch| switch.time));
+        switches.values_mut().for_each(|own| own.order_by_number(|switch| switch.time));
         let intervals = threads.all.iter().zip(&samples).map(|(thread, samples)| {
             running_intervals(samples, switches.get(&thread.tid).map_or(&[], Vec::as_slice), presence)
         });
@@ -97,7 +98,7 @@ impl Schedule {
         let mut all: Vec<(Program, RunningInterval)> = (programs.iter().zip(&self.intervals))
             .flat_map(|(&program, intervals)| intervals.iter().map(move |&interval| (program, interval)))
             .collect();
-        all.sort_unstable_by_key(|(_, interval)| interval.start);
+        all.order_by_number(|(_, interval)| interval.start);
         let mut upcoming = all.into_iter().peekable();
         // Of a program's intervals that have begun, two are enough to answer: the one that ends last, and the one
         // that ends last on any other CPU.

@@ -18,6 +18,7 @@ use crate::analysis::contention::contended::Touch;
 use crate::analysis::contention::groups::ByteUse;
 use crate::program::Location;
 use crate::recording::{ProcessId, ResolvedAddress};
+use crate::sorting::OrderBy;
 
 /// docs/limits.md states both.
 const MAX_LINES: usize = 1 << 16;
@@ -246,7 +247,7 @@ impl Totals {
         }
         let mut ranking: Vec<_> =
             self.lines.values().map(|line| (Reverse(line.conflicts.times.nanoseconds()), line.place)).collect();
-        ranking.sort_unstable();
+        ranking.order();
         let mut listed = 0;
         for (rank, (_, place)) in ranking.into_iter().enumerate() {
             if rank >= MAX_LINES {
@@ -274,7 +275,7 @@ impl Totals {
     /// In the order of their places.
     pub fn into_lines(self) -> Vec<LineTotals> {
         let mut lines: Vec<LineTotals> = self.lines.into_values().collect();
-        lines.sort_unstable_by_key(|line| line.place);
+        lines.order_by_key(|line| line.place);
         lines
     }
 }

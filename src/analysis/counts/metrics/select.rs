@@ -10,6 +10,7 @@ use crate::event_tables::row::{
 };
 use crate::event_tables::{CACHE_GROUP, MetricRow, Tables, split_scale_unit};
 use crate::metric::{AggregationMode, BindError, Binder, Constraint, Expression, Formula, Lack};
+use crate::sorting::OrderBy;
 
 /// The PMU of an Intel hybrid's big cores.
 const BIG_CORES: &str = "cpu_core";
@@ -155,7 +156,7 @@ impl<'a> Selector<'a, '_> {
             })
         };
         let mut choices: Vec<RequestedMetric> = groups.flat_map(in_group).collect();
-        choices.sort_by_key(|choice| {
+        choices.order_by_key(|choice| {
             (choice.row.flag(SHOW_EVENTS).is_none(), choice.row.pmu != "cpu_core", choice.row.flag(DEFAULT_HEADING))
         });
         let mut bound = self.bind_all(choices)?;

@@ -16,6 +16,7 @@ use super::survey::{Kept, Role};
 use crate::disasm::walk::Motion;
 use crate::program::{Location, Program};
 use crate::recording::ProcessId;
+use crate::sorting::OrderBy;
 
 pub struct Cluster<'a> {
     /// The heaviest first. Never empty.
@@ -61,7 +62,7 @@ impl<'a> Cluster<'a> {
         let process = most_common(all.iter().map(|sighting| sighting.kept.code.process));
         all.retain(|sighting| Some(sighting.kept.code.process) == process.map(|(process, _)| process));
         // A witness that stands beside a real wait would look like a second visit to the same place.
-        all.sort_by_cached_key(|sighting| sighting.kept.code.time);
+        all.order_by_number(|sighting| sighting.kept.code.time);
         all.dedup_by_key(|sighting| (sighting.kept.code.time, sighting.kept.tid));
         all
     }
@@ -148,6 +149,6 @@ pub fn clusters<'a>(context: Context<'a>, sites: &'a [Site<'a>]) -> Vec<Cluster<
             }
         }
     }
-    clusters.sort_by_cached_key(|cluster| u64::MAX - cluster.weight);
+    clusters.order_by_number(|cluster| u64::MAX - cluster.weight);
     clusters
 }

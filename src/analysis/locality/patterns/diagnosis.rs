@@ -29,6 +29,7 @@ use crate::analysis::greatest_common_divisor;
 use crate::disasm::walk::{Motion, Restart, Scan};
 use crate::perfdata::Sampler;
 use crate::report::locality::{Caches, Pattern, WorkingSet};
+use crate::sorting::OrderBy;
 
 /// A cluster with fewer addresses gets no pattern.
 pub const FEWEST_ADDRESSES: usize = 12;
@@ -237,7 +238,7 @@ impl Case<'_> {
         }
         let mut phases: Vec<u64> = self.starts().map(|start| start % period).collect();
         let commonest = most_common(phases.iter().copied()).map_or(0, |(_, count)| count);
-        phases.sort_unstable();
+        phases.order();
         phases.dedup();
         commonest * 5 < self.sightings.len() * 3 && phases.len() as u64 * used >= (period / 2).min(8 * used)
     }

@@ -12,6 +12,7 @@ use crate::program::Location;
 use crate::report::locality::{
     Caches, FieldAccess, Finding, MAX_POINTS, Pattern, Point, WorkingSet, approximate_bytes,
 };
+use crate::sorting::OrderBy;
 
 pub const MAX_ACCESSES: usize = 32;
 
@@ -111,7 +112,7 @@ pub fn accesses(context: Context, cluster: &Cluster, diagnosis: &Diagnosis) -> V
         let holds_it = |access: &&mut FieldAccess| offset_of(site).wrapping_sub(access.offset) < access.size;
         accesses.iter_mut().find(holds_it).into_iter().for_each(|access| access.samples += site.waits());
     }
-    accesses.sort_by_cached_key(|access| access.offset);
+    accesses.order_by_cached_key(|access| access.offset);
     accesses
 }
 

@@ -44,6 +44,7 @@ use crate::recording::Recording;
 use crate::report::declaration::StructAdvice;
 use crate::report::locality::{Caches, Finding, Locality, Weight};
 use crate::report::percent;
+use crate::sorting::OrderBy;
 
 /// A finding has at least this share of its program, in percent. Even a perfect fix of less would hardly show.
 const LEAST_PERCENT: f64 = 5.0;
@@ -134,7 +135,7 @@ pub fn locality<'a>(
         );
     }
     let standing = standing::judge(symbolizer.recording, &survey, gaps, filter);
-    ranked.sort_by(|one, other| other.0.total_cmp(&one.0));
+    ranked.order_by(|one, other| other.0.total_cmp(&one.0));
     let with_standing = |(_, run, finding): (f64, &Run, Finding)| Finding {
         in_toolchain: standing.toolchain.holds(run.processes.iter().copied()),
         ..finding

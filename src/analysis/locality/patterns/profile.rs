@@ -7,6 +7,7 @@ use super::clusters::Cluster;
 use super::diagnosis::Diagnosis;
 use super::naming::{DataName, Place};
 use crate::report::locality::{Profile, ProfileRow};
+use crate::sorting::OrderBy;
 
 #[derive(Default)]
 pub struct Tally {
@@ -63,7 +64,7 @@ impl Tally {
     pub fn into_profile(self, limit: usize) -> Profile {
         let [types, fields, variables, functions, lines] = self.lists.map(|list| {
             let mut rows: Vec<ProfileRow> = list.into_values().collect();
-            rows.sort_by(|one, other| {
+            rows.order_by(|one, other| {
                 let name = |row: &ProfileRow| (row.name.clone(), row.source_path.clone());
                 other.percent.total_cmp(&one.percent).then_with(|| name(one).cmp(&name(other)))
             });

@@ -15,6 +15,7 @@ use crate::accesses::Callers;
 use crate::disasm::walk::{LoopPlace, Motion, Restart, Scan, Walk, Walks};
 use crate::program::{Location, Program, Symbolizer};
 use crate::recording::{FileId, ProcessId, is_kernel_address};
+use crate::sorting::OrderBy;
 use crate::symbols::Field;
 
 /// Looking up names is slow, so only this many sites of a whole run are examined.
@@ -166,12 +167,12 @@ pub fn sites<'a>(context: Context<'a>, share: f64) -> Vec<Site<'a>> {
         sites[number].weight += u64::from(kept.weight);
     }
     let own_part = |most: usize| FEWEST_SITES.max((most as f64 * share) as usize);
-    sites.sort_by_cached_key(|site| u64::MAX - site.weight);
+    sites.order_by_number(|site| u64::MAX - site.weight);
     sites.truncate(own_part(MAX_SITES));
 
     // Both an instruction's type and its walk take an analysis of its function, and only the last of those is kept.
     let mut by_address: Vec<(usize, &mut Site)> = sites.iter_mut().enumerate().collect();
-    by_address.sort_by_cached_key(|(_, site)| site.code.address);
+    by_address.order_by_number(|(_, site)| site.code.address);
     for (_, site) in &mut by_address {
         (site.field, site.element) = (naming::field(symbolizer, site, 0, None), Element::of(symbolizer, site));
     }

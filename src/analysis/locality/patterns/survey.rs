@@ -17,6 +17,7 @@ use crate::perfdata::{PerfDataError, Sampler};
 use crate::program::Location;
 use crate::recording::{DataSource, Locator, ProcessId, Recording};
 use crate::report::locality::Weight;
+use crate::sorting::OrderBy;
 
 const MAX_KEPT: usize = 1 << 16;
 const BURST: u64 = 256;
@@ -143,10 +144,10 @@ impl Survey {
                 run.total_weight = run.samples;
                 run.kept.iter_mut().for_each(|kept| kept.weight = 1);
             }
-            run.kept.sort_by_cached_key(|kept| kept.code.time);
+            run.kept.order_by_number(|kept| kept.code.time);
             run.kept_weight = run.kept.iter().map(|kept| u64::from(kept.weight)).sum();
         }
-        self.runs.sort_by_cached_key(|run| u64::MAX - run.total_weight);
+        self.runs.order_by_number(|run| u64::MAX - run.total_weight);
         self
     }
 }

@@ -3,6 +3,7 @@
 use super::clusters::Cluster;
 use super::sites::Site;
 use crate::disasm::walk::Span;
+use crate::sorting::OrderBy;
 
 /// The size that is assumed for an access of which only hardware told.
 const WORD_BYTES: u32 = 8;
@@ -39,7 +40,7 @@ impl Visit {
             spans.extend(site.walk.iter().flat_map(|walk| &walk.spans).copied());
         }
         spans.retain(|span| (-MAX_BYTES..MAX_BYTES).contains(&span.offset) && span.size > 0);
-        spans.sort();
+        spans.order();
         spans.dedup();
         spans.retain(|span| !span.is_conditional || span.is_link || is_waited_for(span));
         if spans.is_empty() {
@@ -107,7 +108,7 @@ impl Visit {
             spans.push(Span { offset, size: (size - over) as u32, ..*span });
             spans.extend((over > 0).then_some(Span { offset: 0, size: over as u32, ..*span }));
         }
-        spans.sort();
+        spans.order();
         spans.dedup();
         Self { spans }
     }

@@ -14,6 +14,7 @@ use crate::analysis::source_line;
 use crate::program::{Location, Program, Symbolizer};
 use crate::report::c2c::{CallGraph, CallGraphShape};
 use crate::report::percent;
+use crate::sorting::OrderBy;
 
 /// The most frames that are kept of a chain, which bounds the depth of the graph. It is the default of the kernel's
 /// `perf_event_max_stack`.
@@ -150,7 +151,7 @@ impl CallGraphRequest {
         whole: u64,
         contents: impl Fn(&[Chain]) -> (Vec<String>, Vec<CallGraph>),
     ) -> Vec<CallGraph> {
-        groups.sort_by_key(|group| Reverse(weight(group)[1]));
+        groups.order_by_key(|group| Reverse(weight(group)[1]));
         groups.retain(|group| percent(weight(group)[1], whole) >= self.least_percent);
         let branch = |group: &[Chain]| {
             let (functions, branches) = contents(group);

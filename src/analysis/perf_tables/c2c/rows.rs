@@ -14,6 +14,7 @@ use crate::perfdata::PerfDataError;
 use crate::recording::{FileId, Locator, Mode, ProcessId, Recording, ResolvedAddress, Sample};
 use crate::report::c2c::Counter::*;
 use crate::report::c2c::{Counters, Key};
+use crate::sorting::OrderBy;
 
 /// A line is shown if it has at least one in this many of the loads that lines are ranked by.
 const LEAST_SHARE: u64 = 1000;
@@ -256,7 +257,7 @@ impl<'a> RowFolder<'a> {
             },
         )?;
         let mut loads: Vec<_> = parts.into_iter().flat_map(|(_, found)| found).collect();
-        loads.sort_unstable_by_key(|&(time, weight, _)| (time, weight));
+        loads.order_by_key(|&(time, weight, _)| (time, weight));
         let mut running = HashMap::<_, (f64, f64)>::default();
         for (_, weight, cell) in loads {
             let (count, mean) = running.entry(*cell).or_default();

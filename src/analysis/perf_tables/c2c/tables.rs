@@ -19,6 +19,7 @@ use crate::recording::{Mode, Owner, Recording, ResolvedAddress, is_kernel_addres
 use crate::report::c2c::Counter::*;
 use crate::report::c2c::{C2cTables, Code, Counters, Key, Line, Memory, Metric, NodeShare, Row};
 use crate::report::percent;
+use crate::sorting::OrderBy;
 
 pub struct TableRequest {
     pub metric: Metric,
@@ -41,7 +42,7 @@ pub fn tables(symbolizer: &Symbolizer, request: &TableRequest) -> Result<C2cTabl
 
     let mut builder = Builder { recording, symbolizer, request, means, codes: HashMap::default() };
     let mut lines: Vec<_> = by_line.into_iter().map(|(resolved, rows)| builder.line(resolved, &rows)).collect();
-    lines.sort_by_key(|(tie_break, line)| (Reverse(line.counters.sum(request.metric.counters())), *tie_break));
+    lines.order_by_key(|(tie_break, line)| (Reverse(line.counters.sum(request.metric.counters())), *tie_break));
     let trace = recording.trace_event().map(|_| "memory".to_owned());
     let dropped = line_counts
         .moved
@@ -86,7 +87,7 @@ impl Builder<'_, '_> {
         let first = sums.iter().map(|(_, row)| row.first).min().expect("a line is made of rows");
         let period = sums.iter().fold(0, |period: u64, (_, row)| period.saturating_add(row.period));
         let mut rows: Vec<Row> = sums.iter().map(|(key, row)| self.row(key, row, period)).collect();
-        rows.sort_by(|left, right| self.order(left, right));
+        rows.order_by(|left, right| self.order(left, right));
         let mut counters = Counters::default();
         rows.iter().for_each(|row| counters += &row.counters);
         let mut physical: Vec<u64> = sums.iter().flat_map(|(_, row)| row.physical_lines.iter().copied()).collect();

@@ -9,6 +9,7 @@ use foldhash::HashMap;
 use super::labels::{Context, Labeller, Value};
 use super::layout::{Field, Key, Layout};
 use crate::analysis::locality::numbering::Numbering;
+use crate::sorting::OrderBy;
 
 /// The value, text and width of one sort key for one context.
 #[derive(Clone, Copy)]
@@ -90,7 +91,7 @@ impl<'a> Catalog<'a> {
     /// Replaces each value's number by its rank. Call it once, after the last context has been added.
     pub fn rank(&mut self) {
         let mut values: Vec<(Value, u32)> = std::mem::take(&mut self.values).into_list().into_iter().zip(0..).collect();
-        values.sort_unstable();
+        values.order();
         let mut ranks = vec![0; values.len()];
         (0..).zip(values).for_each(|(rank, (_, number))| ranks[number as usize] = rank);
         self.entries.iter_mut().for_each(|entry| entry.value = ranks[entry.value as usize]);

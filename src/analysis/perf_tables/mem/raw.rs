@@ -16,6 +16,7 @@ use crate::analysis::locality::symbolizer::{MappingRef, SampleSymbolizer};
 use crate::perfdata::PerfDataError;
 use crate::recording::{Locator, Sample};
 use crate::report::mem::RawSample;
+use crate::sorting::OrderBy;
 
 /// A sample that has been read, but is not due yet.
 struct QueuedSample {
@@ -58,7 +59,7 @@ impl<'a> RawSamples<'a> {
             recording.read_block(block, &mut buffer, |sample| earliest = earliest.min(sample.time))?;
             unread.push((earliest, block as u32));
         }
-        unread.sort_unstable_by_key(|&block| Reverse(block));
+        unread.order_by_key(|&block| Reverse(block));
         Ok(Self {
             symbolizer,
             matcher: FilterMatcher::new(filter, symbolizer),
@@ -88,7 +89,7 @@ impl<'a> RawSamples<'a> {
             });
             samples.push(QueuedSample { time, site, pid, tid, ip, address, physical, page_size, weight, source });
         })?;
-        samples.sort_by_key(|sample| sample.time);
+        samples.order_by_number(|sample| sample.time);
         samples.reverse();
         if let Some(first) = samples.last() {
             self.due.push(Reverse((first.time, block)));

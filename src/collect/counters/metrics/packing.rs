@@ -16,6 +16,7 @@ use crate::analysis::counts::PlannedMetric;
 use crate::analysis::counts::metrics::{BoundMetric, MetricOptions};
 use crate::event::{Event, EventError, Group, Resolver, regroup};
 use crate::machine::Machine;
+use crate::sorting::OrderBy;
 
 /// Plain `stat` shows each metric beside its first event, except that perf shows these instead.
 const PREFERRED_ANCHORS: [&str; 5] =
@@ -67,7 +68,7 @@ fn fill_pools(bound: &[BoundMetric], options: MetricOptions, resolver: &Resolver
             .collect::<Vec<_>>()
     };
     let mut largest_first: Vec<(usize, Vec<usize>)> = bound.iter().map(wanted).enumerate().collect();
-    largest_first.sort_by_key(|(_, terms)| Reverse(terms.len()));
+    largest_first.order_by_key(|(_, terms)| Reverse(terms.len()));
     let (mut pools, mut pool_of) = (Vec::<Pool>::new(), vec![0; bound.len()]);
     for (index, terms) in largest_first {
         let grouped = bound[index].grouped;
@@ -140,7 +141,7 @@ impl Packed {
         let anchors: BTreeSet<usize> = self.metrics.iter().filter_map(|metric| metric.anchor).collect();
         let events = self.groups.iter().flat_map(|group| &group.events);
         self.hidden = events.map(|event| event.origin).filter(|origin| !anchors.contains(origin)).collect();
-        self.groups.sort_by_cached_key(|group| {
+        self.groups.order_by_cached_key(|group| {
             let shown = group.events.iter().find(|event| anchors.contains(&event.origin));
             shown.map(|event| (event.pmu.type_id, event.name.clone())).ok_or(())
         });

@@ -23,6 +23,7 @@ use crate::field_path::FieldPath;
 use crate::program::{Location, Program, Symbolizer};
 use crate::report::declaration::Declaration;
 use crate::report::findings::{ByteGroup, Finding, Region, Verdict};
+use crate::sorting::OrderBy;
 use crate::symbols::{Contents, Language, Layout, Place};
 
 /// The most remedies that are given for one line.
@@ -303,7 +304,7 @@ impl Writer<'_> {
             }
         }
         let offset = |member: &UsedMember| Some(owner.layout.as_ref()?.record()?.members.get(member.index?)?.offset);
-        members.sort_by_key(|member| (offset(member), member.index));
+        members.order_by_key(|member| (offset(member), member.index));
         let groups = sections::by_writer(&members);
         let of =
             owner.layout.as_deref().and_then(|layout| Struct::new(layout, Some((&owner.holder, owner.place.as_ref()))));
