@@ -16,7 +16,7 @@ impl Stream<'_> {
         }
         let (count, mut buffer) = (blocks.min(most_blocks), Vec::new());
         (0..count).try_for_each(|number| {
-            self.recording.read_block(number * blocks / count, &mut buffer, |sample| {
+            self.recording.read_block(number * blocks / count, &mut buffer, &mut |sample| {
                 visit(&Sampled { sample, accesses: Access::measured(sample).as_slice(), recovered: None });
             })
         })

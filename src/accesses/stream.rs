@@ -76,7 +76,7 @@ impl<'a> Stream<'a> {
         let (mut buffer, blocks) = (Vec::new(), self.recording.block_count());
         for block in 0..blocks {
             let mut outcome = Ok(());
-            self.recording.read_block(block, &mut buffer, |sample| {
+            self.recording.read_block(block, &mut buffer, &mut |sample| {
                 if outcome.is_ok() {
                     outcome = visit_measured(sample, &mut visit);
                 }

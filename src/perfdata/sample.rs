@@ -2,6 +2,9 @@
 //!
 //! A sample does not describe its own layout. The `sample_type` of its event says which fields it has, and they come in
 //! a fixed order. So in a recording of several events, [`Layouts`] first finds the event from the ID in the record.
+//!
+//! Reading samples is most of the work of a report. So the position of each field is worked out once for each event,
+//! and reading a field cannot fail. The compiler can then leave out the fields that a pass does not use.
 
 use std::ops::Range;
 
@@ -112,6 +115,13 @@ const LEADING_PARTS: u32 = abi::PERF_SAMPLE_IDENTIFIER
     | abi::PERF_SAMPLE_CPU
     | abi::PERF_SAMPLE_PERIOD;
 
+/// The one-word fields between the parts of varying length and the registers at the interrupt.
+const MIDDLE_PARTS: u32 = WEIGHT | abi::PERF_SAMPLE_DATA_SRC | abi::PERF_SAMPLE_TRANSACTION;
+const WEIGHT: u32 = abi::PERF_SAMPLE_WEIGHT | abi::PERF_SAMPLE_WEIGHT_STRUCT;
+
+/// The one-word fields after the registers at the interrupt, as far as they are needed.
+const LAST_PARTS: u32 = abi::PERF_SAMPLE_PHYS_ADDR | abi::PERF_SAMPLE_CGROUP | abi::PERF_SAMPLE_DATA_PAGE_SIZE;
+
 const VARIABLE_PARTS: u32 = abi::PERF_SAMPLE_READ
     | abi::PERF_SAMPLE_CALLCHAIN
     | abi::PERF_SAMPLE_RAW
@@ -166,7 +176,7 @@ impl Sampling {
     }
 
     /// The parts of varying length that come before the registers.
-    fn read_chain<'a>(&self, cursor: &mut Cursor<'a>, sample: &mut Sample<'a>) -> Option<()> {
+    fn read_chain<'a>(&self, cursor: &mut Cursor<'a>, sample: &mut Varying<'a>) -> Option<()> {
         if self.has(abi::PERF_SAMPLE_READ) {
             self.skip_counts(cursor)?;
         }
@@ -182,7 +192,7 @@ impl Sampling {
         Some(())
     }
 
-    fn read_registers_and_stack<'a>(&self, cursor: &mut Cursor<'a>, sample: &mut Sample<'a>) -> Option<()> {
+    fn read_registers_and_stack<'a>(&self, cursor: &mut Cursor<'a>, sample: &mut Varying<'a>) -> Option<()> {
         if self.has(abi::PERF_SAMPLE_REGS_USER) {
             sample.registers = Self::registers(self.user_registers, cursor)?;
         }
@@ -192,49 +202,136 @@ impl Sampling {
         }
         Some(())
     }
+}
+
+/// The position of a field that a sample does not have.
+const ABSENT: usize = usize::MAX;
+
+/// Where the one-word fields of an event's samples are. Each position counts the words from the start of its group,
+/// which is [`LEADING_PARTS`], [`MIDDLE_PARTS`] or [`LAST_PARTS`].
+#[derive(Clone, Debug)]
+struct Layout {
+    sampling: Sampling,
+    /// The period of samples that carry none.
+    fixed_period: u64,
+    /// Whether anything of varying length lies between the groups.
+    varies: bool,
+    group_bytes: [usize; 3],
+    ip: usize,
+    thread: usize,
+    time: usize,
+    address: usize,
+    cpu: usize,
+    period: usize,
+    weight: usize,
+    /// The bits of the weight that are the latency of the access. Any others hold further latencies.
+    weight_mask: u64,
+    source: usize,
+    physical: usize,
+    data_page_size: usize,
+}
+
+impl Layout {
+    fn new(attr: &Attr) -> Self {
+        let sampling = attr.sampling.unwrap_or_default();
+        let words = |parts: u32| sampling.count(parts & !WEIGHT) + usize::from(sampling.has(parts & WEIGHT));
+        let position = |part: u32, before: u32| if sampling.has(part) { words(before) } else { ABSENT };
+        // The leading fields are in the order of their bits, apart from the identifier and the stream ID.
+        let leading = |part: u32| position(part, LEADING_PARTS & (part - 1) | abi::PERF_SAMPLE_IDENTIFIER);
+        Self {
+            sampling,
+            fixed_period: attr.sample_period,
+            varies: sampling.has(VARIABLE_PARTS | abi::PERF_SAMPLE_REGS_INTR),
+            group_bytes: [LEADING_PARTS, MIDDLE_PARTS, LAST_PARTS].map(|parts| 8 * words(parts)),
+            ip: leading(abi::PERF_SAMPLE_IP),
+            thread: leading(abi::PERF_SAMPLE_TID),
+            time: leading(abi::PERF_SAMPLE_TIME),
+            address: leading(abi::PERF_SAMPLE_ADDR),
+            cpu: position(abi::PERF_SAMPLE_CPU, LEADING_PARTS & !(abi::PERF_SAMPLE_CPU | abi::PERF_SAMPLE_PERIOD)),
+            period: position(abi::PERF_SAMPLE_PERIOD, LEADING_PARTS & !abi::PERF_SAMPLE_PERIOD),
+            weight: position(WEIGHT, 0),
+            weight_mask: if sampling.has(abi::PERF_SAMPLE_WEIGHT_STRUCT) { u32::MAX.into() } else { u64::MAX },
+            source: position(abi::PERF_SAMPLE_DATA_SRC, WEIGHT),
+            physical: position(abi::PERF_SAMPLE_PHYS_ADDR, 0),
+            data_page_size: position(abi::PERF_SAMPLE_DATA_PAGE_SIZE, LAST_PARTS & !abi::PERF_SAMPLE_DATA_PAGE_SIZE),
+        }
+    }
+
+    /// Reads the parts of varying length from what follows the leading fields. Returns them, and the bytes that start
+    /// with the middle and with the last fields.
+    #[inline(never)]
+    fn read_varying<'a>(&self, rest: &'a [u8]) -> Option<(Varying<'a>, &'a [u8], &'a [u8])> {
+        let (cursor, mut varying) = (&mut Cursor(rest), Varying::default());
+        self.sampling.read_chain(cursor, &mut varying)?;
+        self.sampling.read_registers_and_stack(cursor, &mut varying)?;
+        let middle = cursor.take(self.group_bytes[1])?;
+        if self.sampling.has(abi::PERF_SAMPLE_REGS_INTR) {
+            Sampling::registers(self.sampling.interrupt_registers, cursor)?;
+        }
+        Some((varying, middle, cursor.take(self.group_bytes[2])?))
+    }
 
     #[inline(always)]
-    fn read_sample<'a>(&self, body: &'a [u8], sample: &mut Sample<'a>) -> Option<()> {
-        let cursor = &mut Cursor(body);
-        self.word(abi::PERF_SAMPLE_IDENTIFIER, cursor)?;
-        sample.ip = self.word(abi::PERF_SAMPLE_IP, cursor)?;
-        (sample.pid, sample.tid) = self.pair(abi::PERF_SAMPLE_TID, cursor)?.unwrap_or((u32::MAX, u32::MAX));
-        sample.time = self.word(abi::PERF_SAMPLE_TIME, cursor)?;
-        sample.address = self.word(abi::PERF_SAMPLE_ADDR, cursor)?;
-        self.word(abi::PERF_SAMPLE_ID, cursor)?;
-        self.word(abi::PERF_SAMPLE_STREAM_ID, cursor)?;
-        sample.cpu = self.pair(abi::PERF_SAMPLE_CPU, cursor)?.map(|(cpu, _)| cpu);
-        if self.has(abi::PERF_SAMPLE_PERIOD) {
-            sample.period = cursor.u64()?;
-        }
-        if self.has(VARIABLE_PARTS) {
-            self.read_chain(cursor, sample)?;
-            self.read_registers_and_stack(cursor, sample)?;
-        }
-        sample.weight = self.word(abi::PERF_SAMPLE_WEIGHT | abi::PERF_SAMPLE_WEIGHT_STRUCT, cursor)?;
-        if self.has(abi::PERF_SAMPLE_WEIGHT_STRUCT) {
-            (sample.instruction_latency, sample.third_latency) =
-                ((sample.weight >> 32) as u16, (sample.weight >> 48) as u16);
-            sample.weight &= u64::from(u32::MAX);
-        }
-        sample.source = if self.has(abi::PERF_SAMPLE_DATA_SRC) { cursor.u64()? } else { NO_SOURCE };
-        self.word(abi::PERF_SAMPLE_TRANSACTION, cursor)?;
-        if self.has(abi::PERF_SAMPLE_REGS_INTR) {
-            Self::registers(self.interrupt_registers, cursor)?;
-        }
-        sample.physical = self.word(abi::PERF_SAMPLE_PHYS_ADDR, cursor)?;
-        self.word(abi::PERF_SAMPLE_CGROUP, cursor)?;
-        sample.data_page_size = self.word(abi::PERF_SAMPLE_DATA_PAGE_SIZE, cursor)?;
-        Some(())
+    fn read<'a>(&self, event: u32, misc: u16, body: &'a [u8]) -> Option<Sample<'a>> {
+        let (leading, rest) = body.split_at_checked(self.group_bytes[0])?;
+        let (Varying { callchain, registers, stack }, middle, last) = if self.varies {
+            self.read_varying(rest)?
+        } else {
+            let (middle, rest) = rest.split_at_checked(self.group_bytes[1])?;
+            (Varying::default(), middle, rest.get(..self.group_bytes[2])?)
+        };
+        let (pid, tid) = halves(word(leading, self.thread).unwrap_or(u64::MAX));
+        let weight = word(middle, self.weight).unwrap_or(0);
+        Some(Sample {
+            event,
+            mode: Mode::of(misc),
+            pid,
+            tid,
+            cpu: word(leading, self.cpu).map(|cpu| halves(cpu).0),
+            time: word(leading, self.time).unwrap_or(0),
+            period: word(leading, self.period).unwrap_or(self.fixed_period),
+            ip: word(leading, self.ip).unwrap_or(0),
+            address: word(leading, self.address).unwrap_or(0),
+            physical: word(last, self.physical).unwrap_or(0),
+            data_page_size: word(last, self.data_page_size).unwrap_or(0),
+            source: word(middle, self.source).unwrap_or(NO_SOURCE),
+            weight: weight & self.weight_mask,
+            instruction_latency: ((weight & !self.weight_mask) >> 32) as u16,
+            third_latency: ((weight & !self.weight_mask) >> 48) as u16,
+            callchain,
+            registers,
+            stack,
+        })
     }
+}
+
+#[inline(always)]
+fn word(bytes: &[u8], position: usize) -> Option<u64> {
+    bytes.as_chunks().0.get(position).map(|&word| u64::from_ne_bytes(word))
+}
+
+/// Splits a word into the two 32-bit numbers that it held in the record.
+#[inline(always)]
+fn halves(word: u64) -> (u32, u32) {
+    let (low, high) = (word as u32, (word >> 32) as u32);
+    if cfg!(target_endian = "little") { (low, high) } else { (high, low) }
+}
+
+/// The parts of a [`Sample`] whose lengths vary.
+#[derive(Default)]
+struct Varying<'a> {
+    callchain: Words<'a>,
+    registers: Words<'a>,
+    stack: &'a [u8],
 }
 
 /// Knows which event a record belongs to, and so how to read it.
 #[derive(Clone, Debug, Default)]
 pub struct Layouts {
-    /// Each with its period, for samples that carry none.
-    events: Vec<(Sampling, u64)>,
+    events: Vec<Layout>,
     event_of: HashMap<u64, u32>,
+    /// A direct-mapped cache of `event_of`. The kernel hands out IDs in sequence, so they seldom collide.
+    by_low_bits: Vec<(u64, u32)>,
     /// Where the event's ID is, in words: from the start of a sample, and from the end of any other record. It is
     /// `None` if there is only one event, or the records have no IDs.
     id_positions: Option<(usize, usize)>,
@@ -242,53 +339,60 @@ pub struct Layouts {
 
 impl Layouts {
     pub fn new(attrs: &[Attr]) -> Self {
-        let events: Vec<_> = attrs.iter().map(|attr| (attr.sampling.unwrap_or_default(), attr.sample_period)).collect();
+        let events: Vec<_> = attrs.iter().map(Layout::new).collect();
         let before_id = abi::PERF_SAMPLE_IP | abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME | abi::PERF_SAMPLE_ADDR;
         // Every event of a file has its ID at the same place.
         let id_positions = match &events[..] {
-            [(first, _), _, ..] if first.has(abi::PERF_SAMPLE_IDENTIFIER) => Some((0, 1)),
-            [(first, _), _, ..] if first.has(abi::PERF_SAMPLE_ID) => {
+            [Layout { sampling: first, .. }, _, ..] if first.has(abi::PERF_SAMPLE_IDENTIFIER) => Some((0, 1)),
+            [Layout { sampling: first, .. }, _, ..] if first.has(abi::PERF_SAMPLE_ID) => {
                 Some((first.count(before_id), 1 + first.count(abi::PERF_SAMPLE_STREAM_ID | abi::PERF_SAMPLE_CPU)))
             }
             _ => None,
         };
-        let event_of = (0..).zip(attrs).flat_map(|(event, attr)| attr.ids.iter().map(move |&id| (id, event))).collect();
-        Self { events, event_of, id_positions }
+        let ids = (0..).zip(attrs).flat_map(|(event, attr)| attr.ids.iter().map(move |&id| (id, event)));
+        // The records that a recorder makes up itself have the ID 0.
+        let event_of: HashMap<u64, u32> = [(0, 0)].into_iter().chain(ids).collect();
+        let mut by_low_bits = vec![(0, event_of[&0]); event_of.len().next_power_of_two()];
+        let mask = by_low_bits.len() - 1;
+        event_of
+            .iter()
+            .filter(|(id, _)| **id != 0)
+            .for_each(|(&id, &event)| by_low_bits[id as usize & mask] = (id, event));
+        Self { events, event_of, by_low_bits, id_positions }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn event_with_id(&self, id: u64) -> Option<u32> {
-        // The records that a recorder makes up itself have no ID.
-        self.event_of.get(&id).copied().or((id == 0).then_some(0))
+        match self.by_low_bits.get(id as usize & self.by_low_bits.len().wrapping_sub(1)) {
+            Some(&(cached, event)) if cached == id => Some(event),
+            _ => self.event_with_uncached_id(id),
+        }
+    }
+
+    #[cold]
+    fn event_with_uncached_id(&self, id: u64) -> Option<u32> {
+        self.event_of.get(&id).copied()
     }
 
     /// `None` for a sample that is too short, or of an unknown event.
-    pub fn sample<'a>(&self, misc: u16, body: &'a [u8]) -> Option<Sample<'a>> {
-        let mut sample = Sample::default();
-        self.read_into(misc, body, &mut sample).map(|()| sample)
-    }
-
-    /// Like [`Self::sample`], but fills in an existing sample, which saves a copy in a hot loop.
     #[inline(always)]
-    pub fn read_into<'a>(&self, misc: u16, body: &'a [u8], sample: &mut Sample<'a>) -> Option<()> {
+    pub fn sample<'a>(&self, misc: u16, body: &'a [u8]) -> Option<Sample<'a>> {
         let event = self.event_of_sample(body)?;
-        let (sampling, period) = self.events.get(event as usize)?;
-        *sample = Sample { event, mode: Mode::of(misc), period: *period, ..Sample::default() };
-        sampling.read_sample(body, sample)
+        self.events.get(event as usize)?.read(event, misc, body)
     }
 
     #[inline(always)]
     fn event_of_sample(&self, body: &[u8]) -> Option<u32> {
         match self.id_positions {
-            Some((position, _)) => self.event_with_id(Cursor(body.get(8 * position..)?).u64()?),
+            Some((position, _)) => self.event_with_id(word(body, position)?),
             None => Some(0),
         }
     }
 
     /// Where the user's registers and the copy of the stack lie in a sample.
     pub fn registers_and_stack(&self, body: &[u8]) -> Option<Range<usize>> {
-        let (sampling, _) = self.events.get(self.event_of_sample(body)? as usize)?;
-        let (cursor, unused) = (&mut Cursor(body.get(8 * sampling.count(LEADING_PARTS)..)?), &mut Sample::default());
+        let sampling = &self.events.get(self.event_of_sample(body)? as usize)?.sampling;
+        let (cursor, unused) = (&mut Cursor(body.get(8 * sampling.count(LEADING_PARTS)..)?), &mut Varying::default());
         sampling.read_chain(cursor, unused)?;
         let start = body.len() - cursor.0.len();
         sampling.read_registers_and_stack(cursor, unused)?;
@@ -312,7 +416,7 @@ impl Layouts {
             Some((_, position)) => self.event_with_id(last_words(position)?.u64()?)?,
             None => 0,
         };
-        let (sampling, _) = self.events.get(event as usize).filter(|(sampling, _)| sampling.identifies_all())?;
+        let sampling = Some(&self.events.get(event as usize)?.sampling).filter(|sampling| sampling.identifies_all())?;
         let ids = abi::PERF_SAMPLE_ID | abi::PERF_SAMPLE_STREAM_ID;
         let rest = abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME | abi::PERF_SAMPLE_CPU | abi::PERF_SAMPLE_IDENTIFIER;
         let cursor = &mut last_words(sampling.count(ids | rest))?;
@@ -356,6 +460,37 @@ mod tests {
         assert_eq!(sample.stack, 13u64.to_ne_bytes());
         assert_eq!(layouts(sampling).registers_and_stack(&body), Some(8 * 14..8 * 21));
         assert_eq!(layouts(sampling).sample(2, &body[..body.len() - 1]), None);
+    }
+
+    #[test]
+    fn each_field_is_found_whichever_others_the_event_asks_for() {
+        let in_order = [
+            abi::PERF_SAMPLE_IDENTIFIER,
+            abi::PERF_SAMPLE_IP,
+            abi::PERF_SAMPLE_TIME,
+            abi::PERF_SAMPLE_ADDR,
+            abi::PERF_SAMPLE_ID,
+            abi::PERF_SAMPLE_STREAM_ID,
+            abi::PERF_SAMPLE_PERIOD,
+            abi::PERF_SAMPLE_WEIGHT,
+            abi::PERF_SAMPLE_DATA_SRC,
+            abi::PERF_SAMPLE_TRANSACTION,
+            abi::PERF_SAMPLE_PHYS_ADDR,
+            abi::PERF_SAMPLE_CGROUP,
+            abi::PERF_SAMPLE_DATA_PAGE_SIZE,
+        ];
+        for choice in 0..1 << in_order.len() {
+            let parts: Vec<u32> =
+                (0..).zip(in_order).filter(|(bit, _)| choice >> bit & 1 == 1).map(|it| it.1).collect();
+            let sampling = Sampling { sample_type: parts.iter().sum::<u32>().into(), ..Sampling::default() };
+            // Each field holds its own bit.
+            let body = built(|out| parts.iter().map(|&part| u64::from(part)).fold(out, Put::u64));
+            let Sample { ip, time, address, period, weight, source, physical, data_page_size, .. } =
+                layouts(sampling).sample(0, &body).unwrap();
+            let expected = [(1, 0), (2, 0), (3, 0), (6, 7), (7, 0), (8, NO_SOURCE), (10, 0), (12, 0)]
+                .map(|(at, absent)| if sampling.has(in_order[at]) { in_order[at].into() } else { absent });
+            assert_eq!([ip, time, address, period, weight, source, physical, data_page_size], expected);
+        }
     }
 
     proptest! {

@@ -9,11 +9,13 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use super::features::Features;
-use super::records::trailing_bytes;
+use super::records::{SAMPLE, trailing_bytes};
 use super::{Attr, Ending, PerfDataError, RECORD_HEADER_BYTES, Reader};
 
 /// Small enough to stay in a core's own cache, and four times the largest record.
 pub const BLOCK_BYTES: usize = 256 << 10;
+/// A run of records ends near this length, so that it is still in the L1 cache when it is read.
+const RUN_BYTES: usize = 8 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
@@ -45,7 +47,28 @@ impl<'a> Iterator for Records<'a> {
     }
 }
 
-impl Records<'_> {
+impl<'a> Records<'a> {
+    /// Takes the next record, and those after it that have the same kind and size.
+    ///
+    /// To find a record, the CPU must wait for the size in the one before it. In a run, it can assume the size and read
+    /// ahead, which is several times quicker.
+    #[inline]
+    pub fn next_run(&mut self) -> Option<Run<'a>> {
+        let bytes = self.0;
+        let first = self.next()?;
+        let size = RECORD_HEADER_BYTES + first.body.len();
+        let kind_and_size = |record: &[u8]| {
+            let but_misc = u64::from_ne_bytes([0xff, 0xff, 0xff, 0xff, 0, 0, 0xff, 0xff]);
+            record.first_chunk().map(|&header| u64::from_ne_bytes(header) & but_misc)
+        };
+        let (header, mut end) = (kind_and_size(bytes), size);
+        while end < RUN_BYTES && bytes.get(end..end + size).is_some_and(|record| kind_and_size(record) == header) {
+            end += size;
+        }
+        self.0 = &bytes[end..];
+        Some(Run { kind: first.kind, size, bytes: &bytes[..end] })
+    }
+
     /// Whether what is left starts with a size that no record has.
     pub fn is_at_damage(&self) -> bool {
         self.0
@@ -54,10 +77,30 @@ impl Records<'_> {
     }
 }
 
+/// Neighbouring records of one kind and size.
+pub struct Run<'a> {
+    pub kind: u32,
+    size: usize,
+    bytes: &'a [u8],
+}
+
+impl<'a> Iterator for Run<'a> {
+    type Item = Record<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Record<'a>> {
+        let (&[.., m0, m1, _, _], body) =
+            self.bytes.split_off(..self.size)?.split_first_chunk::<RECORD_HEADER_BYTES>()?;
+        Some(Record { kind: self.kind, misc: u16::from_ne_bytes([m0, m1]), body })
+    }
+}
+
 /// What a walk comes across, in the order of the file.
 pub trait Visitor {
     /// `trailing` is where the data behind the record lies. It is empty for nearly all kinds.
     fn record(&mut self, record: Record, trailing: Range<u64>) -> Result<(), PerfDataError>;
+    /// Whether the walk may pass over the samples that directly follow a sample.
+    fn skips_samples(&self) -> bool;
     /// The records since the last call fill this span, which is at most [`BLOCK_BYTES`] long.
     fn block(&mut self, span: Range<u64>);
 }
@@ -140,6 +183,12 @@ impl Data {
                 let after = offset + (bytes.len() - records.0.len()) as u64;
                 skipped = trailing_bytes(record.kind, record.body);
                 visitor.record(record, after..end.min(after.saturating_add(skipped)))?;
+                if record.kind == SAMPLE && visitor.skips_samples() {
+                    let mut ahead = Records(records.0);
+                    while ahead.next_run().is_some_and(|run| run.kind == SAMPLE) {
+                        records.0 = ahead.0;
+                    }
+                }
             }
             let after = offset + (bytes.len() - records.0.len()) as u64;
             visitor.block(offset..after);

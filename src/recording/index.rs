@@ -304,6 +304,10 @@ impl Visitor for RecordIndex<'_> {
         Ok(())
     }
 
+    fn skips_samples(&self) -> bool {
+        self.has_memory_samples && !self.has_registers
+    }
+
     fn block(&mut self, span: Range<u64>) {
         if let Some(report) = self.on_progress.filter(|_| !self.in_inflated) {
             report(span.end);

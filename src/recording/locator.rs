@@ -72,15 +72,26 @@ pub fn is_kernel_address(address: u64) -> bool {
 
 #[derive(Clone)]
 struct CachedMapping<'a> {
-    process: ProcessId,
+    pid: u32,
     validity: Validity,
     mapping: Option<&'a Mapping>,
+}
+
+impl<'a> CachedMapping<'a> {
+    #[inline(never)]
+    fn search(tasks: &'a Tasks, pid: u32, address: u64, time: u64) -> Self {
+        let (process, times) = tasks.process(pid, time);
+        let mut validity = Validity { times, ..Validity::ALWAYS };
+        let mapping = tasks.find(process, address, time, &mut validity);
+        Self { pid, validity, mapping }
+    }
 }
 
 /// Looks up mappings, and caches recent results. Each worker thread of a pass has its own.
 pub struct Locator<'a> {
     pub tasks: &'a Tasks,
-    process: (ProcessId, Range<u64>),
+    /// Each entry has a process, and the times at which its process ID meant that process.
+    processes: Box<[(ProcessId, Range<u64>); 256]>,
     shared_span: Range<u64>,
     /// One cache for code addresses, and one for data addresses.
     answers: Box<[[CachedMapping<'a>; 256]; 2]>,
@@ -89,27 +100,27 @@ pub struct Locator<'a> {
 impl<'a> Locator<'a> {
     pub fn new(tasks: &'a Tasks) -> Self {
         let validity = Validity { addresses: 0..0, times: 0..0 };
-        let none = CachedMapping { process: ProcessId::default(), validity, mapping: None };
+        let none = CachedMapping { pid: 0, validity, mapping: None };
         let answers = Box::new(std::array::from_fn(|_| std::array::from_fn(|_| none.clone())));
-        Self { tasks, process: (ProcessId::default(), 0..0), shared_span: tasks.shared_span(), answers }
+        let processes = Box::new(std::array::from_fn(|_| (ProcessId::default(), 0..0)));
+        Self { tasks, processes, shared_span: tasks.shared_span(), answers }
     }
 
     #[inline(always)]
     pub fn process(&mut self, sample: &Sample) -> ProcessId {
-        if self.process.0.pid != sample.pid || !self.process.1.contains(&sample.time) {
-            self.process = self.tasks.process(sample.pid, sample.time);
+        let known = &mut self.processes[slot(sample.pid.into())];
+        if known.0.pid != sample.pid || !known.1.contains(&sample.time) {
+            *known = self.tasks.process(sample.pid, sample.time);
         }
-        self.process.0
+        known.0
     }
 
     #[inline(always)]
     fn find(&mut self, kind: usize, sample: &Sample, address: u64) -> Option<&'a Mapping> {
-        let process = self.process(sample);
         let answer = &mut self.answers[kind][slot(address >> 16 ^ u64::from(sample.pid))];
         let Validity { addresses, times } = &answer.validity;
-        if !(answer.process == process && addresses.contains(&address) && times.contains(&sample.time)) {
-            (answer.process, answer.validity) = (process, Validity::ALWAYS);
-            answer.mapping = self.tasks.find(process, address, sample.time, &mut answer.validity);
+        if !(answer.pid == sample.pid && addresses.contains(&address) && times.contains(&sample.time)) {
+            *answer = CachedMapping::search(self.tasks, sample.pid, address, sample.time);
         }
         answer.mapping
     }

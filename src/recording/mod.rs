@@ -15,6 +15,7 @@
 mod blindness;
 mod copies;
 mod index;
+mod line_filter;
 mod locator;
 mod reader;
 mod setting;
@@ -26,6 +27,7 @@ mod trace;
 
 pub use self::blindness::Blindness;
 pub use self::index::Switch;
+pub use self::line_filter::LineFilter;
 pub use self::locator::{Locator, Owner, ResolvedAddress, is_kernel_address};
 pub use self::reader::{Progress, Recording, TimedRecord, worker_count};
 pub use self::source::DataSource;

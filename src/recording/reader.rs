@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::num::NonZero;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
 
 use perf_event_open_sys::bindings::PERF_SAMPLE_CALLCHAIN;
 
@@ -198,24 +199,40 @@ impl Recording {
         self.blocks.len()
     }
 
-    #[inline]
     pub fn read_block(
         &self,
         block: usize,
         buffer: &mut Vec<u8>,
+        visit: &mut dyn FnMut(&Sample),
+    ) -> Result<(), PerfDataError> {
+        self.read_block_at(block, buffer, |_| true, visit)
+    }
+
+    #[inline]
+    fn read_block_at(
+        &self,
+        block: usize,
+        buffer: &mut Vec<u8>,
+        is_wanted: impl Fn(u64) -> bool,
         mut visit: impl FnMut(&Sample),
     ) -> Result<(), PerfDataError> {
         let Block { span, contents, .. } = self.blocks[block].clone();
         let data = self.data_of(block);
         let mut malformed = 0;
         if let (Contents::Trace(owner), Some(trace)) = (contents, &self.trace) {
-            malformed = trace.read((data, span, owner), (&self.tasks, &self.switches), buffer, visit)?;
+            malformed = trace.read((data, span, owner), (&self.tasks, &self.switches), buffer, is_wanted, visit)?;
         } else if !matches!(contents, Contents::Trace(_)) {
-            let mut sample = Sample::default();
-            for record in Records(data.read(span, buffer)?).filter(|record| record.kind == SAMPLE) {
-                match self.layouts.read_into(record.misc, record.body, &mut sample) {
-                    Some(()) => visit(&sample),
-                    None => malformed += 1,
+            let mut records = Records(data.read(span, buffer)?);
+            while let Some(run) = records.next_run() {
+                if run.kind != SAMPLE {
+                    continue;
+                }
+                for record in run {
+                    match self.layouts.sample(record.misc, record.body) {
+                        Some(sample) if is_wanted(sample.address) => visit(&sample),
+                        Some(_) => {}
+                        None => malformed += 1,
+                    }
                 }
             }
         }
@@ -284,6 +301,16 @@ impl Recording {
         start: impl Fn() -> State + Sync,
         add: impl Fn(&mut State, &Sample, &mut Locator<'a>) + Sync,
     ) -> Result<Vec<State>, PerfDataError> {
+        self.fold_at(|_| true, start, add)
+    }
+
+    /// Like [`Self::fold`], but only for the samples whose data address passes a test. The others are not decoded.
+    pub fn fold_at<'a, State: Send>(
+        &'a self,
+        is_wanted: impl Fn(u64) -> bool + Sync + Copy,
+        start: impl Fn() -> State + Sync,
+        add: impl Fn(&mut State, &Sample, &mut Locator<'a>) + Sync,
+    ) -> Result<Vec<State>, PerfDataError> {
         let length = |block: &Block| block.span.end - block.span.start;
         let next = AtomicUsize::new(0);
         let done = AtomicU64::new(0);
@@ -295,23 +322,35 @@ impl Recording {
             loop {
                 let position = next.fetch_add(1, Relaxed);
                 let Some(block) = self.blocks.get(position) else { return Ok(state) };
-                self.read_block(position, &mut buffer, |sample| add(&mut state, sample, &mut locator))?;
+                self.read_block_at(
+                    position,
+                    &mut buffer,
+                    is_wanted,
+                    #[inline(always)]
+                    |sample| add(&mut state, sample, &mut locator),
+                )?;
                 if let Some(report) = &self.progress {
                     report(done.fetch_add(length(block), Relaxed) + length(block), total);
                 }
             }
         };
-        let workers = worker_count(self.blocks.len());
-        std::thread::scope(|scope| {
-            // Where no thread can be started, this one does all the work.
-            let others: Vec<_> =
-                (1..workers).filter_map(|_| std::thread::Builder::new().spawn_scoped(scope, work).ok()).collect();
-            let own = work();
-            let joined =
-                others.into_iter().map(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-            joined.chain([own]).collect()
-        })
+        let states = Mutex::new(Vec::new());
+        on_threads(worker_count(self.blocks.len()), &|| {
+            let state = work();
+            states.lock().unwrap_or_else(PoisonError::into_inner).push(state);
+        });
+        states.into_inner().unwrap_or_else(PoisonError::into_inner).into_iter().collect()
     }
+}
+
+/// Runs `work` on this thread and on up to `count - 1` others. Where no thread can be started, this one does it all.
+fn on_threads(count: usize, work: &(dyn Fn() + Sync)) {
+    std::thread::scope(|scope| {
+        for _ in 1..count {
+            _ = std::thread::Builder::new().spawn_scoped(scope, work);
+        }
+        work();
+    });
 }
 
 fn event_names(index: &RecordIndex, described: Option<&Described>) -> Vec<String> {

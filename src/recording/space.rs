@@ -10,7 +10,6 @@
 
 use std::ops::Range;
 
-use crate::sorting::OrderBy;
 
 /// A position in the recording's list of mapped files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -65,7 +64,7 @@ pub(super) struct AddressSpace {
 impl AddressSpace {
     pub fn new(mappings: Vec<Mapping>) -> Self {
         let mut edges: Vec<u64> = mappings.iter().flat_map(|mapping| [mapping.start, mapping.end]).collect();
-        edges.order();
+        edges.sort_unstable();
         edges.dedup();
         let mut nodes = vec![Vec::new(); 2 * edges.len()];
         for (index, mapping) in (0..).zip(&mappings) {

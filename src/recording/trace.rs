@@ -30,37 +30,30 @@ impl SpeTrace {
         Self { info, clock, cpu_id, event: event as u32, period }
     }
 
-    /// Visits the memory samples in one span of the trace. Returns how often its packets could not be decoded.
+    /// Visits the memory samples with wanted addresses in one span of the trace. Returns how often its packets could
+    /// not be decoded.
     #[inline]
     pub fn read(
         &self,
         (data, mut span, owner): (&Data, Range<u64>, TraceOwner),
         (tasks, switches): (&Tasks, &[Switch]),
         buffer: &mut Vec<u8>,
+        is_wanted: impl Fn(u64) -> bool,
         mut visit: impl FnMut(&Sample),
     ) -> std::io::Result<u64> {
         let mut sources = DataSourceCache::new(self.info.core(owner.cpu.unwrap_or(u32::MAX), self.cpu_id.as_deref()));
-        let (mut bad_packets, mut last_thread) = (0, None);
+        let mut threads = ThreadFinder { tasks, switches, owner, known: [const { (0, None, 0..0) }; 64] };
+        let mut bad_packets = 0;
         loop {
             let end = span.end.min(span.start + BLOCK_BYTES as u64);
             let mut records = spe::records(data.read(span.start..end, buffer)?);
             for record in &mut records {
-                if !record.is_memory() {
+                if !is_wanted(record.address) || !record.is_memory() {
                     continue;
                 }
                 // Without a time, the last mapping of an address is the best guess.
                 let time = self.clock.zip(record.timestamp).map_or(u64::MAX - 1, |(clock, ticks)| clock.time(ticks));
-                let mut known = |tid: u32| {
-                    let cached = last_thread.filter(|&(last, _)| last == tid);
-                    let (_, pid) = *last_thread.insert(cached.unwrap_or_else(|| (tid, tasks.pid_of(tid, time))));
-                    Some((pid?, tid))
-                };
-                // In a container, the context packet holds the host's ID for the thread, which no other record uses.
-                let (pid, tid) = record.context.and_then(&mut known).unwrap_or_else(|| {
-                    let on_cpu = owner.cpu.and_then(|cpu| running(switches, cpu, time));
-                    let tid = on_cpu.or(record.context).or(owner.tid).unwrap_or(u32::MAX);
-                    known(tid).unwrap_or((tid, tid))
-                });
+                let (pid, tid) = threads.of(record.context, time);
                 visit(&Sample {
                     event: self.event,
                     mode: if record.is_kernel { Mode::Kernel } else { Mode::User },
@@ -83,6 +76,46 @@ impl SpeTrace {
             }
             span.start = end - records.left_over().min(BLOCK_BYTES / 2) as u64;
         }
+    }
+}
+
+/// Finds the process and thread that a record belongs to.
+struct ThreadFinder<'a> {
+    tasks: &'a Tasks,
+    switches: &'a [Switch],
+    owner: TraceOwner,
+    /// A direct-mapped cache. Each entry has a thread, its process if it is known, and the times when that holds.
+    known: [(u32, Option<u32>, Range<u64>); 64],
+}
+
+impl ThreadFinder<'_> {
+    /// Returns the IDs of the process and of the thread.
+    #[inline(always)]
+    fn of(&mut self, context: Option<u32>, time: u64) -> (u32, u32) {
+        // In a container, the context packet holds the host's ID for the thread, which no other record uses.
+        if let Some(tid) = context
+            && let Some(pid) = self.pid_of(tid, time)
+        {
+            return (pid, tid);
+        }
+        self.by_switches(context, time)
+    }
+
+    #[inline(never)]
+    fn by_switches(&mut self, context: Option<u32>, time: u64) -> (u32, u32) {
+        let on_cpu = self.owner.cpu.and_then(|cpu| running(self.switches, cpu, time));
+        let tid = on_cpu.or(context).or(self.owner.tid).unwrap_or(u32::MAX);
+        (self.pid_of(tid, time).unwrap_or(tid), tid)
+    }
+
+    #[inline(always)]
+    fn pid_of(&mut self, tid: u32, time: u64) -> Option<u32> {
+        let known = &mut self.known[slot(tid.into()) % 64];
+        if known.0 != tid || !known.2.contains(&time) {
+            let (pid, times) = self.tasks.pid_of(tid, time);
+            *known = (tid, pid, times);
+        }
+        known.1
     }
 }
 

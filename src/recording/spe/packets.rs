@@ -7,7 +7,7 @@
 //! remembers the first layouts that it meets, as `shape` describes. A record that matches one is read without parsing.
 
 use super::SpeRecord;
-use super::shape::{Payload, RecordShape, Signature};
+use super::shape::{Payload, RecordShape, SHORT_READ_BYTES, Signature};
 
 /// The longest record that the architecture allows, in bytes (see PMSIDR_EL1.MaxSize).
 const LONGEST_RECORD: usize = 2048;
@@ -20,7 +20,7 @@ const PC: u8 = 0xb0;
 
 /// Iterates over the records of one stream. After bad bytes, decoding resumes at the next whole record.
 pub fn records(bytes: &[u8]) -> Records<'_> {
-    Records { bytes, at: 0, bad_packets: 0, shapes: Vec::new() }
+    Records { bytes, at: 0, bad_packets: 0, shapes: Vec::new(), telling_offset: 0, likely_shapes: [0; 256] }
 }
 
 pub struct Records<'a> {
@@ -29,6 +29,10 @@ pub struct Records<'a> {
     bad_packets: u64,
     /// The first [`KNOWN_SHAPES`] layouts that were seen.
     shapes: Vec<(Signature, RecordShape)>,
+    /// The offset of the byte that tells the first two shapes apart.
+    telling_offset: usize,
+    /// For each value of that byte, the shape that last had it. That guess saves a branch that cannot be predicted.
+    likely_shapes: [u8; 256],
 }
 
 enum DecodeError {
@@ -63,14 +67,26 @@ impl Records<'_> {
 }
 
 impl Records<'_> {
+    /// Finds the next record by trying every known shape, and then by parsing it.
     #[inline(never)]
-    fn next_of_new_shape(&mut self) -> Option<SpeRecord> {
+    fn next_of_other_shape(&mut self) -> Option<SpeRecord> {
+        self.at = after_padding(self.bytes, self.at);
+        if let Some(start) = self.bytes.get(self.at..)?.first_chunk::<SHORT_READ_BYTES>()
+            && let Some(known) = self.shapes.iter().position(|(signature, _)| signature.matches(start))
+        {
+            self.likely_shapes[usize::from(start[self.telling_offset])] = known as u8;
+            self.at += self.shapes[known].1.length;
+            return Some(self.shapes[known].1.read_short(start));
+        }
         loop {
             match decode(self.bytes, self.at) {
                 Ok(shape) => {
                     let bytes = &self.bytes[self.at..];
                     if self.shapes.len() < KNOWN_SHAPES {
                         self.shapes.extend(shape.signature(bytes).map(|signature| (signature, shape)));
+                    }
+                    if let [(first, _), (second, _)] = &self.shapes[..] {
+                        self.telling_offset = first.first_difference(second).unwrap_or(0);
                     }
                     self.at += shape.length;
                     return Some(shape.read(bytes));
@@ -87,13 +103,18 @@ impl Iterator for Records<'_> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<SpeRecord> {
-        self.at = after_padding(self.bytes, self.at);
-        let bytes = self.bytes.get(self.at..)?;
-        let known =
-            bytes.first_chunk().and_then(|start| self.shapes.iter().find(|(signature, _)| signature.matches(start)));
-        let Some((_, shape)) = known else { return self.next_of_new_shape() };
-        self.at += shape.length;
-        Some(shape.read(bytes))
+        if self.bytes.get(self.at) == Some(&PADDING) {
+            self.at = after_padding(self.bytes, self.at);
+        }
+        if let Some(start) = self.bytes.get(self.at..)?.first_chunk::<SHORT_READ_BYTES>()
+            && let likely = self.likely_shapes[usize::from(start[self.telling_offset % 64])]
+            && let Some((signature, shape)) = self.shapes.get(usize::from(likely))
+            && signature.matches(start)
+        {
+            self.at += shape.length;
+            return Some(shape.read_short(start));
+        }
+        self.next_of_other_shape()
     }
 }
 

@@ -8,6 +8,7 @@ use super::{Operation, SpeRecord};
 const ADDRESS_BITS: u64 = (1 << 56) - 1;
 /// Only a record of at most this many bytes can be recognised by a signature.
 const SIGNATURE_BYTES: usize = 64;
+pub const SHORT_READ_BYTES: usize = SIGNATURE_BYTES + 8;
 
 #[derive(Clone, Copy)]
 pub enum Payload {
@@ -40,15 +41,29 @@ pub struct RecordShape {
 /// The header and padding bytes that all records of one shape have in common.
 #[derive(Clone, Copy)]
 pub struct Signature {
-    mask: [u8; SIGNATURE_BYTES],
-    headers: [u8; SIGNATURE_BYTES],
+    mask: [u64; SIGNATURE_BYTES / 8],
+    headers: [u64; SIGNATURE_BYTES / 8],
 }
 
 impl Signature {
     #[inline(always)]
-    pub fn matches(&self, bytes: &[u8; SIGNATURE_BYTES]) -> bool {
-        (0..SIGNATURE_BYTES).fold(0, |differs, at| differs | bytes[at] & self.mask[at] ^ self.headers[at]) == 0
+    pub fn matches(&self, bytes: &[u8; SHORT_READ_BYTES]) -> bool {
+        let differs = |at: usize| word(bytes, at) & self.mask[at] ^ self.headers[at];
+        differs(0) | differs(1) | differs(2) | differs(3) | differs(4) | differs(5) | differs(6) | differs(7) == 0
     }
+
+    /// Returns the first offset at which two shapes have different headers.
+    pub fn first_difference(&self, other: &Self) -> Option<usize> {
+        (0..self.mask.len()).find_map(|at| {
+            let bits = (self.headers[at] ^ other.headers[at]) & self.mask[at] & other.mask[at];
+            (bits != 0).then(|| 8 * at + bits.trailing_zeros() as usize / 8)
+        })
+    }
+}
+
+#[inline(always)]
+fn word<const N: usize>(bytes: &[u8; N], position: usize) -> u64 {
+    u64::from_le_bytes(bytes.as_chunks().0[position])
 }
 
 impl RecordShape {
@@ -60,6 +75,7 @@ impl RecordShape {
         }
     }
 
+    #[inline(always)]
     pub fn has(&self, payload: Payload) -> bool {
         self.payloads[payload as usize].1 != 0
     }
@@ -68,17 +84,31 @@ impl RecordShape {
     pub fn signature(&self, bytes: &[u8]) -> Option<Signature> {
         let bytes: &[u8; SIGNATURE_BYTES] =
             bytes.first_chunk().filter(|_| self.length <= SIGNATURE_BYTES && !self.is_aligned)?;
-        let mask =
+        let mask: [u8; SIGNATURE_BYTES] =
             std::array::from_fn(|at| if at < self.length && self.payload_bytes >> at & 1 == 0 { 0xff } else { 0 });
-        Some(Signature { mask, headers: std::array::from_fn(|at| bytes[at] & mask[at]) })
+        let mask = std::array::from_fn(|at| word(&mask, at));
+        Some(Signature { mask, headers: std::array::from_fn(|at| word(bytes, at) & mask[at]) })
     }
 
     /// Extracts the values from `bytes`, which must start with a record of this shape.
-    #[inline(always)]
     pub fn read(&self, bytes: &[u8]) -> SpeRecord {
+        self.read_with(|at| bytes[at..].iter().take(8).rev().fold(0, |word, &byte| word << 8 | u64::from(byte)))
+    }
+
+    /// Like [`Self::read`], for a shape that has a signature. The extra bytes let a whole word be loaded at any offset.
+    #[inline(always)]
+    pub fn read_short(&self, bytes: &[u8; SHORT_READ_BYTES]) -> SpeRecord {
+        self.read_with(
+            #[inline(always)]
+            |at| bytes[at % SIGNATURE_BYTES..].first_chunk().map_or(0, |&word| u64::from_le_bytes(word)),
+        )
+    }
+
+    #[inline(always)]
+    fn read_with(&self, word_at: impl Fn(usize) -> u64) -> SpeRecord {
         let value = |payload: Payload| {
             let (at, mask) = self.payloads[payload as usize];
-            bytes[at..].first_chunk().map_or_else(|| last_word(&bytes[at..]), |&word| u64::from_le_bytes(word)) & mask
+            word_at(at) & mask
         };
         let if_there = |payload| self.has(payload).then_some(value(payload));
         // The top byte holds the security state and exception level, in place of address bits.
@@ -97,20 +127,24 @@ impl RecordShape {
             physical: value(Payload::Physical) & ADDRESS_BITS,
             latency: value(Payload::Latency) as u16,
             issue_latency: value(Payload::IssueLatency) as u16,
-            operation: operation(self.operation_class, value(Payload::Operation) as u8),
+            operation: OPERATIONS[usize::from(self.operation_class % 4)][value(Payload::Operation) as usize % 256],
             events: value(Payload::Events),
             source: if_there(Payload::Source).map(|source| source as u16),
         }
     }
 }
 
-#[cold]
-fn last_word(bytes: &[u8]) -> u64 {
-    bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
-}
+/// The operation for each class and subclass. Loads and stores come in no order, so a table is quicker than tests.
+static OPERATIONS: [[Operation; 256]; 4] = {
+    let (mut table, mut at) = ([[Operation::Other; 256]; 4], 0);
+    while at < 4 * 256 {
+        table[at / 256][at % 256] = operation((at / 256) as u8, at as u8);
+        at += 1;
+    }
+    table
+};
 
-#[inline]
-fn operation(class: u8, subclass: u8) -> Operation {
+const fn operation(class: u8, subclass: u8) -> Operation {
     let is_scalable = subclass & 0b1001 == 0b1000;
     let is_advanced_simd = subclass & 0b1111_1100 == 0b100;
     match class {

@@ -226,8 +226,11 @@ impl Tasks {
         self.threads.get(&tid).and_then(|states| states.first()).map_or(0, |state| state.since)
     }
 
-    pub fn pid_of(&self, tid: u32, time: u64) -> Option<u32> {
-        self.thread(tid, time).map(|state| state.pid)
+    /// Returns the process that a thread belonged to, and the times for which that answer holds.
+    pub fn pid_of(&self, tid: u32, time: u64) -> (Option<u32>, Range<u64>) {
+        let states = self.threads.get(&tid).map_or(&[][..], Vec::as_slice);
+        let (position, times) = current(states, time, |state| state.since);
+        (states.get(position).map(|state| state.pid), times)
     }
 
     /// Returns a number for the thread's name at `time`. Equal names have equal numbers, and [`Self::name`] gives the

@@ -1,23 +1,28 @@
 //! The second pass of `c2c --stdio`, which sums the samples of the lines that are shown into rows.
 //!
 //! Each worker thread sums into its own table, and the tables are merged at the end. The order of the samples does not
-//! matter, with one exception that may take a third pass: see [`RowFolder::halfway_means`].
+//! matter, with one exception that can take a third pass: see [`RowFolder::halfway_means`].
 
 use std::hash::{Hash, Hasher};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use super::classes::Classes;
 use super::line_counts::{LineCounts, resolve_address};
 use super::tables::TableRequest;
 use crate::perfdata::PerfDataError;
-use crate::recording::{FileId, Locator, Mode, ProcessId, Recording, ResolvedAddress, Sample};
+use crate::recording::{FileId, LineFilter, Locator, Mode, ProcessId, Recording, ResolvedAddress, Sample};
 use crate::report::c2c::Counter::*;
 use crate::report::c2c::{Counters, Key};
-use crate::sorting::OrderBy;
 
 /// A line is shown if it has at least one in this many of the loads that lines are ranked by.
 const LEAST_SHARE: u64 = 1000;
+/// A worker keeps this many single loads for each mean latency, and for all of them together.
+const KEPT_FOR_EACH_MEAN: usize = 1024;
+const KEPT_BY_EACH_WORKER: usize = 1 << 16;
+
+/// The time and the latency of a load.
+type Load = (u64, u64);
 
 /// What the samples of one row have in common. Fields that the request does not group by are 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +40,9 @@ impl Hash for RowKey {
         (self.resolved, self.ip, self.tid).hash(hasher);
     }
 }
+
+/// Identifies a mean latency by its row and its position in [`RowSums::latencies`].
+pub type MeanKey = (RowKey, usize);
 
 /// The earliest sample of a row, which stands for the rest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,6 +74,8 @@ pub struct RowSums {
     pub period: u64,
     /// The latencies of remote, local and other loads, in that order.
     pub latencies: [Latency; 3],
+    /// Some of the loads behind each of `latencies`. They are all there if there were few.
+    loads: [Vec<Load>; 3],
     /// The counts for each CPU, sorted by CPU.
     pub cpus: Vec<(u32, OnCpu)>,
     /// The index in `cpus` that was used last. It usually fits again, as a block's samples nearly all come from one
@@ -94,6 +104,7 @@ impl RowSums {
             period: 0,
             latest_cpu: 0,
             latencies: Default::default(),
+            loads: Default::default(),
             cpus,
             physical_lines,
             chains,
@@ -132,6 +143,7 @@ impl RowSums {
         self.counters += &other.counters;
         self.period = self.period.saturating_add(other.period);
         other.latencies.into_iter().enumerate().for_each(|(column, more)| self.add_latency(column, more));
+        self.loads.iter_mut().zip(other.loads).for_each(|(loads, more)| loads.extend(more));
         other.cpus.into_iter().for_each(|(cpu, more)| self.add_cpu(cpu, more));
         other.physical_lines.into_iter().for_each(|line| self.add_physical(line));
         other.chains.into_iter().for_each(|(chain, more)| self.add_chain(chain, more));
@@ -169,11 +181,14 @@ impl<'a> RowFolder<'a> {
         let &TableRequest { line_size, metric, shows_all, stats_only, .. } = self.request;
         let least = line_counts.all.sum(metric.counters()).div_ceil(LEAST_SHARE).max(1);
         let keeps_chains = self.request.call_graph.is_some();
-        let start = || (Classes::new(metric), HashMap::<RowKey, RowSums>::default());
-        let parts = self.recording.fold(
+        let start = || (Classes::new(metric), HashMap::<RowKey, RowSums>::default(), KEPT_BY_EACH_WORKER);
+        let filter = LineFilter::new(self.recording, line_counts.moved.loads().keys().copied(), line_size);
+        let parts = self.recording.fold_at(
+            #[inline(always)]
+            |address| shows_all || filter.may_hold(address),
             start,
             #[inline(always)]
-            |(classes, rows), sample, locator| {
+            |(classes, rows, room_for_loads), sample, locator| {
                 if sample.address == 0 && !shows_all {
                     return;
                 }
@@ -197,6 +212,10 @@ impl<'a> RowFolder<'a> {
                 row.period = row.period.saturating_add(sample.period);
                 if let Some(column) = class.latency_column {
                     row.add_latency(column, Latency { total: sample.weight, count: 1 });
+                    if *room_for_loads > 0 && row.loads[column].len() < KEPT_FOR_EACH_MEAN {
+                        row.loads[column].push((sample.time, sample.weight));
+                        *room_for_loads -= 1;
+                    }
                 }
                 if let Some(cpu) = sample.cpu.filter(|&cpu| cpu <= crate::machine::MAX_CPU) {
                     row.add_cpu(cpu, OnCpu { metric: class.metric, stores: class.counters[Stores] });
@@ -211,7 +230,7 @@ impl<'a> RowFolder<'a> {
         )?;
         let mut shared = Counters::default();
         let mut rows = HashMap::<RowKey, RowSums>::default();
-        for (classes, part) in parts {
+        for (classes, part, _) in parts {
             classes.add_to(&mut shared);
             for (key, sums) in part {
                 match rows.get_mut(&key) {
@@ -226,44 +245,52 @@ impl<'a> RowFolder<'a> {
     /// Recomputes the mean latencies that lie exactly halfway between two whole cycles.
     ///
     /// perf keeps a running mean in floating point, so its rounding errors decide whether it prints such a mean rounded
-    /// up or down. To print the same, this makes another pass and computes a running mean in the order of time.
-    pub fn halfway_means(
-        &self,
-        rows: &HashMap<RowKey, RowSums>,
-    ) -> Result<HashMap<(RowKey, usize), f64>, PerfDataError> {
-        let is_halfway = |Latency { total, count }: Latency| count > 2 && count % 2 == 0 && total % count == count / 2;
-        let columns =
-            rows.iter().flat_map(|(key, row)| (0..3).map(move |column| (*key, column, row.latencies[column])));
-        let wanted: HashSet<_> =
-            columns.filter(|(.., sum)| is_halfway(*sum)).map(|(key, column, _)| (key, column)).collect();
-        if wanted.is_empty() {
-            return Ok(HashMap::default());
-        }
-        // The offset within the page rules out most samples, without the cost of finding their mapping.
-        let in_page = |address: u64| address as usize % 4096;
-        let mut may_be_wanted = [false; 4096];
-        wanted.iter().for_each(|(key, _)| may_be_wanted[in_page(rows[key].first.address)] = true);
-        let parts = self.recording.fold(
-            || (Classes::new(self.request.metric), Vec::new()),
-            #[inline(always)]
-            |(classes, found), sample, locator| {
-                if may_be_wanted[in_page(sample.address)] {
-                    let column = classes.of(sample).latency_column;
-                    let cell =
-                        column.map(|column| (self.key(resolve_address(sample, locator), sample, locator), column));
-                    found
-                        .extend(cell.and_then(|cell| wanted.get(&cell)).map(|cell| (sample.time, sample.weight, cell)));
+    /// up or down. To print the same, this computes a running mean in the order of time. A mean of many loads is seldom
+    /// exactly halfway, so the loads that the second pass kept are usually enough. Otherwise it takes a third pass.
+    pub fn halfway_means(&self, rows: &HashMap<RowKey, RowSums>) -> Result<HashMap<MeanKey, f64>, PerfDataError> {
+        let mut means = HashMap::default();
+        let mut incomplete = HashMap::<MeanKey, Vec<Load>>::default();
+        for (key, row) in rows {
+            for (column, (&Latency { total, count }, loads)) in row.latencies.iter().zip(&row.loads).enumerate() {
+                if count <= 2 || count % 2 == 1 || total % count != count / 2 {
+                    continue;
+                } else if loads.len() as u64 == count {
+                    means.insert((*key, column), running_mean(loads.clone()));
+                } else {
+                    incomplete.insert((*key, column), Vec::new());
                 }
+            }
+        }
+        if !incomplete.is_empty() {
+            self.collect_loads(&mut incomplete)?;
+            means.extend(incomplete.into_iter().map(|(key, loads)| (key, running_mean(loads))));
+        }
+        Ok(means)
+    }
+
+    /// Makes a pass that finds all the loads of these means.
+    fn collect_loads(&self, wanted: &mut HashMap<MeanKey, Vec<Load>>) -> Result<(), PerfDataError> {
+        let line_size = self.request.line_size;
+        let filter =
+            LineFilter::new(self.recording, wanted.keys().map(|(key, _)| key.resolved.line(line_size)), line_size);
+        let parts = self.recording.fold_at(
+            #[inline(always)]
+            |address| filter.may_hold(address),
+            || (Classes::new(self.request.metric), Vec::new()),
+            |(classes, found), sample, locator| {
+                let column = classes.of(sample).latency_column;
+                let key = column.map(|column| (self.key(resolve_address(sample, locator), sample, locator), column));
+                found.extend(key.filter(|key| wanted.contains_key(key)).map(|key| (key, (sample.time, sample.weight))));
             },
         )?;
-        let mut loads: Vec<_> = parts.into_iter().flat_map(|(_, found)| found).collect();
-        loads.order_by_key(|&(time, weight, _)| (time, weight));
-        let mut running = HashMap::<_, (f64, f64)>::default();
-        for (_, weight, cell) in loads {
-            let (count, mean) = running.entry(*cell).or_default();
-            *count += 1.0;
-            *mean += (weight as f64 - *mean) / *count;
+        for (key, load) in parts.into_iter().flat_map(|(_, found)| found) {
+            wanted.entry(key).or_default().push(load);
         }
-        Ok(running.into_iter().map(|(cell, (_, mean))| (cell, mean)).collect())
+        Ok(())
     }
+}
+
+fn running_mean(mut loads: Vec<Load>) -> f64 {
+    loads.sort_unstable();
+    (1u64..).zip(loads).fold(0.0, |mean, (count, (_, latency))| mean + (latency as f64 - mean) / count as f64)
 }

@@ -11,7 +11,7 @@ use foldhash::HashMap;
 
 use super::call_graph::CallGraphRequest;
 use super::line_counts::LineCounts;
-use super::rows::{FirstSample, RowFolder, RowKey, RowSums};
+use super::rows::{FirstSample, MeanKey, RowFolder, RowKey, RowSums};
 use crate::analysis::{recording_notes, source_line};
 use crate::perfdata::PerfDataError;
 use crate::program::{Location, Program, Symbolizer};
@@ -78,7 +78,7 @@ struct Builder<'a, 'recording> {
     recording: &'a Recording,
     symbolizer: &'a Symbolizer<'recording>,
     request: &'a TableRequest,
-    means: HashMap<(RowKey, usize), f64>,
+    means: HashMap<MeanKey, f64>,
     codes: HashMap<(Location, Mode), Rc<Code>>,
 }
 

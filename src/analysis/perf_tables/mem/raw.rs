@@ -56,7 +56,7 @@ impl<'a> RawSamples<'a> {
         let mut buffer = Vec::new();
         for block in 0..recording.block_count() {
             let mut earliest = u64::MAX;
-            recording.read_block(block, &mut buffer, |sample| earliest = earliest.min(sample.time))?;
+            recording.read_block(block, &mut buffer, &mut |sample| earliest = earliest.min(sample.time))?;
             unread.push((earliest, block as u32));
         }
         unread.order_by_key(|&block| Reverse(block));
@@ -75,7 +75,7 @@ impl<'a> RawSamples<'a> {
 
     fn read(&mut self, block: u32) -> Result<(), PerfDataError> {
         let mut samples = Vec::new();
-        self.symbolizer.recording.read_block(block as usize, &mut self.buffer, |sample| {
+        self.symbolizer.recording.read_block(block as usize, &mut self.buffer, &mut |sample| {
             if self.matcher.visibility_of(sample, &mut self.locator) != Visibility::Shown {
                 return;
             }
