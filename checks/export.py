@@ -17,7 +17,7 @@ from typing import Any
 
 from harness import PERCACHE, ROOT, SHARED, Check, main, output, pretend, run, tool
 
-QUERIES = dict(re.findall(r"```sql\n-- (.*?)\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.DOTALL))
+QUERIES = dict(re.findall(r"```sql\n-- (.*?)\n(.*?)```", (ROOT / "docs/recordings.md").read_text(), re.DOTALL))
 # More than the counters of any of these machines, so that they take turns.
 EVENTS = "cycles,instructions,branches,branch-misses,cache-references,cache-misses,L1-dcache-loads,dTLB-load-misses"
 MACHINES = {

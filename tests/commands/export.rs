@@ -175,7 +175,7 @@ fn a_long_text_is_cut_between_characters() {
 #[test]
 fn the_schema_is_the_documented_one() {
     let export = Export::of(&Samples::intel().add(load(HEAP)).file(), "");
-    let documented = include_str!("../../docs/export.md").lines().filter(|line| line.starts_with("| `"));
+    let documented = include_str!("../../docs/recordings.md").lines().filter(|line| line.starts_with("| `"));
     let mut expected = BTreeMap::new();
     for cells in documented.map(|line| line.split('|').map(str::trim).collect::<Vec<_>>()) {
         let stored = match cells[2] {
