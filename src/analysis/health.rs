@@ -24,14 +24,17 @@ pub fn require_memory_samples(recording: &Recording) -> Result<(), NoMemorySampl
     let (mut holds, advice) = match others.values().sum::<u64>() {
         0 if is_counted => (format!("counts of {events}"), "Read it with `percache stat report`."),
         _ if recording.setting.sampler.is_timed() => (
-            format!("{} samples, which measure no HITM, level or latency", recording.setting.sampler.name()),
-            "For its contended lines, run `percache c2c report`.",
+            format!(
+                "{} samples, which do not say which cache served a load or how long it took",
+                recording.setting.sampler.name()
+            ),
+            "To see its contended cache lines, run `percache c2c report`.",
         ),
         0 if recording.attrs.is_empty() => ("no events".to_owned(), "Record again."),
         0 => (format!("0 samples of {events}"), "Record for longer, or at a higher rate with -F."),
         total if recording.setting.sampler == Sampler::Ibs => (
             format!("{total} of {events} without an address"),
-            "Before Linux 6.1, the IBS driver gives none. Use `percache c2c --sampler timer`.",
+            "Before Linux 6.1, the IBS driver records no addresses. Use `percache c2c --sampler timer`.",
         ),
         total => (
             format!("{total} sample{} of {events}", if total == 1 { "" } else { "s" }),
@@ -59,28 +62,39 @@ pub fn recording_notes(recording: &Recording) -> Vec<String> {
     let ending = match recording.ending {
         Ending::Whole => None,
         Ending::Unfinished => Some(
-            "The recording is cut short: its recorder was killed, or is still running. This is what it holds.".into(),
+            "The recording is cut short: its recorder was killed, or is still running. The report covers only the \
+             part that was written."
+                .into(),
         ),
-        Ending::Cut => Some("The recording is cut short. This is what it holds; copy it again for the rest.".into()),
-        Ending::Damaged(offset) => {
-            Some(format!("The recording is damaged at byte {offset}. This is what it holds before that."))
-        }
+        Ending::Cut => Some(
+            "The recording is cut short, so the report covers only its first part. Copy the file \
+             again to get the rest."
+                .into(),
+        ),
+        Ending::Damaged(offset) => Some(format!(
+            "The recording is damaged at byte {offset}, so the report covers only what comes before that."
+        )),
     };
     let counted = |count: u64, text: &str| (count > 0).then(|| format!("{text}: {count}."));
     let kinds: Vec<String> = losses.unknown.keys().map(u32::to_string).collect();
     let lost = losses.lost_samples();
     [
         ending,
-        losses
-            .compression_is_damaged
-            .then(|| "Its compressed records are damaged or cut short, and the rest of them is left out.".into()),
-        losses.supplement_is_damaged.then(|| "Some of its samples are damaged, and are left out.".into()),
+        losses.compression_is_damaged.then(|| {
+            "The recording's compressed records are damaged or cut short. Those after the damage are left \
+                 out."
+                .into()
+        }),
+        losses.supplement_is_damaged.then(|| "Some of the recording's samples are damaged, and are left out.".into()),
         recording.description_is_damaged.then(|| "The recording's description of its machine is damaged.".into()),
-        counted(lost, "Samples lost while recording").map(|note| note + " Record with a larger -m or a lower -F."),
+        counted(lost, "Samples lost while recording").map(|note| {
+            note + " Record with larger buffers (-m) or a lower \
+             rate (-F)."
+        }),
         counted(losses.trace_gaps, "Gaps in the trace, from a full buffer")
-            .map(|note| note + " Record with a larger -m."),
+            .map(|note| note + " Record with larger buffers (-m)."),
         counted(losses.throttles, "Times that the kernel paused sampling")
-            .map(|note| note + " Record with a lower -F."),
+            .map(|note| note + " Record at a lower rate (-F)."),
         counted(losses.unknown.values().sum(), &format!("Skipped records of unknown type ({})", kinds.join(", "))),
         counted(losses.malformed, "Skipped malformed records"),
     ]

@@ -22,12 +22,12 @@ pub fn debug_info_advice(symbolizer: &Symbolizer, code: Location) -> Option<Stri
         None => format!("{}, and do not strip it", compiler_setting(symbolizer.language(code).ok())),
     };
     let name = symbolizer.file_name(file);
-    let mut advice = format!("{name} has no debug information. For fields and source lines, {remedy}.");
+    let mut advice = format!("{name} has no debug information. To see its fields and source lines, {remedy}.");
     if let Some(build_id) = build_id {
         advice += &format!(" Its build ID is {build_id}");
         advice += match symbolizer.may_download() {
             true => ".",
-            false => ", by which --debuginfod can download its debug file from a server that has it.",
+            false => ". With --debuginfod, percache asks a debuginfod server for the debug file.",
         };
     }
     Some(advice)
@@ -62,8 +62,8 @@ fn runtime_advice(runtime: Runtime) -> &'static str {
     match runtime {
         Runtime::Node => "For the names of JavaScript functions, run it with `node --perf-basic-prof`.",
         Runtime::Python => {
-            "Python functions are named only in call chains. For those, run Python 3.12 or later as `python -X perf`, \
-             record with `-g`, and open the report with `--tui`."
+            "Python functions are named only in call chains. To see them, run Python 3.12 or later as `python -X \
+             perf`, record with `-g`, and open the report with `--tui`."
         }
         Runtime::DotNet => {
             "For the names of .NET methods, run it with `DOTNET_PerfMapEnabled=1` and \

@@ -96,8 +96,8 @@ impl MovedLines {
         let dropped: u64 = self.dropped.values().sum();
         let total = dropped + self.loads.values().sum::<u64>();
         Some(format!(
-            "More than {MAX_LINES} lines moved between cores, so only the busiest were kept. The lines that were \
-             dropped had {dropped} of the {total} loads by which lines are ranked."
+            "More than {MAX_LINES} cache lines moved between cores, so only the busiest were kept. The ones that were \
+             dropped had {dropped} of the {total} loads that the ranking is based on."
         ))
     }
 }

@@ -25,11 +25,15 @@ const COMMANDS: [(&str, &str, AddFlags); 15] = [
     ("export", export::ABOUT, export::describe),
     ("list", "Show the events that can be counted here", perf_style::<list::ListArgs>),
     ("topology", "Show which CPUs share which cache", perf_style::<topology::TopologyArgs>),
-    ("doctor", "Show what works here, and how to get the rest", perf_style::<doctor::DoctorArgs>),
-    ("tables", "Import descriptions, newer CPUs, or your own events and metrics", tables::TablesArgs::augment_args),
+    ("doctor", "Show what works on this machine, and how to enable the rest", perf_style::<doctor::DoctorArgs>),
+    (
+        "tables",
+        "Import event descriptions, tables for newer CPUs, or your own events and metrics",
+        tables::TablesArgs::augment_args,
+    ),
     (
         "completions",
-        "Print the script that completes flags and event names in a shell",
+        "Print a shell script that completes flags and event names",
         completions::CompletionArgs::augment_args,
     ),
     ("man", "Write the man pages to a folder", man::ManArgs::augment_args),

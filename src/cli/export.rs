@@ -25,13 +25,13 @@ pub const ABOUT: &str = "Write a recording as Parquet";
 #[command(after_help = "Examples:\n  percache export -i perf.data -o host1.parquet\n  \
     duckdb -c \"SELECT host, event, sum(count) FROM '*.parquet' WHERE event_copy = 0 GROUP BY ALL\"")]
 struct ExportArgs {
-    /// A recording of stat, mem or c2c, or - [default: a pipe, or perf.data]
+    /// A recording of stat, mem or c2c, or - for standard input [default: a pipe, or perf.data]
     #[arg(short, long, value_name = "FILE")]
     input: Option<PathBuf>,
     /// The Parquet file, or - for standard output
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// The host column [default: the name that was recorded]
+    /// The value of the host column [default: the name that was recorded]
     #[arg(long, value_name = "NAME", value_parser = host_name)]
     host: Option<String>,
     /// Keep the recorded command's arguments, which may hold passwords

@@ -19,7 +19,7 @@ use crate::machine::CacheLabel;
 #[derive(Args, Debug, Default)]
 #[command(about = None, long_about = None)]
 pub struct ReportFlags<F: FormatChoice = Format> {
-    /// percache's own output
+    /// The format of the report
     #[arg(long, ignore_case = true, value_parser = FormatParser::<F>(PhantomData))]
     pub format: Option<F>,
     /// Write to this file
@@ -61,7 +61,7 @@ impl<F: FormatChoice> ReportFlags<F> {
 
     pub fn check_colour_by(&self, is_given: bool) -> anyhow::Result<()> {
         match is_given && self.format != Some(Format::Html.into()) {
-            true => usage("--colour-by colours the drawings of a page\nAdd --format html."),
+            true => usage("--colour-by only applies to an HTML page\nAdd --format html."),
             false => Ok(()),
         }
     }
@@ -105,7 +105,10 @@ pub fn one_of<T: Copy + Send + Sync>(choices: &'static [(&'static str, T)]) -> i
 pub fn start_after(delay: Option<i32>, has_control: bool) -> anyhow::Result<Start> {
     match delay.unwrap_or(0) {
         -1 if has_control => Ok(Start::OnCommand),
-        -1 => usage("-D -1 waits for a command that nothing can send\nAdd --control, or give a delay in milliseconds."),
+        -1 => usage(
+            "-D -1 waits for an `enable` command, but there is no --control to receive it\nAdd --control, or \
+             give a delay in milliseconds.",
+        ),
         0 => Ok(Start::AtOnce),
         delay => Ok(Start::After(Duration::from_millis(delay.unsigned_abs().into()))),
     }

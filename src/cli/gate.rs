@@ -20,7 +20,7 @@ const MAX_BASELINE_BYTES: u64 = 1 << 20;
 #[derive(Args, Debug, Default)]
 #[command(about = None, long_about = None)]
 pub struct BaselineFlag {
-    /// Let the findings pass that this file lists; a failing gate prints the lines for it
+    /// Do not fail on the findings listed in this file. A failing gate prints the lines to put in it
     #[arg(long, value_name = "FILE", requires = "fail_on")]
     baseline: Option<PathBuf>,
     /// Read once, since it may be a pipe.

@@ -37,10 +37,10 @@ pub struct ListArgs {
     /// Show only the events of this PMU
     #[arg(long, value_name = "PMU")]
     unit: Option<String>,
-    /// perf's JSON
+    /// Print perf's JSON
     #[arg(short, long, conflicts_with_all = ["format", "raw_dump"])]
     json: bool,
-    /// Only the names, on one line
+    /// Print only the names, on one line
     #[arg(long, conflicts_with = "format")]
     raw_dump: bool,
     /// Say which CPU model and tables are in use

@@ -13,7 +13,7 @@ use crate::sys::describe_error;
 #[derive(Args, Debug)]
 #[command(after_help = "Example:\n  percache man ~/.local/share/man/man1 && man percache-c2c")]
 pub struct ManArgs {
-    /// It is made if need be, and gets a page for each command
+    /// The folder for the pages, one for each command. It is created if it does not exist
     folder: PathBuf,
 }
 

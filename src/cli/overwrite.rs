@@ -107,9 +107,10 @@ pub fn check_recording(output: &Path, command: &[impl AsRef<OsStr>]) -> anyhow::
     spare_command(Some(output), command)?;
     match displaced_by_recording(output) {
         _ if is_program(&first_bytes(output)) => refuse(output, "a program"),
-        Some(old) if is_program(&first_bytes(&old)) || is_run_by(&old, command) => {
-            refuse(output, &format!("the program {}, by keeping the existing file under that name", old.display()))
-        }
+        Some(old) if is_program(&first_bytes(&old)) || is_run_by(&old, command) => refuse(
+            output,
+            &format!("the program {}, because the existing file would be renamed to that", old.display()),
+        ),
         _ => Ok(()),
     }
 }

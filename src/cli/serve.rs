@@ -46,18 +46,26 @@ pub fn describe(command: Command) -> Command {
         .value_name("ADDRESS")
         .default_value("127.0.0.1:9890")
         .value_parser(listen_address)
-        .help("Where to answer; :9890 is every interface");
+        .help("The address and port to listen on; :9890 means every interface");
     let reword = |flag: Arg| match flag.get_id().as_str() {
         _ if !is_taken(&flag) => flag.hide(true),
         "metrics" => flag.help("Metrics or groups of them, such as `cache`, separated by commas"),
-        "cgroup" => flag.help("Count the preceding events in this cgroup"),
-        "for_each_cgroup" => flag.help("Count all events in each: names, or patterns that are followed"),
+        "cgroup" => flag.help("Count the events given before this flag in this cgroup"),
+        "for_each_cgroup" => flag.help(
+            "Count all events in each of these cgroups; a pattern also matches ones \
+             created later",
+        ),
         "affinity" => flag.help("Move to each CPU to read its counters, rather than interrupt it"),
-        "cache_id" => flag.help("The cache_id label: cpu (the first, as in perf) or sysfs").hide_possible_values(true),
-        "global" => flag.help("One row for everything"),
+        "cache_id" => flag
+            .help(
+                "What the cache_id label holds: cpu (the cache's first CPU, as in perf) or sysfs (its \
+             ID)",
+            )
+            .hide_possible_values(true),
+        "global" => flag.help("One series for the whole target"),
         "all_cpus" => flag.help("Count everything on all CPUs (the default without a command)"),
         "topdown" => flag.help("The top-down metrics"),
-        "command" => flag.help("A command to count, and to serve for as long as it runs"),
+        "command" => flag.help("A command to count. The server stops when it ends"),
         _ => flag,
     };
     perf_style::<StatArgs>(command.arg(listen)).mut_args(reword).after_help(AFTER_HELP)
@@ -69,7 +77,7 @@ fn refuse_other_flags(matches: &ArgMatches) -> anyhow::Result<()> {
     let Some(flag) = command.get_arguments().find(|flag| !is_taken(flag) && is_given(flag)) else { return Ok(()) };
     let advice = match flag.get_id().as_str() {
         "interval_print" | "interval_count" => "Each scrape reads the counters: set scrape_interval in Prometheus.",
-        "no_scale" => "It exports both: percache_event_raw_total is not scaled.",
+        "no_scale" => "It exports both scaled and raw counts: percache_event_raw_total is not scaled.",
         _ => "Drop it, or use `percache stat`.",
     };
     usage(format!("--{} does not apply to serve\n{advice}", flag.get_long().unwrap_or_default()))
@@ -78,7 +86,10 @@ fn refuse_other_flags(matches: &ArgMatches) -> anyhow::Result<()> {
 /// Adds the default events and metrics. In the returned matches `-G` comes before them, and so applies to them all.
 fn add_defaults(args: &mut StatArgs) -> anyhow::Result<ArgMatches> {
     if args.target.cgroup.len() > 1 || args.target.cgroup.iter().any(|list| list.contains(',')) {
-        return usage("-G pairs each cgroup with an event of -e\nTo count all events in each, use --for-each-cgroup.");
+        return usage(
+            "-G gives one cgroup to each event of -e\nTo count all events in each cgroup, use \
+             --for-each-cgroup.",
+        );
     }
     (args.events.event, args.metrics.metrics) = (vec![DEFAULT_EVENTS.to_owned()], vec![CACHE_GROUP.to_owned()]);
     let flags = [("cgroup", &args.target.cgroup), ("event", &args.events.event), ("filter", &args.events.filter)];
@@ -109,7 +120,10 @@ pub fn run(matches: &ArgMatches, machine: &Machine, tables: &Tables) -> anyhow::
     let request =
         stat::request(&args, with_defaults.as_ref().unwrap_or(matches), machine, tables, grouping, &mut notes)?;
     if grouping == Grouping::Thread && matches!(request.target, Target::Command | Target::AllThreads) {
-        return usage("--per-thread needs -p or -t here: threads that start later would have no series\nAdd one.");
+        return usage(
+            "--per-thread needs -p or -t here, because threads that start later would have no series\nAdd -p \
+             or -t.",
+        );
     }
     let service = Service {
         machine,

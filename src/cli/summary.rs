@@ -42,13 +42,13 @@ pub struct SummaryArgs {
     /// Also rank the cgroups that ran on each cache, by misses and time (needs the privileges of -a)
     #[arg(long, alias = "neighbors")]
     neighbours: bool,
-    /// Also sample a command or a process by timer, to estimate its waits for memory; auto does so where there is no PMU
+    /// When to also sample by timer, to estimate the time spent waiting for memory. auto samples if there is no PMU
     #[arg(long, value_enum, ignore_case = true, value_name = "WHEN", default_value = "auto")]
     sample: When,
     /// Stop after this many milliseconds, and send the command SIGTERM
     #[arg(long, value_name = "MS", value_parser = clap::value_parser!(u64).range(10..=u32::MAX.into()))]
     timeout: Option<u64>,
-    /// Label a cache by its first CPU, as perf does, or by its instance ID
+    /// Label each cache by its first CPU, as perf does (cpu), or by its ID in sysfs (sysfs)
     #[arg(long, value_enum, ignore_case = true, value_name = "SOURCE")]
     cache_id: Option<CacheId>,
     #[command(flatten)]
@@ -56,7 +56,7 @@ pub struct SummaryArgs {
     /// With --format html, colour the machine by time, migrations, faults or a metric such as l3_mpki
     #[arg(long, alias = "color-by", value_name = "NAME", hide_possible_values = true, ignore_case = true, value_parser = PossibleValuesParser::new(measure_names()))]
     colour_by: Option<String>,
-    /// The command to count. With another target, counting lasts as long as it runs
+    /// The command to count. With another target, such as --pid or -a, it only sets how long to count
     #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
 }

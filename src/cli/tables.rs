@@ -25,10 +25,10 @@ pub struct TablesArgs {
 
 #[derive(Subcommand, Debug)]
 enum Action {
-    /// Add descriptions, newer CPUs, or events and metrics of your own
+    /// Add event descriptions, tables for newer CPUs, or your own events and metrics
     #[command(after_help = "Example:\n  percache tables import linux-7.4.tar.xz")]
     Import {
-        /// A kernel tree, a tarball, or a folder of JSON. One without mapfile.csv is for this CPU
+        /// A kernel tree, a tarball, or a folder of JSON files. Without a mapfile.csv, they apply to this CPU
         source: PathBuf,
     },
     /// Show the built-in tables and the imports
@@ -37,7 +37,7 @@ enum Action {
     /// Remove imports
     #[command(after_help = "Example:\n  percache tables remove")]
     Remove {
-        /// Their names, from `percache tables status`; without any, all are removed
+        /// The imports to remove, as `percache tables status` names them [default: all]
         names: Vec<String>,
     },
     /// Make the built-in tables; tables/generate.sh runs this
@@ -81,7 +81,7 @@ fn status(flags: &ReportFlags, tables: &Tables) -> anyhow::Result<()> {
             format!("Built in: the tables of Linux {release}, without descriptions.")
         }),
         match import::data_folder().filter(|_| !imports.is_empty()) {
-            Some(folder) => format!("Imports, in {}, of which the first wins:", folder.display()),
+            Some(folder) => format!("Imports in {} (the first takes priority):", folder.display()),
             None => "Nothing is imported. `percache tables import KERNEL_SOURCE` adds descriptions and newer CPUs."
                 .to_owned(),
         },

@@ -46,7 +46,7 @@ struct TopArgs {
     /// Milliseconds between updates
     #[arg(short = 'I', long, value_name = "MS", default_value_t = 1000, value_parser = clap::value_parser!(u64).range(100..=3_600_000))]
     interval: u64,
-    /// Label a cache by its first CPU, as perf does, or by its instance ID
+    /// Label each cache by its first CPU, as perf does (cpu), or by its ID in sysfs (sysfs)
     #[arg(long, value_enum, ignore_case = true, value_name = "SOURCE")]
     cache_id: Option<CacheId>,
     /// Start with a row for each cache of this level, L1 to L4, or of the last level (the default)
@@ -105,7 +105,10 @@ pub fn run(matches: &ArgMatches, machine: &Machine, tables: &Tables) -> anyhow::
     };
     let monitor = Monitor::start(machine, tables, &request, args.grouping()).map_err(|error| match error {
         StatError::NothingToCount(why) if args.pid.is_empty() => {
-            anyhow!("top cannot count here\n{why}\nWatching a process of your own, with -p, takes less privilege.")
+            anyhow!(
+                "top cannot count here\n{why}\nWatching one of your own processes, with -p, needs fewer \
+                 privileges."
+            )
         }
         other => other.into(),
     })?;

@@ -20,7 +20,7 @@ pub struct TopologyArgs {
     /// Show the machine of this recording
     #[arg(short, long, value_name = "FILE")]
     input: Option<std::path::PathBuf>,
-    /// Time loads at each size and hand-offs between CPUs, in under ten seconds, and compare them with the topology
+    /// Measure the real cache sizes and the time to pass a cache line between CPUs. It takes under ten seconds
     #[arg(long, conflicts_with = "input")]
     measure: bool,
     #[command(flatten)]

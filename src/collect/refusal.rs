@@ -45,24 +45,39 @@ pub fn explain(error: &io::Error, attempt: &Attempt, machine: &Machine, tables: 
     // The boxes of one PMU share a reason, which is then given once.
     let name = if pmu.is_uncore() { pmu_name::family(&pmu.name) } else { pmu.name.clone() };
     match error.raw_os_error().unwrap_or(0) {
-        libc::ENOSPC if encoding.type_id == PERF_TYPE_BREAKPOINT => "the CPU's breakpoint registers are all in use. Watch fewer addresses.".into(),
-        _ if encoding.type_id == PERF_TYPE_BREAKPOINT => {
-            "the CPU cannot watch that. The length must be 1, 2, 4 or 8 and the address a multiple of it; x86 cannot watch reads alone.".into()
+        libc::ENOSPC if encoding.type_id == PERF_TYPE_BREAKPOINT => {
+            "the CPU's breakpoint registers are all in use. Watch fewer addresses.".into()
         }
-        libc::EBUSY => format!("another program holds the {name} PMU for itself. Stop it, and try again."),
+        _ if encoding.type_id == PERF_TYPE_BREAKPOINT => {
+            "the CPU cannot watch that address. The length must be 1, 2, 4 or 8, and the address a multiple of the \
+             length. x86 cannot watch only reads."
+                .into()
+        }
+        libc::EBUSY => {
+            format!("another program has exclusive use of the {name} PMU. Stop that program, and try again.")
+        }
         libc::ENOENT if reach == Reach::Cgroup && !generic => {
-            "the cgroup lacks the perf_event controller. Enable any controller in its parent's cgroup.subtree_control.".into()
+            "the cgroup lacks the perf_event controller. Enable any controller in its parent's cgroup.subtree_control."
+                .into()
         }
         libc::EOPNOTSUPP if encoding.exclude_idle => format!("the {name} PMU cannot leave out idle time. Drop :I."),
-        _ if encoding.precise > 0 => format!("the {name} PMU gives no precise (:p) counts. Drop the modifier, which is for sampling."),
+        _ if encoding.precise > 0 => {
+            format!("the {name} PMU gives no precise (:p) counts. Drop the modifier, which is for sampling.")
+        }
         libc::ENOENT | libc::EINVAL | libc::EOPNOTSUPP if generic => {
             let instead = meaning::replacement(encoding, machine, tables);
-            format!("this CPU has no such generic event. {}", instead.as_deref().unwrap_or("`percache list` shows its own events."))
+            format!(
+                "this CPU has no such generic event. {}",
+                instead.as_deref().unwrap_or("`percache list` shows its own events.")
+            )
         }
         libc::EINVAL | libc::EOPNOTSUPP if filters_privilege && !pmu.is_core() => {
             format!("the {name} PMU cannot tell user space from the kernel. Drop :u, :k, --all-user or --all-kernel.")
         }
-        _ => format!("the driver of the {name} PMU refused it ({}). Check its terms against `percache list --details`.", describe_error(error)),
+        _ => format!(
+            "the driver of the {name} PMU refused it ({}). Check its terms against `percache list --details`.",
+            describe_error(error)
+        ),
     }
 }
 

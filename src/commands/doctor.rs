@@ -116,7 +116,9 @@ impl Doctor<'_> {
 
     fn event_table(&self) -> CheckResult {
         match self.tables.models() {
-            [] => Err("No table matches this CPU. Generic, raw and sysfs events still count, and `percache tables import` adds a newer kernel's tables.".to_owned()),
+            [] => Err("No event table matches this CPU. Generic, raw and sysfs events still count. `percache tables \
+                 import` adds the tables of a newer kernel."
+                .to_owned()),
             models => Ok(Some(models.join(", "))),
         }
     }
@@ -136,7 +138,7 @@ impl Doctor<'_> {
         };
         let last: Vec<_> = topology.caches.iter().filter(|cache| cache.level == level).collect();
         let caveat = match (last.iter().all(|cache| cache.cpus_reported), last.iter().all(|cache| cache.id.is_some())) {
-            (false, _) => "; the kernel does not say who shares them, so one for each core is assumed",
+            (false, _) => "; the kernel does not say which CPUs share them, so one for each core is assumed",
             (true, false) => ", without instance IDs",
             (true, true) => "",
         };
@@ -156,8 +158,8 @@ impl Doctor<'_> {
         }
         let wanted = (4 * TYPICAL_EVENTS * cpus).next_power_of_two();
         Err(format!(
-            "The hard limit of {limit} allows about {} events on each of {cpus} CPUs. Raise it with \
-             `sudo prlimit --nofile={wanted} --pid $$`, or start the container with `--ulimit nofile={wanted}`.",
+            "The hard limit of {limit} open files allows about {} events on each of {cpus} CPUs. Raise it with `sudo \
+             prlimit --nofile={wanted} --pid $$`, or start the container with `--ulimit nofile={wanted}`.",
             limit / cpus
         ))
     }

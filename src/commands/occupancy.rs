@@ -122,7 +122,7 @@ impl Interval<'_> {
         let before = self.earlier(name, now).ok_or("a group was added to resctrl during the interval.")?;
         let bytes = end.checked_sub(count(before)?).ok_or("its total in resctrl fell, as when a counter is reset.")?;
         if !self.has_steady_children(name, cache, event) {
-            return Err("one of the monitoring groups in its total dropped out, came back or was reset.".to_owned());
+            return Err("one of the monitoring groups that it includes dropped out, came back or was reset.".to_owned());
         }
         Ok(bytes as f64 / 1e6 / now.time.duration_since(before.time).as_secs_f64().max(1e-9))
     }

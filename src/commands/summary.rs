@@ -308,7 +308,11 @@ pub fn every_row(report: &StatReport, span: &Span, machine: &Machine, notes: Vec
 
     let mut notes: Vec<String> = notes.into_iter().filter_map(|note| note.text_unless(NoteKind::UserOnly)).collect();
     let user_only = report.rows.iter().any(|row| row.series.name.ends_with(":u"));
-    notes.extend(user_only.then(|| "User space only, where migrations cannot be seen. For the kernel's share too: `sudo sysctl kernel.perf_event_paranoid=1`".to_owned()));
+    notes.extend(user_only.then(|| {
+        "User space only: the kernel's work is not counted, so migrations cannot be seen. \
+         To count it too: `sudo sysctl kernel.perf_event_paranoid=1`"
+            .to_owned()
+    }));
     SummaryReport {
         subject: report.subject.clone(),
         elapsed: span.elapsed,

@@ -19,7 +19,7 @@ fn unless_in_doubt(percent: f64, doubt: Option<String>) -> Result<f64, String> {
 }
 
 fn analyse(Outcome { file, capture, .. }: Outcome) -> Result<Waits, Box<dyn Error>> {
-    let recording = Recording::open(file.ok_or("it was not kept")?, None)?;
+    let recording = Recording::open(file.ok_or("the recording was not kept")?, None)?;
     let symbolizer =
         Symbolizer::new(&recording, Search::default()).with_open_binaries(capture.binaries_of(&recording.tasks));
     let findings = contention::findings(&symbolizer, recording.setting.line_size, &[])?;

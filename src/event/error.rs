@@ -30,7 +30,7 @@ pub enum EventError {
     Refused { event: String, feature: String, advice: &'static str },
     #[error("'{event}' uses the term '{term}', which percache does not support\n{advice}")]
     RefusedTerm { event: String, term: String, advice: &'static str },
-    #[error("'{event}' is on no PMU that {option} leaves\nDrop the option, or name the PMU in the event.")]
+    #[error("{option} leaves out every PMU that has '{event}'\nDrop the option, or name the PMU in the event.")]
     Filtered { event: String, option: String },
     #[error("cannot look up '{event}': {source}")]
     Tracefs { event: String, source: TracefsError },
@@ -101,9 +101,9 @@ pub fn missing_pmu_advice(machine: &Machine, pmu: &str) -> Option<String> {
     let module = driver_module(pmu)?;
     if driver_is_loaded(machine, pmu) {
         return Some(format!(
-            "The {module} driver is loaded and found no such unit; `percache doctor` shows those it found."
+            "The {module} driver is loaded, but found no such unit. `percache doctor` shows the units that it found."
         ));
     }
-    let caveat = if machine.is_virtual() { " (a virtual machine is seldom given this PMU)" } else { "" };
+    let caveat = if machine.is_virtual() { " (virtual machines seldom have this PMU)" } else { "" };
     Some(format!("Load its driver: sudo modprobe {module}{caveat}"))
 }

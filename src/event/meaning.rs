@@ -95,7 +95,7 @@ pub fn replacement(encoding: &Encoding, machine: &Machine, tables: &Tables) -> O
                         .to_owned()
                 }
             };
-            Some(format!("Count the core event {for_a_task}, or with -a, {whole_cache} for each whole L3."))
+            Some(format!("Count the core event {for_a_task}. Or, with -a, count {whole_cache} for each whole L3."))
         }
         Vendor::Intel if l1_misses => {
             first_known(&["mem_load_uops_retired.l1_miss"]).map(|name| format!("Count {name}."))

@@ -192,7 +192,7 @@ impl Encoder<'_> {
                 return Err(EventError::RefusedTerm {
                     event: text.to_owned(),
                     term: name.to_owned(),
-                    advice: "It sets up sampling, not counting: drop it.",
+                    advice: "It only affects sampling, not counting. Drop it.",
                 });
             }
             _ => return Ok(false),

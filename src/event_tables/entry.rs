@@ -155,8 +155,8 @@ impl Entry {
         }
         self.unknown_fields().next().map_or(Ok(()), |(Field { key, .. }, _)| {
             Err(format!(
-                "the key {key:?} is unknown, and its number may belong in the encoding. Remove it, or give the term \
-                 that it stands for in Filter, as in \"Filter\": \"cmask=1\""
+                "the key {key:?} is unknown, and its value may be part of the event's encoding. Remove it, or give \
+                 the term that it stands for in Filter, as in \"Filter\": \"cmask=1\""
             ))
         })
     }

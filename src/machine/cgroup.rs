@@ -21,7 +21,8 @@ pub enum CgroupError {
         "no cgroup hierarchy with the perf_event controller is mounted\nRun: sudo mount -t cgroup2 none /sys/fs/cgroup"
     )]
     NotMounted,
-    #[error("there is no cgroup '{name}' under {}\nGive its path from there, as the last field of /proc/PID/cgroup does.", .root.display())]
+    #[error("there is no cgroup '{name}' under {}\nGive its path relative to that folder, as the last field of \
+         /proc/PID/cgroup does.", .root.display())]
     Unknown { name: String, root: PathBuf },
     #[error("'{pattern}' is not a cgroup or a regular expression: {problem}")]
     BadPattern { pattern: String, problem: String },

@@ -244,7 +244,7 @@ pub fn add_feature(file: &File, feature: u8, section: &[u8]) -> io::Result<()> {
     };
     let header: Vec<u64> = Cursor(&read((0, FILE_HEADER_BYTES as u64))?).rest_as_u64s().collect();
     if header[..2] != [MAGIC, FILE_HEADER_BYTES as u64] || header[6] == 0 {
-        return Err(io::Error::other("it is no finished perf.data file"));
+        return Err(io::Error::other("it is not a finished perf.data file"));
     }
     let end = header[5].saturating_add(header[6]);
     let present: Vec<u8> =

@@ -160,8 +160,9 @@ impl<'a> Symbolizer<'a> {
                         (Some(id), true) => format!(" Its build ID is {id}."),
                         (None, _) => String::new(),
                     };
-                    notes
-                        .push(format!("{path} {problem}. For its names, give the recorded build with --symfs.{by_id}"));
+                    notes.push(format!(
+                        "{path} {problem}. To see its names, point --symfs at the recorded build.{by_id}"
+                    ));
                 }
             }
         }
@@ -173,9 +174,9 @@ impl<'a> Symbolizer<'a> {
         match &self.kernel.search.vmlinux {
             Some(path) => Some(format!("{} {problem}, so the kernel has no names.", path.display())),
             None if self.stored().is_some_and(|stored| stored.replaces_kernel()) => None,
-            None => {
-                Some(format!("The kernel here {problem}. For the recorded kernel's names, give it with --vmlinux."))
-            }
+            None => Some(format!(
+                "The kernel here {problem}. To see the recorded kernel's names, give its ELF file with --vmlinux."
+            )),
         }
     }
 }

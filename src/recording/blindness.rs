@@ -6,9 +6,9 @@ use crate::machine::CpuId;
 /// The reason why a CPU cannot report transfers between cores. It prints as a clause, without a full stop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Blindness {
-    #[error("IBS on Zen 3 does not tell a load from another core's cache from a hit in L3")]
+    #[error("IBS on Zen 3 cannot tell a load that another core's cache served from a hit in L3")]
     Zen3,
-    #[error("SPE on this kind of core does not say which loads another core's cache answered")]
+    #[error("SPE on this kind of core does not say which loads another core's cache served")]
     SpeCore,
 }
 

@@ -10,7 +10,6 @@
 
 use std::ops::Range;
 
-
 /// A position in the recording's list of mapped files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FileId(pub u32);

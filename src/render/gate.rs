@@ -28,12 +28,13 @@ pub fn outcome(gate: &Gate) -> String {
         text += &format!(" Below the threshold of {}%: {}.", gate.threshold, numbered(&gate.minor));
     }
     if !gate.in_toolchain.is_empty() {
-        text += &format!(" In the toolchain, which the gate leaves out: {}.", numbered(&gate.in_toolchain));
+        text += &format!(" Not judged, as part of the toolchain: {}.", numbered(&gate.in_toolchain));
     }
     if !gate.without_entry.is_empty() {
         text += &format!(
-            " Some accesses of {} get no entry, since neither their data nor your function that makes them is known. \
-             Build with debug information and record with -g, or list the library's function, which accepts all its uses.",
+            " No baseline entry can be printed for some accesses of {}, because neither their data nor your calling \
+             function has a name. Build with debug information and record with -g. Or put the library's function in \
+             the baseline, which accepts every use of it.",
             numbered(&gate.without_entry)
         );
     }
@@ -58,7 +59,7 @@ pub fn to_accept(gate: &Gate) -> Option<Entries<'_>> {
         true => String::new(),
         false => format!(" and {}, which may fail in another run", numbered(&gate.near_threshold)),
     };
-    let introduction = format!("To accept what fails{also}, put these lines in a file and give it to --baseline:");
+    let introduction = format!("To accept what fails{also}, save these lines in a file and pass it to --baseline:");
     (!gate.to_accept.is_empty()).then_some(Entries { introduction, entries: &gate.to_accept })
 }
 
@@ -66,10 +67,13 @@ pub fn unmatched(gate: &Gate) -> Option<Entries<'_>> {
     let entries = &gate.unmatched[..gate.unmatched.len().min(MOST_UNMATCHED)];
     let advice = match gate.outcome {
         GateOutcome::CannotJudge => "",
-        _ => ". Correct what is misspelt, and remove what is fixed so that it cannot come back unseen",
+        _ => {
+            ". Correct any that is misspelt. Remove any whose problem is fixed, so that the gate notices if it comes \
+             back"
+        }
     };
     let rest =
-        if entries.len() < gate.unmatched.len() { ". --format json has them all, and the first are" } else { "" };
+        if entries.len() < gate.unmatched.len() { ". --format json has them all. The first ones are" } else { "" };
     let introduction = match gate.unmatched.len() {
         0 => return None,
         1 => format!("1 entry of the baseline matches nothing in this run{advice}:"),

@@ -7,7 +7,7 @@ use crate::report::latency::{Latencies, LoadTime};
 
 /// The longest bar of the curve, in characters.
 const BAR_WIDTH: f64 = 50.0;
-pub const CONTRADICTED: &str = "The topology that the kernel gives is contradicted:";
+pub const CONTRADICTED: &str = "The measurements contradict the topology that the kernel reports:";
 
 pub fn nanoseconds(ns: f64) -> String {
     format!("{ns:.*} ns", usize::from(ns < 99.95))
@@ -16,7 +16,7 @@ pub fn nanoseconds(ns: f64) -> String {
 pub fn method(measured: &Latencies) -> String {
     let pages = match measured.huge_pages {
         true => "in huge pages",
-        false => "without huge pages, so that the times of large sizes include page walks",
+        false => "without huge pages, so the times for large sizes include page walks",
     };
     format!("Loads in random order were timed on CPU {}, {pages}.", measured.cpu)
 }

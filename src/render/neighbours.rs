@@ -12,7 +12,7 @@ use crate::report::neighbours::{Neighbour, NeighbourReport, Neighbourhood, Ranki
 /// The most cgroups that the text lists for one cache. JSON has them all.
 const MOST_CGROUPS: usize = 10;
 
-pub const REST: &str = "(rest) is a cgroup without those below it, so that no work is counted twice.";
+pub const REST: &str = "(rest) is a cgroup's own work, without that of its child cgroups, so nothing is counted twice.";
 
 pub fn name(row: &Neighbour) -> String {
     let marks = [(row.is_rest && row.cgroup.is_some(), " (rest)"), (row.is_target, " (target)")];

@@ -13,7 +13,7 @@ use crate::report::occupancy::{CacheUsage, FIGURES, GroupUsage, OccupancyReport,
 const MAX_NAME_CHARS: usize = 34;
 
 pub const TITLE: &str = "Groups of resctrl on each L3";
-pub const NESTING: &str = "A control group of resctrl includes those in its mon_groups.";
+pub const NESTING: &str = "A resctrl control group includes the monitoring groups in its mon_groups folder.";
 
 /// A column for each figure that the CPU monitors, and the share of the cache after the occupancy.
 pub fn figures(report: &OccupancyReport, groups: &[&GroupUsage]) -> Vec<Column> {

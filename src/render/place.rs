@@ -14,7 +14,7 @@ const MOST_CPU_CHARACTERS: usize = 20;
 pub fn opening(report: &PlaceReport) -> String {
     let is_sized = |placement: &Placement| ![UNPINNED, ONE_CPU].contains(&placement.name.as_str());
     let size = match report.placements.iter().any(is_sized) {
-        true => format!(" Those other than {UNPINNED} and {ONE_CPU} have {}.", counted(report.size, "CPU")),
+        true => format!(" Apart from {UNPINNED} and {ONE_CPU}, each has {}.", counted(report.size, "CPU")),
         false => String::new(),
     };
     let placements = counted(report.placements.len(), "placement");
@@ -69,23 +69,32 @@ pub fn remarks(report: &PlaceReport) -> Vec<String> {
     let mut remarks = Vec::new();
     for Placement { name, failure, same_as, .. } in &report.placements {
         remarks.extend(failure.as_ref().map(|why| format!("The command was not measured under {name}. {why}")));
-        remarks.extend((!same_as.is_empty()).then(|| format!("The same CPUs as {name}: {}.", same_as.join(", "))));
+        remarks.extend((!same_as.is_empty()).then(|| {
+            format!(
+                "These placements have the same CPUs as {name}, so they were not run separately: {}.",
+                same_as.join(", ")
+            )
+        }));
     }
     let advice = "Try a smaller --cpus.";
     remarks.extend(report.left_out.iter().map(|it| format!("Left out: {}, since {}. {advice}", it.name, it.reason)));
     if report.placements.len() == 2 && report.size > 2 && report.left_out.is_empty() {
-        remarks.push("To try a part of these CPUs, give its size with --cpus.".to_owned());
+        remarks.push("To try only some of these CPUs, give their number with --cpus.".to_owned());
     }
     if let (Some(all), Some(each), Some(baseline)) = (report.confidence, report.confidence_of_each, &report.baseline) {
-        let together =
-            if each > all { format!(", so that those of the times hold together with {all}%") } else { String::new() };
+        let together = if each > all {
+            format!(", so that all the intervals of the times together have {all}%")
+        } else {
+            String::new()
+        };
         remarks.push(format!(
             "Figures are means, and * marks a clear change from {baseline}. Each interval has {each}% confidence{together}."
         ));
     }
     let mut spreads = report.placements.iter().flat_map(|it| &it.figures).filter_map(|row| row.after);
     if spreads.any(|spread| spread.estimated) {
-        remarks.push("~ marks an estimate: its events took turns on the counters.".to_owned());
+        remarks
+            .push("~ marks an estimate: there were more events than hardware counters, so they took turns.".to_owned());
     }
     remarks.extend(report.uncounted.iter().map(|it| format!("Not counted: {}: {}", it.figures.join(", "), it.reason)));
     remarks
@@ -107,7 +116,10 @@ pub fn verdict(report: &PlaceReport) -> String {
     let ties =
         if close.is_empty() { String::new() } else { format!(" It is not clearly ahead of {}.", close.join(", ")) };
     let cause = match name == ONE_CPU {
-        true => " A program that is faster on one CPU often fights over cache lines, which `percache c2c` finds.",
+        true => {
+            " If a program is faster on one CPU, its threads often fight over cache lines. `percache c2c` finds \
+             those."
+        }
         false => "",
     };
     let gain = signed_percent(-percent).replace('+', "");

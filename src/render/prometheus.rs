@@ -11,17 +11,29 @@ pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 type Counter = (&'static str, &'static str, fn(&EventTotal) -> Option<f64>);
 
 const COUNTERS: [Counter; 4] = [
-    ("event_raw_total", "What was counted while the event had a counter.", EventTotal::raw),
-    ("event_scaled_total", "The same, plus an estimate for any time without a counter.", EventTotal::scaled),
-    ("event_enabled_seconds_total", "The time for which it should have counted, summed.", EventTotal::enabled_seconds),
-    ("event_running_seconds_total", "The time for which it had a counter, summed.", EventTotal::running_seconds),
+    ("event_raw_total", "The raw count: what was counted while the event had a hardware counter.", EventTotal::raw),
+    (
+        "event_scaled_total",
+        "The count, plus an estimate for any time in which the event had no hardware counter.",
+        EventTotal::scaled,
+    ),
+    (
+        "event_enabled_seconds_total",
+        "The time for which the event was enabled, summed over its counters.",
+        EventTotal::enabled_seconds,
+    ),
+    (
+        "event_running_seconds_total",
+        "The time for which the event was really counted, summed over its counters.",
+        EventTotal::running_seconds,
+    ),
 ];
 
 /// The end of the name of each figure of resctrl, its help, and the factor that turns it into that unit.
 const USAGE: [(&str, &str, f64); 3] = [
     ("occupancy_bytes", "How much of the L3 is in use", 1.0),
     ("memory_bytes_per_second", "The traffic between the L3 and all memory, over the latest window", 1e6),
-    ("local_bytes_per_second", "The part of that traffic that is with the L3's own node", 1e6),
+    ("local_bytes_per_second", "The traffic between the L3 and the memory of its own NUMA node", 1e6),
 ];
 
 /// Escapes control characters in such a way that two different names never give the same text, since Prometheus would
@@ -73,7 +85,7 @@ pub fn text(parts: &[&Figures]) -> String {
         family(out, name, help, events.iter().filter_map(|(labels, event)| Some((labels, value(event)?))));
     }
     let levels = parts.clone().flat_map(|part| &part.levels).map(|level| (label_set(&level.labels), level.value));
-    family(out, "event_level", "An event that is a level, not a running total.", levels);
+    family(out, "event_level", "The current value of an event that is a level, not a running total.", levels);
     let missing = parts.clone().flat_map(|part| &part.missing_events).map(|labels| (label_set(labels), 1.0));
     family(out, "event_missing", "1 for an event that is not being counted, with the reason.", missing);
 
@@ -82,7 +94,13 @@ pub fn text(parts: &[&Figures]) -> String {
     let values = metrics.iter().map(|(labels, metric)| (labels, metric.value));
     family(out, "metric", "A metric of -M, over the latest window.", values);
     let coverages = metrics.iter().map(|(labels, metric)| (labels, metric.coverage));
-    family(out, "metric_coverage_ratio", "Below 1, the metric rests on estimated counts.", coverages);
+    family(
+        out,
+        "metric_coverage_ratio",
+        "The share of the time for which the metric's events were counted. Below 1, \
+         it is an estimate.",
+        coverages,
+    );
     let windows = parts.clone().flat_map(|part| &part.window).map(|window| (label_set(&window.labels), window.value));
     family(out, "metric_window_seconds", "The length of the latest window.", windows);
     let missing = parts.clone().flat_map(|part| &part.missing_metrics).map(|labels| (label_set(labels), 1.0));

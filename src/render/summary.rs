@@ -58,7 +58,7 @@ pub fn metric_text(name: &str, value: f64) -> String {
 pub fn remarks_on(metrics: &[MetricValue]) -> Vec<String> {
     let estimated = metrics.iter().any(|metric| metric.value.is_ok() && metric.coverage < 1.0);
     let estimates =
-        estimated.then(|| "The events took turns on the counters, so the figures are estimates.".to_owned());
+        estimated.then(|| "The events took turns on the hardware counters, so the figures are estimates.".to_owned());
     remarks(metrics).into_iter().chain(estimates).collect()
 }
 
@@ -117,8 +117,8 @@ pub fn cpu_list(cpus: &CpuSet) -> String {
     }
 }
 
-pub const ON_WAITS: &str = "These are estimates from timer samples, as shares of the time in user space. Sampling slows \
-                            the program a little; `--sample never` leaves it out.";
+pub const ON_WAITS: &str = "Both figures are estimates from timer samples, as shares of the time in user space. \
+     Sampling slows the program a little, and `--sample never` turns it off.";
 
 /// Each figure of the waits, with its label.
 pub fn wait_figures(waits: &Waits) -> [(&'static str, Result<String, &str>); 2] {

@@ -63,7 +63,7 @@ pub fn remarks(report: &TopologyReport) -> Vec<String> {
             !topology.caches.is_empty(),
             "The number after ID is a cache's first CPU, as in the rows of `stat`, `summary` and `top`.".to_owned(),
         ),
-        (has_ids, "With `--cache-id sysfs`, those rows have the cache's number in sysfs instead.".to_owned()),
+        (has_ids, "With `--cache-id sysfs`, those rows use the cache's ID from sysfs instead.".to_owned()),
         (topology.caches.iter().any(|cache| cache.id.is_none()), "Cache IDs are not reported by sysfs.".to_owned()),
         (
             topology.caches.iter().any(|cache| !cache.cpus_reported),

@@ -52,7 +52,7 @@ impl Findings {
     /// which lets short programs pass: it is for callers who draw a conclusion from the absence of a finding.
     pub fn why_absence_is_no_proof(&self) -> Option<String> {
         let has_threads = self.programs.iter().any(|program| program.threads > 1);
-        let too_short = || "Its threads ran too briefly to be judged. Run for longer.".to_owned();
+        let too_short = || "The program's threads ran too briefly to be judged. Run for longer.".to_owned();
         self.cannot_judge.clone().or_else(|| (has_threads && self.has_no_judged_program()).then(too_short))
     }
 }

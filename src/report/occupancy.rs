@@ -68,7 +68,7 @@ impl OccupancyReport {
             }
         }
         let sentence = |(reason, places): (&str, Vec<String>)| {
-            format!("The resctrl group {} lacks a figure, because {reason}", first_few(&places, MOST_PLACES))
+            format!("A figure of the resctrl group {} is missing, because {reason}", first_few(&places, MOST_PLACES))
         };
         self.notes.iter().cloned().chain(by_reason.into_iter().map(sentence)).collect()
     }

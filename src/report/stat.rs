@@ -211,7 +211,10 @@ impl Missing {
             Self::OtherKindOfCore => "the target did not run on that kind of core while it had a counter.",
             Self::SwitchedOff => "counting was switched off.",
             Self::Offline => "its CPU was offline.",
-            Self::Withheld => "it never rose above 0, as happens when a hypervisor withholds an event.",
+            Self::Withheld => {
+                "it never rose above 0. That happens when a hypervisor withholds an event from its \
+                 guests."
+            }
             Self::Idle => "the target did not run.",
             Self::Dropped => "the kernel dropped the command's counters.",
         }

@@ -117,7 +117,7 @@ enum Failure {
     #[error("took more than {} s (see {})", .0.as_secs(), DURATION.0)]
     Slow(Duration),
     /// With the last line that the client printed.
-    #[error("did not give it ({0})")]
+    #[error("did not provide it ({0})")]
     NotServed(String),
     #[error("sent a file that {0}")]
     Unusable(#[from] super::Unusable),

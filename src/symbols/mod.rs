@@ -121,7 +121,7 @@ pub enum Unusable {
     OtherKernel,
     #[error("hides its addresses from this user (see kernel.kptr_restrict)")]
     Hidden,
-    #[error("lacks the symbol {0}, by which the recording says where the kernel was")]
+    #[error("lacks the symbol {0}, which the recording uses to say where the kernel was loaded")]
     NoAnchor(String),
 }
 

@@ -110,7 +110,7 @@ fn a_dirty_line_whose_writer_was_not_sampled_is_unknown() {
     let read = load(HEAP).from(L3 | HITM);
     let samples = heap(Samples::amd()).repeat(10, read).repeat(10, read.by(PID, 101).cpu(1));
     assert_eq!(findings(&samples)["sampler"], "ibs");
-    samples.file().percache("c2c report").ok().says("UNKNOWN").says("no sample shows by whom");
+    samples.file().percache("c2c report").ok().says("UNKNOWN").says("no sample shows which thread wrote");
 }
 
 #[test]
@@ -229,7 +229,7 @@ fn a_long_run_is_judged_by_a_parallel_phase_at_its_start_and_not_if_its_threads_
     };
     assert_eq!(cannot_judge(200), Value::Null);
     let reason = cannot_judge(198).to_string();
-    assert!(reason.contains("Only 198 samples"), "{reason}");
+    assert!(reason.contains("in parallel: 198 of the 200"), "{reason}");
 }
 
 #[test]

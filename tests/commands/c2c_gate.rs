@@ -62,7 +62,7 @@ fn a_baseline_accepts_by_field_or_by_function_and_offset() {
     for text in ["", "table[].stats.hits", "peek_hits+0\nmiss+8", "tab"] {
         with(text.as_bytes()).exits(3);
     }
-    with(b"peek_hits\nMiss+4").exits(3).says("letter case: `miss+4`");
+    with(b"peek_hits\nMiss+4").exits(3).says("case-sensitive. Did you mean `miss+4`?");
 }
 
 #[test]

@@ -86,7 +86,9 @@ fn a_well_sampled_program_does_not_vouch_for_another() {
         assert_eq!(standings(&report(&samples)), json!({"clean": "judged", "other": standing}));
         gate(&samples, status);
     }
-    gate(&with_other([2, 2], 300), 4).says("In other: Only 0 samples").fits_the_screen();
+    gate(&with_other([2, 2], 300), 4)
+        .says("In other: Too few samples were taken while threads ran in parallel: 0 of")
+        .fits_the_screen();
     with_other([2, 2], 300).file().percache("c2c report --fail-on false-sharing --comm clean").ok();
 }
 

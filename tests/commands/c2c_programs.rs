@@ -41,7 +41,10 @@ fn a_clean_program_does_not_vouch_for_one_that_was_confined_to_one_cpu() {
     let run = after_a_clean_program("/app/confined", Spin { cpus: &[1, 1], ..FALSELY_SHARING });
     assert_eq!(gate(&run, 4), json!(["clean judged", "confined cannot-judge"]));
     let output = run.file().percache(GATE).exits(4);
-    output.says("Judged: clean. Cannot be judged: confined.").says("In confined: Only 0 samples").fits_the_screen();
+    output
+        .says("Judged: clean. Cannot be judged: confined.")
+        .says("In confined: Too few samples were taken while threads ran in parallel: 0 of")
+        .fits_the_screen();
     run.file().percache(&format!("{GATE} --comm clean")).ok();
     let report = run.file().percache("c2c report --format json").ok().json();
     assert_eq!([0, 1].map(|index| report["programs"][index]["cpu_seconds"].clone()), [json!(0.2), json!(0.2)]);
@@ -156,7 +159,7 @@ fn the_toolchain_is_left_out_unless_it_is_what_was_asked_about() {
     let confined = after_a_clean_program("/toolchain/bin/rustc", Spin { cpus: &[1, 1], ..CLEAN });
     assert_eq!(gate(&confined, 0), json!(["clean judged", "rustc toolchain"]));
     let sharing = after_a_clean_program("/toolchain/bin/rustc", FALSELY_SHARING).file();
-    sharing.percache(GATE).ok().says("In the toolchain, which the gate leaves out: finding 1");
+    sharing.percache(GATE).ok().says("Not judged, as part of the toolchain: finding 1");
     sharing.percache(&format!("{GATE} --comm rustc")).exits(3);
     let compare = |flags: &str| {
         let before = after_a_clean_program("/toolchain/bin/rustc", CLEAN).file();
@@ -236,7 +239,9 @@ fn a_program_that_the_kernel_hides_does_not_pass() {
     let (gate, hidden) = ("c2c --sampler timer --fail-on false-sharing", hidden.to_str().unwrap());
     let as_command = percache(gate).args(&["--", hidden, "2", "until-used", "400"]);
     for run in [as_command, percache(gate).script(&format!("{hidden} 2 until-used 400; true"))] {
-        run.exits(4).says("The kernel does not let this user sample it").never_says("no switch records");
+        run.exits(4)
+            .says("The kernel does not let this user sample the program")
+            .never_says("no context switch records");
     }
     percache(gate).script(&format!("{hidden} 0 sleep 50; true")).ok();
 }

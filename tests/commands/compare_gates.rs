@@ -76,7 +76,11 @@ fn an_outlier_on_either_side_hides_no_change() {
     };
     let limit = "--fail-above cycles=5%";
     let failed = gated(&steady, &with_outliers(tripled, 1), limit).exits(3);
-    failed.says("+869.0%").says("in the typical run, significantly").says("Significant only in").fits_the_screen();
+    failed
+        .says("+869.0%")
+        .says("in the typical run, which is significant")
+        .says("changed significantly only in")
+        .fits_the_screen();
     gated(&steady, &with_outliers(tripled, 3), limit).exits(3);
     gated(&steady[..5], &with_outliers(tripled, 1)[..5], limit).exits(3);
     gated(&with_outliers(tripled, 1), &steady, "--fail-below cycles=5%").exits(3);
@@ -94,7 +98,7 @@ fn an_outlier_on_either_side_hides_no_change() {
     gated(&steady, &with_outliers(steady, 1), limit).exits(4).says("Record more runs");
     let mut many = steady.repeat(10);
     many[7] = 69_000;
-    gated(&steady, &many, limit).ok().says("+68.0%, above the limit of +5% but not significantly");
+    gated(&steady, &many, limit).ok().says("+68.0%, which is above the limit of +5% but not significant");
 }
 
 #[test]
@@ -126,12 +130,12 @@ fn runs_are_added_while_a_change_is_in_doubt_and_up_to_a_cap() {
     };
     assert_eq!(gated("-r 4", "$n = 0", 0).0, 4);
     let (runs, capped) = gated("-r 4 --max-runs 6", "$((n % 2)) = 1", 4);
-    capped.says("runs were added, up to a cap of 6").says("raised to 99.9%").says("CANNOT JUDGE").says("--max-runs");
+    capped.says("more runs were made (at most 6)").says("raised to 99.9%").says("CANNOT JUDGE").says("--max-runs");
     assert_eq!(runs, 6);
     assert!((8..40).contains(&gated("-r 4", "$((n % 2)) = 1", 3).0));
     assert!((8..40).contains(&gated("-r 4", "$n = 1", 0).0));
 
-    percache("compare --max-runs 20 true true").exits(2).says("there is none");
+    percache("compare --max-runs 20 true true").exits(2).says("no gate was given");
     percache("compare --max-runs 5 --fail-above faults=5 true true").exits(2).says("below the 10 runs");
 }
 
@@ -188,7 +192,9 @@ fn dropped_counters_are_not_shown_as_counts() {
     assert_eq!(statuses(&[&plain, "-c", ":"]), ["counted", "counted"]);
     assert_eq!(statuses(&[&guarded, "-c", ":"]), ["not counted", "counted"]);
     assert_eq!(statuses(&["env", &guarded, "-c", ":"]), ["not counted", "counted"]);
-    stat(&["sh", "-c", &format!("{guarded} -c :; true")]).says("counters of 'guarded'").says("leave that work out");
+    stat(&["sh", "-c", &format!("{guarded} -c :; true")])
+        .says("counters of 'guarded'")
+        .says("leave out that program's work");
 
     let summary = percache("summary --format json --").args(&[&guarded, "-c", ":"]).ok();
     let report = summary.says("dropped the counters of 'guarded'").json();

@@ -56,7 +56,9 @@ fn repeated_runs_give_an_interval_and_a_gate_its_verdict() {
 #[test]
 fn noise_or_one_run_past_the_limit_cannot_be_judged() {
     let gated = |before: &[u64], after: &[u64]| compare(&cycles(before), &cycles(after), "--fail-above cycles=5%");
-    gated(&[900, 1000, 1100], &[900, 1100, 1300]).exits(4).says("+10.0%, above the limit of +5% but not significantly");
+    gated(&[900, 1000, 1100], &[900, 1100, 1300])
+        .exits(4)
+        .says("+10.0%, which is above the limit of +5%, but the change is not significant");
     gated(&[1000], &[1100]).exits(4).says("One run gives no confidence interval").never_says("higher");
     gated(&[1000, 1000], &[1100]).exits(4);
     gated(&[1000], &[1040]).ok();

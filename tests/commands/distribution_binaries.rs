@@ -158,7 +158,7 @@ fn nothing_is_downloaded_without_the_flag_and_the_advice_has_the_build_id() {
     // This is how a client remembers that no server had the file.
     fs::create_dir_all(stripped.cached().parent().unwrap()).unwrap();
     fs::write(stripped.cached(), "").unwrap();
-    let advice = format!("Its build ID is {}, by which --debuginfod can download", stripped.id);
+    let advice = format!("Its build ID is {}. With --debuginfod, percache asks", stripped.id);
     stripped.percache("c2c report", &url).ok().says(&advice).never_says("ELF").fits_the_screen();
     stripped.percache("mem report", &url).ok().says(&advice);
     assert_eq!(requests.load(Ordering::SeqCst), 0);
@@ -176,8 +176,8 @@ fn a_bad_server_costs_only_its_own_names_and_leaves_nothing_in_the_cache() {
     let bad = [Answer::File(fs::read(&other.path).unwrap()), Answer::File(b"<html>".to_vec()), Answer::NotFound];
     let bad = bad.map(|answer| server(answer).0).join(" ");
     let output = stripped.percache("c2c report --debuginfod", &bad).ok();
-    output.says("sent a file that is another build").says("is not an ELF file").says("did not give it");
-    output.says("FALSE SHARING").never_says(FIELD).never_says("by which --debuginfod");
+    output.says("sent a file that is another build").says("is not an ELF file").says("did not provide it");
+    output.says("FALSE SHARING").never_says(FIELD).never_says("With --debuginfod");
     assert_eq!(fs::read_dir(stripped.folder.join("cache")).unwrap().count(), 0);
 
     let (good, _) = server(Answer::File(stripped.debug_file()));

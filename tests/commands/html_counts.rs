@@ -97,7 +97,7 @@ fn a_long_run_joins_intervals_and_loses_no_count() {
     let zen = Machine::zen();
     let recording = zen.record("-a --per-socket -e cycles -I 1 --interval-count 1000 --quiet").recording();
     let whole = page(&recording.report("--format html").ok());
-    assert!(whole.contains("Each step joins 16 of the 1,000 intervals") && whole.len() < 60_000, "{}", whole.len());
+    assert!(whole.contains("Each step combines 16 of the 1,000 intervals") && whole.len() < 60_000, "{}", whole.len());
     let in_a_second = rate(CYCLES, (0..8).chain(16..24));
     assert_eq!(number(tiles(&whole)[0].1[2]), 1000.0 * in_a_second);
     let cells = between(&whole, "height=\"1\"><title>S0\n", "</title>");

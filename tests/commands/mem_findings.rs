@@ -106,7 +106,7 @@ fn a_list_that_lies_in_order_is_no_chase_even_if_it_is_walked_between_two_sample
 #[test]
 fn too_few_samples_and_undecodable_code_are_not_a_clean_bill() {
     let few = report(&timed(RANDOM, 5, anywhere(64 * MIB, 64)));
-    assert!(few["cannot_judge"].as_str().unwrap().contains("too few samples: 5,"));
+    assert!(few["cannot_judge"].as_str().unwrap().contains("too few samples: 5 of"));
     assert!(few["beyond_l2_percent"].is_null() && few["profile"]["variables"][0]["working_set"]["at_most"].is_null());
     let undecodable = timed(&[0x06; 8], 600, anywhere(64 * MIB, 64)).file().percache("mem report").ok();
     undecodable.says("Cannot judge the loops").says("could not be decoded").never_says("No loop was found");
@@ -189,7 +189,7 @@ fn a_lone_thread_is_judged_by_timer_and_by_ptrace_and_the_recording_needs_no_bin
         assert!(by_ptrace["with_address"].as_u64() > Some(0), "{by_ptrace}");
         assert!(!by_ptrace["cannot_judge"].to_string().contains("runs alone"), "{by_ptrace}");
         let of_c2c = percache("c2c record --sampler ptrace").args(&[program.path.to_str().unwrap()]).ok().recording();
-        of_c2c.percache("mem report --fail-on any").exits(4).says("stops no thread that runs alone");
+        of_c2c.percache("mem report --fail-on any").exits(4).says("does not sample a thread while it runs alone");
     }
     let recording = record("timer").ok().recording();
     let with_binary = recording.percache("mem report --format json").ok().json();

@@ -40,7 +40,13 @@ fn a_weight_that_was_not_measured_is_no_latency() {
     assert_eq!((&report["samples"], &report["other_operations"]), (&json!(15), &json!(5)));
     assert_eq!(report["loads"]["levels"][0]["latency"], Value::Null);
     assert_eq!((&report["loads"]["latency"]["p50"], &report["stores"]["latency"]), (&json!(300), &Value::Null));
-    samples.file().percache("mem report").ok().says("8 88.9% - - - - - - L1").says("IBS times only").fits_the_screen();
+    samples
+        .file()
+        .percache("mem report")
+        .ok()
+        .says("8 88.9% - - - - - - L1")
+        .says("IBS measures the latency only of loads")
+        .fits_the_screen();
 }
 
 #[test]
@@ -157,7 +163,7 @@ fn what_is_wrong_with_a_recording_is_said_in_every_view() {
         output.says("cut short").says("lost while recording: 7").says("unknown type (4242)");
         // The notes stay out of the file. Only the default view's own verdict speaks of the missing part there.
         let file = output.file("out").unwrap();
-        assert!(output.stdout.is_empty() && !file.contains("copy it again"), "{output}");
+        assert!(output.stdout.is_empty() && !file.contains("Copy the file again"), "{output}");
         assert_eq!(file.contains("cut short"), view.is_empty(), "{file}");
     }
 }

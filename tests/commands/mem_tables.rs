@@ -114,8 +114,8 @@ fn private_copies_of_a_line_stay_apart_and_kernel_and_user_share_one() {
 fn a_row_that_mixes_levels_as_perfs_does_is_pointed_out() {
     let samples =
         Samples::intel().at(9000).add(load(HEAP).from(REMOTE_RAM)).at(5000).add(load(HEAP).from(REMOTE_CACHE));
-    samples.file().percache("mem report -s mem").ok().says("2 Remote Any cache hit").says("some rows mix levels");
-    mixed().file().percache("mem report -s mem").ok().never_says("mix levels");
+    samples.file().percache("mem report -s mem").ok().says("2 Remote Any cache hit").says("some rows combine samples");
+    mixed().file().percache("mem report -s mem").ok().never_says("rows combine samples");
 }
 
 #[test]

@@ -162,7 +162,8 @@ fn a_counter_that_never_ran_gives_no_value_in_any_format() {
 fn a_metric_without_a_value_gives_the_reason() {
     let home = own_metrics();
     let output = home.stat("-M share,undefined,absent");
-    for (name, reason) in [("undefined", "what it divides by was 0."), ("absent", "this machine has no event nowhere.")]
+    for (name, reason) in
+        [("undefined", "its formula divides by a count that was 0."), ("absent", "this machine has no event nowhere.")]
     {
         assert_eq!(
             (&output.metrics(name)[0]["value"], &output.metrics(name)[0]["reason"]),

@@ -90,7 +90,7 @@ fn power_has_neither_precision_nor_a_threshold() {
     let output = machine.sampled("c2c record true").ok();
     assert_eq!(codes(&output, 8), [(RAW, 0x34_3404_01e0), (RAW, 0x34_3c04_01e0)]);
     assert!(output.events_on(8).iter().all(|open| open.precise == 0) && output.events_on(8)[0].has("mmap"));
-    machine.sampled("c2c record -l 50 true").exits(2).says("--ldlat cannot be had on POWER");
+    machine.sampled("c2c record -l 50 true").exits(2).says("--ldlat is not available on POWER");
 }
 
 #[test]
@@ -112,7 +112,7 @@ fn ibs_filters_in_software_and_takes_only_some_thresholds() {
     old.sampled("mem record --sampler hardware true")
         .unprivileged()
         .exits(1)
-        .says("IBS cannot keep to user space")
+        .says("IBS cannot sample only user space")
         .fits_the_screen();
 }
 

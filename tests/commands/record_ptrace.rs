@@ -36,7 +36,7 @@ fn a_refusal_of_the_timer_names_its_fix_and_then_ptrace_with_its_risk() {
     let output = Machine::zen().percache("c2c -- echo started").pmu("SECCOMP", 1).exits(1);
     output.says("cut their system calls short").never_says("started").fits_the_screen();
     assert!(output.stderr.find("--cap-add PERFMON").unwrap() < output.stderr.find("--sampler ptrace").unwrap());
-    percache(&format!("{TRACE} -a true")).exits(2).says("-a, -C and -G would need");
+    percache(&format!("{TRACE} -a true")).exits(2).says("cannot be used with -a, -C and -G");
 }
 
 #[test]
@@ -105,7 +105,7 @@ fn processes_that_share_memory_are_sampled_though_each_has_one_thread() {
 #[test]
 fn dwarf_call_graphs_are_answered_with_the_nearest_callers() {
     if kernel_allows("sample-ptrace") {
-        percache(&format!("{TRACE} --call-graph dwarf true")).ok().says("each finding gets its nearest callers");
+        percache(&format!("{TRACE} --call-graph dwarf true")).ok().says("Each finding still shows its nearest callers");
     }
 }
 

@@ -142,9 +142,9 @@ fn a_grouping_that_the_data_cannot_support_is_refused_with_the_reason() {
     let zen = Machine::zen();
     let (command, system) = (zen.record("-e cycles true").recording(), zen.record("-a -e cycles true").recording());
     let cases = [
-        (&command, "--per-cache", "followed their tasks"),
-        (&command, "-A", "followed their tasks"),
-        (&system, "--per-thread", "threads were not counted apart"),
+        (&command, "--per-cache", "not kept separately for each CPU"),
+        (&command, "-A", "not kept separately for each CPU"),
+        (&system, "--per-thread", "threads were not counted separately"),
         (&system, "--per-cache=L4", "its machine has no L4"),
         (&system.foreign(), "--per-cluster", "perf does not record clusters"),
     ];
@@ -288,5 +288,5 @@ fn with_both_cache_numbers(drawing: String) -> String {
         .replace("core of 1 CPU: CPU 2", "core of 1\n        CPU: CPU 2");
     renamed
         + "The number after ID is a cache's first CPU, as in the rows of `stat`, `summary` and `top`.\n\
-           With `--cache-id sysfs`, those rows have the cache's number in sysfs instead.\n"
+           With `--cache-id sysfs`, those rows use the cache's ID from sysfs instead.\n"
 }

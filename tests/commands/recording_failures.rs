@@ -235,7 +235,7 @@ fn counts_that_cannot_be_right_are_reported() {
     let cases = [
         (0, 99, "unknown counter id (99)"),
         (1, u64::MAX >> 1, "CPU or thread that was not counted"),
-        (2, u64::MAX, "below those of the round before"),
+        (2, u64::MAX, "lower than in the reading before"),
         (4, SECOND + 1, "running time above their enabled time"),
     ];
     for (field, value, warning) in cases {

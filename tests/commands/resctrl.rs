@@ -124,7 +124,7 @@ fn the_text_and_the_page_list_the_groups_with_their_reasons() {
     let page = summary(&machine, "-a --format html", "");
     page.says("L3 used MiB").says("/&lt;b&gt;").never_says("/<b>");
     for output in [text, page] {
-        output.says("/mon_groups/web on S0-D0-L3-ID0 lacks a figure, because resctrl says Error");
+        output.says("/mon_groups/web on S0-D0-L3-ID0 is missing, because resctrl says Error");
         output.says("mbm_total_bytes_config was changed");
     }
 }

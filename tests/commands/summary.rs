@@ -194,7 +194,7 @@ fn summary_counts_the_children_that_a_process_has_already_and_stat_says_that_it_
         // Two shells, and a program with three threads.
         assert_eq!(tasks(run("summary").never_says("does not count")).len(), 5);
         let stat = run("stat -e cycles");
-        stat.says("-p does not count the child processes that exist already").fits_the_screen();
+        stat.says("-p does not count child processes that are already running").fits_the_screen();
         assert_eq!(Vec::from_iter(tasks(&stat)), [parent as i32]);
     });
 }

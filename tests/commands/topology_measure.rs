@@ -25,7 +25,12 @@ fn the_times_are_given_for_each_size_and_for_each_distance_of_the_allowed_cpus()
 fn the_page_has_a_plot_even_of_a_machine_with_one_cpu_and_no_caches() {
     let bare = Machine::zen().without_cpu_files("cache");
     let page = page(&bare.percache("topology --measure --format html").pmu("AFFINITY", "3").ok());
-    assert!(["<polyline", "timed on CPU 3", "no hand-off was timed"].iter().all(|part| page.contains(part)), "{page}");
+    assert!(
+        ["<polyline", "timed on CPU 3", "no hand-off of a cache line between CPUs was timed"]
+            .iter()
+            .all(|part| page.contains(part)),
+        "{page}"
+    );
 }
 
 #[test]

@@ -56,7 +56,7 @@ impl Dialect for Family {
 
     fn allocation(&self, region: Region, element: Option<&str>, alignment: u64) -> Option<String> {
         match region {
-            Region::Mapping => Some(format!("Keep it at an offset in the mapping that is a multiple of {alignment}.")),
+            Region::Mapping => Some(format!("Place it at an offset in the mapping that is a multiple of {alignment}.")),
             // The allocators of both languages align to 16 bytes by themselves.
             Region::Heap if alignment <= 16 => None,
             Region::Heap if self.is_cpp => Some(
@@ -236,8 +236,9 @@ impl Syntax for Family {
         }
         if draft.moves_members() {
             steps.push(on_positional_initialisers("{1, 2}"));
-            steps
-                .extend(self.is_cpp.then(|| "Members are also constructed and destroyed in the new order.".to_owned()));
+            steps.extend(
+                self.is_cpp.then(|| "Note that C++ constructs and destroys the members in the new order.".to_owned()),
+            );
         }
         steps
     }

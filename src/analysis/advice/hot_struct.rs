@@ -236,7 +236,7 @@ impl Planner<'_, '_> {
     fn on_writers(&self, sections: &[Vec<usize>]) -> Option<String> {
         let firsts: Vec<usize> = sections.iter().skip(1).map(|section| section[0]).collect();
         (!firsts.is_empty())
-            .then(|| format!("Start a new cache line at {}, which other threads write.", self.names(&firsts)))
+            .then(|| format!("Start a new cache line at {}, because other threads write there.", self.names(&firsts)))
     }
 
     fn order(&mut self) -> Option<(Proposal, Vec<Option<String>>)> {
@@ -269,13 +269,15 @@ impl Planner<'_, '_> {
         if self.lines_touched(&aligned.layouts[0], true) + WORTH_ALIGNING <= lines {
             (lines, proposal) = (self.lines_touched(&aligned.layouts[0], true), aligned);
             let how = dialect(of.layout.language).how_to_align(alignment);
-            on_alignment =
-                Some(format!("So that they never lie across two cache lines, align it to {alignment} bytes, {how}."));
+            on_alignment = Some(format!(
+                "Align the struct to {alignment} bytes, {how}, so that these fields never lie across two cache \
+                     lines."
+            ));
         }
         let lines_before = self.lines_touched(self.before, false);
         let count = |lines: f64| format!("{lines:.1}").replace(".0", "");
         let change = format!(
-            "Put {} first in `{}`, in that order. A visit then touches {} cache line{} instead of {}.",
+            "Put {} first in `{}`, in that order. The loop then touches {} cache line{} per element instead of {}.",
             self.names(&hot),
             of.name,
             count(lines),
@@ -310,10 +312,10 @@ impl Planner<'_, '_> {
         let syntax = dialect(of.layout.language).syntax()?;
         let (second, example) = (syntax.new_variable(array, "cold"), of.member_name(*cold.first()?));
         let text = format!(
-            "Split `{}` in two, so that this loop goes through {} bytes an element instead of {}. It keeps {}. Move {} to a \
-             new `{}`, and keep those in a second array of the same length, at the same index: `{array}[i].{example}` \
-             becomes `{second}[i].{example}`. The compiler points at each use that has to change. Whatever adds, removes or \
-             reorders elements has to do so in both arrays.",
+            "Split `{}` in two, so that this loop goes through {} bytes per element instead of {}. Leave {} in it, \
+             and move {} to a new `{}`. Store the new structs in a second array of the same length, at the same \
+             index: `{array}[i].{example}` becomes `{second}[i].{example}`. The compiler points at each use that has \
+             to change. Code that adds, removes or reorders elements has to do so in both arrays.",
             of.name,
             hot_part.size,
             self.before.size,

@@ -89,7 +89,7 @@ pub(super) fn without_default_arguments(name: &str, defaults: &[&str]) -> String
 /// "Positional initialisers ..." for a struct whose members are in a new order. `example` is one such initialiser.
 pub(super) fn on_positional_initialisers(example: &str) -> String {
     format!(
-        "The members are no longer where they were, so an initialiser that lists values by position, such as \
-         `{example}`, has to be rewritten. It may still compile, with values in the wrong members."
+        "The members move, so rewrite any initialiser that lists values by position, such as `{example}`. It may \
+         still compile, but put values in the wrong members."
     )
 }

@@ -53,7 +53,9 @@ pub fn doubt_leftovers(recording: &Recording, programs: &mut Vec<Judgement>, is_
     });
     for process in leftovers.filter(|&process| is_selected(process)) {
         let outcome = Outcome::Unseen(
-            "It was still busy when the command ended. Make the command wait for it, or stop it.".to_owned(),
+            "The program was still busy when the command ended, so a part of its work was not sampled. Make the \
+             command wait for it, or stop it."
+                .to_owned(),
         );
         match programs.iter_mut().find(|program| program.processes.contains(&process)) {
             Some(program) => program.outcome = outcome,
@@ -69,8 +71,8 @@ fn hidden_program(recording: &Recording, process: ProcessId) -> Judgement {
     let cpu_ns = ThreadTime::total(&threads);
     let outcome = if time_with_rivals(&threads) >= SHORTEST_JUDGED_NS {
         Outcome::Unseen(
-            "The kernel does not let this user sample it, because it is setuid, has file capabilities or may not be \
-             read. Run an ordinary copy of it, or run percache as the user that it runs as."
+            "The kernel does not let this user sample the program, because it is setuid, has file capabilities or may \
+             not be read. Run an ordinary copy of it, or run percache as the user that the program runs as."
                 .to_owned(),
         )
     } else if cpu_ns < SHORTEST_JUDGED_NS {
@@ -94,6 +96,9 @@ pub fn gap_in_recording(recording: &Recording, samples: u64, program_count: usiz
     // Nothing says whose records were lost. In a run of several programs, they may have been all of one.
     let could_hide_a_line = lost >= FEWEST_SAMPLES_OF_A_PROGRAM && (program_count > 1 || share >= 10.0);
     (could_hide_a_line || share >= 50.0).then(|| {
-        format!("{lost} records ({share:.0}%) were lost while recording. Record with a larger -m or a lower -F.")
+        format!(
+            "{lost} records ({share:.0}%) were lost while recording. Record with larger buffers (-m) or a lower rate \
+             (-F)."
+        )
     })
 }

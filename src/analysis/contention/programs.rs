@@ -112,9 +112,14 @@ impl<'a> Toolchain<'a> {
 pub fn summaries(judgements: &[Judgement], tasks: &Tasks, toolchain: &Toolchain) -> Vec<ProgramSummary> {
     let summary = |program: &Judgement| {
         let (standing, reason) = match &program.outcome {
-            _ if toolchain.holds(program.processes.iter().copied()) => {
-                (Standing::Toolchain, Some("It is part of the toolchain. To judge it, name it with --comm.".to_owned()))
-            }
+            _ if toolchain.holds(program.processes.iter().copied()) => (
+                Standing::Toolchain,
+                Some(
+                    "It is part of the toolchain (a compiler, linker or build tool). To judge \
+                     it, name it with --comm."
+                        .to_owned(),
+                ),
+            ),
             Outcome::Judged => (Standing::Judged, None),
             Outcome::TooShort => (Standing::TooShort, Some("It was too short to be judged.".to_owned())),
             Outcome::Unseen(reason) => (Standing::CannotJudge, Some(reason.clone())),
@@ -148,7 +153,10 @@ pub fn cannot_judge(programs: &[ProgramSummary]) -> Option<String> {
     let others = ProgramSummary::distinct_names(unseen);
     let others = match others.is_empty() {
         true => String::new(),
-        false => format!(" Nor can these be judged: {}. --format json gives each reason.", first_few(&others, 3)),
+        false => format!(
+            " These programs cannot be judged either: {}. --format json gives the reason for each.",
+            first_few(&others, 3)
+        ),
     };
     Some(format!("In {}: {reason}{others}", first.label()))
 }

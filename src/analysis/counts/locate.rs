@@ -155,7 +155,8 @@ impl<'a> ScopeFinder<'a> {
                 _ => format!("a whole {}", domain.noun()),
             };
             notes.push(format!(
-                "The {pmu} PMU counts for {whole}, which is wider than this grouping, so its rows use that scope."
+                "The {pmu} PMU can only count for {whole}, so its events are shown that way and not in the grouping \
+                 that you asked for."
             ));
         }
         let mut caches = self

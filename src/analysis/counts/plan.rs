@@ -154,7 +154,6 @@ pub fn refusal_notes<'a>(events: impl Iterator<Item = &'a PlannedEvent>) -> Vec<
 
 /// Explains why some events have the modifier `:u` although the user did not ask for it.
 pub fn user_only_note(reason: &str) -> Note {
-    let text =
-        format!("Events marked :u count user space only, where context switches and migrations read 0: {reason}");
+    let text = format!("Events marked :u count user space only, so context switches and migrations read 0: {reason}");
     Note { kind: NoteKind::UserOnly, text }
 }

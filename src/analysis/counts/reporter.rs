@@ -193,7 +193,10 @@ impl Reporter {
                     format!("{} never got a counter. Count fewer events, or run for longer.", event.name)
                 }
                 Missing::Withheld => {
-                    format!("{} never rose above 0, as happens when a hypervisor withholds an event.", event.name)
+                    format!(
+                        "{} never rose above 0. That happens when a hypervisor withholds an event from its guests.",
+                        event.name
+                    )
                 }
                 _ => missing.reason(event.refusal.as_deref()).to_owned(),
             }
@@ -201,10 +204,11 @@ impl Reporter {
         let value = match (&metric.lack, metric.formula.evaluate(read)) {
             (Some(lack), _) => Err(lack.clone()),
             (None, Ok(value)) => Ok(value * metric.scale),
-            (None, Err(NoValue::Undefined)) => Err("what it divides by was 0.".to_owned()),
-            (None, Err(NoValue::Uncounted(origin))) => Err(refused
-                .or(aggregate.terms.get(&origin).copied())
-                .map_or("its events are not counted in one place.".to_owned(), why_uncounted)),
+            (None, Err(NoValue::Undefined)) => Err("its formula divides by a count that was 0.".to_owned()),
+            (None, Err(NoValue::Uncounted(origin))) => Err(refused.or(aggregate.terms.get(&origin).copied()).map_or(
+                "its events are counted for different parts of the machine, so they cannot be combined.".to_owned(),
+                why_uncounted,
+            )),
         };
         let first = own_terms().next();
         Some(MetricValue {

@@ -175,6 +175,10 @@ fn wrong_cases(unmatched: &[String], findings: &[Candidate]) -> Vec<String> {
             }
         }
     }
-    let note = |(entry, name)| format!("The baseline has `{entry}`, but names keep their letter case: `{name}`.");
+    let note = |(entry, name)| {
+        format!(
+            "The baseline has `{entry}`, which matches nothing because names are case-sensitive. Did you mean `{name}`?"
+        )
+    };
     spellings.into_iter().map(note).collect()
 }

@@ -39,7 +39,7 @@ pub fn report<'a>(
     report.samples = overview.as_ref().map_or(report.samples, |overview| overview.samples);
     if report.examined < report.samples {
         report.notes.push(format!(
-            "The findings and the data profile rest on {} samples, from all parts of the recording.",
+            "The findings and the data profile are based on {} samples, taken from all parts of the recording.",
             report.examined
         ));
     }

@@ -237,11 +237,15 @@ pub fn overview<'a>(
     };
     let samples = accessing + workers.iter().map(|worker| worker.without_memory).sum::<u64>();
     let is_ibs = recording.setting.sampler == Sampler::Ibs;
-    let untimed = (is_ibs && loads.latency.is_some()).then_some("IBS times only the loads that miss L1.".to_owned());
+    let untimed = (is_ibs && loads.latency.is_some())
+        .then_some("IBS measures the latency only of loads that miss L1.".to_owned());
     let has_l3 =
         by_function.iter().any(|(bucket, _)| matches!(bucket.level, MemoryLevel::L3 | MemoryLevel::L3Modified));
-    let complex =
-        (is_ibs && has_l3).then(|| "On AMD, L3 includes the caches of the other cores that share it.".to_owned());
+    let complex = (is_ibs && has_l3).then(|| {
+        "On AMD, a hit in L3 may also have come from the cache of another core that shares \
+             that L3."
+            .to_owned()
+    });
     let least_latency = least_latency(&recording.event_names);
     let filtered =
         least_latency.filter(|_| recording.setting.sampler == Sampler::Spe && stores.samples > 0).map(|cycles| {

@@ -18,10 +18,10 @@ pub const VERDICTS: [(&str, Verdict); 3] = [
 #[derive(Args, Debug)]
 #[command(about = None, long_about = None)]
 pub struct GateFlags {
-    /// Exit with 3 on a finding with one of these verdicts, and with 4 if the run cannot be judged
+    /// Act as a gate for CI: exit with 3 if a finding has one of these verdicts, and with 4 if the run cannot be judged
     #[arg(long, value_name = "VERDICTS", value_delimiter = ',', ignore_case = true, value_parser = one_of(&VERDICTS))]
     fail_on: Vec<Verdict>,
-    /// Let a line pass whose estimated cost is lower [default: 10%, or 1% for hardware samples]
+    /// Do not fail on a finding whose estimated cost is below this [default: 10%, or 1% for hardware samples]
     #[arg(long, value_name = "PERCENT", requires = "fail_on", value_parser = percentage)]
     threshold: Option<f64>,
     #[command(flatten)]

@@ -17,7 +17,7 @@ use crate::sys;
 #[derive(Args, Debug)]
 #[command(about = None, long_about = None)]
 pub struct MeasureFlag {
-    /// Repeat the command on one CPU and on all, and report the CPU time that sharing costs [default: 3 to 10 runs each]
+    /// Measure what sharing costs, by running the command again on one CPU and on all [default: 3 to 10 runs each]
     #[arg(long, value_name = "RUNS", num_args = 0..=1, require_equals = true, value_parser = clap::value_parser!(u16).range(2..=1000))]
     measure: Option<Option<u16>>,
 }
@@ -25,8 +25,8 @@ pub struct MeasureFlag {
 /// Refuses the flag in the command `action`, which is `record` or `report`.
 pub fn refuse_measure(action: &str) -> anyhow::Result<u8> {
     usage(format!(
-        "--measure is not for `{action}`: it repeats a command, and a recording does not hold the result\n\
-         Use the one-step form: percache c2c --measure -- COMMAND"
+        "--measure is not for `{action}`: it has to run the command again, and a recording cannot hold the \
+         result\nUse the one-step form: percache c2c --measure -- COMMAND"
     ))
 }
 
@@ -46,8 +46,8 @@ impl MeasureFlag {
             Target::Cpus(_) | Target::AllThreads => "-a, -C or -G",
         };
         usage(format!(
-            "--measure cannot be used with {other}: it repeats a command by itself, on one CPU and on all\n\
-             Give only the command, as in: percache c2c --measure -- ./server"
+            "--measure cannot be used with {other}: it runs a command again, on one CPU and on all of them\nGive only \
+             the command, as in: percache c2c --measure -- ./server"
         ))
     }
 

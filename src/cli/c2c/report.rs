@@ -36,7 +36,7 @@ pub struct ViewFlags {
     pub report: ReportFlags<FindingsFormat>,
     #[command(flatten)]
     pub measure: MeasureFlag,
-    /// Browse the findings in the terminal: each line's bytes, threads, callers and source
+    /// Browse the findings in the terminal: each cache line's bytes, threads, callers and source
     #[arg(long)]
     tui: bool,
     /// Print perf's statistics and tables instead of findings
@@ -45,7 +45,7 @@ pub struct ViewFlags {
     /// Print only perf's statistics
     #[arg(long)]
     stats: bool,
-    /// Treat each pair of lines as one, as the adjacent-line prefetcher does
+    /// Treat each pair of cache lines as one, as the adjacent-line prefetcher does
     #[arg(long)]
     double_cl: bool,
     #[command(flatten)]
@@ -61,19 +61,19 @@ pub struct ViewFlags {
 #[derive(Args, Debug, Default, PartialEq)]
 #[command(about = None, long_about = None, next_help_heading = "perf's tables (each implies --stdio)")]
 pub struct TableFlags {
-    /// Rank lines by all, local or remote HITMs, or by peer hits (the default on Arm)
+    /// Rank cache lines by all, local or remote HITMs, or by peer hits (the default on Arm)
     #[arg(short, long, value_name = "METRIC", ignore_case = true, value_parser = one_of(&METRICS))]
     display: Option<Metric>,
-    /// Split a line's rows by these, besides the offset [default: iaddr]
+    /// Split a cache line's rows by these keys, as well as by offset [default: iaddr]
     #[arg(short, long, value_name = "KEYS", value_delimiter = ',', action = ArgAction::Set, ignore_case = true, value_parser = one_of(&Key::NAMES))]
     coalesce: Vec<Key>,
-    /// Show each node's share of a row; twice, its CPUs
+    /// Show each node's share of a row; give it twice for the node's CPUs
     #[arg(short = 'N', long, action = ArgAction::Count)]
     node_info: u8,
     /// How to show call chains: graph|fractal|flat|folded|none, percent, limit, caller|callee, function|srcline, percent|period|count
     #[arg(short = 'g', long, value_name = "STYLE", num_args = 0..=1, default_missing_value = "caller")]
     call_graph: Option<CallGraphRequest>,
-    /// Show every line, contended or not
+    /// Show every cache line, contended or not
     #[arg(long)]
     show_all: bool,
     /// Do not cut symbols and source lines to 30 characters
@@ -97,10 +97,10 @@ pub struct ReportArgs {
     /// The recording, or - for standard input [default: perf.data]
     #[arg(short, long, value_name = "FILE")]
     input: Option<PathBuf>,
-    /// Also say what was read
+    /// Also print the recording's events and cache line size
     #[arg(short, long, action = ArgAction::Count)]
     verbose: u8,
-    /// Read a recording whoever owns it, as percache always does
+    /// Read a recording that belongs to another user (percache always does)
     #[arg(short, long)]
     force: bool,
     #[command(flatten)]
@@ -158,21 +158,24 @@ impl Request<'_> {
     pub fn check(&self) -> anyhow::Result<()> {
         if self.view.measure.is_given() && (self.view.tui || self.wants_tables()) {
             return usage(
-                "--measure adds to the findings, which --tui, --stdio and --stats replace\nGive one or the other.",
+                "--measure adds its result to the findings, but --tui, --stdio and --stats do not print those\nGive \
+                 one or the other.",
             );
         }
         if self.view.tui {
             let ReportFlags { format, output } = &self.view.report;
             if self.wants_tables() || format.is_some() || output.is_some() || self.view.gate.request()?.is_some() {
                 return usage(
-                    "--tui is a view of its own\nLeave out --format, -o, --fail-on, --stdio and the flags that imply it.",
+                    "--tui is an interactive view, and cannot write a report or run a gate\nLeave out --format, -o, \
+                     --fail-on, --stdio and the flags that imply it.",
                 );
             }
             browser::terminal()?;
         }
         if self.wants_tables() && self.view.report.format.is_some() {
             return usage(
-                "--format is for findings, and --stdio or a flag that implies it for perf's tables\nGive one or the other.",
+                "--format is for findings, and cannot be used with perf's tables (--stdio, or a flag that implies \
+                 it)\nGive one or the other.",
             );
         }
         if self.wants_tables() && (self.view.gate.request()?.is_some() || !self.view.comm.is_empty()) {
@@ -256,8 +259,8 @@ impl Request<'_> {
         };
         if self.wants_tables() && sampler.is_timed() {
             notes.push(format!(
-                "These are the findings, not perf's tables: {} samples measure no HITM, level or latency. So --stdio, \
-                 --stats and the flags that shape the tables have no effect here.",
+                "These are the findings, not perf's tables. The tables need HITMs, cache levels and latencies, which \
+                 {} samples do not have. So --stdio, --stats and the flags that shape the tables have no effect here.",
                 sampler.name()
             ));
         }

@@ -30,7 +30,7 @@ const FINDINGS: &str = "c2c recordings";
 pub struct CompareArgs {
     /// A command, in quotes if it has arguments, or a recording
     pub before: OsString,
-    /// Another of the same kind
+    /// A second command, or a second recording
     pub after: OsString,
     #[arg(hide = true)]
     pub surplus: Vec<OsString>,
@@ -43,16 +43,16 @@ pub struct CompareArgs {
     /// Metrics or groups of them, such as cache
     #[arg(short = 'M', long, value_name = "METRICS", value_delimiter = ',', value_parser = NonEmptyStringValueParser::new(), help_heading = COUNTS)]
     pub metrics: Vec<String>,
-    /// Exit with 3 on a significant rise of more than this; repeatable
+    /// Exit with 3 if the event rises significantly, and by more than this. It can be repeated
     #[arg(long, value_name = "EVENT=PERCENT", value_parser = |text: &str| Limit::parse(text, Direction::Above), help_heading = COUNTS)]
     pub fail_above: Vec<Limit>,
-    /// The same for a fall
+    /// Like --fail-above, for an event that falls
     #[arg(long, value_name = "EVENT=PERCENT", value_parser = |text: &str| Limit::parse(text, Direction::Below), help_heading = COUNTS)]
     pub fail_below: Vec<Limit>,
-    /// Of the intervals and the gates [default: 99%]
+    /// The confidence level of the intervals and the gates [default: 99%]
     #[arg(long, value_name = "PERCENT", value_parser = confidence, help_heading = COUNTS)]
     pub confidence: Option<f64>,
-    /// Compare totals, or rates
+    /// Compare totals (run) or rates (second)
     #[arg(long, value_name = "UNIT", ignore_case = true, value_parser = one_of(&PER), help_heading = COUNTS)]
     pub per: Option<Per>,
     /// Also compare each cache of this level, L1 to L4, or of the last level
@@ -62,10 +62,10 @@ pub struct CompareArgs {
     /// Measure each command this many times [default: 10]
     #[arg(short, long, alias = "runs", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_RUNS), help_heading = COMMANDS)]
     pub repeat: Option<u32>,
-    /// Add runs up to this many while a change is past its limit but not significant [default: 10 times -r]
+    /// While a change is past its limit but not yet significant, add runs up to this total [default: 10 times -r]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_RUNS), help_heading = COMMANDS)]
     pub max_runs: Option<u32>,
-    /// Run each command this many times first [default: 1]
+    /// Run each command this many times before measuring [default: 1]
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u32).range(0..=MAX_RUNS), help_heading = COMMANDS)]
     pub warmup: Option<u32>,
     /// Count the whole machine while each command runs
@@ -84,7 +84,7 @@ pub struct CompareArgs {
     /// Exit with 3 on a new or grown finding with one of these verdicts
     #[arg(long, value_name = "VERDICTS", value_delimiter = ',', ignore_case = true, value_parser = one_of(&VERDICTS), hide_possible_values = true, help_heading = FINDINGS)]
     pub fail_on: Vec<Verdict>,
-    /// Let one pass that has less of its program's samples [default: 1%]
+    /// Do not fail on a finding that has less than this share of its program's samples [default: 1%]
     #[arg(long, value_name = "PERCENT", requires = "fail_on", value_parser = percentage, help_heading = FINDINGS)]
     pub threshold: Option<f64>,
     /// Only look at programs with these names; * and ? are wildcards
@@ -111,9 +111,10 @@ impl CompareArgs {
     pub fn max_runs(&self, runs: u32) -> anyhow::Result<u32> {
         let has_gate = !self.fail_above.is_empty() || !self.fail_below.is_empty();
         match self.max_runs {
-            Some(_) if !has_gate => {
-                usage("--max-runs caps the runs that a gate adds, and there is none\nAdd --fail-above, or use -r.")
-            }
+            Some(_) if !has_gate => usage(
+                "--max-runs limits the runs that a gate adds, but no gate was given\nAdd --fail-above, or use \
+                     -r.",
+            ),
             Some(cap) if cap < runs => {
                 usage(format!("--max-runs {cap} is below the {runs} runs that are always made\nRaise it, or lower -r."))
             }

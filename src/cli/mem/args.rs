@@ -36,7 +36,7 @@ pub struct ReportArgs {
     pub view: ViewFlags,
     #[command(flatten)]
     pub details: DetailFlags,
-    /// Read a recording whoever owns it, as percache always does
+    /// Read a recording that belongs to another user (percache always does)
     #[arg(short, long)]
     force: bool,
     /// These three ask for what percache does anyway.
@@ -58,10 +58,10 @@ pub struct ViewFlags {
     pub report: ReportFlags<FindingsFormat>,
     #[command(flatten)]
     pub gate: GateFlags,
-    /// Print perf's tables instead of the overview
+    /// Print perf's tables instead of the findings and the overview
     #[arg(long, alias = "mem-mode")]
     pub stdio: bool,
-    /// Group perf's tables by these keys; + adds to the usual ones
+    /// Group perf's tables by these keys; start with + to add to the default keys
     #[arg(long, value_name = "KEYS")]
     pub sort: Option<String>,
     #[command(flatten)]
@@ -92,7 +92,7 @@ pub struct DetailFlags {
 #[derive(Args, Debug, Default)]
 #[command(about = None, long_about = None)]
 pub struct SampleFlags {
-    /// load or store, for only those; or the name of a struct, to show its layout [default: load,store]
+    /// Show only loads (load) or stores (store), or give the name of a struct to show its layout [default: load,store]
     #[arg(short = 't', long = "type", value_name = "TYPE", value_parser = TypeFlag::parse)]
     pub types: Option<TypeFlag>,
     /// Only on these CPUs, such as 0,4-7
@@ -104,13 +104,13 @@ pub struct SampleFlags {
     /// Only in code that has a symbol
     #[arg(short = 'U', long)]
     hide_unresolved: bool,
-    /// Only of these processes
+    /// Only in these processes
     #[arg(long, value_name = "PIDS", value_delimiter = ',', action = ArgAction::Set)]
     pid: Vec<u32>,
-    /// Only of these threads
+    /// Only in these threads
     #[arg(long, value_name = "TIDS", value_delimiter = ',', action = ArgAction::Set)]
     tid: Vec<u32>,
-    /// Only of threads with these names
+    /// Only in threads with these names
     #[arg(short, long, value_name = "NAMES", value_delimiter = ',', action = ArgAction::Set, value_parser = name)]
     comms: Vec<String>,
     /// Only in these programs and libraries
@@ -139,7 +139,7 @@ pub struct RowFlags {
 #[derive(Args, Debug, Default, PartialEq)]
 #[command(about = None, long_about = None)]
 pub struct TableFlags {
-    /// Show these columns; + adds to the usual ones
+    /// Show these columns; start with + to add to the default columns
     #[arg(short = 'F', long, value_name = "KEYS")]
     pub fields: Option<String>,
     /// Group by data type: mem,snoop,tlb,type
@@ -148,7 +148,7 @@ pub struct TableFlags {
     /// Leave out the rows with a smaller overhead
     #[arg(long, value_name = "PERCENT", value_parser = percentage)]
     pub percent_limit: Option<f64>,
-    /// Whether overheads are of all samples, or of those that --pid, --tid, -c, -d and -S select
+    /// Give overheads as a share of all samples (absolute), or of those that --pid, --tid, -c, -d and -S select (relative)
     #[arg(long, value_name = "BASIS")]
     pub percentage: Option<Percentage>,
     /// Show the number of samples, which is the default

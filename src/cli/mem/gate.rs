@@ -19,10 +19,11 @@ fn pattern_names() -> PossibleValuesParser {
 #[derive(Args, Debug, Default)]
 #[command(about = None, long_about = None)]
 pub struct GateFlags {
-    /// Exit with 3 on a finding with one of these patterns, and with 4 if the run cannot be judged; any is all but streaming
+    /// Act as a gate for CI: exit with 3 if a finding has one of these patterns, and with 4 if the run cannot be judged.
+    /// `any` means every pattern except streaming
     #[arg(long, value_name = "PATTERNS", value_delimiter = ',', ignore_case = true, value_parser = pattern_names())]
     fail_on: Vec<String>,
-    /// Let a finding pass that has less than this share of its program [default: 10%]
+    /// Do not fail on a finding that takes less than this share of its program's time [default: 10%]
     #[arg(long, value_name = "PERCENT", requires = "fail_on", value_parser = percentage)]
     threshold: Option<f64>,
     #[command(flatten)]

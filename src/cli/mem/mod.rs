@@ -52,9 +52,10 @@ impl View for ViewFlags {
     fn check_request(&self, request: &sampling::Request) -> anyhow::Result<()> {
         let is_timed = matches!(request.choice, Choice::Timer | Choice::Ptrace);
         match (Request { view: self, details: &DetailFlags::default() }).hardware_flag().filter(|_| is_timed) {
-            Some(flag) => {
-                usage(format!("{flag} needs a PMU that samples memory, and this sampler uses none\nDrop one of them."))
-            }
+            Some(flag) => usage(format!(
+                "{flag} needs a PMU that samples memory, but the chosen --sampler does not use one\nDrop one of \
+                     the two flags."
+            )),
             None => Ok(()),
         }
     }

@@ -20,7 +20,7 @@ const REFUSED: [(&str, &str); 10] = [
     ),
     (
         "header header-only show-info/I stats tasks mmaps dump-raw-trace raw-trace disable-order threads pretty",
-        "mem report shows samples, not the rest of a recording\nUse -D for the samples, or `perf report`.",
+        "mem report shows only samples, not a recording's other records\nUse -D for the samples, or `perf report`.",
     ),
     (
         "hierarchy/H column-widths/w group group-sort-idx no-skip-empty full-source-path ns time-quantum no-demangle \
@@ -31,7 +31,7 @@ const REFUSED: [(&str, &str); 10] = [
         "switch-on switch-off show-on-off-events socket-filter parallelism",
         "percache has no such filter\nSelect samples with --time or -C.",
     ),
-    ("latency", "it weighs samples by wall-clock time, and mem report by cycles\nLeave it out."),
+    ("latency", "it weighs samples by wall-clock time, but mem report weighs them by cycles\nLeave it out."),
     (
         "kallsyms ignore-vmlinux modules/m addr2line addr2line-style",
         "percache finds and reads symbols itself\nName the recorded files with -k or --symfs.",

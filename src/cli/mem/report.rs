@@ -30,9 +30,9 @@ const LISTED_AS_TEXT: usize = 15;
 const LISTED_ON_A_PAGE: usize = 30;
 const LISTED_AS_JSON: usize = 1000;
 const RAW_BYTES_AT_ONCE: usize = 256 << 10;
-const NONE_SELECTED: &str = "No sample matches the flags that select samples.";
+const NONE_SELECTED: &str = "No sample matches the filters that you gave.";
 
-const ABOUT: &str = "Show which data a recording waits for, why, and what to change";
+const ABOUT: &str = "Show which data a recorded program waits for, why, and what to change";
 
 pub fn command() -> Command {
     perf_style::<ReportArgs>(Command::new("percache mem report").about(ABOUT).no_binary_name(true))
@@ -59,7 +59,8 @@ fn cells(rows: &RowFlags) -> Option<Cells<'_>> {
 
 fn unknown_type(wanted: &str, similar: &[String]) -> String {
     let advice = match similar {
-        [] => "No sample has a struct's type. That needs debug information, and a run that waits for the struct."
+        [] => "No sample could be matched to a struct. That needs debug information, and a run that spends time \
+             waiting for the struct."
             .to_owned(),
         _ => format!("The nearest sampled types are: {}.", printable(&similar.join(", "))),
     };
@@ -92,16 +93,17 @@ impl Request<'_> {
             return Ok(View::Overview);
         } else if view.gate.is_wanted() {
             return usage(
-                "--fail-on is for findings, not for perf's views\nLeave out --stdio, -D and the flags of their layouts.",
+                "--fail-on is for findings, not for perf's views\nLeave out --stdio, -D and the flags that imply them.",
             );
         } else if view.report.format.is_some() {
             return usage(
-                "--format is for the overview, and --stdio, -D or a flag of their layouts for perf's views\n\
-                 Give one or the other.",
+                "--format is for the default view, and cannot be used with perf's views (--stdio, -D, or a flag that \
+                 implies them)\nGive one or the other.",
             );
         } else if *dump_raw_samples && shapes_tables {
             return usage(
-                "-D prints single samples, which --sort and the other flags of tables cannot shape\nGive one or the other.",
+                "-D prints single samples, so --sort and the other flags for tables do not apply\nGive one or the \
+                 other.",
             );
         } else if *dump_raw_samples {
             return Ok(View::Raw);
@@ -177,8 +179,8 @@ impl Request<'_> {
         let is_dump = matches!(view, View::Raw);
         if let Some(flag) = self.hardware_flag().filter(|_| sampler.is_timed() && !is_dump) {
             return Err(complaint(format!(
-                "holds {} samples, and {flag} needs the levels and latencies that only a PMU measures\n\
-                 Leave it out, for the findings and the data profile.",
+                "holds {} samples, and {flag} needs the levels and latencies that only a PMU measures\nLeave the flag \
+                 out to see the findings and the data profile.",
                 sampler.name()
             )));
         }

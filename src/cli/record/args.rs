@@ -25,7 +25,7 @@ pub struct RecordFlags {
     pub samples: SampleFlags,
     #[command(flatten, next_help_heading = "Recorder")]
     pub recorder: RecorderFlags,
-    /// The command to sample. With another target, sampling lasts as long as it runs
+    /// The command to sample. With another target, such as --pid or -a, it only sets how long to sample
     #[arg(trailing_var_arg = true, help_heading = "Arguments")]
     pub command: Vec<OsString>,
 }
@@ -35,13 +35,13 @@ pub struct EventFlags {
     /// The memory events to sample (-e list shows them), or any other events
     #[arg(short, long, value_name = "EVENTS")]
     pub event: Vec<String>,
-    /// load or store, to sample only those. mem's report also takes the name of a struct [default: load,store]
+    /// Sample only loads (load) or stores (store). For mem's report, a struct's name shows its layout [default: load,store]
     #[arg(long = "type", value_name = "TYPE", value_parser = TypeFlag::parse)]
     pub types: Option<TypeFlag>,
     /// Sample only loads that take this many cycles or more [default: 30]
     #[arg(long, value_name = "CYCLES")]
     pub ldlat: Option<u32>,
-    /// What takes the samples. auto is the hardware, or else the timer
+    /// How to sample. auto uses the hardware if it can, and the timer otherwise
     #[arg(long, value_enum, ignore_case = true, default_value = "auto", hide_default_value = true)]
     pub sampler: SamplerName,
     /// Sample user space only
@@ -50,13 +50,13 @@ pub struct EventFlags {
     /// Sample the kernel only
     #[arg(long)]
     pub all_kernel: bool,
-    /// Samples a second, or max [default: 4000; the timer slows down on long runs]
+    /// Samples per second, or max [default: 4000; the timer lowers its rate on long runs]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = frequency, conflicts_with = "count")]
     pub freq: Option<Frequency>,
     /// Fail if the kernel's limit is below -F
     #[arg(long)]
     pub strict_freq: bool,
-    /// Take a sample after this many events; for the timer, nanoseconds
+    /// Take a sample after this many events or, with the timer, this many nanoseconds
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..1 << 63))]
     pub count: Option<u64>,
 }
@@ -84,7 +84,7 @@ pub struct TargetFlags {
     /// Start sampling after this many milliseconds; -1 waits for --control
     #[arg(short = 'D', long, value_name = "MS", allow_negative_numbers = true, value_parser = clap::value_parser!(i32).range(-1..))]
     pub delay: Option<i32>,
-    /// Take the commands enable and disable from fd:N[,ACK] or fifo:PATH[,ACK]
+    /// Read `enable` and `disable` commands from fd:N[,ACK] or fifo:PATH[,ACK]
     #[arg(long, value_name = "SOURCE")]
     pub control: Option<ControlSpec>,
 }
@@ -94,7 +94,7 @@ pub struct SampleFlags {
     /// Record call chains, by frame pointers
     #[arg(short = 'g')]
     pub chains: bool,
-    /// The same, as fp, or none, as no. dwarf[,SIZE] records the callers that fp gives, and says so
+    /// How to record call chains: fp (like -g) or no. dwarf[,SIZE] is treated as fp, with a note
     #[arg(long, value_name = "MODE")]
     pub call_graph: Option<String>,
     /// Keep only the kernel's part of each chain
@@ -112,7 +112,7 @@ pub struct SampleFlags {
     /// Record the page size of each code address
     #[arg(long)]
     pub code_page_size: bool,
-    /// Record latencies, even of stores alone
+    /// Record latencies, even when only stores are sampled
     #[arg(short = 'W', long)]
     pub weight: bool,
     /// Record each sample's CPU
@@ -124,7 +124,7 @@ pub struct SampleFlags {
     /// Record each sample's event, even if there is only one
     #[arg(long)]
     pub sample_identifier: bool,
-    /// Store the timer's or ptrace's raw registers and stack bytes, which hold the program's own data
+    /// Store the raw registers and stack bytes of timer or ptrace samples. They hold the program's own data
     #[arg(long)]
     pub keep_registers: bool,
     /// Record context switches
@@ -133,7 +133,7 @@ pub struct SampleFlags {
     /// Take times from this clock: monotonic, monotonic_raw, realtime, boottime or tai
     #[arg(long, value_name = "CLOCK", value_parser = clock)]
     pub clockid: Option<i32>,
-    /// Record data addresses, as percache always does
+    /// Record data addresses (percache always does)
     #[arg(short, long)]
     data: bool,
     /// These too ask for what percache does anyway.
@@ -150,7 +150,7 @@ pub struct RecorderFlags {
     /// Compress with zstd, at level 1 to 22
     #[arg(short = 'z', long, value_name = "LEVEL", num_args = 0..=1, require_equals = true, default_missing_value = "1", value_parser = clap::value_parser!(i32).range(0..=22))]
     pub compression_level: Option<i32>,
-    /// Each CPU's buffer, in pages or as in 4M; after a comma, that for Arm SPE's trace
+    /// The size of each CPU's buffer, in pages or as in 4M. A size after a comma is for the Arm SPE trace
     #[arg(short, long, value_name = "SIZE", value_parser = buffer_sizes)]
     pub mmap_pages: Option<[Option<usize>; 2]>,
     /// Save no build IDs
@@ -159,7 +159,7 @@ pub struct RecorderFlags {
     /// Check the flags and events, and record nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// Show what is opened
+    /// Show the events that are opened
     #[arg(short, long, action = ArgAction::Count)]
     pub verbose: u8,
     /// Print nothing but errors

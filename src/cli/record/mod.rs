@@ -45,7 +45,7 @@ pub enum Tool {
 #[derive(Args, Debug)]
 #[command(about = None, long_about = None)]
 struct RecordArgs {
-    /// Write to this file, or with - to a pipe [default: perf.data]
+    /// Write to this file, or - for a pipe [default: perf.data]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[arg(long, hide = true, num_args = 0..=1, require_equals = true)]
@@ -270,12 +270,17 @@ fn record_to_file(tool: Tool, RecordArgs { output, measure, downloads, flags }: 
     let Some(outcome) = record(flags, &request, &mut printer)? else { return Ok(0) };
     let kept = outcome.file.as_ref().filter(|file| file.metadata().is_ok_and(|file| file.is_file()));
     if kept.is_none() && downloads.debuginfod {
-        printer.note("--debuginfod is not used, because a pipe holds no names. Give it to the report.".to_owned());
+        printer.note(
+            "--debuginfod is not used, because names cannot be stored in a pipe. Give the flag to the report \
+             instead."
+                .to_owned(),
+        );
     }
     match kept.map_or(Ok(Vec::new()), |file| keep_names(file, search, &outcome.capture)) {
         Ok(notes) => notes.into_iter().for_each(|note| printer.note(note)),
         Err(problem) => printer.note(format!(
-            "The names of its findings are not stored, so reports need the binaries: the recording {problem}"
+            "Function and field names could not be stored, so reports will need the original binaries: the recording \
+             {problem}"
         )),
     }
     printer.progress(&summary(&outcome, &request.destination));

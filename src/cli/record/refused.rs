@@ -42,7 +42,7 @@ const REFUSED: [(&[Flag], &str); 11] = [
             ("all-cgroups", ' ', Value::None),
             ("timestamp-boundary", ' ', Value::None),
         ],
-        "no report of percache reads what it adds\nDrop it, or use perf.",
+        "no percache report uses the data that it adds\nDrop it, or use perf.",
     ),
     (
         &[("stat", 's', Value::None), ("no-samples", 'n', Value::None), ("running-time", ' ', Value::None)],
@@ -55,7 +55,7 @@ const REFUSED: [(&[Flag], &str); 11] = [
             ("overwrite", ' ', Value::None),
             ("tail-synthesize", ' ', Value::None),
         ],
-        "percache keeps every sample, not the latest\nSwitch sampling on and off with --control.",
+        "percache keeps every sample, not only the latest ones\nSwitch sampling on and off with --control.",
     ),
     (
         &[
@@ -89,7 +89,7 @@ const REFUSED: [(&[Flag], &str); 11] = [
     ),
     (
         &[("vmlinux", ' ', Value::Needed), ("kcore", ' ', Value::None)],
-        "the recorder needs no image of the kernel\nGive the report one, with --vmlinux.",
+        "the recorder does not need the kernel's ELF file\nGive it to the report instead, with --vmlinux.",
     ),
     (&[("pfm-events", ' ', Value::Needed)], "it needs libpfm\nUse -e with a name from `percache list`."),
 ];

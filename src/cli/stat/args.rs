@@ -34,7 +34,7 @@ pub struct StatArgs {
     pub output: OutputFlags,
     #[command(flatten)]
     pub refused: RefusedFlags,
-    /// The command to count. With another target, counting lasts as long as it runs
+    /// The command to count. With another target, such as --pid or -a, it only sets how long to count
     #[arg(trailing_var_arg = true, help_heading = "Arguments")]
     pub command: Vec<OsString>,
 }
@@ -47,7 +47,7 @@ pub struct EventFlags {
     /// Count only the hits of the preceding tracepoints that pass this test
     #[arg(long, allow_hyphen_values = true)]
     pub filter: Vec<String>,
-    /// Add cache and TLB metrics to the defaults; up to three times
+    /// Add cache and TLB metrics to the default events; give it up to three times for more
     #[arg(short, long, action = ArgAction::Count)]
     pub detailed: u8,
     /// Count no default events: only measure time
@@ -83,16 +83,16 @@ pub struct MetricFlags {
     /// Do not share events between metrics
     #[arg(long)]
     pub metric_no_merge: bool,
-    /// Count no events for the sake of thresholds alone
+    /// Do not count events that only a metric's threshold needs
     #[arg(long)]
     pub metric_no_threshold: bool,
-    /// The top-down metrics, as a table
+    /// Print the top-down metrics, as a table
     #[arg(long)]
     pub topdown: bool,
     /// The level of the top-down metrics, from 1
     #[arg(long, value_name = "LEVEL")]
     pub td_level: Option<u8>,
-    /// The metrics of Intel's transactional memory
+    /// Print the metrics of Intel's transactional memory
     #[arg(short = 'T', long)]
     pub transaction: bool,
 }
@@ -140,7 +140,7 @@ pub struct TargetFlags {
     /// Count these running threads
     #[arg(short, long, value_name = "TIDS", value_delimiter = ',', action = ArgAction::Set, value_parser = task_id, conflicts_with = "pid")]
     pub tid: Vec<u32>,
-    /// Count the preceding events in this cgroup, or each in its own from a list
+    /// Count the events given before this flag in this cgroup. With a list, each event gets its own cgroup
     #[arg(short = 'G', long, value_name = "CGROUPS", conflicts_with_all = ["pid", "tid", "for_each_cgroup"])]
     pub cgroup: Vec<String>,
     /// Count every event in each of these cgroups: names or regular expressions
@@ -171,7 +171,7 @@ pub struct TimingFlags {
     /// Stop after this many milliseconds, and send the command SIGTERM
     #[arg(long, value_name = "MS", value_parser = number::<u32>)]
     pub timeout: Option<u32>,
-    /// Take the commands enable and disable from fd:N[,ACK] or fifo:PATH[,ACK]
+    /// Read `enable` and `disable` commands from fd:N[,ACK] or fifo:PATH[,ACK]
     // The alias is a prefix that is unique in perf.
     #[arg(long, alias = "co", value_name = "SOURCE")]
     pub control: Option<ControlSpec>,
@@ -191,7 +191,7 @@ pub struct RowFlags {
     /// A row for each cache of this level, L1 to L4, or of the last level
     #[arg(long, value_name = "LEVEL", num_args = 0..=1, require_equals = true, default_missing_value = "LLC", value_parser = cache_level)]
     pub per_cache: Option<CacheLevel>,
-    /// Label a cache by its first CPU, as perf does, or by its instance ID
+    /// Label each cache by its first CPU, as perf does (cpu), or by its ID in sysfs (sysfs)
     #[arg(long, value_enum, ignore_case = true, value_name = "SOURCE")]
     pub cache_id: Option<CacheId>,
     /// One row for everything (the default)
@@ -227,7 +227,7 @@ pub struct RowFlags {
     /// With -A, show a percore event's sum under each CPU of the core
     #[arg(long)]
     pub percore_show_thread: bool,
-    /// Do not scale counts up for the time that they waited for a counter
+    /// Do not scale a count up for the time in which its event had no hardware counter
     #[arg(long)]
     pub no_scale: bool,
     /// Leave out rows whose count is 0
@@ -258,15 +258,15 @@ impl RowFlags {
 
 #[derive(Args, Debug)]
 pub struct OutputFlags {
-    /// perf's rows for programs, with this separator
+    /// Print perf's CSV rows, with this separator
     #[arg(short = 'x', long, value_name = "SEPARATOR", allow_hyphen_values = true, conflicts_with_all = ["json_output", "format", "big_num", "table"])]
     pub field_separator: Option<String>,
-    /// perf's JSON: an object on each line
+    /// Print perf's JSON, with one object on each line
     #[arg(short, long, conflicts_with_all = ["format", "table"])]
     pub json_output: bool,
     #[command(flatten)]
     pub report: ReportFlags,
-    /// With --format html, colour the drawings by this event or metric at first
+    /// With --format html, the event or metric that colours the drawings when the page opens
     #[arg(long, alias = "color-by", value_name = "NAME")]
     pub colour_by: Option<String>,
     /// Add to the end of the file
@@ -290,7 +290,7 @@ pub struct OutputFlags {
     /// With -x and --summary, do not start the totals with the word summary
     #[arg(long)]
     pub no_csv_summary: bool,
-    /// Show what is opened and the raw totals; twice, every counter
+    /// Show the events that are opened and their raw totals; give it twice for every counter
     #[arg(short, long, action = ArgAction::Count)]
     pub verbose: u8,
     /// Print nothing but errors
@@ -322,7 +322,8 @@ pub struct RefusedFlags {
 impl RefusedFlags {
     /// The message for the first that was given.
     pub fn complaint(&self) -> Option<String> {
-        const BPF: &str = "it needs BPF\nDrop it: the same events count without. To count a BPF program, use perf.";
+        const BPF: &str = "it needs BPF\nDrop it: the same events can be counted without it. To count a BPF program, \
+             use perf.";
         const TPEBS: &str = "it needs TPEBS\nDrop it, or use perf.";
         let flags = [
             (self.bpf_prog.is_some(), "--bpf-prog", BPF),

@@ -32,7 +32,7 @@ fn recording_error(destination: &Destination, error: &io::Error, is_kept: bool) 
         "cannot write the recording to {destination}: {}\n{}{}",
         describe_error(error),
         draft::advice(error),
-        if is_kept { " Rounds that were written can be read." } else { "" }
+        if is_kept { " The readings that were already written can be read." } else { "" }
     )
 }
 

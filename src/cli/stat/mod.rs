@@ -51,8 +51,8 @@ pub fn run(matches: &ArgMatches, records: bool, machine: &Machine, tables: &Tabl
         check_one_output(&args.output)?;
     } else if args.output.report.format == Some(Format::Html) && args.output.log_fd.is_none() {
         return usage(
-            "under `record`, -o names the recording, so a page has nowhere to go\n\
-             Draw it afterwards: percache stat report --format html -o page.html",
+            "with `record`, -o names the recording, so it cannot name a page too\nMake the page afterwards: percache \
+             stat report --format html -o page.html",
         );
     }
     let to_pipe = destination == Some(Destination::StandardOutput);
@@ -74,7 +74,8 @@ pub fn run(matches: &ArgMatches, records: bool, machine: &Machine, tables: &Tabl
     };
     if request.follows_exits() && (view.intervals || schedule.runs != Some(1)) {
         return usage(
-            "--per-thread for a command learns each thread's counts as it ends, so it cannot go with -I or -r\nStart the command first, and attach with -p.",
+            "with a command, --per-thread gets a thread's counts only when the thread ends, so it cannot be used with \
+             -I or -r\nStart the command first, and attach with -p.",
         );
     }
     let recorder = destination

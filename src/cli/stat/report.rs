@@ -59,7 +59,10 @@ fn presentation(args: &ReportArgs, matches: &ArgMatches, recorded: Presentation)
 }
 
 pub fn command() -> Command {
-    let command = Command::new("percache stat report").about("Print a recording as its run printed it, or regroup it");
+    let command = Command::new("percache stat report").about(
+        "Print the counts of a recording, as they were recorded \
+         or in another grouping",
+    );
     perf_style::<ReportArgs>(command.no_binary_name(true))
 }
 

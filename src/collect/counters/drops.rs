@@ -197,7 +197,7 @@ pub fn note(dropped: Dropped, watch: Option<&ExecWatch>) -> String {
         ),
     };
     let effect = match dropped {
-        Dropped::Part => "The counts leave that work out.",
+        Dropped::Part => "The counts leave out that program's work.",
         Dropped::Command => "So there are no counts.",
     };
     format!(

@@ -25,11 +25,11 @@ pub enum StatError {
     Metric(#[from] MetricError),
     #[error("No supported events found.\n{0}")]
     NothingToCount(String),
-    #[error("the cgroups cannot be ranked, which takes counters on whole CPUs\n{0}")]
+    #[error("the cgroups cannot be ranked, because that needs counters on whole CPUs\n{0}")]
     CannotRankCgroups(String),
     #[error("nothing was counted: no event ever got a counter\n{0}")]
     NeverScheduled(&'static str),
-    #[error("nothing was counted: the run ended before the delay did\nGive -D a shorter one.")]
+    #[error("nothing was counted: the run ended before the delay did\nGive -D a shorter delay.")]
     EndedDuringDelay,
     #[error(
         "the group {{{group}}} is too large for the counters of the {pmu} PMU: only its first {fitting} events fit together\nSplit it, or make it weak with {{...}}:W so that its events can take turns."
@@ -44,7 +44,9 @@ pub enum StatError {
     #[error("the kernel refused the filter '{filter}' for {event}: {}\nIts fields are in the tracepoint's `format` file, under /sys/kernel/tracing/events.", describe_error(.cause))]
     Filter { event: String, filter: String, cause: io::Error },
     #[error(
-        "cannot follow the command's threads: each event takes a locked buffer on each CPU, and this user may lock too little\nCount fewer events, or allow more with `ulimit -l` or `sudo sysctl kernel.perf_event_mlock_kb=N`."
+        "cannot follow the command's threads: each event needs a buffer of locked memory on each CPU, and this user's \
+         limit is too low\nCount fewer events, or allow more with `ulimit -l` or `sudo sysctl \
+         kernel.perf_event_mlock_kb=N`."
     )]
     TooLittleLockedMemory,
     #[error("the {option} command '{command}' failed ({status})")]

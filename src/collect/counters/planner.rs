@@ -172,7 +172,7 @@ fn plan(machine: &Machine, request: &Request) -> Result<Planned, StatError> {
         return Err(StatError::NothingToCount(notes.join("\n")));
     }
     if let Some(event) = sources.iter().find(|event| event.asks_for_samples) {
-        notes.push(format!("{}: period= and :S set up sampling, and change nothing in a count.", event.name));
+        notes.push(format!("{}: period= and :S only affect sampling, so they change nothing in a count.", event.name));
     }
     Ok(Planned {
         plan,
@@ -196,8 +196,8 @@ fn add_children(request: &Request, threads: &mut Vec<Thread>, notes: &mut Vec<St
     let children: Vec<String> = found.visible.union(&found.hidden).map(u32::to_string).collect();
     notes.extend((!children.is_empty()).then(|| {
         format!(
-            "As in perf, -p does not count the child processes that exist already: {}. Add them to -p, or use \
-             `percache summary -p`, which follows them.",
+            "As in perf, -p does not count child processes that are already running: {}. Add them to -p, or use \
+             `percache summary -p`, which includes them.",
             first_few(&children, 5)
         )
     }));

@@ -201,7 +201,8 @@ impl<'a, O: Observer> Runner<'a, O> {
             }
             (None, Some(child)) if give_up_at.is_none() => Some(self.wait_for(child)?),
             (None, Some(child)) => {
-                let text = format!("The command (pid {}) outlived its signal, and is still running.", child.id());
+                let text =
+                    format!("The command (pid {}) outlived the signal to stop it, and is still running.", child.id());
                 self.observer.note(Note { kind: NoteKind::Outlived, text });
                 None
             }
@@ -381,7 +382,8 @@ impl<'a, O: Observer> Runner<'a, O> {
         if unreported > 0 {
             self.observer.note(
                 format!(
-                    "{unreported} threads had not reported their end, so their counts are in the first thread's rows."
+                    "{unreported} threads were not seen to end, so their counts are included in the first thread's \
+                     rows."
                 )
                 .into(),
             );
@@ -389,7 +391,8 @@ impl<'a, O: Observer> Runner<'a, O> {
         let offline = state.session.newly_offline(plan);
         if !offline.is_empty() {
             self.observer.note(
-                format!("CPU {offline} went offline during the run. Its counts are kept, and stop there.").into(),
+                format!("CPU {offline} went offline during the run. Its counts cover only the time before that.")
+                    .into(),
             );
         }
         let elsewhere = if last { state.session.counters.share_elsewhere() } else { 0.0 };

@@ -49,8 +49,8 @@ pub fn inheritance_note(copied: usize) -> Option<Note> {
     (copied > COSTLY_COUNTERS)
         .then(|| {
             format!(
-                "Each thread or process that the target starts copies {copied} counters, at an estimated {:.1} ms. \
-             Counting with -a or -G has no such cost.",
+                "Each thread or process that the target starts has to copy {copied} counters, which takes an \
+                 estimated {:.1} ms. Counting with -a or -G avoids this cost.",
                 (copied * MICROSECONDS_PER_COPIED_COUNTER) as f64 / 1000.0
             )
         })

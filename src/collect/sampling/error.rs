@@ -25,14 +25,15 @@ pub enum SamplingError {
     #[error("{0}")]
     Usage(String),
     #[error(
-        "cannot sample loads and stores here\n{advice}\n`percache mem` and `percache c2c` work even so, with --sampler timer."
+        "cannot sample loads and stores here\n{advice}\n`percache mem` and `percache c2c` still work, with --sampler \
+         timer."
     )]
     NoMemoryPmu { advice: String },
     #[error("cannot sample {event}: {reason}")]
     Refused { event: String, reason: String },
     #[error(
-        "cannot sample by timer: {reason}\nWithout that, `--sampler ptrace` still finds false sharing. It stops the program's threads, \
-         which can cut their system calls short and so change what the program does."
+        "cannot sample by timer: {reason}\nIf that cannot be changed, `--sampler ptrace` still finds false sharing. \
+         It stops the program's threads, which can cut their system calls short and so change what the program does."
     )]
     TimerRefused { reason: String },
     #[error(

@@ -127,13 +127,13 @@ impl MemoryPmus {
     fn check_latency(&self, kinds: Kinds, cycles: u32) -> Result<(), SamplingError> {
         match self.sampler {
             _ if !kinds.loads => usage("--ldlat is for loads, and only stores are sampled\nDrop it."),
-            Sampler::Power => usage("--ldlat cannot be had on POWER, which samples loads of any latency\nDrop it."),
+            Sampler::Power => usage("--ldlat is not available on POWER, which samples loads of any latency\nDrop it."),
             Sampler::Ibs if cycles == 0 => Ok(()),
             Sampler::Ibs if !self.ibs_has_threshold() => {
-                usage("--ldlat cannot be had here: IBS filters by latency from Zen 5 on\nDrop it.")
+                usage("--ldlat is not available here: IBS can filter by latency only from Zen 5 on\nDrop it.")
             }
             Sampler::Ibs if !IBS_LATENCIES.contains(&cycles) => usage(format!(
-                "--ldlat {cycles} is outside what IBS takes\nGive 128 to 2048, or 0 for every operation."
+                "--ldlat {cycles} is outside the range that IBS accepts\nGive 128 to 2048, or 0 for every operation."
             )),
             _ => Ok(()),
         }
@@ -196,14 +196,19 @@ impl MemoryPmus {
     /// Returns notes on the points in which the hardware will not do what the flags ask.
     pub fn caveat(&self, kinds: Kinds, least_latency: Option<u32>, for_sharing: bool) -> Option<&'static str> {
         match self.sampler {
-            Sampler::Ibs if least_latency.is_some_and(|cycles| cycles > 0) => {
-                Some("With --ldlat, IBS samples no stores, so the writers of a line will not show.")
-            }
-            Sampler::Ibs if kinds != Kinds::BOTH => {
-                Some("IBS cannot choose between loads and stores, so both are recorded. The report's -t picks one.")
-            }
+            Sampler::Ibs if least_latency.is_some_and(|cycles| cycles > 0) => Some(
+                "With --ldlat, IBS samples no stores, so the report will not show which threads write to a cache \
+                     line.",
+            ),
+            Sampler::Ibs if kinds != Kinds::BOTH => Some(
+                "IBS cannot choose between loads and stores, so both are recorded. To see only one kind, give -t \
+                     to the report.",
+            ),
             Sampler::Spe if for_sharing && kinds == Kinds::BOTH && least_latency.is_some_and(|cycles| cycles > 0) => {
-                Some("With --ldlat, SPE drops nearly all stores too, so the writers of a line may not show.")
+                Some(
+                    "With --ldlat, SPE drops nearly all stores too, so the report may not show which threads write \
+                     to a cache line.",
+                )
             }
             _ => None,
         }

@@ -99,7 +99,10 @@ pub fn record(resolver: &Resolver, request: &Request, observer: &mut dyn Observe
     }
     let for_go = go_test::with_debug_info(&request.command).map(|command| Request { command, ..request.clone() });
     if for_go.is_some() {
-        observer.note(format!("Go is given `{}`, so that the findings can name fields.", go_test::KEEP_DEBUG_INFO));
+        observer.note(format!(
+            "percache passes `{}` to Go, so that the findings can name fields.",
+            go_test::KEEP_DEBUG_INFO
+        ));
     }
     let request = for_go.as_ref().unwrap_or(request);
     let mut workload = workload::Workload::hold(request, observer)?;

@@ -218,7 +218,7 @@ impl Opener<'_> {
         if !is_denial && is_ibs && pmu.format("swfilt").is_none() && (encoding.exclude_kernel || encoding.exclude_user)
         {
             let fix = self.denial.as_deref().unwrap_or("Drop --all-user or --all-kernel.");
-            return format!("before Linux 6.14, IBS cannot keep to user space or the kernel. {fix}");
+            return format!("before Linux 6.14, IBS cannot sample only user space or only the kernel. {fix}");
         } else if code == libc::EINVAL
             && is_ibs
             && pmu.format("swfilt").is_none()
@@ -237,7 +237,7 @@ impl Opener<'_> {
             return "the PMU takes only the clocks monotonic and monotonic_raw. Change --clockid.".to_owned();
         } else if !is_denial && encoding.precise > 0 && !self.resolver.machine.core_pmus().is_empty() {
             return format!(
-                "the {} PMU refused precise samples ({}). A virtual machine is seldom given them.",
+                "the {} PMU refused precise samples ({}). Virtual machines seldom support them.",
                 pmu.name,
                 describe_error(&failure.error)
             );

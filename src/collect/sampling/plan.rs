@@ -184,7 +184,7 @@ fn check_samples(event: &Event, request: &Request) -> Result<(), SamplingError> 
         "has the modifier S, which percache does not support\nDrop it."
     } else if event.encoding.type_id == abi::PERF_TYPE_TRACEPOINT && request.destination == Destination::StandardOutput
     {
-        "is a tracepoint, whose format percache does not send down a pipe\nRecord to a file."
+        "is a tracepoint, and percache cannot send its format through a pipe\nRecord to a file."
     } else if event.pmu.name == "intel_pt" || event.pmu.name == "intel_bts" || event.pmu.name == "cs_etm" {
         "is an instruction trace, which percache does not record\nUse perf."
     } else if is_spe(&event.pmu.name) && matches!(request.rate, Some(Rate::Frequency { .. } | Rate::Highest)) {
@@ -264,7 +264,10 @@ impl Plan {
         let has_trace = typed().any(|event| is_spe(&event.pmu.name));
         let common = sampling(request, parts | if has_trace { abi::PERF_SAMPLE_CPU } else { 0 }, request.clock);
         if has_trace && request.clock.is_some() {
-            return usage("--clockid cannot go with Arm SPE, whose timestamps follow the kernel's own clock\nDrop it.");
+            return usage(
+                "--clockid cannot be used with Arm SPE, whose timestamps follow the kernel's own clock\nDrop \
+                 it.",
+            );
         }
         let (wanted, mut events) = (cpus(machine, request, &mut notes)?, Vec::new());
         for group in &groups {
@@ -344,11 +347,11 @@ impl Plan {
             (_, false) => None,
             (Sampler::Timer, true) => Some(
                 "--call-graph dwarf: recording callers by frame pointers instead, so a stack size has no effect. Each \
-                 finding gets its nearest callers in any case. For whole chains, build with -fno-omit-frame-pointer.",
+                 finding still shows its nearest callers. For whole call chains, build with -fno-omit-frame-pointer.",
             ),
             (_, true) => Some(
                 "--call-graph dwarf: recording callers by frame pointers instead, so a stack size has no effect. For \
-                 whole chains, build with -fno-omit-frame-pointer.",
+                 whole call chains, build with -fno-omit-frame-pointer.",
             ),
         }
     }

@@ -51,9 +51,10 @@ pub fn check_request(request: &Request) -> Result<(), SamplingError> {
         _ if MASK.is_none() => {
             usage("the timer and ptrace samplers decode only x86-64 and arm64\nUse --sampler hardware.")
         }
-        Some(flag) => {
-            usage(format!("{flag} needs a PMU that samples memory, and this sampler uses none\nDrop one of them."))
-        }
+        Some(flag) => usage(format!(
+            "{flag} needs a PMU that samples memory, but the chosen --sampler does not use one\nDrop one of the \
+                 two flags."
+        )),
         None => Ok(()),
     }
 }

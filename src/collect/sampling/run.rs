@@ -146,10 +146,12 @@ fn warnings(counts: &RecordCounts) -> impl Iterator<Item = String> {
     let RecordCounts { samples, lost, dropped, throttles, trace_gaps, collisions, .. } = *counts;
     let share = 100.0 * lost as f64 / (samples + lost).max(1) as f64;
     [
-        (lost, format!("{lost} samples or other records ({share:.1}%) were lost to full buffers. Give larger ones with -m, or a lower rate with -F or -c.")),
+        (lost, format!("{lost} samples or other records ({share:.1}%) were lost to full buffers. Record with larger \
+             buffers (-m), or a lower rate (-F or -c).")),
         (dropped, format!("The driver dropped {dropped} samples that the hardware had taken.")),
         (throttles, format!("The kernel paused sampling {throttles} times, because the rate was above kernel.perf_event_max_sample_rate.")),
-        (trace_gaps, format!("The trace has {trace_gaps} gaps, where its buffer was full. Give a larger one, as with -m ,16M, or a longer period with -c.")),
+        (trace_gaps, format!("The trace has {trace_gaps} gaps, where its buffer was full. Record with a larger buffer \
+             (such as -m ,16M), or a longer period (-c).")),
         (collisions, format!("In {collisions} parts of the trace, the hardware skipped samples that came too close together. Give a longer period with -c.")),
     ]
     .into_iter()
@@ -160,7 +162,11 @@ impl Run<'_> {
     fn start(&mut self, machine: &Machine) -> Result<(), SamplingError> {
         let (is_command, at_once) = (self.request.target == Target::Command, self.request.start == Start::AtOnce);
         if self.plan.sees_kernel() && !snapshot::put_kernel(machine, &mut self.file.emitter(0)) {
-            self.observer.note("The kernel hides its address from this user, so samples in it will have no names.\nTo show it: sudo sysctl kernel.kptr_restrict=0 kernel.perf_event_paranoid=1".to_owned());
+            self.observer.note(
+                "The kernel hides its addresses from this user, so samples in the kernel will have no \
+                 names.\nTo show them: sudo sysctl kernel.kptr_restrict=0 kernel.perf_event_paranoid=1"
+                    .to_owned(),
+            );
         }
         // Tracking is on before /proc is read, so that no mapping falls between the two.
         let samplers_track = self.plan.events.iter().all(|event| event.role != Role::Tracking);
@@ -287,7 +293,7 @@ impl Run<'_> {
         self.file.end(Stage::Recording)?;
         if self.enable_at.is_some() {
             self.observer
-                .note("Nothing was sampled: the run ended before the delay did. Give -D a shorter one.".to_owned());
+                .note("Nothing was sampled: the run ended before the delay did. Give -D a shorter delay.".to_owned());
         }
         warnings(&self.file.counts).for_each(|warning| self.observer.note(warning));
         Ok(())

@@ -174,9 +174,10 @@ impl Workload {
     pub fn finish(self, has_failed: bool, observer: &mut dyn Observer) -> u8 {
         match self.child.as_ref().filter(|_| self.is_released && self.ended.is_none()) {
             Some(child) if has_failed => child.signal(libc::SIGTERM),
-            Some(child) => {
-                observer.note(format!("The command (pid {}) outlived its signal, and is still running.", child.id()))
-            }
+            Some(child) => observer.note(format!(
+                "The command (pid {}) outlived the signal to stop it, and is still running.",
+                child.id()
+            )),
             None => {}
         }
         if let Stops::Signals(signals) = self.stops {

@@ -69,7 +69,7 @@ impl Endpoint {
                     if file.metadata()?.file_type().is_fifo() {
                         Ok(file)
                     } else {
-                        Err(io::Error::other("it is no FIFO"))
+                        Err(io::Error::other("it is not a FIFO"))
                     }
                 })
                 .map_err(cannot(format!("open '{path}' for --control (make it with mkfifo)"))),

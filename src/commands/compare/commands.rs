@@ -159,8 +159,8 @@ pub fn compare_commands(
     }
     if wanted > benchmark.runs {
         notes.push(format!(
-            "After {} runs a change was past its limit but not significant, so runs were added, up to a cap of {}. \
-             Testing again gives noise more chances, so the confidence was raised to {}%.",
+            "After {} runs a change was past its limit but not significant, so more runs were made (at most {}). \
+             Repeated testing makes a false alarm more likely, so the confidence was raised to {}%.",
             benchmark.runs,
             benchmark.max_runs,
             Look::Later.confidence(criteria.confidence)

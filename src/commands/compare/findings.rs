@@ -257,21 +257,27 @@ pub fn compare_findings([before, after]: &[Sampled; 2], request: Option<&GateReq
     let mut warnings = Vec::from_iter(before.hardware.warning(&after.hardware));
     if old.sampler != new.sampler {
         let (old, new) = (old.sampler.name(), new.sampler.name());
-        warnings.push(format!("The samplers differ, and see different things: {old} against {new}."));
+        warnings.push(format!(
+            "The recordings were made with different samplers ({old} and {new}), which see different things."
+        ));
     }
-    for (side, doubt) in [(before, "new may have been there"), (after, "gone may still be there")] {
+    for (side, doubt) in [(before, "new may have been there before"), (after, "gone may still be there")] {
         let warning = |why| format!("{} cannot be judged, so a finding that seems {doubt}. {why}", side.name);
         warnings.extend(side.findings.why_absence_is_no_proof().map(warning));
     }
     let ChangeLists { new: new_loops, gone: gone_loops, .. } = &changes.mem.lists;
     for (side, list, doubt) in
-        [(before, new_loops, "new may have been there"), (after, gone_loops, "gone may still be there")]
+        [(before, new_loops, "new may have been there before"), (after, gone_loops, "gone may still be there")]
     {
         let warning = |why| format!("The loops of {} cannot be judged, so one that seems {doubt}. {why}", side.name);
         warnings.extend(side.loops.cannot_judge.as_ref().filter(|_| !list.is_empty()).map(warning));
     }
     if old.lines.iter().chain(&new.lines).any(|line| Identity::of(line, &BTreeSet::new()).is_nameless()) {
-        warnings.push("Some findings have no name, and are matched by offsets, which move when the code does.".into());
+        warnings.push(
+            "Some findings have no name, so they are matched by code offsets. If the code moved, the same \
+             finding can appear as both gone and new."
+                .into(),
+        );
     }
     let side = |side: &Sampled| Side {
         name: side.name.clone(),

@@ -44,7 +44,10 @@ impl Hardware {
         };
         let differences: Vec<String> = self.traits.iter().filter_map(difference).take(MAX_DIFFERENCES).collect();
         (!differences.is_empty()).then(|| {
-            format!("The machines differ, so a change may be theirs and not the program's: {}.", differences.join("; "))
+            format!(
+                "The machines differ, so a change may come from the machine and not from the program: {}.",
+                differences.join("; ")
+            )
         })
     }
 }

@@ -232,12 +232,12 @@ pub fn compare_counts(
     }
     let mut notes = merged_notes([(&before.name, &before.notes), (&after.name, &after.notes)]);
     for side in [before, after].into_iter().filter(|side| side.lacks_status && changes.gate.is_some()) {
-        notes
-            .push(format!("{} does not say how its command ended, so the gate takes it to have succeeded.", side.name));
+        notes.push(format!("{} does not say how its command ended, so the gate assumes that it succeeded.", side.name));
     }
     if per.is_none() && chosen == Per::Second {
         notes.push(
-            "Counts are per second, as both recordings watch CPUs or tasks at intervals. `--per run` gives totals."
+            "Counts are per second, because both recordings count CPUs or tasks at intervals. `--per run` gives \
+             totals."
                 .into(),
         );
     } else if per.is_none() && before.counts_cpus && after.counts_cpus {

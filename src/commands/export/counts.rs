@@ -131,7 +131,9 @@ pub fn put(mut replay: Replay, with_arguments: bool, table: &mut Table) -> Resul
         (earlier, run) = ((!reading.last).then(|| reading.clone()), run.saturating_add(reading.last.into()));
     }
     let overlap = is_overstated.then(|| {
-        "Each kind of core's count is scaled to the whole run, as in the report. Add the kinds up by raw_count.".into()
+        "As in the report, the count of each kind of core is scaled to the whole run. To add up the kinds, use \
+         raw_count."
+            .into()
     });
     Ok(replay.notes.into_iter().map(|note| note.text).chain(overlap).collect())
 }

@@ -36,8 +36,8 @@ fn of_pair(pair: &HandOff, all: &[HandOff]) -> Option<String> {
     let doubt = match (distance, &pair.passes[..]) {
         (_, &[first, second]) if first.max(second) > DIFFERENT * first.min(second) => {
             return Some(format!(
-                "A hand-off between CPUs {from} and {to} took {first:.0} ns at first and {second:.0} ns later, so the \
-                 distance between them is not fixed."
+                "Handing a cache line between CPUs {from} and {to} took {first:.0} ns at first and {second:.0} ns \
+                 later, so the distance between them is not fixed."
             ));
         }
         (Distance::SameCore, _) if ns > SLOWEST_IN_CORE_NS => "as between two cores".to_owned(),

@@ -50,7 +50,7 @@ fn add_loads(measured: &mut Latencies, topology: &Topology, progress: &dyn Fn(f6
     measured.memory_ns = is_beyond_caches.then_some(ns);
     if loads::sizes(wanted).last() != Some(reached) {
         let lack = if loads::sizes(most).last() == Some(reached) { "memory" } else { "time" };
-        measured.notes.push(format!("The sizes end at {} MiB, for lack of {lack}.", reached >> 20));
+        measured.notes.push(format!("The largest size that was timed is {} MiB, for lack of {lack}.", reached >> 20));
     }
     Ok(())
 }
@@ -79,10 +79,10 @@ pub fn measure(machine: &Machine, progress: &dyn Fn(f64)) -> Result<Latencies, W
     };
     let notes = [
         (!measured.contradictions.is_empty(), cause),
-        (allowed.len() < 2, "Only one CPU may be used here, so no hand-off was timed."),
+        (allowed.len() < 2, "Only one CPU may be used here, so no hand-off of a cache line between CPUs was timed."),
         (
             measured.hand_off.iter().any(|pair| pair.ns.is_none()),
-            "A hand-off has no time if its two CPUs were too busy to run the test together.",
+            "A hand-off shows no time if its two CPUs were too busy to run the test together.",
         ),
         (
             topology.core_kinds.len() > 1,

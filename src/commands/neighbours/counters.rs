@@ -47,7 +47,11 @@ fn miss_events(resolver: &Resolver, target: &Target, level: u8) -> Result<Result
             Selector { tables: resolver.tables, source: &mut source, options, only_core_pmu: None }.portable(name)?;
         match bound.first().map(|bound| bound.metric.lack.clone()) {
             Some(None) => return Ok(Ok((level, pack(bound, &source, options, resolver)?))),
-            lack => why = lack.flatten().unwrap_or_else(|| "no table says what a miss is on this CPU.".to_owned()),
+            lack => {
+                why = lack
+                    .flatten()
+                    .unwrap_or_else(|| "no event table says which event counts misses on this CPU.".to_owned())
+            }
         }
     }
     Ok(Err(why))

@@ -225,7 +225,7 @@ impl<'a> Neighbours<'a> {
     }
 
     fn notes(&self) -> Vec<String> {
-        const FOLDED: &str = "The work of the others is in the row of the cgroup above them.";
+        const FOLDED: &str = "The work of each of the others is included in the row of its parent cgroup.";
         let mut notes = Vec::new();
         if self.found > self.room {
             let limit = if (self.room + 1) * self.whole.descriptors() > MAX_DESCRIPTORS {
@@ -234,7 +234,8 @@ impl<'a> Neighbours<'a> {
                 format!("the hard limit on open files (ulimit -Hn) is {}", sys::descriptor_limit())
             };
             notes.push(format!(
-                "Only the {} most active of {} cgroups are counted: each takes {} descriptors, and {limit}. {FOLDED}",
+                "Only the {} most active of {} cgroups are counted: each needs {} file descriptors, and {limit}. \
+                 {FOLDED}",
                 self.room,
                 self.found,
                 self.whole.descriptors()
@@ -246,7 +247,8 @@ impl<'a> Neighbours<'a> {
         if let Some((first, why)) = self.refused.first_key_value() {
             let (count, name) = (self.refused.len(), &first.name);
             notes.push(format!(
-                "Of the cgroups, {count} cannot be counted, and are in the rows above them. '{name}': {why}"
+                "{count} of the cgroups cannot be counted, and are included in the rows of their parents. '{name}': \
+                 {why}"
             ));
         }
         if self.is_estimate {

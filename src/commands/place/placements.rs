@@ -114,7 +114,7 @@ impl<'a> Layout<'a> {
         }
         if self.cores.iter().any(|core| core.len() > 1) {
             let cpus = self.siblings(homes.first().unwrap_or(&self.allowed));
-            offer("siblings", "as few cores as possible, by SMT".to_owned(), cpus);
+            offer("siblings", "as few cores as possible, using SMT threads".to_owned(), cpus);
         }
         if self.caches.len() > 1 || self.nodes.len() > 1 {
             offer("spread", format!("as many {level}s and nodes as possible"), self.spread_over(self.allowed));
@@ -149,7 +149,11 @@ pub fn plan(topology: &Topology, allowed: &CpuSet, size: Option<usize>) -> Place
     let first = candidates.iter().find_map(|(.., cpus)| cpus.first().copied()).or(allowed.first());
     let mut placements = vec![
         layout.placement(UNPINNED.into(), "wherever the scheduler likes".into(), allowed.clone()),
-        layout.placement(ONE_CPU.into(), "one CPU, where no cache line moves".into(), first.into_iter().collect()),
+        layout.placement(
+            ONE_CPU.into(),
+            "one CPU, so no cache line moves between cores".into(),
+            first.into_iter().collect(),
+        ),
     ];
     let mut left_out = Vec::new();
     for (name, description, cpus) in candidates {

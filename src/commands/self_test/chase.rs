@@ -89,8 +89,8 @@ fn judge_times(times: &[(&str, f64)]) -> Judgement {
     let too_slow = times.iter().find(|&&(home, time)| home != MEMORY && time > SLOWEST_CACHE_NS);
     let doubt = too_slow.map(|(home, _)| {
         format!(
-            " No cache takes over {SLOWEST_CACHE_NS} ns, so a program does not get the advertised {home}. \
-             `percache topology --measure` shows what it gets."
+            " A load that takes over {SLOWEST_CACHE_NS} ns comes from memory, so a program does not really get the \
+             advertised {home}. `percache topology --measure` shows what it gets."
         )
     });
     let agrees = doubt.is_none() && times.is_sorted_by(|near, far| near.1 * SLOWDOWN <= far.1);
@@ -123,7 +123,11 @@ pub fn trials(machine: &Machine, tables: &Tables) -> Vec<Trial> {
     }
     trials.insert(
         0,
-        trial("cache-sizes", "Each cache is slower than the one before, and as fast as a cache", judge_times(&times)),
+        trial(
+            "cache-sizes",
+            "Each cache level is slower than the one before, and faster than memory",
+            judge_times(&times),
+        ),
     );
     trials
 }

@@ -86,7 +86,7 @@ fn judge(adjacent: &Findings, padded: &Findings) -> Judgement {
         return Err(reason);
     }
     let share = found.map_or("Not found in".to_owned(), |line| format!("Found in {:.0}% of", line.percent));
-    let figures = format!("{share} {} samples. With padding, contended lines: {alarms}.", adjacent.samples);
+    let figures = format!("{share} {} samples. Contended cache lines after padding: {alarms}.", adjacent.samples);
     Ok((found.is_some() && alarms == 0, figures))
 }
 

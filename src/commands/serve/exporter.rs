@@ -242,7 +242,7 @@ impl<'a> Exporter<'a> {
         if cpus_changed {
             self.machine = Machine::local(|| None);
             let online = self.machine.online()?;
-            self.notes.push(format!("CPUs have come or gone, so the counters were reopened. Online: {online}."));
+            self.notes.push(format!("CPUs went online or offline, so the counters were reopened. Online: {online}."));
         }
         let _spare = (cpus_changed || !stale.is_empty()).then(spare_descriptors);
         if cpus_changed {

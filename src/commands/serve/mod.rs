@@ -142,7 +142,10 @@ impl StopConditions {
         let ended = child.try_wait().map_err(cannot("wait for the command"))?.map(|exit| exit.status);
         let ignored = self.stopped.filter(|(_, since)| ended.is_none() && since.elapsed() >= GRACE);
         if ignored.is_some() {
-            front.note(&format!("The command (pid {}) outlived its signal, and is still running.", child.id()));
+            front.note(&format!(
+                "The command (pid {}) outlived the signal to stop it, and is still running.",
+                child.id()
+            ));
         }
         Ok((ended.is_some() || ignored.is_some()).then(|| exit_status(ended, ignored.map(|(signal, _)| signal), true)))
     }

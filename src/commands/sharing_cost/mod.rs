@@ -140,14 +140,16 @@ impl FirstRun {
             _ => "",
         };
         Some(if run.was_stopped {
-            let cause = if is_pinned { " Threads that spin until another one acts do that." } else { input };
+            let cause = if is_pinned { " That can happen when a thread spins until another one acts." } else { input };
             format!("The command did not finish within {limit} s {place}, and was stopped.{cause}")
         } else if run.status != 0 {
             let errors = last_errors(launch.streams.as_ref());
             let errors = errors.map(|lines| format!(" Its standard error ends with:\n{lines}")).unwrap_or_default();
             format!("The command failed with status {} {place}.{input}{errors}", run.status)
         } else if run.left_processes {
-            "The command leaves processes running, so its CPU time has no end. Those of the repeat were ended.".into()
+            "The command leaves processes running, so its total CPU time cannot be measured. percache ended the \
+             processes that the repeated run left."
+                .into()
         } else if is_pinned && (run.census.left_its_cpus || run.cpu_seconds > 1.2 * run.seconds + LEAST_CPU_SECONDS) {
             "The command sets its own CPU affinity, so it did not stay on one CPU.".to_owned()
         } else if !input.is_empty() && self.did_more_than(run) {
@@ -184,8 +186,8 @@ fn other_threads([all, one]: [&[Census]; 2]) -> Option<String> {
     let is_seen = all.iter().chain(one).all(|census| census.busy_threads > 0);
     (is_seen && (has_more(all, one) || has_more(one, all))).then(|| {
         format!(
-            "The command starts other threads on one CPU: it keeps {} busy there, and {} on all CPUs. Give it a \
-             fixed number of threads.",
+            "The command starts a different number of threads on one CPU: it keeps {} busy there, and {} on all CPUs. \
+             Give it a fixed number of threads.",
             one[0].busy_threads, all[0].busy_threads
         )
     })
@@ -209,7 +211,9 @@ fn conclude(sides: &Sides, cost: &mut SharingCost) -> Result<(), String> {
     let censuses = sides.each_ref().map(|runs| Vec::from_iter(runs.iter().map(|run| run.census.clone())));
     other_threads([&censuses[0], &censuses[1]]).map_or(Ok(()), Err)?;
     let Some(([all, one], Change { percent: Some(percent), interval: Some(interval), .. })) = compared(sides) else {
-        return Err("The command's CPU time varies too much between runs. Ask for more, as with --measure=20.".into());
+        return Err(
+            "The command's CPU time varies too much between runs. Ask for more runs, as in --measure=20.".into()
+        );
     };
     if percent > MOST_ADDED_PERCENT && interval.low > 0.0 {
         return Err(format!(
@@ -291,11 +295,15 @@ impl Experiment<'_> {
         ran?;
         conclude(&sides, cost).map_err(|reason| Unmeasured(reason, None))?;
         if self.first.did_more_than(&sides[0][0]) {
-            cost.notes
-                .push("The repeats did far less work than the sampled run, which may have built or read more.".into());
+            cost.notes.push(
+                "The repeats did far less work than the sampled run. That run may have compiled code or read \
+                     files that the repeats did not need to."
+                    .into(),
+            );
         }
         if self.machine.smt_is_on().unwrap_or(false) {
-            cost.notes.push("Threads that share a core by SMT slow each other down, and that is included too.".into());
+            cost.notes
+                .push("Threads that share a core by SMT slow each other down, and the cost includes that too.".into());
         }
         Ok(())
     }
@@ -312,11 +320,11 @@ impl Experiment<'_> {
             cost.cpu_saved_percent.filter(is_large).is_some_and(|saved| findings.cost_percent() < saved / 2.0);
         if cost.unexplained {
             match paying_code::find(self, cpus[0], search) {
-                Ok(code) if code.is_empty() => cost
-                    .notes
-                    .push("No source line stands out. The time is spread thin, or spent in the kernel.".to_owned()),
+                Ok(code) if code.is_empty() => cost.notes.push(
+                    "No source line stands out. The time is spread over many lines, or spent in the kernel.".to_owned(),
+                ),
                 Ok(code) => cost.paid_by = code,
-                Err(why) => cost.notes.push(format!("The code that paid cannot be named: {why}")),
+                Err(why) => cost.notes.push(format!("The code that loses the time cannot be named: {why}")),
             }
         }
         (cost, None)

@@ -66,7 +66,7 @@ pub fn resolve(
     if uses_defaults && packed.metrics.is_empty() {
         typed = resolver.resolve_list(events::PLAIN_EVENTS)?;
     } else if !uses_defaults && asked.events.detail > 0 {
-        notes.push("-d only adds to the default events, which are not in use.".to_owned());
+        notes.push("-d has no effect here: it only adds to the default events, which are not in use.".to_owned());
     }
     if asked.metrics.metric_only && packed.metrics.is_empty() {
         notes.push("--metric-only has no metrics to show. Name some with -M.".to_owned());
@@ -90,7 +90,11 @@ pub fn resolve(
     if !leading_cgroups.is_empty() {
         events::assign_cgroups(&mut request.groups, &leading_cgroups)?;
     } else if asked.metrics.any_named() && asked.names_cgroups() {
-        notes.push("-G follows -e, so the metrics count every cgroup. To confine them too, put -G first.".to_owned());
+        notes.push(
+            "-G comes after -e, so it applies only to those events, and the metrics count every cgroup. To \
+             limit the metrics too, put -G first."
+                .to_owned(),
+        );
     }
     if let Some(patterns) = asked.target.for_each_cgroup {
         request.groups = events::for_each_cgroup(&request.groups, patterns)?;

@@ -199,7 +199,7 @@ impl Stored for StoredProgram<'_> {
     }
 
     fn note_on_extent(&self) -> Option<String> {
-        let note = "The recording holds the names of only its busiest instructions and variables.";
+        let note = "The recording holds names only for its busiest instructions and variables.";
         (!self.is_complete).then(|| note.to_owned())
     }
 }

@@ -296,7 +296,7 @@ impl Program for Version1<'_> {
 
 impl Stored for Version1<'_> {
     fn note_on_extent(&self) -> Option<String> {
-        let note = "The recording holds the names that its findings had when it was made.";
+        let note = "The recording holds only the names that its findings had when it was made.";
         (!self.answers.is_empty()).then(|| note.to_owned())
     }
 }

@@ -31,7 +31,7 @@ fn rule(verdict: Verdict) -> Rule {
         Verdict::Unknown => (
             "Unexplained sharing",
             "A cache line moves between cores, but the samples do not show whether the threads use the same bytes.",
-            "Record for longer, and keep the program's file at hand, so that the size of each access is known.",
+            "Record for longer, and keep the program's binary in place, so that the size of each access is known.",
         ),
     };
     Rule { id: verdict.name(), title, description, help }

@@ -65,7 +65,11 @@ pub fn write(out: &mut dyn Write, report: &Alerts) -> io::Result<()> {
         all.push(about_run(Level::Note, "has unused baseline entries", one_line(&unmatched.sentence())));
     }
     if let Some(gate::Entries { introduction, entries }) = report.gate.and_then(gate::to_accept) {
-        all.push(about_run(Level::Note, "can accept what fails", format!("{introduction}\n{}", entries.join("\n"))));
+        all.push(about_run(
+            Level::Note,
+            "prints a baseline for what fails",
+            format!("{introduction}\n{}", entries.join("\n")),
+        ));
     }
     if !report.measured.is_empty() {
         let lines: Vec<String> = report.measured.iter().map(|sentence| one_line(sentence)).collect();

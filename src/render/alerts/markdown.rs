@@ -107,7 +107,7 @@ impl Page<'_> {
             table(&["No.", "Finding", "Data", "Size", "Where", "Status"], alerts.iter().take(MOST_ROWS).map(row));
         match alerts.len().saturating_sub(MOST_ROWS) {
             0 => rows,
-            rest => format!("{rows}\nAnd {rest} more, which `--format json` has.\n"),
+            rest => format!("{rows}\nThere are {rest} more. `--format json` has them all.\n"),
         }
     }
 

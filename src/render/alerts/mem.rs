@@ -11,12 +11,12 @@ fn rule(pattern: Pattern) -> Rule {
     let (title, description, help) = match pattern {
         Pattern::ColdBytes => (
             "Cold bytes",
-            "A loop uses a few bytes of each element, and loads the rest for nothing.",
+            "A loop uses only a few bytes of each element, so most of what the cache loads is wasted.",
             "Move the fields that the loop uses to an array of their own.",
         ),
         Pattern::ScatteredFields => (
             "Scattered fields",
-            "A visit to an element touches more cache lines than its fields need.",
+            "The fields that a loop uses are spread over more cache lines than they need.",
             "Declare the fields that are used together side by side.",
         ),
         Pattern::Straddle => (
@@ -36,7 +36,7 @@ fn rule(pattern: Pattern) -> Rule {
         ),
         Pattern::RandomAccess => (
             "Random access",
-            "Lookups land anywhere in more data than the cache holds.",
+            "Lookups land at random in more data than the cache holds.",
             "Prefetch or batch the lookups, or make the elements smaller.",
         ),
         Pattern::SetConflict => (
@@ -47,7 +47,7 @@ fn rule(pattern: Pattern) -> Rule {
         Pattern::Streaming => (
             "Streaming",
             "A loop uses every byte of more data than the cache holds, in order.",
-            "No layout helps. Only fewer bytes or fewer passes would.",
+            "No layout helps. Use less data, or make fewer passes over it.",
         ),
     };
     Rule { id: pattern.name(), title, description, help }
@@ -113,7 +113,7 @@ pub fn alerts<'a>(Gated { report, gate }: Gated<'a>, checkout: &dyn Checkout) ->
         about_run: vec![crate::render::mem::opening(report)],
         measured: Vec::new(),
         sight: report.cannot_judge.clone().map_or(Sight::Whole, Sight::CannotJudge),
-        all_clear: "No loop was found whose layout or order of accesses is worth changing.",
+        all_clear: "No loop was found that would gain from another data layout or order of accesses.",
         gate,
         alerts: (1..).zip(&report.findings).map(alert).collect(),
         notes: &report.notes,

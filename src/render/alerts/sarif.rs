@@ -22,7 +22,7 @@ const MOST_RELATED: usize = 100;
 const NOT_JUDGED: Rule = Rule {
     id: "not-judged",
     title: "The run was not judged",
-    description: "The samples do not show enough of the run, so the absence of a finding proves nothing.",
+    description: "The samples do not show enough of the run, so it may have problems that were not found.",
     help: "Do what the message says, and record again.",
 };
 

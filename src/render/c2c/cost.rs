@@ -36,14 +36,17 @@ pub fn explanation(finding: &Finding) -> String {
     let [share, low, high] = [finding.percent, cost.low, cost.high].map(percentage);
     let mut text = match (cost.basis, low == high) {
         (CostBasis::Samples, _) => {
-            "No transfer was timed, so the estimate is the cache line's share of the samples.".to_owned()
+            "The samples have no latencies, so the estimate is the cache line's share of the samples.".to_owned()
         }
-        (_, true) => format!("It has {share} of the samples."),
-        (_, false) => format!("It has {share} of the samples, and the estimate's 95% interval is {low} to {high}."),
+        (_, true) => format!("The cache line has {share} of the samples."),
+        (_, false) => {
+            format!("The cache line has {share} of the samples. The cost estimate's 95% interval is {low} to {high}.")
+        }
     };
     if let Some(waiting) = cost.waiting.filter(|&waiting| waiting >= LEAST_WAITING) {
         text += &format!(
-            " Threads spin on it for {} of the CPU time. That is waiting for another thread, and not part of the cost.",
+            " Threads also spin on it for {} of the CPU time, while they wait for another thread. That time is not \
+             part of the cost.",
             percentage(waiting)
         );
     }

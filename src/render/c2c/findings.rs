@@ -19,9 +19,9 @@ const MOST_PROGRAMS: usize = 4;
 
 pub const ALL_TOO_SHORT: &str = "No program ran long enough to be judged.";
 /// What stands in place of the fix of a minor finding.
-pub const LEAVE_IT: &str = "This costs so little that a fix may gain nothing, so it can stay as it is.";
+pub const LEAVE_IT: &str = "A minor finding costs so little that a fix may gain nothing, so it can stay as it is.";
 /// For a run in which sharing is not the trouble.
-pub const TRY_MEM: &str = "If the program is slow all the same, `percache mem` shows which data it waits for.";
+pub const TRY_MEM: &str = "If the program is still slow, `percache mem` shows which data it waits for.";
 
 pub fn percentage(percent: f64) -> String {
     if percent < 9.5 { format!("{percent:.1}%") } else { format!("{percent:.0}%") }
@@ -102,7 +102,7 @@ pub fn subject(finding: &Finding) -> String {
         .map_or(place.clone(), |name| format!("`{}` ({place})", printable(&unqualified(name))));
     let line = match finding.line_count {
         1 => format!("cache line {:#x}", finding.address),
-        count => format!("a shared array of {count} cache lines, worst at {:#x}", finding.address),
+        count => format!("a shared array of {count} cache lines, the worst at {:#x}", finding.address),
     };
     format!("{what}, {line}")
 }
@@ -217,7 +217,7 @@ pub fn circumstances(finding: &Finding) -> String {
     let (other, same) = (finding.evidence.other_bytes, finding.evidence.same_bytes);
     if other > 0 && same > 0 {
         let [other, same] = [other, same].map(|count| with_separators(&count.to_string()));
-        text += &format!(". Conflicts: {other} over different bytes, {same} over the same bytes");
+        text += &format!(". Contended samples: {other} over different bytes, {same} over the same bytes");
     }
     format!("{text}. {}", cost::explanation(finding))
 }
@@ -226,7 +226,10 @@ pub fn circumstances(finding: &Finding) -> String {
 pub fn outcome(report: &Findings) -> Option<String> {
     match (&report.cannot_judge, report.lines.is_empty()) {
         (Some(why), true) => Some(format!("This run cannot be judged. {}", printable(why))),
-        (Some(why), false) => Some(format!("Other cache lines cannot be judged. {}", printable(why))),
+        (Some(why), false) => Some(format!(
+            "The findings may be incomplete, because a part of this run cannot be judged. {}",
+            printable(why)
+        )),
         (None, true) if report.has_no_judged_program() => Some(ALL_TOO_SHORT.to_owned()),
         (None, true) => Some(format!("No contended cache line was found. {TRY_MEM}")),
         (None, false) => None,
@@ -289,14 +292,14 @@ pub fn write(out: &mut dyn Write, report: &Findings) -> io::Result<()> {
         }
         if let Some(declaration) = finding.declaration.as_ref().filter(|_| is_worth_fixing) {
             match declared.iter().find(|(_, earlier)| *earlier == &declaration.text) {
-                Some((earlier, _)) => writeln!(out, "{INDENT}The declaration is that of finding {earlier}.")?,
+                Some((earlier, _)) => writeln!(out, "{INDENT}Use the declaration shown under finding {earlier}.")?,
                 None => crate::render::declaration::write(out, declaration, INDENT)?,
             }
             declared.push((number, &declaration.text));
         }
     }
     if let rest @ 1.. = report.lines.len().saturating_sub(MOST_FINDINGS) {
-        writeln!(out, "\nand {rest} lesser; --format json has them all.")?;
+        writeln!(out, "\nand {rest} smaller findings; --format json has them all.")?;
     }
     super::sharing_cost::write(out, report)?;
     if has_only_minor_lines(report) {

@@ -19,7 +19,9 @@ pub fn headline(cost: &SharingCost) -> String {
     let interval = format!("{}% interval: {} to {}", cost.confidence, whole(low), whole(high));
     match low > 0.0 {
         true => format!("Measured: sharing costs {} of the CPU time ({interval}).", whole(saved)),
-        false => format!("Measured: sharing has no clear cost. One CPU saves {} ({interval}).", whole(saved)),
+        false => {
+            format!("Measured: sharing has no clear cost. Running on one CPU saves {} ({interval}).", whole(saved))
+        }
     }
 }
 
@@ -28,8 +30,9 @@ pub fn details(cost: &SharingCost, has_gate: bool) -> Vec<String> {
     let mut sentences = Vec::new();
     if let (Some(all), Some(one)) = (cost.cpu_seconds, cost.one_cpu_seconds) {
         sentences.push(format!(
-            "The command takes {all:.2} s of CPU time on {} and {one:.2} s on one, where no cache line moves (means of \
-             {} each, without sampling). The figure includes true sharing, so a new layout may gain less.",
+            "The command takes {all:.2} s of CPU time on {}, and {one:.2} s on one CPU, where no cache line moves \
+             between cores. Each figure is the mean of {} without sampling. The difference includes true sharing, so \
+             a new layout may gain less.",
             counted(cost.cpus, "CPU"),
             counted(cost.runs, "run"),
         ));
@@ -37,7 +40,12 @@ pub fn details(cost: &SharingCost, has_gate: bool) -> Vec<String> {
     sentences.extend(cost.notes.iter().cloned());
     sentences.extend(has_gate.then(|| "The gate judges the findings, and not this measurement.".to_owned()));
     if cost.unexplained {
-        let list = if cost.paid_by.is_empty() { "" } else { " This code loses the time, as a share of all samples:" };
+        let list = if cost.paid_by.is_empty() {
+            ""
+        } else {
+            " The time is lost in this code (as a share of all \
+             samples):"
+        };
         sentences.push(format!("The findings explain less than half of this cost.{list}"));
     }
     sentences

@@ -100,7 +100,7 @@ fn finding_lists(out: &mut dyn Write, part: &findings::Part, colour: bool) -> io
             }
         }
         if let rest @ 1.. = changes.len().saturating_sub(MOST_FINDINGS) {
-            writeln!(out, "    and {rest} lesser; --format json has them all.")?;
+            writeln!(out, "    and {rest} smaller ones; --format json has them all.")?;
         }
     }
     Ok(())

@@ -130,21 +130,24 @@ pub fn remarks(counts: &CountChanges) -> Vec<String> {
         remarks.push(format!("One run gives no confidence interval, so no change is marked. {flag}"));
     } else {
         let marks = match changes().any(|change| change.significant == Some(true)) {
-            true => "A change is marked when its interval leaves out 0.",
+            true => "A change is marked as higher or lower when its interval does not include 0.",
             false if hidden.is_empty() => "No change is significant.",
             false => "No change in a mean is significant.",
         };
         let per = if counts.per == Per::Run { "run" } else { "second" };
         remarks.push(format!("Means per {per}, ± the standard deviation. {marks}"));
-        remarks.extend(
-            (!hidden.is_empty())
-                .then(|| format!("Significant only in the typical run, which leaves outliers out: {}.", few(&hidden))),
-        );
+        remarks.extend((!hidden.is_empty()).then(|| {
+            format!(
+                "These changed significantly only in the typical run, a comparison that ignores outliers: {}.",
+                few(&hidden)
+            )
+        }));
         let has_none = changes().any(|change| change.significant.is_none());
         remarks.extend(has_none.then(|| "A figure that was measured once has no interval, and is not marked.".into()));
     }
     if counts.rows.iter().flat_map(|row| row.before.iter().chain(&row.after)).any(|side| side.estimated) {
-        remarks.push("~ marks an estimate: its events took turns on the counters.".to_owned());
+        remarks
+            .push("~ marks an estimate: there were more events than hardware counters, so they took turns.".to_owned());
     }
     let mut by_reason: Vec<(&str, Vec<&str>)> = Vec::new();
     for (name, reason) in counts.rows.iter().filter_map(|row| Some((&row.name, row.reason.as_deref()?))) {
@@ -164,7 +167,11 @@ pub fn remarks_per_cache(report: &Comparison) -> Vec<String> {
     own.retain(|remark| !said.contains(remark));
     own.push("A cache on which nothing was counted is left out.".to_owned());
     if caches.confidence > totals.confidence {
-        own.push("Each further cache gives noise another chance, so these intervals have a higher confidence.".into());
+        own.push(
+            "Comparing many caches raises the chance of a false alarm, so these intervals have a higher \
+             confidence."
+                .into(),
+        );
     }
     own.extend(totals.gate.is_some().then(|| "The gate judges only the totals.".to_owned()));
     own
@@ -185,17 +192,17 @@ fn limit_sentence(verdict: &LimitVerdict, counts: &CountChanges) -> Option<Strin
     let what = format!("{} changed by {}{runs}", row.name, shift(moved, row));
     let past = format!("{side} the limit of {sign}{limit}%");
     Some(match (verdict.outcome, verdict.exceeded) {
-        (GateOutcome::Failed, _) => format!("FAILED: {what}, significantly and {past}."),
+        (GateOutcome::Failed, _) => format!("FAILED: {what}, which is significant and {past}."),
         (GateOutcome::CannotJudge, _) if moved.significant.is_none() => {
-            format!("CANNOT JUDGE: {what}, {past}, but one run cannot tell that from noise.")
+            format!("CANNOT JUDGE: {what}, which is {past}, but one run cannot tell that from noise.")
         }
         (GateOutcome::CannotJudge, _) => {
             let advice =
                 if counts.interleaved { "Allow more runs with --max-runs." } else { "Record more runs with -r." };
-            format!("CANNOT JUDGE: {what}, {past} but not significantly. {advice}")
+            format!("CANNOT JUDGE: {what}, which is {past}, but the change is not significant. {advice}")
         }
         (GateOutcome::Passed, true) => format!(
-            "Passed: {what}, {past} but not significantly, and by {} in the typical run.",
+            "Passed: {what}, which is {past} but not significant. In the typical run it changed by {}.",
             shift(row.change?.typical, row)
         ),
         (GateOutcome::Passed, false) => format!("Passed: {what}, and the limit is {sign}{limit}%."),
@@ -218,7 +225,7 @@ fn finding_sentence(gate: &FindingGate, ChangeLists { new, still_there, .. }: &C
     let verdict = match gate.outcome {
         GateOutcome::Passed => "Passed: no new or grown finding fails the gate.".to_owned(),
         GateOutcome::Failed => format!("FAILED on {}.", Vec::from_iter(culprits.into_iter().flatten()).join(" and ")),
-        GateOutcome::CannotJudge => "CANNOT JUDGE: a recording saw too little.".to_owned(),
+        GateOutcome::CannotJudge => "CANNOT JUDGE: one of the recordings does not show enough of its run.".to_owned(),
     };
     let unclear = numbered("known", &gate.unclear, still_there)
         .map(|findings| format!(" There are too few samples to tell whether {findings} grew. Record for longer."));

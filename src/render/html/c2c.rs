@@ -70,7 +70,8 @@ fn quotation(excerpt: &Excerpt, line: u32) -> Markup {
             }
         }
         @if excerpt.is_newer {
-            p.hint.bad { "This file was changed after the program was built or recorded, so these may be other source lines." }
+            p.hint.bad { "This file was changed after the program was built or recorded, so the lines shown may be \
+                 the wrong ones." }
         }
     }
 }
@@ -207,7 +208,8 @@ pub fn write(out: &mut dyn Write, report: &Findings, sources: &mut Sources, comm
         (headline(report))
         @match (&report.cannot_judge, shown.is_empty()) {
             (Some(why), true) => p.callout { b { "This run cannot be judged. " } (prose(why)) },
-            (Some(why), false) => p.callout { b { "Other cache lines cannot be judged. " } (prose(why)) },
+            (Some(why), false) => p.callout { b { "The findings may be incomplete, because a part of this run cannot \
+                 be judged. " } (prose(why)) },
             (None, true) if report.has_no_judged_program() => p.callout { b { (ALL_TOO_SHORT) } },
             (None, true) => p.callout.good { b { "No contended cache line was found." } " " (prose(TRY_MEM)) },
             (None, false) if has_only_minor_lines(report) => p.callout.good { "Every finding is minor. " (prose(TRY_MEM)) },

@@ -118,7 +118,7 @@ impl<'a> CacheLine<'a> {
             @if self.finding.accesses.iter().any(|access| access.size.is_none()) {
                 p.hint { "Where the size of an access is unknown, only its first byte is marked." }
             }
-            @if self.lanes_left_out > 0 { p.hint { (self.lanes_left_out) " more lanes are not drawn." } }
+            @if self.lanes_left_out > 0 { p.hint { (self.lanes_left_out) " more rows are not drawn." } }
         }
     }
 }

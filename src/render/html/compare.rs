@@ -31,7 +31,7 @@ fn counts(counts: &CountChanges, subject: &str, remarks: &[String]) -> Markup {
                 "One run gives no confidence interval, so any of these changes may be noise. "
             }
             @if changes().any(|change| forest::is_unbounded(&change)) {
-                "A dotted line has no ends, since the figure before is too noisy for a percentage. "
+                "A dotted line is an interval with no limits: the earlier figure is too noisy to give a percentage. "
             }
             @if counts.gate.is_some() { "A dashed mark is the limit of a gate. " }
             "The axis is compressed away from 0."

@@ -98,7 +98,8 @@ impl FigureTables {
         };
         html! {
             div.matrix { (table(head, rows)) }
-            @if columns.iter().any(|column| column.figures.len() < places.len()) { p.hint { "A dash stands where there is no such row." } }
+            @if columns.iter().any(|column| column.figures.len() < places.len()) { p.hint { "A dash means that the \
+                 measure has no such row." } }
         }
     }
 

@@ -185,7 +185,7 @@ impl<'a> HeatMaps<'a> {
         html! {
             p.hint {
                 @if *intervals_per_step > 1 {
-                    "Each step joins " (count(*intervals_per_step)) " of the " (count(*intervals)) " intervals, and has the figures of that whole time."
+                    "Each step combines " (count(*intervals_per_step)) " of the " (count(*intervals)) " intervals, and has the figures of that whole time."
                 } @else { "Each step is one interval." }
                 @if let Some(last) = short_last {
                     " The last is only " (duration(last)) " long, so its counts are smaller."

@@ -185,7 +185,7 @@ impl<'a> Drawing<'a> {
             html! {
                 @if column.has_value() { (scale.legend(&column.measure.unit, keys)) }
                 (boxes::draw(&description, &nodes(roots)))
-                @if domains.len() == 1 { p.hint { "There is only one, so its colour compares it with nothing." } }
+                @if domains.len() == 1 { p.hint { "There is only one, so its colour is no comparison." } }
                 @for why in gaps { p.hint { "Hatched where " (prose(why)) } }
             }
         })

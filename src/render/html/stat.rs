@@ -161,7 +161,8 @@ impl<'a> StatPage<'a> {
                 (section(&format!("By {}", place_noun(whole.grouping)), html! { (chooser(&panels, shown)) (rest) }))
             }
             @if let Some(typed) = colourless {
-                p.callout { (name(typed)) " has no figures by place or over time here, so it colours nothing." }
+                p.callout { (name(typed)) " has no figures by place or over time here, so it cannot colour the \
+                     drawings." }
             }
         }
     }

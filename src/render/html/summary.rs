@@ -47,7 +47,7 @@ fn grid(rows: &[SummaryRow], wider: &[MetricValue], basis: TimeBasis) -> (Grid, 
         ..Figure::exact(count.map(|count| count as f64).ok_or_else(|| why.to_owned()))
     };
     for row in rows {
-        let migrations = counted(row.migrations, "they are only seen while the kernel's share is counted.");
+        let migrations = counted(row.migrations, "they can only be seen when the kernel's work is counted too.");
         put(("migrations", "migrations", ""), &row.place, migrations);
         put(("faults", "faults", ""), &row.place, counted(row.faults, "they were not counted."));
     }
@@ -113,7 +113,7 @@ impl SummaryPage<'_> {
             (FigureTables { separate_thousands: true, shows_noise: false }.draw(&columns))
             @if !report.idle.is_empty() { p.hint { "Left out as " (state) ": " (report.idle.len()) " of " (places) "." } }
             @if columns.iter().any(|column| column.has_value() && column.measure.name.ends_with("PKI")) {
-                p.hint { "MPKI is misses for each 1,000 instructions, and PKI is loads for each 1,000 instructions." }
+                p.hint { "MPKI is misses per 1,000 instructions, and PKI is loads per 1,000 instructions." }
             }
         };
         let body = html! {
@@ -122,7 +122,7 @@ impl SummaryPage<'_> {
             @if let Some(row) = report.shown_total() { (section("In total", total(row, report.time_basis))) }
             @if let Some((waits, next_command)) = report.waits.as_ref().zip(self.next_command) { (draw_waits(waits, next_command)) }
             @if let Some(name) = self.colour_by.filter(|name| position(name).is_none()) {
-                p.callout { (name) " has no value here, so it colours nothing." }
+                p.callout { (name) " has no value here, so it cannot colour the drawing." }
             }
             @if !panels.is_empty() { (section("The machine", chooser(&panels, chosen))) }
             (section("Figures", figures))

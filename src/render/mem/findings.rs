@@ -27,7 +27,7 @@ pub fn summary(report: &Locality) -> String {
     let l2 = approximate_bytes(report.caches.l2_bytes);
     let l2 = if report.caches.assumed { format!("assumed to be {l2}") } else { l2 };
     let beyond = report.beyond_l2_percent.map(|percent| {
-        format!(" An estimated {percent:.0}% of it waits at loads and stores whose data is too large for L2 ({l2}).")
+        format!(" An estimated {percent:.0}% of the time is spent waiting for data that is too large for L2 ({l2}).")
     });
     let (sampler, samples) = (report.sampler.name(), many(report.samples, "sample"));
     format!("Sampled by {sampler}{fallback}: {samples}{seconds}.{}", beyond.unwrap_or_default())
@@ -37,10 +37,10 @@ pub fn summary(report: &Locality) -> String {
 pub fn conclusion(report: &Locality) -> Option<String> {
     let has_fault = report.findings.iter().any(|finding| finding.pattern.is_fault());
     match &report.cannot_judge {
-        Some(reason) if has_fault => Some(format!("There may be more. {reason}")),
+        Some(reason) if has_fault => Some(format!("The findings may be incomplete. {reason}")),
         Some(reason) => Some(format!("Cannot judge the loops of this run. {reason}")),
         None if has_fault => None,
-        None => Some("No loop was found whose layout or order of accesses is worth changing.".to_owned()),
+        None => Some("No loop was found that would gain from another data layout or order of accesses.".to_owned()),
     }
 }
 

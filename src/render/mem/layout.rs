@@ -94,7 +94,11 @@ pub fn before(out: &mut dyn Write, own: &HotStruct, indent: &str, is_brief: bool
 /// Writes the proposed layouts, if there are any.
 pub fn after(out: &mut dyn Write, own: &HotStruct, indent: &str, is_brief: bool) -> io::Result<()> {
     for (layout, start) in own.after.iter().zip([own.start_after, None]) {
-        write!(out, "\n{}", wrapped(&format!("`{}` then has {}", layout.name, extent(layout, start)), indent, indent))?;
+        write!(
+            out,
+            "\n{}",
+            wrapped(&format!("After the fix, `{}` has {}", layout.name, extent(layout, start)), indent, indent)
+        )?;
         table(out, layout, (start.unwrap_or(0), own.line_size), indent, is_brief)?;
     }
     Ok(())
@@ -103,10 +107,14 @@ pub fn after(out: &mut dyn Write, own: &HotStruct, indent: &str, is_brief: bool)
 /// Writes what `--type` asks for.
 pub fn of_type(out: &mut dyn Write, advice: &StructAdvice) -> io::Result<()> {
     before(out, &advice.layout, "", false)?;
-    let legend = "Hot members are those that its costliest loop uses. Only the first access to a cache line waits.";
+    let legend = "The \"waits\" column is the share of the time spent waiting for a member. Only the first access to \
+         a cache line waits, so a member can be in use and show 0%. \"hot\" marks the members that the costliest \
+         loop uses.";
     write!(out, "{}", wrapped(legend, "", ""))?;
-    let fix =
-        advice.fix.as_ref().map_or("No better layout was found for its loops.".to_owned(), |fix| format!("Fix: {fix}"));
+    let fix = advice
+        .fix
+        .as_ref()
+        .map_or("No better layout was found for the loops that use this type.".to_owned(), |fix| format!("Fix: {fix}"));
     write!(out, "\n{}", wrapped(&fix, "", ""))?;
     advice.declaration.iter().try_for_each(|proposed| declaration::write(out, proposed, ""))?;
     after(out, &advice.layout, "", false)

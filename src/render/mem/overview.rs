@@ -129,7 +129,7 @@ pub fn summary(report: &Overview) -> String {
         others => format!("{sampler}{loads}, {stores} and {}.", many(others, "other sample")),
     };
     if report.loads.latency.is_some() || report.stores.latency.is_some() {
-        summary += " Latencies are in cycles; \"latency\" is a share of their sum.";
+        summary += " Latencies are in cycles. The \"latency\" column is each row's share of the total latency.";
     }
     if let Some(cycles) = report.least_latency {
         summary += &format!(" Loads quicker than {cycles} cycles were not sampled.");
@@ -139,7 +139,7 @@ pub fn summary(report: &Overview) -> String {
 
 pub fn write(out: &mut dyn Write, report: &Overview) -> io::Result<()> {
     write_levels(out, "Loads, by where the data came from", &report.loads)?;
-    write_levels(out, "Stores, by where the line was", &report.stores)?;
+    write_levels(out, "Stores, by where the cache line was", &report.stores)?;
     let functions = report.functions.iter().map(|function| (function_name(function), &function.usage));
     write_ranking(out, ("Functions", "function (costliest line)"), report, functions, report.function_count)?;
     let objects = report.objects.iter().map(|object| (object_name(object), &object.usage));

@@ -13,7 +13,7 @@ use crate::render::text::{counted, with_separators};
 use crate::report::findings::{Finding, Findings};
 
 const HELP: [(&str, &str); 8] = [
-    ("Up, Down, k, j", "Select a finding, or scroll. PgUp, PgDn, Space, Home and End go further"),
+    ("Up, Down, k, j", "Select a finding, or scroll. PgUp, PgDn, Space, Home and End move further"),
     ("Enter, Right", "Open the finding"),
     ("Esc, Left", "Go back"),
     ("b, t, c, s", "Go to its bytes, threads, callers or source"),
@@ -84,7 +84,8 @@ pub fn list(report: &Findings, cursor: &mut Cursor, size: Size) -> Lines {
 
 pub fn help(report: &Findings, cursor: &mut Cursor, size: Size) -> Lines {
     let legend =
-        "A cost is an upper estimate, as a share of the cache line's own program. The worst comes first.".to_owned();
+        "The worst comes first. Each cost is an upper estimate, as a share of the program that uses the cache line."
+            .to_owned();
     let notes: Vec<String> = [legend].into_iter().chain(outcome(report)).chain(report.notes.iter().cloned()).collect();
     help_page("The keys of c2c --tui", &HELP, &notes, cursor, size)
 }

@@ -68,12 +68,12 @@ pub fn draw(finding: &Finding, line_size: u64, width: usize) -> Lines {
         }
     }
     let subject = if has_lanes_by_group(finding, line_size) { "group of bytes" } else { "thread" };
-    let mut legend = format!("A lane for each {subject}: A atomic, W written, r only read, . no sample.");
+    let mut legend = format!("A row for each {subject}: A atomic, W written, r only read, . no sample.");
     if finding.accesses.iter().any(|access| access.size.is_none()) {
         legend += " Where the size of an access is unknown, only its first byte is marked.";
     }
     if left_out > 0 {
-        legend += &format!(" {left_out} more lanes are not drawn.");
+        legend += &format!(" {left_out} more rows are not drawn.");
     }
     lines.extend(paragraph(&legend, width).into_iter().map(Line::dim));
     lines

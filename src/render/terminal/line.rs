@@ -97,10 +97,10 @@ fn chain(chain: &CallChain, width: usize) -> Lines {
 fn callers(detail: &LineDetail, width: usize) -> Lines {
     let origin = match detail.chain_origin {
         ChainOrigin::Recorded => "From the recorded call chains.",
-        ChainOrigin::FirstRecorded => "One recorded chain stands for all samples of a thread at an instruction.",
+        ChainOrigin::FirstRecorded => "One recorded call chain is shown for each thread and instruction.",
         ChainOrigin::Unwound => {
-            "The nearest callers that each thread usually had at an instruction, from its stack. For whole chains, \
-             record with -g."
+            "These are each thread's most common nearest callers, read from its stack. For whole call chains, record \
+             with -g."
         }
         ChainOrigin::None => "The recording has no call chains. Record with -g.",
     };
@@ -108,7 +108,7 @@ fn callers(detail: &LineDetail, width: usize) -> Lines {
     lines.extend(detail.chains.iter().take(MAX_CHAINS).flat_map(|own| chain(own, width)));
     let rest =
         detail.chains.iter().skip(MAX_CHAINS).map(|chain| chain.samples).sum::<u64>() + detail.other_chain_samples;
-    lines.extend((rest > 0).then(|| Line::from(format!(" and {} in lesser chains", many(rest, "sample"))).dim()));
+    lines.extend((rest > 0).then(|| Line::from(format!(" and {} in rarer chains", many(rest, "sample"))).dim()));
     lines
 }
 
@@ -141,7 +141,7 @@ fn quotation(quotation: &Quotation, width: usize) -> Lines {
     }
     if *is_newer {
         let warning =
-            "This file was changed after the program was built or recorded, so these may be other source lines.";
+            "This file was changed after the program was built or recorded, so the lines shown may be the wrong ones.";
         lines.extend(paragraph(warning, width).into_iter().map(Line::red));
     }
     lines

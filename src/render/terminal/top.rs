@@ -31,15 +31,15 @@ const KEYS: [(&str, &str); 9] = [
     ("q", "quit"),
 ];
 const HELP: [(&str, &str); 11] = [
-    ("Up, Down, k, j", "Select a row. PgUp, PgDn, Home and End go further"),
+    ("Up, Down, k, j", "Select a row. PgUp, PgDn, Home and End move further"),
     ("Enter, Right", "Rank the cgroups that run on the row's CPUs"),
-    ("u", "There, switch between the cgroups and the groups of resctrl"),
+    ("u", "In that ranking, switch between cgroups and resctrl groups"),
     ("Esc, Left", "Go back"),
     ("g", "Group by cache, core, CPU, die, node, socket or machine"),
     ("l", "Group by the next level of cache"),
     ("s, >, <", "Sort by the next or the previous figure, and chart it"),
     ("r", "Reverse the order"),
-    ("Space, p", "Pause, and go on"),
+    ("Space, p", "Pause or resume"),
     ("Ctrl-Z, Ctrl-L", "Suspend; draw the screen again"),
     ("q, Ctrl-C", "Quit"),
 ];
@@ -264,9 +264,9 @@ impl TopView {
 pub fn help(report: &TopReport, cursor: &mut Cursor, size: Size) -> Lines {
     let legend = match report.time_basis {
         TimeBasis::Cycles => "cycles is the row's share of the cycles of all rows.",
-        _ => "busy is how much of the row's CPUs was in use, and time is its share of the time of all rows.",
+        _ => "busy is how much the row's CPUs were in use. time is the row's share of the time of all rows.",
     };
-    let legend = format!("{legend} MPKI is misses for each 1,000 instructions. The sparklines share one scale.");
+    let legend = format!("{legend} MPKI is misses per 1,000 instructions. The sparklines share one scale.");
     let remarks = remarks_on(&all_metrics(report).cloned().collect::<Vec<_>>());
     let on_resctrl = report.occupancy.as_ref().map_or(Vec::new(), |occupancy| occupancy.remarks());
     help_page(

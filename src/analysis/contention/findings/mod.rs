@@ -107,7 +107,7 @@ pub(super) fn findings_with_touches(
 
 fn no_samples(programs: &[String]) -> String {
     match programs {
-        [] => "There are no samples. Run for longer.".to_owned(),
+        [] => "There are no samples. Run the program for longer.".to_owned(),
         _ => format!("No sampled program is named {}. Check --comm.", programs.join(" or ")),
     }
 }

@@ -64,8 +64,8 @@ pub fn advice(
     } else if !is_programs_data(runtime, &line.touches, region, symbolizer) {
         let start = if line.verdict == Verdict::FalseSharing { "use" } else { "Use" };
         return Some(format!(
-            "{start} fewer threads, or separate processes. This line holds the runtime's own data, whose layout the \
-             program cannot change."
+            "{start} fewer threads, or separate processes. This cache line holds the runtime's own data, and your \
+             program cannot change its layout."
         ));
     }
     let (user, buffer) = match runtime {

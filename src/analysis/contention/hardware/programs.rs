@@ -35,15 +35,18 @@ fn obstacle(recording: &Recording, survey: &Survey) -> Option<String> {
     let all = survey.sum_of(survey.processes.keys().copied());
     let losses = recording.losses();
     Some(if all.loads == 0 {
-        "No sample is a load with a data source, and only those show a cache line moving. Record with `percache c2c record`."
+        "No sample is a load with a data source (the cache that served it), so there is no way to see a cache line \
+         move between cores. Record with `percache c2c record`."
             .to_owned()
     } else if let Some(blindness) = survey.blindness {
         format!("{blindness}. Record with `--sampler timer`.")
     } else if survey.has_peer_hits && !survey.has_stores {
-        "No store was sampled, and a peer hit does not say whether a cache line was written to. Record stores too."
+        "No store was sampled. The loads show that data came from another core (a peer hit), but not whether that \
+         core wrote it. Record stores too."
             .to_owned()
     } else if losses.trace_gaps.saturating_mul(SAMPLES_PER_GAP) >= all.samples {
-        "Much of the trace may have been lost to full buffers. Record with a larger -m or a longer period (-c)."
+        "Much of the trace may have been lost to full buffers. Record with larger buffers (-m) or a longer period \
+         (-c)."
             .to_owned()
     } else {
         return None;
@@ -135,8 +138,9 @@ fn outcome(activity: &ThreadActivity, lines: &[&Contended], is_concurrent: bool,
         Outcome::Judged
     } else {
         Outcome::Unseen(format!(
-            "Only {parallel_samples} samples were taken while threads ran in parallel, and {FEWEST_PARALLEL_SAMPLES} \
-             are needed. Run for longer or at a higher rate, with at least two idle CPUs."
+            "Too few samples were taken while threads ran in parallel: {parallel_samples} of the \
+             {FEWEST_PARALLEL_SAMPLES} that are needed. Run for longer or at a higher rate, with at least two idle \
+             CPUs."
         ))
     }
 }

@@ -41,10 +41,12 @@ const LOADS_PER_RARE_STORE: u64 = 100;
 /// A line without a writer is listed only if it has one in this many of its program's samples.
 const BUSY_SHARE: u64 = 200;
 
-const WRITER_IS_HIDDEN: &str = "its loads keep coming from other cores, but too few stores were sampled to show who \
-    writes to it. Record with `percache c2c record` and without --ldlat, since SPE's latency filter drops stores too";
-const FINDINGS_ARE_INFERRED: &str = "This CPU does not say which loads another core answered. The findings are \
-    inferred instead: each is a busy line that several threads use, one of them writes, and whose loads keep missing L1.";
+const WRITER_IS_HIDDEN: &str = "its loads keep coming from other cores, but too few stores were sampled to show which \
+     thread writes to it. Record with `percache c2c record` and without --ldlat, since SPE's latency filter drops \
+     stores too";
+const FINDINGS_ARE_INFERRED: &str = "This CPU does not say which loads were served by another core's cache. The \
+     findings are inferred instead: each is a busy cache line that several threads use, that one of them writes, and \
+     whose loads keep missing L1.";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 struct TouchKey {

@@ -14,12 +14,12 @@ pub const LEAST_SAMPLES: u64 = 16;
 /// An access of unknown size is taken to end within this many bytes.
 pub const WORD: u64 = 8;
 
-const NO_WRITER: &str = "the cache line was written to on another core, but no sample shows by whom or which bytes. Record \
-    stores too, or for longer";
+const NO_WRITER: &str = "another core wrote to the cache line, but no sample shows which thread wrote or which bytes. \
+     Record stores too, or for longer";
 const TOO_FEW_SAMPLES: &str =
-    "too few samples fell on the cache line to tell whose bytes are whose. Record for longer, or at a higher rate";
-const NO_SIZES: &str =
-    "the accesses are under 8 bytes apart and their sizes are unknown. Give the recorded binary with --symfs";
+    "the cache line has too few samples to tell which thread uses which bytes. Record for longer, or at a higher rate";
+const NO_SIZES: &str = "the accesses are under 8 bytes apart and their sizes are unknown, so they may overlap. To get \
+     the sizes, point --symfs at the recorded binary";
 
 pub struct Judged {
     pub sharing: Sharing,

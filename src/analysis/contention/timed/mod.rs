@@ -64,8 +64,8 @@ pub fn analyse(
     let mut analysis =
         Analysis { programs, ..detector.finish(is_selected, &|code| is_in_library(stream.program, code)) };
     if presence == Presence::Spacing && analysis.samples > 0 {
-        let note = "The recording has no switch records, so threads that take quick turns may seem to contend. \
-                    Record with --switch-events.";
+        let note = "The recording has no context switch records, so threads that only take turns on a CPU may seem to \
+             contend. Record with --switch-events.";
         analysis.notes.push(note.to_owned());
     }
     Ok(analysis)

@@ -277,8 +277,8 @@ impl ProgramActivity {
         }
         let too_few = |advice: &str| {
             Outcome::Unseen(format!(
-                "Only {parallel_samples} samples were taken while threads ran in parallel, and \
-                 {FEWEST_PARALLEL_SAMPLES} are needed. {advice}"
+                "Too few samples were taken while threads ran in parallel: {parallel_samples} of the \
+                 {FEWEST_PARALLEL_SAMPLES} that are needed. {advice}"
             ))
         };
         let Some(times) = times else {

@@ -451,7 +451,7 @@ fn past_the_limit_on_lines_the_busiest_are_kept_and_the_rest_are_counted() {
     }
     let analysis = run.judge();
     assert!(analysis.lines.iter().any(|line| line.touches[0].data.address == LINE && line.samples > 3900));
-    assert!(analysis.notes[0].contains("more than 65536 lines"), "{:?}", analysis.notes);
+    assert!(analysis.notes[0].contains("more than 65536 cache lines"), "{:?}", analysis.notes);
 }
 
 /// Four random cells for each sample, of which the first is blamed.

@@ -266,8 +266,8 @@ impl Totals {
         let (lines, samples) = self.dropped;
         (lines > 0).then(|| {
             format!(
-                "The threads shared more than {MAX_LINES} lines, so only the most contended were kept. \
-                 The {lines} that were dropped had {samples} contended samples."
+                "The threads shared more than {MAX_LINES} cache lines, so only the most contended were kept. The \
+                 {lines} that were dropped had {samples} contended samples."
             )
         })
     }

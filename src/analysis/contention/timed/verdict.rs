@@ -155,7 +155,7 @@ impl Judge<'_> {
         Some(Contended {
             verdict,
             reason: (verdict == Verdict::Unknown)
-                .then(|| "its cache lines have too few samples to compare bytes".to_owned()),
+                .then(|| "its cache lines have too few samples to tell which thread uses which bytes".to_owned()),
             mixed,
             cost: cost::estimate(&by_thread, program_ns),
             interleaving: interleaving(&line.groups).filter(|_| verdict == Verdict::FalseSharing),

@@ -78,8 +78,8 @@ impl FormulaEnvironment<'_, '_> {
             text.starts_with("msr/") || text.starts_with("task-clock") || text.starts_with("software/task-clock");
         if is_clock && self.counts_one_privilege() {
             return Err(Lack::decisive(
-                "it needs the speed of the core clock, which here is known only if both user space and the kernel are \
-                 counted. Leave out :u and :k, or as an ordinary user: `sudo sysctl kernel.perf_event_paranoid=1`",
+                "it needs the speed of the core clock, which is known here only if both user space and the kernel are \
+                 counted. Leave out :u and :k. An ordinary user also needs `sudo sysctl kernel.perf_event_paranoid=1`",
             ));
         }
         // The definitions for a CPU with one kind of core also serve one kind of a hybrid's.

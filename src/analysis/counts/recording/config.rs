@@ -71,7 +71,8 @@ impl RunSettings {
         };
         if release.is_none() && value(AGGR_LEVEL).is_some() && mode >= EVERYWHERE.len() as u64 {
             warnings.push(
-                "The recording does not say which perf wrote it, so its grouping is read as perf 7.3 numbers them."
+                "The recording does not say which version of perf wrote it, so its grouping is read as perf 7.3 would \
+                 write it."
                     .to_owned(),
             );
         }

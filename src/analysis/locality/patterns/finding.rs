@@ -138,14 +138,14 @@ fn points(cluster: &Cluster) -> Vec<Point> {
 fn against_caches(set: WorkingSet, caches: Caches) -> String {
     let l2 = format!("{}{}", if caches.assumed { "perhaps " } else { "" }, approximate_bytes(caches.l2_bytes));
     match caches.l3_bytes.filter(|_| set.exceeds_level == Some(3)) {
-        Some(l3) => format!("{set}, where L2 holds {l2} and L3 {}", approximate_bytes(l3)),
-        None => format!("{set}, where L2 holds {l2}"),
+        Some(l3) => format!("{set} of data, while L2 holds {l2} and L3 holds {}", approximate_bytes(l3)),
+        None => format!("{set} of data, while L2 holds {l2}"),
     }
 }
 
 fn in_conflict(Conflict { lines, sets }: Conflict, caches: Caches) -> String {
     let sets = if sets == 1 { "one set".to_owned() } else { format!("{sets} sets") };
-    format!("{lines} lines compete for {sets} of L1, and a set holds only {}", caches.l1_ways)
+    format!("{lines} cache lines compete for {sets} of L1, and a set holds only {}", caches.l1_ways)
 }
 
 fn explanation(pattern: Pattern, subject: &Subject, set: WorkingSet) -> String {
@@ -159,22 +159,23 @@ fn explanation(pattern: Pattern, subject: &Subject, set: WorkingSet) -> String {
         Pattern::ColdBytes => {
             let element = diagnosis.element_bytes.unwrap_or(loaded);
             format!(
-                "The loop uses {used} of every {element} bytes, and the cache loads {loaded} to get them. It goes through {size}."
+                "The loop uses {used} of every {element} bytes, but the cache loads {loaded} bytes to get them. The \
+                 loop goes through {size}."
             )
         }
         Pattern::ScatteredFields => format!(
-            "A visit touches {lines} cache lines for {used} bytes, which would fit in {needed}. The visits are in no \
-             order, over {size}."
+            "For each element, the loop touches {lines} cache lines to get {used} bytes, which would fit in {needed}. \
+             It jumps between elements across {size}."
         ),
         Pattern::Straddle => format!(
-            "A visit touches {lines} cache lines, and would touch {needed} if each element started at the start of a \
-             line. The visits are in no order, over {size}."
+            "For each element, the loop touches {lines} cache lines. It would touch {needed} if every element started \
+             at the start of a cache line. It jumps between elements across {size}."
         ),
         Pattern::Strided => {
             let conflict = diagnosis.conflict.map(|it| format!(" At this stride, {}.", in_conflict(it, caches)));
             format!(
-                "The inner loop jumps {} at each step, and uses {used} of the {loaded} bytes that are loaded there. \
-                 It comes back for the rest only later. It goes through {size}.{}",
+                "The inner loop jumps {} at each step, and uses {used} of the {loaded} bytes that the cache loads \
+                 there. It only comes back for the rest later. The loop goes through {size}.{}",
                 apart.as_deref().unwrap_or("to another row"),
                 conflict.unwrap_or_default()
             )
@@ -182,28 +183,36 @@ fn explanation(pattern: Pattern, subject: &Subject, set: WorkingSet) -> String {
         Pattern::PointerChase => {
             let link = subject.members(|access| access.is_link).unwrap_or_else(|| "the load before it".to_owned());
             format!(
-                "Each step takes its address from {link}, so the waits cannot overlap. The steps are in no order, over {size}."
+                "Each step takes its address from {link}, so the CPU has to wait for one load before it can start the \
+                 next. The steps jump around in {size}."
             )
         }
         Pattern::RandomAccess => match subject.cluster.anchor().motion() {
-            Some(Motion::Loaded) => format!("The loop follows pointers that lead anywhere in {size}."),
-            Some(_) => format!("The accesses land anywhere in {size}."),
+            Some(Motion::Loaded) => format!("The loop follows pointers to scattered places in {size}."),
+            Some(_) => format!("The accesses land at random in {size}."),
             None => format!(
-                "The accesses land anywhere in {size}. The code could not be analysed, so this may also be a pointer \
+                "The accesses land at random in {size}. The code could not be analysed, so this may also be a pointer \
                  chase or a long stride."
             ),
         },
         Pattern::SetConflict => {
             let conflict = diagnosis.conflict.map(|conflict| in_conflict(conflict, caches)).unwrap_or_default();
             match apart.filter(|_| !subject.cluster.is_crowded) {
-                Some(apart) => format!("{conflict}. They would fit in the cache, but they lie {apart} apart."),
-                None => format!("{conflict}. They would fit in the cache, but they lie a power of two apart."),
+                Some(apart) => format!(
+                    "{conflict}. The data would fit in the cache, but addresses that are {apart} apart fall in the \
+                     same sets."
+                ),
+                None => format!(
+                    "{conflict}. The data would fit in the cache, but addresses that are a large power of two apart \
+                     fall in the same sets."
+                ),
             }
         }
         Pattern::Streaming => {
             let part = if used == loaded { "every byte".to_owned() } else { format!("{used} of every {loaded} bytes") };
             format!(
-                "The loop uses {part} that it loads, in order. It goes through {size}. No layout would help much; only fewer bytes or fewer passes would."
+                "The loop uses {part} that it loads, in order, and goes through {size}. No layout would help much. To \
+                 make it faster, use less data or make fewer passes over it."
             )
         }
     }

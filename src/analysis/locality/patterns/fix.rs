@@ -133,7 +133,7 @@ fn cold_bytes(subject: &Subject) -> String {
         );
     }
     format!(
-        "Move {} out of {} into {array} of its own, with the same index, and let this loop go through that.",
+        "Move {} out of {} into {array} of its own, with the same indices, and make this loop use the new one.",
         subject.hot_bytes(),
         subject.element()
     )
@@ -181,8 +181,8 @@ fn strided(subject: &Subject) -> String {
     let padding =
         if subject.diagnosis.conflict.is_some() { format!(" {}", set_conflict(subject)) } else { String::new() };
     format!(
-        "Swap the loops, so that the inner one goes along a row of {}. If another array needs this order, store one of \
-         them transposed, or work in tiles of about 32 by 32 elements.{padding}",
+        "Swap the loops, so that the inner one goes along a row of {}. If another array needs the present order, \
+         store one of the two transposed, or work in tiles of about 32 by 32 elements.{padding}",
         subject.array()
     )
 }
@@ -204,24 +204,25 @@ fn pointer_chase(subject: &Subject) -> String {
         }
         (Some(Language::Rust), Some(Container::List)) => "Use a `Vec` or a `VecDeque` in place of the list.",
         _ if is_index => {
-            "Number the elements in the order of the walk, so that each leads to its neighbour. If there are several \
-             independent walks, take a step of each in turn, so that their waits overlap."
+            "Number the elements in the order in which the loop visits them, so that each leads to its neighbour. If \
+             there are several independent chains, take one step of each in turn, so that their loads overlap."
         }
         (Some(Language::Cpp), _) => {
-            "Keep the elements by value in a `std::vector`, in the order of the walk, or allocate the nodes in that \
-             order from a `std::pmr::monotonic_buffer_resource`. For a search tree, use a sorted vector or a B-tree."
+            "Keep the elements by value in a `std::vector`, in the order in which the loop visits them, or allocate \
+             the nodes in that order from a `std::pmr::monotonic_buffer_resource`. For a search tree, use a sorted \
+             vector or a B-tree."
         }
         (Some(Language::Rust), _) => {
-            "Keep the elements by value in a `Vec`, in the order of the walk. For a search tree, use a `BTreeMap`, a \
-             `HashMap` or a sorted `Vec`."
+            "Keep the elements by value in a `Vec`, in the order in which the loop visits them. For a search tree, \
+             use a `BTreeMap`, a `HashMap` or a sorted `Vec`."
         }
         (Some(Language::Go), _) => {
-            "Keep the elements by value in a slice, in the order of the walk. For a search tree, use a map, or a \
-             sorted slice with `sort.Search`."
+            "Keep the elements by value in a slice, in the order in which the loop visits them. For a search tree, \
+             use a map, or a sorted slice with `sort.Search`."
         }
         _ => {
-            "Keep the elements in one array, in the order of the walk, or allocate the nodes in that order from one \
-             block. For a search tree, use a sorted array, a B-tree or a hash table."
+            "Keep the elements in one array, in the order in which the loop visits them, or allocate the nodes in \
+             that order from one block. For a search tree, use a sorted array, a B-tree or a hash table."
         }
     }
     .to_owned()
@@ -247,14 +248,15 @@ fn random_access(subject: &Subject) -> String {
                 Some(Language::Go) => ", in a `[]T` rather than a `[]*T`",
                 _ => "",
             };
-            format!("Keep the objects themselves side by side{by_value}, or allocate them in the order of their use.")
+            format!("Keep the objects themselves side by side{by_value}, or allocate them in the order in which they \
+                 are used.")
         }
         (.., Some(prefetch)) => format!(
-            "Work out each address about 16 turns early, and pass it to {prefetch}. Or sort a batch of the accesses by \
-             index, or make the elements smaller."
+            "Compute each address about 16 iterations ahead, and pass it to {prefetch}. Or sort a batch of the \
+             accesses by index, or make the elements smaller."
         ),
         (.., None) => "Sort a batch of the accesses by index, or load a batch in a short loop of its own so that the \
-                       waits overlap. Smaller elements help too."
+             loads overlap. Smaller elements help too."
             .to_owned(),
     };
     let is_huge = subject.diagnosis.working_set.is_some_and(|set| set.bytes >= HUGE_PAGES_FROM);
@@ -272,8 +274,8 @@ fn set_conflict(subject: &Subject) -> String {
     let line = subject.caches.line_size;
     if subject.cluster.is_crowded {
         return format!(
-            "Start each of the arrays {line} bytes further into its page than the one before, or split the loop so that \
-             it uses at most {} of them at once.",
+            "Start each of the arrays {line} bytes further into its page than the one before, or split the loop so \
+             that it uses at most {} arrays at once.",
             subject.caches.l1_ways
         );
     } else if let Some(name) = &subject.name.type_name {
@@ -290,7 +292,8 @@ fn set_conflict(subject: &Subject) -> String {
     let size = subject.cluster.element.as_ref().and_then(|(element, _)| element.layout.size);
     let elements = size.filter(|size| (1..=line).contains(size)).map(|size| format!(", or {} elements", line / size));
     format!(
-        "Lengthen each row of {} by one cache line, which is {line} bytes{}, so that the rows fall in different sets.",
+        "Lengthen each row of {} by one cache line, which is {line} bytes{}, so that the rows fall in different cache \
+         sets.",
         subject.array(),
         elements.unwrap_or_default()
     )

@@ -38,23 +38,23 @@ pub fn gap(context: Context, diagnosed: &[(Cluster, Diagnosis)]) -> Option<Strin
     let gaps = [
         (
             undecoded.map(|kept| u64::from(kept.weight)).sum(),
-            "is in code that could not be decoded. Keep its binaries readable and their unwind tables, and record \
-             generated code as the user that runs it.",
+            "is in code that could not be decoded. Keep the program's binaries readable, and do not remove their \
+             unwind tables. For JIT-compiled code, record as the user that runs the program.",
         ),
         (
             part(&is_lost),
-            "waits at loads whose addresses could not be worked out. Record with `percache mem`, without \
+            "is spent at loads whose addresses could not be worked out. Record with `percache mem`, without \
              --keep-registers, as a user who may read the program's memory.",
         ),
         (
             part(&|cluster, found| cluster.anchor().walk.is_none() && found.beyond_l2 > 0.0),
-            "is in code that is not at hand, so its strides and pointer chases are unknown. Give the recorded build \
-             with --symfs.",
+            "is in code whose binary was not found, so strides and pointer chases cannot be recognised. Point --symfs \
+             at the recorded build.",
         ),
     ];
     let unseen = context.percent(gaps.iter().map(|(weight, _)| weight).sum());
     let (weight, text) = gaps.into_iter().max_by_key(|(weight, _)| *weight)?;
-    (unseen >= MINOR_PERCENT).then(|| format!("{:.0}% of it {text}", context.percent(weight)))
+    (unseen >= MINOR_PERCENT).then(|| format!("{:.0}% of the program's time {text}", context.percent(weight)))
 }
 
 fn measured_ns(recording: &Recording, processes: &[ProcessId]) -> u64 {
@@ -63,11 +63,14 @@ fn measured_ns(recording: &Recording, processes: &[ProcessId]) -> u64 {
 }
 
 fn too_few(samples: u64) -> String {
-    format!("There are too few samples: {samples}, where {FEWEST_SAMPLES} are needed. Run for longer, or raise -F.")
+    format!(
+        "There are too few samples: {samples} of the {FEWEST_SAMPLES} that are needed. Run for longer, or sample at a \
+         higher rate with -F."
+    )
 }
 
-const LONE_THREADS_SPARED: &str =
-    "`c2c` stops no thread that runs alone, so a part of it has no samples. Record with `percache mem`.";
+const LONE_THREADS_SPARED: &str = "Under ptrace, `c2c` does not sample a thread while it runs alone, so a part of the \
+     run has no samples. Record with `percache mem`.";
 
 fn spares_lone_threads(recording: &Recording) -> bool {
     recording.setting.sampler == Sampler::Ptrace && !recording.facts.contains(&Fact::SamplesLoneThreads)
@@ -123,7 +126,9 @@ fn unsampled(recording: &Recording, survey: &Survey) -> Vec<Judgement> {
     let judgement = |process: ProcessId| {
         let cpu_ns = seen.insert(process).then(|| measured_ns(recording, &[process]))?;
         let reason = match is_hidden(process) {
-            true => "The kernel does not let this user sample it. Run an ordinary copy of it.".to_owned(),
+            true => "The kernel does not let this user sample the program. Run an ordinary copy of it, without setuid \
+                 or file capabilities."
+                .to_owned(),
             false if spares_lone_threads(recording) => LONE_THREADS_SPARED.to_owned(),
             false => too_few(0),
         };

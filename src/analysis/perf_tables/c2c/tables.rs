@@ -44,10 +44,9 @@ pub fn tables(symbolizer: &Symbolizer, request: &TableRequest) -> Result<C2cTabl
     let mut lines: Vec<_> = by_line.into_iter().map(|(resolved, rows)| builder.line(resolved, &rows)).collect();
     lines.order_by_key(|(tie_break, line)| (Reverse(line.counters.sum(request.metric.counters())), *tie_break));
     let trace = recording.trace_event().map(|_| "memory".to_owned());
-    let dropped = line_counts
-        .moved
-        .note_on_dropped_lines()
-        .map(|note| note + " The figures under Global Shared Cache Line Event Information leave those lines out.");
+    let dropped = line_counts.moved.note_on_dropped_lines().map(|note| {
+        note + " The figures under Global Shared Cache Line Event Information leave those cache lines out."
+    });
     Ok(C2cTables {
         all: line_counts.all,
         shared,

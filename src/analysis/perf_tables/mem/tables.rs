@@ -139,8 +139,9 @@ pub fn tables<'a>(
 
     let texts = std::mem::take(&mut all.catalog.texts).into_list();
     let note = mixes_texts.then(|| {
-        "As in perf, some rows mix levels or snoops that only differ in the newer fields of the data source, and \
-        have the name of their first sample. The view without --stdio keeps them apart."
+        "As in perf, some rows combine samples with different levels or snoop results, and are named after their \
+         first sample. Those samples differ only in the newer fields of the data source. The view without --stdio \
+         keeps them apart."
             .to_owned()
     });
     let lost_samples = recording.losses().samples.into_iter().max().unwrap_or(0);

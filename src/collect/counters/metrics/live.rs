@@ -98,11 +98,11 @@ impl<'a> LiveSource<'a> {
         let Some(event) = self.terms[term].iter().find(|event| event.pmu.is_uncore()) else { return Ok(()) };
         if !self.sees_everything {
             return Err(Lack::fixable(
-                "only an uncore PMU gives it, and that sees every process. Count the whole machine, with -a.",
+                "it needs an uncore PMU, which sees the work of every process. Count the whole machine, with -a.",
             ));
         } else if self.is_restricted || event.encoding.exclude_user || event.encoding.exclude_kernel {
             return Err(Lack::fixable(
-                "only an uncore PMU gives it, and that cannot tell user space from the kernel. Leave out :u and :k.",
+                "it needs an uncore PMU, which cannot tell user space from the kernel. Leave out :u and :k.",
             ));
         }
         // A table lists the events of every kind of node that a mesh can have, and only the driver knows which it has.

@@ -49,7 +49,8 @@ pub fn check_request(request: &Request) -> Result<(), SamplingError> {
     ];
     match flags.into_iter().find(|(is_given, _)| *is_given) {
         Some((_, flag)) => usage(format!(
-            "--sampler ptrace follows a command or --pid without perf events, which {flag} would need\nDrop one of them."
+            "--sampler ptrace follows a command or --pid without perf events, so it cannot be used with {flag}\nDrop \
+             one of them."
         )),
         None => period(request).map(drop),
     }
@@ -64,7 +65,7 @@ fn period(request: &Request) -> Result<u64, SamplingError> {
     };
     if !(LEAST_PERIOD..=SECOND).contains(&period) {
         return usage(format!(
-            "--sampler ptrace takes 1 to {} rounds a second\nGive such a rate with -F.",
+            "--sampler ptrace takes 1 to {} samples a second of each thread\nGive a rate in that range with -F.",
             SECOND / LEAST_PERIOD
         ));
     }
@@ -89,11 +90,13 @@ fn plan(machine: &Machine, period: u64) -> Result<Plan, SamplingError> {
 fn explain(error: &io::Error, thread: u32, is_own: bool) -> String {
     let remedy = || Policy::read().way_to_gain(Capability::Ptrace);
     match (process::status_number(thread, "TracerPid").filter(|&tracer| tracer != 0), policy::ptrace_scope()) {
-        (Some(tracer), _) => format!("process {tracer}, perhaps a debugger, traces it already. End that first."),
+        (Some(tracer), _) => {
+            format!("process {tracer}, perhaps a debugger, is already tracing it. End that process first.")
+        }
         (_, Some(3)) => "kernel.yama.ptrace_scope is 3, which forbids ptrace until the next boot.".to_owned(),
         (_, Some(2)) => format!("kernel.yama.ptrace_scope is 2, which needs CAP_SYS_PTRACE. {}", remedy()),
-        (_, Some(1)) if !is_own => "kernel.yama.ptrace_scope is 1, which allows only a command that percache starts.\n\
-            Give it as a command, or: sudo sysctl kernel.yama.ptrace_scope=0"
+        (_, Some(1)) if !is_own => "kernel.yama.ptrace_scope is 1, so percache may trace only a command that it \
+             starts itself.\nGive the program as a command, or run: sudo sysctl kernel.yama.ptrace_scope=0"
             .to_owned(),
         _ if !is_own => format!("it belongs to another user, or forbids tracing. {}", remedy()),
         _ if Policy::read().under_seccomp => {
@@ -161,8 +164,8 @@ pub fn record(
     let mut names = Vec::new();
     header::put_event_names(&plan, &preamble.attrs, &mut names);
     if request.call_graph.is_some() {
-        let note = "--call-graph dwarf: ptrace records no call chains, and copies the same part of the stack whatever \
-                    size is given. From that, each finding gets its nearest callers.";
+        let note = "--call-graph dwarf: ptrace records no call chains, so a stack size has no effect. Each finding \
+             still shows its nearest callers.";
         observer.note(note.to_owned());
     }
     let (sender, messages) = mpsc::channel();

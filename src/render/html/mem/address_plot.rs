@@ -108,10 +108,10 @@ fn addresses(points: &[Point], line_size: u64) -> Markup {
     let axis = AddressAxis::new(points, line_size);
     let cuts: Vec<u64> = axis.stretches.iter().skip(1).map(|&(first, _)| axis.position(first)).collect();
     let caption = format!(
-        "Each dot is one of {} samples of one thread, in bytes from the lowest address. A scan makes ramps, and random \
-         access makes a cloud.{}",
+        "Each dot is one of {} samples of one thread. Its height is its address, in bytes from the lowest one. A scan \
+         makes ramps, and random access makes a cloud.{}",
         points.len(),
-        if cuts.is_empty() { "" } else { " A dashed line stands for a long stretch without samples." }
+        if cuts.is_empty() { "" } else { " A dashed line marks a long stretch without samples." }
     );
     let dots = points.iter().map(|point| (point.seconds, axis.position(point.address))).collect();
     Plot { title: "Address", dots, top: axis.length(), cuts }.draw(&caption)
@@ -120,8 +120,8 @@ fn addresses(points: &[Point], line_size: u64) -> Markup {
 fn offsets(points: &[Point], stride: u64) -> Markup {
     let lowest = points.iter().map(|point| point.address).min().unwrap_or(0);
     let dots = points.iter().map(|point| (point.seconds, (point.address - lowest) % stride)).collect();
-    let caption = "The same samples. A slope means that the loop comes back for the bytes that it jumps over, and a \
-                   level line means that it does not.";
+    let caption = "These are the same samples. A sloping line means that the loop comes back for the bytes that it \
+         jumps over, and a level line means that it does not.";
     let title = format!("Offset within the stride of {}", bytes(stride));
     Plot { title: &title, dots, top: stride, cuts: Vec::new() }.draw(caption)
 }

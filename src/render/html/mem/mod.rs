@@ -178,7 +178,7 @@ fn measured(report: &Overview, findings: Markup) -> Markup {
         @if report.loads.samples > 0 { (section("Loads, by where the data came from", loads)) }
         (Rankings(report).draw("Functions", "Function, and its costliest line", &functions.collect::<Vec<_>>(), report.function_count))
         (Rankings(report).draw("Data", "Object", &objects.collect::<Vec<_>>(), report.object_count))
-        @if report.stores.samples > 0 { (section("Stores, by where the line was", levels(&report.stores))) }
+        @if report.stores.samples > 0 { (section("Stores, by where the cache line was", levels(&report.stores))) }
     }
 }
 

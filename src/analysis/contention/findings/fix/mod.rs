@@ -128,7 +128,9 @@ impl<'a> Case<'a> {
 
     fn on_true_sharing(&self, symbolizer: &Symbolizer) -> String {
         let mut text =
-            "Padding does not help: the threads need the same bytes. Shard them, or touch them less often.".to_owned();
+            "Padding does not help: the threads need the same bytes. Shard the data, so that each thread has its own \
+             part, or touch it less often."
+                .to_owned();
         let written = self.names(|party| !party.users.writers.is_empty());
         if let [name] = &written[..]
             && self.parties.iter().any(|party| parting::counter(party).is_none() && self.accumulates(party, symbolizer))
@@ -144,8 +146,8 @@ impl<'a> Case<'a> {
         let shared = self.names(|party| self.is_truly_shared(party));
         let shared = if shared.is_empty() { "some of the same bytes".to_owned() } else { listed(&shared) };
         format!(
-            "The cache line is mixed: the threads also really share {shared}. The new layout removes the conflicts \
-             between different fields, and not those. To lessen them, shard that data or touch it less often."
+            "This sharing is mixed: the threads also really share {shared}, so a new layout saves only a part of the \
+             cost. To save the rest, shard that data or touch it less often."
         )
     }
 
@@ -173,7 +175,8 @@ impl<'a> Case<'a> {
             _ => (format!("{} are counts or sums", listed(&names)), "each"),
         };
         Some(format!(
-            "Or, if {subject} that nobody reads meanwhile, add {object} up in a local variable and store it once at the end."
+            "Or, if {subject} that no other thread reads until the work is done, add {object} up in a local variable \
+             and store it once at the end."
         ))
     }
 }
@@ -217,8 +220,9 @@ impl Writer<'_> {
         let length = elements.map_or(format!("{} bytes", self.line_size), |count| format!("{count} elements"));
         format!(
             "give each thread one contiguous range of {array}, instead of elements that alternate with another \
-             thread's: of T threads, thread t takes those from n * t / T up to n * (t + 1) / T. Ranges that are a \
-             multiple of {length} long share no cache line at all, if the array starts on one."
+             thread's. With n elements and T threads, thread t takes the indices from n * t / T up to n * (t + 1) / \
+             T. If the array starts on a cache line and each range is a multiple of {length} long, the threads share \
+             no cache line at all."
         )
     }
 
@@ -269,8 +273,9 @@ impl Writer<'_> {
                 let how = self.how(if value.is_some() { Target::Struct } else { Target::Element });
                 value.iter().for_each(|value| self.align(value, None));
                 let text = format!(
-                    "part the reference count of the `{counter}` from the {name} that lies right after it: start the \
-                     {name} on a new cache line, {how}. Or copy the `{counter}` less often, and pass references instead."
+                    "separate the reference count of the `{counter}` from the {name} that is stored right after it: \
+                     start the {name} on a new cache line, {how}. Or copy the `{counter}` less often, and pass \
+                     references instead."
                 );
                 (text, None)
             }
@@ -335,10 +340,11 @@ impl Writer<'_> {
                 )
             }
             _ if groups.len() == members.len() => {
-                format!("give each writer's field of `{name}` a cache line: {starts}.{apart}")
+                format!("give each thread's field of `{name}` a cache line of its own: {starts}.{apart}")
             }
             _ => format!(
-                "group the fields of `{name}` by writer: first {}. Declare each group's fields together, and {starts}.{apart}",
+                "group the fields of `{name}` by the thread that writes them: first {}. Declare each group's fields \
+                 together, and {starts}.{apart}",
                 described(&groups).join(", then ")
             ),
         }
@@ -369,7 +375,7 @@ impl Writer<'_> {
             };
             let mut text = format!("give {each} a cache line of its own, {}.", self.how(Target::Struct));
             if layout.and_then(|layout| layout.size).is_some_and(|size| size.is_multiple_of(self.line_size)) {
-                text += " Its size is a whole number of cache lines already, but it starts in the middle of one.";
+                text += " Its size is already a whole number of cache lines, but it starts in the middle of one.";
             }
             return (text, type_name);
         }
@@ -384,7 +390,8 @@ impl Writer<'_> {
             }
             (Some(slot), None) => {
                 format!(
-                    "give {each} a cache line of its own: where they are stored side by side, make each the `value` of its own `{slot}`."
+                    "give {each} a cache line of its own: wherever several are stored side by side, make each the \
+                     `value` of its own `{slot}`."
                 )
             }
             (None, _) => return (format!("give {each} a cache line of its own, {}.", self.how(Target::Element)), None),

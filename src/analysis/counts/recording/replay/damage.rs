@@ -39,13 +39,16 @@ impl Replay {
                 Some("The recording ends early: its recorder could not go on.".to_owned())
             }
             Ending::Unfinished => Some(
-                "The recording is cut short: its recorder was killed, or is still running. These are its whole rounds."
+                "The recording is cut short: its recorder was killed, or is still running. Only its complete readings \
+                 are shown."
                     .to_owned(),
             ),
-            Ending::Damaged(offset) => {
-                Some(format!("The recording is damaged at byte {offset}. These are its whole rounds up to there."))
+            Ending::Damaged(offset) => Some(format!(
+                "The recording is damaged at byte {offset}. Only the complete readings before that are shown."
+            )),
+            Ending::Whole | Ending::Cut => {
+                Some("The recording is cut short. Only its complete readings are shown.".to_owned())
             }
-            Ending::Whole | Ending::Cut => Some("The recording is cut short. These are its whole rounds.".to_owned()),
         };
         let left_out = self.run_notes.saturating_sub(MAX_NOTES);
         let more = (left_out > 0).then(|| format!("The recording has {left_out} more notes."));
@@ -60,11 +63,11 @@ impl Replay {
                 faults.running_above_enabled,
                 format!("{} counts have a running time above their enabled time", faults.running_above_enabled),
             ),
-            (faults.backwards, format!("{} counts are below those of the round before", faults.backwards)),
+            (faults.backwards, format!("{} counts are lower than in the reading before", faults.backwards)),
             (faults.malformed, format!("{} records are malformed", faults.malformed)),
             (
                 faults.incomplete_rounds,
-                format!("{} rounds do not have as many counts as the first", faults.incomplete_rounds),
+                format!("{} readings do not have as many counts as the first", faults.incomplete_rounds),
             ),
         ];
         let damage = problems
@@ -90,7 +93,7 @@ pub fn why_empty(reader: &Reader, is_of_stat: bool) -> &'static str {
         Ending::Unfinished => {
             ": it is cut short, because its recorder was killed or is still running\nWith -I, counts are saved at each interval."
         }
-        Ending::Cut => ": it is cut short before the end of its first round\nCopy it again in full, or record again.",
-        Ending::Damaged(_) => ": it is damaged before the end of its first round\nCopy it again, or record again.",
+        Ending::Cut => ": it is cut short before the end of its first reading\nCopy it again in full, or record again.",
+        Ending::Damaged(_) => ": it is damaged before the end of its first reading\nCopy it again, or record again.",
     }
 }

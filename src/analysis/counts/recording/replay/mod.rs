@@ -44,7 +44,10 @@ pub enum ReplayError {
     Samples,
     #[error("holds no counts{0}")]
     NoCounts(&'static str),
-    #[error("does not describe its machine\nperf leaves that out of a pipe, and writes it last in a file.")]
+    #[error(
+        "does not describe its machine\nperf leaves that description out of a pipe, and writes it at the very end \
+         of a file."
+    )]
     NoMachine,
     #[error("cannot be grouped by {}: {reason}", .grouping.noun())]
     Ungroupable { grouping: Grouping, reason: String },
@@ -175,7 +178,7 @@ impl Replay {
         let mut notes: Vec<Note> = notes.into_iter().take(MAX_NOTES).map(restore_note).collect();
         let mut warnings = Vec::new();
         warnings.extend(reader.private_is_damaged.then(|| {
-            "percache's own part of the recording is damaged, so only what perf would record is used.".to_owned()
+            "percache's own part of the recording is damaged, so only the part in perf's format is used.".to_owned()
         }));
         warnings.extend(
             config.is_none().then(|| "The recording has lost its STAT_CONFIG record, so these are totals.".to_owned()),

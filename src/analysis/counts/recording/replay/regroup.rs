@@ -20,9 +20,9 @@ impl Replay {
         let (cause, advice) = match grouping {
             Grouping::Global => return None,
             Grouping::Thread if plan.separate_threads => return None,
-            Grouping::Thread => ("its threads were not counted apart", "Record with --per-thread, -p or -t."),
+            Grouping::Thread => ("its threads were not counted separately", "Record with --per-thread, -p or -t."),
             _ if counts_on_any_cpu(plan) => (
-                "its counters followed their tasks from CPU to CPU",
+                "its counts were not kept separately for each CPU",
                 "Record with -a, or with a grouping such as --per-cache.",
             ),
             Grouping::Cpu => return None,
