@@ -1,4 +1,4 @@
-//! Each module uses only those above it in the table of docs/architecture.md.
+//! Each module uses only those above it in the table of docs/internals/architecture.md.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ fn root() -> &'static Path {
 }
 
 fn documented_order() -> Vec<Module> {
-    let page = fs::read_to_string(root().join("docs/architecture.md")).unwrap();
+    let page = fs::read_to_string(root().join("docs/internals/architecture.md")).unwrap();
     let section = page.split("\n## ").find(|section| section.starts_with("Modules")).unwrap();
     let first_cells = section.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next());
     first_cells.map(|name| name.split('/').map(str::to_owned).collect()).collect()
@@ -65,7 +65,7 @@ fn row_of(path: &Module, order: &[Module]) -> Option<usize> {
 }
 
 fn upward_uses(code: &str, module: &Module, order: &[Module]) -> Vec<String> {
-    let own = row_of(module, order).unwrap_or_else(|| panic!("docs/architecture.md does not list {module:?}"));
+    let own = row_of(module, order).unwrap_or_else(|| panic!("docs/internals/architecture.md does not list {module:?}"));
     let upward = paths_in(code, module).into_iter().filter(|path| row_of(path, order).is_some_and(|row| row > own));
     upward.map(|path| format!("{} uses {}", module.join("::"), path.join("::"))).collect()
 }
@@ -75,7 +75,7 @@ fn no_module_uses_one_that_is_listed_after_it() {
     let (order, files) = (documented_order(), source_files(&root().join("src")));
     let modules: Vec<Module> = files.iter().map(|file| module_of(file)).collect();
     for row in &order {
-        assert!(modules.contains(row), "docs/architecture.md lists {row:?}, which does not exist");
+        assert!(modules.contains(row), "docs/internals/architecture.md lists {row:?}, which does not exist");
     }
     let inner = files.iter().zip(&modules).filter(|(_, module)| !["lib", "main"].contains(&module[0].as_str()));
     let upward = inner.flat_map(|(file, module)| upward_uses(&fs::read_to_string(file).unwrap(), module, &order));
