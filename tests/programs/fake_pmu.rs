@@ -5,6 +5,8 @@
 //! A cgroup runs everywhere, unless its folder has a file `visits` like `FAKE_PMU_VISITS`. It then makes those
 //! visits and the ones of the folders below it, and `CPU:MS:x3` triples the counts of a visit's raw events.
 //!
+//! The benchmarks run perf and percache on it with thousands of events, so no call may search all of them.
+//!
 //! | Variable | Meaning |
 //! |---|---|
 //! | `FAKE_PMU_COUNTERS` | counters in each PMU (6); N events on C counters each run C/N of the time |
@@ -55,9 +57,29 @@ const SLOTS: u64 = 0x400;
 const SECOND: u64 = 1_000_000_000;
 
 /// The first bit fields of `perf_event_attr`, in order.
-const FLAGS: &str = "disabled inherit pinned exclusive exclude_user exclude_kernel exclude_hv exclude_idle mmap comm \
-    freq inherit_stat enable_on_exec task watermark precise_1 precise_2 mmap_data sample_id_all exclude_host \
-    exclude_guest";
+const FLAGS: [&str; 21] = [
+    "disabled",
+    "inherit",
+    "pinned",
+    "exclusive",
+    "exclude_user",
+    "exclude_kernel",
+    "exclude_hv",
+    "exclude_idle",
+    "mmap",
+    "comm",
+    "freq",
+    "inherit_stat",
+    "enable_on_exec",
+    "task",
+    "watermark",
+    "precise_1",
+    "precise_2",
+    "mmap_data",
+    "sample_id_all",
+    "exclude_host",
+    "exclude_guest",
+];
 
 unsafe extern "C" {
     fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void;
@@ -83,7 +105,7 @@ struct Attributes {
 
 impl Attributes {
     fn flags(&self) -> impl Iterator<Item = &'static str> {
-        FLAGS.split(' ').enumerate().filter(|(bit, _)| self.flags >> bit & 1 == 1).map(|(_, name)| name)
+        FLAGS.into_iter().enumerate().filter(|(bit, _)| self.flags >> bit & 1 == 1).map(|(_, name)| name)
     }
 
     fn has(&self, flag: &str) -> bool {
@@ -126,6 +148,7 @@ impl Visit {
 struct World {
     pmus: Vec<Pmu>,
     online: Vec<i32>,
+    on_amd: bool,
     counters: u64,
     visits: Vec<Visit>,
 }
@@ -146,8 +169,25 @@ struct Event {
     totals: [u64; 3],
 }
 
+/// A CPU and a task. Events compete for counters, and form groups, only with those in the same place.
+type Place = (i32, Option<i32>);
+
+struct Events {
+    /// By descriptor.
+    places: BTreeMap<c_int, Place>,
+    /// Each with its descriptor, in the order of their opening.
+    by_place: BTreeMap<Place, Vec<(c_int, Event)>>,
+}
+
+impl Events {
+    /// The events in the same place as this one, itself included. `None` if the descriptor is no event.
+    fn around(&mut self, fd: c_int) -> Option<&mut Vec<(c_int, Event)>> {
+        self.by_place.get_mut(self.places.get(&fd)?)
+    }
+}
+
 /// Never held across a call that could come back into this library.
-static EVENTS: Mutex<Vec<(c_int, Event)>> = Mutex::new(Vec::new());
+static EVENTS: Mutex<Events> = Mutex::new(Events { places: BTreeMap::new(), by_place: BTreeMap::new() });
 static WORLD: LazyLock<World> = LazyLock::new(World::read);
 
 /// The factor keeps counts whole when they are shared out and scaled back.
@@ -155,8 +195,12 @@ fn rate(kind: u32, config: u64, cpu: i32) -> u64 {
     12_000 * (config % 1009 * 1000 + u64::from(kind) * 50 + cpu as u64 + 1)
 }
 
-fn setting(name: &str) -> Option<String> {
-    env::var(format!("FAKE_PMU_{name}")).ok()
+fn setting(name: &str) -> Option<&'static str> {
+    static SETTINGS: LazyLock<BTreeMap<String, String>> = LazyLock::new(|| {
+        let text = env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        text.filter_map(|(name, value)| Some((name.strip_prefix("FAKE_PMU_")?.to_owned(), value))).collect()
+    });
+    SETTINGS.get(name).map(String::as_str)
 }
 
 /// `None` if the setting is absent.
@@ -164,12 +208,12 @@ fn is_listed(name: &str, config: u64) -> Option<bool> {
     Some(setting(name)?.split(',').any(|listed| u64::from_str_radix(listed, 16) == Ok(config)))
 }
 
-fn cpu_list(text: String) -> Vec<i32> {
+fn cpu_list(text: impl AsRef<str>) -> Vec<i32> {
     let range = |part: &str| {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
         first.parse().unwrap()..=last.parse().unwrap()
     };
-    text.trim().split_terminator(',').flat_map(range).collect()
+    text.as_ref().trim().split_terminator(',').flat_map(range).collect()
 }
 
 impl World {
@@ -187,8 +231,9 @@ impl World {
         Self {
             pmus: fs::read_dir(format!("{sysfs}/bus/event_source/devices")).unwrap().flatten().map(pmu).collect(),
             online: fs::read_to_string(format!("{sysfs}/devices/system/cpu/online")).map(cpu_list).unwrap_or_default(),
+            on_amd: env::var("PERF_CPUID").is_ok_and(|id| id.starts_with("AuthenticAMD")),
             counters: setting("COUNTERS").map_or(6, |text| text.parse().unwrap()),
-            visits: setting("VISITS").as_deref().unwrap_or("0:1000").split(',').map(Visit::parse).collect(),
+            visits: setting("VISITS").unwrap_or("0:1000").split(',').map(Visit::parse).collect(),
         }
     }
 
@@ -258,7 +303,6 @@ impl Event {
 fn check(event: &Event, group: &[Event]) -> Result<(), c_int> {
     let Attributes { kind, config, .. } = event.attributes;
     let filtered = event.attributes.flags().any(|flag| flag.starts_with("exclude_"));
-    let on_amd = env::var("PERF_CPUID").is_ok_and(|id| id.starts_with("AuthenticAMD"));
     let mixed = group.iter().any(|other| other.pmu_kind().zip(event.pmu_kind()).is_some_and(|(a, b)| a != b));
     let is_off = |member: &Event| member.attributes.has("disabled") && !member.attributes.has("enable_on_exec");
     let is_overlooked = |member: &Event| setting("LAZY_LEADER").is_some() && is_off(member);
@@ -270,7 +314,7 @@ fn check(event: &Event, group: &[Event]) -> Result<(), c_int> {
         (event.cpu != -1 && !event.runs_on(event.cpu), ENOENT),
         (event.pmu.is_some_and(|pmu| pmu.uncore) && (filtered || event.task.is_some()), EINVAL),
         (setting("USER").is_some() && event.task.is_none(), EACCES),
-        (on_amd && kind == HARDWARE_CACHE && config & 0xff == 2, ENOENT),
+        (WORLD.on_amd && kind == HARDWARE_CACHE && config & 0xff == 2, ENOENT),
         (event.is_topdown() && group.first().is_none_or(|leader| leader.attributes.config != SLOTS), EINVAL),
         (mixed || group.iter().any(|other| (other.cpu, other.task) != (event.cpu, event.task)), EINVAL),
         (size as u64 > WORLD.counters, EINVAL),
@@ -291,8 +335,10 @@ fn open(attributes: Attributes, pid: i32, cpu: i32, leader: c_int, flags: c_long
     let pmu = WORLD.pmu_of(&attributes)?;
     let cgroup = (flags & PID_IS_CGROUP != 0).then(|| fs::read_link(format!("/proc/self/fd/{pid}")).ok()).flatten();
     let event = Event { attributes, pmu, task, cgroup, cpu, leader, on, was_on: on, totals: [0; 3] };
-    let group: Vec<Event> =
-        EVENTS.lock().unwrap().iter().filter(|(_, other)| other.leader == leader).map(|(_, e)| e.clone()).collect();
+    let members = |near: &mut Vec<(c_int, Event)>| {
+        near.iter().filter(|(_, other)| other.leader == leader).map(|(_, other)| other.clone()).collect()
+    };
+    let group: Vec<Event> = EVENTS.lock().unwrap().around(leader).map(members).unwrap_or_default();
     if leader != -1 && group.is_empty() {
         return Err(EBADF);
     }
@@ -313,31 +359,36 @@ fn open(attributes: Attributes, pid: i32, cpu: i32, leader: c_int, flags: c_long
     }
     // A member is on when its leader is.
     let (leader, on) = group.first().map_or((fd, on), |first| (leader, first.on));
-    EVENTS.lock().unwrap().push((fd, Event { leader, on, was_on: on, ..event }));
+    let mut events = EVENTS.lock().unwrap();
+    events.places.insert(fd, (cpu, task));
+    events.by_place.entry((cpu, task)).or_default().push((fd, Event { leader, on, was_on: on, ..event }));
     Ok(fd)
 }
 
 /// The words that a read gives, or `None` if the descriptor is no event.
 fn read_event(fd: c_int) -> Option<Vec<u64>> {
-    let event = EVENTS.lock().unwrap().iter().find(|(own, _)| *own == fd)?.1.clone();
+    let event = EVENTS.lock().unwrap().around(fd)?.iter().find(|(own, _)| *own == fd)?.1.clone();
     // Nothing runs in a cgroup that has been removed.
     let visits_in = |folder: &PathBuf| Visit::of_cgroup(folder).or_else(|| (!folder.exists()).then(Vec::new));
     let mut visits = event.cgroup.as_ref().and_then(visits_in);
     visits.iter_mut().for_each(|visits| visits.retain(|visit| visit.cpu == event.cpu));
-    let mut events = EVENTS.lock().unwrap();
+    let mut all = EVENTS.lock().unwrap();
+    let events = all.around(fd)?;
     let format = |bit: u32| event.attributes.read_format >> bit & 1 == 1;
     let (with_id, whole_group) = (format(2), format(3));
-    let mut demand = BTreeMap::new();
-    for (_, other) in events.iter().filter(|(_, other)| (other.cpu, other.task) == (event.cpu, event.task)) {
-        *demand.entry(other.pmu_kind()).or_insert(0) += u64::from(other.takes_counter());
-    }
     let members = || events.iter().map(|(_, other)| other).filter(|other| other.leader == event.leader);
     let fits = members().filter(|member| member.takes_counter()).count() as u64 <= WORLD.counters
         && (setting("HALVED").is_none() || members().filter(|member| member.attributes.kind == RAW).count() <= 2);
     let mut read = Vec::new();
-    for (own, member) in events.iter_mut().filter(|(own, e)| *own == fd || whole_group && e.leader == event.leader) {
+    for index in 0..events.len() {
+        let (own, member) = &events[index];
+        if *own != fd && !(whole_group && member.leader == event.leader) {
+            continue;
+        }
+        let rivals = events.iter().filter(|(_, other)| other.pmu_kind() == member.pmu_kind() && other.takes_counter());
+        let (rivals, (own, member)) = (rivals.count() as u64, &mut events[index]);
         if member.was_on {
-            member.add_period(demand[&member.pmu_kind()], fits, visits.as_deref());
+            member.add_period(rivals, fits, visits.as_deref());
         }
         member.was_on = member.on;
         read.push((*own as u64, member.totals));
@@ -426,16 +477,16 @@ unsafe extern "C" fn read(fd: c_int, buffer: *mut u8, length: usize) -> isize {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -> c_int {
-    let mut is_event = false;
-    for (_, event) in EVENTS.lock().unwrap().iter_mut().filter(|(own, event)| *own == fd || event.leader == fd) {
-        match request & 0xffff {
-            0x2400 => (event.on, event.was_on) = (true, true),
-            0x2401 => event.on = false,
-            _ => return fail(EINVAL),
+    if let Some(events) = EVENTS.lock().unwrap().around(fd) {
+        for (_, event) in events.iter_mut().filter(|(own, event)| *own == fd || event.leader == fd) {
+            match request & 0xffff {
+                0x2400 => (event.on, event.was_on) = (true, true),
+                0x2401 => event.on = false,
+                // SAFETY: this request comes with a place for the event's ID.
+                0x2407 => unsafe { argument.cast::<u64>().write(fd as u64) },
+                _ => return fail(EINVAL),
+            }
         }
-        is_event = true;
-    }
-    if is_event {
         return 0;
     }
     // SAFETY: that is its type, and the arguments are the caller's.
@@ -444,7 +495,10 @@ unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn close(fd: c_int) -> c_int {
-    EVENTS.lock().unwrap().retain(|(own, _)| *own != fd);
+    let mut events = EVENTS.lock().unwrap();
+    events.around(fd).into_iter().for_each(|near| near.retain(|(own, _)| *own != fd));
+    events.places.remove(&fd);
+    drop(events);
     // SAFETY: that is its type, and the argument is the caller's.
     unsafe { original::<unsafe extern "C" fn(c_int) -> c_int>(c"close")(fd) }
 }

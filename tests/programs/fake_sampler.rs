@@ -7,6 +7,7 @@
 //! | Variable | Meaning |
 //! |---|---|
 //! | `FAKE_PMU_SAMPLES` | how many samples each event gives on each of the two CPUs (0) |
+//! | `FAKE_PMU_RECORDS` | a file or pipe of the kernel's records, which all go through the first ring as they are |
 //! | `FAKE_PMU_USER` | refuse what `perf_event_paranoid=2` refuses |
 //! | `FAKE_PMU_ERRNO` | fail every open of a hardware event with this number |
 //! | `FAKE_PMU_PRECISE` | the highest precision (3) |
@@ -17,8 +18,8 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_char, c_int, c_long, c_ulong, c_void};
-use std::io::Write;
-use std::sync::Mutex;
+use std::io::{BufReader, Read, Write};
+use std::sync::{LazyLock, Mutex};
 use std::{env, fs, mem, ptr, slice};
 
 const SYS_PERF_EVENT_OPEN: c_long = if cfg!(target_arch = "x86_64") {
@@ -132,6 +133,11 @@ struct Event {
 
 /// Never held across a call that could come back into this library.
 static EVENTS: Mutex<Vec<Event>> = Mutex::new(Vec::new());
+/// The rest of `FAKE_PMU_RECORDS`. It becomes `None` when they have all been given.
+static RECORDS: LazyLock<Mutex<Option<BufReader<fs::File>>>> = LazyLock::new(|| {
+    let file = env::var_os("FAKE_PMU_RECORDS").map(|path| fs::File::open(path).unwrap());
+    Mutex::new(file.map(BufReader::new))
+});
 
 fn setting(name: &str) -> Option<u64> {
     env::var(format!("FAKE_PMU_{name}")).ok().map(|text| text.parse().unwrap())
@@ -227,6 +233,24 @@ impl Event {
     }
 }
 
+/// Fills half of the first ring from `FAKE_PMU_RECORDS`. Says whether anything was written.
+fn replay() -> bool {
+    let ring = EVENTS.lock().unwrap().iter().find_map(|event| event.ring.filter(|_| event.is_on));
+    let Some((page, length)) = ring else { return false };
+    let (mut source, mut records, mut header) = (RECORDS.lock().unwrap(), Vec::new(), [0; 8]);
+    while let Some(reader) = source.as_mut().filter(|_| records.len() < length / 2) {
+        if reader.read_exact(&mut header).is_ok() {
+            let size = u16::from_ne_bytes([header[6], header[7]]);
+            header.chain(reader).take(size.into()).read_to_end(&mut records).unwrap();
+        } else {
+            *source = None;
+        }
+    }
+    let data = (page + getpagesize() as usize, length - getpagesize() as usize);
+    assert!(records.is_empty() || push(page, DATA_HEAD, data, &records), "percache empties its rings between waits");
+    !records.is_empty()
+}
+
 /// Adds to the ring whose head is that word of the page. Says whether there was room.
 fn push(page: usize, head: usize, (start, size): (usize, usize), bytes: &[u8]) -> bool {
     // SAFETY: both are parts of mappings that `mmap` below made, and percache is waiting, so it touches neither.
@@ -234,9 +258,12 @@ fn push(page: usize, head: usize, (start, size): (usize, usize), bytes: &[u8]) -
         (slice::from_raw_parts_mut((page as *mut u64).add(head), 2), slice::from_raw_parts_mut(start as *mut u8, size))
     };
     let has_room = (ends[0] - ends[1]) as usize + bytes.len() <= size;
-    for &byte in bytes.iter().filter(|_| has_room) {
-        ring[ends[0] as usize % size] = byte;
-        ends[0] += 1;
+    if has_room {
+        let at = ends[0] as usize % size;
+        let (before_end, wrapped) = bytes.split_at(bytes.len().min(size - at));
+        ring[at..][..before_end.len()].copy_from_slice(before_end);
+        ring[..wrapped.len()].copy_from_slice(wrapped);
+        ends[0] += bytes.len() as u64;
     }
     has_room
 }
@@ -342,7 +369,8 @@ unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, argument: *mut u64) -> c
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ppoll(watched: *mut c_void, count: c_ulong, timeout: *const c_void, mask: *const c_void) -> c_int {
-    if EVENTS.lock().unwrap().iter_mut().map(Event::produce).filter(|&has_written| has_written).count() > 0 {
+    if EVENTS.lock().unwrap().iter_mut().map(Event::produce).filter(|&has_written| has_written).count() > 0 || replay()
+    {
         return 0;
     }
     type Poll = unsafe extern "C" fn(*mut c_void, c_ulong, *const c_void, *const c_void) -> c_int;
@@ -352,7 +380,8 @@ unsafe extern "C" fn ppoll(watched: *mut c_void, count: c_ulong, timeout: *const
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn wait4(pid: c_int, status: *mut c_int, options: c_int, usage: *mut c_void) -> c_int {
-    if options != 0 && EVENTS.lock().unwrap().iter().any(|event| event.remaining() > 0) {
+    let has_more = |event: &Event| event.remaining() > 0 || RECORDS.lock().unwrap().is_some();
+    if options != 0 && EVENTS.lock().unwrap().iter().any(has_more) {
         return 0;
     }
     // SAFETY: that is its type, and the arguments are the caller's.

@@ -5,9 +5,7 @@ use std::os::unix::fs::symlink;
 
 use tempfile::TempDir;
 
-use super::programs::fake_pmu_library;
-use super::run::{Run, percache};
-use super::{Output, RAW};
+use super::RAW;
 
 pub const CPU_ATOM: u32 = 10;
 pub const AMD_L3: u32 = 11;
@@ -23,17 +21,17 @@ pub fn zen_l3_cpus(l3: u32) -> [u32; 4] {
     [2 * l3, 2 * l3 + 1, 2 * l3 + 16, 2 * l3 + 17]
 }
 
-const X86_FORMATS: &str = "umask=config:8-15 edge=config:18 inv=config:23 cmask=config:24-31";
+pub const X86_FORMATS: &str = "umask=config:8-15 edge=config:18 inv=config:23 cmask=config:24-31";
 
-struct Cpu {
-    number: u32,
-    socket: u32,
-    die: Option<u32>,
-    cluster: Option<u32>,
-    core: u32,
-    node: u32,
+pub struct Cpu {
+    pub number: u32,
+    pub socket: u32,
+    pub die: Option<u32>,
+    pub cluster: Option<u32>,
+    pub core: u32,
+    pub node: u32,
     /// The ID and the size in KiB of the L1d, L1i, L2 and L3.
-    caches: [(u32, u32); 4],
+    pub caches: [(u32, u32); 4],
 }
 
 pub struct Machine {
@@ -43,7 +41,7 @@ pub struct Machine {
 }
 
 /// As the kernel writes it: `0-3,8`.
-fn cpu_list(cpus: impl IntoIterator<Item = u32>) -> String {
+pub fn cpu_list(cpus: impl IntoIterator<Item = u32>) -> String {
     let cpus: Vec<u32> = cpus.into_iter().collect();
     let range = |run: &[u32]| match run {
         [first, .., last] => format!("{first}-{last}"),
@@ -133,15 +131,19 @@ impl Machine {
     }
 
     fn new(cpu_id: &str, cpus: Vec<Cpu>) -> Self {
-        let online: Vec<u32> = cpus.iter().map(|cpu| cpu.number).collect();
         // The thousand files are made and removed several times faster in memory.
-        let sysfs = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+        Self::in_folder(tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap(), cpu_id, &cpus)
+    }
+
+    /// A machine with these CPUs, and with no PMU but the kernel's own.
+    pub fn in_folder(sysfs: TempDir, cpu_id: &str, cpus: &[Cpu]) -> Self {
+        let online: Vec<u32> = cpus.iter().map(|cpu| cpu.number).collect();
         let machine = Self { sysfs, cpu_id: cpu_id.to_owned(), online };
         for name in ["online", "present", "possible"] {
             machine.write(&format!("devices/system/cpu/{name}"), cpu_list(machine.online.clone()));
         }
         let list = |test: &dyn Fn(&Cpu) -> bool| cpu_list(cpus.iter().filter(|cpu| test(cpu)).map(|cpu| cpu.number));
-        for cpu in &cpus {
+        for cpu in cpus {
             let write = |name: &str, text| machine.write(&format!("devices/system/cpu/cpu{}/{name}", cpu.number), text);
             let ids = [
                 ("physical_package_id", Some(cpu.socket)),
@@ -273,25 +275,8 @@ impl Machine {
         self.sysfs.path().to_str().unwrap()
     }
 
-    /// percache on this machine, with the fake PMU. `line` is split at spaces.
-    pub fn percache(&self, line: &str) -> Run {
-        // LD_PRELOAD cannot hold a path with a space in it.
-        let (library, run) = (fake_pmu_library(), percache(line));
-        run.env("SYSFS_PATH", self.sysfs())
-            .env("PERF_CPUID", &self.cpu_id)
-            .env("LD_LIBRARY_PATH", library.parent().unwrap().display())
-            .env("LD_PRELOAD", library.file_name().unwrap().display())
-    }
-
-    /// `stat record LINE`, which must succeed.
-    #[track_caller]
-    pub fn record(&self, line: &str) -> Output {
-        self.percache(&format!("stat record {line}")).ok()
-    }
-
-    /// `stat --format json FLAGS -- true`, which must succeed.
-    #[track_caller]
-    pub fn stat(&self, flags: &str) -> Output {
-        self.percache(&format!("stat --format json {flags} -- true")).ok()
+    /// The value for `PERF_CPUID`.
+    pub fn cpu_id(&self) -> &str {
+        &self.cpu_id
     }
 }

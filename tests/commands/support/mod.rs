@@ -1,6 +1,9 @@
 //! Fake machines, a fake PMU, and ways to run percache and read what it printed.
+//!
+//! bench/generator also compiles `encoding`, `machine` and `samples`, so those three must not run percache.
 
 pub mod browser;
+mod encoding;
 mod home;
 mod machine;
 mod output;

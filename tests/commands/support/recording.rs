@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+pub use super::encoding::{ATTR, Recording, SAMPLE, string, words};
 use super::run::{Run, percache};
 use super::{Machine, Output};
 
 /// Kinds of record.
-pub const SAMPLE: u32 = 9;
-pub const ATTR: u32 = 64;
 pub const THREAD_MAP: u32 = 73;
 pub const CPU_MAP: u32 = 74;
 pub const STAT_CONFIG: u32 = 75;
@@ -25,10 +24,6 @@ const BLOCK_IN_PIPE: u64 = 200;
 
 const MEMORY_CAP_KIB: u32 = 512 << 10;
 
-pub fn words(values: &[u64]) -> Vec<u8> {
-    values.iter().flat_map(|value| value.to_ne_bytes()).collect()
-}
-
 pub fn word(bytes: &[u8], index: usize) -> usize {
     u64::from_ne_bytes(bytes[8 * index..][..8].try_into().unwrap()) as usize
 }
@@ -36,14 +31,6 @@ pub fn word(bytes: &[u8], index: usize) -> usize {
 pub fn set_word(bytes: &mut [u8], index: usize, value: u64) {
     bytes[8 * index..][..8].copy_from_slice(&value.to_ne_bytes());
 }
-
-/// With its length before it, as in a feature.
-pub fn string(text: &str) -> Vec<u8> {
-    [&(text.len() as u32 + 1).to_ne_bytes(), text.as_bytes(), &[0]].concat()
-}
-
-#[derive(Clone)]
-pub struct Recording(pub Vec<u8>);
 
 impl Recording {
     /// percache beside this recording as perf.data, under a memory cap and with no sysfs to consult.

@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
+use super::machine::Machine;
 use super::output::Output;
+use super::programs::fake_pmu_library;
 
 /// Only a run that hangs comes near this.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -26,6 +28,30 @@ pub struct Run {
 pub fn percache(line: &str) -> Run {
     let words = line.split_whitespace().map(str::to_owned).collect();
     Run { words, environment: Vec::new(), prelude: None, files: Vec::new(), is_linked: false }
+}
+
+impl Machine {
+    /// percache on this machine, with the fake PMU. `line` is split at spaces.
+    pub fn percache(&self, line: &str) -> Run {
+        // LD_PRELOAD cannot hold a path with a space in it.
+        let (library, run) = (fake_pmu_library(), percache(line));
+        run.env("SYSFS_PATH", self.sysfs())
+            .env("PERF_CPUID", self.cpu_id())
+            .env("LD_LIBRARY_PATH", library.parent().unwrap().display())
+            .env("LD_PRELOAD", library.file_name().unwrap().display())
+    }
+
+    /// `stat record LINE`, which must succeed.
+    #[track_caller]
+    pub fn record(&self, line: &str) -> Output {
+        self.percache(&format!("stat record {line}")).ok()
+    }
+
+    /// `stat --format json FLAGS -- true`, which must succeed.
+    #[track_caller]
+    pub fn stat(&self, flags: &str) -> Output {
+        self.percache(&format!("stat --format json {flags} -- true")).ok()
+    }
 }
 
 impl Run {

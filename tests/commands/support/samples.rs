@@ -1,14 +1,14 @@
 //! Builds recordings of memory samples, as perf would write them, without percache's own writer.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use object::{Object, ObjectSegment, ObjectSymbol};
 use tempfile::TempDir;
 
-use super::recording::{ATTR, SAMPLE, string, words};
-use super::{Recording, skip};
+use super::encoding::{ATTR, Recording, SAMPLE, string, words};
+use super::skip;
 
 /// Parts of a data source, to be joined with `|`.
 pub mod source {
@@ -44,7 +44,7 @@ pub const PID: u32 = 100;
 
 const LOAD: u64 = 2;
 const STORE: u64 = 4;
-const NEOVERSE_N1: u64 = 0x413f_d0c1;
+pub const NEOVERSE_N1: u64 = 0x413f_d0c1;
 const KERNEL: u16 = 1;
 const USER: u16 = 2;
 /// IDENTIFIER, IP, TID, TIME, CPU and PERIOD.
@@ -65,6 +65,9 @@ pub struct Sample {
     cpu: u32,
     source: Option<u64>,
     weight: u32,
+    instruction_latency: u16,
+    /// SPE's events packet, where it should say more than whether the access missed L1.
+    spe_events: Option<u16>,
     /// Innermost first, filled up with 0.
     callers: [u64; 8],
 }
@@ -81,6 +84,8 @@ pub fn load(address: u64) -> Sample {
         cpu: 0,
         source: None,
         weight: 0,
+        instruction_latency: 0,
+        spe_events: None,
         callers: [0; 8],
     }
 }
@@ -126,6 +131,25 @@ impl Sample {
     pub fn physical(self, physical: u64) -> Self {
         Self { physical, ..self }
     }
+
+    /// The SPE record of this sample.
+    fn packets(self, time: u64) -> Vec<u8> {
+        let state = if self.ip >> 63 == 1 { 0xc0 } else { 0x80 };
+        let misses = self.source.is_some_and(|code| code != source::SPE_L1);
+        let packets = [
+            (0xb0, self.ip << 8 >> 8 | state << 56),
+            (0x65, self.tid.into()),
+            (if self.operation & (LOAD | STORE) == 0 { 0x4a } else { 0x49 }, u64::from(self.operation == STORE)),
+            (0x52, self.spe_events.unwrap_or(if misses { 0x1e } else { 0x16 }).into()),
+            (0x98, self.weight.into()),
+            (0xb2, self.address),
+            (0xb3, self.physical),
+            (0x43, self.source.unwrap_or(source::SPE_L1)),
+            (0x71, time),
+        ];
+        let packet = |(header, value): (u8, u64)| [&[header], &value.to_le_bytes()[..1 << (header >> 4 & 3)]].concat();
+        packets.map(packet).concat()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -135,6 +159,8 @@ enum Kind {
     Plain,
     /// With the register RAX.
     Timer,
+    /// Not for a file: the records that the kernel hands to percache's timer sampler. They name no event.
+    RingBuffer,
 }
 
 /// Threads that each count in a loop, for [`Samples::spin`].
@@ -168,7 +194,7 @@ pub struct Samples {
     config2: u64,
 }
 
-fn halves(values: &[u32]) -> Vec<u8> {
+pub fn halves(values: &[u32]) -> Vec<u8> {
     values.iter().flat_map(|value| value.to_ne_bytes()).collect()
 }
 
@@ -185,9 +211,7 @@ fn record(kind: u32, misc: u16, body: &[u8]) -> Vec<u8> {
 impl Samples {
     /// Four CPUs, of which 0 and 1 are node 0, and 2 and 3 are node 1.
     fn new(kind: Kind, arch: &str, cpuid: &str, events: &[(&'static str, u32, u64)]) -> Self {
-        let node = |number, cpus| [halves(&[number]), words(&[1 << 20, 1 << 19]), string(cpus)].concat();
-        let nodes = [halves(&[2]), node(0, "0-1"), node(1, "2-3")].concat();
-        let features = [(6, string(arch)), (7, halves(&[4, 4])), (9, string(cpuid)), (14, nodes)].into();
+        let features = [(6, string(arch)), (9, string(cpuid))].into();
         Self {
             kind,
             events: events.to_vec(),
@@ -197,6 +221,14 @@ impl Samples {
             has_call_chains: false,
             config2: 0,
         }
+        .with_cpus(4)
+    }
+
+    /// The first half of the CPUs are node 0, and the rest are node 1.
+    pub fn with_cpus(self, count: u32) -> Self {
+        let cpus = |node| format!("{}-{}", node * count / 2, (node + 1) * count / 2 - 1);
+        let node = |number| [halves(&[number]), words(&[1 << 20, 1 << 19]), string(&cpus(number))].concat();
+        self.feature(7, &halves(&[count, count])).feature(14, &[halves(&[2]), node(0), node(1)].concat())
     }
 
     pub fn intel() -> Self {
@@ -215,9 +247,14 @@ impl Samples {
     }
 
     pub fn spe_on(midr: u64) -> Self {
-        let cpus = (0..4).flat_map(|cpu| [0x1010_1010_1010_1010, cpu, 4, midr, 9, 1024, 0]);
-        let info: Vec<u64> = [2, 4, 9, 4].into_iter().chain(cpus).collect();
+        Self::spe_on_cpus(midr, 4)
+    }
+
+    pub fn spe_on_cpus(midr: u64, count: u32) -> Self {
+        let cpus = (0..count.into()).flat_map(|cpu| [0x1010_1010_1010_1010, cpu, 4, midr, 9, 1024, 0]);
+        let info: Vec<u64> = [2, 4, 9, count.into()].into_iter().chain(cpus).collect();
         Self::new(Kind::Spe, "aarch64", &format!("{midr:#018x}"), &[("arm_spe_0//", 9, 0x6_0000_0003)])
+            .with_cpus(count)
             .record(79, 0, &words(&[0, 1, 0]))
             .record(70, 0, &[halves(&[4, 0]), words(&info)].concat())
     }
@@ -298,9 +335,14 @@ impl Samples {
     }
 
     /// A record of the kernel's, which ends with its thread, time, CPU and event.
-    pub fn sideband(mut self, kind: u32, misc: u16, (pid, tid): (u32, u32), body: &[u8]) -> Self {
+    pub fn sideband(self, kind: u32, misc: u16, thread: (u32, u32), body: &[u8]) -> Self {
+        self.sideband_on(0, kind, misc, thread, body)
+    }
+
+    fn sideband_on(mut self, cpu: u32, kind: u32, misc: u16, (pid, tid): (u32, u32), body: &[u8]) -> Self {
         self.time += 1000;
-        let trailer = [halves(&[pid, tid]), words(&[self.time]), halves(&[0, 0]), words(&[1])].concat();
+        let event = if self.kind == Kind::RingBuffer { Vec::new() } else { words(&[1]) };
+        let trailer = [halves(&[pid, tid]), words(&[self.time]), halves(&[cpu, 0]), event].concat();
         self.record(kind, misc, &[body, &trailer].concat())
     }
 
@@ -325,17 +367,31 @@ impl Samples {
 
     /// `access` is as in /proc/PID/maps, such as `rw-p`. `//anon`, `[heap]` and the like get no inode.
     pub fn map(self, pid: u32, range: std::ops::Range<u64>, offset: u64, access: &str, path: &str) -> Self {
-        let has = |letter| u32::from(access.contains(letter));
         let is_file = path.starts_with('/') && !path.starts_with("//");
+        let inode = if is_file { crc32fast::hash(path.as_bytes()).into() } else { 0 };
+        let file = [halves(&[8 * u32::from(is_file), 0]), words(&[inode, 0])].concat();
+        self.map_file(pid, range, offset, access, path, (0, &file))
+    }
+
+    /// `file` is a device and an inode, or else a build ID. `misc` has the flag that says which.
+    fn map_file(
+        self,
+        pid: u32,
+        range: std::ops::Range<u64>,
+        offset: u64,
+        access: &str,
+        path: &str,
+        (misc, file): (u16, &[u8]),
+    ) -> Self {
+        let has = |letter| u32::from(access.contains(letter));
         let body = [
             halves(&[pid, pid]),
             words(&[range.start, range.end - range.start, offset]),
-            halves(&[8 * u32::from(is_file), 0]),
-            words(&[if is_file { crc32fast::hash(path.as_bytes()).into() } else { 0 }, 0]),
+            file.to_vec(),
             halves(&[has('r') | has('w') << 1 | has('x') << 2, 2 - has('s')]),
             padded(path),
         ];
-        self.sideband(10, USER | u16::from(has('x') == 0) << 13, (pid, pid), &body.concat())
+        self.sideband(10, USER | misc | u16::from(has('x') == 0) << 13, (pid, pid), &body.concat())
     }
 
     pub fn anonymous(self, pid: u32, range: std::ops::Range<u64>) -> Self {
@@ -345,23 +401,34 @@ impl Samples {
     /// The process execs the program and maps all of it, and the recording holds its build id.
     pub fn program(self, pid: u32, program: &Program) -> Self {
         let (path, elf) = (program.path.to_str().unwrap(), object::File::parse(&*program.bytes).unwrap());
-        let mut samples = self.exec(pid, "program");
+        let (mut samples, id) = (self.exec(pid, "program"), elf.build_id().unwrap().unwrap());
         for segment in elf.segments() {
             let (start, slack) = (segment.address(), segment.address() % 4096);
             let range = start - slack..(start + segment.size()).next_multiple_of(4096);
-            let has_code = range.contains(&elf.entry());
-            samples =
-                samples.map(pid, range, segment.file_range().0 - slack, ["rw-p", "r-xp"][has_code as usize], path);
+            let (offset, access) =
+                (segment.file_range().0 - slack, ["rw-p", "r-xp"][range.contains(&elf.entry()) as usize]);
+            samples = if samples.kind == Kind::RingBuffer {
+                let mut file = [0; 24];
+                file[0] = id.len() as u8;
+                file[4..][..id.len()].copy_from_slice(id);
+                samples.map_file(pid, range, offset, access, path, (1 << 14, &file))
+            } else {
+                samples.map(pid, range, offset, access, path)
+            };
         }
-        samples.build_id(path, elf.build_id().unwrap().unwrap())
+        samples.build_id(path, id)
     }
 
-    pub fn build_id(mut self, path: &str, id: &[u8]) -> Self {
+    pub fn build_id(self, path: &str, id: &[u8]) -> Self {
+        self.build_id_in(USER, path, id)
+    }
+
+    fn build_id_in(mut self, mode: u16, path: &str, id: &[u8]) -> Self {
         let mut field = [0; 24];
         field[..id.len()].copy_from_slice(id);
         field[20] = id.len() as u8;
         let body = [&halves(&[u32::MAX]), &field[..], &padded(path)].concat();
-        self.features.entry(2).or_default().extend(record(0, USER | 1 << 15, &body));
+        self.features.entry(2).or_default().extend(record(0, mode | 1 << 15, &body));
         self
     }
 
@@ -376,11 +443,14 @@ impl Samples {
     pub fn add(mut self, sample: Sample) -> Self {
         self.time += 1000;
         if self.kind == Kind::Spe {
-            return self.trace(sample);
+            let packets = sample.packets(self.time);
+            return self.aux(sample.cpu, &packets);
         }
-        let Sample { operation, address, physical, ip, pid, tid, cpu, source, weight, callers } = sample;
+        let Sample { operation, address, physical, ip, pid, tid, cpu, source, weight, callers, .. } = sample;
+        let weights = u64::from(weight) | u64::from(sample.instruction_latency) << 32;
         let chain: Vec<u64> = [ip].into_iter().chain(callers).filter(|&address| address != 0).collect();
-        let id = if operation == STORE { self.events.len() as u64 } else { 1 };
+        // The stores are the last event, and the loads are the one before it.
+        let id = (self.events.len() as u64 - u64::from(operation != STORE)).max(1);
         let of_memory = |values: &[u64]| if self.kind == Kind::Memory { words(values) } else { Vec::new() };
         let body = [
             words(&[id, ip]),
@@ -390,30 +460,13 @@ impl Samples {
             halves(&[cpu, 0]),
             words(&[4000]),
             if self.has_call_chains { [words(&[chain.len() as u64]), words(&chain)].concat() } else { Vec::new() },
-            of_memory(&[weight.into(), operation | source.unwrap_or(source::L1), physical]),
+            of_memory(&[weights, operation | source.unwrap_or(source::L1), physical]),
         ];
         self.record(SAMPLE, 1 << 14 | if ip >> 63 == 1 { KERNEL } else { USER }, &body.concat())
     }
 
     pub fn repeat(self, times: usize, sample: Sample) -> Self {
         (0..times).fold(self, |samples, _| samples.add(sample))
-    }
-
-    fn trace(self, sample: Sample) -> Self {
-        let state = if sample.ip >> 63 == 1 { 0xc0 } else { 0x80 };
-        let packets = [
-            (0xb0, sample.ip << 8 >> 8 | state << 56),
-            (0x65, sample.tid.into()),
-            (if sample.operation & (LOAD | STORE) == 0 { 0x4a } else { 0x49 }, u64::from(sample.operation == STORE)),
-            (0x52, if sample.source.is_some_and(|code| code != source::SPE_L1) { 0x1e } else { 0x16 }),
-            (0x98, sample.weight.into()),
-            (0xb2, sample.address),
-            (0xb3, sample.physical),
-            (0x43, sample.source.unwrap_or(source::SPE_L1)),
-            (0x71, self.time),
-        ];
-        let packet = |(header, value): (u8, u64)| [&[header], &value.to_le_bytes()[..1 << (header >> 4 & 3)]].concat();
-        self.aux(sample.cpu, &packets.map(packet).concat())
     }
 
     /// An AUXTRACE record with these bytes of trace, padded to a multiple of eight.
@@ -430,7 +483,7 @@ impl Samples {
             | match self.kind {
                 Kind::Memory | Kind::Spe => MEMORY_FIELDS,
                 Kind::Plain => 0,
-                Kind::Timer => REGISTER_FIELD,
+                Kind::Timer | Kind::RingBuffer => REGISTER_FIELD,
             };
         let (precise, sample_id_all, from_exec_with_switches) = (2 << 15, 1 << 18, 1 << 1 | 1 << 12 | 1 << 26);
         let (period, flags, registers) = match self.kind {
@@ -451,7 +504,9 @@ impl Samples {
         for (id, (attr, (name, ..))) in (1..).zip(self.attrs().into_iter().zip(&self.events)) {
             described.extend([attr, halves(&[1]), string(name), words(&[id])].concat());
         }
-        self.clone().feature(12, &described).features
+        let mut features = self.features.clone();
+        features.insert(12, described);
+        features
     }
 
     pub fn file(&self) -> Recording {
@@ -488,27 +543,91 @@ impl Samples {
     }
 }
 
+#[allow(dead_code, reason = "only bench/generator uses these")]
+impl Sample {
+    /// The cycles from the instruction's dispatch to its retirement, which Sapphire Rapids and IBS report.
+    pub fn instruction_latency(self, instruction_latency: u16) -> Self {
+        Self { instruction_latency, ..self }
+    }
+
+    pub fn spe_events(self, events: u16) -> Self {
+        Self { spe_events: Some(events), ..self }
+    }
+}
+
+#[allow(dead_code, reason = "only bench/generator uses these")]
+impl Samples {
+    pub fn sapphire_rapids() -> Self {
+        let events =
+            [("cpu/mem-loads-aux/", 4, 0x8203), ("cpu/mem-loads,ldlat=30/", 4, 0x1cd), ("cpu/mem-stores/P", 4, 0x2cd)];
+        Self::new(Kind::Memory, "x86_64", "GenuineIntel,6,143,8", &events)
+    }
+
+    /// Records for `FAKE_PMU_RECORDS` of `tests/programs/fake_sampler.rs`. [`Self::take_records`] gives them.
+    pub fn ring_buffer() -> Self {
+        Self::new(Kind::RingBuffer, "x86_64", "", &[])
+    }
+
+    pub fn take_records(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.records)
+    }
+
+    /// Maps a kernel that is not the one of the machine that reads the recording.
+    pub fn kernel(self, range: std::ops::Range<u64>) -> Self {
+        let place = words(&[range.start, range.end - range.start, range.start]);
+        let body = [halves(&[u32::MAX, 0]), place, padded("[kernel.kallsyms]_text")].concat();
+        self.sideband(1, KERNEL, (u32::MAX, 0), &body).build_id_in(KERNEL, "[kernel.kallsyms]", &[0x5a; 20])
+    }
+
+    pub fn switch(self, cpu: u32, thread: (u32, u32), is_out: bool) -> Self {
+        self.sideband_on(cpu, 14, u16::from(is_out) << 13, thread, &[])
+    }
+
+    /// A timer's sample for [`Self::ring_buffer`]. The registers are in perf's order.
+    pub fn interrupt(self, cpu: u32, (pid, tid): (u32, u32), ip: u64, registers: &[u64], stack: &[u64]) -> Self {
+        let (has_64_bits, stack_bytes) = (2, words(&[8 * stack.len() as u64]));
+        let head = [words(&[ip]), halves(&[pid, tid]), words(&[self.time]), halves(&[cpu, 0])].concat();
+        let state = [words(&[Spin::PERIOD, has_64_bits]), words(registers)].concat();
+        self.record(SAMPLE, USER, &[head, state, stack_bytes.clone(), words(stack), stack_bytes].concat())
+    }
+
+    /// Adds what one CPU has sampled, each sample with its time. On SPE they share one AUXTRACE record.
+    pub fn add_buffer(self, cpu: u32, timed: &[(u64, Sample)]) -> Self {
+        if self.kind == Kind::Spe {
+            let trace: Vec<u8> = timed.iter().flat_map(|&(time, sample)| sample.packets(time)).collect();
+            return self.aux(cpu, &trace);
+        }
+        timed.iter().fold(self, |samples, &(time, sample)| samples.at(time - 1000).add(sample.cpu(cpu)))
+    }
+}
+
 /// A C program at a fixed address, for samples to point into.
 pub struct Program {
     pub path: PathBuf,
-    bytes: Vec<u8>,
-    _folder: TempDir,
+    pub bytes: Vec<u8>,
+    _folder: Option<TempDir>,
 }
 
 impl Program {
     /// From `program.c`. Without a C compiler, says that the test is skipped.
     pub fn compile(source: &str, flags: &str) -> Option<Self> {
         let folder = tempfile::tempdir().unwrap();
-        std::fs::write(folder.path().join("program.c"), source).unwrap();
+        let program = Self::compile_in(folder.path(), source, flags)?;
+        Some(Self { _folder: Some(folder), ..program })
+    }
+
+    /// Like [`Self::compile`], but the source and the program stay in this folder.
+    pub fn compile_in(folder: &Path, source: &str, flags: &str) -> Option<Self> {
+        std::fs::write(folder.join("program.c"), source).unwrap();
         let mut cc = Command::new("cc");
         cc.args(["-fno-pie", "-no-pie", "-Wl,--build-id", "-o", "program", "program.c"]).args(flags.split_whitespace());
-        let Ok(output) = cc.current_dir(&folder).output() else {
+        let Ok(output) = cc.current_dir(folder).output() else {
             skip("there is no cc");
             return None;
         };
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        let path = folder.path().join("program");
-        Some(Self { bytes: std::fs::read(&path).unwrap(), path, _folder: folder })
+        let path = folder.join("program");
+        Some(Self { bytes: std::fs::read(&path).unwrap(), path, _folder: None })
     }
 
     #[track_caller]
