@@ -21,7 +21,7 @@ from typing import Any
 from harness import PERCACHE, ROOT, Check, machines, main, output, pretend, run, tool
 from serving import Exporter, serving
 
-DOC = (ROOT / "docs/serve.md").read_text()
+DOC = (ROOT / "docs/monitoring.md").read_text()
 UNIT = ROOT / "packaging/percache.service"
 # More than the counters of any of these machines, so that they take turns.
 EVENTS = "cycles,instructions,branches,branch-misses,cache-references,cache-misses,L1-dcache-loads,dTLB-load-misses"
