@@ -63,7 +63,7 @@ fn positions_by_number(length: usize, key: &mut dyn FnMut(usize) -> u64) -> Vec<
 
 /// Moves the element at `sources[n]` to position `n`, by following each cycle of the permutation.
 #[inline(never)]
-fn rearrange<T>(list: &mut [T], mut sources: Vec<usize>) {
+pub fn rearrange<T>(list: &mut [T], mut sources: Vec<usize>) {
     for start in 0..list.len() {
         let mut position = start;
         loop {

@@ -1,9 +1,11 @@
 //! `summary`: the `cache` metrics for each last-level cache, with the time that was spent there.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::rc::Rc;
 use std::time::Duration;
+
+use foldhash::HashMap;
 
 use super::unheard::Unheard;
 use super::waits;
@@ -230,7 +232,7 @@ pub fn summarize<'a>(
         resctrl: None,
         occupancy: None,
         notes: Vec::new(),
-        busy: HashMap::new(),
+        busy: HashMap::default(),
     };
     counted.grouping = Grouping::Cache(CacheLevel::Last);
     // If the grouping fails, try again with a coarser one. That is safe, since the command has not started yet.

@@ -1,9 +1,9 @@
 //! Lists every event that has a name on this machine: generic ones, those in the tables and in sysfs, and tracepoints.
 
 use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
+use foldhash::{HashMap, HashSet};
 use perf_event_open_sys::bindings::{PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE};
 
 use super::generic::{self, Generic, Tool};
@@ -122,7 +122,7 @@ impl<'a> Catalog<'a> {
     /// Returns the PMUs to list. Unless each box is wanted, the first box stands for the rest, whose folders are not
     /// read.
     fn units(&self) -> Vec<ListedPmu> {
-        let mut seen = HashSet::new();
+        let mut seen = HashSet::default();
         let names =
             self.machine.pmu_names().iter().filter(|name| self.each_box || seen.insert(pmu_name::base_name(name)));
         let unit = |name: &String| {
@@ -155,8 +155,8 @@ impl<'a> Catalog<'a> {
 
     fn pmu_events(&self) -> Vec<Listed<'a>> {
         let units = self.units();
-        let mut units_of_row: HashMap<_, Vec<ListedPmu>> = HashMap::new();
-        let mut seen: HashSet<(Cow<str>, Rc<str>)> = HashSet::new();
+        let mut units_of_row: HashMap<_, Vec<ListedPmu>> = HashMap::default();
+        let mut seen: HashSet<(Cow<str>, Rc<str>)> = HashSet::default();
         let mut events = Vec::new();
         for found in self.tables.events() {
             let row = found.row;
@@ -195,7 +195,7 @@ impl<'a> Catalog<'a> {
         let names = self.machine.tracefs().map(|tracefs| tracefs.tracepoints(|_| true)).unwrap_or_default();
         names
             .into_iter()
-            .map(|(system, name)| Listed::new(format!("{system}:{name}"), Category::Tracepoint, &unit, ""))
+            .map(|(system, name)| Listed::new([&system, ":", &name].concat(), Category::Tracepoint, &unit, ""))
             .collect()
     }
 }

@@ -4,11 +4,12 @@
 //! becomes one table. An entry may refer with `ArchStdEvent` to a standard entry beside the map, and then inherits its
 //! values. Formulas are parsed here, so that a faulty one is reported with its file and entry.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use foldhash::HashMap;
 use serde_json::Value;
 
 pub use super::entry::Descriptions;
@@ -131,7 +132,7 @@ impl Converter {
         Self {
             descriptions,
             is_kernel_tree: false,
-            standard: HashMap::new(),
+            standard: HashMap::default(),
             files: Files::from([(VERSION_FILE.to_owned(), format!("{version}\n"))]),
         }
     }

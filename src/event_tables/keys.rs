@@ -53,6 +53,9 @@ const INFORMATIVE: &str = "BriefDescription CollectPEBSRecord Counter CounterHTO
 
 /// Normalizes a key for comparison: keeps only its letters and digits, in lower case.
 pub fn fold(key: &str) -> String {
+    if key.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+        return key.to_ascii_lowercase();
+    }
     key.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 

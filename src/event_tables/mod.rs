@@ -20,6 +20,7 @@ mod store;
 mod tests;
 
 use std::cell::OnceCell;
+use std::sync::LazyLock;
 
 pub use self::cpumap::matches as cpu_matches;
 pub use self::portable::CACHE_GROUP;
@@ -28,10 +29,13 @@ use self::store::{Store, TableFiles};
 pub use self::store::{built_in_version, models_with_event};
 use crate::machine::{CpuId, Machine, Pmu, PmuKind, pmu_name};
 
-/// Returns percache's own description of an event. It has one for the events that concern caches.
+/// Returns percache's own description of an event. It has one for the events that concern caches. The name must be
+/// in lower case.
 pub fn own_description(event: &str) -> Option<&'static str> {
-    let line = row::lines_named(include_str!("../../tables/descriptions.tsv"), event).next()?;
-    line.split_once('\t').map(|(_, description)| description)
+    static BY_EVENT: LazyLock<foldhash::HashMap<&str, &str>> = LazyLock::new(|| {
+        include_str!("../../tables/descriptions.tsv").lines().filter_map(|line| line.split_once('\t')).collect()
+    });
+    BY_EVENT.get(event).copied()
 }
 
 /// A row that was found in a table. On a machine that mixes CPU models, `only_core_pmu` names the core PMU that the
@@ -173,7 +177,7 @@ impl<'a> Tables<'a> {
 
     /// Keeps the metrics that apply here, each with `pmu` set to its core PMU, and drops those overridden.
     fn applicable<'s>(&self, rows: impl Iterator<Item = Found<'s, MetricRow<'s>>>) -> Vec<MetricRow<'s>> {
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = foldhash::HashSet::default();
         let here = rows.filter_map(|found| Some(MetricRow { pmu: self.core_pmu_of(&found)?, ..found.row }));
         here.filter(|row| seen.insert((row.name.to_lowercase(), row.pmu))).collect()
     }

@@ -8,8 +8,9 @@
 //! Reading every folder in full would take thousands of files on a large machine. So a cache's description is read
 //! through its first CPU only, and callers say with [`CacheDetail`] how much they need.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::CpuSet;
@@ -102,8 +103,8 @@ pub fn read_caches(cpus_folder: &Folder, online: &CpuSet, detail: CacheDetail) -
     }
     let mut descriptions: Vec<Description> = Vec::new();
     // A description read through one CPU serves the same index of every CPU that it lists.
-    let mut described: HashMap<(u32, u32), usize> = HashMap::new();
-    let mut indexes_of_sharer: HashMap<u32, Vec<u32>> = HashMap::new();
+    let mut described: HashMap<(u32, u32), usize> = HashMap::default();
+    let mut indexes_of_sharer: HashMap<u32, Vec<u32>> = HashMap::default();
     let mut instances: BTreeMap<_, (usize, Vec<u32>)> = BTreeMap::new();
 
     for cpu in online.iter() {

@@ -3,8 +3,10 @@
 //! An event that is attached to a process is inherited only by the children that it starts afterwards. A server such as
 //! PostgreSQL does its work in children that exist already, so those have to be found and attached to one by one.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::io::ErrorKind;
+
+use foldhash::HashMap;
 
 use super::maps;
 use super::policy::{Capability, Policy};
@@ -21,7 +23,7 @@ impl Descendants {
     /// The processes in `ids` are not among the result. Nor is percache, which may be a child of the shell that it
     /// measures, or anything that percache has started.
     pub fn of(ids: &[u32]) -> Self {
-        let mut children = HashMap::<u32, Vec<u32>>::new();
+        let mut children = HashMap::<u32, Vec<u32>>::default();
         for id in process::all_processes().into_iter().filter(|&id| id != std::process::id()) {
             process::status_number(id, "PPid")
                 .into_iter()

@@ -32,10 +32,10 @@ mod topology;
 mod tracefs;
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 
+use foldhash::HashMap;
 use perf_event_open_sys::bindings::PERF_TYPE_RAW;
 
 pub use self::cache::{Cache, CacheDetail, CacheType, Geometry, parse_size};

@@ -1,8 +1,8 @@
 //! A performance monitoring unit, as its sysfs folder describes it. Files are read on first use.
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::HashMap;
 
+use foldhash::HashMap;
 use perf_event_open_sys::bindings::{PERF_TYPE_BREAKPOINT, PERF_TYPE_SOFTWARE, PERF_TYPE_TRACEPOINT};
 
 use super::CpuSet;

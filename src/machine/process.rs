@@ -151,7 +151,7 @@ fn cpu_lines() -> Vec<(u32, Vec<String>)> {
 }
 
 /// The nanoseconds that each CPU has spent on tasks and interrupts.
-pub fn busy_times() -> std::collections::HashMap<u32, u64> {
+pub fn busy_times() -> foldhash::HashMap<u32, u64> {
     // user, nice, system, irq and softirq
     let busy = |fields: &[String]| [0, 1, 2, 5, 6].into_iter().map(|index| ticks(fields, index)).sum::<Option<u64>>();
     cpu_lines().into_iter().filter_map(|(cpu, fields)| Some((cpu, busy(&fields)?))).collect()

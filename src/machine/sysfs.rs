@@ -37,7 +37,18 @@ impl Folder {
     }
 
     pub fn value<T: FromStr>(&self, name: &str) -> Option<T> {
-        self.text(name)?.parse().ok()
+        self.line(name)?.parse().ok()
+    }
+
+    /// Like [`Self::text`], for a file of one line.
+    fn line(&self, name: &str) -> Option<String> {
+        // A large machine has thousands of these files. A short line is the whole value, so no second read is needed.
+        let mut start = [0; 64];
+        let length = File::open(self.0.join(name)).ok()?.read(&mut start).ok()?;
+        match &start[..length] {
+            line @ [.., b'\n'] if length < start.len() => Some(String::from_utf8_lossy(line).trim().to_owned()),
+            _ => self.text(name),
+        }
     }
 
     pub fn has(&self, name: &str) -> bool {

@@ -1,7 +1,8 @@
 //! Where each CPU sits, and which caches it uses.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::cache::{Cache, CacheDetail, CacheType, read_caches};
@@ -66,13 +67,14 @@ impl Topology {
     pub(super) fn read(sysfs: &Folder, online: &CpuSet, core_kinds: Vec<CoreKind>, parts: Parts) -> Self {
         let cpus_folder = sysfs.join("devices/system/cpu");
         let nodes = read_nodes(&sysfs.join("devices/system/node"), online);
+        let sockets = shared_ids(&cpus_folder, online, "physical_package_id", "package_cpus_list");
+        let dies = shared_ids(&cpus_folder, online, "die_id", "die_cpus_list");
         let read_cpu = |number| {
-            let folder = cpus_folder.join(format!("cpu{number}/topology"));
-            let known = |name| folder.value::<i32>(name).filter(|&id| id >= 0);
+            let known = |name| topology_folder(&cpus_folder, number).value::<i32>(name).filter(|&id| id >= 0);
             Cpu {
                 number,
-                socket: folder.value("physical_package_id"),
-                die: known("die_id"),
+                socket: sockets[&number],
+                die: dies[&number].filter(|&id| id >= 0),
                 cluster: parts.cores.then(|| known("cluster_id")).flatten(),
                 core: parts.cores.then(|| known("core_id")).flatten(),
                 node: nodes.iter().find(|node| node.cpus.contains(number)).map(|node| node.id),
@@ -89,7 +91,7 @@ impl Topology {
     }
 
     pub fn has_sound_caches(&self) -> bool {
-        let mut caches_of: HashMap<u32, u32> = HashMap::new();
+        let mut caches_of: HashMap<u32, u32> = HashMap::default();
         self.caches.iter().flat_map(|cache| cache.cpus.iter()).for_each(|cpu| *caches_of.entry(cpu).or_default() += 1);
         caches_of.values().all(|&count| count <= MAX_CACHES_PER_CPU)
             && self.caches.iter().all(|cache| !cache.cpus.is_empty())
@@ -118,6 +120,31 @@ impl Topology {
     pub fn data_caches(&self) -> impl Iterator<Item = &Cache> + Clone {
         self.caches.iter().filter(|cache| cache.kind != Some(CacheType::Instruction))
     }
+}
+
+fn topology_folder(cpus_folder: &Folder, cpu: u32) -> Folder {
+    cpus_folder.join(format!("cpu{cpu}/topology"))
+}
+
+/// Returns an ID, such as that of the socket, for each online CPU. The file `list` names the CPUs that have the same
+/// ID, so it is read only for the first and the last of them. That saves hundreds of files on a large machine.
+fn shared_ids(cpus_folder: &Folder, online: &CpuSet, name: &str, list: &str) -> HashMap<u32, Option<i32>> {
+    let id_of = |cpu| topology_folder(cpus_folder, cpu).value::<i32>(name);
+    let (mut ids, mut lists_help) = (HashMap::default(), true);
+    for cpu in online.iter() {
+        if ids.contains_key(&cpu) {
+            continue;
+        }
+        let id = id_of(cpu);
+        ids.insert(cpu, id);
+        if lists_help {
+            let sharers: CpuSet = topology_folder(cpus_folder, cpu).value(list).unwrap_or_default();
+            let last = sharers.iter().last().filter(|&last| last != cpu && sharers.contains(cpu));
+            lists_help = id.is_some() && last.is_some_and(|last| id_of(last) == id);
+            sharers.iter().filter(|_| lists_help).for_each(|sharer| _ = ids.entry(sharer).or_insert(id));
+        }
+    }
+    ids
 }
 
 fn read_nodes(folder: &Folder, online: &CpuSet) -> Vec<Node> {

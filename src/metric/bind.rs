@@ -7,7 +7,7 @@
 //! A metric may have several definitions, for different CPUs. They are tried in order, and the steps of one that fails
 //! are discarded. If all fail, the most useful of their reasons is reported.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::formula::{Formula, Input, Operator, Step};
 use super::parse::{Expression, Node, ParseError, Query};
@@ -131,7 +131,7 @@ impl<'a, 'e> Binder<'a, 'e> {
         Self {
             environment,
             steps: Vec::new(),
-            bound: HashMap::new(),
+            bound: HashMap::default(),
             path: Vec::new(),
             depth: 0,
             bases: Vec::new(),

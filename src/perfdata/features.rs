@@ -1,7 +1,9 @@
 //! Reads and writes the feature sections, in which perf.data describes the machine and the events.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ops::Range;
+
+use foldhash::HashMap;
 
 use super::attr::{Attr, WRITTEN_BYTES};
 use super::block::PIPE_FEATURE;

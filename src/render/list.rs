@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use super::json_document;
-use super::text::{printable, wrapped};
+use super::text::{padding, printable, wrapped};
 use crate::event::catalog::{Category, Listed};
 use crate::event_tables::MetricRow;
 use crate::report::list::{ListedEvent, Listing, Obstacle};
@@ -96,10 +96,11 @@ pub fn text(out: &mut dyn Write, listing: &Listing, detail: Detail) -> io::Resul
             _ => (printable(&event.name), &*event.unit),
         };
         let stands_alone = detail.as_perf && !event.topic.is_empty();
+        let gap = padding(&name, 50);
         match obstacle {
             _ if stands_alone => writeln!(out, "  {name}")?,
-            Some(obstacle) => writeln!(out, "  {name:50} [{tag}; unavailable: {}]", obstacle.brief)?,
-            None => writeln!(out, "  {name:50} [{tag}]")?,
+            Some(obstacle) => writeln!(out, "  {name}{gap} [{tag}; unavailable: {}]", obstacle.brief)?,
+            None => writeln!(out, "  {name}{gap} [{tag}]")?,
         }
         obstacles.extend(obstacle.as_ref().filter(|obstacle| !obstacles.contains(obstacle)));
         let description = detail.description(&event.description, event.long_description);

@@ -123,7 +123,7 @@ pub fn text(parts: &[&Figures]) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::HashSet;
+    use foldhash::HashSet;
 
     use super::*;
 
@@ -139,7 +139,7 @@ mod tests {
         let longer = |names: HashSet<String>, _| {
             names.iter().flat_map(|name| pieces.map(|piece| format!("{name}{piece}"))).collect()
         };
-        let names = (0..4).fold(HashSet::from([String::new()]), longer);
+        let names = (0..4).fold(HashSet::from_iter([String::new()]), longer);
         assert_eq!(names.iter().map(|name| label_value(name)).collect::<HashSet<_>>().len(), names.len());
     }
 }

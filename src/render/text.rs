@@ -7,10 +7,27 @@ pub const WIDTH: usize = 100;
 /// Escapes what would act on a terminal, so that a name from outside stays text.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let acts = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(acts) {
+    if is_plain_ascii(text) || !text.contains(acts) {
         return text.into();
     }
     text.chars().map(|c| if acts(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+fn is_plain_ascii(text: &str) -> bool {
+    text.bytes().all(|byte| matches!(byte, b' '..=b'~'))
+}
+
+/// The number of characters, which is how `format!` measures text too.
+pub fn length(text: &str) -> usize {
+    if text.is_ascii() { text.len() } else { text.chars().count() }
+}
+
+/// Returns the spaces that fill `text` up to `width`. Over thousands of rows, that is much quicker than `{:width$}`,
+/// which writes one space at a time.
+pub fn padding(text: &str, width: usize) -> Cow<'static, str> {
+    const SPACES: &str = "                                                                ";
+    let count = width.saturating_sub(length(text));
+    SPACES.get(..count).map_or_else(|| " ".repeat(count).into(), Cow::from)
 }
 
 /// Wraps text to [`WIDTH`], ending each line with a newline. Text in backquotes is a command, and is not broken.
@@ -51,7 +68,7 @@ pub fn columns(rows: &[Vec<String>], is_figure: impl Fn(usize) -> bool) -> Strin
 /// Puts commas between the thousands of a formatted number, whatever the locale.
 pub fn with_separators(number: &str) -> String {
     let whole = number.find('.').unwrap_or(number.len());
-    let mut grouped = String::new();
+    let mut grouped = String::with_capacity(number.len() * 4 / 3);
     for (position, digit) in number.char_indices() {
         if position < whole && (whole - position).is_multiple_of(3) && grouped.ends_with(|c: char| c.is_ascii_digit()) {
             grouped.push(',');

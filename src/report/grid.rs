@@ -2,8 +2,9 @@
 //!
 //! A [`Grid`] holds one report in that form. A [`Timeline`] follows some of its columns through a run's intervals.
 
-use std::collections::HashMap;
 use std::rc::Rc;
+
+use foldhash::HashMap;
 
 use super::metric::MetricValue;
 use super::stat::{Period, Place, Row, StatReport};
@@ -129,7 +130,7 @@ impl Grid {
         let free = known.iter().copied().find(|&column| !self.columns[column].positions.contains_key(&id));
         let position = free.unwrap_or_else(|| {
             known.push(self.columns.len());
-            self.columns.push(Column { measure, figures: Vec::new(), positions: HashMap::new() });
+            self.columns.push(Column { measure, figures: Vec::new(), positions: HashMap::default() });
             self.columns.len() - 1
         });
         let column = &mut self.columns[position];

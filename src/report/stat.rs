@@ -1,8 +1,9 @@
 //! The rows of `stat`. Times are in nanoseconds.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::rc::Rc;
+
+use foldhash::HashMap;
 
 use super::metric::{MetricValue, remarks};
 use crate::machine::process::{CpuTime, Thread};

@@ -5,7 +5,9 @@
 //! count. Sockets, dies, nodes and the outermost caches are never folded. If several of those hold the same parts, the
 //! parts are listed once, apart from the tree.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
 
 use crate::machine::{Cache, CacheLabel, CpuSet, Grouping, Scope, Scopes, Topology};
 use crate::sorting::OrderBy;
@@ -102,7 +104,7 @@ impl<'a> TopologyReport<'a> {
 
     /// Returns the tree without folding identical siblings.
     pub fn unfolded(&self) -> Vec<Branch<'a>> {
-        let mut by_cpus: HashMap<CpuSet, Vec<Component>> = HashMap::new();
+        let mut by_cpus: HashMap<CpuSet, Vec<Component>> = HashMap::default();
         self.parts().into_iter().for_each(|(part, cpus)| by_cpus.entry(cpus).or_default().push(part));
         let mut widest_first: Vec<_> = by_cpus.into_iter().collect();
         widest_first.order_by(|(left, _), (right, _)| right.len().cmp(&left.len()).then(left.cmp(right)));

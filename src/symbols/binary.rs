@@ -1,11 +1,11 @@
 //! A program or library, and the questions that it answers. Each part is read on first need.
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use foldhash::HashMap;
 use object::{Architecture, Object as _, ObjectSymbol};
 
 use super::dwarf::{DebugInfo, Layouts, Type};

@@ -3,8 +3,7 @@
 //! A stub has no symbol. It is decoded to find the slot of the global offset table that it jumps through, and that
 //! slot's relocation names the function.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use object::{Architecture, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 
 use super::elf::Elf;
@@ -17,7 +16,7 @@ struct Stub {
 }
 
 pub fn stubs(file: &object::File<'_>, symbols: &[Entry]) -> Vec<Entry> {
-    let mut stubs = HashMap::new();
+    let mut stubs = HashMap::default();
     for section in [".plt", ".plt.sec", ".plt.got"].iter().filter_map(|name| file.section_by_name(name)) {
         let code = section.data().unwrap_or_default();
         let found = match file.architecture() {
@@ -45,8 +44,8 @@ pub fn stubs(file: &object::File<'_>, symbols: &[Entry]) -> Vec<Entry> {
 
 /// The slots of `.got` that point into the binary itself, through which Rust calls functions of other crates.
 pub fn linked_pointers(elf: &Elf) -> HashMap<u64, u64> {
-    let Some(file) = elf.headers() else { return HashMap::new() };
-    let Some(table) = file.section_by_name(".got") else { return HashMap::new() };
+    let Some(file) = elf.headers() else { return HashMap::default() };
+    let Some(table) = file.section_by_name(".got") else { return HashMap::default() };
     let words = table.data().unwrap_or_default().as_chunks().0.iter().map(|&word| u64::from_le_bytes(word));
     let mut pointers: HashMap<u64, u64> =
         (0..).map(|number: u64| table.address().wrapping_add(number * 8)).zip(words).collect();

@@ -2,10 +2,11 @@
 //!
 //! The path comes from outside, and what is quoted may be passed on, so only source code is ever read.
 
-use std::collections::HashMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
+
+use foldhash::HashMap;
 
 use super::elf::{open_regular, unreadable};
 use super::locate::under;
@@ -59,7 +60,7 @@ pub struct Sources {
 impl Sources {
     /// `recorded` is when the recording was last written, if that is known.
     pub fn new(search: &Search, recorded: Option<SystemTime>) -> Self {
-        Self { symfs: search.symfs.clone(), recorded, files: HashMap::new() }
+        Self { symfs: search.symfs.clone(), recorded, files: HashMap::default() }
     }
 
     fn file(&mut self, path: &str) -> Result<&SourceFile, NoSource> {

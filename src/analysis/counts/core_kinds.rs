@@ -5,7 +5,9 @@
 //! on every kind shows the difference: together its counters ran for some share of the enabled time, and only the rest
 //! was lost to multiplexing. Dividing one counter's running time by that share gives the time on its kind of core.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::HashMap;
 
 use super::plan::{Plan, PlannedEvent, PmuRole};
 use super::reading::Count;
@@ -24,13 +26,17 @@ fn follows_task(event: &PlannedEvent) -> bool {
 /// Whether there are core events, and none of them is on every kind of core. A task is then counted on each CPU apart,
 /// where a clock gives its time.
 pub fn lacks_reference_event(groups: &[Group], machine: &Machine) -> bool {
-    let mut kinds_of_origin = HashMap::<usize, usize>::new();
+    let mut kinds_of_origin = HashMap::<usize, usize>::default();
     let on_cores = groups.iter().flat_map(|group| &group.events).filter(|event| event.pmu.is_core());
     on_cores.for_each(|event| *kinds_of_origin.entry(event.origin).or_default() += 1);
     kinds_of_origin.into_values().max().is_some_and(|kinds| kinds < machine.core_pmus().len())
 }
 
 impl<'a> ReferenceEvents<'a> {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn of(plan: &'a Plan) -> Self {
         let following = || plan.events.iter().enumerate().filter(|(_, event)| follows_task(event));
         let kinds: BTreeSet<&str> = following().map(|(_, event)| event.pmu.as_str()).collect();

@@ -7,8 +7,10 @@
 //! All of this is worked out once for a run. Doing it for each reading would repeat it at every interval, which this
 //! way costs only its sums.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::rc::Rc;
+
+use foldhash::HashMap;
 
 use super::locate::{RowScope, ScopeFinder};
 use super::metric_layout::MetricLayout;
@@ -164,7 +166,7 @@ impl RowLayout {
     pub fn new(plan: &Plan, topology: &Topology, view: &View) -> Result<Self, GroupingError> {
         let mut finder = ScopeFinder::new(plan, topology, view)?;
         let by_event = matches!(view.grouping, Grouping::Global | Grouping::Thread | Grouping::Cpu);
-        let (mut aggregates, mut cgroup_order) = (BTreeMap::new(), HashMap::new());
+        let (mut aggregates, mut cgroup_order) = (BTreeMap::new(), HashMap::default());
         for (position, merged) in merge_events(plan, view).iter().enumerate() {
             let series = Rc::new(series(plan, merged));
             let next = cgroup_order.len();

@@ -6,8 +6,10 @@
 //! for its own domain, and a note says so. [`View::raw_counters`] gives perf's behaviour instead, which is to use the
 //! reading CPU.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+
+use foldhash::HashMap;
 
 use super::View;
 use super::plan::{CounterSite, Plan, PlannedEvent};
@@ -52,7 +54,7 @@ impl<'a> ScopeFinder<'a> {
                 .any(|cpus| cpus.iter().any(|cpu| Some(rows.of(cpu)) != cpus.first().map(|first| rows.of(first))));
             partitions.insert(grouping, Partition { scopes, members, is_wider });
         }
-        Ok(Self { plan, view, partitions, places: HashMap::new() })
+        Ok(Self { plan, view, partitions, places: HashMap::default() })
     }
 
     /// Returns the widest of these events' domains that is wider than the grouping, if there is one.

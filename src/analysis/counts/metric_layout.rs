@@ -5,8 +5,10 @@
 //! different scopes would mean nothing. The value is shown beside one of its own events: the one that has the fewest
 //! metrics beside it so far.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+
+use foldhash::HashMap;
 
 use super::layout::Aggregate;
 use super::locate::{RowScope, ScopeFinder};
@@ -51,13 +53,18 @@ impl MetricLayout {
         if plan.metrics.is_empty() {
             return Self::default();
         }
-        let mut builder =
-            Builder { plan, finder, events_of_origin: HashMap::new(), terms: Vec::new(), located: HashMap::new() };
+        let mut builder = Builder {
+            plan,
+            finder,
+            events_of_origin: HashMap::default(),
+            terms: Vec::new(),
+            located: HashMap::default(),
+        };
         plan.events
             .iter()
             .enumerate()
             .for_each(|(index, event)| builder.events_of_origin.entry(event.origin).or_default().push(index));
-        let mut row_of = HashMap::new();
+        let mut row_of = HashMap::default();
         for (position, row) in rows.iter().enumerate().filter(|(_, row)| !plan.events[row.event].hidden) {
             let event = &plan.events[row.event];
             row_of.entry((event.origin, event.cgroup.as_deref(), row.location)).or_insert(position);

@@ -5,8 +5,7 @@
 //! ambiguous gets its PMU's name too, as in `cpu_core/cycles/`. These are perf's rules, because scripts look rows up by
 //! name.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use perf_event_open_sys::bindings::{PERF_TYPE_MAX, PERF_TYPE_RAW};
 
 use super::View;
@@ -21,7 +20,7 @@ pub struct MergedEvents {
 
 pub fn merge_events(plan: &Plan, view: &View) -> Vec<MergedEvents> {
     let per_cpu = view.grouping == Grouping::Cpu;
-    let mut positions = HashMap::new();
+    let mut positions = HashMap::default();
     let mut merged: Vec<MergedEvents> = Vec::new();
     for (index, event) in plan.events.iter().enumerate() {
         let unit = match event.role {
@@ -37,7 +36,7 @@ pub fn merge_events(plan: &Plan, view: &View) -> Vec<MergedEvents> {
     }
 
     let only_core = plan.events.iter().all(|event| event.role == PmuRole::Core);
-    let mut pmus_of_name: HashMap<&str, Vec<&str>> = HashMap::new();
+    let mut pmus_of_name: HashMap<&str, Vec<&str>> = HashMap::default();
     for event in merged.iter().map(|row| &plan.events[row.events[0]]) {
         pmus_of_name.entry(&event.name).or_default().push(&event.pmu);
     }

@@ -19,6 +19,7 @@ pub struct Count {
 }
 
 impl Count {
+    #[inline]
     pub fn since(self, earlier: Self) -> Self {
         Self {
             value: self.value.saturating_sub(earlier.value),
@@ -27,6 +28,7 @@ impl Count {
         }
     }
 
+    #[inline]
     pub fn plus(self, other: Self) -> Self {
         Self {
             value: self.value.saturating_add(other.value),
@@ -40,6 +42,7 @@ impl Count {
     }
 
     /// Returns the value, extrapolated over the time that the event spent waiting for a hardware counter.
+    #[inline]
     pub fn scaled(self) -> u64 {
         match self.running {
             0 => 0,

@@ -4,7 +4,9 @@
 //! shares of the time, so scaling their sum would weigh them wrongly. A row with no count gets a reason in its place,
 //! which [`Deltas::why_missing`] works out from the enabled and running times.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
+
+use foldhash::HashSet;
 
 use super::core_kinds::ReferenceEvents;
 use super::layout::Aggregate;
@@ -35,7 +37,8 @@ pub struct Sum {
 
 impl<'a> Deltas<'a> {
     pub fn new(plan: &'a Plan, reading: &'a Reading, earlier: Option<&'a Reading>, view: &'a View) -> Self {
-        let withheld = if view.as_perf || view.keeps_zeros { HashSet::new() } else { withheld_events(plan, reading) };
+        let withheld =
+            if view.as_perf || view.keeps_zeros { HashSet::default() } else { withheld_events(plan, reading) };
         let references =
             if view.as_perf || view.scales_as_perf { ReferenceEvents::default() } else { ReferenceEvents::of(plan) };
         Self { plan, reading, earlier, view, withheld, references }
@@ -45,6 +48,7 @@ impl<'a> Deltas<'a> {
         self.reading.counting_time.saturating_sub(self.earlier.map_or(0, |earlier| earlier.counting_time))
     }
 
+    #[inline(always)]
     fn count(&self, (event, site): (usize, usize)) -> Count {
         let now = self.reading.counts[event][site];
         let change = self.earlier.map_or(now, |earlier| now.since(earlier.counts[event][site]));
@@ -65,6 +69,9 @@ impl<'a> Deltas<'a> {
 
     /// Sums a row. A count on one kind of core is scaled only over the time that the target spent on that kind.
     pub fn sum_of_row(&self, aggregate: &Aggregate) -> Sum {
+        if self.references.is_empty() {
+            return self.sum(aggregate);
+        }
         let on_own_kind = |&(event, site): &(usize, usize)| {
             let count_of = |other| self.count((other, site));
             self.references.on_own_kind(&self.plan.events[event], count_of(event), count_of)

@@ -10,8 +10,7 @@
 //!   best possible result.
 //! - It is 0 on many a healthy machine, and another event of the run has shown that zeros are not to be trusted here.
 
-use std::collections::{HashMap, HashSet};
-
+use foldhash::{HashMap, HashSet};
 use perf_event_open_sys::bindings::{self as abi, PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE};
 
 use super::plan::{Plan, PlannedEvent, PmuRole};
@@ -93,13 +92,13 @@ fn audience(event: &PlannedEvent) -> (&str, [bool; 4]) {
 /// Returns the positions in the plan of the events that seem withheld, up to this reading.
 pub fn withheld_events(plan: &Plan, reading: &Reading) -> HashSet<usize> {
     if !plan.may_be_virtual {
-        return HashSet::new();
+        return HashSet::default();
     }
     let on_cores = || {
         plan.events.iter().enumerate().filter(|(_, event)| matches!(event.role, PmuRole::Core | PmuRole::HybridCore))
     };
     // Several groups or cgroups may each have a copy of one event, and a count in any of them clears it.
-    let (mut totals, mut busy) = (HashMap::<_, Count>::new(), HashSet::new());
+    let (mut totals, mut busy) = (HashMap::<_, Count>::default(), HashSet::default());
     for (index, event) in on_cores() {
         let total = totals.entry((&event.pmu, event.encoding)).or_default();
         *total = reading.counts[index].iter().copied().fold(*total, Count::plus);

@@ -10,7 +10,7 @@
 //! [`misses_most`](crate::analysis::counts::misses_most) costs nothing, and sees only large losses. It sets the time for which the counters ran against
 //! the CPU time that the kernel reports for the command when it ends.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
@@ -20,6 +20,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use perf_event_open_sys::bindings::{self as abi, PERF_COUNT_SW_DUMMY, PERF_TYPE_SOFTWARE};
 
 use super::exits::{name_in, records, time_of, word};
@@ -115,7 +116,7 @@ impl ExecWatch {
             is_closed: false,
             steps: Vec::new(),
             doubtful_until: 0,
-            starting: HashMap::new(),
+            starting: HashMap::default(),
             programs: BTreeSet::new(),
             dropped: None,
         })

@@ -6,9 +6,10 @@
 //! records that name the threads. At the end, the ended threads' counts are taken out of the total, and what remains is
 //! the first thread's row.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
+use foldhash::HashMap;
 use perf_event_open_sys::bindings::{
     PERF_COUNT_SW_DUMMY, PERF_RECORD_COMM, PERF_RECORD_FORK, PERF_RECORD_READ, PERF_TYPE_SOFTWARE,
 };
@@ -122,7 +123,7 @@ impl Exits {
     pub fn split(mut self, plan: &mut Plan, reading: &mut Reading) -> usize {
         self.namings.order_by_number(|(time, ..)| *time);
         let first = plan.threads[0].clone();
-        let mut names = HashMap::from([(first.id, first.name)]);
+        let mut names = HashMap::from_iter([(first.id, first.name)]);
         for (_, thread, naming) in self.namings {
             let name = match naming {
                 Naming::Inherited { parent } => names.get(&parent).cloned().unwrap_or_default(),

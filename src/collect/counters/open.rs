@@ -12,10 +12,11 @@
 //! An event that is given up fails the run only if nothing else is left to count.
 
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::fs::File;
 use std::io;
 
+use foldhash::HashMap;
 use perf_event_open_sys::bindings::{self as abi, PERF_TYPE_SOFTWARE};
 
 use super::StatError;
@@ -87,8 +88,8 @@ impl<'a> Opener<'a> {
             planned,
             options,
             own_task,
-            cgroups: HashMap::new(),
-            denials: HashMap::new(),
+            cgroups: HashMap::default(),
+            denials: HashMap::default(),
             any_denied: false,
         }
     }

@@ -8,9 +8,11 @@
 //! on the CPU that its driver names. The members of a group must be counted together, so a group gets the CPUs that all
 //! of its members have.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::ops::Range;
+
+use foldhash::HashMap;
 
 use super::StatError;
 use super::constants::constant;
@@ -141,7 +143,8 @@ fn plan(machine: &Machine, request: &Request) -> Result<Planned, StatError> {
         }
         _ => None,
     };
-    let mut planner = Planner { machine, request, cpus, counts_tasks: !threads.is_empty(), domains: HashMap::new() };
+    let mut planner =
+        Planner { machine, request, cpus, counts_tasks: !threads.is_empty(), domains: HashMap::default() };
     let all_threads = request.target == Target::AllThreads;
     let mut plan = Plan {
         subject: subject(request),

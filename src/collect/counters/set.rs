@@ -3,8 +3,9 @@
 //! A task that is counted on each CPU apart also has a task-clock on each CPU. The clock's running time replaces the
 //! enabled time of the counters beside it, which would include the task's time on other CPUs.
 
-use std::collections::HashMap;
 use std::io;
+
+use foldhash::HashMap;
 
 use crate::analysis::counts::{Count, CounterSite, Plan, Reading};
 use crate::note::Note;

@@ -1,7 +1,8 @@
 //! Records for what exists before sampling starts, which the kernel never reports: tasks, mappings and itself.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
+
+use foldhash::HashMap;
 
 use crate::machine::maps::{self, Region};
 use crate::machine::{Machine, kernel, process};
@@ -63,7 +64,7 @@ pub struct Mapper {
 
 impl Mapper {
     pub fn new(with_build_ids: bool) -> Self {
-        Self { build_ids: with_build_ids.then(HashMap::new) }
+        Self { build_ids: with_build_ids.then(HashMap::default) }
     }
 
     /// `all` is everything that the process has mapped. Those of its regions that pass `is_new` are written.

@@ -1,6 +1,6 @@
 //! The totals of `stat`'s reports, gathered into one list of values for each event and metric.
 
-use std::collections::{HashMap, HashSet};
+use foldhash::{HashMap, HashSet};
 
 use super::per_cache::PerCache;
 use super::statistics::Observation;
@@ -173,7 +173,12 @@ impl Figures {
 
     pub fn new() -> Self {
         let wall_time = Figure::new(FigureKind::Time, WALL_TIME, String::new(), SECONDS);
-        Self { positions: [(wall_time.key.clone(), 0)].into(), all: vec![wall_time], reports: 0, per_cache: None }
+        Self {
+            positions: HashMap::from_iter([(wall_time.key.clone(), 0)]),
+            all: vec![wall_time],
+            reports: 0,
+            per_cache: None,
+        }
     }
 
     /// With a level, the figures of each cache of that level are gathered too.
@@ -207,7 +212,7 @@ impl Figures {
             (of_row(row, plan, seconds), row.count == Err(Missing::Withheld))
         };
         let events = report.rows.iter().map(total).filter(|((figure, _), _)| figure.key.stem != WALL_TIME);
-        let mut seen = HashSet::new();
+        let mut seen = HashSet::default();
         let metrics = report.metrics.iter().map(|metric| (of_metric(metric, plan), false));
         for ((figure, value), is_silent) in events.chain(metrics) {
             let value =

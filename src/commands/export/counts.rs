@@ -1,6 +1,6 @@
 //! A row for each counter in each round of a stat recording.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::ExportError;
 use super::position::Positions;
@@ -23,7 +23,7 @@ struct Naming {
 }
 
 fn namings(plan: &Plan, view: &View) -> Vec<Naming> {
-    let (mut namings, mut copies) = (vec![Naming::default(); plan.events.len()], HashMap::new());
+    let (mut namings, mut copies) = (vec![Naming::default(); plan.events.len()], HashMap::default());
     let mut rows = merge_events(plan, view);
     // Sort so that copy 0 is one that has counts and that the report shows.
     rows.order_by_key(|row| plan.events.get(row.events[0]).map(|event| (event.refusal.is_some(), event.hidden)));

@@ -6,7 +6,9 @@
 
 mod selector;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
 
 use self::selector::Selector;
 use crate::collect::counters::Prober;
@@ -16,7 +18,7 @@ use crate::event_tables::import::ImportKind;
 use crate::event_tables::{self, CACHE_GROUP, MetricRow, Tables};
 use crate::machine::{Machine, pmu_name};
 use crate::report::list::{ListedEvent, Listing};
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, rearrange};
 
 pub struct ListRequest<'a> {
     /// Categories and globs. Without any, everything is listed.
@@ -71,31 +73,44 @@ fn events<'a>(
     let needed = Category::ALL
         .into_iter()
         .filter(|category| selectors.iter().any(|selector| selector.categories().contains(category)));
-    let (mut events, others): (Vec<_>, Vec<_>) =
-        needed.flat_map(|category| catalog.events(category)).partition(|event| {
-            let on_unit = request.unit.is_none_or(|unit| {
-                pmu_name::matches(unit, &event.unit) || pmu_name::base_name(unit) == &*event.unit && !request.each_box
-            });
-            // perf does not count the other spellings of the generic events as deprecated.
-            let is_current = !event.deprecated || request.as_perf && event.category == Category::Hardware;
-            on_unit && (request.deprecated || is_current) && selectors.iter().any(|selector| selector.picks(event))
+    let is_picked = |event: &Listed| {
+        let on_unit = request.unit.is_none_or(|unit| {
+            pmu_name::matches(unit, &event.unit) || pmu_name::base_name(unit) == &*event.unit && !request.each_box
         });
-    events.order_by(|left, right| {
-        let key = |event: &Listed| !event.pmu.as_ref().is_some_and(|pmu| pmu.is_core());
-        (left.topic.cmp(right.topic).then(key(left).cmp(&key(right)))).then_with(|| {
-            if left.unit == right.unit {
-                left.name.cmp(&right.name)
-            } else {
-                pmu_name::compare(&left.unit, &right.unit)
-            }
-        })
-    });
+        // perf does not count the other spellings of the generic events as deprecated.
+        let is_current = !event.deprecated || request.as_perf && event.category == Category::Hardware;
+        on_unit && (request.deprecated || is_current) && selectors.iter().any(|selector| selector.picks(event))
+    };
+    let mut events = Vec::new();
+    needed.for_each(|category| events.extend(catalog.events(category)));
+    let others = events.extract_if(.., |event| !is_picked(event)).collect();
+    sort(&mut events);
     (events, others)
+}
+
+/// Sorts by topic, then by PMU with the cores first, and then by name.
+fn sort(events: &mut [Listed]) {
+    // There are thousands of events but few sections, so the costly comparison is made only between sections.
+    let mut members: HashMap<_, Vec<usize>> = HashMap::default();
+    for (position, event) in events.iter().enumerate() {
+        let is_core = event.pmu.as_ref().is_some_and(|pmu| pmu.is_core());
+        members.entry((event.topic, !is_core, &*event.unit)).or_default().push(position);
+    }
+    let mut sections = Vec::from_iter(members);
+    sections.order_by(|(left, _), (right, _)| {
+        (left.0, left.1).cmp(&(right.0, right.1)).then_with(|| pmu_name::compare(left.2, right.2))
+    });
+    let mut order = Vec::with_capacity(events.len());
+    for (_, mut positions) in sections {
+        positions.order_by_key(|&position| &events[position].name);
+        order.extend(positions);
+    }
+    rearrange(events, order);
 }
 
 /// Finds out why each event cannot be counted, if it cannot.
 fn with_obstacles<'a>(request: &ListRequest, events: Vec<Listed<'a>>, resolver: &Resolver) -> Vec<ListedEvent<'a>> {
-    let (prober, mut of_unit) = (Prober::new(resolver), HashMap::new());
+    let (prober, mut of_unit) = (Prober::new(resolver), HashMap::default());
     let mut obstacle = |event: &Listed| match event.category {
         _ if request.names_only && !request.as_perf => None,
         Category::Hardware | Category::Cache => prober.obstacle(event),

@@ -4,8 +4,9 @@
 //! power of two, and a cgroup that is already counted gets a bonus, so the choice does not change at every look.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
 use std::time::Duration;
+
+use foldhash::HashMap;
 
 use crate::machine::cgroup::{Cgroup, Hierarchy};
 use crate::sorting::OrderBy;
@@ -41,7 +42,7 @@ impl Chooser {
             used
         });
         let now = self.used.insert(look());
-        let mut own: HashMap<&str, i64> = HashMap::new();
+        let mut own: HashMap<&str, i64> = HashMap::default();
         for (cgroup, &used) in now.iter() {
             let recent = used.saturating_sub(before.get(cgroup).copied().unwrap_or(0)) as i64;
             *own.entry(&cgroup.name).or_default() += recent;

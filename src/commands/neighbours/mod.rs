@@ -9,9 +9,11 @@ mod choice;
 mod counters;
 mod ledger;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
 
 use self::choice::Chooser;
 use self::counters::{CgroupCounters, CounterSetup};

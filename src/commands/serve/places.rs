@@ -1,6 +1,6 @@
 //! Makes the Prometheus labels that say where something was counted, and keeps them the same when CPUs go offline.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use crate::machine::{CacheLabel, CacheLevel, CpuSet, Grouping, Scope, Scopes, Topology};
 use crate::report::serve::Labels;

@@ -5,12 +5,13 @@
 //! clients cannot keep a new one out.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, TcpListener};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
 
 use super::connection::{Connection, Page};
 use crate::sys::{self, Interest};
@@ -97,7 +98,7 @@ impl Server {
     /// then the longest idle one of the peer with the most connections.
     fn evict(&mut self, is_candidate: impl Fn(&Connection) -> bool) -> bool {
         let candidates = || self.connections.iter().enumerate().filter(|(_, connection)| is_candidate(connection));
-        let mut held: HashMap<IpAddr, usize> = HashMap::new();
+        let mut held: HashMap<IpAddr, usize> = HashMap::default();
         candidates().for_each(|(_, connection)| *held.entry(connection.peer).or_default() += 1);
         let worst = candidates().max_by_key(|(_, it)| (it.is_answered(), held[&it.peer], Reverse(it.progressed)));
         worst.map(|(position, _)| position).map(|position| self.connections.swap_remove(position)).is_some()

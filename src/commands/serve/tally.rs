@@ -5,9 +5,11 @@
 //! window since they were last computed.
 
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
 
 use super::meter::Meter;
 use super::places::PlaceLabels;
@@ -194,7 +196,7 @@ impl<'a> RunningTotals<'a> {
     }
 
     fn set_metrics(&mut self, values: &[MetricValue], places: &mut PlaceLabels) {
-        let (mut known, mut missing, mut located) = (BTreeMap::new(), BTreeSet::new(), HashMap::new());
+        let (mut known, mut missing, mut located) = (BTreeMap::new(), BTreeSet::new(), HashMap::default());
         for MetricValue { info, place, value, coverage, .. } in values {
             let part = info.instance.map(|(mode, number)| format!("{} {number}", mode.noun()));
             let mut labels = labels([

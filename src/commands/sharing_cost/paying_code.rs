@@ -4,8 +4,10 @@
 //! a source line has in the first and lacks in the second is the time that it waited for other cores. This needs no
 //! data address, so it also works where the analysis of cache lines is blind.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::time::Duration;
+
+use foldhash::HashMap;
 
 use super::Experiment;
 use crate::accesses::{Callers, Stream};
@@ -60,7 +62,7 @@ fn described(symbolizer: &Symbolizer, at: Location, callers: &Callers) -> Paying
 
 fn profile(symbolizer: &Symbolizer) -> Result<Profile, PerfDataError> {
     let tasks = &symbolizer.recording.tasks;
-    let mut instructions = HashMap::<_, (u64, u64)>::new();
+    let mut instructions = HashMap::<_, (u64, u64)>::default();
     Stream::new(symbolizer.recording, symbolizer).try_for_each(|sampled| {
         let sample = sampled.sample;
         // The timer stops a thread just after the access that it was waiting for.

@@ -5,8 +5,10 @@
 
 mod groupings;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::rc::Rc;
+
+use foldhash::HashMap;
 
 use self::groupings::Groupings;
 use crate::analysis::counts::{Count, Reading, Reporter, View};
@@ -136,7 +138,7 @@ impl<'a> Monitor<'a> {
             self.snapshots.pop_front();
             self.history.pop_front();
         }
-        let busy = if self.report.time_basis == TimeBasis::Busy { busy_times() } else { HashMap::new() };
+        let busy = if self.report.time_basis == TimeBasis::Busy { busy_times() } else { HashMap::default() };
         let occupancy = self.resctrl.as_mut().filter(|_| !self.snapshots.is_empty()).map(OccupancyWatch::report);
         self.snapshots.push_back(Snapshot { reading, busy, occupancy });
         let offline = self.meter.newly_offline();

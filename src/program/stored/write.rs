@@ -1,6 +1,8 @@
 //! Looks up the chosen instructions and variables, and builds the stored section from the answers.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
+
+use foldhash::HashSet;
 
 use super::convert::TableWriter;
 use super::format::{self, Source};
@@ -79,7 +81,7 @@ impl Writer<'_> {
     /// Stores the functions of all the instructions, not only of those that get names, since a sample whose code is
     /// missing gives no address and could change a verdict. Returns whether all fitted.
     fn add_code(&mut self, selection: &Selection<'_>) -> bool {
-        let (mut room, mut all_fit, mut seen) = (selection.most_code_bytes, true, HashSet::new());
+        let (mut room, mut all_fit, mut seen) = (selection.most_code_bytes, true, HashSet::default());
         for &at in selection.instructions {
             let Some(code) = self.program.code(at).ok().filter(|code| seen.insert(code.bytes.as_ptr())) else {
                 continue;

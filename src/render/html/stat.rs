@@ -1,8 +1,8 @@
 //! The page of `stat`.
 
-use std::collections::HashSet;
 use std::io::{self, Write};
 
+use foldhash::HashSet;
 use maud::{Markup, html};
 
 use super::figures::{FigureTables, chooser};
@@ -51,7 +51,7 @@ pub fn drawn_columns<'a>(grid: &'a Grid, colour_by: Option<&str>, steps: usize) 
     let is_chosen = |column: &Column| colour_by.is_some_and(|typed| is_named(&column.measure.name, typed));
     let mut columns: Vec<&Column> = grid.columns.iter().filter(|own| own.has_value() || is_chosen(own)).collect();
     columns.order_by_key(|column| (!is_chosen(column), !column.has_value()));
-    let mut seen = HashSet::new();
+    let mut seen = HashSet::default();
     columns.retain(|column| seen.insert(&column.measure));
     let (metrics, counts): (Vec<&Column>, Vec<_>) = columns.iter().partition(|column| column.measure.is_metric);
     if metrics.iter().any(|column| column.figures.len() > 1) && counts.len() > MAX_COUNTS_BESIDE_METRICS {

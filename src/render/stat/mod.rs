@@ -47,7 +47,7 @@ fn placeholder(missing: Missing) -> &'static str {
 /// A count has decimals only where its scale does.
 fn count_text(row: &Row) -> Result<String, &'static str> {
     match (row.count.map_err(placeholder)?, row.series.scale) {
-        (count, 1.0) => Ok(count.to_string()),
+        (count, 1.0) => Ok(itoa::Buffer::new().format(count).to_owned()),
         (_, scale) => Ok(format!("{:.*}", if scale.fract() == 0.0 { 0 } else { 2 }, row.value().map_err(placeholder)?)),
     }
 }

@@ -1,10 +1,11 @@
 //! The table for people, in the shape that perf's users know.
 
 use std::io::{self, Write};
+use std::rc::Rc;
 
 use super::metric_columns::{WIDEST_COLUMN, metric_only};
 use super::{count_text, metric_text, shows_counters, shows_place};
-use crate::render::text::{WIDTH, printable, seconds, with_separators, wrapped};
+use crate::render::text::{WIDTH, length, padding, printable, seconds, with_separators, wrapped};
 use crate::report::metric::MetricValue;
 use crate::report::stat::{Line, Missing, Period, Place, Row, StatReport, Timing};
 
@@ -37,14 +38,15 @@ struct Widths {
 
 impl Widths {
     fn of(report: &StatReport) -> Self {
-        let widest = |text: fn(&Row) -> String| {
-            report.rows.iter().map(|row| printable(&text(row)).chars().count()).max().unwrap_or(0).min(WIDEST_COLUMN)
-        };
+        let width = |text: &str| length(&printable(text)).min(WIDEST_COLUMN);
+        let widest = |text: fn(&Row) -> &str| report.rows.iter().map(|row| width(text(row))).max().unwrap_or(0);
+        let of_each_place = report.rows.chunk_by(|left, right| Rc::ptr_eq(&left.place, &right.place));
+        let place = of_each_place.map(|rows| width(&rows[0].place.to_string())).max().unwrap_or(0);
         Self {
-            place: widest(|row| row.place.to_string()).max(report.grouping.noun().len()),
-            unit: widest(|row| row.series.unit.clone()).max(if report.follows_intervals { "unit".len() } else { 0 }),
-            name: widest(|row| row.series.name.clone()),
-            cgroup: widest(|row| row.series.cgroup.clone().unwrap_or_default()),
+            place: place.max(report.grouping.noun().len()),
+            unit: widest(|row| &row.series.unit).max(if report.follows_intervals { "unit".len() } else { 0 }),
+            name: widest(|row| &row.series.name),
+            cgroup: widest(|row| row.series.cgroup.as_deref().unwrap_or("")),
         }
     }
 }
@@ -119,7 +121,9 @@ impl Table {
             }
         };
         let columns = |count: &str, unit: &str, name: &str| {
-            format!("{count:>COUNT_WIDTH$} {:2$} {:3$}", printable(unit), printable(name), widths.unit, widths.name)
+            let (unit, name) = (printable(unit), printable(name));
+            let [unit_gap, name_gap] = [padding(&unit, widths.unit), padding(&name, widths.name)];
+            [&padding(count, COUNT_WIDTH), count, " ", &unit, &unit_gap, " ", &name, &name_gap].concat()
         };
         // A metric that would not fit under the others moves left.
         let alone = |metric: &MetricValue| {
@@ -127,6 +131,8 @@ impl Table {
             let room = WIDTH.saturating_sub(left.chars().count() + cgroup(&metric.info.cgroup).len() + length);
             format!("{left}{:.room$}{}{text}", columns("", "", ""), cgroup(&metric.info.cgroup))
         };
+        // Neighbouring rows usually start alike.
+        let (mut first, mut first_is_of) = (String::new(), None);
         for line in report.lines() {
             let text = match line {
                 Line::Heading(metric) => {
@@ -134,16 +140,18 @@ impl Table {
                 }
                 Line::Metric(metric) => alone(metric),
                 Line::Row(row, metric) => {
-                    let (first, count) = (start(&row.place, row.counters), self.count(row));
-                    let padded = columns(&count, &row.series.unit, &row.series.name);
+                    if first_is_of.replace((&row.place, row.counters)) != Some((&row.place, row.counters)) {
+                        first = start(&row.place, row.counters);
+                    }
+                    let padded = columns(&self.count(row), &row.series.unit, &row.series.name);
                     let (group, right) = (cgroup(&row.series.cgroup), uncertainty(row));
-                    let room = WIDTH.saturating_sub(first.chars().count() + group.chars().count() + right.len());
-                    let bare = |figures: &str| format!("{first}{figures}{group}{right}").trim_end().to_owned();
+                    let room = WIDTH.saturating_sub(length(&first) + length(&group) + right.len());
+                    let bare = |figures: &str| [&first, figures, &group, &right].concat();
                     match metric.map(|metric| (metric, self.metric(metric))) {
-                        Some((_, (text, length))) if padded.trim_end().chars().count() + length <= room => {
-                            format!("{first}{}{group}{text}{right}", squeezed(&padded, room - length))
+                        Some((_, (text, width))) if length(padded.trim_end()) + width <= room => {
+                            [&first, squeezed(&padded, room - width), &group, &text, &right].concat()
                         }
-                        Some((metric, _)) => format!("{}\n{}", bare(squeezed(&padded, room)), alone(metric)),
+                        Some((metric, _)) => format!("{}\n{}", bare(squeezed(&padded, room)).trim_end(), alone(metric)),
                         None => bare(squeezed(&padded, room)),
                     }
                 }
@@ -226,7 +234,7 @@ impl Table {
 
 /// Removes padding until the text fits: first the spaces after the name, then those before the count.
 fn squeezed(mut text: &str, room: usize) -> &str {
-    for _ in room..text.chars().count() {
+    for _ in room..length(text) {
         text = text.strip_suffix(' ').or(text.strip_prefix(' ')).unwrap_or(text);
     }
     text

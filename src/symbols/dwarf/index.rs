@@ -1,8 +1,8 @@
 //! Indexes a unit in one pass: its functions, static variables and type definitions, and each entry's parent.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
+use foldhash::HashMap;
 use gimli::{AttributeValue, UnitOffset, constants as dw};
 
 use super::die::Die;
@@ -41,7 +41,7 @@ impl Index {
     pub fn read(unit: UnitRef<'_>) -> Self {
         let (mut functions, mut parents) = (Vec::new(), Vec::<Parent>::new());
         let (mut statics, mut records) = (Vec::new(), Vec::new());
-        let mut typedefs = HashMap::<usize, Vec<UnitOffset>>::new();
+        let mut typedefs = HashMap::<usize, Vec<UnitOffset>>::default();
         let mut scan = || {
             let mut entries = unit.unit.header.entries_raw(None)?;
             let mut open: Option<usize> = None;

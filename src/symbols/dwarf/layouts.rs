@@ -4,8 +4,9 @@
 //! results are kept, so that types which share a member share its layout. Converting all of a binary's types up front
 //! was rejected: a report needs a few dozen, and a large program has hundreds of thousands.
 
-use std::collections::HashMap;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use super::{DieId, Member, Type};
 use crate::symbols::Language;

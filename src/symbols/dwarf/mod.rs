@@ -18,10 +18,10 @@ mod types;
 mod units;
 mod variables;
 
-use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use foldhash::{HashMap, HashSet};
 use gimli::{DwarfPackage, constants as dw};
 
 pub use self::die::{Die, DieId};
@@ -125,7 +125,7 @@ impl DebugInfo {
         let records = self.records.get_or_init(|| {
             let shared =
                 self.main.shared.iter().flat_map(|units| (0..units.len()).filter_map(|number| units.unit(number)));
-            let mut records: HashMap<String, Vec<DieId>> = HashMap::new();
+            let mut records: HashMap<String, Vec<DieId>> = HashMap::default();
             for unit in self.full_units().chain(shared) {
                 for record in unit.index().records.iter().filter_map(|&offset| unit.die(offset)) {
                     let Some(name) = record.name() else { continue };

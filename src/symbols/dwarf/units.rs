@@ -1,10 +1,10 @@
 //! The units of one file: the binary's own debug file, the one that `dwz` shares, or a split one.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use foldhash::HashMap;
 use gimli::{AttributeValue, DebugTypeSignature, Dwarf, DwarfPackage, SectionId, UnitHeader, UnitOffset, UnitType};
 use gimli::{DwLang, Endianity, Reader as _, Section};
 use object::{Object, ObjectSection};
@@ -116,7 +116,7 @@ impl Units {
             source,
             shared: None,
             slots: Vec::new(),
-            type_units: HashMap::new(),
+            type_units: HashMap::default(),
             address_bases: OnceLock::new(),
             path: path.to_owned(),
             problems: problems.clone(),

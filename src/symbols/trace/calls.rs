@@ -1,7 +1,7 @@
 //! Works out what a call does: which registers it leaves unchanged, and which argument is the atomic or lock that it
 //! operates on, and whether it only returns a part of a container.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::blocks::Blocks;
 use super::route::{Route, source_path};
@@ -111,7 +111,7 @@ pub fn spared_registers(binary: &Binary, caller: &Function) -> HashMap<u64, u32>
             stays_inside.then(|| written.fold(spared, |spared, number| spared & !(1 << number)))
         })
     };
-    let mut spared = HashMap::new();
+    let mut spared = HashMap::default();
     for instruction in caller.instructions() {
         if let Flow::Call(Some(target)) = instruction.flow {
             spared.entry(target).or_insert_with(|| spared_by(target).unwrap_or(0));
@@ -154,7 +154,7 @@ impl Callee {
     /// atomics are such functions, and take the address as their last argument.
     fn atomic_helper(binary: &Binary, arch: Arch, target: ElfAddress) -> Option<Self> {
         let function = short_function(binary, arch, target)?;
-        let values = Values::follow(&function, &Blocks::of(&function), HashMap::new())?;
+        let values = Values::follow(&function, &Blocks::of(&function), HashMap::default())?;
         let mut atomics = function.instructions().iter().enumerate().filter_map(|(index, instruction)| {
             let operand = instruction.memory().find(|operand| operand.atomic)?;
             Some((values.exact(index, &operand.address), operand.size))

@@ -4,9 +4,9 @@
 //! or stack slot holds there. Together they give a [`Fact`]: this value is that variable, or its address. A fact is
 //! attached to the value's origin, so it also applies to every copy of the value.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
+use foldhash::HashMap;
 use gimli::constants as dw;
 
 use super::blocks::Blocks;
@@ -65,7 +65,7 @@ impl Facts {
             starts_at_entry: entry.ranges().first().map(|range| range.start) == start,
             checks: 0,
             blocks,
-            facts: HashMap::new(),
+            facts: HashMap::default(),
         };
         for local in locals(entry) {
             gatherer.add(&local);

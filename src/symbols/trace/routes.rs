@@ -10,7 +10,7 @@
 //!
 //! All routes are returned, and the parent module chooses among them.
 
-use std::collections::HashSet;
+use foldhash::HashSet;
 
 use super::FunctionAnalysis;
 use super::calls::{Accessor, REGISTER_ARGUMENTS, argument_register};
@@ -76,7 +76,7 @@ impl<'a> Tracer<'a> {
             found.spread(stride);
             all.append(found);
         }
-        let mut seen = HashSet::new();
+        let mut seen = HashSet::default();
         all.routes.retain(|route| seen.insert(route.key()));
         all
     }
@@ -92,7 +92,7 @@ impl<'a> Tracer<'a> {
         }
         let analysis = self.analysis;
         let is_on_stack = analysis.values.is_on_stack(value);
-        let mut used = HashSet::new();
+        let mut used = HashSet::default();
         for fact in analysis.facts.about(value.origin) {
             // Stack slots are reused, so a fact about one applies only while its variable is live.
             let applies = match fact.claim {
@@ -242,7 +242,7 @@ impl<'a> Tracer<'a> {
             let leads_on = |fact: &&Fact| {
                 fact.claim == Claim::LeadsTo && fact.offset == pointer.offset && self.was_seen_on_path(fact)
             };
-            let mut seen = HashSet::new();
+            let mut seen = HashSet::default();
             let facts = self.analysis.facts.about(pointer.origin).iter().filter(leads_on);
             routes.extend(facts.filter(|fact| seen.insert(fact.variable)).filter_map(|fact| self.by_fact(fact, 0)));
         }

@@ -7,7 +7,9 @@
 //! Loops are handled optimistically. The first pass assumes that nothing changes around a loop. Whatever did change
 //! gets a merge in the next pass, until a pass finds nothing new.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
+
+use foldhash::{HashMap, HashSet};
 
 use super::blocks::Blocks;
 use crate::disasm::{Address, Effect, Flow, Function, Instruction, Register};
@@ -131,7 +133,7 @@ impl Values {
     pub fn follow(function: &Function, blocks: &Blocks, spared: HashMap<u64, u32>) -> Option<Self> {
         let registers = vec![[Value::ZERO; REGISTERS]; function.instructions().len()];
         let mut values = Self { registers, spared, ..Self::default() };
-        let mut changing = HashSet::new();
+        let mut changing = HashSet::default();
         for _ in 0..MAX_PASSES {
             values.transfers.clear();
             let mut exits: Vec<Option<State>> = vec![None; blocks.len()];

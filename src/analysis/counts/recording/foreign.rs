@@ -4,8 +4,9 @@
 //! name. The sort of PMU is inferred from its name, and the CPUs from the counts of the first round. Events of one name
 //! on different PMUs are taken for one typed event, and an uncore PMU's domain is inferred from the CPUs that read it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
+use foldhash::HashMap;
 use perf_event_open_sys::bindings::{PERF_PMU_TYPE_SHIFT, PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE, PERF_TYPE_RAW};
 
 use super::saved::SavedMachine;
@@ -154,8 +155,8 @@ pub fn plan(reader: &Reader, prelude: &Prelude, topology: &Topology) -> Plan {
 
 /// Gives one origin to events that have the same name on different PMUs, and finds the domain of each uncore event.
 fn join_boxes(events: &mut [PlannedEvent], topology: &Topology) {
-    let mut typed: HashMap<String, Vec<(usize, BTreeSet<String>)>> = HashMap::new();
-    let mut masks: HashMap<String, BTreeSet<u32>> = HashMap::new();
+    let mut typed: HashMap<String, Vec<(usize, BTreeSet<String>)>> = HashMap::default();
+    let mut masks: HashMap<String, BTreeSet<u32>> = HashMap::default();
     for event in events.iter_mut() {
         let kin = typed.entry(event.name.clone()).or_default();
         match kin.last_mut().filter(|(_, pmus)| !pmus.contains(&event.pmu)) {

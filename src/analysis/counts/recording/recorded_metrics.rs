@@ -132,7 +132,7 @@ impl EventSource for RecordedSource<'_> {
                 })
             };
         let privilege = |encoding: &Encoding| (encoding.exclude_user, encoding.exclude_kernel);
-        let mut wanted_on = std::collections::HashMap::new();
+        let mut wanted_on = foldhash::HashMap::default();
         let mut candidates = Vec::new();
         for (event, own) in events() {
             let wanted = wanted_on

@@ -1,7 +1,8 @@
 //! Resolves the events that formulas name on this machine, and numbers them as terms.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+
+use foldhash::HashMap;
 
 use crate::analysis::counts::metrics::{EventSource, MAX_INSTANCES};
 use crate::collect::counters::Prober;
@@ -47,9 +48,9 @@ impl<'a> LiveSource<'a> {
             sees_everything,
             is_restricted: false,
             prober: Prober::new(resolver),
-            refusals: HashMap::new(),
+            refusals: HashMap::default(),
             terms: Vec::new(),
-            known: HashMap::new(),
+            known: HashMap::default(),
             constants: RefCell::default(),
         }
     }

@@ -10,8 +10,9 @@
 mod damage;
 mod regroup;
 
-use std::collections::HashMap;
 use std::fs::File;
+
+use foldhash::HashMap;
 
 use self::damage::{Faults, why_empty};
 use super::config::{NUMBERING_VERSION, RunSettings};
