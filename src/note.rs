@@ -13,6 +13,10 @@ pub enum NoteKind {
     UserOnly,
     /// The command was sent a signal, and is still running.
     Outlived,
+    /// Samples were lost while recording. Every report of that recording has a note on it too.
+    Loss,
+    /// The timer was chosen because no PMU samples memory. A report's first line says so too.
+    NoMemoryPmu,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

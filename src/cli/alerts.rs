@@ -5,11 +5,12 @@ use std::io::{self, Write};
 use super::flags::ReportFlags;
 use super::format::{AlertFormat, FindingsFormat};
 use super::gate::exit_status;
-use super::output::Output;
+use super::output::{Output, standard_streams_are_joined};
 use super::repository::Repository;
 use crate::render;
 use crate::render::alerts::{Alerts, Checkout, github, markdown, sarif};
-use crate::report::findings::Gate;
+use crate::render::text::wrapped;
+use crate::report::findings::{Gate, GateOutcome};
 
 impl AlertFormat {
     /// `alerts` makes the model, given the repository that the current folder is in.
@@ -23,14 +24,29 @@ impl AlertFormat {
     }
 }
 
+/// Whether the report is Markdown on the same terminal or file as standard error. It holds the notes and the gate's
+/// outcome, so those need not be printed again.
+pub fn joins_standard_error(flags: &ReportFlags<FindingsFormat>) -> bool {
+    flags.format == Some(FindingsFormat::Alerts(AlertFormat::Markdown))
+        && flags.uses_standard_output()
+        && standard_streams_are_joined()
+}
+
 /// Returns the exit status of a report that has been written. If the gate has something to say and the report is not
-/// text on the screen, says it on standard error too.
-pub fn conclude(gate: Option<&Gate>, flags: &ReportFlags<FindingsFormat>) -> anyhow::Result<u8> {
+/// on the screen, says it on standard error too. `cannot_judge` is the report's reason, if it has one.
+pub fn conclude(
+    gate: Option<&Gate>,
+    cannot_judge: Option<&str>,
+    flags: &ReportFlags<FindingsFormat>,
+) -> anyhow::Result<u8> {
     let Some(gate) = gate else { return Ok(0) };
     let status = exit_status(gate.outcome);
-    let is_unseen = flags.format.unwrap_or_default() != FindingsFormat::default() || !flags.uses_standard_output();
-    if is_unseen && (status != 0 || !gate.unmatched.is_empty()) {
-        Output::standard_error().send_to_any_reader(|out| render::gate::write(out, gate))?;
+    if (status != 0 || !gate.unmatched.is_empty()) && !flags.prints_text() && !joins_standard_error(flags) {
+        let reason = cannot_judge.filter(|_| gate.outcome == GateOutcome::CannotJudge).unwrap_or_default();
+        Output::standard_error().send_to_any_reader(|out| {
+            render::gate::write(out, gate)?;
+            out.write_all(wrapped(reason, "", "").as_bytes())
+        })?;
     }
     Ok(status)
 }

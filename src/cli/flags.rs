@@ -42,6 +42,11 @@ impl<F: FormatChoice> ReportFlags<F> {
         self.output.as_deref().is_none_or(is_standard_output)
     }
 
+    /// Whether the report is text on standard output, where whoever reads standard error is likely to see it.
+    pub fn prints_text(&self) -> bool {
+        self.uses_standard_output() && !self.needs_standard_output()
+    }
+
     /// Whether a format other than text goes to standard output, so that the workload's own output must go elsewhere.
     pub fn needs_standard_output(&self) -> bool {
         self.format.is_some_and(|format| format != Format::Text.into()) && self.uses_standard_output()

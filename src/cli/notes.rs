@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use crate::note::{Note, NoteKind};
+use crate::render::said::Said;
 use crate::render::text::{printable, wrapped};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,12 +22,17 @@ pub struct Notes {
     /// The kind of each of `all`.
     kinds: Vec<NoteKind>,
     printed: usize,
-    withheld: Option<NoteKind>,
+    withheld: Vec<NoteKind>,
+    /// Notes often share a remedy, which is printed only with the first.
+    said: Said,
 }
 
 impl Notes {
     pub fn new(style: NoteStyle, texts: Vec<String>) -> Self {
-        Self { style, kinds: vec![NoteKind::General; texts.len()], all: texts, printed: 0, withheld: None }
+        let (all, kinds, withheld) = Default::default();
+        let mut notes = Self { style, all, kinds, printed: 0, withheld, said: Said::default() };
+        texts.into_iter().for_each(|text| notes.add(text));
+        notes
     }
 
     /// A note that repeats an earlier one is dropped.
@@ -40,7 +46,18 @@ impl Notes {
 
     /// Keeps the notes of this kind off standard error. Documents still get them from [`Self::all`].
     pub fn withhold(&mut self, kind: NoteKind) {
-        self.withheld = Some(kind);
+        self.withheld.push(kind);
+    }
+
+    /// Prints the notes that were withheld, for when the report that would have said the same never comes.
+    pub fn print_withheld(&self) {
+        let withheld = self.all.iter().zip(&self.kinds).filter(|(_, kind)| self.withheld.contains(kind));
+        withheld.for_each(|(text, _)| self.print("note: ", text));
+    }
+
+    /// Takes note of text that a report prints on the same stream, so that no note repeats its advice.
+    pub fn assume_said(&mut self, text: &str) {
+        self.said.without_repeats(text);
     }
 
     pub fn all(&self) -> &[String] {
@@ -48,9 +65,10 @@ impl Notes {
     }
 
     pub fn print_new(&mut self) {
-        for (text, &kind) in self.all.iter().zip(&self.kinds).skip(self.printed) {
-            if self.style != NoteStyle::ProgressOnly && self.withheld != Some(kind) {
-                self.print("note: ", text);
+        for (text, kind) in self.all.iter().zip(&self.kinds).skip(self.printed) {
+            if self.style != NoteStyle::ProgressOnly && !self.withheld.contains(kind) {
+                let text = self.said.without_repeats(text);
+                self.print("note: ", &text);
             }
         }
         self.printed = self.all.len();

@@ -2,7 +2,10 @@
 
 use std::ffi::OsString;
 use std::fmt::Display;
+use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::anyhow;
@@ -54,6 +57,15 @@ pub fn recording_destination(tool: &str, output: Option<&Path>, command: &[OsStr
     } else {
         Ok(Destination::StandardOutput)
     }
+}
+
+/// Whether standard output and standard error lead to the same terminal, pipe or file.
+pub fn standard_streams_are_joined() -> bool {
+    let identity = |stream: BorrowedFd| {
+        let metadata = File::from(stream.try_clone_to_owned().ok()?).metadata().ok()?;
+        Some((metadata.dev(), metadata.ino()))
+    };
+    identity(io::stdout().as_fd()).is_some_and(|output| identity(io::stderr().as_fd()) == Some(output))
 }
 
 impl Output {

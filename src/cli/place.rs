@@ -72,6 +72,6 @@ pub fn run(args: &PlaceArgs, machine: &Machine, tables: &Tables) -> anyhow::Resu
         Format::Json => json_document(out, &report),
         Format::Html => render::html::place::write(out, &report, &command_line()),
     })?;
-    report.notes.iter().for_each(|note| notes.print("note: ", note));
+    Notes::new(NoteStyle::Prose, report.notes).print_new();
     Ok(stopped.unwrap_or(0))
 }

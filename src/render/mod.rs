@@ -21,6 +21,7 @@ pub mod neighbours;
 pub mod occupancy;
 pub mod place;
 pub mod prometheus;
+pub mod said;
 pub mod self_test;
 pub mod stat;
 pub mod summary;

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use super::compare::wording::{self, signed_percent};
 use super::text::{columns, counted, wrapped};
 use crate::machine::CpuSet;
+use crate::render::said::Said;
 use crate::report::compare::ChangeRow;
 use crate::report::place::{ONE_CPU, PlaceReport, Placement, UNPINNED};
 
@@ -76,8 +77,10 @@ pub fn remarks(report: &PlaceReport) -> Vec<String> {
             )
         }));
     }
-    let advice = "Try a smaller --cpus.";
-    remarks.extend(report.left_out.iter().map(|it| format!("Left out: {}, since {}. {advice}", it.name, it.reason)));
+    let mut said = Said::default();
+    let left_out =
+        report.left_out.iter().map(|it| format!("Left out: {}, since {}. Try a smaller --cpus.", it.name, it.reason));
+    remarks.extend(left_out.map(|remark| said.without_repeats(&remark)));
     if report.placements.len() == 2 && report.size > 2 && report.left_out.is_empty() {
         remarks.push("To try only some of these CPUs, give their number with --cpus.".to_owned());
     }

@@ -122,8 +122,11 @@ pub const ON_WAITS: &str = "Both figures are estimates from timer samples, as sh
 
 /// Each figure of the waits, with its label.
 pub fn wait_figures(waits: &Waits) -> [(&'static str, Result<String, &str>); 2] {
-    [("Waiting for data too large for L2", &waits.beyond_l2), ("Lost to contention between threads", &waits.contention)]
-        .map(|(label, share)| (label, share.as_ref().map(|share| format!("{share:.0}%")).map_err(String::as_str)))
+    let [memory, contention] = [&waits.beyond_l2, &waits.contention]
+        .map(|share| share.as_ref().map(|share| format!("{share:.0}%")).map_err(String::as_str));
+    let contention =
+        if contention.is_err() && contention == memory { Err("The reason is the same.") } else { contention };
+    [("Waiting for data too large for L2", memory), ("Lost to contention between threads", contention)]
 }
 
 fn write_waits(out: &mut dyn Write, waits: &Waits, next_command: &str) -> io::Result<()> {

@@ -212,8 +212,8 @@ fn past_the_limit_on_lines_the_busiest_are_kept_and_a_note_says_what_was_dropped
     let summary = |line: &Value| json!([line["address"], line["verdict"], line["transfers"]["count"]]);
     assert_eq!(lines.iter().map(summary).collect::<Vec<_>>(), [json!(["0x70000000", "false-sharing", 600])]);
     let notes = report["notes"].to_string();
-    assert!(notes.contains("More than 200000 lines moved") && notes.contains("of the 210600 loads"), "{notes}");
-    file.percache("c2c report --stdio").ok().says("0x70000000").says("More than 200000 lines moved");
+    assert!(notes.contains("More than 200000 cache lines moved") && notes.contains("of the 210600 loads"), "{notes}");
+    file.percache("c2c report --stdio").ok().says("0x70000000").says("More than 200000 cache lines moved");
 }
 
 #[test]

@@ -43,6 +43,7 @@ mod mem_overview;
 mod mem_tables;
 mod metrics;
 mod neighbours;
+mod notes_once;
 mod one_command;
 mod output;
 mod perf_clients;

@@ -14,7 +14,7 @@ const HEAP: u64 = 0x7000_0000;
 const MIB: u64 = 1 << 20;
 
 /// Loops of x86-64 code. Each starts with `add ecx,[rax]`, which is two bytes long.
-const SCAN_OF_128: &[u8] = &[0x03, 0x08, 0x48, 0x83, 0xe8, 0x80];
+pub const SCAN_OF_128: &[u8] = &[0x03, 0x08, 0x48, 0x83, 0xe8, 0x80];
 const SCAN_OF_4: &[u8] = &[0x03, 0x08, 0x48, 0x83, 0xc0, 0x04];
 const SCAN_OF_4096: &[u8] = &[0x03, 0x08, 0x48, 0x05, 0x00, 0x10, 0, 0];
 const SCAN_OF_40000: &[u8] = &[0x03, 0x08, 0x48, 0x05, 0x40, 0x9c, 0, 0];
@@ -30,7 +30,7 @@ fn scrambled(number: u64) -> u64 {
 }
 
 /// The timer's samples of a thread that waits at the first instruction of a loop. `offset` gives each one's address.
-fn timed(body: &[u8], count: u64, offset: impl Fn(u64) -> u64) -> Samples {
+pub fn timed(body: &[u8], count: u64, offset: impl Fn(u64) -> u64) -> Samples {
     const TEXT_POKE: u32 = 20;
     const USER: u16 = 2;
     let mut code = [body, &[0xeb, 0xfe - body.len() as u8]].concat();

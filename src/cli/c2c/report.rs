@@ -12,7 +12,7 @@ use super::measure::{MeasureFlag, refuse_measure};
 use crate::analysis::contention::{Inspector, findings, gate};
 use crate::analysis::perf_tables::c2c::{CallGraphRequest, TableRequest, tables};
 use crate::analysis::require_accesses;
-use crate::cli::alerts::conclude;
+use crate::cli::alerts::{conclude, joins_standard_error};
 use crate::cli::flags::{Format, ReportFlags, command_line, one_of, usage};
 use crate::cli::format::FindingsFormat;
 use crate::cli::input::Input;
@@ -254,8 +254,8 @@ impl Request<'_> {
                     format.write(out, &|checkout| render::alerts::c2c::alerts(&report, checkout))
                 }
             })?;
-            status = stopped.unwrap_or(conclude(report.gate.as_ref(), &view.report)?);
-            report.notes
+            status = stopped.unwrap_or(conclude(report.gate.as_ref(), report.cannot_judge.as_deref(), &view.report)?);
+            if joins_standard_error(&view.report) { Vec::new() } else { report.notes }
         };
         if self.wants_tables() && sampler.is_timed() {
             notes.push(format!(

@@ -91,9 +91,9 @@ pub fn run(matches: &ArgMatches, machine: &Machine, tables: &Tables) -> anyhow::
         Format::Html => render::html::compare::write(out, &report, &command_line()),
     })?;
     report.warnings.iter().for_each(|warning| notes.print("warning: ", warning));
-    report.notes.iter().for_each(|note| notes.print("note: ", note));
+    Notes::new(NoteStyle::Prose, report.notes.clone()).print_new();
     let outcome = report.outcome().unwrap_or(GateOutcome::Passed);
-    if outcome != GateOutcome::Passed && (format != Format::Text || !args.report.uses_standard_output()) {
+    if outcome != GateOutcome::Passed && !args.report.prints_text() {
         render::compare::gate_sentences(&report).iter().for_each(|(_, sentence)| notes.print("", sentence));
     }
     Ok(stopped.unwrap_or(exit_status(outcome)))

@@ -9,7 +9,7 @@ use super::args::{DetailFlags, ReportArgs, RowFlags, TableFlags, ViewFlags};
 use crate::analysis::locality::{self, Filter, Operation, SampleSymbolizer};
 use crate::analysis::perf_tables::mem::{self, Layout, LayoutRequest, RawSamples, TableRequest};
 use crate::analysis::{recording_notes, require_accesses, require_memory_samples};
-use crate::cli::alerts::conclude;
+use crate::cli::alerts::{conclude, joins_standard_error};
 use crate::cli::as_perf;
 use crate::cli::flags::{Format, UsageError, command_line, perf_style, usage};
 use crate::cli::format::FindingsFormat;
@@ -249,8 +249,8 @@ impl Job<'_> {
                 format.write(out, &|checkout| render::alerts::mem::alerts(gated, checkout))
             }
         })?;
-        let status = conclude(gated.gate, &view.report)?;
-        Ok((report.notes, status))
+        let status = conclude(gated.gate, report.cannot_judge.as_deref(), &view.report)?;
+        Ok((if joins_standard_error(&view.report) { Vec::new() } else { report.notes }, status))
     }
 
     fn tables(mut self, layout: Layout) -> anyhow::Result<Vec<String>> {

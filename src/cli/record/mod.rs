@@ -31,6 +31,7 @@ use crate::commands::sharing_cost::FirstRun;
 use crate::event::Resolver;
 use crate::event_tables::Tables;
 use crate::machine::Machine;
+use crate::note::{Note, NoteKind};
 use crate::perfdata::{Destination, PerfDataError, Sampler};
 use crate::render::text;
 use crate::symbols::Search;
@@ -169,8 +170,8 @@ struct Printer {
 }
 
 impl Observer for Printer {
-    fn note(&mut self, text: String) {
-        self.notes.add(text);
+    fn note(&mut self, note: Note) {
+        self.notes.add(note);
         self.notes.print_new();
     }
 
@@ -224,10 +225,10 @@ fn record(flags: &RecordFlags, request: &Request, printer: &mut Printer) -> anyh
         return sampling::check(&resolver, request).map(|()| None).map_err(by_kind);
     }
     if flags.target.all_cpus && flags.target.wants_tasks() {
-        printer.note("-a is overruled by --pid and --tid: only those tasks are sampled.".to_owned());
+        printer.note("-a is overruled by --pid and --tid: only those tasks are sampled.".to_owned().into());
     }
     if flags.events.types.is_some() && TypeFlag::name(&flags.events.types).is_none() && !request.events.is_empty() {
-        printer.note("--type is overruled by -e, which chooses the events.".to_owned());
+        printer.note("--type is overruled by -e, which chooses the events.".to_owned().into());
     }
     sampling::record(&resolver, request, printer).map(Some).map_err(by_kind)
 }
@@ -273,15 +274,16 @@ fn record_to_file(tool: Tool, RecordArgs { output, measure, downloads, flags }: 
         printer.note(
             "--debuginfod is not used, because names cannot be stored in a pipe. Give the flag to the report \
              instead."
-                .to_owned(),
+                .to_owned()
+                .into(),
         );
     }
     match kept.map_or(Ok(Vec::new()), |file| keep_names(file, search, &outcome.capture)) {
-        Ok(notes) => notes.into_iter().for_each(|note| printer.note(note)),
+        Ok(notes) => notes.into_iter().for_each(|note| printer.note(note.into())),
         Err(problem) => printer.note(format!(
             "Function and field names could not be stored, so reports will need the original binaries: the recording \
              {problem}"
-        )),
+        ).into()),
     }
     printer.progress(&summary(&outcome, &request.destination));
     Ok(outcome.status)
@@ -309,9 +311,14 @@ fn record_and_report<V: View>(OneStepArgs { view, flags }: &OneStepArgs<V>) -> a
         ..request::request(V::TOOL, flags, Destination::Temporary)?
     };
     view.check_request(&request)?;
+    // The recorder keeps quiet about what the report is going to say on the same screen.
+    let mut printer = Printer::new(flags);
+    printer.notes.withhold(NoteKind::Loss);
+    if view.report_flags().prints_text() {
+        printer.notes.withhold(NoteKind::NoMemoryPmu);
+    }
     let run = FirstRun::begin(&request.command);
-    let Some(Outcome { status, file: Some(file), capture, .. }) = record(flags, &request, &mut Printer::new(flags))?
-    else {
+    let Some(Outcome { status, file: Some(file), capture, .. }) = record(flags, &request, &mut printer)? else {
         return Ok(0);
     };
     let recorded = Recorded {
@@ -326,7 +333,10 @@ fn record_and_report<V: View>(OneStepArgs { view, flags }: &OneStepArgs<V>) -> a
     };
     match view.show(recorded, &|problem| anyhow!("the recording {problem}")) {
         Ok(of_report) if of_report == FAILED_GATE || status == 0 => Ok(of_report),
-        Err(error) if !error.is::<ReaderLeft>() => Err(error),
+        Err(error) if !error.is::<ReaderLeft>() => {
+            printer.notes.print_withheld();
+            Err(error)
+        }
         _ => Ok(status),
     }
 }

@@ -55,6 +55,8 @@ pub struct Printer<'a> {
     date_line: Option<String>,
     reporter: Option<Reporter>,
     remarked: bool,
+    /// Whether the reports go to standard error, as the notes do.
+    shares_stream: bool,
     /// A parser of `-j` reads standard error and knows no comments, so only warnings may interrupt its rows.
     only_warnings: bool,
     /// A replay keeps each whole run back until it knows what else there is to say.
@@ -134,6 +136,7 @@ impl<'a> Printer<'a> {
             date_line: None,
             reporter: None,
             remarked: only_warnings,
+            shares_stream,
             only_warnings,
             held: None,
         })
@@ -184,6 +187,9 @@ impl<'a> Printer<'a> {
             && !std::mem::replace(&mut self.remarked, true)
         {
             report.remarks().into_iter().for_each(|remark| self.notes.add(remark));
+        }
+        if matches!(format, StatFormat::Text(_)) && self.shares_stream && !std::mem::replace(&mut self.remarked, true) {
+            report.remarks().iter().for_each(|remark| self.notes.assume_said(remark));
         }
         // After a final table, notes are the last thing on the screen.
         if !matches!((&format, &report.period), (StatFormat::Text(_), Period::Whole(_))) {

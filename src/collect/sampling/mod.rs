@@ -54,12 +54,13 @@ pub use self::names::keep_names;
 pub use self::ptrace::probe as probe_ptrace;
 pub use self::request::{CallGraph, Choice, Kinds, Need, Privilege, Rate, Request};
 use crate::event::Resolver;
+use crate::note::Note;
 use crate::perfdata::Sampler;
 
 /// Receives the messages for the user during a recording.
 pub trait Observer {
     /// A warning, or something that the user should know when reading the report.
-    fn note(&mut self, text: String);
+    fn note(&mut self, note: Note);
     /// Something that is happening now.
     fn progress(&mut self, text: &str);
     /// Describes an event that has been opened. It is shown only with `-v`.
@@ -99,10 +100,10 @@ pub fn record(resolver: &Resolver, request: &Request, observer: &mut dyn Observe
     }
     let for_go = go_test::with_debug_info(&request.command).map(|command| Request { command, ..request.clone() });
     if for_go.is_some() {
-        observer.note(format!(
-            "percache passes `{}` to Go, so that the findings can name fields.",
-            go_test::KEEP_DEBUG_INFO
-        ));
+        observer.note(
+            format!("percache passes `{}` to Go, so that the findings can name fields.", go_test::KEEP_DEBUG_INFO)
+                .into(),
+        );
     }
     let request = for_go.as_ref().unwrap_or(request);
     let mut workload = workload::Workload::hold(request, observer)?;

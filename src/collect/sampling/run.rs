@@ -14,6 +14,7 @@ use crate::collect::workload::{Control, Start, Target};
 use crate::event::Resolver;
 use crate::machine::policy::{Capability, Policy};
 use crate::machine::{Machine, process};
+use crate::note::{Note, NoteKind};
 use crate::perfdata::{Sampler, emit, sideband};
 use crate::sys::Readiness;
 
@@ -41,8 +42,13 @@ struct Run<'a> {
 }
 
 /// The hardware's events or, where the request allows it and they cannot be had or cannot see contention,
-/// the timer's.
-fn open_best(resolver: &Resolver, request: &Request, threads: &[u32]) -> Result<(Plan, Vec<Opened>), SamplingError> {
+/// the timer's. The observer is told why the timer was chosen.
+fn open_best(
+    resolver: &Resolver,
+    request: &Request,
+    threads: &[u32],
+    observer: &mut dyn Observer,
+) -> Result<(Plan, Vec<Opened>), SamplingError> {
     let opened = |mut plan| open(resolver, request, &mut plan, threads).map(|counters| (plan, counters));
     if request.choice == Choice::Timer {
         return opened(timer::plan(resolver.machine, request, None)?);
@@ -52,10 +58,12 @@ fn open_best(resolver: &Resolver, request: &Request, threads: &[u32]) -> Result<
         return planned.and_then(opened);
     }
     let mut events = planned.iter().flat_map(|plan| &plan.events).filter(|_| request.for_sharing);
+    let mut kind = NoteKind::General;
     let (brief, reason) = match events.find_map(|event| blindness(resolver.machine, &event.pmu, &event.cpus)) {
         Some(blindness) => ("this CPU's memory samples cannot show contention", format!("{blindness}.")),
         None => match planned.and_then(opened) {
             Err(SamplingError::NoMemoryPmu { .. }) => {
+                kind = NoteKind::NoMemoryPmu;
                 ("no memory-sampling PMU here", "no PMU samples memory accesses here.".to_owned())
             }
             Err(SamplingError::Refused { event, reason }) => {
@@ -64,7 +72,7 @@ fn open_best(resolver: &Resolver, request: &Request, threads: &[u32]) -> Result<
             result => return result,
         },
     };
-    let (mut plain, mut notes) = (request.clone(), vec![format!("Sampling by timer, since {reason}")]);
+    let mut plain = request.clone();
     let tuning = registers::take_tuning_flags(&mut plain);
     // These flags only tune the search for contention, but they change what `mem` is asked to measure.
     if let Some(flag) = tuning.first().filter(|_| !request.for_sharing) {
@@ -72,10 +80,13 @@ fn open_best(resolver: &Resolver, request: &Request, threads: &[u32]) -> Result<
             "{flag} needs a PMU that samples memory, and {reason}\nLeave it out to sample by timer."
         )));
     }
-    notes.extend(tuning.iter().map(|flag| format!("{flag} has no effect on the timer.")));
-    let mut plan = timer::plan(resolver.machine, &plain, Some(brief.to_owned()))?;
-    plan.notes.splice(0..0, notes);
-    opened(plan)
+    let timer = opened(timer::plan(resolver.machine, &plain, Some(brief.to_owned()))?)?;
+    observer.note(Note { kind, text: format!("Sampling by timer, since {reason}") });
+    if !tuning.is_empty() {
+        let verb = if tuning.len() == 1 { "has" } else { "have" };
+        observer.note(format!("{} {verb} no effect on the timer.", tuning.join(", ")).into());
+    }
+    Ok(timer)
 }
 
 pub fn record(
@@ -86,7 +97,7 @@ pub fn record(
 ) -> Result<Outcome, SamplingError> {
     let machine = resolver.machine;
     let control = request.control.as_ref().map(Control::open).transpose()?;
-    let (mut plan, counters) = open_best(resolver, request, &workload.threads)?;
+    let (mut plan, counters) = open_best(resolver, request, &workload.threads, observer)?;
     let only_thread = Some(&workload.threads).filter(|threads| threads.len() == 1).map(|threads| threads[0]);
     let buffers = Buffers::map(&plan, counters, request.buffer_bytes, only_thread)?;
     let ids = |listed: usize| {
@@ -114,7 +125,7 @@ pub fn record(
     file.write_plain(&first)?;
 
     plan.notes.extend(plan.note_on_callers(request).map(str::to_owned));
-    plan.notes.drain(..).for_each(|note| observer.note(note));
+    plan.notes.drain(..).for_each(|note| observer.note(note.into()));
     for event in &plan.events {
         let (name, cpus, config, parts) = (&event.name, &event.cpus, event.encoding.config, event.sampling.sample_type);
         let unit = if event.sampling.flags & super::plan::flag::FREQUENCY != 0 { "frequency" } else { "period" };
@@ -142,20 +153,32 @@ pub fn record(
 }
 
 /// Returns a warning, with its remedy, for each kind of loss that occurred.
-fn warnings(counts: &RecordCounts) -> impl Iterator<Item = String> {
+fn warnings(counts: &RecordCounts) -> Vec<Note> {
     let RecordCounts { samples, lost, dropped, throttles, trace_gaps, collisions, .. } = *counts;
     let share = 100.0 * lost as f64 / (samples + lost).max(1) as f64;
-    [
-        (lost, format!("{lost} samples or other records ({share:.1}%) were lost to full buffers. Record with larger \
-             buffers (-m), or a lower rate (-F or -c).")),
-        (dropped, format!("The driver dropped {dropped} samples that the hardware had taken.")),
-        (throttles, format!("The kernel paused sampling {throttles} times, because the rate was above kernel.perf_event_max_sample_rate.")),
-        (trace_gaps, format!("The trace has {trace_gaps} gaps, where its buffer was full. Record with a larger buffer \
-             (such as -m ,16M), or a longer period (-c).")),
-        (collisions, format!("In {collisions} parts of the trace, the hardware skipped samples that came too close together. Give a longer period with -c.")),
-    ]
-    .into_iter()
-    .filter_map(|(count, warning)| (count > 0).then_some(warning))
+    let mut notes = Vec::new();
+    let mut warn = |count: u64, kind, text| notes.extend((count > 0).then_some(Note { kind, text }));
+    let on_lost = format!(
+        "{lost} samples or other records ({share:.1}%) were lost to full buffers. Record with larger buffers (-m), or \
+         a lower rate (-F or -c)."
+    );
+    let on_throttles = format!(
+        "The kernel paused sampling {throttles} times, because the rate was above kernel.perf_event_max_sample_rate."
+    );
+    let on_gaps = format!(
+        "The trace has {trace_gaps} gaps, where its buffer was full. Record with a larger buffer (such as -m ,16M), or \
+         a longer period (-c)."
+    );
+    let on_collisions = format!(
+        "In {collisions} parts of the trace, the hardware skipped samples that came too close together. Give a longer \
+         period with -c."
+    );
+    warn(lost, NoteKind::Loss, on_lost);
+    warn(dropped, NoteKind::General, format!("The driver dropped {dropped} samples that the hardware had taken."));
+    warn(throttles, NoteKind::Loss, on_throttles);
+    warn(trace_gaps, NoteKind::Loss, on_gaps);
+    warn(collisions, NoteKind::General, on_collisions);
+    notes
 }
 
 impl Run<'_> {
@@ -165,7 +188,8 @@ impl Run<'_> {
             self.observer.note(
                 "The kernel hides its addresses from this user, so samples in the kernel will have no \
                  names.\nTo show them: sudo sysctl kernel.kptr_restrict=0 kernel.perf_event_paranoid=1"
-                    .to_owned(),
+                    .to_owned()
+                    .into(),
             );
         }
         // Tracking is on before /proc is read, so that no mapping falls between the two.
@@ -180,10 +204,13 @@ impl Run<'_> {
             self.file.write_if_large()?;
         }
         if hidden > 0 {
-            self.observer.note(format!(
-                "The mappings of {hidden} processes cannot be read, so their samples will have no names. {}",
-                Policy::read().way_to_gain(Capability::Ptrace)
-            ));
+            self.observer.note(
+                format!(
+                    "The mappings of {hidden} processes cannot be read, so their samples will have no names. {}",
+                    Policy::read().way_to_gain(Capability::Ptrace)
+                )
+                .into(),
+            );
         }
         self.file.end(Stage::CompleteRound)?;
         self.file.take_converted(true)?;
@@ -292,10 +319,11 @@ impl Run<'_> {
         }
         self.file.end(Stage::Recording)?;
         if self.enable_at.is_some() {
-            self.observer
-                .note("Nothing was sampled: the run ended before the delay did. Give -D a shorter delay.".to_owned());
+            self.observer.note(
+                "Nothing was sampled: the run ended before the delay did. Give -D a shorter delay.".to_owned().into(),
+            );
         }
-        warnings(&self.file.counts).for_each(|warning| self.observer.note(warning));
+        warnings(&self.file.counts).into_iter().for_each(|warning| self.observer.note(warning));
         Ok(())
     }
 }

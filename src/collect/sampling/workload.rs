@@ -65,7 +65,7 @@ impl Workload {
     /// Finds the threads to sample and forks the command, which waits until it is released.
     pub fn hold(request: &Request, observer: &mut dyn Observer) -> Result<Self, WorkloadError> {
         let (threads, descendants) = running_threads(request)?;
-        descendants.note_on_hidden().into_iter().for_each(|note| observer.note(note));
+        descendants.note_on_hidden().into_iter().for_each(|note| observer.note(note.into()));
         let signals = Signals::take_over().map_err(cannot("set up signal handling"))?;
         let hold = || request.launch.hold(&request.command, &signals, request.diverts_output);
         let child = (!request.command.is_empty()).then(hold).transpose()?;
@@ -174,10 +174,10 @@ impl Workload {
     pub fn finish(self, has_failed: bool, observer: &mut dyn Observer) -> u8 {
         match self.child.as_ref().filter(|_| self.is_released && self.ended.is_none()) {
             Some(child) if has_failed => child.signal(libc::SIGTERM),
-            Some(child) => observer.note(format!(
-                "The command (pid {}) outlived the signal to stop it, and is still running.",
-                child.id()
-            )),
+            Some(child) => observer.note(
+                format!("The command (pid {}) outlived the signal to stop it, and is still running.", child.id())
+                    .into(),
+            ),
             None => {}
         }
         if let Stops::Signals(signals) = self.stops {

@@ -75,18 +75,10 @@ fn declarations(finding: &Finding, accesses: &[Access], checkout: &dyn Checkout)
     found.into_iter().map(|(_, place)| place).collect()
 }
 
-fn what_happens(finding: &Finding, accesses: &[Access]) -> Option<String> {
+fn what_happens(accesses: &[Access]) -> Option<String> {
     let fields = BTreeSet::from_iter(accesses.iter().filter_map(|access| Some(format!("`{}`", access.data.as_ref()?))));
-    let mixed = if finding.mixed {
-        " Some bytes are truly shared, so a new layout removes only a part of the cost."
-    } else {
-        ""
-    };
-    let fields = first_few(&Vec::from_iter(fields), MOST_FIELDS);
-    match fields.is_empty() {
-        true => finding.mixed.then(|| mixed.trim_start().to_owned()),
-        false => Some(format!("On this cache line, threads use {fields}.{mixed}")),
-    }
+    (!fields.is_empty())
+        .then(|| format!("On this cache line, threads use {}.", first_few(&Vec::from_iter(fields), MOST_FIELDS)))
 }
 
 fn alert(number: usize, finding: &Finding, gate: Option<&Gate>, checkout: &dyn Checkout) -> Alert {
@@ -105,7 +97,7 @@ fn alert(number: usize, finding: &Finding, gate: Option<&Gate>, checkout: &dyn C
         standing: Standing::of(number, gate, own),
         subject: name.map_or_else(|| format!("the {region}"), |name| format!("`{}` ({region})", unqualified(name))),
         size: format!("up to {} of its {whole} (estimate)", percentage(finding.cost.percent)),
-        explanation: what_happens(finding, &accesses)
+        explanation: what_happens(&accesses)
             .into_iter()
             .chain(advice(finding, !finding.minor || gate.is_some_and(|gate| gate.failed.contains(&number))))
             .collect(),

@@ -8,6 +8,7 @@ use std::io::{self, Write};
 
 use super::{Alert, Alerts, Place, SourceFile, Standing, in_uri, one_line};
 use crate::render::gate::{self, Entries};
+use crate::render::said::Said;
 use crate::report::findings::GateOutcome;
 
 /// GitHub drops a step's whole summary if it is over 1 MiB. This leaves room for `c2c` and `mem` in one step.
@@ -111,9 +112,12 @@ impl Page<'_> {
         }
     }
 
-    fn details(&self, alert: &Alert) -> String {
+    fn details(&self, alert: &Alert, said: &mut Said) -> String {
         let mut blocks = vec![format!("### {}. {} in {}\n", alert.number, alert.rule.title, prose(&alert.subject))];
-        blocks.extend(alert.explanation.iter().map(|paragraph| prose(paragraph) + "\n"));
+        if let Some((advice, others)) = alert.explanation.split_last() {
+            let advice = said.advice(alert.number, advice, None).text;
+            blocks.extend(others.iter().chain([&advice]).map(|paragraph| prose(paragraph) + "\n"));
+        }
         let rows = alert.accesses.iter().take(MOST_ACCESSES).map(|access| {
             let [data, function] =
                 [&access.data, &access.function].map(|name| name.as_deref().map(code).unwrap_or_default());
@@ -138,9 +142,11 @@ impl Page<'_> {
         blocks
             .extend([gate::to_accept, gate::unmatched].into_iter().filter_map(|list| list(report.gate?)).map(entries));
         let worth_details = alerts.iter().filter(|alert| alert.standing <= Standing::Open).take(MOST_DETAILED);
-        blocks.extend(worth_details.map(|alert| self.details(alert)));
+        let mut said = Said::default();
+        blocks.extend(worth_details.map(|alert| self.details(alert, &mut said)));
         blocks.push("### The run\n".to_owned());
-        blocks.push(report.about_run.iter().chain(report.notes).map(|text| format!("- {}\n", prose(text))).collect());
+        let item = |text: &String| format!("- {}\n", prose(&said.without_repeats(text)));
+        blocks.push(report.about_run.iter().chain(report.notes).map(item).collect());
         blocks
     }
 }

@@ -1,6 +1,7 @@
 //! The words for a finding's verdict and its cost, which every view uses.
 
 use super::findings::percentage;
+use crate::render::said::Said;
 use crate::report::findings::{CostBasis, Finding, Verdict};
 
 /// Waiting for less than this percentage of the CPU time is not worth a sentence.
@@ -30,28 +31,23 @@ pub fn estimate(finding: &Finding) -> String {
     format!("costs up to {} of {} (estimate)", percentage(finding.cost.percent), whole(finding.cost.basis))
 }
 
-/// Says what the estimate rests on, and what it means for a mixed line, in whole sentences.
-pub fn explanation(finding: &Finding) -> String {
+/// Says what the estimate rests on, in whole sentences. What holds for every finding is said only for the first.
+pub fn explanation(finding: &Finding, said: &mut Said) -> Vec<String> {
+    const NO_LATENCIES: &str =
+        "The samples have no latencies, so each estimate is a cache line's share of the samples.";
+    const ON_SPINNING: &str = "Spinning is waiting for another thread, and is not part of the cost.";
     let cost = finding.cost;
     let [share, low, high] = [finding.percent, cost.low, cost.high].map(percentage);
-    let mut text = match (cost.basis, low == high) {
-        (CostBasis::Samples, _) => {
-            "The samples have no latencies, so the estimate is the cache line's share of the samples.".to_owned()
-        }
-        (_, true) => format!("The cache line has {share} of the samples."),
-        (_, false) => {
-            format!("The cache line has {share} of the samples. The cost estimate's 95% interval is {low} to {high}.")
-        }
-    };
+    let mut sentences = Vec::from_iter(match (cost.basis, low == high) {
+        (CostBasis::Samples, _) => said.once(NO_LATENCIES).map(str::to_owned),
+        (_, true) => Some(format!("The cache line has {share} of the samples.")),
+        (_, false) => Some(format!(
+            "The cache line has {share} of the samples. The cost estimate's 95% interval is {low} to {high}."
+        )),
+    });
     if let Some(waiting) = cost.waiting.filter(|&waiting| waiting >= LEAST_WAITING) {
-        text += &format!(
-            " Threads also spin on it for {} of the CPU time, while they wait for another thread. That time is not \
-             part of the cost.",
-            percentage(waiting)
-        );
+        sentences.push(format!("Threads spin on it for {} of the CPU time.", percentage(waiting)));
+        sentences.extend(said.once(ON_SPINNING).map(str::to_owned));
     }
-    if finding.mixed {
-        text += " Threads also need some of the same bytes, so a new layout saves only a part of the cost.";
-    }
-    text
+    sentences
 }

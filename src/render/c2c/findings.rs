@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use super::cost;
 use crate::machine::CpuSet;
 use crate::perfdata::Sampler;
+use crate::render::said::{Advice, Said};
 use crate::render::text::{WIDTH, counted, many, printable, with_separators, wrapped};
 use crate::report::findings::{Finding, Findings, LineAccess, ProgramSummary, Region, Standing, Verdict};
 use crate::report::first_few;
@@ -19,7 +20,7 @@ const MOST_PROGRAMS: usize = 4;
 
 pub const ALL_TOO_SHORT: &str = "No program ran long enough to be judged.";
 /// What stands in place of the fix of a minor finding.
-pub const LEAVE_IT: &str = "A minor finding costs so little that a fix may gain nothing, so it can stay as it is.";
+const LEAVE_IT: &str = "A minor finding costs so little that a fix may gain nothing, so it can stay as it is.";
 /// For a run in which sharing is not the trouble.
 pub const TRY_MEM: &str = "If the program is still slow, `percache mem` shows which data it waits for.";
 
@@ -196,16 +197,20 @@ fn accesses(out: &mut dyn Write, finding: &Finding) -> io::Result<()> {
     }
 }
 
-pub fn circumstances(finding: &Finding) -> String {
-    let mut places = vec![list("CPU", &finding.cpus)];
-    places.extend(finding.l3_caches.as_ref().map(|caches| match &caches[..] {
+/// Who used the cache line, and what its cost rests on.
+pub fn circumstances(finding: &Finding, said: &mut Said) -> String {
+    let mut places = Vec::from_iter(finding.l3_caches.as_ref().map(|caches| match &caches[..] {
         [only] => format!("the L3 of CPU {only}"),
-        _ => format!("{} L3 caches (those of CPUs {})", caches.len(), caches.iter().copied().collect::<CpuSet>()),
+        _ => format!("{} L3 caches, those of CPUs {}", caches.len(), caches.iter().copied().collect::<CpuSet>()),
     }));
     places.extend(finding.nodes.as_ref().map(|nodes| list("node", nodes)));
-    let mut text = format!("Process{} {}", if finding.pids.len() == 1 { "" } else { "es" }, ranges(&finding.pids));
+    let plural = if finding.pids.len() == 1 { "" } else { "es" };
+    let mut text = format!("Used by process{plural} {}", ranges(&finding.pids));
     if !finding.cpus.is_empty() {
-        text += &format!(", on {}", places.join("; "));
+        text += &format!(" on {}", list("CPU", &finding.cpus));
+    }
+    if !places.is_empty() {
+        text += &format!(" ({})", places.join("; "));
     }
     if let Some(transfers) = finding.transfers {
         text += &format!(". {} from another core", many(transfers.count, "load"));
@@ -219,7 +224,7 @@ pub fn circumstances(finding: &Finding) -> String {
         let [other, same] = [other, same].map(|count| with_separators(&count.to_string()));
         text += &format!(". Contended samples: {other} over different bytes, {same} over the same bytes");
     }
-    format!("{text}. {}", cost::explanation(finding))
+    [vec![text + "."], cost::explanation(finding, said)].concat().join(" ")
 }
 
 /// What must be said of the run as a whole, if anything.
@@ -253,11 +258,27 @@ pub fn programs(report: &Findings) -> Option<String> {
 
 /// Whether a finding's fix is shown. That of a minor one is, only if a gate with a low threshold has failed on it.
 /// `number` counts from 1.
-pub fn is_worth_fixing(report: &Findings, number: usize) -> bool {
+fn is_worth_fixing(report: &Findings, number: usize) -> bool {
     !report.lines[number - 1].minor || report.gate.as_ref().is_some_and(|gate| gate.failed.contains(&number))
 }
 
-/// Why its verdict is unknown, and what to do about it.
+/// What to do about a finding, for a format that shows one finding after another. `None` if nothing is left to say.
+pub fn new_advice<'a>(report: &'a Findings, number: usize, said: &mut Said) -> Option<Advice<'a>> {
+    let finding = &report.lines[number - 1];
+    let (fix, words) = (finding.fix.as_ref()?, |text| Advice { text, declaration: None, is_repeat: false });
+    match finding.verdict {
+        _ if !is_worth_fixing(report, number) => said.once(LEAVE_IT).map(|text| words(text.to_owned())),
+        Verdict::FalseSharing => Some(said.advice(number, fix, finding.declaration.as_ref())),
+        _ => Some(words(said.without_repeats(fix))),
+    }
+}
+
+/// Whether a finding's advice is a change to make, which is labelled "Fix".
+pub fn has_fix(report: &Findings, number: usize) -> bool {
+    report.lines[number - 1].verdict == Verdict::FalseSharing && is_worth_fixing(report, number)
+}
+
+/// Why its verdict is unknown, and what to do about it, for a format that shows each finding by itself.
 pub fn advice(finding: &Finding, is_worth_fixing: bool) -> Vec<String> {
     let reason = finding.reason.as_ref().map(|reason| format!("Why: {reason}."));
     let label = if finding.verdict == Verdict::FalseSharing { "Fix: " } else { "" };
@@ -278,7 +299,7 @@ pub fn write(out: &mut dyn Write, report: &Findings) -> io::Result<()> {
     for text in [opening(report)].into_iter().chain(programs(report)).chain(outcome(report)) {
         out.write_all(wrapped(&text, "", "").as_bytes())?;
     }
-    let mut declared: Vec<(usize, &String)> = Vec::new();
+    let mut said = Said::default();
     for (number, finding) in (1..).zip(&report.lines).take(MOST_FINDINGS) {
         write!(out, "\n{}", wrapped(&heading(finding), &format!("{number}. "), INDENT))?;
         accesses(out, finding)?;
@@ -286,16 +307,14 @@ pub fn write(out: &mut dyn Write, report: &Findings) -> io::Result<()> {
             let text = format!("Callers: {}", printable(&chain.join(" < ")));
             out.write_all(wrapped(&text, INDENT, &INDENT.repeat(2)).as_bytes())?;
         }
-        let is_worth_fixing = is_worth_fixing(report, number);
-        for text in [circumstances(finding)].into_iter().chain(advice(finding, is_worth_fixing)) {
-            out.write_all(wrapped(&text, INDENT, INDENT).as_bytes())?;
-        }
-        if let Some(declaration) = finding.declaration.as_ref().filter(|_| is_worth_fixing) {
-            match declared.iter().find(|(_, earlier)| *earlier == &declaration.text) {
-                Some((earlier, _)) => writeln!(out, "{INDENT}Use the declaration shown under finding {earlier}.")?,
-                None => crate::render::declaration::write(out, declaration, INDENT)?,
-            }
-            declared.push((number, &declaration.text));
+        let mut paragraphs = vec![circumstances(finding, &mut said)];
+        paragraphs.extend(finding.reason.as_ref().map(|reason| said.without_repeats(&format!("Why: {reason}."))));
+        let advice = new_advice(report, number, &mut said);
+        let label = if has_fix(report, number) { "Fix: " } else { "" };
+        paragraphs.extend(advice.as_ref().map(|advice| format!("{label}{}", printable(&advice.text))));
+        paragraphs.iter().try_for_each(|text| out.write_all(wrapped(text, INDENT, INDENT).as_bytes()))?;
+        if let Some(declaration) = advice.and_then(|advice| advice.declaration) {
+            crate::render::declaration::write(out, declaration, INDENT)?;
         }
     }
     if let rest @ 1.. = report.lines.len().saturating_sub(MOST_FINDINGS) {

@@ -10,11 +10,12 @@ use super::page::{Page, count, facts, name, prose, section, table};
 use super::svg::bar;
 use crate::render::c2c::cost;
 use crate::render::c2c::findings::{
-    ALL_TOO_SHORT, LEAVE_IT, TRY_MEM, circumstances, has_only_minor_lines, is_worth_fixing, parallel_share, percentage,
+    ALL_TOO_SHORT, TRY_MEM, circumstances, has_fix, has_only_minor_lines, new_advice, parallel_share, percentage,
     programs, ranges, sampler_name, subject, unqualified,
 };
 use crate::render::c2c::line_map::AccessType;
 use crate::render::c2c::line_map::span;
+use crate::render::said::Said;
 use crate::report::findings::{Finding, Findings, LineAccess, Verdict};
 use crate::sorting::OrderBy;
 use crate::symbols::source_text::{Excerpt, Sources};
@@ -127,7 +128,7 @@ fn accesses(finding: &Finding, letter: &dyn Fn(&LineAccess) -> Option<char>) -> 
     }
 }
 
-fn finding(report: &Findings, number: usize, sources: &mut Sources) -> Markup {
+fn finding(report: &Findings, number: usize, sources: &mut Sources, said: &mut Said) -> Markup {
     let (finding, line_size) = (&report.lines[number - 1], report.line_size);
     let sites = busiest(finding, LETTERS.len(), |earlier, later| !is_same_site(earlier, later));
     let letter =
@@ -141,18 +142,14 @@ fn finding(report: &Findings, number: usize, sources: &mut Sources) -> Markup {
             .max()
             .unwrap_or(AccessType::Read)
     };
-    let is_false = finding.verdict == Verdict::FalseSharing;
+    let has_fix = has_fix(report, number);
     html! {
         section id={ "line" (number) } {
             p.verdict { b { (number) "." } " " (verdict(finding)) " " (cost::estimate(finding)) }
             h2 { (prose(&subject(finding))) }
-            @match (&finding.fix, is_worth_fixing(report, number)) {
-                (Some(fix), true) => {
-                    p.callout.bad[is_false] { @if is_false { b { "Fix: " } } (prose(fix)) }
-                    @if let Some(declaration) = &finding.declaration { (super::declaration::draw(declaration)) }
-                }
-                (Some(_), false) => p.callout { (LEAVE_IT) },
-                (None, _) => {}
+            @if let Some(advice) = new_advice(report, number, said) {
+                p.callout.bad[has_fix] { @if has_fix { b { "Fix: " } } (prose(&advice.text)) }
+                @if let Some(declaration) = advice.declaration { (super::declaration::draw(declaration)) }
             }
             @if let Some(reason) = &finding.reason { p.callout { b { "Why: " } (prose(reason)) "." } }
             div.beside {
@@ -162,7 +159,7 @@ fn finding(report: &Findings, number: usize, sources: &mut Sources) -> Markup {
             @for chain in &finding.callers {
                 p { b { "Callers: " } @for (depth, call) in chain.iter().enumerate() { @if depth > 0 { " ← " } code { (name(call)) } } }
             }
-            p.hint { (name(&circumstances(finding))) }
+            p.hint { (name(&circumstances(finding, said))) }
             (accesses(finding, &letter))
         }
     }
@@ -181,7 +178,7 @@ fn contents(shown: &[Finding], all: usize) -> Markup {
     };
     html! {
         div.contents { (table(head, rows)) }
-        @if all > shown.len() { p.hint { "And " (all - shown.len()) " lesser. " code { "--format json" } " has them all." } }
+        @if all > shown.len() { p.hint { "And " (all - shown.len()) " smaller findings. " code { "--format json" } " has them all." } }
     }
 }
 
@@ -204,6 +201,7 @@ fn headline(report: &Findings) -> Markup {
 
 pub fn write(out: &mut dyn Write, report: &Findings, sources: &mut Sources, command: &str) -> io::Result<()> {
     let shown = &report.lines[..report.lines.len().min(MAX_FINDINGS)];
+    let mut said = Said::default();
     let body = html! {
         (headline(report))
         @match (&report.cannot_judge, shown.is_empty()) {
@@ -219,7 +217,7 @@ pub fn write(out: &mut dyn Write, report: &Findings, sources: &mut Sources, comm
         @if let Some(gate) = &report.gate { (super::gate::callout(gate)) }
         (super::sharing_cost::draw(report))
         @if shown.len() > 1 { (section("Worst first", contents(shown, report.lines.len()))) }
-        @for number in 1..=shown.len() { (finding(report, number, sources)) }
+        @for number in 1..=shown.len() { (finding(report, number, sources, &mut said)) }
     };
     let fallback = report.fallback.as_ref().map(|why| format!("Sampled by {}: {why}.", sampler_name(report.sampler)));
     let notes: Vec<String> = fallback.into_iter().chain(report.notes.iter().cloned()).collect();

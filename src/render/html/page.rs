@@ -7,6 +7,7 @@ use std::io::{self, Write};
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+use crate::render::said::Said;
 use crate::render::text::{printable, with_separators};
 use crate::report::stat::SYSTEM_WIDE;
 
@@ -48,7 +49,7 @@ impl Page<'_> {
                     main {
                         (body)
                         @if !self.notes.is_empty() {
-                            (section("Notes", html! { ul.notes { @for note in self.notes { li { (prose(note)) } } } }))
+                            (section("Notes", notes(self.notes)))
                         }
                     }
                     footer { "Made by percache " (env!("CARGO_PKG_VERSION")) }
@@ -70,6 +71,11 @@ pub fn prose(text: &str) -> Markup {
             @if index % 2 == 1 { code { (name(span)) } } @else { (name(span)) }
         }
     }
+}
+
+fn notes(texts: &[String]) -> Markup {
+    let mut said = Said::default();
+    html! { ul.notes { @for text in texts { li { (prose(&said.without_repeats(text))) } } } }
 }
 
 pub fn section(title: &str, body: Markup) -> Markup {

@@ -5,11 +5,14 @@ use std::io::{self, Write};
 use super::layout;
 use super::overview::{self, shortened, write_table};
 use crate::render::declaration;
+use crate::render::said::Said;
 use crate::render::text::{many, wrapped};
 use crate::report::findings::Region;
 use crate::report::locality::{FieldAccess, Finding, Locality, ProfileRow, Weight, approximate_bytes};
 
 const INDENT: &str = "   ";
+pub const PROFILE_LEGEND: &str = "In the tables below, \"beyond L2\" estimates the share of time spent waiting for data \
+    that is too large for L2. The working set is how much memory the accesses cover.";
 
 /// What a share is a share of.
 pub fn basis(report: &Locality) -> &'static str {
@@ -89,7 +92,13 @@ pub fn access_cells(access: &FieldAccess) -> [String; 4] {
     [format!("{}-{last}", access.offset), kind.to_owned(), access.samples.to_string(), field]
 }
 
-fn write_finding(out: &mut dyn Write, report: &Locality, number: usize, finding: &Finding) -> io::Result<()> {
+fn write_finding(
+    out: &mut dyn Write,
+    report: &Locality,
+    number: usize,
+    finding: &Finding,
+    said: &mut Said,
+) -> io::Result<()> {
     let title = finding.pattern.name().replace('-', " ").to_uppercase();
     let program = finding.program.as_ref().filter(|_| report.programs.len() > 1);
     let program = program.map(|name| format!(" in {name}")).unwrap_or_default();
@@ -102,14 +111,17 @@ fn write_finding(out: &mut dyn Write, report: &Locality, number: usize, finding:
     let proposal = finding.layout.as_ref().filter(|layout| !layout.after.is_empty());
     if let Some(own) = proposal {
         layout::before(out, own, INDENT, true)?;
+        said.once(layout::LEGEND).iter().try_for_each(|legend| write!(out, "{}", wrapped(legend, INDENT, INDENT)))?;
     } else if finding.type_name.is_some() || finding.accesses.len() > 1 {
         let titles = ["bytes", "access", "samples", "field"].map(str::to_owned);
         let cells = [titles].into_iter().chain(finding.accesses.iter().map(access_cells));
         write_table(out, INDENT, &cells.map(Vec::from).collect::<Vec<_>>(), 1)?;
     }
-    finding.fix.iter().try_for_each(|fix| write!(out, "{}", wrapped(&format!("Fix: {fix}"), INDENT, INDENT)))?;
-    finding.declaration.iter().try_for_each(|proposed| declaration::write(out, proposed, INDENT))?;
-    proposal.map_or(Ok(()), |own| layout::after(out, own, INDENT, true))
+    let Some(fix) = &finding.fix else { return Ok(()) };
+    let advice = said.advice(number, fix, finding.declaration.as_ref());
+    write!(out, "{}", wrapped(&format!("Fix: {}", advice.text), INDENT, INDENT))?;
+    advice.declaration.iter().try_for_each(|proposed| declaration::write(out, proposed, INDENT))?;
+    proposal.filter(|_| !advice.is_repeat).map_or(Ok(()), |own| layout::after(out, own, INDENT, true))
 }
 
 /// The lists of the profile, each with the name of one of its rows.
@@ -143,7 +155,10 @@ pub fn text(out: &mut dyn Write, report: &Locality, is_brief: bool) -> io::Resul
     if let Some(shown) = &report.shown_type {
         return writeln!(out).and_then(|()| layout::of_type(out, shown));
     }
-    (1..).zip(&report.findings).try_for_each(|(number, finding)| write_finding(out, report, number, finding))?;
+    let mut said = Said::default();
+    for (number, finding) in (1..).zip(&report.findings) {
+        write_finding(out, report, number, finding, &mut said)?;
+    }
     if let Some(conclusion) = conclusion(report) {
         write!(out, "\n{}", wrapped(&conclusion, "", ""))?;
     }
@@ -155,6 +170,7 @@ pub fn text(out: &mut dyn Write, report: &Locality, is_brief: bool) -> io::Resul
         let titles = [basis(report), "beyond L2", "working set", noun].map(str::to_owned);
         let table: Vec<Vec<String>> = [titles].into_iter().chain(shown).map(Vec::from).collect();
         if table.len() > 1 {
+            said.once(PROFILE_LEGEND).iter().try_for_each(|legend| write!(out, "\n{}", wrapped(legend, "", "")))?;
             writeln!(out, "\nTime at loads and stores, by {noun}")?;
             write_table(out, "", &table, 1)?;
         }

@@ -8,6 +8,8 @@ use crate::report::declaration::{HotStruct, Part, PartKind, StructAdvice, Struct
 
 /// A brief table sums up a run of more unused parts than this in one row.
 const MOST_UNUSED: usize = 8;
+pub const LEGEND: &str = "\"waits\" is the share of time spent waiting for a member. Only the first access to a \
+    cache line waits, so a member can be in use and show 0%. \"hot\" marks what the costliest loop uses.";
 
 fn described(part: &Part) -> String {
     let width = part.bits.map(|bits| format!(", {}", counted(bits as usize, "bit"))).unwrap_or_default();
@@ -107,10 +109,7 @@ pub fn after(out: &mut dyn Write, own: &HotStruct, indent: &str, is_brief: bool)
 /// Writes what `--type` asks for.
 pub fn of_type(out: &mut dyn Write, advice: &StructAdvice) -> io::Result<()> {
     before(out, &advice.layout, "", false)?;
-    let legend = "The \"waits\" column is the share of the time spent waiting for a member. Only the first access to \
-         a cache line waits, so a member can be in use and show 0%. \"hot\" marks the members that the costliest \
-         loop uses.";
-    write!(out, "{}", wrapped(legend, "", ""))?;
+    write!(out, "{}", wrapped(LEGEND, "", ""))?;
     let fix = advice
         .fix
         .as_ref()

@@ -7,6 +7,7 @@ use super::table::{self, Column, ColumnKind, shortened};
 use super::{Cursor, Lines, Size, bytes, frame, key_line, paragraph, title, width_of};
 use crate::render::c2c::findings::{access_cells, advice, circumstances, heading};
 use crate::render::c2c::line_map::span;
+use crate::render::said::Said;
 use crate::render::summary::cpu_list;
 use crate::render::text::{many, printable, with_separators};
 use crate::report::findings::{Finding, Findings};
@@ -188,7 +189,7 @@ impl LineView {
                 .extend(declaration.text.lines().map(|line| Line::from(format!("    {}", printable(line))).green()));
             self.page.extend(declaration.steps.iter().flat_map(|step| paragraph(step, width)));
         }
-        self.page.extend(paragraph(&circumstances(finding), width));
+        self.page.extend(paragraph(&circumstances(finding, &mut Said::default()), width));
         for ((section, (_, name)), start) in sections.into_iter().zip(SECTIONS).zip(&mut self.starts) {
             self.page.push(Line::default());
             *start = self.page.len();

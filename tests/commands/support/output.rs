@@ -65,21 +65,28 @@ impl fmt::Display for Output {
 }
 
 impl Output {
-    fn mentions(&self, phrase: &str) -> bool {
+    /// How often the phrase appears on the two streams.
+    fn mentions(&self, phrase: &str) -> usize {
         let words: Vec<&str> = self.stdout.split_whitespace().chain(self.stderr.split_whitespace()).collect();
-        words.join(" ").contains(phrase)
+        words.join(" ").matches(phrase).count()
     }
 
     /// Requires the phrase on either stream, however it is wrapped or padded.
     #[track_caller]
     pub fn says(&self, phrase: &str) -> &Self {
-        assert!(self.mentions(phrase), "missing {phrase:?}: {self}");
+        assert!(self.mentions(phrase) > 0, "missing {phrase:?}: {self}");
+        self
+    }
+
+    #[track_caller]
+    pub fn says_once(&self, phrase: &str) -> &Self {
+        assert_eq!(self.mentions(phrase), 1, "{phrase:?}: {self}");
         self
     }
 
     #[track_caller]
     pub fn never_says(&self, phrase: &str) -> &Self {
-        assert!(!self.mentions(phrase), "unwanted {phrase:?}: {self}");
+        assert!(self.mentions(phrase) == 0, "unwanted {phrase:?}: {self}");
         self
     }
 

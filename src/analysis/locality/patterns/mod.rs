@@ -151,7 +151,7 @@ pub fn locality<'a>(
         examined,
         with_address: with_address.count() as u64,
         weighted_by: survey.weighted_by,
-        cpu_seconds: (survey.weighted_by == Weight::Time).then(|| timed.map(|ns| ns as f64 / 1e9).sum()),
+        cpu_seconds: (survey.weighted_by == Weight::Time).then(|| timed.fold(0.0, |sum, ns| sum + ns as f64 / 1e9)),
         caches,
         beyond_l2_percent: (examined >= standing::FEWEST_SAMPLES).then_some(tally.beyond_l2_percent),
         findings: ranked.into_iter().map(with_standing).collect(),

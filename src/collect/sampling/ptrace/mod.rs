@@ -166,7 +166,7 @@ pub fn record(
     if request.call_graph.is_some() {
         let note = "--call-graph dwarf: ptrace records no call chains, so a stack size has no effect. Each finding \
              still shows its nearest callers.";
-        observer.note(note.to_owned());
+        observer.note(note.to_owned().into());
     }
     let (sender, messages) = mpsc::channel();
     let trace = move || {
@@ -184,7 +184,7 @@ pub fn record(
         let tracer = thread::Builder::new().spawn_scoped(scope, trace).map_err(cannot("start the tracer"))?;
         for message in messages {
             match message {
-                Message::Note(text) => observer.note(text),
+                Message::Note(text) => observer.note(text.into()),
                 Message::Progress(text) => observer.progress(text),
             }
         }

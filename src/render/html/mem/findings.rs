@@ -6,12 +6,15 @@ use super::{address_plot, struct_map};
 use crate::render::html::declaration;
 use crate::render::html::page::{name, prose, section, table};
 use crate::render::html::svg::bar;
-use crate::render::mem::findings::{access_cells, basis, conclusion, place, profile_cells, profile_lists, subject};
-use crate::render::mem::layout::{cells, extent};
+use crate::render::mem::findings::{
+    PROFILE_LEGEND, access_cells, basis, conclusion, place, profile_cells, profile_lists, subject,
+};
+use crate::render::mem::layout::{LEGEND, cells, extent};
+use crate::render::said::Said;
 use crate::report::declaration::{StructAdvice, StructLayout};
 use crate::report::locality::{Finding, Locality};
 
-fn finding(report: &Locality, number: usize, finding: &Finding) -> Markup {
+fn finding(report: &Locality, number: usize, finding: &Finding, said: &mut Said) -> Markup {
     let head = html! { th { "Bytes" } th.text { "Access" } th { "Samples" } th.text { "Field" } };
     let rows = html! {
         @for [bytes, kind, samples, field] in finding.accesses.iter().map(access_cells) {
@@ -28,8 +31,10 @@ fn finding(report: &Locality, number: usize, finding: &Finding) -> Markup {
         (address_plot::draw(finding, report.caches.line_size))
         (table(head, rows))
         @if let Some(layout) = &finding.layout { (struct_map::draw(layout)) }
-        @if let Some(fix) = &finding.fix { p.callout { b { "Fix: " } (prose(fix)) } }
-        @if let Some(proposed) = &finding.declaration { (declaration::draw(proposed)) }
+        @if let Some(advice) = finding.fix.as_ref().map(|fix| said.advice(number, fix, finding.declaration.as_ref())) {
+            p.callout { b { "Fix: " } (prose(&advice.text)) }
+            @if let Some(proposed) = advice.declaration { (declaration::draw(proposed)) }
+        }
     };
     section(&format!("{number}. {}, {:.0}% of {}", finding.pattern.name(), finding.percent, basis(report)), body)
 }
@@ -50,6 +55,7 @@ fn shown_type(StructAdvice { layout, fix, declaration }: &StructAdvice) -> Marku
     let body = html! {
         (struct_map::draw(layout))
         (members(&layout.before, layout.start))
+        p.hint { (LEGEND) }
         @if let Some(fix) = fix { p.callout { b { "Fix: " } (prose(fix)) } }
         @if let Some(proposed) = declaration { (declaration::draw(proposed)) }
         @for (after, start) in layout.after.iter().zip([layout.start_after, None]) { (members(after, start)) }
@@ -58,15 +64,17 @@ fn shown_type(StructAdvice { layout, fix, declaration }: &StructAdvice) -> Marku
 }
 
 pub fn findings(report: &Locality) -> Markup {
+    let mut said = Said::default();
     html! {
         @if let Some(shown) = &report.shown_type { (shown_type(shown)) }
-        @for (number, own) in (1..).zip(&report.findings) { (finding(report, number, own)) }
+        @for (number, own) in (1..).zip(&report.findings) { (finding(report, number, own, &mut said)) }
         @if let Some(conclusion) = conclusion(report) { p.callout { (prose(&conclusion)) } }
     }
 }
 
 pub fn profile(report: &Locality) -> Markup {
     html! {
+        @if profile_lists(report).iter().any(|(_, rows)| !rows.is_empty()) { p.hint { (PROFILE_LEGEND) } }
         @for (noun, rows) in profile_lists(report).into_iter().filter(|(_, rows)| !rows.is_empty()) {
             @let head = html! { th.text { "Name" } th { "Share" } th { "Beyond L2" } th { "Working set" } };
             @let rows = html! {

@@ -39,6 +39,7 @@ struct Case<'a> {
 }
 
 /// Fills in the `fix` and the `declaration` of each finding that has no fix yet. `lines` has the contended line behind each.
+/// The fix of a mixed line always ends by saying what a new layout cannot cure.
 pub fn advise(findings: &mut [Finding], lines: &[Contended], symbolizer: &Symbolizer, line_size: u64) {
     let cases: Vec<Case> =
         findings.iter().zip(lines).map(|(finding, line)| Case::new(finding, line, line_size, symbolizer)).collect();
@@ -55,11 +56,16 @@ pub fn advise(findings: &mut [Finding], lines: &[Contended], symbolizer: &Symbol
             Verdict::FalseSharing if case.is_sweep(threads.len()) => Some(writer.ranges()),
             Verdict::FalseSharing => Some(writer.separate(symbolizer)),
         };
-        (fix, writer.declaration)
+        (fix, writer.declaration, case.finding.mixed.then(|| case.on_mixed_sharing()))
     };
     let all: Vec<_> = cases.iter().map(advice).collect();
-    for (finding, (fix, declaration)) in findings.iter_mut().zip(all).filter(|(finding, _)| finding.fix.is_none()) {
-        (finding.fix, finding.declaration) = (fix, declaration);
+    for (finding, (fix, declaration, on_mixed)) in findings.iter_mut().zip(all) {
+        if finding.fix.is_none() {
+            (finding.fix, finding.declaration) = (fix, declaration);
+        }
+        if let Some((fix, on_mixed)) = finding.fix.as_mut().zip(on_mixed) {
+            *fix = format!("{fix} {on_mixed}");
+        }
     }
 }
 
@@ -235,7 +241,6 @@ impl Writer<'_> {
             let allocation = self.dialect.allocation(case.finding.region, allocated.as_deref(), self.line_size);
             sentences.extend(allocation.filter(|sentence| !sentences.contains(sentence)));
         }
-        sentences.extend(case.finding.mixed.then(|| case.on_mixed_sharing()));
         sentences.extend(case.on_local_variables(symbolizer));
         sentences.join(" ")
     }
