@@ -65,7 +65,8 @@ fn row_of(path: &Module, order: &[Module]) -> Option<usize> {
 }
 
 fn upward_uses(code: &str, module: &Module, order: &[Module]) -> Vec<String> {
-    let own = row_of(module, order).unwrap_or_else(|| panic!("docs/internals/architecture.md does not list {module:?}"));
+    let own =
+        row_of(module, order).unwrap_or_else(|| panic!("docs/internals/architecture.md does not list {module:?}"));
     let upward = paths_in(code, module).into_iter().filter(|path| row_of(path, order).is_some_and(|row| row > own));
     upward.map(|path| format!("{} uses {}", module.join("::"), path.join("::"))).collect()
 }

@@ -144,6 +144,10 @@ pub enum Shape {
 pub trait Rows: Sync {
     /// `part` counts within [`Shape::Parts`], and is otherwise 0.
     fn cell(&self, table: usize, row: usize, column: usize, part: usize) -> Cell;
+
+    /// Sets `bit` for each row whose cell in this column may differ from that of the row before it. `marks` has one
+    /// word for each row from `first_row` on. Its first word is left alone.
+    fn mark_changes(&self, table: usize, first_row: usize, column: usize, marks: &mut [u64], bit: u64);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

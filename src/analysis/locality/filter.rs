@@ -60,6 +60,7 @@ pub(in crate::analysis) enum Visibility {
 pub(in crate::analysis) struct FilterMatcher<'a> {
     filter: &'a Filter,
     symbolizer: &'a SampleSymbolizer<'a>,
+    is_selective: bool,
     has_lists: bool,
     by_code: HashMap<(MappingRef<'a>, u64), Visibility>,
 }
@@ -70,11 +71,21 @@ fn admits<T>(list: &[T], matches: impl FnMut(&T) -> bool) -> bool {
 
 impl<'a> FilterMatcher<'a> {
     pub fn new(filter: &'a Filter, symbolizer: &'a SampleSymbolizer<'a>) -> Self {
-        Self { filter, symbolizer, has_lists: filter.has_lists(), by_code: HashMap::default() }
+        Self {
+            filter,
+            symbolizer,
+            is_selective: filter.is_selective(),
+            has_lists: filter.has_lists(),
+            by_code: HashMap::default(),
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn visibility_of(&mut self, sample: &Sample, locator: &mut Locator<'a>) -> Visibility {
+        if self.is_selective { self.apply(sample, locator) } else { Visibility::Shown }
+    }
+
+    fn apply(&mut self, sample: &Sample, locator: &mut Locator<'a>) -> Visibility {
         let filter = self.filter;
         let source = DataSource(sample.source);
         let is_kept = filter.only.is_none_or(|only| match only {

@@ -23,10 +23,36 @@ fn put_decimal(line: &mut Vec<u8>, number: impl itoa::Integer) {
 /// With `0x`, and zeros in front up to `least_digits`.
 #[inline]
 fn put_hexadecimal(line: &mut Vec<u8>, number: u64, least_digits: usize) {
-    let mut digits = [0; 16];
-    for (at, digit) in digits.iter_mut().enumerate() {
-        *digit = b"0123456789abcdef"[(number >> (60 - 4 * at)) as usize & 15];
-    }
+    let digits =
+        (u128::from(eight_digits((number >> 32) as u32)) << 64 | u128::from(eight_digits(number as u32))).to_be_bytes();
     line.extend_from_slice(b"0x");
     line.extend_from_slice(&digits[(number.leading_zeros() as usize / 4).min(16 - least_digits)..]);
+}
+
+/// Returns the hexadecimal digits of a number as the bytes of a word, all worked out at once.
+#[inline]
+fn eight_digits(number: u32) -> u64 {
+    const EACH_BYTE: u64 = 0x0101_0101_0101_0101;
+    let mut digits = u64::from(number);
+    digits = (digits | digits << 16) & 0x0000_ffff_0000_ffff;
+    digits = (digits | digits << 8) & 0x00ff_00ff_00ff_00ff;
+    digits = (digits | digits << 4) & (15 * EACH_BYTE);
+    let is_letter = (digits + 6 * EACH_BYTE) >> 4 & EACH_BYTE;
+    digits + u64::from(b'0') * EACH_BYTE + is_letter * u64::from(b'a' - b'0' - 10)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn hexadecimal_numbers_read_as_the_standard_library_writes_them(number: u64, shift in 0..64, least in 1..=16usize) {
+            let (number, mut line) = (number >> shift, Vec::new());
+            super::put_hexadecimal(&mut line, number, least);
+            prop_assert_eq!(String::from_utf8(line).unwrap(), format!("0x{number:0least$x}"));
+        }
+    }
 }

@@ -25,6 +25,11 @@ pub struct TableStyle<'a> {
     pub is_quiet: bool,
 }
 
+#[inline]
+fn put_spaces(text: &mut Vec<u8>, count: usize) {
+    text.extend(std::iter::repeat_n(b' ', count));
+}
+
 /// Shortens a count as perf does, as in `12K`.
 fn rounded(count: u64) -> String {
     let units = [(1_000_000_000, 'G'), (1_000_000, 'M'), (1000, 'K')];
@@ -128,25 +133,32 @@ impl<R: Rows> RowWriter<'_, R> {
 
     /// Neighbouring rows mostly agree, so each line starts as the one before, and only what differs is replaced.
     fn format(&self, rows: Range<usize>) -> Vec<u8> {
-        let columns = &self.table.columns;
+        let columns = self.table.columns.len();
+        // A bit for each column that must be written anew. Beyond 64 columns, several share a bit.
+        let mut marks = vec![0; rows.len()];
+        for column in 0..columns {
+            self.rows.mark_changes(self.number, rows.start, column, &mut marks, 1 << (column % 64));
+        }
+        marks[0] = u64::MAX;
         let (mut piece, mut line, mut text) = (Vec::new(), vec![b'\n'], Vec::new());
-        // What each column holds, and how many bytes that takes.
-        let mut shown: Vec<(Option<Cell>, usize)> = vec![(None, 0); columns.len()];
-        for row in rows.clone() {
-            let mut at = 0;
-            for (position, (column, (held, length))) in columns.iter().zip(&mut shown).enumerate() {
-                let cell = self.rows.cell(self.number, row, position, 0);
-                if *held != Some(cell) || matches!(column.shape, Shape::Parts(_)) {
+        // Where each column starts in the line, and where the last one ends.
+        let mut starts = vec![0; columns + 1];
+        for (row, mut mark) in rows.clone().zip(marks) {
+            while mark != 0 {
+                let mut column = mark.trailing_zeros() as usize;
+                mark &= mark - 1;
+                while column < columns {
                     text.clear();
-                    self.put_column(&mut text, row, position, cell);
-                    if text.len() == *length {
-                        line[at..at + *length].copy_from_slice(&text);
+                    self.put_column(&mut text, row, column);
+                    let old = starts[column]..starts[column + 1];
+                    if text.len() == old.len() {
+                        line[old].copy_from_slice(&text);
                     } else {
-                        line.splice(at..at + *length, text.iter().copied());
+                        starts[column + 1..].iter_mut().for_each(|start| *start = *start + text.len() - old.len());
+                        line.splice(old, text.iter().copied());
                     }
-                    (*held, *length) = (Some(cell), text.len());
+                    column += 64;
                 }
-                at += *length;
             }
             if piece.is_empty() {
                 piece.reserve(line.len() * rows.len());
@@ -156,8 +168,8 @@ impl<R: Rows> RowWriter<'_, R> {
         piece
     }
 
-    fn put_column(&self, text: &mut Vec<u8>, row: usize, position: usize, cell: Cell) {
-        let column = &self.table.columns[position];
+    fn put_column(&self, text: &mut Vec<u8>, row: usize, position: usize) {
+        let (column, cell) = (&self.table.columns[position], self.rows.cell(self.number, row, position, 0));
         text.extend_from_slice(self.separator.map_or("  ", |it| if position == 0 { "" } else { it }).as_bytes());
         let end = text.len() + column.width;
         // With a separator, perf puts figures on the left.
@@ -174,7 +186,7 @@ impl<R: Rows> RowWriter<'_, R> {
             (_, Cell::Mean(mean)) => _ = write!(text, " {mean:room$.1}"),
             (_, Cell::Count(count)) => {
                 let digits = count.checked_ilog10().unwrap_or(0) as usize + 1;
-                text.resize(text.len() + 1 + room.saturating_sub(digits), b' ');
+                put_spaces(text, 1 + room.saturating_sub(digits));
                 put_decimal(text, count);
             }
             (_, Cell::Number(number)) => put_decimal(text, number),
@@ -182,7 +194,7 @@ impl<R: Rows> RowWriter<'_, R> {
             (_, Cell::Location(location)) => self.put_location(text, location),
         }
         if column.shape == Shape::Padded || position + 1 < self.table.columns.len() {
-            text.resize(text.len().max(end), b' ');
+            put_spaces(text, end.saturating_sub(text.len()));
         }
     }
 

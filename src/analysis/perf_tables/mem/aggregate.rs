@@ -32,6 +32,7 @@ pub struct Weights(u64);
 impl Weights {
     const FIELDS: [(u32, u64); 3] = [(0, 0xffff_ffff), (32, 0xffff), (48, 0xffff)];
 
+    #[inline]
     fn of(sample: &Sample) -> Self {
         let instruction = u64::from(sample.instruction_latency);
         let pipeline = u64::from(sample.third_latency);
@@ -45,6 +46,7 @@ impl Weights {
     }
 
     /// What a sample adds to the overhead.
+    #[inline]
     fn cost(self) -> u64 {
         self.get(Weight::Access).max(1)
     }
@@ -182,7 +184,7 @@ impl RowTable<'_> {
         batch.clear();
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, sample: &PendingSample) {
         let (new, next) = (sample.row, self.rows.len());
         let known = self.index.find_or_add(sample.hash, next, |position| {
@@ -255,37 +257,47 @@ pub fn aggregate_samples<'a>(
         known: HashMap::default(),
         batch: Vec::new(),
     };
-    let workers = recording.fold(start, |worker, sample, locator| {
-        let (context, address, physical) = match worker.matcher.visibility_of(sample, locator) {
-            Visibility::Dropped => return,
-            Visibility::Hidden => (Context { event: sample.event, is_hidden: true, ..Context::default() }, 0, 0),
-            Visibility::Shown => {
-                let address = match (by_address, by_line) {
-                    (true, _) => sample.address,
-                    (false, true) => locator.resolve(sample, sample.address).line(line_size).position,
-                    (false, false) => 0,
-                };
-                (needs.context(sample, locator), address, if by_physical { sample.physical } else { 0 })
+    let workers = recording.fold(
+        start,
+        #[inline(always)]
+        |worker, sample, locator| {
+            let (context, address, physical) = match worker.matcher.visibility_of(sample, locator) {
+                Visibility::Dropped => return,
+                Visibility::Hidden => (Context { event: sample.event, is_hidden: true, ..Context::default() }, 0, 0),
+                Visibility::Shown => {
+                    let address = match (by_address, by_line) {
+                        (true, _) => sample.address,
+                        (false, true) => locator.resolve(sample, sample.address).line(line_size).position,
+                        (false, false) => 0,
+                    };
+                    (needs.context(sample, locator), address, if by_physical { sample.physical } else { 0 })
+                }
+            };
+            let packed = context.packed(context.rest.map_or(0, |rest| worker.rests.number(rest)));
+            let ids = *worker.known.entry(packed).or_insert_with(|| lock(&table).catalog.ids(&context));
+            let weights = Weights::of(sample);
+            let source = DataSource(sample.source);
+            let (tag, order) = (ids.class, sample.time);
+            let row = Row {
+                context: ids.context,
+                tag,
+                weights: Weights(weights.0 & weight_bits),
+                address,
+                order,
+                samples: 1,
+            };
+            let hash = hash_of(&hasher, &row, physical);
+            worker.batch.push(PendingSample { row, hash, physical, weights, source, mode: sample.mode });
+            // Wait for the lock only when the batch is full. Until then, it is better to go on decoding.
+            if worker.batch.len() == LARGEST_BATCH {
+                lock(&table).add_all(&mut worker.batch);
+            } else if worker.batch.len().is_multiple_of(BATCH)
+                && let Ok(mut table) = table.try_lock()
+            {
+                table.add_all(&mut worker.batch);
             }
-        };
-        let packed = context.packed(context.rest.map_or(0, |rest| worker.rests.number(rest)));
-        let ids = *worker.known.entry(packed).or_insert_with(|| lock(&table).catalog.ids(&context));
-        let weights = Weights::of(sample);
-        let source = DataSource(sample.source);
-        let (tag, order) = (ids.class, sample.time);
-        let row =
-            Row { context: ids.context, tag, weights: Weights(weights.0 & weight_bits), address, order, samples: 1 };
-        let hash = hash_of(&hasher, &row, physical);
-        worker.batch.push(PendingSample { row, hash, physical, weights, source, mode: sample.mode });
-        // Wait for the lock only when the batch is full. Until then, it is better to go on decoding.
-        if worker.batch.len() == LARGEST_BATCH {
-            lock(&table).add_all(&mut worker.batch);
-        } else if worker.batch.len().is_multiple_of(BATCH)
-            && let Ok(mut table) = table.try_lock()
-        {
-            table.add_all(&mut worker.batch);
-        }
-    })?;
+        },
+    )?;
     let mut table = table.into_inner().unwrap_or_else(PoisonError::into_inner);
     workers.into_iter().for_each(|mut worker| table.add_all(&mut worker.batch));
     table.index = RowIndex::default();

@@ -77,7 +77,7 @@ impl Needs {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn context<'a>(self, sample: &Sample, locator: &mut Locator<'a>) -> Context<'a> {
         let data = if self.data {
             MappingRef::data(sample, locator).in_mode(sample.mode, locator.tasks)

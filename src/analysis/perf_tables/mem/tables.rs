@@ -232,7 +232,34 @@ impl TableRows<'_> {
     }
 }
 
+/// Sets `bit` in the mark of each row whose key differs from that of the row before it.
+#[inline(always)]
+fn mark_by<Key: PartialEq>(rows: &[Row], marks: &mut [u64], bit: u64, key: impl Fn(&Row) -> Key) {
+    let Some(mut before) = rows.first().map(&key) else { return };
+    for (row, mark) in rows.iter().zip(marks) {
+        let own = key(row);
+        *mark |= bit * u64::from(own != before);
+        before = own;
+    }
+}
+
 impl Rows for TableRows<'_> {
+    fn mark_changes(&self, table: usize, first_row: usize, column: usize, marks: &mut [u64], bit: u64) {
+        let rows = &self.rows[first_row..];
+        match self.tables[table].1[column] {
+            CellSource::Context(position) => {
+                mark_by(rows, marks, bit, |row| self.catalog.entry(row.context, position).text);
+            }
+            CellSource::Weight(weight) => mark_by(rows, marks, bit, |row| row.weights.get(weight)),
+            CellSource::Figure(Figure::Samples) => mark_by(rows, marks, bit, |row| row.samples),
+            CellSource::Figure(Figure::Overhead | Figure::Period) => {
+                mark_by(rows, marks, bit, |row| self.extras.get(row, Extra::Cost));
+            }
+            // The remaining kinds are rare, or differ in nearly every row.
+            _ => marks.iter_mut().skip(1).for_each(|mark| *mark |= bit),
+        }
+    }
+
     #[inline(always)]
     fn cell(&self, table: usize, row: usize, column: usize, part: usize) -> Cell {
         let row = &self.rows[row];
