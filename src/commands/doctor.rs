@@ -32,6 +32,9 @@ pub fn diagnose(machine: &Machine, tables: &Tables) -> Diagnosis {
     let doctor = Doctor { machine, tables, prober: Prober::new(&resolver) };
     let (prober, policy) = (&doctor.prober, Policy::read());
     let plain = |result: &Result<(), String>| result.clone().map(|()| None);
+    let timer = prober.event("cpu-clock:u", Reach::OwnTask, SAMPLE_PERIOD);
+    let fallback =
+        if timer.is_ok() { "\n`percache mem` and `percache c2c` still work: they sample by timer." } else { "" };
     let findings = [
         ("count-user", "Count your own programs, per cache", plain(prober.user_space())),
         ("count-kernel", "Count their work in the kernel too", plain(prober.kernel())),
@@ -44,9 +47,13 @@ pub fn diagnose(machine: &Machine, tables: &Tables) -> Diagnosis {
         ("caches", "Cache topology", doctor.caches()),
         ("resctrl", "L3 occupancy and memory bandwidth", doctor.resctrl()),
         ("descriptors", "Enough file descriptors", doctor.descriptors()),
-        ("sample-timer", "Sample by timer", plain(&prober.event("cpu-clock:u", Reach::OwnTask, SAMPLE_PERIOD))),
+        ("sample-timer", "Sample by timer", plain(&timer)),
         ("sample-ptrace", "Sample by ptrace (--sampler ptrace)", sampling::probe_ptrace().map(|()| None)),
-        ("sample-memory", "Sample loads and stores", doctor.memory_sampling()),
+        (
+            "sample-memory",
+            "Sample loads and stores in hardware",
+            doctor.memory_sampling().map_err(|why| why + fallback),
+        ),
     ];
     let check = |(name, title, finding): (_, _, CheckResult)| Check {
         name,

@@ -117,6 +117,7 @@ pub fn cpu_list(cpus: &CpuSet) -> String {
     }
 }
 
+pub const ON_PKI: &str = "MPKI is misses per 1,000 instructions, and PKI is loads per 1,000 instructions.";
 pub const ON_WAITS: &str = "Both figures are estimates from timer samples, as shares of the time in user space. \
      Sampling slows the program a little, and `--sample never` turns it off.";
 
@@ -198,7 +199,9 @@ pub fn text(out: &mut dyn Write, report: &SummaryReport, next_command: Option<&s
     let on_resctrl = report.occupancy.as_ref().map_or(Vec::new(), |occupancy| occupancy.remarks());
     let remarks = remarks_on(&report.all_metrics());
     let on_cgroups = report.neighbours.as_ref().map_or(Vec::new(), |ranking| neighbours::remarks(ranking, &remarks));
-    [remarks, on_cgroups, under_groups, on_resctrl]
+    let on_units =
+        Vec::from_iter(figures.iter().any(|column| column.title.ends_with("PKI")).then(|| ON_PKI.to_owned()));
+    [on_units, remarks, on_cgroups, under_groups, on_resctrl]
         .iter()
         .flatten()
         .try_for_each(|line| write!(out, "{}", wrapped(line, "", "  ")))

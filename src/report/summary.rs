@@ -62,7 +62,7 @@ impl Waits {
         } else if memory >= MINOR_PERCENT {
             ("mem", "To see which data misses the cache, and why")
         } else {
-            ("mem", "To see where the time at loads and stores goes")
+            ("mem", "To see which loads and stores take the time")
         }
     }
 }

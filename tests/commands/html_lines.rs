@@ -37,7 +37,7 @@ fn source_that_is_newer_or_gone_is_said_to_be() {
     // After the program was built, and before the recording was made.
     let built = SystemTime::now() - Duration::from_secs(3600);
     File::open(&program.path).unwrap().set_modified(built).unwrap();
-    assert!(report(&samples).contains("This file was changed after the program was built"));
+    assert_eq!(report(&samples).matches("This file was changed after the program was built").count(), 1);
     std::fs::write(&source, "int main(void);\n").unwrap();
     assert!(report(&samples).contains("program.c has no line 4, so it is not the file that was compiled"));
     std::fs::remove_file(&source).unwrap();

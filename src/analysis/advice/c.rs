@@ -56,7 +56,9 @@ impl Dialect for Family {
 
     fn allocation(&self, region: Region, element: Option<&str>, alignment: u64) -> Option<String> {
         match region {
-            Region::Mapping => Some(format!("Place it at an offset in the mapping that is a multiple of {alignment}.")),
+            Region::Mapping => {
+                Some(format!("Place the data at an offset in the mapping that is a multiple of {alignment}."))
+            }
             // The allocators of both languages align to 16 bytes by themselves.
             Region::Heap if alignment <= 16 => None,
             Region::Heap if self.is_cpp => Some(

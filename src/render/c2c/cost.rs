@@ -40,9 +40,9 @@ pub fn explanation(finding: &Finding, said: &mut Said) -> Vec<String> {
     let [share, low, high] = [finding.percent, cost.low, cost.high].map(percentage);
     let mut sentences = Vec::from_iter(match (cost.basis, low == high) {
         (CostBasis::Samples, _) => said.once(NO_LATENCIES).map(str::to_owned),
-        (_, true) => Some(format!("The cache line has {share} of the samples.")),
+        (_, true) => Some(format!("The finding has {share} of the samples.")),
         (_, false) => Some(format!(
-            "The cache line has {share} of the samples. The cost estimate's 95% interval is {low} to {high}."
+            "The finding has {share} of the samples. The cost estimate's 95% interval is {low} to {high}."
         )),
     });
     if let Some(waiting) = cost.waiting.filter(|&waiting| waiting >= LEAST_WAITING) {

@@ -21,6 +21,9 @@ const MOST_PROGRAMS: usize = 4;
 pub const ALL_TOO_SHORT: &str = "No program ran long enough to be judged.";
 /// What stands in place of the fix of a minor finding.
 const LEAVE_IT: &str = "A minor finding costs so little that a fix may gain nothing, so it can stay as it is.";
+/// Goes with the first excerpt of a source file that is newer than the program.
+pub const FILE_CHANGED: &str =
+    "This file was changed after the program was built or recorded, so the lines shown may be the wrong ones.";
 /// For a run in which sharing is not the trouble.
 pub const TRY_MEM: &str = "If the program is still slow, `percache mem` shows which data it waits for.";
 

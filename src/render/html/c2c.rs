@@ -10,8 +10,8 @@ use super::page::{Page, count, facts, name, prose, section, table};
 use super::svg::bar;
 use crate::render::c2c::cost;
 use crate::render::c2c::findings::{
-    ALL_TOO_SHORT, TRY_MEM, circumstances, has_fix, has_only_minor_lines, new_advice, parallel_share, percentage,
-    programs, ranges, sampler_name, subject, unqualified,
+    ALL_TOO_SHORT, FILE_CHANGED, TRY_MEM, circumstances, has_fix, has_only_minor_lines, new_advice, parallel_share,
+    percentage, programs, ranges, sampler_name, subject, unqualified,
 };
 use crate::render::c2c::line_map::AccessType;
 use crate::render::c2c::line_map::span;
@@ -70,14 +70,10 @@ fn quotation(excerpt: &Excerpt, line: u32) -> Markup {
                 div.hot[*number == line] { span { (number) } code { (name(text.get(indent..).unwrap_or_default())) } }
             }
         }
-        @if excerpt.is_newer {
-            p.hint.bad { "This file was changed after the program was built or recorded, so the lines shown may be \
-                 the wrong ones." }
-        }
     }
 }
 
-fn site(letter: char, kind: AccessType, access: &LineAccess, sources: &mut Sources) -> Markup {
+fn site(letter: char, kind: AccessType, access: &LineAccess, sources: &mut Sources, said: &mut Said) -> Markup {
     html! {
         div.site {
             p {
@@ -86,7 +82,10 @@ fn site(letter: char, kind: AccessType, access: &LineAccess, sources: &mut Sourc
                 " " span.hint { (name(access.source.as_deref().unwrap_or("(source line unknown)"))) }
             }
             @match access.source_place().map(|(path, line)| (path, line, sources.around(path, line, REACH))) {
-                Some((_, line, Ok(excerpt))) => (quotation(&excerpt, line)),
+                Some((path, line, Ok(excerpt))) => {
+                    (quotation(&excerpt, line))
+                    @if excerpt.is_newer && said.once(path).is_some() { p.hint.bad { (FILE_CHANGED) } }
+                }
                 Some((path, _, Err(why))) => p.hint { "No source: " (name(&format!("{path} {why}"))) "." },
                 None => {}
             }
@@ -154,7 +153,7 @@ fn finding(report: &Findings, number: usize, sources: &mut Sources, said: &mut S
             @if let Some(reason) = &finding.reason { p.callout { b { "Why: " } (prose(reason)) "." } }
             div.beside {
                 div.line { (CacheLine::new(finding, span(finding, line_size), &letter).draw()) }
-                div { @for (access, letter) in sites.iter().zip(LETTERS) { (site(letter, kind(access), access, sources)) } }
+                div { @for (access, letter) in sites.iter().zip(LETTERS) { (site(letter, kind(access), access, sources, said)) } }
             }
             @for chain in &finding.callers {
                 p { b { "Callers: " } @for (depth, call) in chain.iter().enumerate() { @if depth > 0 { " ← " } code { (name(call)) } } }

@@ -185,7 +185,7 @@ impl<'a> Drawing<'a> {
             html! {
                 @if column.has_value() { (scale.legend(&column.measure.unit, keys)) }
                 (boxes::draw(&description, &nodes(roots)))
-                @if domains.len() == 1 { p.hint { "There is only one, so its colour is no comparison." } }
+                @if domains.len() == 1 { p.hint { "There is only one box, so there is no other to compare its colour with." } }
                 @for why in gaps { p.hint { "Hatched where " (prose(why)) } }
             }
         })

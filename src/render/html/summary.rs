@@ -8,7 +8,7 @@ use super::figures::{FigureTables, chooser};
 use super::machine::Drawing;
 use super::page::{Page, count, duration, facts, name, prose, section, target};
 use super::scale::Scale;
-use crate::render::summary::{ABSENT, COLUMNS, ON_WAITS, in_unit_of_title, verdict, wait_figures};
+use crate::render::summary::{ABSENT, COLUMNS, ON_PKI, ON_WAITS, in_unit_of_title, verdict, wait_figures};
 use crate::report::grid::{Column, Figure, Grid, Measure};
 use crate::report::metric::{MetricValue, remarks};
 use crate::report::summary::{SummaryReport, SummaryRow, TimeBasis, Waits};
@@ -113,7 +113,7 @@ impl SummaryPage<'_> {
             (FigureTables { separate_thousands: true, shows_noise: false }.draw(&columns))
             @if !report.idle.is_empty() { p.hint { "Left out as " (state) ": " (report.idle.len()) " of " (places) "." } }
             @if columns.iter().any(|column| column.has_value() && column.measure.name.ends_with("PKI")) {
-                p.hint { "MPKI is misses per 1,000 instructions, and PKI is loads per 1,000 instructions." }
+                p.hint { (ON_PKI) }
             }
         };
         let body = html! {

@@ -5,7 +5,7 @@ use ratatui::text::Line;
 
 use super::table::{self, Column, ColumnKind, shortened};
 use super::{Cursor, Lines, Size, bytes, frame, key_line, paragraph, title, width_of};
-use crate::render::c2c::findings::{access_cells, advice, circumstances, heading};
+use crate::render::c2c::findings::{FILE_CHANGED, access_cells, advice, circumstances, heading};
 use crate::render::c2c::line_map::span;
 use crate::render::said::Said;
 use crate::render::summary::cpu_list;
@@ -113,7 +113,7 @@ fn callers(detail: &LineDetail, width: usize) -> Lines {
     lines
 }
 
-fn quotation(quotation: &Quotation, width: usize) -> Lines {
+fn quotation(quotation: &Quotation, width: usize, said: &mut Said) -> Lines {
     let Quotation { function, path, line, text, is_newer } = quotation;
     let function = shortened(&printable(function.as_deref().unwrap_or_default()), width / 2, true);
     let place = shortened(&printable(&format!("{path}:{line}")), width.saturating_sub(width_of(&function) + 3), true);
@@ -140,16 +140,15 @@ fn quotation(quotation: &Quotation, width: usize) -> Lines {
             }
         }
     }
-    if *is_newer {
-        let warning =
-            "This file was changed after the program was built or recorded, so the lines shown may be the wrong ones.";
-        lines.extend(paragraph(warning, width).into_iter().map(Line::red));
+    if *is_newer && said.once(path).is_some() {
+        lines.extend(paragraph(FILE_CHANGED, width).into_iter().map(Line::red));
     }
     lines
 }
 
 fn source(detail: &LineDetail, width: usize) -> Lines {
-    let quotations: Vec<Lines> = detail.quotations.iter().map(|own| quotation(own, width)).collect();
+    let mut said = Said::default();
+    let quotations: Vec<Lines> = detail.quotations.iter().map(|own| quotation(own, width, &mut said)).collect();
     let mut lines = quotations.join(&Line::default());
     if quotations.is_empty() {
         lines.extend(hint("No source: there is no debug information for this code.", width));

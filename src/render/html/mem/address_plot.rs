@@ -114,7 +114,7 @@ fn addresses(points: &[Point], line_size: u64) -> Markup {
         if cuts.is_empty() { "" } else { " A dashed line marks a long stretch without samples." }
     );
     let dots = points.iter().map(|point| (point.seconds, axis.position(point.address))).collect();
-    Plot { title: "Address", dots, top: axis.length(), cuts }.draw(&caption)
+    Plot { title: "Addresses over time", dots, top: axis.length(), cuts }.draw(&caption)
 }
 
 fn offsets(points: &[Point], stride: u64) -> Markup {

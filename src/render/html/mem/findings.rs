@@ -24,7 +24,7 @@ fn finding(report: &Locality, number: usize, finding: &Finding, said: &mut Said)
     let program = finding.program.as_ref().filter(|_| report.programs.len() > 1);
     let body = html! {
         p {
-            "On " (prose(&subject(finding))) @if let Some(program) = program { " in " (name(program)) } ". "
+            "The data is " (prose(&subject(finding))) @if let Some(program) = program { " in " (name(program)) } ". "
             @if let Some(place) = place(finding) { (prose(&place)) }
         }
         p { (prose(&finding.explanation)) }
