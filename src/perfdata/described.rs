@@ -1,4 +1,4 @@
-//! The private block of a recording of samples, as JSON. docs/recording-samples.md describes it.
+//! The private block of a recording of samples, as JSON. docs/internals/formats.md describes it.
 //!
 //! A new field needs a default, so that older recordings still read.
 

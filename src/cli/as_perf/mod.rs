@@ -1,7 +1,7 @@
 //! Linked as `perf`: perf's version line, and the hand-over of the commands that percache lacks.
 //!
 //! Under that name the commands also print perf's rows and exit with perf's statuses, since the caller is likely to be
-//! a program that was written for perf. Each command asks [`is_linked`], and docs/perf-differences.md lists the
+//! a program that was written for perf. Each command asks [`is_linked`], and docs/stat.md lists the
 //! effects.
 
 mod status;

@@ -1,4 +1,4 @@
-//! The columns of an export. docs/export.md describes them.
+//! The columns of an export. docs/recordings.md describes them.
 //!
 //! This is a stored format: within a version, a column keeps its name, type and meaning.
 

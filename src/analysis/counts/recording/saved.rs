@@ -1,4 +1,4 @@
-//! What percache adds to a recording, as JSON. docs/recordings.md describes it.
+//! What percache adds to a recording, as JSON. docs/internals/formats.md describes it.
 //!
 //! Every field of these types is saved, so none can be left out. A new field needs
 //! `#[serde(default)]`, and the recordings in tests/fixtures fail if an old one changes.
