@@ -23,7 +23,7 @@ pub struct GateFlags {
     /// `any` means every pattern except streaming
     #[arg(long, value_name = "PATTERNS", value_delimiter = ',', ignore_case = true, value_parser = pattern_names())]
     fail_on: Vec<String>,
-    /// Do not fail on a finding that takes less than this share of its program's time [default: 10%]
+    /// Do not fail on a finding with less than this share of its program's time or load latency [default: 10%]
     #[arg(long, value_name = "PERCENT", requires = "fail_on", value_parser = percentage)]
     threshold: Option<f64>,
     #[command(flatten)]

@@ -50,8 +50,8 @@ pub fn inheritance_note(copied: usize) -> Option<Note> {
     (copied > COSTLY_COUNTERS)
         .then(|| {
             format!(
-                "Each thread or process that the target starts has to copy {copied} counters, which takes an \
-                 estimated {:.1} ms. Counting with -a or -G avoids this cost.",
+                "Whenever the target starts a thread or a process, the kernel copies {copied} counters, which takes \
+                 an estimated {:.1} ms. Counting with -a or -G avoids this cost.",
                 (copied * MICROSECONDS_PER_COPIED_COUNTER) as f64 / 1000.0
             )
         })

@@ -8,8 +8,8 @@ use crate::report::declaration::{HotStruct, Part, PartKind, StructAdvice, Struct
 
 /// A brief table sums up a run of more unused parts than this in one row.
 const MOST_UNUSED: usize = 8;
-pub const LEGEND: &str = "\"waits\" is the share of time spent waiting for a member. Only the first access to a \
-    cache line waits, so a member can be in use and show 0%. \"hot\" marks what the slow loop uses.";
+pub const LEGEND: &str = "\"waits\" shows how much the program waits for each member. Only the first access to a \
+     cache line waits, so a member can be in use and show 0%. \"hot\" marks what the slow loop uses.";
 
 fn described(part: &Part) -> String {
     let width = part.bits.map(|bits| format!(", {}", counted(bits as usize, "bit"))).unwrap_or_default();

@@ -43,11 +43,7 @@ fn description(part: &Part) -> String {
         (_, Some(type_name)) if part.name.is_some() => format!("{}: {type_name}", label(part)),
         _ => label(part).to_owned(),
     };
-    let heat = part
-        .heat
-        .as_ref()
-        .filter(|_| is_used(part))
-        .map(|heat| format!("\n{:.1}% of the program's time", heat.percent));
+    let heat = part.heat.as_ref().filter(|_| is_used(part)).map(|heat| format!("\nWaits: {:.1}%", heat.percent));
     format!("{what}\n{} at offset {}{}", many(part.size, "byte"), part.offset, heat.unwrap_or_default())
 }
 
@@ -149,7 +145,7 @@ pub fn draw(hot: &HotStruct) -> Markup {
                 }
             }
         }
-        (legend("0", &format!("{:.0}%", heats().fold(0.0, f64::max)), "of the time is spent waiting for the member", keys))
+        (legend("0", &format!("{:.0}%", heats().fold(0.0, f64::max)), "(how much the program waits for a member)", keys))
     }
 }
 
