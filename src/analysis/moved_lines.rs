@@ -8,7 +8,6 @@
 //! The second pass counts the chosen lines afresh, so their figures in the report stay exact.
 
 use std::cmp::Reverse;
-use std::collections::hash_map::Entry;
 
 use foldhash::HashMap;
 
@@ -29,10 +28,10 @@ pub struct MovedLines {
 impl MovedLines {
     #[inline]
     pub fn add(&mut self, line: ResolvedAddress, loads: u64) {
-        match self.loads.entry(line) {
-            Entry::Occupied(known) => *known.into_mut() += loads,
-            Entry::Vacant(new) => {
-                new.insert(loads);
+        match self.loads.get_mut(&line) {
+            Some(known) => *known += loads,
+            None => {
+                self.loads.insert(line, loads);
                 if self.loads.len() > MAX_LINES {
                     self.keep_busiest(MAX_LINES / 2);
                 }

@@ -13,7 +13,7 @@ use perf_event_open_sys::bindings as abi;
 
 use super::bytes::Cursor;
 use super::records::SAMPLE;
-use super::walk::Record;
+use super::walk::{Record, Run};
 use super::{Attr, Sampling};
 
 /// One sample. A field that its event did not ask for is 0 or empty.
@@ -69,7 +69,8 @@ impl Mode {
     #[inline]
     pub fn of(misc: u16) -> Self {
         use Mode::*;
-        [Unknown, Kernel, User, Hypervisor, GuestKernel, GuestUser, Unknown, Unknown][usize::from(misc & 7)]
+        static MODES: [Mode; 8] = [Unknown, Kernel, User, Hypervisor, GuestKernel, GuestUser, Unknown, Unknown];
+        MODES[usize::from(misc & 7)]
     }
 }
 
@@ -204,110 +205,144 @@ impl Sampling {
     }
 }
 
-/// The position of a field that a sample does not have.
-const ABSENT: usize = usize::MAX;
+/// The one-word fields of a sample, side by side: [`LEADING_PARTS`], [`MIDDLE_PARTS`] and [`LAST_PARTS`]. Any other
+/// bytes may follow them.
+type FixedFields = [u8; 8 * FIXED_WORDS];
+const FIXED_WORDS: usize = 16;
 
-/// Where the one-word fields of an event's samples are. Each position counts the words from the start of its group,
-/// which is [`LEADING_PARTS`], [`MIDDLE_PARTS`] or [`LAST_PARTS`].
+/// How to get one field from [`FixedFields`] without a branch, whether the event has it or not.
+#[derive(Clone, Copy, Debug)]
+struct Field {
+    position: u8,
+    /// 0 if the event lacks the field.
+    mask: u64,
+}
+
+impl Field {
+    #[inline(always)]
+    fn of(&self, fields: &FixedFields) -> u64 {
+        u64::from_ne_bytes(fields.as_chunks().0[usize::from(self.position) % FIXED_WORDS]) & self.mask
+    }
+
+    /// Like [`Self::of`], with another value than 0 for a field that the event lacks.
+    #[inline(always)]
+    fn or(&self, absent: u64, fields: &FixedFields) -> u64 {
+        self.of(fields) | absent & !self.mask
+    }
+}
+
+/// Where the fields of an event's samples are.
 #[derive(Clone, Debug)]
 struct Layout {
     sampling: Sampling,
     /// The period of samples that carry none.
     fixed_period: u64,
-    /// Whether anything of varying length lies between the groups.
-    varies: bool,
+    /// The lengths of the three groups of [`FixedFields`].
     group_bytes: [usize; 3],
-    ip: usize,
-    thread: usize,
-    time: usize,
-    address: usize,
-    cpu: usize,
-    period: usize,
-    weight: usize,
-    /// The bits of the weight that are the latency of the access. Any others hold further latencies.
-    weight_mask: u64,
-    source: usize,
-    physical: usize,
-    data_page_size: usize,
+    /// A sample of at least this length starts with its [`FixedFields`]. It is `usize::MAX` if parts of varying length
+    /// lie between the groups.
+    least_plain_bytes: usize,
+    ip: Field,
+    thread: Field,
+    time: Field,
+    address: Field,
+    cpu: Field,
+    period: Field,
+    weight: Field,
+    /// The same word as `weight`, for the further latencies that its upper half may hold.
+    latencies: Field,
+    source: Field,
+    physical: Field,
+    data_page_size: Field,
 }
 
 impl Layout {
     fn new(attr: &Attr) -> Self {
         let sampling = attr.sampling.unwrap_or_default();
         let words = |parts: u32| sampling.count(parts & !WEIGHT) + usize::from(sampling.has(parts & WEIGHT));
-        let position = |part: u32, before: u32| if sampling.has(part) { words(before) } else { ABSENT };
-        // The leading fields are in the order of their bits, apart from the identifier and the stream ID.
-        let leading = |part: u32| position(part, LEADING_PARTS & (part - 1) | abi::PERF_SAMPLE_IDENTIFIER);
+        let field = |part: u32, before: u32| Field {
+            position: words(before) as u8,
+            mask: if sampling.has(part) { u64::MAX } else { 0 },
+        };
+        // The first fields are in the order of their bits, after the identifier.
+        let first = |part: u32| field(part, (part - 1) | abi::PERF_SAMPLE_IDENTIFIER);
+        let (weight, latencies) = (field(WEIGHT, LEADING_PARTS), field(abi::PERF_SAMPLE_WEIGHT_STRUCT, LEADING_PARTS));
+        let all = LEADING_PARTS | MIDDLE_PARTS | LAST_PARTS;
+        let varies = sampling.has(VARIABLE_PARTS | abi::PERF_SAMPLE_REGS_INTR);
         Self {
             sampling,
             fixed_period: attr.sample_period,
-            varies: sampling.has(VARIABLE_PARTS | abi::PERF_SAMPLE_REGS_INTR),
             group_bytes: [LEADING_PARTS, MIDDLE_PARTS, LAST_PARTS].map(|parts| 8 * words(parts)),
-            ip: leading(abi::PERF_SAMPLE_IP),
-            thread: leading(abi::PERF_SAMPLE_TID),
-            time: leading(abi::PERF_SAMPLE_TIME),
-            address: leading(abi::PERF_SAMPLE_ADDR),
-            cpu: position(abi::PERF_SAMPLE_CPU, LEADING_PARTS & !(abi::PERF_SAMPLE_CPU | abi::PERF_SAMPLE_PERIOD)),
-            period: position(abi::PERF_SAMPLE_PERIOD, LEADING_PARTS & !abi::PERF_SAMPLE_PERIOD),
-            weight: position(WEIGHT, 0),
-            weight_mask: if sampling.has(abi::PERF_SAMPLE_WEIGHT_STRUCT) { u32::MAX.into() } else { u64::MAX },
-            source: position(abi::PERF_SAMPLE_DATA_SRC, WEIGHT),
-            physical: position(abi::PERF_SAMPLE_PHYS_ADDR, 0),
-            data_page_size: position(abi::PERF_SAMPLE_DATA_PAGE_SIZE, LAST_PARTS & !abi::PERF_SAMPLE_DATA_PAGE_SIZE),
+            least_plain_bytes: if varies { usize::MAX } else { 8 * words(all) },
+            ip: first(abi::PERF_SAMPLE_IP),
+            thread: first(abi::PERF_SAMPLE_TID),
+            time: first(abi::PERF_SAMPLE_TIME),
+            address: first(abi::PERF_SAMPLE_ADDR),
+            cpu: field(abi::PERF_SAMPLE_CPU, LEADING_PARTS & !(abi::PERF_SAMPLE_CPU | abi::PERF_SAMPLE_PERIOD)),
+            period: field(abi::PERF_SAMPLE_PERIOD, LEADING_PARTS & !abi::PERF_SAMPLE_PERIOD),
+            weight: Field { mask: weight.mask & !(latencies.mask << 32), ..weight },
+            latencies,
+            source: field(abi::PERF_SAMPLE_DATA_SRC, LEADING_PARTS | WEIGHT),
+            physical: field(abi::PERF_SAMPLE_PHYS_ADDR, LEADING_PARTS | MIDDLE_PARTS),
+            data_page_size: field(abi::PERF_SAMPLE_DATA_PAGE_SIZE, all & !abi::PERF_SAMPLE_DATA_PAGE_SIZE),
         }
     }
 
-    /// Reads the parts of varying length from what follows the leading fields. Returns them, and the bytes that start
-    /// with the middle and with the last fields.
+    /// Takes a sample apart into its fixed fields and the parts of varying length between them.
     #[inline(never)]
-    fn read_varying<'a>(&self, rest: &'a [u8]) -> Option<(Varying<'a>, &'a [u8], &'a [u8])> {
-        let (cursor, mut varying) = (&mut Cursor(rest), Varying::default());
+    fn gather<'a>(&self, body: &'a [u8]) -> Option<(FixedFields, Varying<'a>)> {
+        let (cursor, mut varying) = (&mut Cursor(body), Varying::default());
+        let (mut fields, mut filled) = ([0; _], 0);
+        let mut copy = |group: usize, cursor: &mut Cursor| {
+            let bytes = cursor.take(self.group_bytes[group])?;
+            fields[filled..][..bytes.len()].copy_from_slice(bytes);
+            filled += bytes.len();
+            Some(())
+        };
+        copy(0, cursor)?;
         self.sampling.read_chain(cursor, &mut varying)?;
         self.sampling.read_registers_and_stack(cursor, &mut varying)?;
-        let middle = cursor.take(self.group_bytes[1])?;
+        copy(1, cursor)?;
         if self.sampling.has(abi::PERF_SAMPLE_REGS_INTR) {
             Sampling::registers(self.sampling.interrupt_registers, cursor)?;
         }
-        Some((varying, middle, cursor.take(self.group_bytes[2])?))
+        copy(2, cursor)?;
+        Some((fields, varying))
     }
 
+    /// The sample is the first `length` bytes of `onward`.
     #[inline(always)]
-    fn read<'a>(&self, event: u32, misc: u16, body: &'a [u8]) -> Option<Sample<'a>> {
-        let (leading, rest) = body.split_at_checked(self.group_bytes[0])?;
-        let (Varying { callchain, registers, stack }, middle, last) = if self.varies {
-            self.read_varying(rest)?
-        } else {
-            let (middle, rest) = rest.split_at_checked(self.group_bytes[1])?;
-            (Varying::default(), middle, rest.get(..self.group_bytes[2])?)
+    fn read<'a>(&self, event: u32, misc: u16, onward: &'a [u8], length: usize) -> Option<Sample<'a>> {
+        let gathered;
+        let (fields, Varying { callchain, registers, stack }) = match onward.first_chunk() {
+            Some(fields) if length >= self.least_plain_bytes => (fields, Varying::default()),
+            _ => {
+                gathered = self.gather(onward.get(..length)?)?;
+                (&gathered.0, gathered.1)
+            }
         };
-        let (pid, tid) = halves(word(leading, self.thread).unwrap_or(u64::MAX));
-        let weight = word(middle, self.weight).unwrap_or(0);
+        let (pid, tid) = halves(self.thread.or(u64::MAX, fields));
         Some(Sample {
             event,
             mode: Mode::of(misc),
             pid,
             tid,
-            cpu: word(leading, self.cpu).map(|cpu| halves(cpu).0),
-            time: word(leading, self.time).unwrap_or(0),
-            period: word(leading, self.period).unwrap_or(self.fixed_period),
-            ip: word(leading, self.ip).unwrap_or(0),
-            address: word(leading, self.address).unwrap_or(0),
-            physical: word(last, self.physical).unwrap_or(0),
-            data_page_size: word(last, self.data_page_size).unwrap_or(0),
-            source: word(middle, self.source).unwrap_or(NO_SOURCE),
-            weight: weight & self.weight_mask,
-            instruction_latency: ((weight & !self.weight_mask) >> 32) as u16,
-            third_latency: ((weight & !self.weight_mask) >> 48) as u16,
+            cpu: if self.cpu.mask == 0 { None } else { Some(halves(self.cpu.of(fields)).0) },
+            time: self.time.of(fields),
+            period: self.period.or(self.fixed_period, fields),
+            ip: self.ip.of(fields),
+            address: self.address.of(fields),
+            physical: self.physical.of(fields),
+            data_page_size: self.data_page_size.of(fields),
+            source: self.source.or(NO_SOURCE, fields),
+            weight: self.weight.of(fields),
+            instruction_latency: (self.latencies.of(fields) >> 32) as u16,
+            third_latency: (self.latencies.of(fields) >> 48) as u16,
             callchain,
             registers,
             stack,
         })
     }
-}
-
-#[inline(always)]
-fn word(bytes: &[u8], position: usize) -> Option<u64> {
-    bytes.as_chunks().0.get(position).map(|&word| u64::from_ne_bytes(word))
 }
 
 /// Splits a word into the two 32-bit numbers that it held in the record.
@@ -318,7 +353,7 @@ fn halves(word: u64) -> (u32, u32) {
 }
 
 /// The parts of a [`Sample`] whose lengths vary.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct Varying<'a> {
     callchain: Words<'a>,
     registers: Words<'a>,
@@ -375,23 +410,31 @@ impl Layouts {
     }
 
     /// `None` for a sample that is too short, or of an unknown event.
-    #[inline(always)]
+    #[inline(never)]
     pub fn sample<'a>(&self, misc: u16, body: &'a [u8]) -> Option<Sample<'a>> {
-        let event = self.event_of_sample(body)?;
-        self.events.get(event as usize)?.read(event, misc, body)
+        let event = self.event_of_sample(body, body.len())?;
+        self.events.get(event as usize)?.read(event, misc, body, body.len())
     }
 
+    /// Like [`Self::sample`], for a hot loop.
     #[inline(always)]
-    fn event_of_sample(&self, body: &[u8]) -> Option<u32> {
-        match self.id_positions {
-            Some((position, _)) => self.event_with_id(word(body, position)?),
-            None => Some(0),
-        }
+    pub fn sample_of_run<'a>(&self, run: &Run<'a>, position: u32) -> Option<Sample<'a>> {
+        let (misc, onward) = run.record(position)?;
+        let event = self.event_of_sample(onward, run.body_bytes)?;
+        self.events.get(event as usize)?.read(event, misc, onward, run.body_bytes)
+    }
+
+    /// The sample is the first `length` bytes of `onward`.
+    #[inline(always)]
+    fn event_of_sample(&self, onward: &[u8], length: usize) -> Option<u32> {
+        let Some((position, _)) = self.id_positions else { return Some(0) };
+        let id = onward.as_chunks().0.get(position).filter(|_| position < length / 8)?;
+        self.event_with_id(u64::from_ne_bytes(*id))
     }
 
     /// Where the user's registers and the copy of the stack lie in a sample.
     pub fn registers_and_stack(&self, body: &[u8]) -> Option<Range<usize>> {
-        let sampling = &self.events.get(self.event_of_sample(body)? as usize)?.sampling;
+        let sampling = &self.events.get(self.event_of_sample(body, body.len())? as usize)?.sampling;
         let (cursor, unused) = (&mut Cursor(body.get(8 * sampling.count(LEADING_PARTS)..)?), &mut Varying::default());
         sampling.read_chain(cursor, unused)?;
         let start = body.len() - cursor.0.len();
@@ -487,6 +530,11 @@ mod tests {
             let body = built(|out| parts.iter().map(|&part| u64::from(part)).fold(out, Put::u64));
             let Sample { ip, time, address, period, weight, source, physical, data_page_size, .. } =
                 layouts(sampling).sample(0, &body).unwrap();
+            // With enough bytes behind it, a sample is read in place.
+            assert_eq!(
+                layouts(sampling).sample(0, &[&body[..], &[0xff; 128]].concat()),
+                layouts(sampling).sample(0, &body)
+            );
             let expected = [(1, 0), (2, 0), (3, 0), (6, 7), (7, 0), (8, NO_SOURCE), (10, 0), (12, 0)]
                 .map(|(at, absent)| if sampling.has(in_order[at]) { in_order[at].into() } else { absent });
             assert_eq!([ip, time, address, period, weight, source, physical, data_page_size], expected);

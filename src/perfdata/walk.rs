@@ -14,8 +14,6 @@ use super::{Attr, Ending, PerfDataError, RECORD_HEADER_BYTES, Reader};
 
 /// Small enough to stay in a core's own cache, and four times the largest record.
 pub const BLOCK_BYTES: usize = 256 << 10;
-/// A run of records ends near this length, so that it is still in the L1 cache when it is read.
-const RUN_BYTES: usize = 8 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
@@ -62,11 +60,12 @@ impl<'a> Records<'a> {
             record.first_chunk().map(|&header| u64::from_ne_bytes(header) & but_misc)
         };
         let (header, mut end) = (kind_and_size(bytes), size);
-        while end < RUN_BYTES && bytes.get(end..end + size).is_some_and(|record| kind_and_size(record) == header) {
+        let limit = bytes.len().min(u64::BITS as usize * size) - size;
+        while end <= limit && kind_and_size(&bytes[end..]) == header {
             end += size;
         }
         self.0 = &bytes[end..];
-        Some(Run { kind: first.kind, size, bytes: &bytes[..end] })
+        Some(Run { kind: first.kind, count: (end / size) as u32, body_bytes: first.body.len(), bytes })
     }
 
     /// Whether what is left starts with a size that no record has.
@@ -80,18 +79,20 @@ impl<'a> Records<'a> {
 /// Neighbouring records of one kind and size.
 pub struct Run<'a> {
     pub kind: u32,
-    size: usize,
+    /// From 1 to 64.
+    pub count: u32,
+    pub body_bytes: usize,
+    /// From the first record to the end of the block.
     bytes: &'a [u8],
 }
 
-impl<'a> Iterator for Run<'a> {
-    type Item = Record<'a>;
-
+impl<'a> Run<'a> {
+    /// Returns a record's `misc` field, and the bytes from its body on. Only the first [`Self::body_bytes`] are its own.
     #[inline(always)]
-    fn next(&mut self) -> Option<Record<'a>> {
-        let (&[.., m0, m1, _, _], body) =
-            self.bytes.split_off(..self.size)?.split_first_chunk::<RECORD_HEADER_BYTES>()?;
-        Some(Record { kind: self.kind, misc: u16::from_ne_bytes([m0, m1]), body })
+    pub fn record(&self, position: u32) -> Option<(u16, &'a [u8])> {
+        let record = self.bytes.get(position as usize * (RECORD_HEADER_BYTES + self.body_bytes)..)?;
+        let (&[.., m0, m1, _, _], onward) = record.split_first_chunk::<RECORD_HEADER_BYTES>()?;
+        Some((u16::from_ne_bytes([m0, m1]), onward))
     }
 }
 

@@ -7,6 +7,7 @@
 //! Searching a process's history for every sample would be slow. Each search therefore also returns the addresses and
 //! times for which its result holds, and a [`Locator`] caches the results.
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use super::slot;
@@ -36,12 +37,14 @@ impl ResolvedAddress {
     const SHARED: u64 = 1 << 63;
     const KERNEL: u64 = u64::MAX;
 
-    #[inline]
+    #[inline(always)]
     pub fn new(process: ProcessId, mapping: Option<&Mapping>, address: u64) -> Self {
         match mapping.and_then(|mapping| Some((mapping.shared_memory?, mapping.file_offset(address)))) {
             Some((memory, position)) => Self { owner: Self::SHARED | u64::from(memory), position },
-            None if is_kernel_address(address) => Self { owner: Self::KERNEL, position: address },
-            None => Self { owner: u64::from(process.pid) << 31 | u64::from(process.generation), position: address },
+            None => {
+                let own = u64::from(process.pid) << 31 | u64::from(process.generation);
+                Self { owner: select_unpredictable(is_kernel_address(address), Self::KERNEL, own), position: address }
+            }
         }
     }
 
@@ -54,6 +57,12 @@ impl ResolvedAddress {
     #[inline]
     pub fn line(self, line_size: u64) -> Self {
         Self { position: self.position & !(line_size - 1), ..self }
+    }
+
+    /// Reduces it to one word, for a cheap hash.
+    #[inline(always)]
+    pub fn folded(self) -> u64 {
+        self.position ^ self.owner
     }
 
     pub fn owner(self) -> Owner {
@@ -108,7 +117,7 @@ impl<'a> Locator<'a> {
 
     #[inline(always)]
     pub fn process(&mut self, sample: &Sample) -> ProcessId {
-        let known = &mut self.processes[slot(sample.pid.into())];
+        let known = &mut self.processes[sample.pid as usize % 256];
         if known.0.pid != sample.pid || !known.1.contains(&sample.time) {
             *known = self.tasks.process(sample.pid, sample.time);
         }
@@ -139,7 +148,7 @@ impl<'a> Locator<'a> {
     /// Like [`Self::data`], but only for a mapping of shared memory. Most addresses need no search for that.
     #[inline(always)]
     pub fn shared(&mut self, sample: &Sample, address: u64) -> Option<&'a Mapping> {
-        if !self.shared_span.contains(&address) {
+        if address.wrapping_sub(self.shared_span.start) >= self.shared_span.end - self.shared_span.start {
             return None;
         }
         self.data(sample, address).filter(|mapping| mapping.shared_memory.is_some())

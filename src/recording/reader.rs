@@ -14,7 +14,9 @@ use perf_event_open_sys::bindings::PERF_SAMPLE_CALLCHAIN;
 
 use super::copies::CodeCopies;
 use super::index::{Block, Contents, Losses, RecordIndex, Switch, is_timer};
+use super::line_filter::LineFilter;
 use super::locator::Locator;
+use super::selection::Selection;
 use super::setting::Setting;
 use super::tasks::Tasks;
 use super::trace::SpeTrace;
@@ -24,7 +26,7 @@ use crate::perfdata::records::SAMPLE;
 use crate::perfdata::sample::{Layouts, Mode, Sample};
 use crate::perfdata::sideband::{SWITCH, SWITCH_CPU_WIDE, TEXT_POKE};
 use crate::perfdata::supplement::{Batch, Fact, Supplement};
-use crate::perfdata::walk::{Data, Opened, Record, Records};
+use crate::perfdata::walk::{Data, Opened, Record, Records, Run};
 use crate::perfdata::{Attr, Described, Ending, PerfDataError};
 use crate::sorting::OrderBy;
 
@@ -205,7 +207,7 @@ impl Recording {
         buffer: &mut Vec<u8>,
         visit: &mut dyn FnMut(&Sample),
     ) -> Result<(), PerfDataError> {
-        self.read_block_at(block, buffer, |_| true, visit)
+        self.read_block_at(block, buffer, None, visit)
     }
 
     #[inline]
@@ -213,24 +215,23 @@ impl Recording {
         &self,
         block: usize,
         buffer: &mut Vec<u8>,
-        is_wanted: impl Fn(u64) -> bool,
+        filter: Option<&LineFilter>,
         mut visit: impl FnMut(&Sample),
     ) -> Result<(), PerfDataError> {
         let Block { span, contents, .. } = self.blocks[block].clone();
         let data = self.data_of(block);
         let mut malformed = 0;
         if let (Contents::Trace(owner), Some(trace)) = (contents, &self.trace) {
-            malformed = trace.read((data, span, owner), (&self.tasks, &self.switches), buffer, is_wanted, visit)?;
+            malformed = trace.read((data, span, owner), (&self.tasks, &self.switches), buffer, filter, visit)?;
         } else if !matches!(contents, Contents::Trace(_)) {
             let mut records = Records(data.read(span, buffer)?);
             while let Some(run) = records.next_run() {
                 if run.kind != SAMPLE {
                     continue;
                 }
-                for record in run {
-                    match self.layouts.sample(record.misc, record.body) {
-                        Some(sample) if is_wanted(sample.address) => visit(&sample),
-                        Some(_) => {}
+                for position in filter.map_or(Selection::first(run.count), |filter| self.select(&run, filter)) {
+                    match self.layouts.sample_of_run(&run, position) {
+                        Some(sample) => visit(&sample),
                         None => malformed += 1,
                     }
                 }
@@ -238,6 +239,19 @@ impl Recording {
         }
         self.malformed_samples[block].store(malformed, Relaxed);
         Ok(())
+    }
+
+    /// Chooses the samples of a run that pass the filter, and those that are malformed.
+    #[inline(never)]
+    fn select(&self, run: &Run, filter: &LineFilter) -> Selection {
+        let mut selection = Selection::default();
+        for position in 0..run.count {
+            match self.layouts.sample_of_run(run, position) {
+                Some(sample) => selection.add_if(filter.may_hold(sample.address), position),
+                None => selection.add_if(true, position),
+            }
+        }
+        selection
     }
 
     fn data_of(&self, block: usize) -> &Data {
@@ -301,13 +315,13 @@ impl Recording {
         start: impl Fn() -> State + Sync,
         add: impl Fn(&mut State, &Sample, &mut Locator<'a>) + Sync,
     ) -> Result<Vec<State>, PerfDataError> {
-        self.fold_at(|_| true, start, add)
+        self.fold_at(None, start, add)
     }
 
-    /// Like [`Self::fold`], but only for the samples whose data address passes a test. The others are not decoded.
+    /// Like [`Self::fold`], but the samples that a filter rules out are not decoded.
     pub fn fold_at<'a, State: Send>(
         &'a self,
-        is_wanted: impl Fn(u64) -> bool + Sync + Copy,
+        filter: Option<&LineFilter>,
         start: impl Fn() -> State + Sync,
         add: impl Fn(&mut State, &Sample, &mut Locator<'a>) + Sync,
     ) -> Result<Vec<State>, PerfDataError> {
@@ -325,7 +339,7 @@ impl Recording {
                 self.read_block_at(
                     position,
                     &mut buffer,
-                    is_wanted,
+                    filter,
                     #[inline(always)]
                     |sample| add(&mut state, sample, &mut locator),
                 )?;

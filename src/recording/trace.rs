@@ -7,9 +7,9 @@
 use std::ops::Range;
 
 use super::index::Switch;
-use super::slot;
-use super::spe::{self, Core, SpeInfo, SpeRecord};
+use super::spe::{self, Core, Records, SpeInfo, SpeRecord};
 use super::tasks::Tasks;
+use super::{LineFilter, Selection, slot};
 use crate::perfdata::Attr;
 use crate::perfdata::sample::{Mode, Sample};
 use crate::perfdata::sideband::{TimeConversion, TraceOwner};
@@ -30,29 +30,43 @@ impl SpeTrace {
         Self { info, clock, cpu_id, event: event as u32, period }
     }
 
-    /// Visits the memory samples with wanted addresses in one span of the trace. Returns how often its packets could
-    /// not be decoded.
+    /// Visits the memory samples in one span of the trace, apart from some that a filter rules out. Returns how often
+    /// its packets could not be decoded.
     #[inline]
     pub fn read(
         &self,
         (data, mut span, owner): (&Data, Range<u64>, TraceOwner),
         (tasks, switches): (&Tasks, &[Switch]),
         buffer: &mut Vec<u8>,
-        is_wanted: impl Fn(u64) -> bool,
+        filter: Option<&LineFilter>,
         mut visit: impl FnMut(&Sample),
     ) -> std::io::Result<u64> {
         let mut sources = DataSourceCache::new(self.info.core(owner.cpu.unwrap_or(u32::MAX), self.cpu_id.as_deref()));
-        let mut threads = ThreadFinder { tasks, switches, owner, known: [const { (0, None, 0..0) }; 64] };
+        let mut threads = ThreadFinder { tasks, switches, owner, known: [const { (0, None, 0..0) }; _] };
         let mut bad_packets = 0;
         loop {
             let end = span.end.min(span.start + BLOCK_BYTES as u64);
             let mut records = spe::records(data.read(span.start..end, buffer)?);
-            for record in &mut records {
-                if !is_wanted(record.address) || !record.is_memory() {
+            let mut selection = Selection::default();
+            loop {
+                let record = match selection.next() {
+                    Some(position) => records.read(position),
+                    // The last selection stopped at this record, which may have a new shape.
+                    None => {
+                        let record = records.next();
+                        selection = select(&mut records, filter);
+                        record
+                    }
+                };
+                let Some(record) = record else { break };
+                if !record.is_memory() {
                     continue;
                 }
                 // Without a time, the last mapping of an address is the best guess.
-                let time = self.clock.zip(record.timestamp).map_or(u64::MAX - 1, |(clock, ticks)| clock.time(ticks));
+                let time = match (&self.clock, record.timestamp) {
+                    (Some(clock), Some(ticks)) => clock.time(ticks),
+                    _ => u64::MAX - 1,
+                };
                 let (pid, tid) = threads.of(record.context, time);
                 visit(&Sample {
                     event: self.event,
@@ -79,13 +93,24 @@ impl SpeTrace {
     }
 }
 
+#[inline(never)]
+fn select(records: &mut Records, filter: Option<&LineFilter>) -> Selection {
+    match filter {
+        Some(filter) => records.select(
+            #[inline(always)]
+            |address| filter.may_hold(address),
+        ),
+        None => records.select(|_| true),
+    }
+}
+
 /// Finds the process and thread that a record belongs to.
 struct ThreadFinder<'a> {
     tasks: &'a Tasks,
     switches: &'a [Switch],
     owner: TraceOwner,
     /// A direct-mapped cache. Each entry has a thread, its process if it is known, and the times when that holds.
-    known: [(u32, Option<u32>, Range<u64>); 64],
+    known: [(u32, Option<u32>, Range<u64>); 256],
 }
 
 impl ThreadFinder<'_> {
@@ -110,7 +135,7 @@ impl ThreadFinder<'_> {
 
     #[inline(always)]
     fn pid_of(&mut self, tid: u32, time: u64) -> Option<u32> {
-        let known = &mut self.known[slot(tid.into()) % 64];
+        let known = &mut self.known[tid as usize % 256];
         if known.0 != tid || !known.2.contains(&time) {
             let (pid, times) = self.tasks.pid_of(tid, time);
             *known = (tid, pid, times);
@@ -133,7 +158,8 @@ impl DataSourceCache {
 
     #[inline(always)]
     fn of(&mut self, record: &SpeRecord) -> u64 {
-        let kind = (record.operation as u64) << 32 | record.source.map_or(1 << 16, u64::from);
+        let code = u64::from(record.source.unwrap_or(0)) << 1 | u64::from(record.source.is_some());
+        let kind = (record.operation as u64) << 32 | code;
         let known = &mut self.known[slot(record.events << 40 ^ record.events ^ kind << 4)];
         if (known.0, known.1) != (record.events, kind) {
             *known = (record.events, kind, record.data_source(self.core));

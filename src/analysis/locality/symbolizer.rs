@@ -21,19 +21,19 @@ use crate::symbols::{Field, Frame};
 pub struct MappingRef<'a>(pub Option<&'a Mapping>, ProcessId);
 
 impl<'a> MappingRef<'a> {
-    #[inline(always)]
+    #[inline]
     pub fn code(sample: &Sample, locator: &mut Locator<'a>) -> Self {
         Self(locator.code(sample, sample.ip), locator.process(sample)).in_mode(sample.mode, locator.tasks)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn data(sample: &Sample, locator: &mut Locator<'a>) -> Self {
         Self(locator.data(sample, sample.address), locator.process(sample))
     }
 
     /// Drops the mapping unless it suits the sample's CPU mode. perf searches only the kernel's mappings for a sample
     /// in the kernel, only the process's for one in user space, and none for a guest's.
-    #[inline(always)]
+    #[inline]
     pub fn in_mode(self, mode: Mode, tasks: &Tasks) -> Self {
         let is_kernels = |mapping| tasks.kernel_mappings().as_ptr_range().contains(&std::ptr::from_ref(mapping));
         Self(self.0.filter(|&mapping| mode == if is_kernels(mapping) { Mode::Kernel } else { Mode::User }), self.1)

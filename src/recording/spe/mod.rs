@@ -15,7 +15,7 @@ mod source;
 mod tests;
 
 pub use info::SpeInfo;
-pub use packets::records;
+pub use packets::{Records, records};
 pub use source::Core;
 
 /// One sampled operation. A field is 0 or `None` if the record had no packet for it.

@@ -8,9 +8,11 @@
 
 use super::SpeRecord;
 use super::shape::{Payload, RecordShape, SHORT_READ_BYTES, Signature};
+use crate::recording::Selection;
 
 /// The longest record that the architecture allows, in bytes (see PMSIDR_EL1.MaxSize).
 const LONGEST_RECORD: usize = 2048;
+const USUAL_LENGTH: usize = 64;
 const KNOWN_SHAPES: usize = 8;
 
 const PADDING: u8 = 0x00;
@@ -20,7 +22,15 @@ const PC: u8 = 0xb0;
 
 /// Iterates over the records of one stream. After bad bytes, decoding resumes at the next whole record.
 pub fn records(bytes: &[u8]) -> Records<'_> {
-    Records { bytes, at: 0, bad_packets: 0, shapes: Vec::new(), telling_offset: 0, likely_shapes: [0; 256] }
+    Records {
+        bytes,
+        at: 0,
+        bad_packets: 0,
+        shapes: Vec::new(),
+        telling_offset: 0,
+        likely_shapes: [0; 256],
+        found: [None; _],
+    }
 }
 
 pub struct Records<'a> {
@@ -33,6 +43,8 @@ pub struct Records<'a> {
     telling_offset: usize,
     /// For each value of that byte, the shape that last had it. That guess saves a branch that cannot be predicted.
     likely_shapes: [u8; 256],
+    /// The start and the shape of each record that [`Self::select`] last found.
+    found: [Option<(&'a [u8; SHORT_READ_BYTES], u8)>; Selection::CAPACITY],
 }
 
 enum DecodeError {
@@ -66,16 +78,18 @@ impl Records<'_> {
     }
 }
 
-impl Records<'_> {
+impl Iterator for Records<'_> {
+    type Item = SpeRecord;
+
     /// Finds the next record by trying every known shape, and then by parsing it.
     #[inline(never)]
-    fn next_of_other_shape(&mut self) -> Option<SpeRecord> {
+    fn next(&mut self) -> Option<SpeRecord> {
         self.at = after_padding(self.bytes, self.at);
         if let Some(start) = self.bytes.get(self.at..)?.first_chunk::<SHORT_READ_BYTES>()
             && let Some(known) = self.shapes.iter().position(|(signature, _)| signature.matches(start))
         {
             self.likely_shapes[usize::from(start[self.telling_offset])] = known as u8;
-            self.at += self.shapes[known].1.length;
+            self.at = after_padding(self.bytes, self.at + self.shapes[known].1.length);
             return Some(self.shapes[known].1.read_short(start));
         }
         loop {
@@ -98,23 +112,37 @@ impl Records<'_> {
     }
 }
 
-impl Iterator for Records<'_> {
-    type Item = SpeRecord;
-
+impl Records<'_> {
+    /// Finds the next records, for as long as each has the shape that is guessed for it, and chooses those whose data
+    /// address passes the test. [`Self::read`] then reads them. Call `next` for the record that this stops at.
     #[inline(always)]
-    fn next(&mut self) -> Option<SpeRecord> {
-        if self.bytes.get(self.at) == Some(&PADDING) {
-            self.at = after_padding(self.bytes, self.at);
+    pub fn select(&mut self, is_wanted: impl Fn(u64) -> bool) -> Selection {
+        let (mut at, telling_offset, mut selection) = (self.at, self.telling_offset % 64, Selection::default());
+        for (position, found) in (0..).zip(&mut self.found) {
+            let Some(start) = self.bytes.get(at..).and_then(<[u8]>::first_chunk::<SHORT_READ_BYTES>) else { break };
+            let likely = self.likely_shapes[usize::from(start[telling_offset])];
+            let Some((signature, shape)) = self.shapes.get(usize::from(likely)) else { break };
+            if !signature.matches(start) {
+                break;
+            }
+            *found = Some((start, likely));
+            selection.add_if(is_wanted(shape.read_short(start).address), position);
+            // Most cores write records of this length. Assuming so lets the CPU start on the next one at once.
+            if shape.length == USUAL_LENGTH {
+                at += USUAL_LENGTH;
+            } else {
+                at = after_padding(self.bytes, at + shape.length);
+            }
         }
-        if let Some(start) = self.bytes.get(self.at..)?.first_chunk::<SHORT_READ_BYTES>()
-            && let likely = self.likely_shapes[usize::from(start[self.telling_offset % 64])]
-            && let Some((signature, shape)) = self.shapes.get(usize::from(likely))
-            && signature.matches(start)
-        {
-            self.at += shape.length;
-            return Some(shape.read_short(start));
-        }
-        self.next_of_other_shape()
+        self.at = at;
+        selection
+    }
+
+    /// Reads one of the records that [`Self::select`] last found.
+    #[inline(always)]
+    pub fn read(&self, position: u32) -> Option<SpeRecord> {
+        let (start, shape) = (*self.found.get(position as usize)?)?;
+        Some(self.shapes.get(usize::from(shape))?.1.read_short(start))
     }
 }
 

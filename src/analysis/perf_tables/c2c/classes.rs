@@ -14,7 +14,9 @@ use crate::report::c2c::{Counters, HITMS, Metric, PEER_HITS};
 /// The counters that one sample with a given data source adds to.
 #[derive(Clone, Debug)]
 pub struct Class {
-    pub counters: Counters,
+    counters: Counters,
+    pub packed: PackedCounters,
+    pub stores: u64,
     /// Whether it is a load or a store, and has an address.
     pub is_addressed: bool,
     /// Whether it is a load that another core's cache answered.
@@ -25,6 +27,35 @@ pub struct Class {
     pub latency_column: Option<usize>,
     /// How many samples have been counted in it.
     pub samples: u64,
+}
+
+/// [`Counters`] in one byte each, so that five additions add all of them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PackedCounters([u64; 5]);
+
+impl PackedCounters {
+    fn of(counters: &Counters) -> Self {
+        let mut words = [0; 5];
+        counters.0.iter().enumerate().for_each(|(at, count)| words[at / 8] |= count << (at % 8 * 8));
+        Self(words)
+    }
+
+    /// Adds the counters of one sample, and moves the sums to `total` before a byte can overflow.
+    #[inline(always)]
+    pub fn add(&mut self, Self(more): &Self, total: &mut Counters) {
+        let [a, b, c, d, e] = self.0;
+        self.0 = [a + more[0], b + more[1], c + more[2], d + more[3], e + more[4]];
+        // A sample adds at most 2 to any counter.
+        if self.0[Records as usize / 8] >> (Records as usize % 8 * 8) & 0xff == u64::from(u8::MAX / 2) {
+            self.move_to(total);
+        }
+    }
+
+    #[inline(never)]
+    pub fn move_to(&mut self, total: &mut Counters) {
+        let words = std::mem::take(&mut self.0);
+        total.0.iter_mut().enumerate().for_each(|(at, count)| *count += words[at / 8] >> (at % 8 * 8) & 0xff);
+    }
 }
 
 /// The classes that have been seen so far, with a small direct-mapped cache in front of the hash table.
@@ -76,6 +107,8 @@ fn class_of(source: DataSource, has_address: bool, metric: Metric) -> Class {
         [RemoteHitms, LocalHitms, RemotePeerHits, LocalPeerHits, Loads].into_iter().find(|&kind| counters[kind] > 0);
     Class {
         counters,
+        packed: PackedCounters::of(&counters),
+        stores: counters[Stores],
         is_addressed: has_address && counters[Unparsable] == 0,
         is_transfer: counters.sum(HITMS) + counters.sum(PEER_HITS) > 0,
         metric: counters.sum(metric.counters()),

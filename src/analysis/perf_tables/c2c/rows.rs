@@ -7,19 +7,21 @@ use std::hash::{Hash, Hasher};
 
 use foldhash::HashMap;
 
-use super::classes::Classes;
+use super::classes::{Classes, PackedCounters};
 use super::line_counts::{LineCounts, resolve_address};
 use super::tables::TableRequest;
 use crate::perfdata::PerfDataError;
 use crate::recording::{FileId, LineFilter, Locator, Mode, ProcessId, Recording, ResolvedAddress, Sample};
-use crate::report::c2c::Counter::*;
 use crate::report::c2c::{Counters, Key};
+use crate::sorting::OrderBy;
 
 /// A line is shown if it has at least one in this many of the loads that lines are ranked by.
 const LEAST_SHARE: u64 = 1000;
 /// A worker keeps this many single loads for each mean latency, and for all of them together.
-const KEPT_FOR_EACH_MEAN: usize = 1024;
-const KEPT_BY_EACH_WORKER: usize = 1 << 16;
+const KEPT_FOR_EACH_MEAN: usize = 4096;
+const KEPT_BY_EACH_WORKER: usize = 1 << 17;
+
+const RECENT_KEYS: usize = 2048;
 
 /// The time and the latency of a load.
 type Load = (u64, u64);
@@ -32,6 +34,14 @@ pub struct RowKey {
     pub pid: u32,
     pub tid: u32,
     pub object: Option<FileId>,
+}
+
+impl RowKey {
+    #[inline(always)]
+    fn slot(&self) -> usize {
+        let mixed = self.resolved.folded() ^ self.ip << 20 ^ u64::from(self.tid) << 40;
+        (mixed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT_KEYS.ilog2())) as usize
+    }
 }
 
 impl Hash for RowKey {
@@ -71,6 +81,8 @@ pub struct OnCpu {
 pub struct RowSums {
     pub first: FirstSample,
     pub counters: Counters,
+    /// The latest samples' counters, which the end of the pass moves to `counters`.
+    recent: PackedCounters,
     pub period: u64,
     /// The latencies of remote, local and other loads, in that order.
     pub latencies: [Latency; 3],
@@ -88,6 +100,7 @@ pub struct RowSums {
 }
 
 /// Returns the index of `key` in a sorted list, after inserting `new` if the key is missing.
+#[cold]
 fn position<Key: Ord + Copy, Item>(list: &mut Vec<Item>, key: Key, key_of: fn(&Item) -> Key, new: Item) -> usize {
     list.binary_search_by_key(&key, key_of).unwrap_or_else(|position| {
         list.insert(position, new);
@@ -101,6 +114,7 @@ impl RowSums {
         Self {
             first,
             counters: Counters::default(),
+            recent: PackedCounters::default(),
             period: 0,
             latest_cpu: 0,
             latencies: Default::default(),
@@ -111,7 +125,7 @@ impl RowSums {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_cpu(&mut self, cpu: u32, more: OnCpu) {
         if self.cpus.get(self.latest_cpu).is_none_or(|(latest, _)| *latest != cpu) {
             self.latest_cpu = position(&mut self.cpus, cpu, |(cpu, _)| *cpu, (cpu, OnCpu::default()));
@@ -120,14 +134,14 @@ impl RowSums {
         *sums = OnCpu { metric: sums.metric + more.metric, stores: sums.stores + more.stores };
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_physical(&mut self, line: u64) {
         if self.physical_lines.last() != Some(&line) {
             position(&mut self.physical_lines, line, |line| *line, line);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_latency(&mut self, column: usize, more: Latency) {
         let Latency { total, count } = self.latencies[column];
         self.latencies[column] = Latency { total: total.saturating_add(more.total), count: count + more.count };
@@ -150,6 +164,49 @@ impl RowSums {
     }
 }
 
+/// What becomes of the samples with one key.
+#[derive(Clone, Copy)]
+struct Destination {
+    /// Whether their line moved between cores.
+    is_shared: bool,
+    /// The position of their row, or `u32::MAX` if their line is not shown.
+    row: u32,
+}
+
+/// What one thread has summed.
+struct Worker {
+    classes: Classes,
+    rows: Vec<RowSums>,
+    positions: HashMap<RowKey, u32>,
+    /// A direct-mapped cache of the keys that have rows.
+    recent: Box<[Option<(RowKey, Destination)>; RECENT_KEYS]>,
+    room_for_loads: usize,
+}
+
+impl Worker {
+    /// A line is shown if it has at least `least` loads. If the sample is the first of its row, this adds the row.
+    #[inline(never)]
+    fn find(
+        &mut self,
+        key: RowKey,
+        first: FirstSample,
+        request: &TableRequest,
+        counts: &LineCounts,
+        least: u64,
+    ) -> Destination {
+        let loads = counts.moved.loads().get(&key.resolved.line(request.line_size));
+        let mut destination = Destination { is_shared: loads.is_some(), row: u32::MAX };
+        if !request.stats_only && (request.shows_all || loads.is_some_and(|&loads| loads >= least)) {
+            destination.row = *self.positions.entry(key).or_insert_with(|| {
+                self.rows.push(RowSums::new(first));
+                self.rows.len() as u32 - 1
+            });
+            self.recent[key.slot()] = Some((key, destination));
+        }
+        destination
+    }
+}
+
 /// Puts samples into rows.
 pub struct RowFolder<'a> {
     recording: &'a Recording,
@@ -164,7 +221,7 @@ impl<'a> RowFolder<'a> {
         Self { recording, request, by }
     }
 
-    #[inline]
+    #[inline(always)]
     fn key(&self, resolved: ResolvedAddress, sample: &Sample, locator: &mut Locator) -> RowKey {
         let [by_ip, by_pid, by_tid, by_object] = self.by;
         RowKey {
@@ -178,37 +235,40 @@ impl<'a> RowFolder<'a> {
 
     /// Makes the pass. Returns the counters of all shared lines, whether they are shown or not, and the rows.
     pub fn fold(&self, line_counts: &LineCounts) -> Result<(Counters, HashMap<RowKey, RowSums>), PerfDataError> {
-        let &TableRequest { line_size, metric, shows_all, stats_only, .. } = self.request;
+        let &TableRequest { line_size, metric, shows_all, .. } = self.request;
         let least = line_counts.all.sum(metric.counters()).div_ceil(LEAST_SHARE).max(1);
         let keeps_chains = self.request.call_graph.is_some();
-        let start = || (Classes::new(metric), HashMap::<RowKey, RowSums>::default(), KEPT_BY_EACH_WORKER);
+        let start = || Worker {
+            classes: Classes::new(metric),
+            rows: Vec::new(),
+            positions: HashMap::default(),
+            recent: Box::new([None; _]),
+            room_for_loads: KEPT_BY_EACH_WORKER,
+        };
         let filter = LineFilter::new(self.recording, line_counts.moved.loads().keys().copied(), line_size);
         let parts = self.recording.fold_at(
-            #[inline(always)]
-            |address| shows_all || filter.may_hold(address),
+            (!shows_all).then_some(&filter),
             start,
             #[inline(always)]
-            |(classes, rows, room_for_loads), sample, locator| {
+            |worker, sample, locator| {
                 if sample.address == 0 && !shows_all {
-                    return;
-                }
-                let resolved = resolve_address(sample, locator);
-                let moves = line_counts.moved.loads().get(&resolved.line(line_size));
-                if moves.is_none() && !shows_all {
-                    return;
-                }
-                let class = classes.of(sample);
-                class.samples += u64::from(moves.is_some());
-                if stats_only || !shows_all && moves.is_some_and(|&loads| loads < least) {
                     return;
                 }
                 let &Sample { time, tid, mode, ip, address, .. } = sample;
                 let first = FirstSample { time, process: locator.process(sample), tid, mode, ip, address };
-                let row = rows.entry(self.key(resolved, sample, locator)).or_insert_with(|| RowSums::new(first));
+                let key = self.key(resolve_address(sample, locator), sample, locator);
+                let destination = match &worker.recent[key.slot()] {
+                    Some((known, destination)) if *known == key => *destination,
+                    _ => worker.find(key, first, self.request, line_counts, least),
+                };
+                let class = worker.classes.of(sample);
+                class.samples += u64::from(destination.is_shared);
+                let Some(row) = worker.rows.get_mut(destination.row as usize) else { return };
+                let room_for_loads = &mut worker.room_for_loads;
                 if time <= row.first.time {
                     row.first = row.first.min(first);
                 }
-                row.counters += &class.counters;
+                row.recent.add(&class.packed, &mut row.counters);
                 row.period = row.period.saturating_add(sample.period);
                 if let Some(column) = class.latency_column {
                     row.add_latency(column, Latency { total: sample.weight, count: 1 });
@@ -218,7 +278,7 @@ impl<'a> RowFolder<'a> {
                     }
                 }
                 if let Some(cpu) = sample.cpu.filter(|&cpu| cpu <= crate::machine::MAX_CPU) {
-                    row.add_cpu(cpu, OnCpu { metric: class.metric, stores: class.counters[Stores] });
+                    row.add_cpu(cpu, OnCpu { metric: class.metric, stores: class.stores });
                 }
                 if sample.physical != 0 {
                     row.add_physical(sample.physical & !(line_size - 1));
@@ -230,9 +290,12 @@ impl<'a> RowFolder<'a> {
         )?;
         let mut shared = Counters::default();
         let mut rows = HashMap::<RowKey, RowSums>::default();
-        for (classes, part, _) in parts {
+        for Worker { classes, rows: own, positions, .. } in parts {
             classes.add_to(&mut shared);
-            for (key, sums) in part {
+            let mut keys = Vec::from_iter(positions);
+            keys.order_by_number(|&(_, position)| position.into());
+            for ((key, _), mut sums) in keys.into_iter().zip(own) {
+                sums.recent.move_to(&mut sums.counters);
                 match rows.get_mut(&key) {
                     Some(row) => row.merge(sums),
                     None => _ = rows.insert(key, sums),
@@ -274,8 +337,7 @@ impl<'a> RowFolder<'a> {
         let filter =
             LineFilter::new(self.recording, wanted.keys().map(|(key, _)| key.resolved.line(line_size)), line_size);
         let parts = self.recording.fold_at(
-            #[inline(always)]
-            |address| filter.may_hold(address),
+            Some(&filter),
             || (Classes::new(self.request.metric), Vec::new()),
             |(classes, found), sample, locator| {
                 let column = classes.of(sample).latency_column;

@@ -12,17 +12,18 @@ use foldhash::fast::RandomState;
 
 use super::catalog::{Catalog, Ids};
 use super::index::RowIndex;
-use super::labels::{Context, Labeller, Needs, OptionalContext, Packed};
+use super::labels::{Context, ContextKey, Labeller, Needs, OptionalContext};
 use super::layout::{Field, Figure, Key, Layout, Weight};
 use super::wording::Aspect;
 use crate::analysis::locality::filter::{Filter, FilterMatcher, Visibility};
 use crate::analysis::locality::lock;
 use crate::analysis::locality::numbering::Numbering;
 use crate::perfdata::PerfDataError;
-use crate::recording::{DataSource, Mode, Recording, Sample};
+use crate::recording::{DataSource, Locator, Mode, Recording, Sample};
 
 const BATCH: usize = 512;
 const LARGEST_BATCH: usize = 16 * BATCH;
+const MAX_KNOWN_KEYS: usize = 200_000;
 const PREFETCHED: usize = 128;
 
 /// The three latencies of a sample (access, instruction and pipeline), packed into one word.
@@ -155,7 +156,7 @@ pub struct RowTable<'a> {
 
 #[inline]
 fn hash_of(hasher: &RandomState, row: &Row, physical: u64) -> u64 {
-    hasher.hash_one((row.weights.0, row.address, physical, row.tag))
+    hasher.hash_one((row.weights.0 ^ u64::from(row.tag).rotate_left(20), row.address ^ physical.rotate_left(29)))
 }
 
 impl RowTable<'_> {
@@ -223,8 +224,30 @@ impl RowTable<'_> {
 struct Worker<'a> {
     matcher: FilterMatcher<'a>,
     rests: Numbering<OptionalContext>,
-    known: HashMap<Packed, Ids>,
+    known: HashMap<ContextKey, Ids>,
+    /// The context of each event's hidden samples.
+    hidden: HashMap<u32, Ids>,
     batch: Vec<PendingSample>,
+}
+
+impl<'a> Worker<'a> {
+    #[cold]
+    fn learn(
+        &mut self,
+        key: ContextKey,
+        needs: Needs,
+        sample: Sample,
+        locator: &mut Locator<'a>,
+        table: &Mutex<RowTable<'a>>,
+    ) -> Ids {
+        // Each anonymous mapping gives new keys, so there can be far more of them than contexts.
+        if self.known.len() == MAX_KNOWN_KEYS {
+            self.known.clear();
+        }
+        let ids = lock(table).catalog.ids(&needs.context(&sample, locator));
+        self.known.insert(key, ids);
+        ids
+    }
 }
 
 pub fn aggregate_samples<'a>(
@@ -255,26 +278,33 @@ pub fn aggregate_samples<'a>(
         matcher: FilterMatcher::new(filter, symbolizer),
         rests: Numbering::default(),
         known: HashMap::default(),
+        hidden: HashMap::default(),
         batch: Vec::new(),
     };
     let workers = recording.fold(
         start,
         #[inline(always)]
         |worker, sample, locator| {
-            let (context, address, physical) = match worker.matcher.visibility_of(sample, locator) {
+            let (ids, address, physical) = match worker.matcher.visibility_of(sample, locator) {
                 Visibility::Dropped => return,
-                Visibility::Hidden => (Context { event: sample.event, is_hidden: true, ..Context::default() }, 0, 0),
+                Visibility::Hidden => {
+                    let context = Context { event: sample.event, is_hidden: true, ..Context::default() };
+                    (*worker.hidden.entry(sample.event).or_insert_with(|| lock(&table).catalog.ids(&context)), 0, 0)
+                }
                 Visibility::Shown => {
                     let address = match (by_address, by_line) {
                         (true, _) => sample.address,
                         (false, true) => locator.resolve(sample, sample.address).line(line_size).position,
                         (false, false) => 0,
                     };
-                    (needs.context(sample, locator), address, if by_physical { sample.physical } else { 0 })
+                    let key = needs.key(sample, locator, &mut worker.rests);
+                    let ids = match worker.known.get(&key) {
+                        Some(&ids) => ids,
+                        None => worker.learn(key, needs, *sample, locator, &table),
+                    };
+                    (ids, address, if by_physical { sample.physical } else { 0 })
                 }
             };
-            let packed = context.packed(context.rest.map_or(0, |rest| worker.rests.number(rest)));
-            let ids = *worker.known.entry(packed).or_insert_with(|| lock(&table).catalog.ids(&context));
             let weights = Weights::of(sample);
             let source = DataSource(sample.source);
             let (tag, order) = (ids.class, sample.time);

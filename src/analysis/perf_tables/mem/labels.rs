@@ -2,8 +2,11 @@
 //!
 //! The texts and widths are perf's, to the character, so that the tables can be compared with its own.
 
+use std::hash::{Hash, Hasher};
+
 use super::layout::{Key, Layout};
 use super::wording::SourceFields;
+use crate::analysis::locality::numbering::Numbering;
 use crate::analysis::locality::symbolizer::{MappingRef, SampleSymbolizer, Symbol, symbol_source_letter};
 use crate::recording::{DataSource, FileId, Locator, Mapping, Mode, Owner, Sample, is_kernel_address};
 use crate::report::mem::page_size_name;
@@ -31,7 +34,26 @@ pub struct Context<'a> {
     pub rest: Option<OptionalContext>,
 }
 
-pub type Packed = (u64, u64, usize, usize, u64, u64);
+/// What a [`Context`] is made from. It is quicker to get, hash and compare than the context.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct ContextKey {
+    source: u64,
+    ip: u64,
+    /// The identities of the mappings.
+    code: usize,
+    data: usize,
+    /// The event, the CPU mode, and the number of the [`OptionalContext`].
+    rest: u64,
+}
+
+impl Hash for ContextKey {
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        let mappings = (self.code as u64).rotate_left(32) ^ self.data as u64;
+        hasher.write_u64(self.source.rotate_left(24) ^ self.ip);
+        hasher.write_u64(mappings ^ self.rest.rotate_left(48));
+    }
+}
 
 /// The parts of a context that the default keys do not need.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -78,6 +100,24 @@ impl Needs {
     }
 
     #[inline(always)]
+    fn has_optional_parts(self) -> bool {
+        self.thread | self.cpu | self.time | self.page_size | self.owner
+    }
+
+    /// Samples with equal keys have equal contexts. `numbers` numbers the optional parts.
+    #[inline(always)]
+    pub fn key(self, sample: &Sample, locator: &mut Locator, numbers: &mut Numbering<OptionalContext>) -> ContextKey {
+        let identity = |mapping: Option<&Mapping>| mapping.map_or(0, |mapping| std::ptr::from_ref(mapping).addr());
+        let optional = if self.has_optional_parts() { numbers.number(self.optional(sample, locator)) } else { 0 };
+        ContextKey {
+            source: if self.source { sample.source } else { 0 },
+            ip: if self.code { sample.ip } else { 0 },
+            code: if self.code { identity(locator.code(sample, sample.ip)) } else { 0 },
+            data: if self.data { identity(locator.data(sample, sample.address)) } else { 0 },
+            rest: u64::from(optional) << 32 | u64::from(sample.event) << 3 | sample.mode as u64,
+        }
+    }
+
     pub fn context<'a>(self, sample: &Sample, locator: &mut Locator<'a>) -> Context<'a> {
         let data = if self.data {
             MappingRef::data(sample, locator).in_mode(sample.mode, locator.tasks)
@@ -87,7 +127,6 @@ impl Needs {
         let matters = |data: &Mapping| {
             data.has_file || data.is_executable || data.shared_memory.is_some() || is_kernel_address(data.start)
         };
-        let has_rest = self.thread | self.cpu | self.time | self.page_size | self.owner;
         Context {
             event: sample.event,
             is_hidden: false,
@@ -97,15 +136,20 @@ impl Needs {
             ip: if self.code { sample.ip } else { 0 },
             data_file: data.0.map(|data| data.file),
             data: if data.0.is_some_and(matters) { data } else { MappingRef::default() },
-            rest: has_rest.then(|| OptionalContext {
-                pid: if self.thread { sample.pid } else { 0 },
-                tid: if self.thread { sample.tid } else { 0 },
-                command: if self.command { locator.tasks.name_number(sample.tid, sample.time) } else { None },
-                cpu: sample.cpu.filter(|_| self.cpu),
-                time: if self.time { sample.time - sample.time % TIME_SLICE } else { 0 },
-                page_size: if self.page_size { sample.data_page_size } else { 0 },
-                owner: self.owner.then(|| locator.resolve(sample, sample.address).owner()),
-            }),
+            rest: self.has_optional_parts().then(|| self.optional(sample, locator)),
+        }
+    }
+
+    #[inline(always)]
+    fn optional(self, sample: &Sample, locator: &mut Locator) -> OptionalContext {
+        OptionalContext {
+            pid: if self.thread { sample.pid } else { 0 },
+            tid: if self.thread { sample.tid } else { 0 },
+            command: if self.command { locator.tasks.name_number(sample.tid, sample.time) } else { None },
+            cpu: sample.cpu.filter(|_| self.cpu),
+            time: if self.time { sample.time - sample.time % TIME_SLICE } else { 0 },
+            page_size: if self.page_size { sample.data_page_size } else { 0 },
+            owner: self.owner.then(|| locator.resolve(sample, sample.address).owner()),
         }
     }
 }
@@ -120,16 +164,6 @@ impl Context<'_> {
             Mode::GuestUser => b'u',
             Mode::Unknown | Mode::Hypervisor => b'H',
         }
-    }
-
-    /// Packs the context into a key that is quicker to hash and compare. `rest` must be a number that identifies its
-    /// [`OptionalContext`].
-    #[inline]
-    pub fn packed(&self, rest: u32) -> Packed {
-        let file = self.data_file.map_or(0, |file| u64::from(file.0) + 1);
-        let small = u64::from(self.event) << 32 | u64::from(rest);
-        let flags = file << 8 | (self.mode as u64) << 1 | u64::from(self.is_hidden);
-        (self.source, self.ip, self.code.identity(), self.data.identity(), small, flags)
     }
 
     /// Returns a sort key that chooses between contexts in the same way on every run.
