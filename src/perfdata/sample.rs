@@ -211,7 +211,7 @@ type FixedFields = [u8; 8 * FIXED_WORDS];
 const FIXED_WORDS: usize = 16;
 
 /// How to get one field from [`FixedFields`] without a branch, whether the event has it or not.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Field {
     position: u8,
     /// 0 if the event lacks the field.
@@ -289,7 +289,6 @@ impl Layout {
     }
 
     /// Takes a sample apart into its fixed fields and the parts of varying length between them.
-    #[inline(never)]
     fn gather<'a>(&self, body: &'a [u8]) -> Option<(FixedFields, Varying<'a>)> {
         let (cursor, mut varying) = (&mut Cursor(body), Varying::default());
         let (mut fields, mut filled) = ([0; _], 0);
@@ -310,19 +309,11 @@ impl Layout {
         Some((fields, varying))
     }
 
-    /// The sample is the first `length` bytes of `onward`.
     #[inline(always)]
-    fn read<'a>(&self, event: u32, misc: u16, onward: &'a [u8], length: usize) -> Option<Sample<'a>> {
-        let gathered;
-        let (fields, Varying { callchain, registers, stack }) = match onward.first_chunk() {
-            Some(fields) if length >= self.least_plain_bytes => (fields, Varying::default()),
-            _ => {
-                gathered = self.gather(onward.get(..length)?)?;
-                (&gathered.0, gathered.1)
-            }
-        };
+    fn read<'a>(&self, event: u32, misc: u16, fields: &FixedFields, varying: Varying<'a>) -> Sample<'a> {
+        let Varying { callchain, registers, stack } = varying;
         let (pid, tid) = halves(self.thread.or(u64::MAX, fields));
-        Some(Sample {
+        Sample {
             event,
             mode: Mode::of(misc),
             pid,
@@ -341,7 +332,7 @@ impl Layout {
             callchain,
             registers,
             stack,
-        })
+        }
     }
 }
 
@@ -360,6 +351,8 @@ struct Varying<'a> {
     stack: &'a [u8],
 }
 
+const CACHED_IDS: usize = 4096;
+
 /// Knows which event a record belongs to, and so how to read it.
 #[derive(Clone, Debug, Default)]
 pub struct Layouts {
@@ -367,6 +360,7 @@ pub struct Layouts {
     event_of: HashMap<u64, u32>,
     /// A direct-mapped cache of `event_of`. The kernel hands out IDs in sequence, so they seldom collide.
     by_low_bits: Vec<(u64, u32)>,
+    sample_id: Field,
     /// Where the event's ID is, in words: from the start of a sample, and from the end of any other record. It is
     /// `None` if there is only one event, or the records have no IDs.
     id_positions: Option<(usize, usize)>,
@@ -387,54 +381,66 @@ impl Layouts {
         let ids = (0..).zip(attrs).flat_map(|(event, attr)| attr.ids.iter().map(move |&id| (id, event)));
         // The records that a recorder makes up itself have the ID 0.
         let event_of: HashMap<u64, u32> = [(0, 0)].into_iter().chain(ids).collect();
-        let mut by_low_bits = vec![(0, event_of[&0]); event_of.len().next_power_of_two()];
-        let mask = by_low_bits.len() - 1;
-        event_of
-            .iter()
-            .filter(|(id, _)| **id != 0)
-            .for_each(|(&id, &event)| by_low_bits[id as usize & mask] = (id, event));
-        Self { events, event_of, by_low_bits, id_positions }
+        let mut by_low_bits = vec![(0, event_of[&0]); CACHED_IDS];
+        event_of.iter().for_each(|(&id, &event)| by_low_bits[id as usize % CACHED_IDS] = (id, event));
+        let sample_id = match id_positions {
+            Some((position, _)) => Field { position: position as u8, mask: u64::MAX },
+            None => {
+                by_low_bits[0] = (0, 0);
+                Field::default()
+            }
+        };
+        Self { events, event_of, by_low_bits, sample_id, id_positions }
     }
 
-    #[inline(always)]
     pub fn event_with_id(&self, id: u64) -> Option<u32> {
-        match self.by_low_bits.get(id as usize & self.by_low_bits.len().wrapping_sub(1)) {
-            Some(&(cached, event)) if cached == id => Some(event),
-            _ => self.event_with_uncached_id(id),
-        }
-    }
-
-    #[cold]
-    fn event_with_uncached_id(&self, id: u64) -> Option<u32> {
         self.event_of.get(&id).copied()
     }
 
     /// `None` for a sample that is too short, or of an unknown event.
-    #[inline(never)]
     pub fn sample<'a>(&self, misc: u16, body: &'a [u8]) -> Option<Sample<'a>> {
-        let event = self.event_of_sample(body, body.len())?;
-        self.events.get(event as usize)?.read(event, misc, body, body.len())
+        let (event, layout, fields, varying) = self.take_apart(body)?;
+        Some(layout.read(event, misc, &fields, varying))
     }
 
-    /// Like [`Self::sample`], for a hot loop.
+    #[inline(never)]
+    fn take_apart<'a>(&self, body: &'a [u8]) -> Option<(u32, &Layout, FixedFields, Varying<'a>)> {
+        let event = self.event_of_sample(body)?;
+        let layout = self.events.get(event as usize)?;
+        let (fields, varying) = layout.gather(body)?;
+        Some((event, layout, fields, varying))
+    }
+
+    /// Like [`Self::sample`], for a hot loop. A sample with no part of varying length is read in place.
     #[inline(always)]
     pub fn sample_of_run<'a>(&self, run: &Run<'a>, position: u32) -> Option<Sample<'a>> {
         let (misc, onward) = run.record(position)?;
-        let event = self.event_of_sample(onward, run.body_bytes)?;
-        self.events.get(event as usize)?.read(event, misc, onward, run.body_bytes)
+        let parts;
+        let (event, layout, fields, varying) = if let Some(fields) = onward.first_chunk()
+            && let id = self.sample_id.of(fields)
+            && let Some(&(cached, event)) = self.by_low_bits.get(id as usize % CACHED_IDS)
+            && let Some(layout) = self.events.get(event as usize)
+            && cached == id
+            && run.body_bytes >= layout.least_plain_bytes
+        {
+            (event, layout, fields, Varying::default())
+        } else {
+            parts = self.take_apart(onward.get(..run.body_bytes)?)?;
+            (parts.0, parts.1, &parts.2, parts.3)
+        };
+        Some(layout.read(event, misc, fields, varying))
     }
 
-    /// The sample is the first `length` bytes of `onward`.
-    #[inline(always)]
-    fn event_of_sample(&self, onward: &[u8], length: usize) -> Option<u32> {
-        let Some((position, _)) = self.id_positions else { return Some(0) };
-        let id = onward.as_chunks().0.get(position).filter(|_| position < length / 8)?;
-        self.event_with_id(u64::from_ne_bytes(*id))
+    fn event_of_sample(&self, body: &[u8]) -> Option<u32> {
+        match self.id_positions {
+            Some((position, _)) => self.event_with_id(Cursor(body.get(8 * position..)?).u64()?),
+            None => Some(0),
+        }
     }
 
     /// Where the user's registers and the copy of the stack lie in a sample.
     pub fn registers_and_stack(&self, body: &[u8]) -> Option<Range<usize>> {
-        let sampling = &self.events.get(self.event_of_sample(body, body.len())? as usize)?.sampling;
+        let sampling = &self.events.get(self.event_of_sample(body)? as usize)?.sampling;
         let (cursor, unused) = (&mut Cursor(body.get(8 * sampling.count(LEADING_PARTS)..)?), &mut Varying::default());
         sampling.read_chain(cursor, unused)?;
         let start = body.len() - cursor.0.len();
@@ -475,6 +481,8 @@ mod tests {
     use proptest::prelude::*;
 
     use super::super::bytes::{Put, built};
+    use super::super::records::put_record;
+    use super::super::walk::Records;
     use super::*;
 
     fn layouts(sampling: Sampling) -> Layouts {
@@ -530,11 +538,6 @@ mod tests {
             let body = built(|out| parts.iter().map(|&part| u64::from(part)).fold(out, Put::u64));
             let Sample { ip, time, address, period, weight, source, physical, data_page_size, .. } =
                 layouts(sampling).sample(0, &body).unwrap();
-            // With enough bytes behind it, a sample is read in place.
-            assert_eq!(
-                layouts(sampling).sample(0, &[&body[..], &[0xff; 128]].concat()),
-                layouts(sampling).sample(0, &body)
-            );
             let expected = [(1, 0), (2, 0), (3, 0), (6, 7), (7, 0), (8, NO_SOURCE), (10, 0), (12, 0)]
                 .map(|(at, absent)| if sampling.has(in_order[at]) { in_order[at].into() } else { absent });
             assert_eq!([ip, time, address, period, weight, source, physical, data_page_size], expected);
@@ -545,7 +548,8 @@ mod tests {
         #![proptest_config(crate::seeded_cases())]
         #[test]
         fn a_sample_that_is_read_reads_the_same_with_more_behind_it(
-            (sample_type, read_format, mask) in any::<(u32, u8, u8)>(),
+            sample_type in prop_oneof![any::<u32>(), any::<u32>().prop_map(|all| all & (LEADING_PARTS | MIDDLE_PARTS))],
+            (read_format, mask) in any::<(u8, u8)>(),
             words in prop::collection::vec(prop_oneof![4 => 0..3u64, 1 => any::<u64>()], 0..60),
         ) {
             let layouts = layouts(Sampling {
@@ -561,6 +565,12 @@ mod tests {
             if let Some(sample) = layouts.sample(0, &body) {
                 prop_assert_eq!(Some(sample), layouts.sample(0, &longer));
             }
+            // With enough bytes behind its record, a sample may be read in place.
+            let mut block = Vec::new();
+            put_record(&mut block, SAMPLE, |out| out.bytes(&body));
+            block.extend([0xff; size_of::<FixedFields>()]);
+            let run = Records(&block).next_run().unwrap();
+            prop_assert_eq!(layouts.sample_of_run(&run, 0), layouts.sample(0, &body));
         }
     }
 }

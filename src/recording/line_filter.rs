@@ -1,51 +1,51 @@
 //! A quick test of whether a virtual address can lie on one of a set of cache lines.
 //!
 //! A pass that looks at a few lines would otherwise decode every sample and resolve its address. This is a Bloom filter
-//! with one hash: it never rules out an address on one of the lines, and it rules out most others.
-//!
-//! A line of shared memory has a different address in each process. All of those addresses have the same offset in
-//! their page, so that offset is all that is tested for them.
+//! with one hash: it never rules out an address on one of the lines, and it rules out most others. A line of shared
+//! memory can have a different address in each process, so it is entered under all of them.
 
-use std::ops::Range;
+use foldhash::{HashMap, HashSet};
 
-use super::{Owner, Recording, ResolvedAddress};
+use super::{Owner, ResolvedAddress, Tasks};
 
-/// The smallest page of any supported machine.
-const PAGE_BYTES: u64 = 4096;
-const BITS_FOR_EACH_LINE: usize = 16;
+const BITS_FOR_EACH_ADDRESS: usize = 32;
+/// With more addresses than this, the filter would be too large to stay in a cache.
+const MAX_ADDRESSES: usize = 1 << 19;
 
 pub struct LineFilter {
     line_mask: u64,
-    /// A bit for the hash of each line of private or kernel memory.
-    hashes: Vec<u64>,
+    bits: Vec<u64>,
     /// Reduces a 64-bit hash to the number of a bit.
     shift: u32,
-    /// The addresses at which any process maps shared memory.
-    shared_span: Range<u64>,
-    /// For each offset in a page, whether one of the lines of shared memory holds it.
-    shared_offsets: Box<[bool; PAGE_BYTES as usize]>,
 }
 
 impl LineFilter {
-    pub fn new(recording: &Recording, lines: impl ExactSizeIterator<Item = ResolvedAddress>, line_size: u64) -> Self {
-        let bits = (lines.len() * BITS_FOR_EACH_LINE).max(4096).next_power_of_two();
-        let mut filter = Self {
-            line_mask: !(line_size - 1),
-            hashes: vec![0; bits / 64],
-            shift: 64 - bits.ilog2(),
-            shared_span: recording.tasks.shared_span(),
-            shared_offsets: Box::new([false; _]),
-        };
+    /// Returns `None` if the lines have too many addresses for a filter to help.
+    pub fn new(tasks: &Tasks, lines: &mut dyn Iterator<Item = ResolvedAddress>, line_size: u64) -> Option<Self> {
+        // The addresses that the first byte of each shared memory would have.
+        let mut origins = HashMap::<u32, HashSet<u64>>::default();
+        for (memory, mapping) in tasks.shared_mappings() {
+            origins.entry(memory).or_default().insert(mapping.start.wrapping_sub(mapping.offset));
+        }
+        let mut addresses = Vec::new();
         for line in lines {
-            if matches!(line.owner(), Owner::Shared(_)) {
-                let start = (line.position % PAGE_BYTES) as usize;
-                filter.shared_offsets[start..].iter_mut().take(line_size as usize).for_each(|holds| *holds = true);
-            } else {
-                let bit = filter.bit_of(line.position);
-                filter.hashes[bit / 64] |= 1 << (bit % 64);
+            match line.owner() {
+                Owner::Shared(memory) => {
+                    addresses.extend(origins.get(&memory)?.iter().map(|origin| origin.wrapping_add(line.position)));
+                }
+                Owner::Kernel | Owner::Process(_) => addresses.push(line.position),
+            }
+            if addresses.len() > MAX_ADDRESSES {
+                return None;
             }
         }
-        filter
+        let bits = (addresses.len() * BITS_FOR_EACH_ADDRESS).max(4096).next_power_of_two();
+        let mut filter = Self { line_mask: !(line_size - 1), bits: vec![0; bits / 64], shift: 64 - bits.ilog2() };
+        for address in addresses {
+            let bit = filter.bit_of(address);
+            filter.bits[bit / 64] |= 1 << (bit % 64);
+        }
+        Some(filter)
     }
 
     #[inline(always)]
@@ -55,10 +55,7 @@ impl LineFilter {
 
     #[inline(always)]
     pub fn may_hold(&self, address: u64) -> bool {
-        let (bit, Range { start, end }) = (self.bit_of(address), &self.shared_span);
-        // These are not short-circuited, since the CPU could predict none of them.
-        let may_be_shared =
-            (address.wrapping_sub(*start) < end - start) & self.shared_offsets[(address % PAGE_BYTES) as usize];
-        may_be_shared | (self.hashes[bit / 64] >> (bit % 64) & 1 == 1)
+        let bit = self.bit_of(address);
+        self.bits[bit / 64] >> (bit % 64) & 1 == 1
     }
 }

@@ -148,7 +148,7 @@ impl<'a> Locator<'a> {
     /// Like [`Self::data`], but only for a mapping of shared memory. Most addresses need no search for that.
     #[inline(always)]
     pub fn shared(&mut self, sample: &Sample, address: u64) -> Option<&'a Mapping> {
-        if address.wrapping_sub(self.shared_span.start) >= self.shared_span.end - self.shared_span.start {
+        if address.wrapping_sub(self.shared_span.start) >= self.shared_span.end.wrapping_sub(self.shared_span.start) {
             return None;
         }
         self.data(sample, address).filter(|mapping| mapping.shared_memory.is_some())

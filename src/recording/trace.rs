@@ -162,7 +162,10 @@ impl DataSourceCache {
         let kind = (record.operation as u64) << 32 | code;
         let known = &mut self.known[slot(record.events << 40 ^ record.events ^ kind << 4)];
         if (known.0, known.1) != (record.events, kind) {
-            *known = (record.events, kind, record.data_source(self.core));
+            // A copy of only these fields spares the caller from storing the whole record.
+            let SpeRecord { events, operation, source, .. } = *record;
+            *known =
+                (events, kind, SpeRecord { events, operation, source, ..SpeRecord::default() }.data_source(self.core));
         }
         known.2
     }

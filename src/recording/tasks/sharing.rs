@@ -19,9 +19,14 @@ impl Tasks {
 
     /// The smallest range of addresses that holds every mapping of shared memory.
     pub fn shared_span(&self) -> Range<u64> {
-        let mappings = self.lives().flat_map(|(_, life)| &life.space.mappings).chain(self.kernel_mappings());
-        let shared = mappings.filter(|mapping| mapping.shared_memory.is_some()).map(|it| it.start..it.end);
+        let shared = self.shared_mappings().map(|(_, mapping)| mapping.start..mapping.end);
         shared.reduce(|all, one| all.start.min(one.start)..all.end.max(one.end)).unwrap_or_default()
+    }
+
+    /// Every mapping of shared memory in any process, with the number of that memory.
+    pub fn shared_mappings(&self) -> impl Iterator<Item = (u32, &Mapping)> {
+        let mappings = self.lives().flat_map(|(_, life)| &life.space.mappings).chain(self.kernel_mappings());
+        mappings.filter_map(|mapping| Some((mapping.shared_memory?, mapping)))
     }
 
     /// Pairs of processes that map the same shared memory, where some process may write to it. Two that share memory

@@ -25,7 +25,7 @@ fn put_decimal(line: &mut Vec<u8>, number: impl itoa::Integer) {
 fn put_hexadecimal(line: &mut Vec<u8>, number: u64, least_digits: usize) {
     let digits =
         (u128::from(eight_digits((number >> 32) as u32)) << 64 | u128::from(eight_digits(number as u32))).to_be_bytes();
-    line.extend_from_slice(b"0x");
+    line.extend(*b"0x");
     line.extend_from_slice(&digits[(number.leading_zeros() as usize / 4).min(16 - least_digits)..]);
 }
 

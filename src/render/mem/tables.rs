@@ -170,7 +170,11 @@ impl<R: Rows> RowWriter<'_, R> {
 
     fn put_column(&self, text: &mut Vec<u8>, row: usize, position: usize) {
         let (column, cell) = (&self.table.columns[position], self.rows.cell(self.number, row, position, 0));
-        text.extend_from_slice(self.separator.map_or("  ", |it| if position == 0 { "" } else { it }).as_bytes());
+        match self.separator {
+            None => text.extend(*b"  "),
+            Some(separator) if position > 0 => text.extend_from_slice(separator.as_bytes()),
+            Some(_) => {}
+        }
         let end = text.len() + column.width;
         // With a separator, perf puts figures on the left.
         let room = if self.separator.is_some() { 1 } else { column.width.saturating_sub(1) };
@@ -204,7 +208,7 @@ impl<R: Rows> RowWriter<'_, R> {
             Some(origin) => _ = write!(text, "{address:<#18x} {origin} "),
             None => {}
         }
-        text.extend_from_slice(&[b'[', level, b']', b' ']);
+        text.extend([b'[', level, b']', b' ']);
         match symbol {
             Some((name, offset)) => {
                 text.extend_from_slice(self.texts[name as usize].as_bytes());

@@ -65,6 +65,14 @@ pub struct FirstSample {
     pub address: u64,
 }
 
+impl FirstSample {
+    #[inline(always)]
+    fn of(sample: &Sample, locator: &mut Locator) -> Self {
+        let &Sample { time, tid, mode, ip, address, .. } = sample;
+        Self { time, process: locator.process(sample), tid, mode, ip, address }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Latency {
     pub total: u64,
@@ -245,28 +253,26 @@ impl<'a> RowFolder<'a> {
             recent: Box::new([None; _]),
             room_for_loads: KEPT_BY_EACH_WORKER,
         };
-        let filter = LineFilter::new(self.recording, line_counts.moved.loads().keys().copied(), line_size);
+        let filter = LineFilter::new(&self.recording.tasks, &mut line_counts.moved.loads().keys().copied(), line_size);
         let parts = self.recording.fold_at(
-            (!shows_all).then_some(&filter),
+            filter.as_ref().filter(|_| !shows_all),
             start,
             #[inline(always)]
             |worker, sample, locator| {
                 if sample.address == 0 && !shows_all {
                     return;
                 }
-                let &Sample { time, tid, mode, ip, address, .. } = sample;
-                let first = FirstSample { time, process: locator.process(sample), tid, mode, ip, address };
                 let key = self.key(resolve_address(sample, locator), sample, locator);
                 let destination = match &worker.recent[key.slot()] {
                     Some((known, destination)) if *known == key => *destination,
-                    _ => worker.find(key, first, self.request, line_counts, least),
+                    _ => worker.find(key, FirstSample::of(sample, locator), self.request, line_counts, least),
                 };
                 let class = worker.classes.of(sample);
                 class.samples += u64::from(destination.is_shared);
                 let Some(row) = worker.rows.get_mut(destination.row as usize) else { return };
                 let room_for_loads = &mut worker.room_for_loads;
-                if time <= row.first.time {
-                    row.first = row.first.min(first);
+                if sample.time <= row.first.time {
+                    row.first = row.first.min(FirstSample::of(sample, locator));
                 }
                 row.recent.add(&class.packed, &mut row.counters);
                 row.period = row.period.saturating_add(sample.period);
@@ -334,10 +340,13 @@ impl<'a> RowFolder<'a> {
     /// Makes a pass that finds all the loads of these means.
     fn collect_loads(&self, wanted: &mut HashMap<MeanKey, Vec<Load>>) -> Result<(), PerfDataError> {
         let line_size = self.request.line_size;
-        let filter =
-            LineFilter::new(self.recording, wanted.keys().map(|(key, _)| key.resolved.line(line_size)), line_size);
+        let filter = LineFilter::new(
+            &self.recording.tasks,
+            &mut wanted.keys().map(|(key, _)| key.resolved.line(line_size)),
+            line_size,
+        );
         let parts = self.recording.fold_at(
-            Some(&filter),
+            filter.as_ref(),
             || (Classes::new(self.request.metric), Vec::new()),
             |(classes, found), sample, locator| {
                 let column = classes.of(sample).latency_column;

@@ -101,7 +101,7 @@ impl Extras {
         Self { kinds, words: Vec::new() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, row: &Row, kind: Extra) -> u64 {
         match self.kinds.iter().position(|&known| known == kind) {
             Some(position) => self.words[row.tag as usize * self.kinds.len() + position],

@@ -20,8 +20,10 @@ impl RowIndex {
     /// Empties the table and sizes it for `rows`. The old slots are freed first, so that both never take memory at
     /// once.
     pub fn reset_for(&mut self, rows: usize) {
+        // While the table is small, it grows fourfold, so that the rows are entered again less often.
+        let least = if self.slots.len() < 1 << 20 { 4 * self.slots.len() } else { 0 };
         self.slots = Vec::new();
-        self.slots = vec![0; (rows / 3 * 4 + 8).next_power_of_two()];
+        self.slots = vec![0; (rows / 3 * 4 + 8).next_power_of_two().max(least)];
     }
 
     #[inline]

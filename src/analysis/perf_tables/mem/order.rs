@@ -2,7 +2,7 @@
 //!
 //! Each sort key is reduced to one 64-bit number for each row. The rows are sorted by the first key alone, then each
 //! run of equal rows by the second key, and so on. That is far quicker than comparing two rows key by key. A large run
-//! is split at its median, and the two sides are sorted on separate threads.
+//! is split near its median, and the two sides are sorted on separate threads.
 
 use std::num::NonZero;
 use std::thread;
@@ -74,10 +74,17 @@ impl<'a, 'recording> Order<'a, 'recording> {
     }
 
     /// Sorts rows that are equal in all terms before `step`, by the remaining terms.
-    fn sort_from(&self, step: usize, rows: &mut [Row], threads: usize) {
-        if let Some(&term) = self.terms.get(step).filter(|_| rows.len() > 1) {
-            rows.iter_mut().for_each(|row| row.order = self.value(term, row));
-            self.sort_by_values(step, rows, threads);
+    fn sort_from(&self, mut step: usize, rows: &mut [Row], threads: usize) {
+        while let Some(&term) = self.terms.get(step).filter(|_| rows.len() > 1) {
+            let (first, mut differences) = (self.value(term, &rows[0]), 0);
+            for row in &mut *rows {
+                row.order = self.value(term, row);
+                differences |= row.order ^ first;
+            }
+            if differences != 0 {
+                return self.sort_by_values(step, rows, threads);
+            }
+            step += 1;
         }
     }
 
@@ -85,12 +92,21 @@ impl<'a, 'recording> Order<'a, 'recording> {
         if threads == 1 || rows.len() < LEAST_FOR_TWO_THREADS {
             rows.sort_unstable_by_key(|row| row.order);
             let equals = rows.chunk_by_mut(|left, right| left.order == right.order);
-            return equals.for_each(|equals| self.sort_from(step + 1, equals, 1));
+            return equals.filter(|equals| equals.len() > 1).for_each(|equals| self.sort_from(step + 1, equals, 1));
         }
-        let pivot = rows.select_nth_unstable_by_key(rows.len() / 2, |row| row.order).1.order;
-        let (lower, rest) = split_off(rows, |row| row.order < pivot);
-        let (equal, higher) = split_off(rest, |row| row.order == pivot);
-        self.sort_from(step + 1, equal, threads);
+        let mut some: Vec<u64> = rows.iter().step_by(rows.len() / 256).map(|row| row.order).collect();
+        some.sort_unstable();
+        let pivot = some[some.len() / 2];
+        // Rows that equal the pivot stay together. Only if they are many do they get a turn with all threads.
+        let (lower, mut higher) = split_off(rows, pivot);
+        if some.iter().filter(|&&order| order == pivot).count() > some.len() / 8 {
+            let equal;
+            (equal, higher) = match pivot.checked_add(1) {
+                Some(next) => split_off(higher, next),
+                None => (higher, Default::default()),
+            };
+            self.sort_from(step + 1, equal, threads);
+        }
         let is_done = thread::scope(|scope| {
             let other = thread::Builder::new().spawn_scoped(scope, || self.sort_by_values(step, lower, threads / 2));
             self.sort_by_values(step, higher, threads / 2);
@@ -101,7 +117,7 @@ impl<'a, 'recording> Order<'a, 'recording> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn value(&self, term: Term, row: &Row) -> u64 {
         match term {
             Term::Table => {
@@ -119,14 +135,14 @@ impl<'a, 'recording> Order<'a, 'recording> {
     }
 }
 
-/// Reorders `rows` and splits them into those that pass a test, and the rest.
-fn split_off(rows: &mut [Row], passes: impl Fn(&Row) -> bool) -> (&mut [Row], &mut [Row]) {
-    let mut passed = 0;
+/// Reorders `rows` and splits them into those whose key is less than `limit`, and the rest.
+fn split_off(rows: &mut [Row], limit: u64) -> (&mut [Row], &mut [Row]) {
+    let mut less = 0;
+    // Swapping every row is quicker than a branch that the CPU cannot predict.
     for position in 0..rows.len() {
-        if passes(&rows[position]) {
-            rows.swap(passed, position);
-            passed += 1;
-        }
+        let is_less = rows[position].order < limit;
+        rows.swap(less, position);
+        less += usize::from(is_less);
     }
-    rows.split_at_mut(passed)
+    rows.split_at_mut(less)
 }

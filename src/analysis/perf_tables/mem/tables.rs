@@ -117,14 +117,22 @@ pub fn tables<'a>(
         let own = &rows[start..][..rows[start..].partition_point(|row| context(row).event == event)];
         let shown = &own[..own.partition_point(|row| !context(row).is_hidden)];
         let total_weight = all.total(own, Extra::Cost);
-        let (columns, sources) = layout.columns.iter().map(|&field| all.column(field, family, own, shown)).unzip();
+        let mut is_used = vec![false; all.catalog.contexts.len()];
+        shown.iter().for_each(|row| is_used[row.context as usize] = true);
+        let used: Vec<u32> = (0..).zip(is_used).filter_map(|(context, is_used)| is_used.then_some(context)).collect();
+        let (columns, sources) =
+            layout.columns.iter().map(|&field| all.column(field, family, own, shown, &used)).unzip();
         let samples = own.iter().map(|row| row.samples).sum();
         let shown = start..start + shown.len();
         let first_kept = kept;
         start += own.len();
         for position in shown {
-            if percent(all.extras.get(&rows[position], Extra::Cost), total_weight) >= least_percent {
-                rows[kept] = rows[position];
+            if least_percent == 0.0
+                || percent(all.extras.get(&rows[position], Extra::Cost), total_weight) >= least_percent
+            {
+                if kept != position {
+                    rows[kept] = rows[position];
+                }
                 kept += 1;
             }
         }
@@ -154,7 +162,15 @@ impl TableRows<'_> {
         rows.iter().fold(0, |total, row| total.saturating_add(self.extras.get(row, extra)))
     }
 
-    fn column(&mut self, field: Field, family: CpuFamily, all: &[Row], shown: &[Row]) -> (Column, CellSource) {
+    /// `contexts` are those of the rows that are shown.
+    fn column(
+        &mut self,
+        field: Field,
+        family: CpuFamily,
+        all: &[Row],
+        shown: &[Row],
+        contexts: &[u32],
+    ) -> (Column, CellSource) {
         let (title, least) = field.heading(family);
         let key = match field {
             Field::Key(key) => key,
@@ -176,7 +192,7 @@ impl TableRows<'_> {
             (Key::DataSymbol, _) => (CellSource::DataSymbol, self.name_data(shown, false)),
             (Key::DataLine, _) => (CellSource::DataLine, self.name_data(shown, true)),
             (_, Some(position)) => {
-                let widest = shown.iter().map(|row| self.catalog.entry(row.context, position).width).max();
+                let widest = contexts.iter().map(|&context| self.catalog.entry(context, position).width).max();
                 (CellSource::Context(position), widest.unwrap_or(0) as usize)
             }
             (_, None) => (CellSource::Physical, 0),
@@ -210,7 +226,7 @@ impl TableRows<'_> {
         width
     }
 
-    #[inline]
+    #[inline(always)]
     fn location(&self, row: &Row, address: u64) -> Location {
         let context = &self.catalog.contexts[row.context as usize];
         let labeller = &self.catalog.labeller;
