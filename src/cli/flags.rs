@@ -129,6 +129,11 @@ pub fn task_id(text: &str) -> Result<u32, &'static str> {
     id.map(i32::unsigned_abs).ok_or("give positive numbers, separated by commas")
 }
 
+/// Keeps a name until the program ends. clap can own names too, but its code is then larger and slower to start.
+pub fn lasting(name: String) -> &'static str {
+    name.leak()
+}
+
 /// As in perf: a long flag may be cut to a unique prefix, the last of a repeated flag wins, and
 /// every switch has an opposite with or without `no-`.
 pub fn perf_style<Flags: Args>(command: Command) -> Command {
@@ -139,10 +144,11 @@ pub fn perf_style<Flags: Args>(command: Command) -> Command {
         command.get_arguments().filter(|flag| matches!(flag.get_action(), ArgAction::SetTrue) && !flag.is_hide_set());
     let opposite = |flag: &Arg| {
         let long = flag.get_long()?;
-        let name = long.strip_prefix("no-").map_or_else(|| format!("no-{long}"), str::to_owned);
-        let is_new = command.get_arguments().all(|other| other.get_long() != Some(&name));
+        let id = long.strip_prefix("no-").map_or_else(|| ["--no-", long].concat(), |name| ["--", name].concat());
+        let is_new = command.get_arguments().all(|other| other.get_long() != Some(&id[2..]));
         is_new.then(|| {
-            Arg::new(format!("--{name}")).long(name).action(ArgAction::SetTrue).overrides_with(flag.get_id()).hide(true)
+            let id = lasting(id);
+            Arg::new(id).long(&id[2..]).action(ArgAction::SetTrue).overrides_with(flag.get_id()).hide(true)
         })
     };
     let opposites: Vec<Arg> = switches.filter_map(opposite).collect();

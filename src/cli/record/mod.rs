@@ -18,7 +18,7 @@ use clap::{ArgMatches, Args, Command, FromArgMatches};
 use self::args::RecordFlags;
 use super::c2c::measure::refuse_measure;
 use super::failure::FAILED_GATE;
-use super::flags::{ReportFlags, UsageError, perf_style, usage, without_action};
+use super::flags::{ReportFlags, UsageError, lasting, perf_style, usage, without_action};
 use super::format::FindingsFormat;
 use super::notes::{NoteStyle, Notes};
 use super::output::{Output, ReaderLeft, recording_destination};
@@ -120,7 +120,7 @@ impl Tool {
             "Examples:\n  percache {name} record -- ./server\n  percache {name} record -g --pid 4210 -- sleep 10\n\n\
              After --, flags are those of `perf record`, as in: percache {name} record -- -a -g sleep 1"
         );
-        let command = Command::new(format!("percache {name} record")).no_binary_name(true);
+        let command = Command::new(lasting(format!("percache {name} record"))).no_binary_name(true);
         refused::add(perf_style::<RecordArgs>(command.about("Sample loads and stores, and save them as perf.data")))
             .after_help(examples)
     }
@@ -155,8 +155,9 @@ pub fn run<V: View>(about: &'static str, words: &[OsString]) -> anyhow::Result<u
         let args: RecordArgs = parsed(&words::parse(tool.record_command(), tool.letters(), &words)?)?;
         return record_to_file(tool, &args);
     }
-    let command =
-        one_step_command::<V>(Command::new(format!("percache {}", tool.name())).about(about).no_binary_name(true));
+    let command = one_step_command::<V>(
+        Command::new(lasting(format!("percache {}", tool.name()))).about(about).no_binary_name(true),
+    );
     record_and_report::<V>(&parsed(&words::parse(command, tool.letters(), words)?)?)
 }
 

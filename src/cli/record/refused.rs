@@ -1,6 +1,8 @@
 //! The flags of `perf record` that percache knows only in order to refuse them by name.
 
 use clap::parser::ValueSource;
+
+use crate::cli::flags::lasting;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
 #[derive(Clone, Copy)]
@@ -101,7 +103,7 @@ fn id(long: &str) -> String {
 /// Adds the refused flags to the command, except for any that it already has.
 pub fn add(command: Command) -> Command {
     let flag = |&(long, letter, value): &Flag| {
-        let flag = Arg::new(id(long)).long(long).short((letter != ' ').then_some(letter)).hide(true);
+        let flag = Arg::new(lasting(id(long))).long(long).short((letter != ' ').then_some(letter)).hide(true);
         match value {
             Value::None => flag.action(ArgAction::SetTrue),
             Value::Needed => flag.allow_hyphen_values(true),
