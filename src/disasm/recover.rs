@@ -17,7 +17,7 @@
 mod awaited;
 
 use super::frame::StackCopy;
-use super::instruction::{Effect, FlagEffect, Flow, Hint, Instruction, MemoryOperand};
+use super::instruction::{Effect, FlagEffect, Flow, Hint, Instruction, MemoryOperand, RegisterSet};
 use super::path::{Lookahead, predecessor};
 use super::registers::Registers;
 use super::{Arch, Function};
@@ -164,7 +164,10 @@ impl Recovery {
             let instruction = &code[self.past[distance - 1].0];
             let place = self.run(function.arch(), instruction, bias, &mut state, blamed == Some(distance));
             let after = distance.checked_sub(2).map_or(last, |later| &self.past[later].1);
-            state.adopt(after, instruction.written);
+            // Where the way back was a guess, the walk forgot registers that are known from here on. What the replay has
+            // made of those may come from a path that the thread did not take.
+            let forgotten = after.known_only_here(&self.past[distance - 1].1);
+            state.adopt(after, RegisterSet(instruction.written.0 | forgotten.0));
             if let (Some((address, size)), Effect::Load { to, .. }) = (place, instruction.effect) {
                 self.frame.write(address, size, state.get(to));
             }

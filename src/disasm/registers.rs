@@ -55,6 +55,11 @@ impl Registers {
         registers
     }
 
+    /// The values of the stack pointer and the frame pointer.
+    pub fn stack_and_frame(&self, arch: Arch) -> Option<(u64, u64)> {
+        self.get(arch.stack_pointer()).zip(self.get(arch.frame_pointer()))
+    }
+
     pub(super) fn get(&self, register: Register) -> Option<u64> {
         self.known.contains(register).then(|| self.values[usize::from(register.0)])
     }
@@ -72,6 +77,11 @@ impl Registers {
 
     pub(super) fn forget(&mut self, registers: RegisterSet) {
         self.known.0 &= !registers.0;
+    }
+
+    /// The registers that are known here, and unknown in `other`.
+    pub(super) fn known_only_here(&self, other: &Self) -> RegisterSet {
+        RegisterSet(self.known.0 & !other.known.0)
     }
 
     /// Copies from `other` its flags, the given `registers`, and any register that is unknown here. Only values that

@@ -56,6 +56,13 @@ fn a_jump_into_a_loop_from_later_code_is_not_its_back_edge() {
 }
 
 #[test]
+fn a_slow_path_that_may_not_have_run_does_not_override_a_sampled_register() {
+    // nop; back: nop; mov rax,[rdi]; nop; ret; slow: mov edi,0x666; jmp back
+    let code = x86("90 90 488b07 90 c3 bf66060000 ebf3");
+    assert_eq!(path(&code, 3, 1, &[(DI, 0x900)]), "*900");
+}
+
+#[test]
 fn the_instruction_before_the_sample_is_blamed() {
     // lock inc qword ptr [rip+0x100]; mov [r8+8],eax; ret
     let code = x86("f048ff0500010000 41894008 c3");
