@@ -171,6 +171,8 @@ pub enum BlobKind {
     Profiled,
     /// The interpreter or a stub.
     Runtime,
+    /// One bytecode that the interpreter ran. It lies outside the code cache, and its blob's frame has a line.
+    Bytecode,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -230,4 +232,9 @@ impl HeapObject {
 pub fn is_library_class(name: &str) -> bool {
     const PACKAGES: [&str; 7] = ["java.", "javax.", "jdk.", "sun.", "com.sun.", "kotlin.", "scala."];
     PACKAGES.iter().any(|package| name.starts_with(package)) || name.contains("$$Lambda")
+}
+
+/// Whether a thread of a JVM is one of its JIT compilers, going by its name.
+pub fn is_compiler_thread(name: &str) -> bool {
+    ["C1 Compiler", "C2 Compiler", "JVMCI"].iter().any(|start| name.starts_with(start))
 }

@@ -61,6 +61,27 @@ fn short_programs_and_those_with_one_busy_thread_pass() {
 }
 
 #[test]
+fn brief_threads_that_took_turns_on_one_line_cannot_pass() {
+    let run = |stride| {
+        let alone = Samples::timer().spinner(100, "/app/brief").spin_as(&[(100, 100)], Spin { cpus: &[0], ..CLEAN });
+        alone.spin(100, Spin { milliseconds: 15, cpus: &[1, 1], stride })
+    };
+    assert_eq!(gate(&run(8), 4), json!(["brief cannot-judge"]));
+    run(8).file().percache(GATE).exits(4).says("different bytes of one cache line").fits_the_screen();
+    assert_eq!([64, 0].map(|stride| gate(&run(stride), 0)), [json!(["brief judged"]), json!(["brief judged"])]);
+}
+
+#[test]
+fn a_little_parallel_time_does_not_make_a_line_minor_if_its_threads_took_turns_for_the_rest() {
+    let threads = [(100, 101), (100, 102)];
+    let met = Samples::timer().spinner(100, "/app/packed").spin(100, Spin { milliseconds: 30, ..FALSELY_SHARING });
+    let packed = met.clone().spin_as(&threads, Spin { milliseconds: 400, cpus: &[1, 1], stride: 8 });
+    assert_eq!(gate(&packed, 4), json!(["packed cannot-judge"]));
+    let one_busy = met.spin_as(&threads[..1], Spin { milliseconds: 800, cpus: &[1], stride: 8 });
+    assert_eq!(gate(&one_busy, 0), json!(["packed judged"]));
+}
+
+#[test]
 fn a_program_whose_code_is_gone_cannot_pass() {
     let clean = Samples::timer().spinner(100, "/app/clean").spin(100, CLEAN);
     let run =

@@ -32,6 +32,7 @@ mod html_counts;
 mod html_lines;
 mod hybrid;
 mod java;
+mod java_sharing;
 mod kernel;
 mod library;
 mod limited_machines;

@@ -20,7 +20,18 @@ pub struct Analysis {
     pub programs: Vec<Judgement>,
     /// The contended lines, costliest first.
     pub lines: Vec<Contended>,
+    pub unmet: Vec<UnmetLine>,
     pub notes: Vec<String>,
+}
+
+/// A line on which two threads were busy with different bytes, in a program that hardly ran in parallel. They might have
+/// contended for it, had they run at the same time.
+#[derive(Clone, Debug)]
+pub struct UnmetLine {
+    /// For each thread, an instruction and the address that it accessed.
+    pub accesses: [(Location, Location); 2],
+    /// Twice the time that the less busy thread spent on the line without contention.
+    pub nanoseconds: u64,
 }
 
 /// A contended cache line, or an array whose lines are contended alike.

@@ -84,7 +84,11 @@ impl LineFields {
         let accesses: Vec<Access> = accesses.into_values().collect();
         let names = match is_by_address {
             true => accesses.iter().map(|access| by_address(access, symbolizer)).collect(),
-            false if touches.first().is_some_and(|touch| symbolizer.jvms.is_managed(touch.data)) => {
+            false
+                if touches.first().is_some_and(|touch| {
+                    symbolizer.jvms.is_managed(touch.data) || symbolizer.jvms.is_java_code(touch.code())
+                }) =>
+            {
                 accesses.iter().map(|access| in_jvm(access, symbolizer)).collect()
             }
             false => by_instruction(&accesses, symbolizer),

@@ -23,7 +23,7 @@ struct Written<'a> {
     class: &'a Class,
     /// The fields of that class that are written.
     members: Vec<String>,
-    /// Whether the line has accesses to more than one object.
+    /// Whether the trouble is that the line holds more than one object.
     has_neighbours: bool,
 }
 
@@ -50,7 +50,15 @@ pub fn advice(line: &Contended, fields: &LineFields, symbolizer: &Symbolizer, li
                 JavaMemory::Object(Class { shape: Shape::Array { .. }, .. }) => None,
                 _ => field.root_start.map(|start| touch.data.address.wrapping_add_signed(start)),
             };
-            let has_neighbours = BTreeSet::from_iter(typed().map(start)).len() > 1;
+            // Padding around an object does not help if different threads write its own fields.
+            let writers = typed().filter(|(touch, other, _)| touch.writes && *other == memory);
+            let writers = Vec::from_iter(writers.map(|it| (start(it), it.0.tid, &it.2.member)));
+            let is_divided = writers.iter().any(|&(object, tid, member)| {
+                let is_rival = |other: &(_, _, _)| other.0 == object && other.1 != tid && other.2 != member;
+                let writes_it_too = |other: &(_, u32, _)| writers.contains(&(object, other.1, member));
+                object.is_some() && writers.iter().any(|other| is_rival(other) && !writes_it_too(other))
+            });
+            let has_neighbours = !is_divided && BTreeSet::from_iter(typed().map(start)).len() > 1;
             Some(Written { class, members: members.into_iter().collect(), has_neighbours })
         }
         None => None,

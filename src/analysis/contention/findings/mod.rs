@@ -19,15 +19,15 @@ use std::collections::BTreeSet;
 use self::fields::LineFields;
 use self::site::SourceSite;
 use self::straddle::NamedLine;
-use super::contended::{Analysis, Contended, Touch};
-use super::programs::{self, Toolchain};
+use super::contended::{Analysis, Contended, Touch, UnmetLine};
+use super::programs::{self, Judgement, Outcome, Toolchain};
 use super::{blind_spots, hardware, timed};
 use crate::accesses::Stream;
 use crate::analysis::{NoMemorySamples, debug_info_advice, recording_notes, require_accesses};
 use crate::perfdata::PerfDataError;
 use crate::program::Symbolizer;
 use crate::recording::{ProcessId, Recording, is_kernel_address};
-use crate::report::findings::{Finding, Findings, Region};
+use crate::report::findings::{Finding, Findings, Region, Verdict};
 use crate::symbols::Search;
 
 /// Why a file gives no findings. Its text is meant to follow the file's name.
@@ -66,6 +66,7 @@ pub(super) fn findings_with_touches(
         cannot_judge,
         programs: mut judgements,
         mut lines,
+        unmet,
         mut notes,
     } = if recording.setting.sampler.is_timed() {
         timed::analyse(Stream::new(recording, symbolizer), line_size, is_selected)?
@@ -73,6 +74,7 @@ pub(super) fn findings_with_touches(
         hardware::analyse(symbolizer, line_size, is_selected)?
     };
     notes.extend(moved::adjust(&mut lines, symbolizer));
+    doubt_unmet(&unmet, &lines, &mut judgements, symbolizer);
     let gap = blind_spots::apply(recording, samples, &mut judgements, is_selected);
     let touches = lines.iter().flat_map(|line| &line.touches);
     let advice: BTreeSet<String> =
@@ -103,6 +105,30 @@ pub(super) fn findings_with_touches(
         notes: [recording_notes(recording), notes, symbolizer.notes(), Vec::from_iter(advice)].concat(),
     };
     Ok((findings, lines))
+}
+
+/// Takes the verdict away from each program that has an unmet line, unless false sharing was found in it all the same.
+fn doubt_unmet(unmet: &[UnmetLine], lines: &[Contended], programs: &mut [Judgement], symbolizer: &Symbolizer) {
+    for UnmetLine { accesses, .. } in unmet {
+        let Some(program) = programs.iter_mut().find(|it| it.processes.contains(&accesses[0].0.process)) else {
+            continue;
+        };
+        let has_finding = lines.iter().any(|line| {
+            line.verdict == Verdict::FalseSharing
+                && !line.is_minor()
+                && program.processes.contains(&line.touches[0].data.process)
+        });
+        let is_jvms_own = accesses.iter().all(|&(code, data)| symbolizer.jvms.is_profiling(code, data));
+        if has_finding || is_jvms_own || matches!(program.outcome, Outcome::Unseen(_)) {
+            continue;
+        }
+        let [one, other] = accesses.map(|(code, _)| callers::code_name(code, symbolizer));
+        let places = if one == other { one } else { format!("{one} and {other}") };
+        program.outcome = Outcome::Unseen(format!(
+            "Two threads were busy with different bytes of one cache line, in {places}, but they seldom ran at the \
+             same time. Give the program at least two idle CPUs, or run it for longer."
+        ));
+    }
 }
 
 fn no_samples(programs: &[String]) -> String {

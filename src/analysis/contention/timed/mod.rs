@@ -26,6 +26,7 @@ mod sweeps;
 #[cfg(test)]
 mod tests;
 mod totals;
+mod unmet;
 mod uses;
 mod verdict;
 
@@ -35,6 +36,7 @@ use self::programs::Activity;
 use self::schedule::{Presence, Schedule};
 use self::sweeps::Arrays;
 use self::totals::Totals;
+use self::unmet::Unmet;
 use self::uses::{LineUse, Threads};
 use self::verdict::Judge;
 use super::contended::{Analysis, Contended, is_in_library, rank};
@@ -75,15 +77,24 @@ struct Detector<'a> {
     locator: Locator<'a>,
     presence: Presence,
     line_size: u64,
-    activity: Activity,
+    activity: Activity<'a>,
     arrays: Arrays,
     totals: Totals,
+    unmet: Unmet,
 }
 
 impl<'a> Detector<'a> {
     fn new(tasks: &'a Tasks, presence: Presence, line_size: u64) -> Self {
         let (locator, activity) = (Locator::new(tasks), Activity::new(tasks));
-        Self { locator, presence, line_size, activity, arrays: Arrays::default(), totals: Totals::default() }
+        Self {
+            locator,
+            presence,
+            line_size,
+            activity,
+            arrays: Arrays::default(),
+            totals: Totals::default(),
+            unmet: Unmet::default(),
+        }
     }
 
     fn add(&mut self, window: &Window) {
@@ -94,11 +105,21 @@ impl<'a> Detector<'a> {
         let uses = uses::by_line(window, &threads, &mut self.arrays, self.line_size, &mut self.locator);
         let context = line::Context { window, threads: &threads, schedule: &schedule, line_size: self.line_size };
         let lines = uses.chunk_by(|first: &LineUse, second| first.line == second.line);
-        self.totals.add(&context, lines.filter_map(|uses| Some((uses, context.contention_on(uses)?))).collect());
+        let seldom_parallel = self.activity.seldom_parallel();
+        let contended = lines.filter_map(|uses| {
+            let contention = context.contention_on(uses);
+            let process = threads.all[context.thread_number(&uses[0]) as usize].process;
+            if seldom_parallel.contains_key(&process) {
+                let is_rival = |thread| !self.activity.is_jvm_service(thread);
+                self.unmet.add(&context, uses, contention.as_ref(), is_rival);
+            }
+            Some((uses, contention?))
+        });
+        self.totals.add(&context, contended.collect());
     }
 
     fn finish(self, is_selected: impl Fn(ProcessId) -> bool, is_in_library: &dyn Fn(Location) -> bool) -> Analysis {
-        let Self { activity, arrays, totals, line_size, .. } = self;
+        let Self { activity, arrays, totals, line_size, unmet, .. } = self;
         let (notes, time_by_process) = (Vec::from_iter(totals.note_on_dropped_lines()), activity.time_by_process());
         let program_ns = |processes: &BTreeSet<ProcessId>| {
             let times = processes.iter().filter_map(|process| time_by_process.get(process));
@@ -108,7 +129,8 @@ impl<'a> Detector<'a> {
         let mut lines = judge.findings(totals.into_lines());
         lines.retain(|line: &Contended| line.touches.iter().any(|touch| is_selected(touch.data.process)));
         rank(&mut lines);
+        let unmet = unmet.into_lines(&activity.seldom_parallel(), &program_ns);
         let (samples, threads, coverage) = activity.overall(is_selected);
-        Analysis { samples, threads, coverage: Some(coverage), lines, notes, ..Analysis::default() }
+        Analysis { samples, threads, coverage: Some(coverage), lines, unmet, notes, ..Analysis::default() }
     }
 }

@@ -8,6 +8,13 @@
 //! Two signs show that work was done one thread at a time. One is that the threads' lifetimes do not overlap. The other
 //! is a *solo*: a stretch in which only one thread of the program has samples, for longer than a scheduler would keep
 //! another thread waiting. The others were then asleep, as a main thread is while it waits for its worker.
+//!
+//! A program can also pass because its threads had too little work to do side by side. That is no proof if two of them
+//! were busy on one cache line and merely failed to meet there, which `unmet` looks for.
+//!
+//! A JVM has threads of its own, which compile and collect. They are no rivals of the program's threads, so running
+//! beside one of them does not count as running in parallel. The time that a JVM takes to start and to compile is left
+//! out of its program's time, since it would hide the cost of a line in a short run.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,6 +28,7 @@ use crate::analysis::contention::blind_spots::measured_threads;
 use crate::analysis::contention::programs::{Judgement, Outcome, SHORTEST_JUDGED_NS, ThreadTime, time_with_rivals};
 use crate::analysis::contention::sets::Sets;
 use crate::perfdata::Sampler;
+use crate::perfdata::jvm::is_compiler_thread;
 use crate::program::Location;
 use crate::recording::{ProcessId, Recording, Tasks};
 use crate::report::findings::Coverage;
@@ -34,6 +42,13 @@ const LONGEST_TIMING_PERIOD_NS: u64 = SHORTEST_JUDGED_NS / 10;
 const SHORTEST_SOLO_NS: u64 = 24_000_000;
 /// A missing file costs a program its verdict if it holds one in this many samples.
 const MISSING_SHARE: u64 = 100;
+/// A thread with this many samples in unreadable code could have had a finding there.
+const FEWEST_UNREAD_SAMPLES: u64 = 20;
+/// How long a scheduler can leave two threads on one CPU after another has become idle.
+const BALANCING_NS: u64 = 100_000_000;
+/// The most rival time that a JVM's own threads can excuse. Threads that want a CPU for longer than this get to run
+/// beside each other now and then, even while a compiler is busy.
+const MOST_CROWDED_NS: u64 = 1_000_000_000;
 
 /// Sums over some samples. Times are sums of periods, since the rate can change during a run.
 #[derive(Clone, Copy, Debug, Default)]
@@ -66,6 +81,8 @@ struct ThreadActivity {
     first_time: u64,
     last_time: u64,
     solo_ns: u64,
+    /// The part of its time in which it was starting a JVM, or compiling for one.
+    overhead_ns: u64,
     /// The one CPU that all its samples were taken on, if there is one.
     only_cpu: Option<u32>,
     /// One of its samples in a file that is missing.
@@ -73,7 +90,10 @@ struct ThreadActivity {
 }
 
 /// What the samples show of each thread.
-pub struct Activity {
+pub struct Activity<'a> {
+    tasks: &'a Tasks,
+    /// For each JVM, when it had finished starting.
+    jvms: HashMap<ProcessId, u64>,
     /// For a process that shares writable memory, one member of its group. A group counts as one program.
     leaders: HashMap<ProcessId, ProcessId>,
     threads: BTreeMap<Thread, ThreadActivity>,
@@ -81,24 +101,40 @@ pub struct Activity {
     turns: HashMap<ProcessId, (Thread, u64)>,
 }
 
-impl Activity {
-    pub fn new(tasks: &Tasks) -> Self {
+impl<'a> Activity<'a> {
+    pub fn new(tasks: &'a Tasks) -> Self {
         let pairs = tasks.memory_sharers();
         let members = Vec::from_iter(pairs.iter().flatten().copied().collect::<BTreeSet<ProcessId>>());
         let number = |process: &ProcessId| members.partition_point(|member| member < process) as u32;
         let mut sets = Sets::new(members.len());
         pairs.iter().for_each(|[first, second]| sets.join(number(first), number(second)));
         let leaders = members.iter().map(|member| (*member, members[sets.find(number(member)) as usize])).collect();
-        Self { leaders, threads: BTreeMap::new(), turns: HashMap::default() }
+        let jvms = tasks.jvms().into_iter().map(|jvm| (jvm, tasks.jvm_ready_time(jvm))).collect();
+        Self { tasks, jvms, leaders, threads: BTreeMap::new(), turns: HashMap::default() }
     }
 
     fn program_of(&self, process: ProcessId) -> ProcessId {
         self.leaders.get(&process).copied().unwrap_or(process)
     }
 
+    pub fn is_jvm_service(&self, Thread { process, tid }: Thread) -> bool {
+        self.jvms.contains_key(&process) && self.tasks.is_jvm_service(process, tid)
+    }
+
+    /// The time until which a thread's samples are the overhead of a JVM.
+    fn overhead_until(&self, Thread { process, tid }: Thread) -> u64 {
+        let is_compiler = || self.tasks.name_within(tid, process).is_some_and(is_compiler_thread);
+        self.jvms.get(&process).map_or(0, |&ready| if is_compiler() { u64::MAX } else { ready })
+    }
+
     pub fn add(&mut self, Window { timeline, own }: &Window, threads: &Threads, schedule: &Schedule) {
         let programs: Vec<ProcessId> = threads.all.iter().map(|thread| self.program_of(thread.process)).collect();
-        let is_parallel = schedule.parallel_samples(timeline, threads, &programs);
+        // Each of a JVM's own threads is in a party by itself.
+        let party =
+            |(thread, program): (&Thread, &ProcessId)| (*program, self.is_jvm_service(*thread).then_some(thread.tid));
+        let parties = Vec::from_iter(threads.all.iter().zip(&programs).map(party));
+        let is_parallel = schedule.parallel_samples(timeline, threads, &parties);
+        let overhead_until = Vec::from_iter(threads.all.iter().map(|&thread| self.overhead_until(thread)));
         for index in own.clone() {
             let (sample, thread) = (timeline.sample(index), threads.all[threads.of_sample[index] as usize]);
             let blamed = timeline
@@ -120,11 +156,15 @@ impl Activity {
                 first_time: sample.time,
                 last_time: sample.time,
                 solo_ns: 0,
+                overhead_ns: 0,
                 only_cpu: sample.cpu,
                 missing_code: None,
             });
             activity.sums = [activity.sums, one].into_iter().sum();
             activity.last_time = sample.time;
+            if sample.time < overhead_until[threads.of_sample[index] as usize] {
+                activity.overhead_ns = activity.overhead_ns.saturating_add(period);
+            }
             let turn = self.turns.entry(programs[threads.of_sample[index] as usize]).or_insert((thread, 0));
             let before = if turn.0 == thread { turn.1 } else { 0 };
             *turn = (thread, before.saturating_add(period));
@@ -140,13 +180,31 @@ impl Activity {
         }
     }
 
+    /// The CPU time that the costs in each process are shares of.
     pub fn time_by_process(&self) -> HashMap<ProcessId, u64> {
         let mut times = HashMap::<ProcessId, u64>::default();
         for (thread, activity) in &self.threads {
             let time = times.entry(thread.process).or_default();
-            *time = time.saturating_add(activity.sums.nanoseconds);
+            *time = time.saturating_add(activity.sums.nanoseconds - activity.overhead_ns);
         }
         times
+    }
+
+    /// The processes whose programs ran long enough to be judged, but mostly on one CPU at a time. Each comes with
+    /// whether its program has enough parallel samples all the same.
+    pub fn seldom_parallel(&self) -> HashMap<ProcessId, bool> {
+        let mut by_program = HashMap::<ProcessId, Sums>::default();
+        for (thread, activity) in &self.threads {
+            let sums = by_program.entry(self.program_of(thread.process)).or_default();
+            *sums = [*sums, activity.sums].into_iter().sum();
+        }
+        let seldom = |thread: &Thread| {
+            let sums = by_program[&self.program_of(thread.process)];
+            let has_enough = sums.parallel_samples >= FEWEST_PARALLEL_SAMPLES;
+            let is_seldom = !has_enough || sums.parallel_ns < sums.nanoseconds / 2;
+            (is_seldom && sums.nanoseconds >= SHORTEST_JUDGED_NS).then_some((thread.process, has_enough))
+        };
+        self.threads.keys().filter_map(seldom).collect()
     }
 
     /// The number of samples and of threads in the selected processes, and how much the samples show.
@@ -253,6 +311,10 @@ struct ProgramActivity {
     /// The `only_cpu` of each sampled thread.
     cpus: BTreeSet<Option<u32>>,
     missing_code: Option<Location>,
+    /// How many threads have enough samples in unreadable code to hide a finding, and how many of those have most of
+    /// their samples there.
+    unread_threads: usize,
+    mostly_unread_threads: usize,
 }
 
 impl ProgramActivity {
@@ -265,6 +327,11 @@ impl ProgramActivity {
             is_service: tasks.is_jvm_service(process, tid),
         });
         self.cpus.insert(thread.only_cpu);
+        let unread = thread.sums.undecodable + thread.sums.in_missing_file;
+        if unread >= FEWEST_UNREAD_SAMPLES {
+            self.unread_threads += 1;
+            self.mostly_unread_threads += usize::from(unread * 2 > thread.sums.samples);
+        }
         self.missing_code = self.missing_code.or(thread.missing_code);
     }
 
@@ -291,15 +358,16 @@ impl ProgramActivity {
         };
         let is_confined = self.processes.len() == 1 && self.cpus.len() == 1 && !self.cpus.contains(&None);
         let rival_ns = ThreadWork::rival_ns(times, is_confined);
-        // While a JVM's own thread has a CPU, two of the program's may have to take turns. In a run of a tenth of a
-        // second, that is much of the time.
+        // While a JVM's own thread has a CPU, two of the program's may have to take turns, and they go on doing so until
+        // the scheduler moves one. In a run of a tenth of a second, that is much of the time.
         let services = times.iter().filter(|thread| thread.is_service && !is_confined);
-        let crowded_ns = services.fold(0u64, |sum, thread| sum.saturating_add(thread.time.cpu_ns.saturating_mul(2)));
+        let beside_services = services.map(|thread| thread.time.cpu_ns.saturating_mul(2)).reduce(u64::saturating_add);
+        let crowded_ns = beside_services.map_or(0, |time| time.saturating_add(BALANCING_NS));
         if ThreadWork::total_ns(times) < SHORTEST_JUDGED_NS {
             Outcome::TooShort
         } else if rival_ns < SHORTEST_JUDGED_NS {
-            Outcome::Judged
-        } else if rival_ns.saturating_sub(crowded_ns.min(4 * SHORTEST_JUDGED_NS)) < SHORTEST_JUDGED_NS {
+            self.unreadable_threads().filter(|_| rival_ns > 0).map_or(Outcome::Judged, Outcome::Unseen)
+        } else if rival_ns.saturating_sub(crowded_ns.min(MOST_CROWDED_NS)) < SHORTEST_JUDGED_NS {
             self.unreadable_code(tasks).map_or(Outcome::TooShort, Outcome::Unseen)
         } else if parallel_ns < rival_ns / 2 {
             too_few("Give the program at least two idle CPUs.")
@@ -323,5 +391,17 @@ impl ProgramActivity {
         let unread = undecodable + in_missing_file;
         (unread * 2 > samples)
             .then(|| format!("{unread} of {samples} samples are in code that could not be read or decoded."))
+            .or_else(|| self.unreadable_threads())
+    }
+
+    /// A runtime's start can have so many readable samples that they outnumber those of all the program's threads.
+    fn unreadable_threads(&self) -> Option<String> {
+        (self.unread_threads > 1 && self.mostly_unread_threads > 0).then(|| {
+            format!(
+                "{} of its threads ran code that could not be read or decoded. Generated code can be read only while \
+                 its process lives, so run it for longer.",
+                self.unread_threads
+            )
+        })
     }
 }
