@@ -7,13 +7,18 @@ name, such as `Stripes/21/Serial` or `Stripes-twin/21/Serial`, matches one of th
 
 The two programs in `shared` run under every setting. The others run under every JDK and every collector, but not
 under each pair of them, unless ALL is set.
+
+Only the recording needs idle CPUs. `--record` stops after it, and `--judge` judges the recordings that it left in
+target/checks/java/runs.
 """
+import argparse
 import json
 import os
 import re
 import shutil
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,6 +28,7 @@ from harness import PERCACHE, ROOT, SHARED, output, run
 RUNS = int(os.environ.get("RUNS", "1"))
 SAMPLER = os.environ.get("SAMPLER", "timer")
 BUILT = ROOT / "target/checks/java"
+RECORDINGS = BUILT / "runs"
 OWN = ROOT / "checks/java"
 FOREIGN_ADVICE = re.compile(r"alignas|Alignas|repr\(|CachePadded|struct\b|aligned_alloc|`-g`")
 
@@ -63,6 +69,20 @@ FURTHER = [
 ]
 
 
+@dataclass
+class Case:
+    name: str
+    truth: Truth
+    is_twin: bool
+    command: list[str]
+
+    def tool(self) -> str:
+        return "mem" if self.truth.name == "Chase" else "c2c"
+
+    def recordings(self) -> list[Path]:
+        return [RECORDINGS / f"{self.name.replace('/', '-')}-{number}.data" for number in range(RUNS)]
+
+
 def jdks() -> dict[int, Path]:
     """The `bin` folder of each JDK, by its release."""
     javac = shutil.which("javac")
@@ -86,17 +106,16 @@ def settings(release: int) -> dict[str, list[str]]:
     return named | {"G1-wide": ["-XX:+UseG1GC", "-XX:-UseCompressedOops"]}
 
 
-def cases(found: dict[int, Path]) -> Iterator[tuple[str, Truth, bool, list[str]]]:
-    """Each with its name, whether it is the twin, and its command."""
+def cases(found: dict[int, Path]) -> Iterator[Case]:
     for number, truth in enumerate([*(GIVEN if SHARED.exists() else []), *FURTHER]):
         for turn, (release, folder) in enumerate(found.items(), number):
             usable = [(name, flags) for name, flags in settings(release).items() if truth.name != "Cards" or "G1" not in name]
             for name, flags in usable if truth in GIVEN or "ALL" in os.environ else [usable[turn % len(usable)]]:
                 java = [str(folder / "java"), *flags, *truth.flags, "-cp", str(BUILT)]
-                yield f"{truth.name}/{release}/{name}", truth, False, [*java, truth.name]
+                yield Case(f"{truth.name}/{release}/{name}", truth, False, [*java, truth.name])
                 if truth.name != "Chase":
                     twin = ["-XX:+UseCondCardMark", truth.name] if truth.name == "Cards" else [truth.name, "apart"]
-                    yield f"{truth.name}-twin/{release}/{name}", truth, True, [*java, *twin]
+                    yield Case(f"{truth.name}-twin/{release}/{name}", truth, True, [*java, *twin])
 
 
 def wrong_names(truth: Truth, fields: set[str], sources: set[str], fix: str) -> list[str]:
@@ -124,47 +143,61 @@ def judge_sharing(truth: Truth, report: dict[str, Any]) -> list[str]:
     return problems
 
 
-def attempt(truth: Truth, is_twin: bool, command: list[str]) -> list[str]:
-    data = str(BUILT / "perf.data")
-    tool = "mem" if truth.name == "Chase" else "c2c"
-    Path(data).unlink(missing_ok=True)
-    output(PERCACHE, tool, "record", "--sampler", SAMPLER, "-o", data, "--", *command)
-    if is_twin:
-        gate = run(PERCACHE, "c2c", "report", "-i", data, "--fail-on", "false-sharing")
-        return [f"the gate exits with {gate.returncode}:\n{gate.stdout}{gate.stderr}"] if gate.returncode else []
-    report = json.loads(output(PERCACHE, tool, "report", "-i", data, "--format", "json"))
-    if tool == "c2c":
-        return judge_sharing(truth, report)
-    first = report["findings"][0]
-    fields = {field if "$" in field else f"{first['object']}.{field}" for field in first["fields"]}
-    return wrong_names(truth, fields, {first["source"]}, first["fix"] or "")
+def record(case: Case) -> None:
+    for path in case.recordings():
+        path.unlink(missing_ok=True)
+        output(PERCACHE, case.tool(), "record", "--sampler", SAMPLER, "-o", str(path), "--", *case.command)
+
+
+def problems_in(case: Case, recording: Path) -> list[str]:
+    report = (PERCACHE, case.tool(), "report", "-i", str(recording), "--format", "json")
+    if case.tool() == "mem":
+        first = json.loads(output(*report))["findings"][0]
+        fields = {field if "$" in field else f"{first['object']}.{field}" for field in first["fields"]}
+        return wrong_names(case.truth, fields, {first["source"]}, first["fix"] or "")
+    gate = run(*report, "--fail-on", "false-sharing" if case.is_twin else case.truth.verdict)
+    if case.is_twin:
+        return [f"the gate exits with {gate.returncode}: {gate.stderr}"] if gate.returncode else []
+    return judge_sharing(case.truth, json.loads(gate.stdout)) + ["it passes the gate"] * (gate.returncode == 0)
+
+
+def judge(case: Case) -> bool:
+    def attempt(recording: Path) -> list[str]:
+        try:
+            return problems_in(case, recording)
+        except (RuntimeError, ValueError, KeyError, IndexError) as error:
+            return [repr(error)]
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        misses = {path: problems for path, problems in zip(case.recordings(), pool.map(attempt, case.recordings())) if problems}
+    for path, problems in misses.items():
+        print(f"miss {path.name}: {'; '.join(problems)}")
+    passes = len(misses) * 10 <= RUNS and not (case.is_twin and misses)
+    print(f"{'ok  ' if passes else 'FAIL'} {case.name}: {RUNS - len(misses)} of {RUNS}", flush=True)
+    return passes
 
 
 def main() -> None:
-    found = jdks()
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", default=[""])
+    steps = parser.add_mutually_exclusive_group()
+    steps.add_argument("--record", action="store_true")
+    steps.add_argument("--judge", action="store_true")
+    arguments, found = parser.parse_args(), jdks()
     if not found:
         sys.exit("java: no JDK is on PATH or in JAVA_HOMES")
-    compile_all(found[min(found)])
-    chosen = [case for case in cases(found) if any(re.search(word, case[0]) for word in sys.argv[1:] or [""])]
-    failed = 0
-    for name, truth, is_twin, command in chosen:
-        misses = 0
-        for _ in range(RUNS):
-            try:
-                problems = attempt(truth, is_twin, command)
-            except (RuntimeError, ValueError, KeyError, IndexError) as error:
-                problems = [repr(error)]
-            if problems:
-                misses += 1
-                kept = BUILT / f"{name.replace('/', '-')}.data"
-                if (BUILT / "perf.data").exists():
-                    (BUILT / "perf.data").replace(kept)
-                print(f"miss {name}: {'; '.join(problems)}", flush=True)
-        passes = misses * 10 <= RUNS and not (is_twin and misses)
-        failed += not passes
-        print(f"{'ok  ' if passes else 'FAIL'} {name}: {RUNS - misses} of {RUNS}", flush=True)
-    print(f"java: {len(chosen) - failed} passed, {failed} failed")
-    sys.exit(1 if failed or not chosen else 0)
+    chosen = [case for case in cases(found) if any(re.search(name, case.name) for name in arguments.names)]
+    if not chosen:
+        sys.exit("java: no case has such a name")
+    if not arguments.judge:
+        compile_all(found[min(found)])
+        RECORDINGS.mkdir(exist_ok=True)
+        for case in chosen:
+            record(case)
+    if not arguments.record:
+        passed = sum(map(judge, chosen))
+        print(f"java: {passed} passed, {len(chosen) - passed} failed")
+        sys.exit(passed < len(chosen))
 
 
 if __name__ == "__main__":

@@ -14,6 +14,10 @@ const MAX_MAP_STEPS: usize = 1 << 12;
 const FREE_SEGMENT: u8 = 0xff;
 /// A longer method is not decoded as a whole.
 const MAX_CODE_BYTES: u64 = 128 << 10;
+/// What decoding costs, in the units of `Reader::work`. A huge method is charged less, so that the follower is not left
+/// without an allowance for long.
+const DECODED_BYTES_PER_WORK: u64 = 8;
+const MAX_DECODING_WORK: u64 = 4000;
 
 pub struct CodeBlob {
     /// From the start of its header.
@@ -108,7 +112,7 @@ impl Compiled {
     pub fn machine_code(&self, vm: &Vm, arch: Arch) -> Option<MachineCode> {
         let length = Some(self.code.end - self.code.start).filter(|&length| length <= MAX_CODE_BYTES)?;
         let all = vm.reader.fresh(self.code.start, length)?;
-        vm.reader.add_work(length / 64);
+        vm.reader.add_work((length / DECODED_BYTES_PER_WORK).min(MAX_DECODING_WORK));
         [self.code.start, self.frame_complete].into_iter().find_map(|start| {
             let bytes = all.get((start - self.code.start) as usize..)?;
             let function = Function::decode(arch, start, bytes);

@@ -6,7 +6,10 @@
 //! epoch, an address belongs to one object only, so what was found holds for all of it.
 //!
 //! **The work is bounded.** Each sample earns an allowance of reads. When little is left, only the methods and the
-//! lines that are sampled again and again are looked at.
+//! lines that are sampled again and again are looked at. Decoding machine code is the dearest part, so a long method
+//! is decoded as a whole only once it has had enough samples. Until then, each sample gets a short excerpt.
+
+mod callers;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,7 +19,6 @@ use foldhash::{HashMap, HashSet};
 use super::classes::{Classes, KnownClass, Part};
 use super::code::{CodeBlob, MachineCode};
 use super::heap::{FoundObject, Heap};
-use super::memory::u64_at;
 use super::methods::Methods;
 use super::scopes::Scopes;
 use super::source::{CompiledMethod, Touched};
@@ -24,15 +26,19 @@ use super::vm::{Starting, Vm};
 use crate::disasm::Arch;
 use crate::perfdata::jvm::{
     Blob, BlobId, BlobKind, ClassId, HeapObject, JavaFrame, JvmFact, Objects, Obstacle, Shape, Site, Target,
-    is_library_class,
 };
-use crate::perfdata::supplement::MAX_CALLERS_PER_SAMPLE;
 
 /// In the units of `Reader::work`. At the timer's fastest rate, a sample stands for 250 microseconds of the program.
 const WORK_PER_SAMPLE: u64 = 2;
 const WORK_IN_HAND: u64 = 20_000;
-/// A blob with this many samples is worth the last of the allowance, and its code is stored.
+/// A blob with this many samples is worth more of the allowance, and its code is stored.
 const HOT_SAMPLES: u32 = 8;
+/// An excerpt of a method reaches this far on each side of its sample.
+const EXCERPT_BYTES: u64 = 128;
+/// Each sample in a method pays for decoding this much of it.
+const BYTES_PER_SAMPLE: u64 = 32;
+/// A method is decoded whatever its length if this many samples have waited for one of its instructions.
+const BUSY_SITE_WAITS: u32 = 12;
 /// An instruction's object is looked up this often. After that, only a line that an earlier sample waited for is.
 const LOOKS_PER_SITE: u32 = 8;
 const LINE_BYTES: u64 = 64;
@@ -60,8 +66,11 @@ pub struct JvmSample<'a> {
     pub registers: Vec<u64>,
     /// From the stack pointer upwards.
     pub stack: &'a [u8],
+    /// The values of the stack pointer and the frame pointer, if the sample has registers.
+    pub stack_and_frame: Option<(u64, u64)>,
     pub accesses: Vec<JvmAccess>,
-    /// Return addresses, innermost first. [`Follower::read`] replaces them for a sample in a method of the JDK.
+    /// Return addresses, innermost first. [`Follower::read`] replaces them for a sample in the interpreter
+    /// or in a method of the JDK.
     pub callers: Vec<u64>,
 }
 
@@ -79,6 +88,7 @@ struct KnownBlob {
     /// The last pass in which it was seen to be still there.
     checked_in: u64,
     samples: u32,
+    has_busy_site: bool,
     is_announced: bool,
     is_code_stored: bool,
     /// The outer `None` means that it has not been read.
@@ -87,9 +97,42 @@ struct KnownBlob {
     sites: HashMap<u64, KnownSite>,
 }
 
+impl KnownBlob {
+    fn new(id: BlobId, blob: CodeBlob, pass: u64) -> Self {
+        Self {
+            id,
+            blob,
+            checked_in: pass,
+            samples: 0,
+            has_busy_site: false,
+            is_announced: false,
+            is_code_stored: false,
+            code: None,
+            scopes: None,
+            sites: HashMap::default(),
+        }
+    }
+
+    /// Whether it is a compiled method whose samples have paid for decoding all of it.
+    fn is_worth_decoding(&self) -> bool {
+        let paid = 2 * EXCERPT_BYTES + u64::from(self.samples) * BYTES_PER_SAMPLE;
+        self.blob.compiled.as_ref().is_some_and(|it| self.has_busy_site || it.code.end - it.code.start <= paid)
+    }
+}
+
+/// Machine code from the code cache.
+#[derive(Debug, PartialEq, Eq)]
+pub struct CodePiece {
+    pub start: u64,
+    pub bytes: Vec<u8>,
+    /// If it is not a whole method, it may start in the middle of an instruction.
+    pub is_whole: bool,
+}
+
 #[derive(Default)]
 struct KnownSite {
     looks: u32,
+    waits: u32,
     seen: Seen,
     /// What the recording says of its target, if the recording has it.
     stored: Option<Option<Target>>,
@@ -139,6 +182,8 @@ pub struct Follower {
     /// The reader may go on until it has done this much work.
     allowance: u64,
     stored_classes: HashSet<ClassId>,
+    /// The address of each interpreted bytecode that the recording has, and that of its method.
+    stored_bytecodes: HashSet<(u64, u64)>,
     stored_objects: usize,
     stored_sites: usize,
     stored_code_bytes: usize,
@@ -160,6 +205,7 @@ impl Follower {
             epoch: None,
             allowance: vm.reader.work() + WORK_IN_HAND,
             stored_classes: HashSet::default(),
+            stored_bytecodes: HashSet::default(),
             stored_objects: 0,
             stored_sites: 0,
             stored_code_bytes: 0,
@@ -184,15 +230,25 @@ impl Follower {
         }
     }
 
-    /// A number that changes when the code at an address does. `None` outside the code cache.
-    pub fn version_of_code(&mut self, address: u64) -> Option<BlobId> {
-        self.blob(address).map(|known| known.id)
+    /// A number that changes when the result of [`Self::code_around`] does. `None` outside the code cache.
+    pub fn version_of_code(&mut self, address: u64) -> Option<u64> {
+        self.blob(address).map(|known| 2 * u64::from(known.id) + u64::from(known.is_worth_decoding()))
     }
 
-    /// The start and the bytes of the compiled method in which an instruction starts at this address.
-    pub fn method_around(&mut self, address: u64) -> Option<(u64, Vec<u8>)> {
-        let code = self.machine_code(address)?;
-        code.function.index_of(address).map(|_| (code.start, code.bytes.clone()))
+    /// The compiled method in which an instruction starts at this address, or an excerpt of it.
+    pub fn code_around(&mut self, address: u64) -> Option<CodePiece> {
+        let known = self.blob(address)?;
+        let (bounds, is_worth_decoding) = (known.blob.compiled.as_ref()?.code.clone(), known.is_worth_decoding());
+        let start = address.saturating_sub(EXCERPT_BYTES).max(bounds.start);
+        let length = (address + EXCERPT_BYTES).min(bounds.end).checked_sub(start).filter(|_| address < bounds.end)?;
+        let excerpt =
+            |this: &Self| Some(CodePiece { start, bytes: this.vm.reader.fresh(start, length)?, is_whole: false });
+        let whole = |this: &mut Self| {
+            let code = this.machine_code(address).filter(|code| code.function.index_of(address).is_some())?;
+            Some(CodePiece { start: code.start, bytes: code.bytes.clone(), is_whole: true })
+        };
+        // Once the process has ended, only the methods that were read as a whole are left.
+        if is_worth_decoding { whole(self).or_else(|| excerpt(self)) } else { excerpt(self).or_else(|| whole(self)) }
     }
 
     /// Looks up what a batch of samples ran and touched. It should be called often, even with no samples, since an
@@ -204,6 +260,13 @@ impl Follower {
         for sample in samples.iter() {
             if let Some(known) = self.blob(sample.ip) {
                 known.samples = known.samples.saturating_add(1);
+                if let Some(access) = sample.accesses.first().filter(|access| access.may_wait)
+                    && known.blob.addresses.contains(&access.instruction)
+                {
+                    let site = known.sites.entry(access.instruction).or_default();
+                    site.waits = site.waits.saturating_add(1);
+                    known.has_busy_site |= site.waits >= BUSY_SITE_WAITS;
+                }
             }
         }
         let mut found = self.find_objects(samples);
@@ -270,20 +333,26 @@ impl Follower {
             {
                 self.blobs.remove(&start);
             }
-            let (id, sites) = (self.next_blob, HashMap::default());
-            self.next_blob = id.checked_add(1)?;
-            let (is_announced, is_code_stored, code, scopes) = (false, false, None, None);
-            let known =
-                KnownBlob { id, blob, checked_in: pass, samples: 0, is_announced, is_code_stored, code, scopes, sites };
-            self.blobs.insert(addresses.start, known);
+            let id = self.new_blob_id()?;
+            self.blobs.insert(addresses.start, KnownBlob::new(id, blob, pass));
         }
         self.blobs.range_mut(..=address).next_back().map(|(_, known)| known)
     }
 
-    /// Whether the allowance permits a closer look at the blob around an address.
+    fn new_blob_id(&mut self) -> Option<BlobId> {
+        let id = self.next_blob;
+        self.next_blob = id.checked_add(1)?;
+        Some(id)
+    }
+
+    /// Whether the allowance permits a closer look at the blob around an address. Its last quarter is kept for the code
+    /// that is likeliest to be in a finding, since a large program that is warming up would otherwise use it all.
     fn can_afford(&mut self, address: u64) -> bool {
-        let is_hot = self.blob(address).is_some_and(|known| known.samples >= HOT_SAMPLES);
-        self.has_left(if is_hot { 0 } else { 2 })
+        let kept_back = match self.blob(address).filter(|known| known.samples >= HOT_SAMPLES) {
+            Some(known) => u64::from(!known.is_worth_decoding()),
+            None => 2,
+        };
+        self.has_left(kept_back)
     }
 
     fn machine_code(&mut self, address: u64) -> Option<Arc<MachineCode>> {
@@ -298,8 +367,13 @@ impl Follower {
     }
 
     fn scopes(&mut self, address: u64) -> Option<Arc<Scopes>> {
+        let is_read = self.blob(address)?.scopes.is_some();
+        (is_read || self.can_afford(address)).then(|| self.scopes_at_any_cost(address))?
+    }
+
+    fn scopes_at_any_cost(&mut self, address: u64) -> Option<Arc<Scopes>> {
         let start = self.blob(address)?.blob.addresses.start;
-        if self.blobs[&start].scopes.is_none() && self.can_afford(address) {
+        if self.blobs[&start].scopes.is_none() {
             let known = self.blobs.get_mut(&start).filter(|known| known.blob.compiled.is_some())?;
             known.scopes = Some(Arc::new(Scopes::read(&self.vm, &mut self.methods, &known.blob).unwrap_or_default()));
         }
@@ -422,7 +496,7 @@ impl Follower {
             self.store_site(access, sample.time);
         }
         if !sample.accesses.is_empty() && !sample.stack.is_empty() {
-            self.unwind(sample);
+            self.find_callers(sample);
         }
         for &caller in &sample.callers {
             self.store_call(caller, sample.time);
@@ -489,41 +563,10 @@ impl Follower {
     }
 
     fn frames(&mut self, address: u64, touched: Touched) -> Option<Vec<JavaFrame>> {
-        let (code, scopes) = (self.machine_code(address)?, self.scopes(address)?);
+        // A site is described only once, so it must not go without its scopes because the code took the allowance.
+        let (code, scopes) = (self.machine_code(address)?, self.scopes_at_any_cost(address)?);
         let method = CompiledMethod { vm: &self.vm, scopes: &scopes, function: &code.function };
         Some(method.frames(&mut self.methods, address, touched))
-    }
-
-    fn store_call(&mut self, return_address: u64, time: u64) -> Option<()> {
-        let address = return_address.checked_sub(1).filter(|_| self.stored_sites < MAX_STORED_SITES)?;
-        self.blob(address).filter(|known| !known.sites.contains_key(&address))?;
-        let scopes = self.scopes(address)?;
-        let frames = scopes.frames(&self.vm, scopes.exactly_at(return_address)?);
-        let known = self.blob(address)?;
-        known.sites.insert(address, KnownSite { stored: Some(None), ..KnownSite::default() });
-        let site = Site { blob: known.id, address, frames, target: None };
-        self.push_site(site, time)
-    }
-
-    /// Finds the callers of a sample in a library's method, as far as the first method of the user's. A compiled method
-    /// knows the size of its frame, and a return address counts only if its method describes a call there.
-    fn unwind(&mut self, sample: &mut JvmSample) {
-        let (mut ip, mut frame_end, mut callers) = (sample.ip, 0, Vec::new());
-        while callers.len() < MAX_CALLERS_PER_SAMPLE {
-            let Some(known) = self.blob(ip).filter(|known| is_library_class(&known.blob.frame.class)) else { break };
-            let Some(compiled) = known.blob.compiled.as_ref().filter(|it| ip >= it.frame_complete) else { break };
-            frame_end += compiled.frame_bytes as usize;
-            let Some(found) = frame_end.checked_sub(8).and_then(|slot| u64_at(sample.stack, slot)) else { break };
-            // Some arm64 CPUs sign return addresses in their top bits.
-            ip = if self.arch == Arch::Arm64 { found & ((1 << 48) - 1) } else { found };
-            if self.scopes(ip).is_none_or(|scopes| scopes.exactly_at(ip).is_none()) {
-                break;
-            }
-            callers.push(ip);
-        }
-        if !callers.is_empty() {
-            sample.callers = callers;
-        }
     }
 }
 

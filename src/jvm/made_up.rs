@@ -164,6 +164,15 @@ pub struct MadeUpJvm {
     pub objects: [u64; 3],
     /// The instructions of `count` that store to `hits` and to `misses`.
     pub stores: [u64; 2],
+    pub count: Count,
+}
+
+/// The addresses of the parts of the method `count`.
+pub struct Count {
+    pub method: u64,
+    pub bytecodes: u64,
+    blob: u64,
+    code: u64,
 }
 
 impl MadeUpJvm {
@@ -190,7 +199,7 @@ impl MadeUpJvm {
         let reserved = [("MemRegion::_start", heap), ("MemRegion::_word_size", HEAP_BYTES / 8)];
         image.set(collected_heap + offset("CollectedHeap::_reserved"), &reserved);
         let cards = image.structure(&[("CardTable::_byte_map", image.reserve(8)), ("CardTable::_byte_map_size", 8)]);
-        let (code_heaps, code) = code_cache(&image, counters);
+        let (code_heaps, count) = code_cache(&image, counters);
 
         let (release, uses_g1, on) = (image.words(&[21]), image.words(&[1]), image.words(&[1]));
         let flags = [("UseCompressedOops", on), ("UseCompressedClassPointers", on), ("UseG1GC", uses_g1)];
@@ -214,8 +223,14 @@ impl MadeUpJvm {
         let exports = tables(&image, &variables);
         // Memory is read in blocks, and a real mapping ends with a whole one.
         image.reserve(1024);
-        let (classes, stores) = ([counters, longs], [code, code + 4]);
-        Self { image, exports, release, collections: collected_heap, uses_g1, classes, objects, stores }
+        let (classes, stores) = ([counters, longs], [count.code, count.code + 4]);
+        Self { image, exports, release, collections: collected_heap, uses_g1, classes, objects, stores, count }
+    }
+
+    /// Makes the compiled code of `count` pass for the interpreter's.
+    pub fn interpret(&self) {
+        self.image.set(self.count.blob, &[("CodeBlob::_name", self.image.text("Interpreter"))]);
+        self.image.reserve(1024);
     }
 
     pub fn follow(&self) -> Result<Follower, Obstacle> {
@@ -223,8 +238,8 @@ impl MadeUpJvm {
     }
 }
 
-/// Returns the list of the code cache's heaps, and the address of the code of `count`.
-fn code_cache(image: &Image, class: u64) -> (u64, u64) {
+/// Returns the list of the code cache's heaps, and the one method that is in it.
+fn code_cache(image: &Image, class: u64) -> (u64, Count) {
     let mut pool = [0; 8];
     image.read(class + offset("InstanceKlass::_constants"), &mut pool);
     // Twice `aload_0, lconst_0, putfield`, and `return`. Then the table of lines: 10 from position 0, and 11 from 5.
@@ -236,7 +251,7 @@ fn code_cache(image: &Image, class: u64) -> (u64, u64) {
         ("ConstMethod::_code_size", 11),
         ("ConstMethod::_constMethod_size", (STRUCTURE_BYTES + body.len() as u64) / 8),
     ]);
-    image.add(&body);
+    let bytecodes = image.add(&body);
     let method = image.structure(&[("Method::_constMethod", constant_part)]);
 
     let name = image.text("nmethod");
@@ -263,7 +278,10 @@ fn code_cache(image: &Image, class: u64) -> (u64, u64) {
     let bounds = |low, high| [("VirtualSpace::_low_boundary", low), ("VirtualSpace::_high_boundary", high)];
     image.set(heap + offset("CodeHeap::_memory"), &bounds(block, end));
     image.set(heap + offset("CodeHeap::_segmap"), &bounds(map, map + 8));
-    (image.structure(&[("GrowableArrayBase::_len", 1), ("GrowableArray<int>::_data", image.words(&[heap]))]), code)
+    (
+        image.structure(&[("GrowableArrayBase::_len", 1), ("GrowableArray<int>::_data", image.words(&[heap]))]),
+        Count { method, bytecodes, blob, code },
+    )
 }
 
 fn tables(image: &Image, variables: &[(&str, u64)]) -> Exports {
@@ -302,6 +320,7 @@ pub fn run_pass(follower: &mut Follower, time: u64, now: u64, accesses: &[(u64, 
         ip: instruction,
         registers: vec![register],
         stack: &[0; 64],
+        stack_and_frame: Some((0, 0)),
         accesses: vec![JvmAccess { instruction, address: Some(address), may_wait: true }],
         callers: vec![instruction + 4],
     };
@@ -320,6 +339,6 @@ pub fn read_damaged(damage: &[u8]) -> Vec<JvmFact> {
     let Ok(mut follower) = jvm.follow() else { return Vec::new() };
     let ([counters, array, statics], [hits, misses]) = (jvm.objects, jvm.stores);
     let accesses = [(hits, counters + 16, counters / 8), (misses, array + 400, 0), (misses, statics + 32, statics)];
-    follower.method_around(hits);
+    follower.code_around(hits);
     (1..4).flat_map(|time| run_pass(&mut follower, time, time, &accesses)).collect()
 }

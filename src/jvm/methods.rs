@@ -1,5 +1,6 @@
 //! Reads a method's name, its source lines, and the fields and methods that its bytecodes refer to.
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
@@ -178,6 +179,20 @@ impl Method {
 
     pub fn actions(&self, vm: &Vm) -> &[(u32, Action)] {
         &self.body(vm).actions
+    }
+
+    /// The addresses of its bytecodes.
+    pub fn bytecodes(&self, vm: &Vm) -> Range<u64> {
+        let start = self.constant_part + vm.at.method.size;
+        start..start + u64::from(self.code_bytes)
+    }
+
+    /// The position of the bytecode whose access a sample of the interpreter waited for. By the time of the sample,
+    /// the interpreter may have stepped to the next bytecode, which can be on another line.
+    pub fn action_near(&self, vm: &Vm, position: u32) -> u32 {
+        const LONGEST_ACCESS_BYTES: u32 = 3;
+        let earlier = self.actions(vm).iter().map(|(start, _)| *start).take_while(|&start| start <= position);
+        earlier.last().filter(|start| position - start <= LONGEST_ACCESS_BYTES).unwrap_or(position)
     }
 
     /// The frame of the bytecode at a position.

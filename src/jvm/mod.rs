@@ -36,6 +36,6 @@ mod tables;
 mod tests;
 mod vm;
 
-pub use self::follow::{Follower, JvmAccess, JvmSample};
+pub use self::follow::{CodePiece, Follower, JvmAccess, JvmSample};
 pub use self::tables::exports;
 pub use self::vm::Starting;

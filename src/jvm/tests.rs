@@ -12,7 +12,7 @@ use super::classes::{Classes, Part};
 use super::made_up::{MadeUpJvm, read_damaged, run_pass};
 use super::memory::{Numbers, Reader};
 use super::tables::Tables;
-use super::{Starting, exports};
+use super::{JvmAccess, JvmSample, Starting, exports};
 use crate::machine::maps;
 use crate::perfdata::jvm::{JvmFact, LIBRARY, Obstacle, Shape};
 
@@ -97,13 +97,45 @@ fn each_store_gets_the_line_of_the_bytecode_that_writes_its_field() {
 }
 
 #[test]
+fn a_sample_in_the_interpreter_gets_the_line_of_its_bytecode() {
+    let jvm = MadeUpJvm::new();
+    jvm.interpret();
+    let (stack_pointer, ip) = (0x9000, jvm.stores[0]);
+    let line = |method: u64, register: u64| {
+        let stack = [method, 0, 0, 0].map(u64::to_le_bytes).concat();
+        let mut samples = [JvmSample {
+            time: 1,
+            not_before: 1,
+            ip,
+            registers: vec![jvm.objects[0], register],
+            stack: &stack,
+            stack_and_frame: Some((stack_pointer, stack_pointer + 24)),
+            accesses: vec![JvmAccess { instruction: ip, address: Some(jvm.objects[0] + 16), may_wait: true }],
+            callers: Vec::new(),
+        }];
+        let mut follower = jvm.follow().unwrap();
+        follower.begin_pass();
+        follower.read(&mut samples, || 1);
+        let call = samples[0].callers.first()? - 1;
+        follower.take_facts(true).into_iter().find_map(|(_, fact)| match fact {
+            JvmFact::Blob(blob) if blob.addresses.contains(&call) => blob.frame.line,
+            _ => None,
+        })
+    };
+    // The stores are at 2 and 7. At 5, the interpreter has just stepped from the first to the next line.
+    let (method, bytecodes) = (jvm.count.method, jvm.count.bytecodes);
+    assert_eq!([2, 5, 7].map(|position| line(method, bytecodes + position)), [10, 10, 11].map(Some));
+    assert_eq!([line(method, bytecodes + 11), line(jvm.classes[0], bytecodes + 2)], [None, None]);
+}
+
+#[test]
 fn code_that_was_read_outlives_its_process() {
     let jvm = MadeUpJvm::new();
     let mut follower = jvm.follow().unwrap();
-    let code = follower.method_around(jvm.stores[0]).unwrap();
+    let code = follower.code_around(jvm.stores[0]).unwrap();
     jvm.image.clear();
     follower.begin_pass();
-    assert_eq!(follower.method_around(jvm.stores[1]), Some(code));
+    assert_eq!(follower.code_around(jvm.stores[1]), Some(code));
 }
 
 #[test]

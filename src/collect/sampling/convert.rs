@@ -18,7 +18,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use perf_event_open_sys::bindings as abi;
@@ -30,7 +30,8 @@ use super::live_code::{LiveCode, ThreadCode};
 use super::plan::flag;
 use super::recovery::Recoverers;
 use crate::accesses::batch::BatchWriter;
-use crate::accesses::timeline::{SwitchFilter, Timeline};
+use crate::accesses::timeline::{SwitchFilter, TimedSample, Timeline};
+use crate::accesses::{Callers, Decoding};
 use crate::perfdata::emit::{self, Emitter};
 use crate::perfdata::records::SAMPLE;
 use crate::perfdata::sample::{Layouts, Origin};
@@ -81,6 +82,8 @@ pub struct Converter {
     sampling: Sampling,
     keeps_registers: bool,
     keeps_switches: bool,
+    /// A JVM's compilers share no line with its program, and their code takes longer to decode than all the rest.
+    skips_compilers: bool,
     /// The records that wait for the next pass.
     held: Vec<u8>,
     /// The time of the newest record so far.
@@ -104,6 +107,7 @@ impl Converter {
             sampling,
             keeps_registers: request.keeps_registers,
             keeps_switches: request.switches || request.keeps_registers,
+            skips_compilers: request.for_sharing && !request.keeps_registers,
             held: Vec::new(),
             newest: 0,
             binaries: HashMap::default(),
@@ -128,6 +132,11 @@ impl Converter {
         self.jvms.pace()
     }
 
+    /// See [`Jvms::quiet_until`].
+    pub fn quiet_until(&self) -> Option<Instant> {
+        self.jvms.quiet_until()
+    }
+
     pub fn prepare(&mut self, pass: Pass) -> io::Result<Prepared> {
         self.binaries.extend(pass.binaries);
         let held = std::mem::take(&mut self.held);
@@ -139,7 +148,7 @@ impl Converter {
         self.newest = self.newest.max(records.last().map_or(0, |(origin, _)| origin.time));
 
         let (mut converted, mut samples, mut switches) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut raw, mut raw_code) = (Vec::new(), Vec::new());
+        let (mut raw, mut raw_code, mut skipped) = (Vec::new(), Vec::new(), Timeline::default());
         for (origin, record) in records {
             match record.kind {
                 _ if origin.time > complete_until => emit::copy(&mut self.held, record),
@@ -147,7 +156,11 @@ impl Converter {
                     self.put_sample(record, &mut converted);
                     self.switches.note_sample(|kept| switches.push(kept));
                     let code = self.code.of(origin.pid, origin.tid);
-                    if self.layouts.sample(record.misc, record.body).is_some_and(|it| code.needs_process(it.ip)) {
+                    let sample = self.layouts.sample(record.misc, record.body);
+                    let is_skipped = self.skips_compilers && self.jvms.is_compiler(origin.pid, origin.tid);
+                    if let Some(sample) = sample.as_ref().filter(|_| is_skipped) {
+                        skipped.push(TimedSample::new(sample, Decoding::Decoded, Callers::default()), &[]);
+                    } else if sample.is_some_and(|it| code.needs_process(it.ip)) {
                         samples.push((record, code));
                     } else if !self.keeps_registers {
                         emit::copy(&mut raw, record);
@@ -185,6 +198,7 @@ impl Converter {
             samples.into_iter().for_each(|(record, code)| self.put_generated_code(record, code, out));
             return Ok(Prepared { records: converted, ..Prepared::default() });
         }
+        parts.push(skipped);
         Ok(Prepared { records: converted, switches, recovered: parts, raw, raw_code, ends_round: pass.ends_round })
     }
 
@@ -237,12 +251,16 @@ impl Converter {
                     self.jvms.note_end(pid, time);
                     self.code.note_exec(pid);
                 }
-                Comm { pid, tid, .. } => self.code.note_thread(pid, tid),
+                Comm { pid, tid, name, .. } => {
+                    self.jvms.note_thread(pid, tid, &name);
+                    self.code.note_thread(pid, tid);
+                }
             },
             kind::FORK => self.code.note_fork(Task::read(body)?),
             kind::EXIT => {
                 let task = Task::read(body)?;
                 self.code.note_exit(task);
+                self.jvms.note_thread_end(task.pid, task.tid);
                 if !self.code.is_alive(task.pid) {
                     self.jvms.note_end(task.pid, time);
                 }

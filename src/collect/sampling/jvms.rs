@@ -7,16 +7,18 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::ErrorKind;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use foldhash::HashSet;
 
 use super::capture::Captured;
 use super::plan::flag;
 use crate::accesses::{Access, Origin};
-use crate::disasm::Arch;
+use crate::disasm::{Arch, Registers};
 use crate::jvm::{self, Follower, JvmAccess, JvmSample, Starting};
 use crate::perfdata::Sampling;
 use crate::perfdata::emit::Emitter;
-use crate::perfdata::jvm::{JvmFact, JvmRecord, LIBRARY, Obstacle};
+use crate::perfdata::jvm::{BlobKind, JvmFact, JvmRecord, LIBRARY, Obstacle, is_compiler_thread};
 use crate::perfdata::sideband::{MappedFile, Mmap};
 use crate::recording::Sample;
 use crate::symbols::FileOffset;
@@ -33,6 +35,8 @@ const USUAL_PACE: Duration = Duration::from_millis(10);
 const QUICK_PACE: Duration = Duration::from_millis(3);
 const CLOSE_TOGETHER_NS: u64 = 60_000_000;
 const QUICK_FOR_NS: u64 = 300_000_000;
+/// See [`Jvms::quiet_until`].
+const QUIET_FOR: Duration = Duration::from_secs(1);
 
 /// The threads that decode samples share it.
 #[derive(Clone)]
@@ -59,6 +63,8 @@ struct Jvm {
     /// The ends of the blobs that the recording has, by their starts.
     blobs: BTreeMap<u64, u64>,
     last_collection: u64,
+    /// The threads of its JIT compilers.
+    compilers: HashSet<u32>,
 }
 
 /// It must be told of each pass over the buffers, and of the processes' changes.
@@ -69,12 +75,22 @@ pub struct Jvms {
     /// When the latest passes ended, oldest first.
     pass_ends: [u64; 4],
     quick_until: u64,
+    quiet_until: Option<Instant>,
+    /// Which registers the samples have.
+    register_mask: u64,
 }
 
 impl Jvms {
     pub fn new(sampling: Sampling) -> Self {
         let has_own_clock = sampling.flags & flag::OWN_CLOCK != 0 && sampling.clock == libc::CLOCK_MONOTONIC;
-        Self { by_pid: BTreeMap::new(), has_own_clock, pass_ends: [0; 4], quick_until: 0 }
+        Self {
+            by_pid: BTreeMap::new(),
+            has_own_clock,
+            pass_ends: [0; 4],
+            quick_until: 0,
+            quiet_until: None,
+            register_mask: sampling.user_registers,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -86,13 +102,45 @@ impl Jvms {
         (!self.is_empty()).then_some(if self.pass_ends[3] < self.quick_until { QUICK_PACE } else { USUAL_PACE })
     }
 
+    /// The time until which the recorder should put off all work that can wait.
+    ///
+    /// A starting JVM runs hundreds of functions of its library once each, and decoding those takes about as long as the
+    /// start itself. On a machine with two CPUs, that would make the threads of a short program take turns on the other
+    /// one, where they cannot contend.
+    pub fn quiet_until(&self) -> Option<Instant> {
+        self.quiet_until
+    }
+
+    /// A thread has been given a name.
+    pub fn note_thread(&mut self, pid: u32, tid: u32, name: &str) {
+        if let Some(jvm) = self.by_pid.get_mut(&pid).filter(|_| is_compiler_thread(name)) {
+            jvm.compilers.insert(tid);
+        }
+    }
+
+    pub fn note_thread_end(&mut self, pid: u32, tid: u32) {
+        self.by_pid.entry(pid).and_modify(|jvm| _ = jvm.compilers.remove(&tid));
+    }
+
+    pub fn is_compiler(&self, pid: u32, tid: u32) -> bool {
+        self.by_pid.get(&pid).is_some_and(|jvm| jvm.compilers.contains(&tid))
+    }
+
     pub fn note_mapping(&mut self, mmap: &Mmap, time: u64, library: Option<&Arc<Captured>>) {
         let is_new = self.by_pid.get(&mmap.pid).is_none_or(|known| known.has_ended);
         if mmap.is_executable && is_new && mmap.file.path.ends_with(LIBRARY) && self.by_pid.len() < MAX_JVMS {
             let state = open(mmap, library).map_or_else(State::Unreadable, |it| State::Starting(Box::new(it), 0));
-            let jvm = Jvm { state, since: time, has_ended: false, blobs: BTreeMap::new(), last_collection: 0 };
+            let jvm = Jvm {
+                state,
+                since: time,
+                has_ended: false,
+                blobs: BTreeMap::new(),
+                last_collection: 0,
+                compilers: HashSet::default(),
+            };
             self.by_pid.insert(mmap.pid, jvm);
             self.quick_until = monotonic_time() + QUICK_FOR_NS;
+            self.quiet_until = Some(Instant::now() + QUIET_FOR);
         }
     }
 
@@ -148,6 +196,9 @@ impl Jvms {
             ip: sample.ip,
             registers: sample.registers.iter().collect(),
             stack: sample.stack,
+            stack_and_frame: Arch::from_name(std::env::consts::ARCH).and_then(|arch| {
+                Registers::from_perf(arch, self.register_mask, sample.registers.iter()).stack_and_frame(arch)
+            }),
             accesses: certain.map(access).collect(),
             callers: callers.iter().copied().take_while(|&caller| caller != 0).collect(),
         }
@@ -171,7 +222,9 @@ impl Jvms {
                 }
             };
             for (time, fact) in facts {
-                if let JvmFact::Blob(blob) = &fact {
+                if let JvmFact::Blob(blob) = &fact
+                    && blob.kind != BlobKind::Bytecode
+                {
                     jvm.note_blob(pid, blob.addresses.clone(), &mut Emitter { out: out.out, time, ..*out });
                 }
                 JvmRecord { pid, time, fact }.write(out);

@@ -2,7 +2,7 @@
 //!
 //! Code comes from the captured binary where there is one. A JIT compiler's code and the vDSO have no file, so a piece
 //! around the sample is read out of the process's memory, which works only while the process lives. A JVM says
-//! where each of its compiled methods starts and ends, so those are read whole.
+//! where each of its compiled methods starts and ends, so the hot ones are read whole.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use super::capture::Captured;
 use super::jvms::SharedFollower;
 use crate::accesses::Decoding;
 use crate::accesses::recover::{CodeBytes, CodePosition, Module, ProcessCode};
+use crate::jvm::CodePiece;
 use crate::machine::maps;
 use crate::perfdata::sideband::{CodeCopy, Mmap, Task};
 use crate::symbols::FileOffset;
@@ -136,8 +137,8 @@ impl ProcessCode for ThreadCode {
             None => {
                 // A compiler that makes its code writable to change it maps it anew afterwards. A JVM does not, but
                 // numbers its methods. The numbers are counted from the top, so that none is also a time.
-                let blob = self.jvm.as_ref().and_then(|jvm| jvm.lock().version_of_code(address));
-                let version = blob.map_or(region.time, |blob| u64::MAX - u64::from(blob));
+                let number = self.jvm.as_ref().and_then(|jvm| jvm.lock().version_of_code(address));
+                let version = number.map_or(region.time, |number| u64::MAX - number);
                 CodePosition { module: Module::Generated { pid: self.pid, version }, offset: address }
             }
         })
@@ -153,8 +154,10 @@ impl ProcessCode for ThreadCode {
             let start = address.wrapping_sub(at.0.wrapping_sub(start.0));
             return Ok(CodeBytes { start, bytes: bytes.to_vec(), is_whole_function: true });
         }
-        if let Some((start, bytes)) = self.jvm.as_ref().and_then(|jvm| jvm.lock().method_around(address)) {
-            return Ok(CodeBytes { start, bytes, is_whole_function: true });
+        if let Some(CodePiece { start, bytes, is_whole }) =
+            self.jvm.as_ref().and_then(|it| it.lock().code_around(address))
+        {
+            return Ok(CodeBytes { start, bytes, is_whole_function: is_whole });
         }
         let block = CodeCopy::block_of(address);
         let start = block.saturating_sub(MARGIN_BYTES).max(region_start);
