@@ -13,7 +13,7 @@
 //!
 //! At the end, `verdict` picks the lines and arrays to report, `cost` estimates what each wastes, and `programs` says
 //! which programs were seen well enough
-//! to be judged. docs/software-sampling.md gives the rules and their measured accuracy.
+//! to be judged. docs/internals/contention.md gives the rules, and docs/c2c.md their measured accuracy.
 //!
 //! Counting every line that two threads touch would be simpler, but it blames threads that merely hand lines to each
 //! other, as the stages of a pipeline do.
