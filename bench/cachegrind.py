@@ -3,20 +3,20 @@
 
 It needs valgrind, a C compiler, rustc, and Debian's package tools, with which it fetches the sources of xz, sort and
 sqlite3. Both tools need line tables, so the programs are built with -g. The builds are kept in target/bench.
-Arguments pick the programs. A missed target is no failure.
+A program that cannot be fetched or built here is not measured. A missed target is no failure.
 """
+import argparse
 import json
 import os
 import random
 import subprocess
-import sys
-import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import chdir
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-PERCACHE = os.environ.get("PERCACHE", str(ROOT / "target/release/percache"))
+from timing import NOT_MEASURED, PERCACHE, ROOT, CannotRun, launch, print_head, print_row, print_setting, require, start
+
 WORK = ROOT / "target/bench/cachegrind"
 # So many of percache's lines are looked for among so many of cachegrind's.
 OURS, THEIRS = 3, 10
@@ -26,7 +26,9 @@ JOBS = f"-j{os.cpu_count()}"
 def shell(script: str, folder: Path = WORK) -> None:
     done = subprocess.run(["sh", "-ec", script], cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, check=False)
     if done.returncode:
-        sys.exit(f"`{script}` failed:\n{done.stderr.decode()[-2000:]}")
+        log = WORK / f"failure-{len(list(WORK.glob('failure-*')))}.log"
+        log.write_bytes(script.encode() + b"\n" + done.stderr)
+        raise CannotRun(f"it could not be fetched or built; see {log.relative_to(ROOT)}")
 
 
 def source_of(package: str) -> Path:
@@ -90,18 +92,19 @@ def sqlite3() -> list[str]:
 
 def hash_map() -> list[str]:
     if not (WORK / "hash_map").exists():
-        shell(f"rustc --edition=2021 -O -g -o hash_map {ROOT}/checks/locality/session_table.rs")
+        shell("rustc --edition=2021 -O -g -o hash_map ../../../checks/locality/session_table.rs")
     return [str(WORK / "hash_map")]
 
 
 PROGRAMS: dict[str, Callable[[], list[str]]] = {"xz": xz, "sort": sort, "sqlite3": sqlite3, "HashMap": hash_map}
 
 
+def valgrind() -> str:
+    return require("valgrind", "cachegrind is one of its tools.")
+
+
 def seconds(command: list[str]) -> float:
-    start = time.monotonic()
-    subprocess.run(command, cwd=WORK, stdin=subprocess.DEVNULL, capture_output=True, check=True,
-                   env={**os.environ, "LC_ALL": "C"})
-    return time.monotonic() - start
+    return launch(command).wall_ms / 1e3
 
 
 def missing_lines(path: Path) -> list[str]:
@@ -125,7 +128,7 @@ def compare(name: str, command: list[str]) -> None:
     report = json.loads((WORK / "mem.json").read_text())
     # percache asks what overflows L2, so that is the last level that cachegrind is told to simulate.
     last_level = f"--LL={1 << report['caches']['l2_bytes'].bit_length() - 1},8,64"
-    theirs = seconds(["valgrind", "--tool=cachegrind", "--cache-sim=yes", last_level, "--cachegrind-out-file=counts", *command])
+    theirs = seconds([valgrind(), "--tool=cachegrind", "--cache-sim=yes", last_level, "--cachegrind-out-file=counts", *command])
     ranking = missing_lines(WORK / "counts")
     # cachegrind names the innermost line, which may be in a library.
     costliest = sorted(report["profile"]["lines"], key=lambda row: -row["beyond_l2_percent"])[:OURS]
@@ -133,18 +136,28 @@ def compare(name: str, command: list[str]) -> None:
     ranks = [ranking.index(line) + 1 if line in ranking else None for line, _ in lines]
     listed = ", ".join(f"`{line}` {share:.0f}% ({rank or 'absent'})" for (line, share), rank in zip(lines, ranks))
     agreeing = sum(rank is not None and rank <= THEIRS for rank in ranks)
-    print(f"| {name} | {plain:.2f} s | {ours:.2f} s | {theirs:.2f} s | {theirs / ours:.1f}x | {agreeing} of {len(lines)} | {listed} |",
-          flush=True)
+    print_row(name, f"{plain:.2f} s", f"{ours:.2f} s", f"{theirs:.2f} s", f"{theirs / ours:.1f}x",
+              f"{agreeing} of {len(lines)}", listed)
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="PROGRAM", help=f"{', '.join(PROGRAMS)}; all by default")
+    names = parser.parse_args().names or list(PROGRAMS)
+    if set(names) - set(PROGRAMS):
+        parser.error(f"the programs are {', '.join(PROGRAMS)}")
+    valgrind()
     WORK.mkdir(parents=True, exist_ok=True)
-    commands = {name: build() for name, build in PROGRAMS.items() if name in (sys.argv[1:] or PROGRAMS)}
-    print(f"| Program | Alone | percache | cachegrind | Faster by | In cachegrind's top {THEIRS} "
-          "| percache's costliest lines, with their time beyond L2 (and cachegrind's rank) |\n|---|---:|---:|---:|---:|---:|---|")
-    for name, command in commands.items():
-        compare(name, command)
+    print_setting(with_perf=False)
+    print_head(["Program"], ["Alone", "percache", "cachegrind", "Faster by", f"In cachegrind's top {THEIRS}"],
+               ["percache's costliest lines, with their time beyond L2 (and cachegrind's rank)"])
+    with chdir(WORK):
+        for name in names:
+            try:
+                compare(name, PROGRAMS[name]())
+            except CannotRun as error:
+                print_row(name, *[""] * 5, f"{NOT_MEASURED}: {error}")
 
 
 if __name__ == "__main__":
-    main()
+    start(main)

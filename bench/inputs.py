@@ -6,6 +6,7 @@ the variables that make a program run on it, to be given to `env`.
 """
 import argparse
 import atexit
+import os
 import platform
 import shlex
 import shutil
@@ -15,13 +16,14 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from timing import LOCAL, PERCACHE, ROOT, CannotRun, Environment, output, require, start
+from timing import LOCAL, PERCACHE, ROOT, Environment, Unsupported, output, require, start
 
 # Each with the number of counters in a core.
 MACHINES = {"sapphire-rapids": 8, "zen4": 6}
 HARDWARE = ["intel", "intel-spr", "amd", "spe"]
 TIMER = "timer"
 SAMPLES = 1_000_000
+SAMPLES_PER_LINE = 10
 SIX_EVENTS = "cycles,instructions,branches,branch-misses,cache-references,cache-misses"
 
 
@@ -36,13 +38,17 @@ def tools() -> Path:
     return target / "release/examples"
 
 
+def compiler() -> str:
+    return require("cc", "It compiles the program that the samples point into.")
+
+
 def generate(*arguments: object) -> str:
     return output(str(tools() / "generator"), *map(str, arguments))
 
 
 def require_x86(reason: str) -> None:
     if platform.machine() != "x86_64":
-        raise CannotRun(f"this is no x86-64 machine, and {reason}")
+        raise Unsupported(f"this is no x86-64 machine, and {reason}")
 
 
 def write_machine(name: str, folder: Path) -> Environment:
@@ -67,7 +73,7 @@ def machine(name: str | None) -> Environment:
 
 def write_recording(kind: str, folder: Path, samples: int = SAMPLES, lines: int | None = None) -> str:
     """Gives its path. `lines` is the number of cache lines in the heap of a hardware recording."""
-    require("cc", "It compiles the program that the samples point into.")
+    compiler()
     folder.mkdir(parents=True, exist_ok=True)
     if kind == TIMER:
         require_x86("the made-up timer samples have that architecture's registers")
@@ -76,8 +82,11 @@ def write_recording(kind: str, folder: Path, samples: int = SAMPLES, lines: int 
         settings = [f"{name}={described[name]}" for name in ("SYSFS_PATH", "PERF_CPUID")]
         generate("timer", samples, folder.resolve(), "env", *settings, f"LD_PRELOAD={library}", PERCACHE)
     else:
-        generate("hardware", kind, samples, lines or samples // 10, folder.resolve())
-    return str(folder / "perf.data")
+        generate("hardware", kind, samples, lines or samples // SAMPLES_PER_LINE, folder.resolve())
+    # Otherwise the kernel would write it to the disk during the measurements.
+    with open(folder / "perf.data") as recording:
+        os.fsync(recording)
+    return recording.name
 
 
 def write_counts(intervals: int, path: str) -> None:

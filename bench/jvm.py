@@ -13,7 +13,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from run import PERCACHE, output, print_row
+from timing import PERCACHE, output, print_row, require, start
 
 SOURCES = sorted(map(str, (Path(__file__).resolve().parent.parent / "checks/java").glob("*.java")))
 TARGET_PERCENT = 3
@@ -43,6 +43,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     rounds = parser.parse_args().rounds
+    for program in "javac", "java":
+        require(program, "It is part of a JDK.")
     print_row("Program", "Its CPU time", "Reading it takes at most", "Target", "Holds")
     print_row("---", "---:", "---:", "---:", "---")
     with tempfile.TemporaryDirectory() as folder:
@@ -61,4 +63,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    start(main)

@@ -13,7 +13,8 @@ from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
 
-from run import PERCACHE, output, print_row
+from inputs import positive
+from timing import PERCACHE, CannotRun, gnu_time, holds, output, print_head, print_row, print_setting, require, start
 
 SOURCE = Path(__file__).resolve().with_suffix(".c")
 GROWTH, GROWTH_TARGET_MIB, CPU_TARGET_PERCENT, SIZE_TARGET_BYTES = 10, 32, 3, 120
@@ -29,31 +30,36 @@ class Figures:
 
 def own_usage(command: list[str]) -> tuple[float, float, str]:
     """A command's peak memory in MiB, its CPU seconds, and its output."""
-    text = output("/usr/bin/time", "-f", "%M %U %S", "-o", "usage", *command)
+    text = output(gnu_time(), "-f", "%M %U %S", "-o", "usage", *command)
     kib, user, system = map(float, Path("usage").read_text().split())
     return kib / 1024, user + system, text
 
 
-def measure(percache: str, workload: str, seconds: int) -> Figures:
+def measure(workload: str, seconds: int) -> Figures:
     program = subprocess.Popen(["./long_run", workload, str(seconds)])
-    recorder_mib, recorder_seconds, _ = own_usage(
-        [percache, "c2c", "record", "--sampler", "timer", "-o", "data", "--pid", str(program.pid)])
+    try:
+        recorder_mib, recorder_seconds, _ = own_usage(
+            [PERCACHE, "c2c", "record", "--sampler", "timer", "-o", "data", "--pid", str(program.pid)])
+    except CannotRun:
+        program.kill()
+        raise
     _, _, usage = os.wait4(program.pid, 0)
-    report_mib, _, report = own_usage([percache, "c2c", "report", "-i", "data", "--format", "json"])
+    report_mib, _, report = own_usage([PERCACHE, "c2c", "report", "-i", "data", "--format", "json"])
     return Figures(recorder_mib, report_mib, 100 * recorder_seconds / (usage.ru_utime + usage.ru_stime),
                    Path("data").stat().st_size / json.loads(report)["samples"])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=6, help="of the short run; the long one is ten times that")
-    seconds, percache = parser.parse_args().seconds, os.path.abspath(PERCACHE)
-    print_row("Workload", "Figure", f"{seconds} s", f"{GROWTH * seconds} s", "Target", "Holds")
-    print_row("---", "---", "---:", "---:", "---:", "---")
+    parser.add_argument("--seconds", type=positive, default=6, help="of the short run; the long one is ten times that")
+    seconds, compiler = parser.parse_args().seconds, require("cc", "It compiles the workload.")
+    gnu_time()
+    print_setting(with_perf=False)
+    print_head(["Workload", "Figure"], [f"{seconds} s", f"{GROWTH * seconds} s", "Target"])
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        output("gcc", "-O2", "-g", "-pthread", "-o", "long_run", str(SOURCE))
+        output(compiler, "-O2", "-g", "-pthread", "-o", "long_run", str(SOURCE))
         for workload in ("ping-pong", "stream"):
-            short, long = (measure(percache, workload, length) for length in (seconds, GROWTH * seconds))
+            short, long = (measure(workload, length) for length in (seconds, GROWTH * seconds))
             for name, unit, first, second, target, limit in [
                 ("The recorder's peak memory", " MiB", short.recorder_mib, long.recorder_mib,
                  f"+{GROWTH_TARGET_MIB}", short.recorder_mib + GROWTH_TARGET_MIB),
@@ -65,8 +71,8 @@ def main() -> None:
                  str(SIZE_TARGET_BYTES), SIZE_TARGET_BYTES),
             ]:
                 print_row(workload, name, f"{first:.1f}{unit}", f"{second:.1f}{unit}", f"{target}{unit}",
-                          "yes" if second <= limit else "no")
+                          holds(second <= limit))
 
 
 if __name__ == "__main__":
-    main()
+    start(main)

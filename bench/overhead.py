@@ -1,26 +1,41 @@
 #!/usr/bin/env python3
 """Measures what the timer sampler adds to `xz` on two threads, and prints Markdown. A missed target is no failure."""
 import argparse
-import os
 import statistics
-import sys
 import tempfile
 from contextlib import chdir
 from pathlib import Path
 
-from run import PERCACHE, environment_of, launch, output, perf, print_row
+from inputs import positive
+from timing import (
+    NOT_MEASURED,
+    PERCACHE,
+    CannotRun,
+    holds,
+    launch,
+    perf,
+    print_head,
+    print_row,
+    print_setting,
+    require,
+    start,
+)
 
-XZ = ["/usr/bin/xz", "-T2", "-1", "-c", "--block-size=1MiB"]
+XZ_FLAGS = ["-T2", "-1", "-c", "--block-size=1MiB"]
 SHORT_SECONDS, LONG_SECONDS = 2, 60
 # percache's default for a short run, as a period in nanoseconds.
 PERIOD = "250000"
 
 
+def xz() -> list[str]:
+    return [require("xz", "It is the workload. On Debian its package is `xz-utils`."), *XZ_FLAGS]
+
+
 def workload(seconds: float) -> list[str]:
     """xz on one file, given as often as fills that time."""
     Path("text").write_text("".join(f"{n * 7919 % 1000003} {n * n:x} line {n % 977}\n" for n in range(500_000)))
-    once = min(launch([*XZ, "text"], environment_of(None))[0] for _ in range(3)) / 1e3
-    return [*XZ, *["text"] * max(1, round(seconds / once))]
+    once = min(launch([*xz(), "text"]).wall_ms for _ in range(3)) / 1e3
+    return [*xz(), *["text"] * max(1, round(seconds / once))]
 
 
 def added(recorders: list[list[str]], command: list[str], rounds: int) -> tuple[float, list[list[float]]]:
@@ -31,7 +46,8 @@ def added(recorders: list[list[str]], command: list[str], rounds: int) -> tuple[
     def timed(prefix: list[str]) -> tuple[float, float]:
         if prefix:
             Path("data").unlink(missing_ok=True)
-        return launch([*prefix, *command], environment_of(None))
+        usage = launch([*prefix, *command])
+        return usage.wall_ms, usage.cpu_ms
 
     plain, ratios = [timed([])], []
     for _ in range(rounds):
@@ -43,12 +59,19 @@ def added(recorders: list[list[str]], command: list[str], rounds: int) -> tuple[
     return statistics.median(wall for wall, _ in plain), medians
 
 
-def row(name: str, figures: list[str], target: str, holds: bool) -> None:
-    print_row(name, *figures, target, "yes" if holds else "no")
+def row(name: str, figures: list[str], target: str, is_met: bool) -> None:
+    print_row(name, *figures, target, holds(is_met))
 
 
 def short(recorder: list[str], rounds: int) -> None:
     theirs = [perf(), "record", "-o", "data", "-e", "cpu-clock", "-c", PERIOD, "--user-regs", "--switch-events", "--"]
+    try:
+        launch([*theirs, "true"])
+    except CannotRun as error:
+        print_row("`perf record` adds", "", "", "", f"{NOT_MEASURED}: {error}")
+        plain, (ours,) = added([recorder], workload(SHORT_SECONDS), rounds)
+        row(f"`c2c record` adds to {plain / 1e3:.1f} s", [f"{part:.1f}%" for part in ours], "20%", max(ours) <= 20)
+        return
     plain, (perfs, ours) = added([theirs, recorder], workload(SHORT_SECONDS), rounds)
     print_row(f"`perf record` adds to {plain / 1e3:.1f} s", *(f"{part:.1f}%" for part in perfs), "", "")
     row("`c2c record` adds", [f"{part:.1f}%" for part in ours], "20%", max(ours) <= 20)
@@ -59,22 +82,23 @@ def short(recorder: list[str], rounds: int) -> None:
 def long(recorder: list[str], rounds: int) -> None:
     plain, (ours,) = added([recorder], workload(LONG_SECONDS), rounds)
     row(f"`c2c record` adds to {plain / 1e3:.0f} s", [f"{part:.1f}%" for part in ours], "5%", max(ours) <= 5)
-    shares = [100 * time / plain for time in launch([recorder[0], "c2c", "report", "-i", "data"], environment_of(None))]
+    report = launch([PERCACHE, "c2c", "report", "-i", "data"])
+    shares = [100 * time / plain for time in (report.wall_ms, report.cpu_ms)]
     row("`c2c report` takes, of that time", [f"{share:.1f}%" for share in shares], "10%", shares[0] < 10)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["short", "long"])
-    parser.add_argument("--rounds", type=int, help="15 short ones, or 3 long ones, by default")
+    parser.add_argument("--rounds", type=positive, help="15 short ones, or 3 long ones, by default")
     options = parser.parse_args()
-    recorder = [os.path.abspath(PERCACHE), "c2c", "record", "--sampler", "timer", "-o", "data", "--"]
-    print(f"{output(perf(), '--version').strip()}, {os.cpu_count()} CPUs, load {os.getloadavg()[0]:.1f}\n", file=sys.stderr)
-    print_row("", "Wall time", "CPU time", "Target", "Holds")
-    print_row("---", "---:", "---:", "---:", "---")
+    recorder = [PERCACHE, "c2c", "record", "--sampler", "timer", "-o", "data", "--"]
+    xz()
+    print_setting(with_perf=options.part == "short")
+    print_head([""], ["Wall time", "CPU time", "Target"])
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         short(recorder, options.rounds or 15) if options.part == "short" else long(recorder, options.rounds or 3)
 
 
 if __name__ == "__main__":
-    main()
+    start(main)

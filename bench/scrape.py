@@ -4,16 +4,16 @@
 A missed target is no failure.
 """
 import argparse
-import os
 import statistics
-import sys
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "checks"))
-from harness import PERCACHE
-from run import SIX_EVENTS, launch, print_row
-from serving import environment_of, serving
+from inputs import SIX_EVENTS, machine, positive
+from timing import PERCACHE, holds, launch, print_head, print_row, print_setting, start
+
+# isort: split
+# `timing` puts this module's folder on the path.
+from serving import serving
 
 MACHINE = "zen4"
 ALLOWANCE_MS = 5
@@ -24,24 +24,22 @@ PAUSE = 1.05
 
 def interval_cost(flags: str) -> float:
     """The CPU time of one interval in ms, as the difference between a long run and a short one."""
-    environment = environment_of(MACHINE)
-
     def cpu_time(intervals: int) -> float:
         arguments = f"stat -a --per-cache -I 10 --interval-count {intervals} {flags}".split()
-        return launch([os.path.abspath(PERCACHE), *arguments], environment)[1]
+        return launch([PERCACHE, *arguments], machine(MACHINE)).cpu_ms
     return statistics.median((cpu_time(101) - cpu_time(1)) / 100 for _ in range(5))
 
 
 def scrape_cost(flags: str, runs: int) -> tuple[float, float, int]:
     """The client's wait and the server's CPU time in ms, and the bytes of a page."""
-    with serving(MACHINE, flags) as exporter:
+    with serving(machine(MACHINE), flags) as exporter:
         def used() -> float:
             return int(Path(f"/proc/{exporter.pid}/schedstat").read_text().split()[0]) / 1e6
 
         def scrape() -> tuple[float, float]:
-            before, start = used(), time.perf_counter()
+            before, began = used(), time.perf_counter()
             exporter.scrape()
-            waited = time.perf_counter() - start
+            waited = time.perf_counter() - began
             time.sleep(PAUSE)
             return waited * 1e3, used() - before
 
@@ -52,19 +50,16 @@ def scrape_cost(flags: str, runs: int) -> tuple[float, float, int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=15, help="scrapes in each case, a second apart")
+    parser.add_argument("--runs", type=positive, default=15, help="scrapes in each case, a second apart")
     options = parser.parse_args()
-    if options.runs < 1:
-        parser.error("--runs must be at least 1")
-    print(f"{MACHINE}, {os.cpu_count()} CPUs, load {os.getloadavg()[0]:.1f}\n")
-    print_row("Case", "Flags", "Page", "Interval, CPU", "Scrape, CPU", "Scrape, wall", "Target", "Holds")
-    print_row(*["---"] * 2, *["---:"] * 5, "---")
+    print_setting(with_perf=False)
+    print_head(["Case", "Flags"], ["Page", "Interval, CPU", "Scrape, CPU", "Scrape, wall", "Target"])
     for name, flags in CASES.items():
         interval, (wall, cpu, size) = interval_cost(flags), scrape_cost(flags, options.runs)
         target = interval + ALLOWANCE_MS
         times = (f"{ms:.2f} ms" for ms in (interval, cpu, wall, target))
-        print_row(name, f"`{flags}`", f"{size / 1024:.0f} KiB", *times, "yes" if max(wall, cpu) <= target else "no")
+        print_row(name, f"`{flags}`", f"{size / 1024:.0f} KiB", *times, holds(max(wall, cpu) <= target))
 
 
 if __name__ == "__main__":
-    main()
+    start(main)

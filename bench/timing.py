@@ -26,7 +26,11 @@ LOCAL: Environment = {name: value for name, value in os.environ.items()
 
 
 class CannotRun(Exception):
-    """A program failed, or an input cannot be made here. The message says why."""
+    """A program failed. The message says why."""
+
+
+class Unsupported(CannotRun):
+    """An input cannot be made on this machine."""
 
 
 def require(program: str, advice: str) -> str:
@@ -54,7 +58,7 @@ def perf() -> str:
 def gnu_time() -> str:
     advice = "GNU time measures the peak memory. On Debian its package is `time`."
     path = require("time", advice)
-    if "GNU" not in "".join(harness.run(path, "--version").stdout):
+    if "GNU" not in harness.run(path, "--version").stdout:
         sys.exit(f"{path} is not GNU time. {advice}")
     return path
 
@@ -69,9 +73,9 @@ class Usage:
 
 
 def failure(command: list[str], status: int, errors: str) -> CannotRun:
-    lines = [line.strip() for line in errors.splitlines() if line.strip() not in ("", "Error:")]
+    lines = filter(None, (line.strip().removeprefix("Error:").strip() for line in errors.splitlines()))
     ending = f"exited with {status}" if status > 0 else f"was ended by signal {-status}"
-    return CannotRun(f"`{Path(command[0]).name}` {ending}" + (f": {' '.join(lines[:2])[:300]}" if lines else ""))
+    return CannotRun(f"`{Path(command[0]).name}` {ending}: {next(lines, 'it gave no reason')[:300]}")
 
 
 def launch(command: list[str], environment: Environment = LOCAL, output: str = os.devnull) -> Usage:
@@ -106,7 +110,7 @@ def peak_memory(command: list[str], environment: Environment = LOCAL) -> float:
 
 
 def print_row(*cells: str) -> None:
-    print(f"| {' | '.join(cells)} |", flush=True)
+    print("|", " | ".join(cell.replace("|", "\\|") for cell in cells), "|", flush=True)
 
 
 def print_head(left: Iterable[str], right: Iterable[str], last: Iterable[str] = ("Holds",)) -> None:

@@ -8,11 +8,11 @@ Arguments pick the programs whose names hold one of them. RUNS is the number of 
 """
 import csv
 import os
-import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-from harness import ROOT, SHARED
+from harness import ROOT, SHARED, main_in_turn
 from pasting import Edit, Finding, build, follow, read, report
 
 RUNS = int(os.environ.get("RUNS", "1"))
@@ -63,18 +63,5 @@ def check(source: Path) -> str:
     return f"the false sharing of {found[0]['cost_percent']:.0f}% is gone"
 
 
-def main() -> None:
-    chosen = [source for source in programs() if any(word in source.name for word in sys.argv[1:] or [""])]
-    failed = 0
-    for source in chosen * RUNS:
-        try:
-            print(f"ok   {source.name}: {check(source)}", flush=True)
-        except RuntimeError as error:
-            failed += 1
-            print(f"FAIL {source.name}: {error}", flush=True)
-    print(f"c2c_fixes: {len(chosen) * RUNS - failed} passed, {failed} failed")
-    sys.exit(1 if failed or not chosen else 0)
-
-
 if __name__ == "__main__":
-    main()
+    main_in_turn({source.name: partial(check, source) for source in programs()}, RUNS)

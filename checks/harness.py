@@ -1,14 +1,15 @@
-"""What the comparisons with perf share. They need the `shared` folder beside the repository."""
+"""What the checks share. The comparisons with perf need the `shared` folder beside the repository."""
 import atexit
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
+from typing import NoReturn
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
@@ -16,6 +17,8 @@ PERCACHE = os.environ.get("PERCACHE", str(ROOT / "target/release/percache"))
 
 # A check returns what is wrong, if anything.
 Check = Callable[[], list[str]]
+# A check also fails by raising one of these, as it does when a command fails or prints something unexpected.
+FAULTS = (RuntimeError, ValueError, KeyError, IndexError, ZeroDivisionError)
 
 
 def tool(name: str) -> str:
@@ -81,20 +84,43 @@ def difference(expected: list[object], actual: list[object]) -> list[str]:
     return []
 
 
+def chosen(names: Iterable[str]) -> list[str]:
+    """The names that hold one of the arguments, or all of them."""
+    return [name for name in names if any(word in name for word in sys.argv[1:] or [""])]
+
+
+def finish(total: int, failed: int) -> NoReturn:
+    print(f"{Path(sys.argv[0]).stem}: {total - failed} passed, {failed} failed")
+    sys.exit(1 if failed or not total else 0)
+
+
 def main(checks: dict[str, Check]) -> None:
-    """Runs the checks whose names hold one of the arguments, or all of them."""
+    """Runs the chosen checks side by side."""
     def attempt(name: str) -> list[str]:
         try:
             return checks[name]()
-        except (RuntimeError, ValueError, KeyError, IndexError, ZeroDivisionError) as error:
+        except FAULTS as error:
             return [repr(error)]
 
-    names = [name for name in checks if any(word in name for word in sys.argv[1:] or [""])]
-    failed = 0
+    names, failed = chosen(checks), 0
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for name, problems in zip(names, pool.map(attempt, names)):
             failed += bool(problems)
             for problem in problems[:5]:
                 print(f"FAIL {name}: {problem}", flush=True)
-    print(f"{Path(sys.argv[0]).stem}: {len(names) - failed} passed, {failed} failed")
-    sys.exit(1 if failed or not names else 0)
+    finish(len(names), failed)
+
+
+def main_in_turn(checks: Mapping[str, Callable[[], str]], runs: int = 1) -> None:
+    """Runs the chosen checks one at a time, for those that need the CPUs to themselves.
+
+    Each returns what it measured, or raises an error.
+    """
+    names, failed = chosen(checks) * runs, 0
+    for name in names:
+        try:
+            print(f"ok   {name}: {checks[name]()}", flush=True)
+        except FAULTS as error:
+            failed += 1
+            print(f"FAIL {name}: {error if isinstance(error, RuntimeError) else repr(error)}", flush=True)
+    finish(len(names), failed)

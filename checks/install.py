@@ -10,9 +10,10 @@ import sys
 import tarfile
 import tempfile
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 
-from harness import ROOT, difference, output, run, tool
+from harness import ROOT, Check, difference, main_in_turn, output, run, tool
 
 MANIFEST = (ROOT / "Cargo.toml").read_text()
 VERSION, OLDEST_RUST = (re.findall(rf'^{key} = "(.*)"', MANIFEST, re.MULTILINE)[0] for key in ("version", "rust-version"))
@@ -72,22 +73,17 @@ def oldest_rust() -> list[str]:
     return []
 
 
+def in_empty_folder(check: Check) -> str:
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        if problems := check():
+            raise RuntimeError("; ".join(problems))
+    return "it works"
+
+
 def main() -> None:
-    """One at a time, unlike the other checks: each takes all CPUs."""
     if len(os.sched_getaffinity(0)) < 2:
         sys.exit("install: the trial of c2c needs two CPUs")
-    checks = [check for check in (from_git, from_crate, static, oldest_rust)
-              if any(word in check.__name__ for word in sys.argv[1:] or [""])]
-    failed = 0
-    for check in checks:
-        with tempfile.TemporaryDirectory() as folder, chdir(folder):
-            try:
-                problems = check()
-            except (RuntimeError, ValueError, KeyError, IndexError) as error:
-                problems = [repr(error)]
-        failed += bool(problems)
-        print("\n".join(f"FAIL {check.__name__}: {problem}" for problem in problems) or f"ok {check.__name__}", flush=True)
-    sys.exit(1 if failed or not checks else 0)
+    main_in_turn({check.__name__: partial(in_empty_folder, check) for check in (from_git, from_crate, static, oldest_rust)})
 
 
 if __name__ == "__main__":

@@ -8,12 +8,12 @@ Arguments pick the programs whose names hold one of them. RUNS is the number of 
 """
 import os
 import resource
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
-from harness import ROOT, SHARED, output
+from harness import ROOT, SHARED, main_in_turn, output
 from pasting import Edit, Finding, build, follow, read, report
 
 RUNS = int(os.environ.get("RUNS", "1"))
@@ -92,18 +92,5 @@ def check(case: Case) -> str:
     return f"{case.pattern} is gone; {before:.2f} s before, {after:.2f} s after"
 
 
-def main() -> None:
-    chosen = [case for case in cases() if any(word in case.name for word in sys.argv[1:] or [""])]
-    failed = 0
-    for case in chosen * RUNS:
-        try:
-            print(f"ok   {case.name}: {check(case)}", flush=True)
-        except RuntimeError as error:
-            failed += 1
-            print(f"FAIL {case.name}: {error}", flush=True)
-    print(f"mem_layouts: {len(chosen) * RUNS - failed} passed, {failed} failed")
-    sys.exit(1 if failed or not chosen else 0)
-
-
 if __name__ == "__main__":
-    main()
+    main_in_turn({case.name: partial(check, case) for case in cases()}, RUNS)

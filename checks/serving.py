@@ -33,10 +33,12 @@ def environment_of(machine: str) -> dict[str, str]:
 
 
 @contextmanager
-def serving(machine: str | None, flags: str, launcher: tuple[str, ...] = (PERCACHE,)) -> Iterator[Exporter]:
-    """Requires that SIGTERM ends it with status 0."""
+def serving(machine: str | dict[str, str] | None, flags: str,
+            launcher: tuple[str, ...] = (PERCACHE,)) -> Iterator[Exporter]:
+    """Requires that SIGTERM ends it with status 0. `machine` is a name for `pretend`, or a whole environment."""
+    environment = environment_of(machine) if isinstance(machine, str) else machine
     command = [*launcher, "serve", "--listen", "127.0.0.1:0", *flags.split()]
-    with subprocess.Popen(command, env=environment_of(machine) if machine else None, text=True,
+    with subprocess.Popen(command, env=environment, text=True,
                           stdin=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
         try:
             said = ""

@@ -20,7 +20,6 @@ const CPUS: u32 = 16;
 /// Threads 0 to 11 belong to the parent, and the other four to its child.
 const PARENT: u32 = 7000;
 const CHILD: u32 = PARENT + 12;
-const MODULES: u32 = 2;
 const SAMPLES_PER_ROUND: u64 = 16_384;
 /// From one sample of the machine to the next, in nanoseconds.
 const STEP: u64 = 15_000;
@@ -100,10 +99,12 @@ struct Workload {
 impl Workload {
     fn access(&mut self, thread: u64) -> Access {
         let (random, Variables { workers, padded_workers, server, session }) = (&mut self.random, &self.variables);
-        let (word, own_lines) = (8 * random.u64(..8), self.heap_lines.div_ceil(CPUS.into()));
-        // A thread mostly keeps to its own part of the heap.
-        let owner = if random.u32(..8) == 0 { random.u64(..u64::from(CPUS)) } else { thread };
-        let in_heap = HEAP + 64 * (owner * own_lines + skewed(random, own_lines)) + word;
+        let (word, own_lines) = (8 * random.u64(..2), self.heap_lines.div_ceil(CPUS.into()));
+        // A thread mostly keeps to its own part of the heap, and otherwise uses that of a neighbour.
+        let owner = if random.u32(..8) == 0 { thread ^ 1 } else { thread };
+        let line = owner * own_lines + random.u64(..own_lines);
+        // A line of the heap holds one type. One loop reads its first word, and another changes its second.
+        let (in_heap, reader) = (HEAP + 64 * line, ["scan", "look_up", "chase"][line as usize % 3]);
         // The work, the address, the levels, and the percentage of the samples that are stores.
         let (work, address, levels, stores) = match random.u32(..100) {
             0..14 => ("count", workers + 16 * thread, CONTENDED, 40),
@@ -112,16 +113,16 @@ impl Workload {
             20..28 => ("check_limit", *server, CONTENDED, 0),
             28..33 => ("update", QUEUE + 64 * (thread % 2) + 8 * (thread / 2), CONTENDED, 50),
             33..35 => ("count_padded", padded_workers + 64 * thread, WARM, 50),
-            35..41 => ("compute", STACKS + (thread + 1) * STACK_BYTES - 64 * random.u64(1..32) + word, WARM, 45),
-            41..44 => ("kernel", KERNEL_DATA + 64 * skewed(random, 512) + word, COLD, 30),
-            44..45 => ("chase", UNMAPPED + 64 * random.u64(..512) + word, COLD, 0),
-            45..63 => ("update", in_heap, COLD, 70),
-            _ => (pick(random, &[(1, "scan"), (1, "look_up"), (1, "chase")]), in_heap, COLD, 0),
+            35..41 => ("compute", STACKS + (thread + 1) * STACK_BYTES - 64 * random.u64(1..8) + word, WARM, 45),
+            41..44 => ("kernel", KERNEL_DATA + 64 * skewed(random, 128) + word, COLD, 30),
+            44..45 => ("chase", UNMAPPED + 64 * random.u64(..128), COLD, 0),
+            45..63 => ("update", in_heap + 8, COLD, 70),
+            _ => (reader, in_heap, COLD, 0),
         };
         let ip = match work {
-            "kernel" => KERNEL_CODE + 0x1234 * skewed(random, 64),
+            "kernel" => KERNEL_CODE + 0x1234 * (address / 64 % 32),
             // The byte before a site has the function and the source line of the access.
-            _ => self.server.site(work, random).ip - 1,
+            _ => self.server.hottest_site(work).ip - 1,
         };
         let level = pick(random, levels);
         let usual = [32.0, 60.0, 40.0, 80.0, 110.0, 220.0, 320.0, 380.0][level as usize];
@@ -247,6 +248,7 @@ fn start(kind: Kind, workload: &Workload) -> Samples {
     let memory_nodes = words(&[1, NODE_BYTES, 2, 0, 64, 64, 0b01, 1, 64, 64, 0b10]);
     let heap_bytes = (64 * (workload.heap_lines + u64::from(CPUS))).next_multiple_of(4096);
     let parent = machine
+        .readable_by_old_perf()
         .with_cpus(CPUS)
         .feature(22, &memory_nodes)
         .kernel(KERNEL_CODE..KERNEL_CODE + (32 << 20))
@@ -264,7 +266,7 @@ fn start(kind: Kind, workload: &Workload) -> Samples {
 
 /// Writes `perf.data` and the program into the folder. The same arguments give the same samples.
 pub fn write(kind: Kind, count: u64, heap_lines: u64, folder: &Path) -> Outcome {
-    let server = Server::compile(folder, MODULES)?;
+    let server = Server::compile(folder, 1)?;
     let variables = Variables::of(&server.program);
     let mut workload = Workload { server, variables, heap_lines: heap_lines.max(1), random: Rng::with_seed(1) };
     let (mut samples, mut cpu_of_thread) = (start(kind, &workload), Vec::from_iter(0..CPUS as usize));
@@ -273,11 +275,13 @@ pub fn write(kind: Kind, count: u64, heap_lines: u64, folder: &Path) -> Outcome 
         for number in first..count.min(first + SAMPLES_PER_ROUND) {
             let (thread, time) = (workload.random.u32(..CPUS), 1_001_000_000 + number * STEP);
             buffers[cpu_of_thread[thread as usize]].push((time, workload.sample(kind, thread)));
+            // Now and then the scheduler moves two threads.
+            if workload.random.u32(..32) == 0 {
+                cpu_of_thread.swap(thread as usize, workload.random.usize(..CPUS as usize));
+            }
         }
         let filled = (0..).zip(&buffers).filter(|(_, buffer)| !buffer.is_empty());
         samples = filled.fold(samples, |samples, (cpu, buffer)| samples.add_buffer(cpu, buffer)).round();
-        // The scheduler moves two threads.
-        cpu_of_thread.swap(workload.random.usize(..CPUS as usize), workload.random.usize(..CPUS as usize));
     }
     Ok(std::fs::write(folder.join("perf.data"), samples.file().0)?)
 }

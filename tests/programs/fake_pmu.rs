@@ -26,10 +26,13 @@
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
-use std::ffi::{CStr, c_char, c_int, c_long, c_ulong, c_void};
+use std::ffi::{c_char, c_int, c_long, c_ulong, c_void};
 use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::{LazyLock, Mutex};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{LazyLock, Mutex, OnceLock};
 use std::{env, fs, mem, ptr};
 
 const SYS_PERF_EVENT_OPEN: c_long = if cfg!(target_arch = "x86_64") {
@@ -120,6 +123,19 @@ struct Pmu {
     has_slots: bool,
 }
 
+impl Pmu {
+    /// It fails if the process has no descriptor left, as the event's opening then would.
+    fn read(folder: &Path) -> Result<Self, c_int> {
+        let text = |name| fs::read_to_string(folder.join(name));
+        Ok(Self {
+            kind: text("type").map_err(|error| error.raw_os_error().unwrap())?.trim().parse().unwrap(),
+            cpus: text("cpus").ok().map(cpu_list),
+            uncore: text("cpumask").is_ok(),
+            has_slots: text("events/slots").is_ok(),
+        })
+    }
+}
+
 struct Visit {
     cpu: i32,
     time: u64,
@@ -146,7 +162,8 @@ impl Visit {
 }
 
 struct World {
-    pmus: Vec<Pmu>,
+    /// Each is read from its folder when it is first needed. The cores' come first.
+    pmus: Vec<(PathBuf, OnceLock<Pmu>)>,
     online: Vec<i32>,
     on_amd: bool,
     counters: u64,
@@ -173,21 +190,37 @@ struct Event {
 type Place = (i32, Option<i32>);
 
 struct Events {
-    /// By descriptor.
-    places: BTreeMap<c_int, Place>,
-    /// Each with its descriptor, in the order of their opening.
-    by_place: BTreeMap<Place, Vec<(c_int, Event)>>,
+    /// The events of each place, with their descriptors, in the order of their opening.
+    lists: Vec<Vec<(c_int, Event)>>,
+    /// Positions in `lists`.
+    by_place: BTreeMap<Place, usize>,
+    by_descriptor: Vec<Option<usize>>,
 }
 
 impl Events {
     /// The events in the same place as this one, itself included. `None` if the descriptor is no event.
     fn around(&mut self, fd: c_int) -> Option<&mut Vec<(c_int, Event)>> {
-        self.by_place.get_mut(self.places.get(&fd)?)
+        Some(&mut self.lists[(*self.by_descriptor.get(fd as usize)?)?])
+    }
+
+    fn add(&mut self, fd: c_int, event: Event) {
+        let list = *self.by_place.entry((event.cpu, event.task)).or_insert(self.lists.len());
+        self.lists.resize_with(self.by_place.len(), Vec::new);
+        self.lists[list].push((fd, event));
+        self.by_descriptor.resize(self.by_descriptor.len().max(fd as usize + 1), None);
+        self.by_descriptor[fd as usize] = Some(list);
+    }
+
+    fn remove(&mut self, fd: c_int) {
+        if let Some(list) = self.by_descriptor.get_mut(fd as usize).and_then(Option::take) {
+            self.lists[list].retain(|(own, _)| *own != fd);
+        }
     }
 }
 
 /// Never held across a call that could come back into this library.
-static EVENTS: Mutex<Events> = Mutex::new(Events { places: BTreeMap::new(), by_place: BTreeMap::new() });
+static EVENTS: Mutex<Events> =
+    Mutex::new(Events { lists: Vec::new(), by_place: BTreeMap::new(), by_descriptor: Vec::new() });
 static WORLD: LazyLock<World> = LazyLock::new(World::read);
 
 /// The factor keeps counts whole when they are shared out and scaled back.
@@ -219,17 +252,10 @@ fn cpu_list(text: impl AsRef<str>) -> Vec<i32> {
 impl World {
     fn read() -> Self {
         let sysfs = env::var("SYSFS_PATH").unwrap();
-        let pmu = |entry: fs::DirEntry| {
-            let text = |name| fs::read_to_string(entry.path().join(name)).ok();
-            Pmu {
-                kind: text("type").unwrap().trim().parse().unwrap(),
-                cpus: text("cpus").map(cpu_list),
-                uncore: text("cpumask").is_some(),
-                has_slots: text("events/slots").is_some(),
-            }
-        };
+        let entries = fs::read_dir(format!("{sysfs}/bus/event_source/devices")).unwrap().flatten();
+        let (cores, others): (Vec<_>, _) = entries.partition(|entry| entry.file_name().as_bytes().starts_with(b"cpu"));
         Self {
-            pmus: fs::read_dir(format!("{sysfs}/bus/event_source/devices")).unwrap().flatten().map(pmu).collect(),
+            pmus: cores.iter().chain(&others).map(|entry| (entry.path(), OnceLock::new())).collect(),
             online: fs::read_to_string(format!("{sysfs}/devices/system/cpu/online")).map(cpu_list).unwrap_or_default(),
             on_amd: env::var("PERF_CPUID").is_ok_and(|id| id.starts_with("AuthenticAMD")),
             counters: setting("COUNTERS").map_or(6, |text| text.parse().unwrap()),
@@ -245,7 +271,16 @@ impl World {
             (HARDWARE | HARDWARE_CACHE, named) => named,
             (kind, _) => kind,
         };
-        self.pmus.iter().find(|pmu| pmu.kind == kind).map(Some).ok_or(ENOENT)
+        for (folder, known) in &self.pmus {
+            let pmu = match known.get() {
+                Some(pmu) => pmu,
+                None => Pmu::read(folder).map(|pmu| known.get_or_init(|| pmu))?,
+            };
+            if pmu.kind == kind {
+                return Ok(Some(pmu));
+            }
+        }
+        Err(ENOENT)
     }
 }
 
@@ -359,9 +394,7 @@ fn open(attributes: Attributes, pid: i32, cpu: i32, leader: c_int, flags: c_long
     }
     // A member is on when its leader is.
     let (leader, on) = group.first().map_or((fd, on), |first| (leader, first.on));
-    let mut events = EVENTS.lock().unwrap();
-    events.places.insert(fd, (cpu, task));
-    events.by_place.entry((cpu, task)).or_default().push((fd, Event { leader, on, was_on: on, ..event }));
+    EVENTS.lock().unwrap().add(fd, Event { leader, on, was_on: on, ..event });
     Ok(fd)
 }
 
@@ -379,7 +412,8 @@ fn read_event(fd: c_int) -> Option<Vec<u64>> {
     let members = || events.iter().map(|(_, other)| other).filter(|other| other.leader == event.leader);
     let fits = members().filter(|member| member.takes_counter()).count() as u64 <= WORLD.counters
         && (setting("HALVED").is_none() || members().filter(|member| member.attributes.kind == RAW).count() <= 2);
-    let mut read = Vec::new();
+    // The length of a group and its two times come before its values. A lone event's times follow its value.
+    let (mut words, mut first_times, mut count) = (Vec::with_capacity(8), None, 0);
     for index in 0..events.len() {
         let (own, member) = &events[index];
         if *own != fd && !(whole_group && member.leader == event.leader) {
@@ -391,16 +425,17 @@ fn read_event(fd: c_int) -> Option<Vec<u64>> {
             member.add_period(rivals, fits, visits.as_deref());
         }
         member.was_on = member.on;
-        read.push((*own as u64, member.totals));
+        let [value, enabled, running] = member.totals;
+        first_times.get_or_insert([format(0).then_some(enabled), format(1).then_some(running)]);
+        words.push(value);
+        words.extend(with_id.then_some(*own as u64));
+        count += 1;
     }
-    let (id, [value, enabled, running]) = read[0];
-    let times = [format(0).then_some(enabled), format(1).then_some(running)].into_iter().flatten();
-    Some(if whole_group {
-        let values = read.iter().flat_map(|(id, totals)| [totals[0]].into_iter().chain(with_id.then_some(*id)));
-        [read.len() as u64].into_iter().chain(times).chain(values).collect()
-    } else {
-        [value].into_iter().chain(times).chain(with_id.then_some(id)).collect()
-    })
+    if whole_group {
+        words.insert(0, count);
+    }
+    first_times?.into_iter().rev().flatten().for_each(|time| words.insert(1, time));
+    Some(words)
 }
 
 /// Makes the kernel answer `perf_event_open` with EPERM, as a container's default profile does.
@@ -430,11 +465,17 @@ fn fail(errno: c_int) -> c_int {
     -1
 }
 
-/// libc's own function of that name, whose type must be `F`.
-unsafe fn original<F>(name: &CStr) -> F {
-    let next_library = ptr::without_provenance_mut(usize::MAX);
-    // SAFETY: the name is a C string, and the caller vouches for the type.
-    unsafe { mem::transmute_copy(&dlsym(next_library, name.as_ptr())) }
+/// libc's own function of that name, which must have that type. Each use looks it up once.
+macro_rules! original {
+    ($name:literal as $type:ty) => {{
+        // A lock would wait with a system call, which would come back here.
+        static FUNCTION: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
+        if FUNCTION.load(Relaxed).is_null() {
+            let next_library = ptr::without_provenance_mut(usize::MAX);
+            FUNCTION.store(dlsym(next_library, $name.as_ptr()), Relaxed);
+        }
+        mem::transmute::<*mut c_void, $type>(FUNCTION.load(Relaxed))
+    }};
 }
 
 /// Variadic in C. On Linux, integer arguments are passed alike either way.
@@ -456,7 +497,7 @@ unsafe extern "C" fn syscall(
         return open(attributes, b as i32, c as i32, d as i32, e).unwrap_or_else(fail).into();
     }
     // SAFETY: that is its type, and the arguments are the caller's.
-    unsafe { original::<unsafe extern "C" fn(c_long, ...) -> c_long>(c"syscall")(number, a, b, c, d, e, f) }
+    unsafe { original!(c"syscall" as unsafe extern "C" fn(c_long, ...) -> c_long)(number, a, b, c, d, e, f) }
 }
 
 #[unsafe(no_mangle)]
@@ -464,7 +505,7 @@ unsafe extern "C" fn read(fd: c_int, buffer: *mut u8, length: usize) -> isize {
     match read_event(fd) {
         // SAFETY: that is its type, and the arguments are the caller's.
         None => unsafe {
-            original::<unsafe extern "C" fn(c_int, *mut u8, usize) -> isize>(c"read")(fd, buffer, length)
+            original!(c"read" as unsafe extern "C" fn(c_int, *mut u8, usize) -> isize)(fd, buffer, length)
         },
         Some(words) if words.len() * 8 > length => fail(ENOSPC) as isize,
         Some(words) => {
@@ -490,17 +531,14 @@ unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -
         return 0;
     }
     // SAFETY: that is its type, and the arguments are the caller's.
-    unsafe { original::<unsafe extern "C" fn(c_int, c_ulong, ...) -> c_int>(c"ioctl")(fd, request, argument) }
+    unsafe { original!(c"ioctl" as unsafe extern "C" fn(c_int, c_ulong, ...) -> c_int)(fd, request, argument) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn close(fd: c_int) -> c_int {
-    let mut events = EVENTS.lock().unwrap();
-    events.around(fd).into_iter().for_each(|near| near.retain(|(own, _)| *own != fd));
-    events.places.remove(&fd);
-    drop(events);
+    EVENTS.lock().unwrap().remove(fd);
     // SAFETY: that is its type, and the argument is the caller's.
-    unsafe { original::<unsafe extern "C" fn(c_int) -> c_int>(c"close")(fd) }
+    unsafe { original!(c"close" as unsafe extern "C" fn(c_int) -> c_int)(fd) }
 }
 
 #[unsafe(no_mangle)]
@@ -508,7 +546,7 @@ unsafe extern "C" fn sched_getaffinity(pid: c_int, size: usize, mask: *mut u8) -
     let Some(cpus) = setting("AFFINITY").map(cpu_list) else {
         // SAFETY: that is its type, and the arguments are the caller's.
         return unsafe {
-            original::<unsafe extern "C" fn(c_int, usize, *mut u8) -> c_int>(c"sched_getaffinity")(pid, size, mask)
+            original!(c"sched_getaffinity" as unsafe extern "C" fn(c_int, usize, *mut u8) -> c_int)(pid, size, mask)
         };
     };
     // SAFETY: the caller's mask has that size.
@@ -524,5 +562,7 @@ unsafe extern "C" fn sched_setaffinity(pid: c_int, size: usize, mask: *const u8)
         return 0;
     }
     // SAFETY: that is its type, and the arguments are the caller's.
-    unsafe { original::<unsafe extern "C" fn(c_int, usize, *const u8) -> c_int>(c"sched_setaffinity")(pid, size, mask) }
+    unsafe {
+        original!(c"sched_setaffinity" as unsafe extern "C" fn(c_int, usize, *const u8) -> c_int)(pid, size, mask)
+    }
 }

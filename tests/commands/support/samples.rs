@@ -52,7 +52,6 @@ const PLAIN_FIELDS: u64 = 1 << 16 | 0x187;
 /// ADDR, DATA_SRC, PHYS_ADDR and WEIGHT_STRUCT.
 const MEMORY_FIELDS: u64 = 1 << 3 | 1 << 15 | 1 << 19 | 1 << 24;
 const REGISTER_FIELD: u64 = 1 << 12;
-const ATTR_SIZE: u64 = 136;
 
 #[derive(Clone, Copy)]
 pub struct Sample {
@@ -192,6 +191,7 @@ pub struct Samples {
     has_call_chains: bool,
     /// Of every event. SPE keeps its least latency there.
     config2: u64,
+    attr_size: u64,
 }
 
 pub fn halves(values: &[u32]) -> Vec<u8> {
@@ -220,6 +220,7 @@ impl Samples {
             time: 1_000_000_000,
             has_call_chains: false,
             config2: 0,
+            attr_size: 136,
         }
         .with_cpus(4)
     }
@@ -491,16 +492,16 @@ impl Samples {
             _ => (4000, sample_id_all | precise, 0),
         };
         let attr = |&(_, kind, config): &(&str, u32, u64)| {
-            let head = [halves(&[kind, ATTR_SIZE as u32]), words(&[config, period, fields, 0, flags])];
+            let head = [halves(&[kind, self.attr_size as u32]), words(&[config, period, fields, 0, flags])];
             let mut attr = [head.concat(), words(&[0, 0, self.config2, 0, registers])].concat();
-            attr.resize(ATTR_SIZE as usize, 0);
+            attr.resize(self.attr_size as usize, 0);
             attr
         };
         self.events.iter().map(attr).collect()
     }
 
     fn all_features(&self) -> BTreeMap<u8, Vec<u8>> {
-        let mut described = halves(&[self.events.len() as u32, ATTR_SIZE as u32]);
+        let mut described = halves(&[self.events.len() as u32, self.attr_size as u32]);
         for (id, (attr, (name, ..))) in (1..).zip(self.attrs().into_iter().zip(&self.events)) {
             described.extend([attr, halves(&[1]), string(name), words(&[id])].concat());
         }
@@ -511,7 +512,7 @@ impl Samples {
 
     pub fn file(&self) -> Recording {
         let (count, features) = (self.events.len() as u64, self.all_features());
-        let (attrs_at, each) = (104 + 8 * count, ATTR_SIZE + 16);
+        let (attrs_at, each) = (104 + 8 * count, self.attr_size + 16);
         let (data_at, data_size) = (attrs_at + count * each, self.records.len() as u64);
         let present = features.keys().map(|number| 1 << number).sum();
         let mut bytes = b"PERFILE2".to_vec();
@@ -563,6 +564,11 @@ impl Samples {
         Self::new(Kind::Memory, "x86_64", "GenuineIntel,6,143,8", &events)
     }
 
+    /// perf 6.1 refuses a file whose attributes are longer than those that it knows.
+    pub fn readable_by_old_perf(self) -> Self {
+        Self { attr_size: 128, ..self }
+    }
+
     /// Records for `FAKE_PMU_RECORDS` of `tests/programs/fake_sampler.rs`. [`Self::take_records`] gives them.
     pub fn ring_buffer() -> Self {
         Self::new(Kind::RingBuffer, "x86_64", "", &[])
@@ -572,10 +578,11 @@ impl Samples {
         std::mem::take(&mut self.records)
     }
 
-    /// Maps a kernel that is not the one of the machine that reads the recording.
+    /// Maps a kernel that starts at a symbol which no real one has. perf would otherwise name its samples from the
+    /// kernel of the machine that reads the recording.
     pub fn kernel(self, range: std::ops::Range<u64>) -> Self {
         let place = words(&[range.start, range.end - range.start, range.start]);
-        let body = [halves(&[u32::MAX, 0]), place, padded("[kernel.kallsyms]_text")].concat();
+        let body = [halves(&[u32::MAX, 0]), place, padded("[kernel.kallsyms]_made_up")].concat();
         self.sideband(1, KERNEL, (u32::MAX, 0), &body).build_id_in(KERNEL, "[kernel.kallsyms]", &[0x5a; 20])
     }
 
