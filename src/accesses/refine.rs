@@ -4,18 +4,27 @@
 //! load that overwrote its own base register has lost its address. Other samples of the same instruction often settle
 //! both.
 
+use std::hash::{Hash, Hasher};
+
 use foldhash::HashMap;
 
 use super::timeline::{TimedSample, Timeline};
 use super::{Access, AccessKind, Origin};
 
 /// One memory operand of one instruction, as one thread runs it.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Operand {
     tid: u32,
     instruction: u64,
     size: Option<u16>,
     kind: AccessKind,
+}
+
+impl Hash for Operand {
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_u64(self.instruction ^ u64::from(self.tid) << 40);
+    }
 }
 
 impl Operand {
