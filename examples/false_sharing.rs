@@ -31,11 +31,30 @@ fn repeat_for_a_second(work: impl Fn()) {
     }
 }
 
+/// The user time of this process, in hundredths of a second.
+fn cpu_time() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/stat").ok()?;
+    status.rsplit_once(") ")?.1.split(' ').nth(11)?.parse().ok()
+}
+
+fn total() -> u64 {
+    COUNTERS.hits.0.load(Relaxed) + COUNTERS.misses.0.load(Relaxed)
+}
+
 fn main() {
-    std::thread::scope(|threads| {
-        threads.spawn(|| repeat_for_a_second(count_hit));
-        threads.spawn(|| repeat_for_a_second(count_miss));
-    });
-    let total = COUNTERS.hits.0.load(Relaxed) + COUNTERS.misses.0.load(Relaxed);
-    println!("Counted {} million in a second.", total / 1_000_000);
+    // Some kernels leave both threads on one CPU at first, where they take turns and do not contend. Such a second
+    // uses little more than a second of CPU time, and is tried again.
+    let mut counted = 0;
+    for _ in 0..5 {
+        let (total_before, time_before) = (total(), cpu_time());
+        std::thread::scope(|threads| {
+            threads.spawn(|| repeat_for_a_second(count_hit));
+            threads.spawn(|| repeat_for_a_second(count_miss));
+        });
+        counted = total() - total_before;
+        if cpu_time().zip(time_before).is_none_or(|(now, before)| now - before > 125) {
+            break;
+        }
+    }
+    println!("Counted {} million in a second.", counted / 1_000_000);
 }

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use clap::Args;
 
 use super::failure::{CANNOT_JUDGE, FAILED_GATE};
-use super::flags::{ReportFlags, one_of};
+use super::flags::{PlainFormat, ReportFlags, one_of};
 use super::output::Output;
 use crate::commands::doctor;
 use crate::commands::self_test::{self, Layout};
@@ -26,7 +26,7 @@ pub struct DoctorArgs {
     #[arg(long, hide = true, exclusive = true, value_parser = one_of(&LAYOUTS))]
     contend: Option<Layout>,
     #[command(flatten)]
-    report: ReportFlags,
+    report: ReportFlags<PlainFormat>,
 }
 
 fn contender(layout: Layout) -> Vec<OsString> {

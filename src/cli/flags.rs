@@ -9,7 +9,7 @@ use std::time::Duration;
 use clap::builder::TypedValueParser;
 use clap::{Arg, ArgAction, Args, Command, ValueEnum};
 
-pub use super::format::Format;
+pub use super::format::{Format, PlainFormat};
 use super::format::{FormatChoice, FormatParser};
 use crate::collect::workload::Start;
 pub use crate::commands::usage::{UsageError, usage};
@@ -27,10 +27,10 @@ pub struct ReportFlags<F: FormatChoice = Format> {
     pub output: Option<PathBuf>,
 }
 
-impl ReportFlags {
+impl ReportFlags<PlainFormat> {
     /// Whether JSON was asked for, in a command that has no HTML page. `--format html` is an error.
     pub fn wants_json(&self, command: &str) -> anyhow::Result<bool> {
-        match self.format {
+        match self.format.map(|PlainFormat(format)| format) {
             Some(Format::Html) => usage(format!("{command} has no --format html\nUse --format text or --format json.")),
             format => Ok(format == Some(Format::Json)),
         }

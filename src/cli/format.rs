@@ -28,10 +28,31 @@ pub enum FindingsFormat {
     Alerts(AlertFormat),
 }
 
-/// [`Format`] or [`FindingsFormat`].
+/// The format of a command that has no HTML page. `html` is not offered, but it is parsed, to be refused by name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PlainFormat(pub Format);
+
+impl From<Format> for PlainFormat {
+    fn from(format: Format) -> Self {
+        Self(format)
+    }
+}
+
+impl ValueEnum for PlainFormat {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self(Format::Text), Self(Format::Json), Self(Format::Html)]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(self.0.to_possible_value()?.hide(self.0 == Format::Html))
+    }
+}
+
+/// [`Format`], [`PlainFormat`] or [`FindingsFormat`].
 pub trait FormatChoice: ValueEnum + From<Format> + Copy + PartialEq + Send + Sync + 'static {}
 
 impl FormatChoice for Format {}
+impl FormatChoice for PlainFormat {}
 impl FormatChoice for FindingsFormat {}
 
 impl Default for FindingsFormat {

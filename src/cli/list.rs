@@ -5,11 +5,11 @@ use std::io::IsTerminal;
 use clap::Args;
 
 use super::as_perf;
-use super::flags::ReportFlags;
+use super::flags::{PlainFormat, ReportFlags};
 use super::notes::{NoteStyle, Notes};
 use super::output::Output;
 use crate::commands::list::{ListRequest, list};
-use crate::event_tables::Tables;
+use crate::event_tables::{CACHE_GROUP, Tables};
 use crate::machine::Machine;
 use crate::render::list::{self as render, Detail};
 
@@ -47,7 +47,7 @@ pub struct ListArgs {
     #[arg(long)]
     debug: bool,
     #[command(flatten)]
-    report: ReportFlags,
+    report: ReportFlags<PlainFormat>,
 }
 
 pub fn run(args: &ListArgs, machine: &Machine, tables: &Tables) -> anyhow::Result<()> {
@@ -64,7 +64,15 @@ pub fn run(args: &ListArgs, machine: &Machine, tables: &Tables) -> anyhow::Resul
         names_tables: args.debug,
         as_perf,
     };
-    let (listing, notes) = list(&request, machine, tables)?;
+    let (listing, mut notes) = list(&request, machine, tables)?;
+    let portable = listing.metrics.get(CACHE_GROUP).and_then(|metrics| metrics.first());
+    notes.extend(portable.filter(|_| args.details).map(|metric| {
+        format!(
+            "In the formulas of the `cache` group, a name that starts with `cache_` stands for events that depend on \
+             the CPU and the target. To see those events, count the metric: `percache stat -M {} true`",
+            metric.name
+        )
+    }));
     let detail = Detail {
         descriptions: args.desc || !args.no_desc,
         long_descriptions: args.long_desc,

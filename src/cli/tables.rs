@@ -6,7 +6,7 @@ use anyhow::anyhow;
 use clap::{Args, Subcommand};
 use serde_json::json;
 
-use super::flags::ReportFlags;
+use super::flags::{PlainFormat, ReportFlags};
 use super::output::Output;
 use crate::draft::Draft;
 use crate::event_tables::convert::{Converter, Descriptions};
@@ -33,7 +33,7 @@ enum Action {
     },
     /// Show the built-in tables and the imports
     #[command(after_help = "Example:\n  percache tables status --format json")]
-    Status(ReportFlags),
+    Status(ReportFlags<PlainFormat>),
     /// Remove imports
     #[command(after_help = "Example:\n  percache tables remove")]
     Remove {
@@ -62,7 +62,7 @@ fn describe(import: &Import, tables: &Tables) -> String {
     format!("{}: {events} and {metrics} from {}{release}\n{state}", import.name, manifest.source)
 }
 
-fn status(flags: &ReportFlags, tables: &Tables) -> anyhow::Result<()> {
+fn status(flags: &ReportFlags<PlainFormat>, tables: &Tables) -> anyhow::Result<()> {
     let (imports, cpu) = (import::installed(), tables.cpu().map(ToString::to_string));
     if flags.wants_json("tables")? {
         let of_import = |import: &Import| {

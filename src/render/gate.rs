@@ -63,6 +63,29 @@ pub fn to_accept(gate: &Gate) -> Option<Entries<'_>> {
     (!gate.to_accept.is_empty()).then_some(Entries { introduction, entries: &gate.to_accept })
 }
 
+/// The data that an entry names, without a rule or a region before it, a function after it, or array indices.
+fn data_of(entry: &str) -> String {
+    let data = entry.split_once(" in ").map_or(entry, |(data, _)| data);
+    let data = data.split_once(": ").map_or(data, |(_, data)| data);
+    let data = data.strip_prefix('(').and_then(|rest| rest.split_once(") ")).map_or(data, |(_, data)| data);
+    let steps = data.split('[').map(|step| step.trim_start_matches(|digit: char| digit.is_ascii_digit()));
+    steps.collect::<Vec<_>>().join("[")
+}
+
+/// Says what to write for each entry that leaves out a crate or a namespace, as the report's table does. Two crates can
+/// have a variable of the same name, so such an entry accepts nothing.
+fn whole_names(short_entries: &[String], gate: &Gate) -> String {
+    let advice = |short: &String| {
+        let ending = format!("::{}", data_of(short));
+        let is_whole = |entry: &&String| {
+            data_of(entry).split_once(&ending).is_some_and(|(_, rest)| rest.is_empty() || rest.starts_with(['.', '[']))
+        };
+        let whole = gate.to_accept.iter().find(is_whole)?;
+        Some(format!("In place of `{}`, write the whole name: `{}`. ", printable(short), printable(whole)))
+    };
+    short_entries.iter().filter_map(advice).collect()
+}
+
 pub fn unmatched(gate: &Gate) -> Option<Entries<'_>> {
     let entries = &gate.unmatched[..gate.unmatched.len().min(MOST_UNMATCHED)];
     let advice = match gate.outcome {
@@ -79,7 +102,7 @@ pub fn unmatched(gate: &Gate) -> Option<Entries<'_>> {
         1 => format!("1 entry of the baseline matches nothing in this run{advice}:"),
         count => format!("{count} entries of the baseline match nothing in this run{advice}{rest}:"),
     };
-    Some(Entries { introduction, entries })
+    Some(Entries { introduction: whole_names(entries, gate) + &introduction, entries })
 }
 
 /// The entries to add come last, and only they stand on lines of their own, so that they can be copied as a block.

@@ -1,9 +1,10 @@
 //! Finds a recorded binary, and the files that hold its debug information.
 //!
 //! A binary is looked for at its recorded path: under `--symfs`, on this machine, and inside the roots of the recorded
-//! processes, which may be in containers. With a build ID it is also looked for in perf's cache, in /usr/lib/debug
-//! and in debuginfod's cache, and last it is downloaded if the user has asked for that. Each candidate is checked
-//! against what the recording knows of the build, because another build would give names that are plausible but wrong.
+//! processes, which may be in containers. A copy that lies directly in the `--symfs` folder comes before this machine's
+//! file, which may be stripped. With a build ID it is also looked for in perf's cache, in /usr/lib/debug and in
+//! debuginfod's cache, and last it is downloaded if the user has asked for that. Each candidate is checked against what
+//! the recording knows of the build, because another build would give names that are plausible but wrong.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -92,6 +93,11 @@ fn supplement_link(section: &[u8]) -> Option<(&[u8], &[u8])> {
     Some((name, checksum.get(..usize::from(*length))?))
 }
 
+/// Whether the path is only a guess by build ID, in a folder that cannot be searched.
+fn is_in_closed_cache(path: &Path) -> bool {
+    path.iter().any(|part| part == ".build-id") && path.symlink_metadata().is_err()
+}
+
 /// Returns the first candidate that opens and passes, or else the first reason that says more than "missing".
 fn first_usable(
     candidates: impl IntoIterator<Item = PathBuf>,
@@ -104,6 +110,8 @@ fn first_usable(
             Err(Unusable::Missing) => {}
             // Another user's process, which may have nothing to do with the recording.
             Err(Unusable::Unreadable(_)) if path.starts_with("/proc") => {}
+            // A folder that cannot be searched, such as another user's home, may not hold the file at all.
+            Err(Unusable::Unreadable(_)) if is_in_closed_cache(&path) => {}
             Err(reason) => failure = failure.or(Some((path, reason))),
         }
     }
@@ -179,11 +187,13 @@ impl FileFinder {
     /// Finds the binary itself. A file of another build is never returned.
     pub fn binary(&self, search: &Search, build: Build<'_>) -> Result<Elf, Unusable> {
         let mut candidates = self.in_each_root(&self.path);
-        let in_symfs_by_name = search.symfs.iter().zip(self.path.file_name()).map(|(symfs, name)| symfs.join(name));
+        if let Some((symfs, name)) = search.symfs.as_ref().zip(self.path.file_name()) {
+            // The first candidate is the whole path under that folder.
+            candidates.insert(1, symfs.join(name));
+        }
         let reason_of = |failure: Option<(PathBuf, Unusable)>| failure.map_or(Unusable::Missing, |(_, reason)| reason);
         let found = match (build, &search.symfs) {
             (Build::Id(id), _) => {
-                candidates.extend(in_symfs_by_name);
                 candidates.extend(Self::cached(id, &["elf", "vdso", "debug"]));
                 candidates.extend(["", ".debug"].iter().flat_map(|suffix| self.installed(id, suffix)));
                 candidates.extend(downloaded(Artifact::Executable, id));
@@ -191,7 +201,6 @@ impl FileFinder {
                 return found.or_else(|failure| self.download_binary(id, reason_of(failure)));
             }
             (Build::Checksum(recorded), _) => {
-                candidates.extend(in_symfs_by_name);
                 let check = |elf: &Elf| if elf.checksum() == recorded { Ok(()) } else { Err(Unusable::OtherContents) };
                 first_usable(candidates, check)
             }

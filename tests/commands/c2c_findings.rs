@@ -185,6 +185,28 @@ fn a_binary_of_another_build_is_never_used_and_symfs_finds_the_right_one() {
 }
 
 #[test]
+fn a_copy_in_the_symfs_folder_comes_before_a_stripped_file_at_the_recorded_path() {
+    let same_id = "-Wl,--build-id=0x0123456789abcdef0123456789abcdef01234567";
+    let (Some(recorded), Some(stripped)) = (program(&format!("-g {same_id}")), program(&format!("-s {same_id}")))
+    else {
+        return;
+    };
+    let (recording, folder) = (table_duel(&recorded).file(), tempfile::tempdir().unwrap());
+    let kept = folder.path().join(recorded.path.file_name().unwrap());
+    std::fs::copy(&recorded.path, kept).and_then(|_| std::fs::copy(&stripped.path, &recorded.path)).unwrap();
+    recording.percache("c2c report").ok().never_says("stats.hits");
+    recording.percache("c2c report --symfs").args(&[folder.path().to_str().unwrap()]).ok().says("table[3].stats.hits");
+}
+
+#[test]
+fn a_cache_that_cannot_be_searched_is_not_reported_as_a_debug_file() {
+    let Some(program) = program("-Wl,--build-id") else { return };
+    // Unlike a folder's mode, a link to itself stops root too.
+    let report = table_duel(&program).file().percache("c2c report").env("PERF_BUILDID_DIR", "closed");
+    report.after_shell("ln -s closed closed").ok().says("FALSE SHARING").never_says("cannot be read");
+}
+
+#[test]
 fn names_from_the_recording_stay_text() {
     let samples = duel(heap(Samples::intel()).comm(PID, 101, "\x1b[2Jx\ny"), store(HEAP + 8), load(HEAP));
     for flags in ["", "-c tid"] {

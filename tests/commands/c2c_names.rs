@@ -120,3 +120,16 @@ fn another_threads_stack_is_told_from_an_allocators_arena() {
     assert_eq!(region(HEAP + 0x1000..HEAP + 0x80_1000), "stack");
     assert_eq!(region(HEAP + 0x1000..HEAP + 0x2_2000), "heap");
 }
+
+#[test]
+fn a_baseline_entry_with_the_tables_short_name_is_told_its_whole_name() {
+    let recording = crate::support::Recording(include_bytes!("../fixtures/samples-1/timer.data").to_vec());
+    let gate = |baseline: &str| {
+        let run = recording.percache("c2c report --fail-on false-sharing --baseline known");
+        run.with_file("known", baseline.as_bytes()).exits(3)
+    };
+    let output = gate("COUNTERS.hits");
+    output.says("In place of `COUNTERS.hits`, write the whole name").says("false_sharing::COUNTERS.hits`.");
+    gate("false-sharing: COUNTERS").says("write the whole name");
+    gate("COUNTERS.hit\nhits\nCOUNT").says("match nothing").never_says("whole name");
+}

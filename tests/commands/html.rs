@@ -147,6 +147,7 @@ fn names_commands_and_source_stay_text() {
 fn a_command_without_a_page_refuses_it_by_name() {
     for command in ["list", "doctor", "tables status"] {
         percache(&format!("{command} --format html")).exits(2).says("has no --format html");
+        percache(&format!("{command} --help")).ok().says("text, json").never_says("html");
     }
     let refusals = [
         ("stat --format html --append -o page.html true", "--append cannot add to a page"),

@@ -81,3 +81,11 @@ fn the_table_follows_the_cpu_even_of_another_architecture() {
     let names = names(&Machine::power9(), "pmu");
     assert!(names.contains(&"pm_ld_miss_l1".into()) && !names.contains(&"ex_ret_instr".into()));
 }
+
+#[test]
+fn the_details_of_a_cache_metric_lead_to_its_events() {
+    let (zen, command) = (Machine::zen(), "stat -M l2_mpki true");
+    zen.percache("list --details l2_mpki").ok().says("cache_l2_misses").says(&format!("`percache {command}`"));
+    zen.percache("list l2_mpki").ok().never_says(command);
+    zen.percache(command).ok().says("l2_cache_req_stat").never_says("cache_l2_misses");
+}

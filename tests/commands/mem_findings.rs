@@ -126,6 +126,10 @@ fn a_timers_report_claims_no_level_or_latency_and_refuses_the_flags_that_need_on
         let name = flag.split(' ').next().unwrap();
         recording.percache(&format!("mem report {flag}")).exits(1).says(name).says("only a PMU measures");
     }
+    for flags in ["-D", "-D -x,"] {
+        let output = recording.percache(&format!("mem report {flags}")).exits(1);
+        assert_eq!(output.says("-D needs").says("percache export").stdout, "");
+    }
     assert_eq!(patterns(&recording.percache("mem report -t store --format json").ok().json()), json!([]));
 }
 

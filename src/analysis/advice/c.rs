@@ -67,7 +67,8 @@ impl Dialect for Family {
             Region::Heap => {
                 let size = element.map_or("size".to_owned(), |element| format!("n * sizeof({element})"));
                 Some(format!(
-                    "`malloc` does not keep that alignment, so allocate with `aligned_alloc({alignment}, {size})`."
+                    "`malloc` does not keep that alignment, so allocate with `aligned_alloc({alignment}, {size})`. \
+                     Unlike `calloc`, that does not zero the memory."
                 ))
             }
             _ => None,

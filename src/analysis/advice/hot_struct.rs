@@ -393,7 +393,10 @@ pub fn advise(usage: Usage<'_>, proposer: &mut Proposer<'_>) -> Option<StructAdv
             part.heat = former(part, &before).and_then(|old| old.heat.clone());
         }
         let is_aligned = change == Change::Align || layouts[0].alignment > before.alignment;
-        advice.layout.start_after = planner.start_of(&layouts[0], is_aligned);
+        // A new order may come with an alignment of less than a cache line, which leaves several places to start.
+        let is_partly_aligned =
+            is_aligned && change != Change::Align && layouts[0].alignment < Some(advice.layout.line_size);
+        advice.layout.start_after = planner.start_of(&layouts[0], is_aligned).filter(|_| !is_partly_aligned);
         advice.fix = Some(super::words::distinct(sentences.into_iter().flatten()).join(" "));
         (advice.layout.after, advice.declaration) = (layouts, declaration);
     }

@@ -222,6 +222,9 @@ fn a_hot_struct_gets_an_order_a_split_or_an_alignment() {
     assert!(ordered.fix.as_ref().unwrap().contains("touches 1 cache line instead of 3"), "{:?}", ordered.fix);
     let holes = ordered.layout.before.parts.iter().filter(|part| part.kind == PartKind::Hole);
     assert_eq!(holes.map(|hole| (hole.offset, hole.size)).collect::<Vec<_>>(), [(164, 4), (252, 4)]);
+    let anywhere = advise(&built, "order", None, vec![visit(&[0, 80, 168], false, 1, Some(Change::Order))]);
+    assert_eq!((anywhere.layout.after[0].alignment, anywhere.layout.start_after), (Some(32), None));
+    assert!(anywhere.fix.as_ref().unwrap().contains("does not zero"), "{:?}", anywhere.fix);
     let aligned = advise(&built, "small", None, vec![visit(&[0, 40], false, 1, Some(Change::Align))]);
     assert!(
         aligned.fix.as_ref().unwrap().contains("from 48 to 64 bytes")

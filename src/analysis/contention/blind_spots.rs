@@ -97,8 +97,8 @@ pub fn gap_in_recording(recording: &Recording, samples: u64, program_count: usiz
     let could_hide_a_line = lost >= FEWEST_SAMPLES_OF_A_PROGRAM && (program_count > 1 || share >= 10.0);
     (could_hide_a_line || share >= 50.0).then(|| {
         format!(
-            "{lost} records ({share:.0}%) were lost while recording. Record with larger buffers (-m) or a lower rate \
-             (-F)."
+            "{lost} records ({share:.0}%) were lost while recording. Record with larger buffers \
+             (`percache c2c -m`) or a lower rate (`percache c2c -F`)."
         )
     })
 }

@@ -122,10 +122,11 @@ impl Request<'_> {
         Ok(View::Tables(request.layout().map_err(|error| UsageError(error.to_string()))?))
     }
 
-    /// The first flag that asks for perf's tables, which only hardware samples can fill.
+    /// The first flag that asks for one of perf's views, which only hardware samples can fill.
     pub fn hardware_flag(&self) -> Option<&'static str> {
-        let (view, DetailFlags { rows, tables, .. }) = (self.view, self.details);
+        let (view, DetailFlags { rows, tables, dump_raw_samples, .. }) = (self.view, self.details);
         let flags = [
+            (*dump_raw_samples, "-D"),
             (view.sort.is_some(), "--sort"),
             (tables.fields.is_some(), "--fields"),
             (tables.type_profile, "--type-profile"),
@@ -176,11 +177,13 @@ impl Request<'_> {
         let (view, about_file) = (self.view()?, |error: PerfDataError| complaint(error.to_string()));
         let recording = open_recording(file).map_err(about_file)?;
         let sampler = recording.setting.sampler;
-        let is_dump = matches!(view, View::Raw);
-        if let Some(flag) = self.hardware_flag().filter(|_| sampler.is_timed() && !is_dump) {
+        if let Some(flag) = self.hardware_flag().filter(|_| sampler.is_timed()) {
+            let advice = match view {
+                View::Raw => "For a row for each sample, with its address, use `percache export`.",
+                _ => "Leave the flag out to see the findings and the data profile.",
+            };
             return Err(complaint(format!(
-                "holds {} samples, and {flag} needs the levels and latencies that only a PMU measures\nLeave the flag \
-                 out to see the findings and the data profile.",
+                "holds {} samples, and {flag} needs the levels and latencies that only a PMU measures\n{advice}",
                 sampler.name()
             )));
         }

@@ -59,7 +59,11 @@ pub fn signed_percent(percent: f64) -> String {
     let sign = if percent < 0.0 { "-" } else { "+" };
     match percent.abs() {
         0.0 => "0%".to_owned(),
-        size if !(0.005..1e7).contains(&size) => format!("{sign}{size:.0e}%"),
+        size if size < 0.005 => {
+            let decimals = (-size.log10()).ceil().min(8.0) as usize;
+            format!("{sign}{size:.decimals$}%")
+        }
+        size if size >= 1e12 => format!("{sign}{size:.0e}%"),
         size if size < 0.995 => format!("{sign}{size:.2}%"),
         size if size < 999.95 => format!("{sign}{size:.1}%"),
         size => format!("{sign}{}%", with_separators(&format!("{size:.0}"))),
@@ -256,8 +260,8 @@ mod tests {
 
     #[test]
     fn a_small_change_keeps_its_sign_and_a_digit() {
-        let shown = [0.0, -0.0003, 0.25, -12.34, 4321.9].map(signed_percent);
-        assert_eq!(shown, ["0%", "-3e-4%", "+0.25%", "-12.3%", "+4,322%"]);
+        let shown = [0.0, -0.0007, 0.004, 0.25, -12.34, 4321.9, 2e7].map(signed_percent);
+        assert_eq!(shown, ["0%", "-0.0007%", "+0.004%", "+0.25%", "-12.3%", "+4,322%", "+20,000,000%"]);
         assert_eq!([0.0, 0.01234567, 1.0, 123.456, 12345.6].map(digits), ["0", "0.01235", "1.000", "123.5", "12,346"]);
     }
 }

@@ -65,7 +65,7 @@ fn measured_ns(recording: &Recording, processes: &[ProcessId]) -> u64 {
 fn too_few(samples: u64) -> String {
     format!(
         "There are too few samples: {samples} of the {FEWEST_SAMPLES} that are needed. Run for longer, or sample at a \
-         higher rate with -F."
+         higher rate with `percache mem -F`."
     )
 }
 
