@@ -12,6 +12,7 @@
 mod callers;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
@@ -174,6 +175,8 @@ pub struct Follower {
     methods: Methods,
     /// By their starts.
     blobs: BTreeMap<u64, KnownBlob>,
+    /// The addresses of the blob that was last looked up in this pass. Most lookups are for the same one again.
+    latest_blob: Range<u64>,
     next_blob: BlobId,
     code_bytes: usize,
     pass: u64,
@@ -199,6 +202,7 @@ impl Follower {
             classes: Classes::default(),
             methods: Methods::default(),
             blobs: BTreeMap::new(),
+            latest_blob: 0..0,
             next_blob: 0,
             code_bytes: 0,
             pass: 0,
@@ -217,6 +221,7 @@ impl Follower {
     /// Call it before each batch of samples is decoded.
     pub fn begin_pass(&mut self) {
         self.pass += 1;
+        self.latest_blob = 0..0;
         self.vm.reader.forget();
         if self.methods.len() > MAX_METHODS {
             self.methods = Methods::default();
@@ -316,7 +321,11 @@ impl Follower {
     }
 
     fn blob(&mut self, address: u64) -> Option<&mut KnownBlob> {
+        if self.latest_blob.contains(&address) {
+            return self.blobs.get_mut(&self.latest_blob.start);
+        }
         self.vm.code_heaps.iter().find(|heap| heap.addresses.contains(&address))?;
+        self.latest_blob = 0..0;
         let (vm, pass) = (&self.vm, self.pass);
         let known = self.blobs.range_mut(..=address).next_back().filter(|(_, it)| address < it.blob.addresses.end);
         let is_current = known.is_some_and(|(_, known)| {
@@ -336,7 +345,9 @@ impl Follower {
             let id = self.new_blob_id()?;
             self.blobs.insert(addresses.start, KnownBlob::new(id, blob, pass));
         }
-        self.blobs.range_mut(..=address).next_back().map(|(_, known)| known)
+        let (_, known) = self.blobs.range_mut(..=address).next_back()?;
+        self.latest_blob = known.blob.addresses.clone();
+        Some(known)
     }
 
     fn new_blob_id(&mut self) -> Option<BlobId> {
@@ -398,6 +409,10 @@ impl Follower {
                     epoch.waits.entry(address / LINE_BYTES).or_insert(sample.time);
                 }
                 let is_busy_line = epoch.waits.get(&(address / LINE_BYTES)).is_some_and(|&first| first != sample.time);
+                // A walk over a large heap has many such accesses in each sample, and no report names them.
+                if !access.may_wait && !is_new_site && !is_busy_line {
+                    continue;
+                }
                 let mut object = around(&epoch.objects, address).or_else(|| around(&new, address)).cloned();
                 let is_due = is_busy_line && self.has_left(0) || is_new_site && self.can_afford(access.instruction);
                 if object.is_none() && is_due && !epoch.failures.contains(&address) {

@@ -1,5 +1,6 @@
 //! What `c2c` makes of a JVM's own threads and of objects that move, in made-up recordings.
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::support::samples::{PID, Samples, Spin};
@@ -8,6 +9,7 @@ const GATE: &str = "c2c report --fail-on false-sharing --format json";
 /// Two threads of the program, and one of the JVM's.
 const THREADS: [(u32, u32); 3] = [(PID, 101), (PID, 102), (PID, 103)];
 const CONTENDING: Spin = Spin { milliseconds: 100, cpus: &[0, 1], stride: 8 };
+const SECOND: u64 = 1_000_000_000;
 
 fn jvm() -> Samples {
     let started = Samples::timer().spinner(PID, "/jdk/bin/java").anonymous(PID, Spin::DATA);
@@ -37,6 +39,14 @@ fn a_compiler_that_takes_a_cpu_excuses_only_a_short_run_without_a_shared_line() 
 }
 
 #[test]
+fn a_jvm_on_one_cpu_passes_only_if_it_is_brief_and_shares_no_line() {
+    let compiled = jvm().spin_as(&THREADS[2..], Spin { milliseconds: 200, cpus: &[0], stride: 0 });
+    for (milliseconds, stride, status) in [(40, 64, 0), (40, 8, 4), (100, 64, 4)] {
+        gate(&compiled.clone().spin_as(&THREADS[..2], Spin { milliseconds, cpus: &[0, 0], stride }), status);
+    }
+}
+
+#[test]
 fn starting_and_compiling_do_not_dilute_the_cost_of_a_line() {
     let alone = Spin { milliseconds: 300, cpus: &[0], stride: 0 };
     let started = jvm().spin_as(&THREADS[..1], alone).fork(PID, PID, 104).comm(PID, 104, "Notification Th");
@@ -50,4 +60,40 @@ fn a_line_that_only_the_jvms_threads_share_is_left_out() {
     let report = gate(&jvm().comm(PID, 102, "GC Thread#0").spin_as(&THREADS[1..], CONTENDING), 0);
     assert_eq!(report["lines"], json!([]));
     assert!(report["notes"].to_string().contains("for its own work"), "{report}");
+}
+
+/// Adds a variant of `JvmFact`, given by its number and its fields in their stored order.
+fn with_fact(samples: Samples, variant: u32, fields: impl Serialize) -> Samples {
+    const TEXT_POKE: u32 = 20;
+    const USER: u16 = 2;
+    let bytes = postcard::to_stdvec(&(PID, SECOND + 10_000, variant, fields)).unwrap();
+    let mut body = [&3u64.to_ne_bytes()[..], &[0; 2], &(bytes.len() as u16).to_ne_bytes(), &bytes].concat();
+    body.resize(body.len().next_multiple_of(8), 0);
+    samples.sideband(TEXT_POKE, USER, (0, 0), &body)
+}
+
+/// Two threads contend in a `Pair` at one address for a while, and then in one at another. `epochs` has the number of
+/// collections before each of the two phases.
+fn two_places(epochs: [u32; 2]) -> Value {
+    let (g1, instance) = (2u32, 0u32);
+    let field = |name, offset: u32| (name, offset, ("long", 8u8, false), 0u8);
+    let shape = (instance, 32u32, Vec::<String>::new(), vec![field("put", 16), field("taken", 24)]);
+    let mut samples = with_fact(jvm(), 0, (g1, Spin::DATA, 0..0u64, false));
+    samples = with_fact(samples, 2, (0u32, "Pair", 12u32, shape));
+    for (phase, collections) in (0..).zip(epochs) {
+        let (object, start) = (Spin::DATA.start + phase * 0x400, (2 + phase) * SECOND);
+        let since = if epochs[0] == collections { 2 * SECOND } else { start };
+        samples = with_fact(samples, 6, (collections, since, start + SECOND / 2, vec![(object, 32u64, 0u32)]));
+        samples = samples.at(start).spin_at(object + 16, &THREADS[..2], CONTENDING);
+    }
+    gate(&samples, 3)["lines"].clone()
+}
+
+#[test]
+fn an_object_that_moves_is_one_finding_and_two_objects_are_two() {
+    let (moved, two) = (two_places([0, 1]), two_places([0, 0]));
+    assert_eq!([&moved, &two].map(|lines| lines.as_array().unwrap().len()), [1, 2]);
+    assert_eq!([0, 1].map(|row| &moved[0]["accesses"][row]["field"]), ["Pair.put", "Pair.taken"]);
+    let samples = |line: &Value| line["samples"].as_u64().unwrap();
+    assert_eq!(samples(&moved[0]), samples(&two[0]) + samples(&two[1]));
 }

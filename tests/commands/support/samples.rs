@@ -291,13 +291,18 @@ impl Samples {
     }
 
     /// `threads` has the process and the ID of each.
-    pub fn spin_as(mut self, threads: &[(u32, u32)], Spin { milliseconds, cpus, stride }: Spin) -> Self {
+    pub fn spin_as(self, threads: &[(u32, u32)], spin: Spin) -> Self {
+        self.spin_at(Spin::DATA.start, threads, spin)
+    }
+
+    /// `first` is the address of the first thread's counter.
+    pub fn spin_at(mut self, first: u64, threads: &[(u32, u32)], Spin { milliseconds, cpus, stride }: Spin) -> Self {
         let step = if cpus.iter().all(|&cpu| cpu == cpus[0]) { Spin::PERIOD } else { Spin::PERIOD / cpus.len() as u64 };
         for _ in 0..milliseconds * 1_000_000 / Spin::PERIOD {
             for (index, (&(pid, tid), &cpu)) in (0..).zip(threads.iter().zip(cpus)) {
                 self.time += step;
                 let head = [words(&[1, Spin::CODE.start + 4]), halves(&[pid, tid]), words(&[self.time])].concat();
-                let tail = [halves(&[cpu, 0]), words(&[Spin::PERIOD, 2, Spin::DATA.start + index * stride])].concat();
+                let tail = [halves(&[cpu, 0]), words(&[Spin::PERIOD, 2, first + index * stride])].concat();
                 self = self.record(SAMPLE, USER, &[head, tail].concat());
             }
         }

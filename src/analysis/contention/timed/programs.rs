@@ -44,7 +44,7 @@ const SHORTEST_SOLO_NS: u64 = 24_000_000;
 const MISSING_SHARE: u64 = 100;
 /// A thread with this many samples in unreadable code could have had a finding there.
 const FEWEST_UNREAD_SAMPLES: u64 = 20;
-/// How long a scheduler can leave two threads on one CPU after another has become idle.
+/// How long a scheduler can leave a JVM's threads on one CPU while another is idle.
 const BALANCING_NS: u64 = 100_000_000;
 /// The most rival time that a JVM's own threads can excuse. Threads that want a CPU for longer than this get to run
 /// beside each other now and then, even while a compiler is busy.
@@ -360,8 +360,9 @@ impl ProgramActivity {
         let rival_ns = ThreadWork::rival_ns(times, is_confined);
         // While a JVM's own thread has a CPU, two of the program's may have to take turns, and they go on doing so until
         // the scheduler moves one. In a run of a tenth of a second, that is much of the time.
-        let services = times.iter().filter(|thread| thread.is_service && !is_confined);
-        let beside_services = services.map(|thread| thread.time.cpu_ns.saturating_mul(2)).reduce(u64::saturating_add);
+        let services = times.iter().filter(|thread| thread.is_service);
+        let crowding = services.map(|thread| if is_confined { 0 } else { thread.time.cpu_ns.saturating_mul(2) });
+        let beside_services = crowding.reduce(u64::saturating_add);
         let crowded_ns = beside_services.map_or(0, |time| time.saturating_add(BALANCING_NS));
         if ThreadWork::total_ns(times) < SHORTEST_JUDGED_NS {
             Outcome::TooShort
