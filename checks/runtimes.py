@@ -1,9 +1,8 @@
 #!/usr/bin/env python3
-"""`percache c2c` names the function of a Node and of a Python program, and gives each its own advice.
+"""`percache c2c` names the function of a Node program, and gives JavaScript and Python their own advice.
 
 It needs two idle CPUs. Arguments pick the checks whose names hold one of them. RUNS is the number of runs of each (1),
 of which one in ten may miss. No false alarm, and no advice for another language, may occur.
-PYTHON_WITH_MAP names a Python of version 3.12 or later, if the one that runs this script is older.
 """
 import json
 import os
@@ -19,7 +18,6 @@ from harness import PERCACHE, ROOT
 RUNS = int(os.environ.get("RUNS", "1"))
 JAVASCRIPT = str(ROOT / "checks/sharing/shared_counters.js")
 PYTHON = str(ROOT / "checks/sharing/shared_counters.py")
-PYTHON_WITH_MAP = os.environ.get("PYTHON_WITH_MAP", sys.executable if sys.version_info >= (3, 12) else "python3.12")
 FOREIGN_ADVICE = ("lignas", "repr(", "aligned_alloc")
 
 
@@ -39,8 +37,6 @@ CASES = {
     "node-one-counter": Case(("node", JAVASCRIPT, "0"), "true-sharing", ("same element",)),
     "node-spaced": Case(("node", JAVASCRIPT, "16"), None),
     "python": Case((sys.executable, PYTHON, "1"), "false-sharing", ("multiprocessing", "n * 8", "-X perf")),
-    "python-map": Case((PYTHON_WITH_MAP, "-X", "perf", PYTHON, "1"), "false-sharing",
-                       ('"function": "count_hits"', "shared_counters.py", "n * 8")),
     "python-spaced": Case((sys.executable, PYTHON, "8"), None),
 }
 
@@ -52,8 +48,8 @@ def run_once(case: Case) -> tuple[str | None, str | None]:
         subprocess.run([PERCACHE, "c2c", "--sampler", "timer", "--format", "json", "-o", "report", "--", *case.command],
                        cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=60, check=True)
         report = json.loads(Path(folder, "report").read_text())
-    for pid in (pid for program in report["programs"] for pid in program["pids"]):
-        Path(f"/tmp/perf-{pid}.map").unlink(missing_ok=True)
+    if "--perf-basic-prof" in case.command:
+        Path(f"/tmp/perf-{report['programs'][0]['pids'][0]}.map").unlink(missing_ok=True)
     lines = report["lines"]
     if any(word in json.dumps(lines) for word in FOREIGN_ADVICE):
         return "advice for another language", None

@@ -21,10 +21,6 @@ const LOOK_AHEAD: usize = 64;
 /// Decoded code takes some 50 times its size. At either of these limits it is dropped, and decoded again on need.
 const MAX_CODE_BYTES: usize = 512 << 10;
 const MAX_POSITIONS: usize = 1 << 16;
-/// With a longer copy of the stack than this, more frames are searched than a sample has room for. An interpreter may
-/// pass through several functions of its own between the user's function and the access.
-const SHORT_STACK_BYTES: usize = 256;
-const MAX_FRAMES_TO_GENERATED_CODE: usize = 12;
 
 /// Where an instruction lies, as the same value in every process that maps it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -106,25 +102,20 @@ impl Functions {
     /// That code has no known start, so its own frame cannot be measured.
     fn callers(&mut self, arch: Arch, thread: Interrupted, code: &mut impl ProcessCode) -> Callers {
         let (mut callers, mut last) = (Callers::default(), None);
-        let most = if thread.stack.len() > SHORT_STACK_BYTES { MAX_FRAMES_TO_GENERATED_CODE } else { callers.len() };
         let found = return_addresses(arch, thread, |address| self.whole(arch, address, code));
-        for (depth, found) in found.take(most).enumerate() {
+        for (caller, found) in callers.iter_mut().zip(found) {
             match found {
-                ReturnAddress::Checked(address) => callers.get_mut(depth).into_iter().for_each(|it| *it = address),
-                ReturnAddress::Unchecked(address) => last = Some((depth, address)),
+                ReturnAddress::Checked(address) => *caller = address,
+                ReturnAddress::Unchecked(address) => last = Some((caller, address)),
             }
         }
-        if let Some((depth, address)) = last {
-            let is_generated = code.position(address).is_some_and(|at| matches!(at.module, Module::Generated { .. }));
+        if let Some((caller, address)) = last {
             let is_call = match self.around(arch, address, code) {
                 Ok((excerpt, bias)) => call_before(&excerpt.function, address.wrapping_sub(bias)).is_some(),
                 // Generated code cannot be read once its process has ended. That the address is in it must then do.
-                Err(_) => is_generated,
+                Err(_) => code.position(address).is_some_and(|at| matches!(at.module, Module::Generated { .. })),
             };
-            // Where the list is full, the caller in generated code takes the last place.
-            if is_call && (is_generated || depth < callers.len()) {
-                callers[depth.min(callers.len() - 1)] = address;
-            }
+            *caller = if is_call { address } else { 0 };
         }
         callers
     }

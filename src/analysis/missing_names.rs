@@ -61,7 +61,10 @@ fn compiler_setting(language: Option<Language>) -> &'static str {
 fn runtime_advice(runtime: Runtime) -> &'static str {
     match runtime {
         Runtime::Node => "For the names of JavaScript functions, run it with `node --perf-basic-prof`.",
-        Runtime::Python => "For the names of Python functions, run Python 3.12 or later as `python -X perf`.",
+        Runtime::Python => {
+            "Python functions are named only in call chains. To see them, run Python 3.12 or later as `python -X \
+             perf`, record with `-g`, and open the report with `--tui`."
+        }
         Runtime::DotNet => {
             "For the names of .NET methods, run it with `DOTNET_PerfMapEnabled=1` and \
              `DOTNET_EnableWriteXorExecute=0` in its environment."

@@ -1,14 +1,11 @@
 //! What the timer and ptrace have in common: samples of a thread's registers, from which addresses are worked out.
 
-use std::ffi::OsString;
 use std::mem;
-use std::path::Path;
 
 use perf_event_open_sys::bindings as abi;
 
 use super::error::usage;
 use super::{Kinds, Need, Privilege, Request, SamplingError};
-use crate::collect::workload::Target;
 
 /// In perf's numbering: on x86-64 the 16 general registers, IP and flags; on arm64 all 33.
 pub const MASK: Option<u64> = if cfg!(target_arch = "x86_64") {
@@ -21,25 +18,9 @@ pub const MASK: Option<u64> = if cfg!(target_arch = "x86_64") {
 
 /// Enough to reach the caller of a lock, or of an atomic that was not inlined.
 pub const STACK_BYTES: u32 = 256;
-/// Enough to get past the large frame of Python's interpreter, to the stub that names the Python function.
-pub const MOST_STACK_BYTES: u32 = 1024;
 
 pub const PARTS: u32 =
     abi::PERF_SAMPLE_CPU | abi::PERF_SAMPLE_PERIOD | abi::PERF_SAMPLE_REGS_USER | abi::PERF_SAMPLE_STACK_USER;
-
-/// How much of the stack each sample copies.
-pub fn stack_bytes(request: &Request) -> u32 {
-    let is_set = std::env::var_os("PYTHONPERFSUPPORT").is_some_and(|value| !value.is_empty() && value != "0");
-    let has_map = |pid: &u32| Path::new(&format!("/tmp/perf-{pid}.map")).exists();
-    let is_running = matches!(&request.target, Target::Processes(pids) if pids.iter().any(has_map));
-    if is_set || is_running || names_python_functions(&request.command) { MOST_STACK_BYTES } else { STACK_BYTES }
-}
-
-/// Whether a command, or a shell script that it holds, makes Python write a map of its functions.
-fn names_python_functions(command: &[OsString]) -> bool {
-    let line = Vec::from_iter(command.iter().map(|word| word.to_string_lossy())).join(" ");
-    ["-X perf", "-Xperf", "PYTHONPERFSUPPORT="].iter().any(|setting| line.contains(setting))
-}
 
 /// Takes out the flags that only tune a memory-sampling PMU, and gives their names.
 pub fn take_tuning_flags(request: &mut Request) -> Vec<&'static str> {

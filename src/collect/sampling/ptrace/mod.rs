@@ -73,12 +73,12 @@ fn period(request: &Request) -> Result<u64, SamplingError> {
 }
 
 /// The file describes its samples as the timer's, so that perf reads them as a profile.
-fn plan(machine: &Machine, request: &Request, period: u64) -> Result<Plan, SamplingError> {
+fn plan(machine: &Machine, period: u64) -> Result<Plan, SamplingError> {
     let sampling = Sampling {
         sample_type: (registers::PARTS | abi::PERF_SAMPLE_IP | abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME).into(),
         flags: flag::SAMPLE_ID_ALL | flag::TASKS_AND_MAPPINGS | flag::OWN_CLOCK,
         user_registers: stopped::MASK,
-        user_stack_bytes: registers::stack_bytes(request),
+        user_stack_bytes: registers::STACK_BYTES,
         clock: libc::CLOCK_MONOTONIC,
         ..Sampling::default()
     };
@@ -159,7 +159,7 @@ pub fn record(
     observer: &mut dyn Observer,
 ) -> Result<Outcome, SamplingError> {
     let period = period(request)?;
-    let plan = plan(machine, request, period)?;
+    let plan = plan(machine, period)?;
     let preamble = header::preamble(machine, request, &plan, vec![plan.events[0].attr(vec![1])])?;
     let mut names = Vec::new();
     header::put_event_names(&plan, &preamble.attrs, &mut names);

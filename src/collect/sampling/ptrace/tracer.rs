@@ -56,7 +56,6 @@ pub struct Tracer<'a> {
     exec: Option<ExecReport>,
     /// In nanoseconds.
     period: u64,
-    stack_bytes: usize,
     rounds: Rounds,
     spaces: Spaces,
     /// The time of the latest round, and how many of its threads have yet to stop.
@@ -80,7 +79,6 @@ impl<'a> Tracer<'a> {
             messages,
             exec: None,
             period,
-            stack_bytes: registers::stack_bytes(request) as usize,
             rounds: Rounds::new(),
             spaces: Spaces::new(request.build_ids),
             round: (0, 0),
@@ -322,13 +320,13 @@ impl<'a> Tracer<'a> {
         else {
             return;
         };
-        let ((ip, stack_pointer), mut stack) = (stopped.ip_and_stack(), [0; registers::MOST_STACK_BYTES as usize]);
+        let ((ip, stack_pointer), mut stack) = (stopped.ip_and_stack(), [0; registers::STACK_BYTES as usize]);
         let sample = RegisterSample {
             origin: Origin { pid: thread.process, tid: id, time: self.round.0, cpu },
             ip,
             period: self.spacing,
             registers: &stopped.sampled(),
-            stack: ptrace::read_memory(id, stack_pointer, &mut stack[..self.stack_bytes]),
+            stack: ptrace::read_memory(id, stack_pointer, &mut stack),
         };
         sample.write(&mut self.file.pending);
         self.spaces.note_sample((thread.process, id), (ip, stack_pointer));
