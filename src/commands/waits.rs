@@ -20,9 +20,11 @@ fn unless_in_doubt(percent: f64, doubt: Option<String>) -> Result<f64, String> {
 
 fn analyse(Outcome { file, capture, .. }: Outcome) -> Result<Waits, Box<dyn Error>> {
     let recording = Recording::open(file.ok_or("the recording was not kept")?, None)?;
-    let symbolizer =
-        Symbolizer::new(&recording, Search::default()).with_open_binaries(capture.binaries_of(&recording.tasks));
-    let findings = contention::findings(&symbolizer, recording.setting.line_size, &[])?;
+    shares(Symbolizer::new(&recording, Search::default()).with_open_binaries(capture.binaries_of(&recording.tasks)))
+}
+
+fn shares(symbolizer: Symbolizer) -> Result<Waits, Box<dyn Error>> {
+    let findings = contention::findings(&symbolizer, symbolizer.recording.setting.line_size, &[])?;
     let locality = locality::report(&SampleSymbolizer::new(symbolizer), &Filter::default(), 0)?;
     let too_few =
         || locality.beyond_l2_percent.is_none().then(|| "There are too few samples. Run for longer.".to_owned());
@@ -41,4 +43,30 @@ pub fn of(recorded: Result<Outcome, impl Error + 'static>) -> Waits {
         let reason = format!("The timer could not sample the run: {error}");
         Waits { beyond_l2: Err(reason.clone()), contention: Err(reason) }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The two shares of a stored recording, rounded, and the command to run next.
+    fn of_stored(name: &str) -> ([Result<u32, String>; 2], &'static str) {
+        let path = format!("{}/tests/fixtures/{name}.data", env!("CARGO_MANIFEST_DIR"));
+        let recording = Recording::open(std::fs::File::open(path).unwrap(), None).unwrap();
+        let waits = shares(Symbolizer::new(&recording, Search::default())).unwrap();
+        let next = waits.next_step().0;
+        ([waits.beyond_l2, waits.contention].map(|share| share.map(|percent| percent.round() as u32)), next)
+    }
+
+    #[test]
+    fn a_slow_loop_waits_for_memory_and_false_sharing_for_other_threads() {
+        assert_eq!(of_stored("samples-3/rust-scattered"), ([Ok(97), Ok(0)], "mem"));
+        assert_eq!(of_stored("samples-3/cpp-sharing"), ([Ok(0), Ok(63)], "c2c"));
+    }
+
+    #[test]
+    fn threads_that_never_ran_together_have_a_reason_and_not_a_share_of_zero() {
+        let ([_, contention], next) = of_stored("samples-1/one-cpu");
+        assert!(contention.is_err() && next == "mem", "{contention:?}");
+    }
 }

@@ -3,6 +3,10 @@
 //! The files in `tests/fixtures/samples-*` are never made again. They are real runs of `examples/false_sharing.rs`, and
 //! of `generated.c` and `goroutines.go` in `checks/sharing`, whose binaries are gone. Those in `samples-1` hold
 //! registers, and those in `samples-2` hold the accesses that the recorder worked out.
+//!
+//! Those in `samples-3` also hold layouts, the loops that `mem` judges, and the records of a JVM. They are runs of
+//! `examples/slow_loop.rs`, `sharing/worker_stats.cc`, `locality/transpose.cc`, `locality/search_tree.go`,
+//! `java/Slots.java` and `java/Chase.java` in `checks`.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -62,6 +66,86 @@ fn a_recording_without_registers_names_the_same_fields() {
             ["false_sharing::COUNTERS.misses", "false_sharing.rs:24"]
         ]);
         assert_eq!((named, &report["programs"][0]["standing"]), (expected, &json!("judged")));
+    }
+}
+
+/// These keys of the only item in a list.
+#[track_caller]
+fn keys_of_only(list: &Value, keys: &str) -> Value {
+    let [item] = &list.as_array().unwrap()[..] else { panic!("{list}") };
+    keys.split(' ').map(|key| item[key].clone()).collect()
+}
+
+#[test]
+fn stored_types_and_a_jvms_records_name_false_sharing_on_the_heap() {
+    let cases = [
+        ("cpp-sharing", "Stats", ["Stats.short_words", "Stats.long_words"].repeat(2), "classify", "worker_stats.cc:18"),
+        (
+            "java-sharing",
+            "long[]",
+            vec!["long[90000]", "long[90001]", "long[90002]", "long[90003]"],
+            "Slots.add",
+            "Slots.java:7",
+        ),
+    ];
+    for (name, type_name, fields, function, source) in cases {
+        let lines = &stored_as(3, name).percache(&format!("{GATE} --format json")).exits(3).json()["lines"];
+        assert_eq!(keys_of_only(lines, "verdict type region"), json!(["false-sharing", type_name, "heap"]));
+        let accesses = lines[0]["accesses"].as_array().unwrap().iter();
+        let named: Value = accesses.map(|it| json!([it["field"], it["function"], it["source"]])).collect();
+        assert_eq!(named, Value::from_iter(fields.iter().map(|field| json!([field, function, source]))));
+    }
+    stored_as(3, "cpp-sharing").percache(GATE).exits(3).says("struct alignas(64) Stats {");
+}
+
+#[test]
+fn stored_loops_give_the_patterns_of_mem() {
+    let cases = [
+        (
+            "rust-scattered",
+            json!([
+                "scattered-fields",
+                ["Order.price", "Order.quantity", "Order.discount"],
+                "slow_loop.rs:32",
+                null,
+                24
+            ]),
+        ),
+        ("cpp-strided", json!(["strided", ["source[][]"], "transpose.cc:17", 17600, 8])),
+        (
+            "go-chase",
+            json!([
+                "pointer-chase",
+                ["main.Node.Left", "main.Node.Right", "main.Node.Key"],
+                "search_tree.go:26",
+                null,
+                20
+            ]),
+        ),
+        ("java-chase", json!(["pointer-chase", ["Chase$Node.next", "Chase$Node.weight"], "Chase.java:9", null, 12])),
+    ];
+    for (name, expected) in cases {
+        let report = stored_as(3, name).percache("mem report --fail-on any --format json").exits(3).json();
+        assert_eq!(keys_of_only(&report["findings"], "pattern fields source stride bytes_used"), expected);
+        stored_as(3, name).percache(GATE).ok();
+    }
+    let report = stored_as(3, "rust-scattered").percache("mem report --format json").ok().json();
+    let declaration = report["findings"][0]["declaration"]["text"].as_str().unwrap();
+    assert!(declaration.contains("price: u64,\n    quantity: u64,\n    discount: u64,\n"), "{declaration}");
+}
+
+#[test]
+fn export_names_the_samples_from_what_is_stored() {
+    let cases = [
+        ("rust-scattered", 403, ["slow_loop::revenue", "heap", "Order.quantity"]),
+        ("cpp-strided", 415, ["transpose", "global", "source[][]"]),
+        ("go-chase", 359, ["main.(*Node).has", "heap", "main.Node.Key"]),
+        ("java-chase", 379, ["Chase.walk", "heap", "Chase$Node.next"]),
+    ];
+    for (name, samples, busiest) in cases {
+        let rows = Export::of(&stored_as(3, name), "").rows("source_function region field");
+        let count = rows.iter().filter(|row| **row == json!(busiest)).count();
+        assert!(rows.len() == samples && count > samples / 2, "{name}: {count} of {}, {}", rows.len(), rows[200]);
     }
 }
 
@@ -173,7 +257,7 @@ fn a_stripped_copy_does_not_take_the_names_from_its_original() {
 #[test]
 fn asking_for_perfs_tables_of_timed_samples_gives_the_findings_and_a_note() {
     for name in ["timer", "ptrace"] {
-        let (recording, note) = (stored(name), format!("not perf's tables: {name} samples"));
+        let (recording, note) = (stored(name), format!("which {name} samples do not have"));
         let plain = recording.percache("c2c report").ok();
         plain.says("FALSE SHARING").never_says(&note);
         for flags in ["--stdio", "--stats", "-NN -c pid,iaddr --full-symbols --stdio"] {

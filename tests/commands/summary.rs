@@ -207,7 +207,8 @@ fn a_sampled_run_says_how_much_waits_for_memory_and_what_to_run_next() {
     let walk = ["perl", "-e", "$s = 'a' x 2e8; $n += vec($s, rand 2e8, 8) for 1..1e6; exit 7"];
     let report = percache("summary --sample always --format json --").args(&walk).exits(7).json();
     assert!(report["cpu_seconds"].as_f64().unwrap() > 0.01, "{report}");
-    // On a busy machine a part of the run can be out of sight. A share is then missing, with its reason.
+    // On a busy machine a part of the run can be out of sight. A share is then missing, with its reason. The tests in
+    // src/commands/waits.rs check the figures themselves, on stored recordings.
     let estimates = &report["estimates"];
     let share = |name: &str| {
         let percent = estimates[format!("{name}_percent")].as_f64();
