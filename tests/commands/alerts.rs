@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::c2c_findings::{HEAP, duel, heap, program, program_of, table_duel};
 use crate::c2c_gate::heap_of;
-use crate::support::samples::{PID, Samples, load, store};
+use crate::support::samples::{PID, Samples, Spin, load, store};
 use crate::support::*;
 
 const GATE: &str = "c2c report --fail-on false-sharing";
@@ -43,7 +43,10 @@ fn an_alert_is_on_the_declaration_with_a_path_from_the_root_of_the_repository() 
     summary
         .says("## percache c2c: the gate fails")
         .says("[`program.c:8`](https://git.test/a/b/blob/c0ffee/program.c#L8)");
-    assert!(summary.stdout.contains("```text\ntable[].stats.hits\ntable[].stats.misses\n```"), "{summary}");
+    assert!(
+        summary.stdout.contains("```text\n(global) table[].stats.hits\n(global) table[].stats.misses\n```"),
+        "{summary}"
+    );
 }
 
 #[test]
@@ -100,6 +103,21 @@ fn a_run_that_was_not_judged_is_clean_in_no_format() {
             .says("named typo")
             .never_says("No contended");
     }
+}
+
+#[test]
+fn markdown_warns_in_place_of_the_all_clear_when_a_run_proves_nothing() {
+    let report = |samples: Samples| samples.file().percache(&format!("{GATE} --format markdown"));
+    let program = || Samples::timer().spinner(100, "/app/pair");
+    let spin = Spin { milliseconds: 100, cpus: &[0, 1], stride: 64 };
+    let cases = [
+        (report(program()).ok(), "No program ran long enough"),
+        (report(program().spin(100, Spin { cpus: &[1, 1], ..spin })).exits(4), "This run cannot be judged"),
+    ];
+    for (output, warning) in cases {
+        assert!(output.never_says("No contended").stdout.contains(&format!("\n> [!WARNING]\n> {warning}")), "{output}");
+    }
+    report(program().spin(100, spin)).ok().says("No contended").never_says("[!WARNING]");
 }
 
 #[test]

@@ -61,13 +61,41 @@ fn unnamed_data_is_accepted_wherever_malloc_puts_it_but_not_in_another_function(
 }
 
 #[test]
+fn the_entry_of_a_global_does_not_accept_what_a_function_of_that_name_touches() {
+    let renamed = SOURCE.replace("void set(", "void s(").replace("} s ", "} other ").replace(" s.", " other.");
+    let (Some(first), Some(later)) = (program(""), crate::c2c_findings::program_of(&renamed, "")) else { return };
+    let known = uses(&first, &[("set_a", 200), ("get_c", 200)]).file();
+    let baseline = printed(&known, "") + "(heap) in get\n";
+    gate(&known, "", &baseline, 0);
+    gate(&on_heap(&later, "s", 0), "", &baseline, 3);
+    // An entry that is only a name still stands for anything of that name.
+    gate(&on_heap(&later, "s", 0), "", "s\n(heap) in get", 0);
+}
+
+#[test]
+fn a_baseline_can_come_down_a_pipe() {
+    let Some(program) = program("") else { return };
+    let recording = on_heap(&program, "set", 0);
+    let with = |entries: &str| {
+        // The program opens the pipe anew, as it does for the shell's `<(...)`. A second read would find it empty.
+        let run = recording.percache(&format!("{GATE} --baseline /dev/fd/3"));
+        run.after_shell(&format!("exec 3<<END\n{entries}\nEND"))
+    };
+    with("(heap) in get\n(heap) in set").ok().says("The baseline accepts finding 1");
+    with("(heap) in get").exits(3);
+}
+
+#[test]
 fn a_marginal_read_is_neither_printed_nor_required_and_a_busy_one_is_both() {
     let Some(program) = program("-g") else { return };
     let with_reads = |reads| uses(&program, &[("set_a", 500), ("get_c", 400), ("get_d", reads)]).file();
     let baseline = printed(&with_reads(15), "");
-    assert_eq!(baseline, "s.a\ns.c\n");
+    assert_eq!(baseline, "(global) s.a\n(global) s.c\n");
     gate(&with_reads(55), "", &baseline, 0);
-    assert_eq!(gate(&with_reads(100), "", &baseline, 3)["to_accept"], json!(["s.a", "s.c", "s.d"]));
+    assert_eq!(
+        gate(&with_reads(100), "", &baseline, 3)["to_accept"],
+        json!(["(global) s.a", "(global) s.c", "(global) s.d"])
+    );
 }
 
 #[test]
@@ -83,7 +111,7 @@ fn an_entry_for_true_sharing_does_not_accept_false_sharing() {
     let Some(program) = program("-g") else { return };
     let (both, truly) = ("--fail-on true-sharing", uses(&program, &[("set_a", 100), ("get_a", 100)]).file());
     let baseline = printed(&truly, both);
-    assert_eq!(baseline, "true-sharing: s.a\n");
+    assert_eq!(baseline, "true-sharing: (global) s.a\n");
     gate(&truly, both, &baseline, 0);
     gate(&uses(&program, &[("set_a", 100), ("get_c", 100)]).file(), both, &(baseline + "s.c"), 3);
 }
@@ -96,8 +124,8 @@ fn a_finding_near_the_threshold_gets_entries_beside_one_that_fails() {
         duel(samples, store(HEAP + 8).ip(program.address("set")), load(HEAP).ip(program.address("get"))).file();
     let cost = recording.percache("c2c report --format json").ok().json()["lines"][1]["cost_percent"].as_f64().unwrap();
     let outcome = |factor: f64| gate(&recording, &format!("--threshold {}", cost * factor), "", 3);
-    assert_eq!(outcome(1.5)["to_accept"], json!(["(heap) in get", "(heap) in set", "s"]));
-    assert_eq!((&outcome(1.5)["near_threshold"], &outcome(4.1)["to_accept"]), (&json!([2]), &json!(["s"])));
+    assert_eq!(outcome(1.5)["to_accept"], json!(["(global) s", "(heap) in get", "(heap) in set"]));
+    assert_eq!((&outcome(1.5)["near_threshold"], &outcome(4.1)["to_accept"]), (&json!([2]), &json!(["(global) s"])));
 }
 
 #[test]

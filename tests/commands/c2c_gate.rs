@@ -48,7 +48,7 @@ fn a_baseline_accepts_by_field_or_by_function_and_offset() {
     let recording = table_duel(&program).file();
     let with = |text: &[u8]| recording.percache(&format!("{GATE} --baseline known")).with_file("known", text);
     let suggested = recording.percache(&format!("{GATE} --format json")).exits(3).json()["gate"]["to_accept"].clone();
-    assert_eq!(suggested, json!(["table[].stats.hits", "table[].stats.misses"]));
+    assert_eq!(suggested, json!(["(global) table[].stats.hits", "(global) table[].stats.misses"]));
     let in_utf16: Vec<u8> = "\u{feff}table.x\r\ntable\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
     let accepted: [&[u8]; 4] = [
         b"table[].stats.hits\ntable[0].stats.misses",

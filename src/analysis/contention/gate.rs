@@ -59,17 +59,19 @@ pub fn candidate(finding: &Finding) -> Candidate<'_> {
     }
 }
 
-/// What the gate is asked, for each kind of sampler. Their costs are shares of different things, so their default
-/// thresholds differ.
-pub struct Requests {
-    pub timed: GateRequest,
-    pub hardware: GateRequest,
+/// What the gate is asked, before the sampler is known.
+pub struct Request {
+    pub gate: GateRequest,
+    /// The threshold for hardware samples, whose costs are shares of something else than the timer's.
+    pub least_hardware_percent: f64,
 }
 
 /// Adds the gate's outcome to the findings.
-pub fn apply(requests: &Requests, findings: &mut Findings) {
-    let request = if findings.sampler.is_timed() { &requests.timed } else { &requests.hardware };
+pub fn apply(Request { mut gate, least_hardware_percent }: Request, findings: &mut Findings) {
+    if !findings.sampler.is_timed() {
+        gate.least_percent = least_hardware_percent;
+    }
     let candidates: Vec<Candidate> = findings.lines.iter().map(candidate).collect();
-    let names_rules = request.rules.iter().any(|&rule| rule != Verdict::FalseSharing.name());
-    findings.gate = Some(request.judge(&candidates, findings.cannot_judge.is_none(), names_rules, &mut findings.notes));
+    let names_rules = gate.rules.iter().any(|&rule| rule != Verdict::FalseSharing.name());
+    findings.gate = Some(gate.judge(&candidates, findings.cannot_judge.is_none(), names_rules, &mut findings.notes));
 }

@@ -1,9 +1,9 @@
 //! The list of known findings that `--baseline` names.
 //!
-//! An entry is `[RULE:] DATA [in FUNCTION]`, or `[RULE:] FUNCTION[+OFFSET]`. Names can hold any of the characters that
-//! separate those parts, as Go's `main.Ring[[4]int]` does, so an entry is not parsed by itself. It is read along the
-//! typed path of the field that it is tried on, one whole name or step at a time. That also keeps `main` from matching
-//! all of Go's package `main`.
+//! An entry is `[RULE:] [(REGION)] DATA [in FUNCTION]`, or `[RULE:] FUNCTION[+OFFSET]`. Names can hold any of the
+//! characters that separate those parts, as Go's `main.Ring[[4]int]` does, so an entry is not parsed by itself. It is
+//! read along the typed path of the field that it is tried on, one whole name or step at a time. That also keeps `main`
+//! from matching all of Go's package `main`.
 
 use std::collections::BTreeSet;
 
@@ -38,6 +38,8 @@ impl Baseline {
 pub(super) struct Matcher<'a> {
     /// The rules that an entry may start with.
     rules: &'a [&'static str],
+    /// What may come before the name of the data, such as `(global)`.
+    region: &'static str,
     /// The name of the data, and then each step.
     parts: Vec<Part>,
     /// What may follow `in`, or stand alone.
@@ -56,6 +58,7 @@ impl<'a> Matcher<'a> {
         let as_reported = subject.function.or(subject.code).map(spelled);
         Self {
             rules,
+            region: subject.stand_in(),
             parts: subject.field.map_or_else(|| vec![Part::Text(subject.stand_in().to_owned())], parts),
             with_offset: as_reported.as_ref().zip(subject.offset).map(|(place, offset)| format!("{place}+{offset}")),
             places: as_reported.into_iter().chain(subject.place()).collect(),
@@ -89,12 +92,23 @@ impl<'a> Matcher<'a> {
         false
     }
 
-    pub fn matches(&self, entry: &str) -> bool {
+    /// The ways to read an entry: without the rule that it starts with, and whole.
+    fn readings<'e>(&self, entry: &'e str) -> impl Iterator<Item = &'e str> {
         let after_rule = |rule: &&str| strip_in_any_case(entry, rule)?.strip_prefix(':').map(str::trim_start);
-        self.rules.iter().filter_map(after_rule).chain([entry]).any(|text| {
-            let has_offset = self.with_offset.iter().any(|place| self.strip(text, place) == Some(""));
-            has_offset || self.is_place(text) || self.is_data(text)
+        self.rules.iter().filter_map(after_rule).chain([entry])
+    }
+
+    /// Whether the entry names the subject's data, or something that holds it.
+    pub fn matches_data(&self, entry: &str) -> bool {
+        self.readings(entry).any(|text| {
+            let after_region = strip_in_any_case(text, self.region).and_then(|rest| rest.strip_prefix(' '));
+            self.is_data(text) || after_region.is_some_and(|rest| self.is_data(rest))
         })
+    }
+
+    pub fn matches(&self, entry: &str) -> bool {
+        let has_offset = |text| self.with_offset.iter().any(|place| self.strip(text, place) == Some(""));
+        self.matches_data(entry) || self.readings(entry).any(|text| has_offset(text) || self.is_place(text))
     }
 
     /// The same matcher, for finding the entries that are wrong only in their letter case.
@@ -115,6 +129,7 @@ mod tests {
     use super::super::subject::tests::on_heap;
     use super::*;
     use crate::field_path::{FieldPath, Step};
+    use crate::report::findings::Region;
 
     fn matches(entry: &str, field: Option<&FieldPath>) -> bool {
         Matcher::new(&on_heap(field, "work"), &["false-sharing"]).matches(entry)
@@ -148,6 +163,19 @@ mod tests {
         assert!(matches("(heap) in work", None) && !matches("(stack) in work", None));
         assert!(!matches("(heap) in work", Some(&path)));
         assert!(matches("work", Some(&path)) && matches("work+8", None) && !matches("work+16", None));
+    }
+
+    #[test]
+    fn the_entry_of_a_global_accepts_nothing_else_of_that_name() {
+        for name in ["totals", "totals[2]", "stats.hits"] {
+            let path = FieldPath::parse(name);
+            let global = Subject { region: Region::Global, ..on_heap(Some(&path), "work") };
+            let entry = global.entry(false).unwrap();
+            let accepts = |subject| Matcher::new(&subject, &[]).matches(&entry);
+            assert!(accepts(global) && accepts(Subject { function: Some("other"), ..global }), "{entry}");
+            assert!(!accepts(on_heap(Some(&path), "work")), "{entry}");
+            assert!(!accepts(on_heap(None, name)) && !accepts(Subject { field: None, function: Some(name), ..global }));
+        }
     }
 
     proptest! {

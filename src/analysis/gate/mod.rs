@@ -115,9 +115,10 @@ impl GateRequest {
     pub fn judge(&self, findings: &[Candidate], is_judged: bool, names_rules: bool, notes: &mut Vec<String>) -> Gate {
         let mut gate = Gate { threshold: self.least_percent, ..Gate::default() };
         let mut is_used = vec![false; self.baseline.entries().len()];
+        let names_field = self.entries_for_fields(findings);
         let mut to_accept = BTreeSet::new();
         for (number, finding) in (1..).zip(findings) {
-            let is_listed = self.listed_subjects(finding, &mut is_used);
+            let is_listed = self.listed_subjects(finding, &names_field, &mut is_used);
             if !self.rules.contains(&finding.rule) {
                 continue;
             } else if finding.in_toolchain {
@@ -153,11 +154,22 @@ impl GateRequest {
         gate
     }
 
+    /// Says for each entry whether it names a field of this run. In Java, `Counter.count` can be both a field and a
+    /// method, and the entry for the field must not accept all that the method touches.
+    fn entries_for_fields(&self, findings: &[Candidate]) -> Vec<bool> {
+        let matchers: Vec<Matcher> = findings.iter().flat_map(Candidate::matchers).collect();
+        let names_field = |entry: &String| entry.contains('.') && matchers.iter().any(|it| it.matches_data(entry));
+        self.baseline.entries().iter().map(names_field).collect()
+    }
+
     /// Says for each subject whether an entry matches it, and marks the entries that do in `is_used`.
-    fn listed_subjects(&self, finding: &Candidate, is_used: &mut [bool]) -> Vec<bool> {
+    fn listed_subjects(&self, finding: &Candidate, names_field: &[bool], is_used: &mut [bool]) -> Vec<bool> {
         let is_listed = |matcher: Matcher| {
-            let marks = self.baseline.entries().iter().zip(is_used.iter_mut());
-            marks.filter(|(entry, _)| matcher.matches(entry)).map(|(_, mark)| *mark = true).count() > 0
+            let matches = |(entry, &is_field): (&String, &bool)| {
+                if is_field { matcher.matches_data(entry) } else { matcher.matches(entry) }
+            };
+            let marks = self.baseline.entries().iter().zip(names_field).map(matches).zip(is_used.iter_mut());
+            marks.filter(|(matches, _)| *matches).map(|(_, mark)| *mark = true).count() > 0
         };
         finding.matchers().map(is_listed).collect()
     }
@@ -181,4 +193,36 @@ fn wrong_cases(unmatched: &[String], findings: &[Candidate]) -> Vec<String> {
         )
     };
     spellings.into_iter().map(note).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::subject::tests::on_heap;
+    use super::*;
+    use crate::field_path::FieldPath;
+
+    fn finding(subject: Subject) -> Candidate {
+        Candidate {
+            rule: "false-sharing",
+            accepted_as: vec!["false-sharing"],
+            is_about_code: false,
+            percent: 50.0,
+            in_toolchain: false,
+            subjects: vec![subject],
+            aspects: vec![vec![(0, 100.0)]],
+        }
+    }
+
+    #[test]
+    fn the_entry_of_a_field_does_not_accept_a_method_of_the_same_name() {
+        let (known, new) = (FieldPath::parse("Counter.count"), FieldPath::parse("Totals.hits"));
+        let findings = [finding(on_heap(Some(&known), "Counter.add")), finding(on_heap(Some(&new), "Counter.count"))];
+        let failed = |baseline| {
+            let baseline = Baseline::parse(baseline);
+            let request = GateRequest { rules: vec!["false-sharing"], least_percent: 10.0, baseline };
+            request.judge(&findings, true, false, &mut Vec::new()).failed
+        };
+        assert_eq!([failed("Counter.count"), failed("Counter.add")], [[2], [2]]);
+        assert!(failed("Counter.count\nTotals.hits in Counter.count").is_empty());
+    }
 }

@@ -5,7 +5,8 @@
 //!
 //! | The data is | Its entry | Because |
 //! |---|---|---|
-//! | A global, or a field of the user's own type | `slots[].count` | That name means one thing in the whole program |
+//! | A global | `(global) slots[].count` | A function, a local variable or a type may have the same name |
+//! | A field of the user's own type | `Slot.count` | That name means one thing in the whole program |
 //! | Known by a local name, or by a generic type | `totals[] in count` | Other functions use that name for other data |
 //! | Without a name | `(heap) in count` | The function alone would also match all the named data that it touches |
 //! | Without a name, in code without symbols | `(heap) in app+0x1234` | The file alone would match everything in it |
@@ -91,7 +92,7 @@ impl Subject<'_> {
         Some(spelled(&place))
     }
 
-    /// What stands for the data where it has no name.
+    /// What stands for the data where it has no name, and comes before the name of a global.
     pub(super) fn stand_in(&self) -> &'static str {
         match self.region {
             Region::Global => "(global)",
@@ -103,12 +104,16 @@ impl Subject<'_> {
         }
     }
 
+    fn is_global(&self) -> bool {
+        matches!(self.region, Region::Global | Region::Kernel)
+    }
+
     /// Whether the path means the same data in whichever function it appears.
     fn is_unique(&self, path: &FieldPath) -> bool {
         // Java's atomic classes hold all kinds of data, as a generic type does.
         let is_javas = path.name == "Object" || ["Atomic", "Striped64"].iter().any(|it| path.name.starts_with(it));
         let is_generic = is_javas || path.name.contains(['<', '[']);
-        matches!(self.region, Region::Global | Region::Kernel) || !is_generic && path.members().next().is_some()
+        self.is_global() || !is_generic && path.members().next().is_some()
     }
 
     /// Returns the entry that accepts it, if there is one that is narrow enough. With `is_about_code`, the finding is
@@ -118,8 +123,10 @@ impl Subject<'_> {
             Part::Text(text) => text,
             Part::Index => "[]".to_owned(),
         };
-        let data: String = match self.field {
-            Some(path) => parts(&path.clone().without_offset()).into_iter().map(text).collect(),
+        let name = |path: &FieldPath| String::from_iter(parts(&path.clone().without_offset()).into_iter().map(text));
+        let data = match self.field.map(name) {
+            Some(name) if self.is_global() => format!("{} {name}", self.stand_in()),
+            Some(name) => name,
             None => self.stand_in().to_owned(),
         };
         match (self.field.is_some_and(|path| self.is_unique(path)), self.place()) {
@@ -155,7 +162,7 @@ pub(super) mod tests {
         let untyped = FieldPath::parse("table+0x18");
         assert_eq!(
             Subject { region: Region::Global, ..on_heap(Some(&untyped), "work") }.entry(false).unwrap(),
-            "table"
+            "(global) table"
         );
     }
 

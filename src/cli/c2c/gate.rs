@@ -2,7 +2,7 @@
 
 use clap::Args;
 
-use crate::analysis::contention::gate::Requests;
+use crate::analysis::contention::gate::Request;
 use crate::cli::flags::{one_of, percentage};
 use crate::cli::gate::BaselineFlag;
 use crate::report::findings::{HARDWARE_MINOR_PERCENT, MINOR_PERCENT, Verdict};
@@ -33,10 +33,9 @@ impl GateFlags {
         !self.fail_on.is_empty()
     }
 
-    pub fn request(&self) -> anyhow::Result<Option<Requests>> {
-        let rules = || self.fail_on.iter().map(|verdict| verdict.name()).collect();
-        let with_default = |percent| self.baseline.request(rules(), self.threshold.unwrap_or(percent));
-        let both = with_default(MINOR_PERCENT)?.zip(with_default(HARDWARE_MINOR_PERCENT)?);
-        Ok(both.map(|(timed, hardware)| Requests { timed, hardware }))
+    pub fn request(&self) -> anyhow::Result<Option<Request>> {
+        let rules = self.fail_on.iter().map(|verdict| verdict.name()).collect();
+        let gate = self.baseline.request(rules, self.threshold.unwrap_or(MINOR_PERCENT))?;
+        Ok(gate.map(|gate| Request { gate, least_hardware_percent: self.threshold.unwrap_or(HARDWARE_MINOR_PERCENT) }))
     }
 }

@@ -164,7 +164,7 @@ impl Request<'_> {
         }
         if self.view.tui {
             let ReportFlags { format, output } = &self.view.report;
-            if self.wants_tables() || format.is_some() || output.is_some() || self.view.gate.request()?.is_some() {
+            if self.wants_tables() || format.is_some() || output.is_some() || self.view.gate.is_wanted() {
                 return usage(
                     "--tui is an interactive view, and cannot write a report or run a gate\nLeave out --format, -o, \
                      --fail-on, --stdio and the flags that imply it.",
@@ -178,7 +178,7 @@ impl Request<'_> {
                  it)\nGive one or the other.",
             );
         }
-        if self.wants_tables() && (self.view.gate.request()?.is_some() || !self.view.comm.is_empty()) {
+        if self.wants_tables() && (self.view.gate.is_wanted() || !self.view.comm.is_empty()) {
             return usage(
                 "--fail-on and --comm are for findings, not for perf's tables\nLeave out --stdio, and the flags that imply it.",
             );
@@ -238,7 +238,9 @@ impl Request<'_> {
         } else {
             let mut report =
                 findings(&symbolizer, line_size, &view.comm).map_err(|error| complaint(error.to_string()))?;
-            view.gate.request()?.inspect(|request| gate::apply(request, &mut report));
+            if let Some(request) = view.gate.request()? {
+                gate::apply(request, &mut report);
+            }
             let stopped = match live {
                 Some((_, run)) => view.measure.add_to(&mut report, run, &view.symbols.search()?, self.is_quiet),
                 None => None,
