@@ -192,3 +192,14 @@ fn a_busy_line_without_a_verdict_does_not_pass() {
     // The kernel's lines are no part of the program.
     gate(&clean(Samples::intel()).repeat(20, load(0xffff_8880_0000_1000).from(L3 | HITM)), 0);
 }
+
+#[test]
+fn a_setting_beside_plain_writes_is_falsely_shared_unless_its_threads_take_a_lock() {
+    let by_both = |samples: Samples, count, sample: Sample| {
+        samples.repeat(count, sample).repeat(count, sample.by(PID, PID + 1).cpu(1))
+    };
+    let written = by_both(threaded(Samples::intel(), PID, "app"), 60, store(HEAP));
+    let unlocked = || by_both(written.clone(), 40, load(HEAP + 16).from(L3 | HITM));
+    gate(&unlocked(), 3);
+    gate(&by_both(unlocked(), 40, load(HEAP + 256).from(L3 | HITM | LOCKED)), 0);
+}

@@ -36,6 +36,8 @@ pub struct ByteUse {
     pub overlaps: Option<Coincidences>,
     /// The first byte that is written in the same samples.
     pub companion: Option<u64>,
+    /// How many samples show its thread waiting for a lock, on any line.
+    pub lock_waits: u64,
 }
 
 /// The sightings of each thread, and of all of them. Each pair has those of any access, and then those of writes.
@@ -209,13 +211,25 @@ fn ownership(span: &Group, uses: &[ByteUse], on_line: &Users) -> Ownership {
 /// Whether a span is one of a lock's own words, or data that it guards. `lock` is any truly shared group.
 ///
 /// A lock's own words are used only by the library that implements it. Its data cannot be told so directly. But if
-/// several threads write to the group with plain stores, they must be holding a lock, or releasing one. Bytes that the
-/// same threads use without atomic instructions, and no more often than the lock itself, are then taken to be guarded.
+/// several threads write to the group with plain stores, they are probably holding a lock, or releasing one. Bytes that
+/// the same threads use without atomic instructions, and no more often than the group, are then taken to be guarded.
+///
+/// Plain stores do not prove a lock: a relaxed atomic store is one too, and so is the update of a racy counter. Bytes
+/// that nobody writes need no lock, and on a line of their own they would never miss. So they are taken to be guarded
+/// only if a lock is seen: in the group, as an atomic instruction or an access by a library's function, or on another
+/// line, where the same threads wait for it often enough to matter.
 fn belongs_to_lock(span: &Group, lock: &Group, uses: &[ByteUse], is_in_library: &dyn Fn(usize) -> bool) -> bool {
     let is_guarded = || {
         let plain = Users::of(lock.uses.iter().map(|&position| &uses[position]).filter(|used| !used.is_atomic));
         let is_plain = span.uses.iter().all(|&position| !uses[position].is_atomic);
-        plain.threads(true).len() > 1 && is_plain && span.users.all[0] <= lock.users.all[0]
+        let shows_lock = || lock.uses.iter().any(|&position| uses[position].is_atomic || is_in_library(position));
+        let waits_elsewhere = || {
+            let own = || span.uses.iter().map(|&position| &uses[position]);
+            let by_thread = BTreeMap::from_iter(own().map(|used| (used.tid, used.lock_waits)));
+            by_thread.values().sum::<u64>() * NEGLIGIBLE > own().map(|used| used.conflicts).sum()
+        };
+        let may_need_lock = || span.users.all[1] > 0 || shows_lock() || waits_elsewhere();
+        plain.threads(true).len() > 1 && is_plain && span.users.all[0] <= lock.users.all[0] && may_need_lock()
     };
     let is_own_word = || {
         let is_locked_there = lock.uses.iter().any(|&position| uses[position].is_atomic && is_in_library(position));

@@ -20,6 +20,7 @@ pub mod gate;
 mod groups;
 mod hardware;
 mod inspect;
+mod locks;
 pub(super) mod programs;
 mod sets;
 mod timed;

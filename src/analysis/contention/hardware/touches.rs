@@ -21,6 +21,7 @@ use crate::accesses::{Access, AccessKind, Callers, Stream};
 use crate::analysis::contention::chance::{self, Tally};
 use crate::analysis::contention::contended::{Analysis, Contended, Touch, is_in_library, rank};
 use crate::analysis::contention::groups::ByteUse;
+use crate::analysis::contention::locks::LockWaits;
 use crate::perfdata::PerfDataError;
 use crate::program::{Location, Program, Symbolizer};
 use crate::recording::{DataSource, ProcessId, ResolvedAddress};
@@ -252,7 +253,13 @@ impl<'a> CandidateLine<'a> {
     }
 
     /// Judges the line. Returns `None` if it is only read, or never left its core.
-    fn contended(&self, survey: &Survey, symbolizer: &Symbolizer, line_size: u64) -> Option<Contended> {
+    fn contended(
+        &self,
+        survey: &Survey,
+        symbolizer: &Symbolizer,
+        line_size: u64,
+        locks: &LockWaits,
+    ) -> Option<Contended> {
         let transfers = self.transfers(&self.total);
         let is_inferred = survey.blindness.is_some() && self.keeps_missing();
         if transfers.count < LEAST_TRANSFERS && !is_inferred {
@@ -262,8 +269,12 @@ impl<'a> CandidateLine<'a> {
         let moves = |sums: &TouchSums| self.transfers(sums) + if is_inferred { sums.unnamed } else { Loads::default() };
         let uses_with = |size| {
             let uses = touches.iter().zip(self.sampled);
-            uses.map(|(touch, (_, sums))| ByteUse { conflicts: moves(sums).count, ..touch.byte_use(size, line_size) })
-                .collect()
+            uses.map(|(touch, (_, sums))| ByteUse {
+                conflicts: moves(sums).count,
+                lock_waits: locks.of(touch.tid),
+                ..touch.byte_use(size, line_size)
+            })
+            .collect()
         };
         let mut judged = Judged::of(uses_with, &|position| is_in_library(symbolizer, touches[position].code()));
         // A line that the hardware saw modified in another core has a writer, even if no write was sampled.
@@ -303,8 +314,16 @@ pub fn analyse(
     let by_line = by_line.filter(|line| line.iter().any(|(key, _)| is_selected(key.process)));
     let mut candidates: Vec<CandidateLine> = by_line.map(|sampled| CandidateLine::new(sampled, &survey)).collect();
     candidates.order_by_key(|line| Reverse((line.transfers(&line.total).count, line.total.unnamed.count)));
-    let mut lines: Vec<Contended> =
-        candidates.iter().filter_map(|line| line.contended(&survey, symbolizer, line_size)).collect();
+    let judge = |line: &CandidateLine, locks: &LockWaits| line.contended(&survey, symbolizer, line_size, locks);
+    let mut locks = LockWaits::default();
+    let judged = Vec::from_iter(candidates.iter().filter_map(|line| Some((line, judge(line, &locks)?))));
+    judged.iter().for_each(|(_, found)| locks.add_line(&Vec::from_iter(&found.touches)));
+    // A lock elsewhere can only join other bytes to a truly shared group, so few lines need a second look.
+    let may_change = |found: &Contended| {
+        !locks.is_empty() && found.groups.len() > 1 && found.groups.iter().any(|group| group.is_truly_shared)
+    };
+    let with_locks = |(line, found)| if may_change(&found) { judge(line, &locks) } else { Some(found) };
+    let mut lines: Vec<Contended> = judged.into_iter().filter_map(with_locks).collect();
     rank(&mut lines);
 
     let selected = survey.sum_of(survey.processes.keys().copied().filter(|&process| is_selected(process)));

@@ -18,7 +18,8 @@ use super::line::Conflicts;
 use super::sweeps::{Arrays, FEWEST_LINES};
 use super::totals::{LineTotals, Operand};
 use crate::analysis::contention::contended::{Contended, Touch};
-use crate::analysis::contention::groups::Ownership;
+use crate::analysis::contention::groups::{ByteUse, Ownership};
+use crate::analysis::contention::locks::LockWaits;
 use crate::analysis::contention::sets::Sets;
 use crate::analysis::contention::verdict::Sharing;
 use crate::program::Location;
@@ -51,10 +52,14 @@ pub struct Judge<'a> {
 impl Judge<'_> {
     /// `lines` are in the order of their places.
     pub fn findings(&self, lines: Vec<LineTotals>) -> Vec<Contended> {
-        grouped_by_instruction(lines).flat_map(|group| self.findings_in(&group)).collect()
+        let locks = &mut LockWaits::default();
+        for line in lines.iter().filter(|line| line.conflicts.times.samples() > 0) {
+            locks.add_line(&Vec::from_iter(line.main_accesses().map(|access| &access.touch)));
+        }
+        grouped_by_instruction(lines).flat_map(|group| self.findings_in(&group, locks)).collect()
     }
 
-    fn findings_in(&self, group: &[LineTotals]) -> Vec<Contended> {
+    fn findings_in(&self, group: &[LineTotals], locks: &LockWaits) -> Vec<Contended> {
         let (mut pooled, mut alone) = (Vec::new(), Vec::new());
         for (line, is_in_row) in group.iter().zip(array_members(group, self.line_size)) {
             let is_thin = !self.is_heavy(&line.conflicts, line, LEAST_SHARE);
@@ -63,16 +68,16 @@ impl Judge<'_> {
         let contended = pooled.iter().filter(|line| line.conflicts.times.samples() > 0);
         let mut findings = Vec::new();
         if contended.clone().count() >= FEWEST_LINES || contended.clone().any(|line| self.is_folded(line)) {
-            findings.extend(self.array(&pooled));
+            findings.extend(self.array(&pooled, locks));
         } else {
             alone.append(&mut pooled);
         }
         let (minor, others): (Vec<_>, Vec<_>) = (alone.into_iter())
-            .filter_map(|line| Some((line, self.single(line)?)))
+            .filter_map(|line| Some((line, self.single(line, locks)?)))
             .partition(|(_, found)| found.verdict == Verdict::FalseSharing && found.is_minor());
         let (minor_lines, mut minor): (Vec<&LineTotals>, Vec<Contended>) = minor.into_iter().unzip();
         if minor.iter().map(|found| found.cost.percent).sum::<f64>() >= MINOR_PERCENT
-            && let Some(sum) = self.array(&minor_lines)
+            && let Some(sum) = self.array(&minor_lines, locks)
         {
             minor = vec![Contended { verdict: Verdict::FalseSharing, reason: None, ..sum }];
         }
@@ -88,19 +93,20 @@ impl Judge<'_> {
             && conflicts.times.nanoseconds().saturating_mul(one_part_in) >= (self.program_ns)(&line.processes())
     }
 
-    fn single(&self, line: &LineTotals) -> Option<Contended> {
+    fn single(&self, line: &LineTotals, locks: &LockWaits) -> Option<Contended> {
         let conflicts = &line.conflicts;
         let is_candidate = self.is_heavy(conflicts, line, LEAST_SHARE_IF_FALSE) && conflicts.show_meetings();
-        let found = is_candidate.then(|| self.judged(line)).flatten()?;
+        let found = is_candidate.then(|| self.judged(line, locks)).flatten()?;
         let is_only_false = found.evidence.same_bytes == 0 && found.verdict == Verdict::FalseSharing;
         (is_only_false || self.is_heavy(conflicts, line, LEAST_SHARE)).then_some(found)
     }
 
     /// Judges a line by itself. Returns `None` if its list of accesses was dropped.
-    fn judged(&self, line: &LineTotals) -> Option<Contended> {
+    fn judged(&self, line: &LineTotals, locks: &LockWaits) -> Option<Contended> {
         let accesses = Some(Vec::from_iter(line.main_accesses())).filter(|accesses| !accesses.is_empty())?;
         let touches: Vec<Touch> = accesses.iter().map(|access| access.touch.clone()).collect();
-        let uses = Vec::from_iter(accesses.iter().map(|access| access.byte_use(self.line_size)));
+        let uses = accesses.iter().map(|access| access.byte_use(self.line_size));
+        let uses = Vec::from_iter(uses.map(|used| ByteUse { lock_waits: locks.of(used.tid), ..used }));
         let sharing = Sharing::of(&uses, &|position| (self.is_in_library)(touches[position].code()));
         let mut times = Vec::new();
         for (number, group) in sharing.groups.iter().enumerate() {
@@ -125,7 +131,7 @@ impl Judge<'_> {
         })
     }
 
-    fn array(&self, lines: &[&LineTotals]) -> Option<Contended> {
+    fn array(&self, lines: &[&LineTotals], locks: &LockWaits) -> Option<Contended> {
         let mut conflicts = Conflicts::default();
         lines.iter().for_each(|line| conflicts += line.conflicts);
         let contended = || lines.iter().copied().filter(|line| line.conflicts.times.samples() > 0);
@@ -133,7 +139,7 @@ impl Judge<'_> {
         let rank = |line: &&LineTotals| (self.is_folded(line), line.offset_count(), line.conflicts.times.samples());
         let shown = contended().min_by_key(|line| Reverse(rank(line)))?;
         let is_reported = conflicts.show_meetings() && self.is_heavy(&conflicts, shown, LEAST_SHARE);
-        let line = is_reported.then(|| self.judged(shown)).flatten()?;
+        let line = is_reported.then(|| self.judged(shown, locks)).flatten()?;
 
         let (program_ns, samples) = ((self.program_ns)(&shown.processes()), conflicts.charged.samples);
         let by_thread = lines.iter().flat_map(|line| &line.times).map(|&(tid, times)| (Party::Thread(tid), times));

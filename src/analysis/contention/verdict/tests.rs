@@ -68,6 +68,17 @@ fn a_lock_keeps_the_data_that_it_guards_but_not_a_neighbour() {
 }
 
 #[test]
+fn plain_writers_are_no_lock_to_a_neighbour_that_is_only_read() {
+    let uses = by_both(|tid| vec![update(tid, 0, 100), read(tid, 8, 60)]);
+    assert_eq!(summary(&uses, false), "mixed 0*|8");
+    assert_eq!(summary(&[&uses[..], &[read(3, 16, 60)]].concat(), false), "mixed 0*|8|16");
+    let with_lock_elsewhere = |lock_waits| Vec::from_iter(uses.iter().map(|it| ByteUse { lock_waits, ..it.clone() }));
+    assert_eq!([2, 50].map(|waits| summary(&with_lock_elsewhere(waits), false)), ["mixed 0*|8", "true 0,8*"]);
+    // A spin lock is taken with an atomic instruction and released with a plain store.
+    assert_eq!(summary(&[uses, by_both(|tid| vec![atomic(tid, 0, 100)])].concat(), false), "true 0,8*");
+}
+
+#[test]
 fn a_librarys_lock_keeps_its_own_words() {
     let uses = by_both(|tid| vec![atomic(tid, 0, 100), read(tid, 48, 300)]);
     assert_eq!([true, false].map(|is_in_library| summary(&uses, is_in_library)), ["true 0,48*", "mixed 0*|48"]);
