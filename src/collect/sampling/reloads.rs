@@ -69,12 +69,7 @@ impl Reloads {
             |instruction| accesses.iter().filter(|it| it.instruction == instruction).find_map(|it| it.address);
         let registers = Registers::from_perf(arch, mask, sample.registers.iter());
         let address = lead.as_ref().filter(|_| is_due)?.address(&registers, address_of, read)?;
-        // The pointer's place may hold other data by now, which must not be stored. So the address must be a mapped one.
-        let found = (arch.is_user_address(address) && read(address, 1).is_some()).then_some(Access {
-            address: Some(address),
-            origin: Origin::OnPath,
-            ..lost
-        })?;
+        let found = Access { address: Some(address), origin: Origin::OnPath, ..lost };
         Some([lost, found].into_iter().chain(accesses[1..].iter().copied()).take(MAX_ACCESSES_PER_SAMPLE).collect())
     }
 }

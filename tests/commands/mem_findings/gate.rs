@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{CHASE, MIB, SCAN_OF_4, SCAN_OF_128, anywhere, timed};
-use crate::support::samples::Samples;
+use super::{CHASE, HEAP, MIB, SCAN_OF_4, SCAN_OF_128, anywhere, timed};
+use crate::support::recording::words;
+use crate::support::samples::{PID, Samples, Spin};
 
 fn scan(code: &[u8], count: u64) -> Samples {
     timed(code, count, |number| number * 1280 * 128 % (64 * MIB))
@@ -38,6 +39,24 @@ fn a_run_that_shows_too_little_never_passes() {
         report("markdown").says("## percache mem: the run was not judged");
         assert_eq!(report("sarif").json()["runs"][0]["invocations"][0]["executionSuccessful"], false);
     }
+}
+
+#[test]
+fn two_kinds_of_unseen_time_add_up_to_a_run_that_cannot_be_judged() {
+    // After the scan comes a loop of `mov rax,[rax]; rdrand rax`, whose addresses are lost. The code in `/app` cannot
+    // be decoded, because that file is missing.
+    let code = [SCAN_OF_4, &[0xeb, 0xf8, 0x48, 0x8b, 0x00, 0x48, 0x0f, 0xc7, 0xf0, 0xeb, 0xf7]].concat();
+    let gate = |lost: usize, undecoded: usize| {
+        let ips = [vec![Spin::CODE.start + 11; lost], vec![0x40_0010; undecoded]].concat();
+        let samples = (1000..).zip(ips).fold(scan(&code, 1000), |samples, (number, ip)| {
+            let (thread, time) = (u64::from(PID) << 32 | u64::from(PID), 5_000_000_000_000 + number * 250_000);
+            samples.record(9, 2, &words(&[1, ip, thread, time, 0, 250_000, 2, HEAP]))
+        });
+        samples.file().percache("mem report --fail-on strided")
+    };
+    gate(80, 0).ok();
+    gate(0, 70).ok();
+    gate(80, 70).exits(4).says("7% of the program's time");
 }
 
 #[test]
