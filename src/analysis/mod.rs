@@ -19,10 +19,13 @@ pub mod locality;
 mod missing_names;
 mod moved_lines;
 pub mod perf_tables;
+mod region;
 mod source;
 
 pub use self::health::{NoMemorySamples, recording_notes, require_accesses, require_memory_samples};
 use self::missing_names::debug_info_advice;
+use self::region::region_of;
+use self::source::SourceSite;
 pub use self::source::source_line;
 
 fn greatest_common_divisor(one: u64, other: u64) -> u64 {

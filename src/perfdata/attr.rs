@@ -11,12 +11,26 @@ use crate::event::Encoding;
 pub const WRITTEN_BYTES: usize = 128;
 /// The size of the first version.
 pub const LEAST_BYTES: usize = 64;
-const INHERIT: u32 = 1;
-const FREQUENCY: u32 = 10;
-const ENABLE_ON_EXEC: u32 = 12;
 const PRECISE_SHIFT: u32 = 15;
-const SAMPLE_ID_ALL: u32 = 18;
-const CONTEXT_SWITCH: u32 = 26;
+
+/// The bits of an attribute's word of flags.
+pub mod flag {
+    pub const INHERIT: u64 = 1 << 1;
+    pub const FREQUENCY: u64 = 1 << 10;
+    pub const ENABLE_ON_EXEC: u64 = 1 << 12;
+    pub const SAMPLE_ID_ALL: u64 = 1 << 18;
+    pub const NO_KERNEL_CHAIN: u64 = 1 << 21;
+    pub const NO_USER_CHAIN: u64 = 1 << 22;
+    pub const OWN_CLOCK: u64 = 1 << 25;
+    pub const SWITCHES: u64 = 1 << 26;
+    pub const BUILD_IDS: u64 = 1 << 34;
+    /// mmap, comm, task, mmap_data, mmap2 and comm_exec
+    pub const TASKS_AND_MAPPINGS: u64 = 1 << 8 | 1 << 9 | 1 << 13 | 1 << 17 | 1 << 23 | 1 << 24;
+
+    pub fn when(is_set: bool, flag: u64) -> u64 {
+        if is_set { flag } else { 0 }
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Attr {
@@ -46,24 +60,24 @@ pub struct Sampling {
 impl Sampling {
     /// Whether the attribute's `sample_period` is in hertz.
     pub fn has_frequency(&self) -> bool {
-        self.flags >> FREQUENCY & 1 == 1
+        self.flags & flag::FREQUENCY != 0
     }
 
     pub fn is_inherited(&self) -> bool {
-        self.flags >> INHERIT & 1 == 1
+        self.flags & flag::INHERIT != 0
     }
 
     pub fn is_enabled_on_exec(&self) -> bool {
-        self.flags >> ENABLE_ON_EXEC & 1 == 1
+        self.flags & flag::ENABLE_ON_EXEC != 0
     }
 
     pub fn has_switch_records(&self) -> bool {
-        self.flags >> CONTEXT_SWITCH & 1 == 1
+        self.flags & flag::SWITCHES != 0
     }
 
     /// Whether records other than samples end in a thread, a time and so on.
     pub fn identifies_all(&self) -> bool {
-        self.flags >> SAMPLE_ID_ALL & 1 == 1
+        self.flags & flag::SAMPLE_ID_ALL != 0
     }
 }
 

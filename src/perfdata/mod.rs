@@ -29,7 +29,7 @@ mod writer;
 
 use std::io;
 
-pub use self::attr::{Attr, Sampling};
+pub use self::attr::{Attr, Sampling, flag};
 pub use self::described::{Described, Sampler};
 pub use self::provenance::Provenance;
 pub use self::reader::{Ending, Reader};

@@ -27,7 +27,6 @@ use super::Request;
 use super::capture::Captured;
 use super::jvms::Jvms;
 use super::live_code::{LiveCode, ThreadCode};
-use super::plan::flag;
 use super::recovery::Recoverers;
 use crate::accesses::batch::BatchWriter;
 use crate::accesses::timeline::{SwitchFilter, TimedSample, Timeline};
@@ -37,7 +36,7 @@ use crate::perfdata::records::SAMPLE;
 use crate::perfdata::sample::{Layouts, Origin};
 use crate::perfdata::sideband::{self as kind, CodeCopy, Comm, MISC_FLAG, MappedFile, Mmap, Task};
 use crate::perfdata::walk::{Record, Records};
-use crate::perfdata::{Attr, Sampling};
+use crate::perfdata::{Attr, Sampling, flag};
 use crate::recording::Switch;
 use crate::sorting::OrderBy;
 

@@ -12,14 +12,13 @@ use std::time::{Duration, Instant};
 use foldhash::HashSet;
 
 use super::capture::Captured;
-use super::plan::flag;
 use crate::accesses::{Access, Origin};
 use crate::disasm::{Arch, Registers};
 use crate::jvm::{self, Follower, JvmAccess, JvmSample, Starting};
-use crate::perfdata::Sampling;
 use crate::perfdata::emit::Emitter;
 use crate::perfdata::jvm::{BlobKind, JvmFact, JvmRecord, LIBRARY, Obstacle, is_compiler_thread};
 use crate::perfdata::sideband::{MappedFile, Mmap};
+use crate::perfdata::{Sampling, flag};
 use crate::recording::Sample;
 use crate::symbols::FileOffset;
 use crate::sys::monotonic_time;

@@ -10,14 +10,14 @@ use std::io;
 
 use perf_event_open_sys::bindings as abi;
 
-use super::plan::{Plan, Planned, Role, flag};
+use super::plan::{Plan, Planned, Role};
 use super::{Need, Request, SamplingError};
 use crate::collect::refusal::{self, Attempt, Reach, add_modifier, with_room};
 use crate::collect::workload::{Target, TooFewDescriptors, cannot};
 use crate::event::Resolver;
 use crate::machine::cgroup::Hierarchy;
 use crate::machine::policy::Policy;
-use crate::perfdata::Sampler;
+use crate::perfdata::{Sampler, flag};
 use crate::sys::{self, Counter, Owner, describe_error};
 
 pub struct Opened {

@@ -11,26 +11,7 @@ use crate::collect::workload::{Start, Target, cpus_open_to_target, usable_cpus};
 use crate::event::{Encoding, Event, Group, Resolver, regroup};
 use crate::machine::descendants::Descendants;
 use crate::machine::{CpuSet, Machine, Pmu, PmuKind, policy};
-use crate::perfdata::{Attr, Destination, Sampler, Sampling};
-
-/// The bits of an attribute's word of flags.
-pub mod flag {
-    pub const INHERIT: u64 = 1 << 1;
-    pub const FREQUENCY: u64 = 1 << 10;
-    pub const ENABLE_ON_EXEC: u64 = 1 << 12;
-    pub const SAMPLE_ID_ALL: u64 = 1 << 18;
-    pub const NO_KERNEL_CHAIN: u64 = 1 << 21;
-    pub const NO_USER_CHAIN: u64 = 1 << 22;
-    pub const OWN_CLOCK: u64 = 1 << 25;
-    pub const SWITCHES: u64 = 1 << 26;
-    pub const BUILD_IDS: u64 = 1 << 34;
-    /// mmap, comm, task, mmap_data, mmap2 and comm_exec
-    pub const TASKS_AND_MAPPINGS: u64 = 1 << 8 | 1 << 9 | 1 << 13 | 1 << 17 | 1 << 23 | 1 << 24;
-
-    pub fn when(is_set: bool, flag: u64) -> u64 {
-        if is_set { flag } else { 0 }
-    }
-}
+use crate::perfdata::{Attr, Destination, Sampler, Sampling, flag};
 
 const USUAL_HERTZ: u64 = 4000;
 /// The largest minimum sampling interval that an SPE unit can have.

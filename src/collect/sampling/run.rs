@@ -128,7 +128,7 @@ pub fn record(
     plan.notes.drain(..).for_each(|note| observer.note(note.into()));
     for event in &plan.events {
         let (name, cpus, config, parts) = (&event.name, &event.cpus, event.encoding.config, event.sampling.sample_type);
-        let unit = if event.sampling.flags & super::plan::flag::FREQUENCY != 0 { "frequency" } else { "period" };
+        let unit = if event.sampling.has_frequency() { "frequency" } else { "period" };
         observer.detail(&format!(
             "{name}: type {}, config {:#x}, config1 {:#x}, config2 {:#x}, precision {}, {unit} {}, sample type {parts:#x}, CPUs {cpus}",
             event.encoding.type_id, config[0], config[1], config[2], event.encoding.precise, event.period

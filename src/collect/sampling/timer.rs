@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use perf_event_open_sys::bindings as abi;
 
-use super::plan::{self, Plan, Planned, Role, flag};
+use super::plan::{self, Plan, Planned, Role};
 use super::{Rate, Request, SamplingError, registers};
 use crate::event::Encoding;
 use crate::machine::{CpuSet, Machine};
-use crate::perfdata::{Sampler, Sampling};
+use crate::perfdata::{Sampler, Sampling, flag};
 
 pub const SECOND: u64 = 1_000_000_000;
 /// A short run needs a high rate to be judged at all. A long one has samples enough, and should cost little.

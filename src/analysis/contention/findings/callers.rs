@@ -5,7 +5,7 @@
 
 use std::cmp::Reverse;
 
-use super::site::SourceSite;
+use crate::analysis::SourceSite;
 use crate::analysis::contention::contended::Touch;
 use crate::program::{Location, Program, Symbolizer};
 use crate::sorting::OrderBy;

@@ -1,8 +1,8 @@
 //! Turns the contended lines of a recording into the findings that a report shows.
 //!
 //! [`findings`] runs the analysis that suits the recording's sampler, and then names each line that it found. `fields`
-//! finds the variable or field at each offset, `site` finds the user's source line for each access, and `fix` words the
-//! advice. `rows` merges the accesses of one field, and `straddle` joins two lines that one object lies across.
+//! finds the variable or field at each offset, and `fix` words the advice. `rows` merges the accesses of one field, and
+//! `straddle` joins two lines that one object lies across.
 
 pub(super) mod callers;
 mod fields;
@@ -10,23 +10,21 @@ mod fix;
 mod java;
 mod moved;
 mod rows;
-mod site;
 mod spacing;
 mod straddle;
 
 use std::collections::BTreeSet;
 
 use self::fields::LineFields;
-use self::site::SourceSite;
 use self::straddle::NamedLine;
-use super::contended::{Analysis, Contended, Touch, UnmetLine};
+use super::contended::{Analysis, Contended, UnmetLine};
 use super::programs::{self, Judgement, Outcome, Toolchain};
 use super::{blind_spots, hardware, timed};
 use crate::accesses::Stream;
-use crate::analysis::{NoMemorySamples, debug_info_advice, recording_notes, require_accesses};
+use crate::analysis::{NoMemorySamples, SourceSite, debug_info_advice, recording_notes, region_of, require_accesses};
 use crate::perfdata::PerfDataError;
 use crate::program::Symbolizer;
-use crate::recording::{ProcessId, Recording, is_kernel_address};
+use crate::recording::{ProcessId, Recording};
 use crate::report::findings::{Finding, Findings, Region, Verdict};
 use crate::symbols::Search;
 
@@ -150,39 +148,17 @@ fn is_named(recording: &Recording, process: ProcessId, wanted: &[String]) -> boo
     })
 }
 
-/// Returns the kind of memory that a line lies in, and the name of its file if it has one.
-fn region(touches: &[Touch], symbolizer: &Symbolizer) -> (Region, Option<String>) {
-    let data = touches[0].data;
-    let tasks = &symbolizer.recording.tasks;
-    let owner = || symbolizer.owner(data);
-    match symbolizer.mapping(data) {
-        _ if is_kernel_address(data.address) => (Region::Kernel, None),
-        _ if symbolizer.jvms.is_managed(data) => (Region::Heap, None),
-        Some(mapping)
-            if mapping.shared_memory.is_some() || mapping.has_file && !tasks.is_program(tasks.file(mapping.file)) =>
-        {
-            (
-                Region::Mapping,
-                Some(if mapping.has_file { symbolizer.file_name(mapping.file) } else { "shared memory".to_owned() }),
-            )
-        }
-        _ if owner().is_some() => (Region::Global, owner()),
-        _ if touches.iter().any(|touch| touch.is_on_stack) || symbolizer.is_in_stack(data) => (Region::Stack, None),
-        Some(_) => (Region::Heap, None),
-        None => (Region::Unknown, None),
-    }
-}
-
 fn named_line(line: Contended, line_size: u64, symbolizer: &Symbolizer, toolchain: &Toolchain) -> NamedLine {
     let setting = &symbolizer.recording.setting;
     let tasks = &symbolizer.recording.tasks;
-    let (region, object) = region(&line.touches, symbolizer);
     let first = line.touches[0].data;
+    let (region, object) = region_of(symbolizer, first, line.touches.iter().any(|touch| touch.is_on_stack));
     let runtime = spacing::runtime_of(&line.touches, symbolizer);
     // An interpreter's own name for its pointer to the program's data, such as `*ptr`, would only mislead.
     let nameable = if runtime.is_some() && region != Region::Global { &[] } else { &line.touches[..] };
     let fields = LineFields::of(nameable, region, line_size, symbolizer);
-    let sites: Vec<SourceSite> = line.touches.iter().map(|touch| SourceSite::of(touch, symbolizer)).collect();
+    let sites: Vec<SourceSite> =
+        line.touches.iter().map(|touch| SourceSite::of(symbolizer, touch.code(), touch.calls())).collect();
 
     let cpus: BTreeSet<u32> = line.touches.iter().flat_map(|touch| touch.cpus.iter().copied()).collect();
     let l3_of = |&cpu: &u32| setting.topology.data_caches().find(|cache| cache.level == 3 && cache.cpus.contains(cpu));

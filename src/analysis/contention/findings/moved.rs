@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use super::site::SourceSite;
+use crate::analysis::SourceSite;
 use crate::analysis::contention::contended::{Contended, Touch};
 use crate::program::{JavaMemory, Symbolizer};
 use crate::report::findings::Verdict;
@@ -88,7 +88,7 @@ fn is_jvms_own(line: &Contended, symbolizer: &Symbolizer) -> bool {
 
 fn write(touch: &Touch, symbolizer: &Symbolizer) -> Option<Write> {
     let field = symbolizer.jvms.accessed_object(touch.code(), touch.data)?.field(0, None)?;
-    let SourceSite { function, source, .. } = SourceSite::of(touch, symbolizer);
+    let SourceSite { function, source, .. } = SourceSite::of(symbolizer, touch.code(), touch.calls());
     Some((field.path.without_indices().to_string(), function, source))
 }
 

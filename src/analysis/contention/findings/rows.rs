@@ -8,10 +8,11 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::fields::LineFields;
-use super::site::SourceSite;
+use crate::analysis::SourceSite;
 use crate::analysis::contention::contended::Touch;
 use crate::analysis::declared::{declared_member, declared_variable};
 use crate::program::{Location, Program, Symbolizer};
+use crate::recording::is_kernel_address;
 use crate::report::findings::{Declared, LineAccess};
 use crate::sorting::OrderBy;
 
@@ -51,7 +52,8 @@ pub fn accesses(
     for (touch, site) in touches.iter().zip(sites) {
         let span = Span::of(touch, line_size);
         let field = fields.get(touch).map(|field| field.path.to_string());
-        let names = (field, &site.function, &site.source, site.function.is_none().then_some(&site.code));
+        let names =
+            (field, &site.function, &site.source, site.function.is_none().then(|| instruction_name(touch, symbolizer)));
         // Two elements of an array can have one name, so a field is told by where it starts.
         let row = rows.entry((names, touch.tid, fields.start(touch).ok_or(span))).or_insert((span, Vec::new()));
         row.0 = row.0.with(span);
@@ -79,6 +81,13 @@ fn declared(touch: &Touch, fields: &LineFields, symbolizer: &Symbolizer) -> Opti
     member.or_else(|| Some(declared_variable(&symbolizer.variable(touch.data).ok()?.place?)))
 }
 
+/// The instruction, as `app+0x1234`.
+fn instruction_name(touch: &Touch, symbolizer: &Symbolizer) -> Option<String> {
+    let mapping =
+        symbolizer.mapping(touch.code()).filter(|mapping| mapping.has_file && !is_kernel_address(touch.ip))?;
+    Some(format!("{}+{:#x}", symbolizer.file_name(mapping.file), mapping.file_offset(touch.ip)))
+}
+
 fn access(span: Span, group: &[(&Touch, &SourceSite)], fields: &LineFields, symbolizer: &Symbolizer) -> LineAccess {
     let &(touch, site) = group.iter().rev().max_by_key(|(touch, _)| touch.samples).expect("a group has a member");
     let threads: BTreeMap<u32, Location> = group.iter().map(|(touch, _)| (touch.tid, touch.data)).collect();
@@ -100,7 +109,7 @@ fn access(span: Span, group: &[(&Touch, &SourceSite)], fields: &LineFields, symb
         via: site.via.clone(),
         is_in_library: site.is_in_library,
         ip: touch.ip,
-        code: site.code.clone(),
+        code: instruction_name(touch, symbolizer),
         samples: group.iter().map(|(touch, _)| touch.samples).sum(),
         is_repeat: false,
     }

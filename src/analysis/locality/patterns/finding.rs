@@ -44,7 +44,7 @@ pub fn finding(context: Context, cluster: &Cluster, diagnosis: &Diagnosis) -> Op
         layout: None,
         declaration: None,
         fields,
-        loop_source: latch.and_then(|latch| Place::of(symbolizer, latch, std::iter::empty()).source),
+        loop_source: latch.and_then(|latch| Place::of(symbolizer, latch, std::iter::empty()).site.source),
         code: anchor.position.file.map(|file| format!("{}+{:#x}", symbolizer.file_name(file), anchor.position.offset)),
         program: symbolizer.recording.tasks.program_name(anchor.code.process).map(str::to_owned),
         pids,
@@ -62,11 +62,11 @@ pub fn finding(context: Context, cluster: &Cluster, diagnosis: &Diagnosis) -> Op
         variable: name.variable,
         type_name: name.type_name,
         region: name.region,
-        function: place.function,
-        source: place.source,
-        source_path: place.source_path,
+        function: place.site.function,
+        source: place.site.source,
+        source_path: place.site.source_path,
         declared: cluster.element.as_ref().and_then(|(element, _)| declared_member(&element.layout, element.offset)),
-        via: place.via,
+        via: place.site.via,
     })
 }
 

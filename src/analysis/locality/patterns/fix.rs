@@ -84,7 +84,7 @@ impl Subject<'_> {
 
     fn container(&self) -> Option<Container> {
         let library_type = self.name.type_name.as_ref().filter(|_| self.is_library_type());
-        let names = [&self.place.via, &self.place.library_source].into_iter().flatten().chain(library_type);
+        let names = [&self.place.site.via, &self.place.site.library_source].into_iter().flatten().chain(library_type);
         let names = names.map(|name| name.to_lowercase()).collect::<Vec<_>>().join(" ");
         let kinds = [
             (Container::HashTable, &["hash", "unordered", "runtime.map"][..]),

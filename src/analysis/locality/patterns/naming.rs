@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use super::clusters::Cluster;
 use super::sites::Site;
-use crate::analysis::source_line;
+use crate::analysis::{SourceSite, region_of};
 use crate::program::{Location, Program, Symbolizer};
-use crate::recording::is_kernel_address;
 use crate::report::findings::Region;
-use crate::symbols::{Contents, Field, Frame, Language, Layout};
+use crate::symbols::{Contents, Field, Language, Layout};
 
 /// An array of at least this size is what a loop goes through. A smaller one is a field like any other.
 const LEAST_ARRAY_BYTES: u64 = 4096;
@@ -109,52 +108,27 @@ impl DataName {
 
 fn region(symbolizer: &Symbolizer, site: &Site) -> Region {
     let Some(data) = site.data() else { return Region::Unknown };
-    match symbolizer.mapping(data) {
-        _ if is_kernel_address(data.address) => Region::Kernel,
-        _ if site.global.is_some() || symbolizer.binary(data).is_ok() => Region::Global,
-        _ if site.samples[0].is_on_stack || symbolizer.is_in_stack(data) => Region::Stack,
-        Some(mapping) if mapping.has_file || mapping.shared_memory.is_some() => Region::Mapping,
-        _ => Region::Heap,
+    match region_of(symbolizer, data, site.samples[0].is_on_stack).0 {
+        region if site.global.is_some() && region != Region::Kernel => Region::Global,
+        // The kernel writes no record when `realloc` moves a large array with `mremap`.
+        Region::Unknown => Region::Heap,
+        region => region,
     }
 }
 
 /// The place in the user's own code that an instruction belongs to.
-#[derive(Default)]
 pub struct Place {
-    pub function: Option<String>,
-    pub source: Option<String>,
-    pub source_path: Option<String>,
-    /// The library function that the user's code called, and the line in the library that holds the instruction.
-    pub via: Option<String>,
-    pub library_source: Option<String>,
+    pub site: SourceSite,
     pub language: Option<Language>,
     /// The code works for a JavaScript, Python or .NET program, whatever language it is written in.
     pub is_in_runtime: bool,
 }
 
 impl Place {
-    /// Goes outwards, through inlined functions and then `calls`, to the first frame that is not a library's.
     pub fn of(symbolizer: &Symbolizer, code: Location, calls: impl Iterator<Item = Location>) -> Self {
-        let frames = |at: Location| symbolizer.frames(at).unwrap_or_default().into_iter().map(move |frame| (at, frame));
-        let mut chain: Vec<(Location, Frame)> = frames(code).collect();
-        let outermost_here = chain.len().saturating_sub(1);
-        if !chain.is_empty() && chain.iter().all(|(_, frame)| frame.is_library) {
-            chain.extend(calls.flat_map(frames));
-        }
-        let own = chain.iter().position(|(_, frame)| !frame.is_library);
-        let Some((at, frame)) = chain.get(own.unwrap_or(outermost_here)) else {
-            return Self { is_in_runtime: symbolizer.runtime(code).is_some(), ..Self::default() };
-        };
-        let is_in_runtime = symbolizer.runtime(*at).is_some();
-        let passed = &chain[..own.unwrap_or(outermost_here)];
-        Self {
-            function: frame.function.clone().or_else(|| Some(symbolizer.symbol(*at).ok()?.name)),
-            source: source_line(frame),
-            source_path: frame.file.clone().filter(|_| frame.line.is_some()),
-            via: passed.last().filter(|_| own.is_some()).and_then(|(_, frame)| frame.function.clone()),
-            library_source: passed.first().and_then(|(_, frame)| source_line(frame)),
-            language: symbolizer.language(*at).ok().filter(|_| !is_in_runtime),
-            is_in_runtime,
-        }
+        let site = SourceSite::of(symbolizer, code, calls);
+        let is_in_runtime = symbolizer.runtime(site.location.unwrap_or(code)).is_some();
+        let language = site.location.filter(|_| !is_in_runtime).and_then(|at| symbolizer.language(at).ok());
+        Self { site, language, is_in_runtime }
     }
 }

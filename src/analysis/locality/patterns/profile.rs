@@ -5,7 +5,8 @@ use foldhash::HashMap;
 use super::Context;
 use super::clusters::Cluster;
 use super::diagnosis::Diagnosis;
-use super::naming::{DataName, Place};
+use super::naming::DataName;
+use crate::analysis::SourceSite;
 use crate::report::locality::{Profile, ProfileRow};
 use crate::sorting::OrderBy;
 
@@ -27,7 +28,7 @@ impl Tally {
                 if let Some((_, typed)) = cluster.element.as_ref().filter(|_| data.field.is_none()) {
                     data = DataName { field: None, ..DataName::of(symbolizer, typed) };
                 }
-                let place = Place::of(symbolizer, site.code, site.calls());
+                let place = SourceSite::of(symbolizer, site.code, site.calls());
                 let unnamed = || Some(format!("unnamed code in {}", symbolizer.owner(site.code)?));
                 let field = data.field.filter(|field| field.member.is_some());
                 let keys = [

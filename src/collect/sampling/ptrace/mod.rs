@@ -21,14 +21,14 @@ use perf_event_open_sys::bindings as abi;
 use self::tracer::{Message, Tracer};
 use super::error::usage;
 use super::file::SampleFile;
-use super::plan::{Plan, Planned, flag};
+use super::plan::{Plan, Planned};
 use super::timer::{self, SECOND};
 use super::workload::Workload;
 use super::{Observer, Outcome, Rate, Request, SamplingError, header, registers};
 use crate::collect::workload::{Target, cannot};
 use crate::machine::policy::{self, Capability, Policy};
 use crate::machine::{Machine, process};
-use crate::perfdata::{Sampler, Sampling};
+use crate::perfdata::{Sampler, Sampling, flag};
 use crate::sys::{describe_error, ptrace};
 
 /// In nanoseconds. Four times as often would slow a program by more than half.
