@@ -25,6 +25,7 @@ mod code;
 mod follow;
 mod heap;
 #[cfg(any(test, fuzzing))]
+#[cfg_attr(fuzzing, allow(dead_code))]
 pub mod made_up;
 mod memory;
 mod methods;

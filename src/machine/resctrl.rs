@@ -103,6 +103,11 @@ impl Resctrl {
         }
     }
 
+    #[cfg(any(test, fuzzing))]
+    pub fn under(sysfs: &std::path::Path) -> Result<Self, NoResctrl> {
+        Self::find(&Folder::new(sysfs))
+    }
+
     pub fn monitored_events(&self) -> impl Iterator<Item = &'static str> {
         EVENTS.into_iter().zip(self.is_monitored).filter_map(|(event, is_monitored)| is_monitored.then_some(event))
     }

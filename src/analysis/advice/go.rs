@@ -11,7 +11,7 @@ use crate::report::declaration::Form;
 use crate::symbols::source_text::Sources;
 use crate::symbols::{Layout, MemberRole};
 
-const GRAMMAR: Grammar = Grammar { keyword: "type", brackets: "()[]{}", separators: &['\n', ';'], fields };
+pub const GRAMMAR: Grammar = Grammar { keyword: "type", brackets: "()[]{}", separators: &['\n', ';'], fields };
 
 /// `a, b int` declares two fields, and `*sync.Mutex` declares one that is named `Mutex`.
 fn fields(text: &str) -> Option<Vec<(String, String)>> {

@@ -33,6 +33,8 @@ use self::draft::Draft;
 pub use self::draft::{Plan, Struct};
 pub use self::offsets::present_layout;
 use self::original::Original;
+#[cfg(any(test, fuzzing))]
+pub use self::original::quote_in_each_language;
 use crate::program::{Location, Program, Symbolizer};
 use crate::report::declaration::{Declaration, Form, StructLayout};
 use crate::report::findings::Region;

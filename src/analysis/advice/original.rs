@@ -189,6 +189,14 @@ fn definition(text: &str, grammar: &Grammar) -> Option<Original> {
     Some(original)
 }
 
+/// For the fuzzer: reads a text as a definition in Rust and in Go, and as what follows the name of a C++ member.
+#[cfg(any(test, fuzzing))]
+pub fn quote_in_each_language(text: &str) -> Vec<String> {
+    let definitions = [super::rust::GRAMMAR, super::go::GRAMMAR].map(|grammar| definition(text, &grammar));
+    let members = definitions.into_iter().flatten().flat_map(|original| original.members.into_values());
+    members.map(|quoted| quoted.lines(",")).chain(initialiser(text)).collect()
+}
+
 impl Quoted {
     /// A Rust or Go field's lines, indented. `end` follows the declaration.
     pub fn lines(&self, end: &str) -> String {

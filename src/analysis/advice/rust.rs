@@ -20,7 +20,7 @@ const PRELUDE: [&str; 4] = ["alloc::boxed::Box", "alloc::string::String", "alloc
 /// The modules of the standard library that are public, besides those at its top.
 const INNER_MODULES: [&str; 3] = ["atomic", "mpsc", "fd"];
 
-const GRAMMAR: Grammar = Grammar { keyword: "struct", brackets: "()[]{}<>", separators: &[','], fields };
+pub const GRAMMAR: Grammar = Grammar { keyword: "struct", brackets: "()[]{}<>", separators: &[','], fields };
 
 fn fields(text: &str) -> Option<Vec<(String, String)>> {
     let is_single = |&(at, _): &(usize, &str)| !text[..at].ends_with(':') && !text[at + 1..].starts_with(':');
