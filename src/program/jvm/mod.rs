@@ -16,7 +16,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use self::layouts::ClassLayouts;
 pub use self::layouts::{HEADER, simple_name};
@@ -44,6 +44,16 @@ pub enum JavaMemory<'a> {
     CardTable {
         is_marked_conditionally: bool,
     },
+}
+
+/// Where the objects of one class were seen during a run.
+pub struct Places {
+    /// How many places there were for each one that an object had at the same time. It is 1 if they never moved.
+    pub moves: usize,
+    /// The most objects that were seen between two collections.
+    pub most_at_once: usize,
+    /// The size of all the places together.
+    pub bytes: u64,
 }
 
 #[derive(Default)]
@@ -165,16 +175,15 @@ impl<'a> Jvms<'a> {
         Some(Object { offset: data.address.wrapping_sub(variable.start), ..variable.object? })
     }
 
-    /// In how many places the objects of a class were seen, for each place that one of them had at the same time. It is
-    /// 1 for objects that never moved.
-    pub fn moves_of(&self, process: ProcessId, class: &Class) -> usize {
-        let (mut places, mut most_at_once) = (HashSet::default(), 1);
+    pub fn places_of(&self, process: ProcessId, class: &Class) -> Places {
+        let (mut sizes, mut most_at_once) = (HashMap::default(), 1);
         for epoch in self.by_process.get(&process).into_iter().flat_map(|jvm| &jvm.epochs) {
             let own = || epoch.objects.values().filter(|object| object.class == class.id);
             most_at_once = most_at_once.max(own().count());
-            places.extend(own().map(|object| object.start));
+            sizes.extend(own().map(|object| (object.start, object.bytes)));
         }
-        places.len().div_ceil(most_at_once).max(1)
+        let bytes = sizes.values().fold(0u64, |sum, &bytes| sum.saturating_add(bytes));
+        Places { moves: sizes.len().div_ceil(most_at_once).max(1), most_at_once, bytes }
     }
 }
 

@@ -29,19 +29,26 @@ pub fn adjust(lines: &mut Vec<Contended>, symbolizer: &Symbolizer) -> Option<Str
             *own_percent.get_or_insert(0.0) += line.percent;
             continue;
         }
-        let (moves, is_cards) = match line.touches.iter().find_map(|touch| jvms.memory(touch.code(), touch.data)) {
-            Some(JavaMemory::Object(class)) => (jvms.moves_of(line.touches[0].data.process, class), false),
-            memory => (1, memory.is_some()),
+        let (places, is_cards) = match line.touches.iter().find_map(|touch| jvms.memory(touch.code(), touch.data)) {
+            Some(JavaMemory::Object(class)) => (Some(jvms.places_of(line.touches[0].data.process, class)), false),
+            memory => (None, memory.is_some()),
         };
+        let moved = places.filter(|places| places.moves > 1);
+        // A jump from an old place to a new one can pass for a sweep over all the memory between them.
+        let span = (line.line_count as u64).saturating_mul(symbolizer.recording.setting.line_size);
+        let is_one_line = moved.as_ref().is_some_and(|places| {
+            line.line_count.div_ceil(places.moves) < FEWEST_ARRAY_LINES
+                || places.most_at_once < FEWEST_ARRAY_LINES && span / 2 > places.bytes
+        });
         if is_cards {
             // Even threads that mark the same card share nothing that the program knows of.
             (line.verdict, line.reason, line.mixed) = (Verdict::FalseSharing, None, false);
             line.groups.iter_mut().for_each(|group| group.is_truly_shared = false);
-        } else if moves > 1 && line.line_count.div_ceil(moves) < FEWEST_ARRAY_LINES {
+        } else if is_one_line {
             judge_as_one_line(&mut line);
         }
         // An object gets another card when it moves.
-        let has_moved = moves > 1 || is_cards;
+        let has_moved = moved.is_some() || is_cards;
         let writes: BTreeSet<Write> = line
             .touches
             .iter()
