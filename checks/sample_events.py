@@ -49,7 +49,7 @@ def samplers(calls: list[dict[str, str]]) -> list[object]:
 
 
 def as_intended(call: dict[str, str], line: str) -> dict[str, str]:
-    """One of perf's events, with the changes that docs/recordings.md gives."""
+    """One of perf's events, with the changes that docs/internals/formats.md gives."""
     has_both_kinds = " -t " not in line
     if call["config"] == "0x8203" or call["config"] == "0x5d0" and has_both_kinds:
         return {**call, "precise": min(call["precise"], "2")}

@@ -49,7 +49,7 @@ const MAX_CODE_BYTES: usize = 512 << 10;
 const MAX_BLOBS: usize = 1 << 14;
 const MAX_METHODS: usize = 1 << 14;
 const MAX_OF_AN_EPOCH: usize = 1 << 16;
-/// docs/output.md states these. Past them, a recording gains no more of the kind.
+/// docs/internals/limits.md states these. Past them, a recording gains no more of the kind.
 const MAX_STORED_OBJECTS: usize = 1 << 20;
 const MAX_STORED_SITES: usize = 1 << 17;
 const MAX_STORED_CODE_BYTES: usize = 16 << 20;

@@ -24,13 +24,13 @@ const USUAL_MASKS: [(&str, &str); 2] = [("mbm_total_bytes", "0x7f"), ("mbm_local
 #[derive(Debug, thiserror::Error)]
 pub enum NoResctrl {
     #[error(
-        "The kernel offers no resctrl. It needs Intel RDT, AMD PQoS or Arm MPAM, which most virtual machines hide. \
-         Where there is one, mount it with `sudo mount -t resctrl resctrl /sys/fs/resctrl`"
+        "The kernel offers no resctrl. It needs Intel RDT, AMD PQoS or Arm MPAM, which most virtual machines hide. If \
+         the machine has one of those, run `sudo mount -t resctrl resctrl /sys/fs/resctrl`"
     )]
     Unsupported,
     #[error("resctrl is not mounted. Mount it with `sudo mount -t resctrl resctrl /sys/fs/resctrl`")]
     NotMounted,
-    #[error("resctrl is mounted, but this CPU can only divide its caches, and cannot monitor them.")]
+    #[error("resctrl is mounted, but this CPU can only partition its caches, and cannot monitor them.")]
     NoMonitoring,
 }
 

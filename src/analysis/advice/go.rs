@@ -37,7 +37,7 @@ pub struct Go;
 impl Dialect for Go {
     fn how_to_separate(&self, target: Target, line_size: u64) -> String {
         match target {
-            Target::Member | Target::Section => format!("with a field `_ [{line_size}]byte` before it"),
+            Target::Member | Target::Section => format!("with a field `_ [{line_size}]byte` in between"),
             Target::Variable => format!("as fields of one struct with `_ [{line_size}]byte` between them"),
             Target::Struct => format!("with a field `_ [{line_size}]byte` at its end"),
             Target::Element => format!("as a struct that ends in `_ [{line_size}]byte`"),

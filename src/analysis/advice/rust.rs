@@ -194,7 +194,7 @@ impl Syntax for Rust {
         }
         if let Some(name) = draft.new_name.as_ref().filter(|_| draft.members().count() < draft.of.members.len()) {
             steps.push(format!(
-                "Give `{name}` the same `derive` as `{}`, and build the two side by side.",
+                "Give `{name}` the same `derive` as `{}`, and build one of each for every element.",
                 draft.of.name
             ));
         } else if draft.new_name.is_none() && !draft.is_order_free && draft.members().count() == draft.of.members.len()

@@ -219,7 +219,11 @@ fn a_hot_struct_gets_an_order_a_split_or_an_alignment() {
     let Some(built) = Built::new("cc -g", "orders.c", ORDERS) else { return };
     let ordered = advise(&built, "order", Some(0), vec![visit(&[0, 80, 168], false, 1, Some(Change::Order))]);
     assert_eq!(["price", "state", "quantity"].map(|name| offset_of(&ordered.layout.after[0], name)), [0, 8, 16]);
-    assert!(ordered.fix.as_ref().unwrap().contains("touches 1 cache line instead of 3"), "{:?}", ordered.fix);
+    assert!(
+        ordered.fix.as_ref().unwrap().contains("touches 1 cache line per element instead of 3"),
+        "{:?}",
+        ordered.fix
+    );
     let holes = ordered.layout.before.parts.iter().filter(|part| part.kind == PartKind::Hole);
     assert_eq!(holes.map(|hole| (hole.offset, hole.size)).collect::<Vec<_>>(), [(164, 4), (252, 4)]);
     let anywhere = advise(&built, "order", None, vec![visit(&[0, 80, 168], false, 1, Some(Change::Order))]);

@@ -261,8 +261,9 @@ impl Request<'_> {
         };
         if self.wants_tables() && sampler.is_timed() {
             notes.push(format!(
-                "These are the findings, not perf's tables. The tables need HITMs, cache levels and latencies, which \
-                 {} samples do not have. So --stdio, --stats and the flags that shape the tables have no effect here.",
+                "These are the findings, not perf's tables: {} samples do not have the HITMs, cache levels and \
+                 latencies that the tables need. So --stdio, --stats and the flags that shape the tables have no \
+                 effect here.",
                 sampler.name()
             ));
         }

@@ -30,7 +30,7 @@ use crate::recording::Tasks;
 use crate::symbols::{Binary, Segments, is_packaged, open_regular};
 use crate::sys;
 
-/// docs/output.md states these. A binary past the first limit is looked for by its path when the run has ended.
+/// docs/internals/limits.md states these. A binary past the first limit is looked for by its path when the run has ended.
 const MAX_BINARIES: usize = 4096;
 const MAX_COPY_BYTES: u64 = 32 << 20;
 const MAX_ALL_COPIES_BYTES: u64 = 256 << 20;

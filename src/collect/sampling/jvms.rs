@@ -23,7 +23,7 @@ use crate::recording::Sample;
 use crate::symbols::FileOffset;
 use crate::sys::monotonic_time;
 
-/// docs/output.md states it. Each JVM holds a descriptor and some megabytes.
+/// docs/internals/limits.md states it. Each JVM holds a descriptor and some megabytes.
 const MAX_JVMS: usize = 64;
 /// A JVM that has not started after this many passes never will.
 const MAX_PASSES_TO_START: u32 = 6000;

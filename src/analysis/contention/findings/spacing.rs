@@ -82,7 +82,7 @@ pub fn advice(
     };
     let (bytes, element) = spacing(&line.touches, line_size);
     let indices = match element {
-        Some(size) => format!("with elements of {size} bytes, {user} `n` starts at index `n * {}`", bytes / size),
+        Some(size) => format!("with {size}-byte elements, {user} `n` starts at index `n * {}`", bytes / size),
         None => format!("{user} `n` starts at index `n * {bytes}`, divided by the size of an element"),
     };
     Some(match line.verdict {

@@ -375,7 +375,7 @@ impl ProgramActivity {
         } else if parallel_ns < SHORTEST_JUDGED_NS {
             Outcome::TooShort
         } else {
-            too_few("Run for longer, or at a higher rate with -F.")
+            too_few("Run for longer, or at a higher rate with `percache c2c -F`.")
         }
     }
 

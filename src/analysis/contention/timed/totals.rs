@@ -20,7 +20,7 @@ use crate::program::Location;
 use crate::recording::{ProcessId, ResolvedAddress};
 use crate::sorting::OrderBy;
 
-/// docs/output.md states both.
+/// docs/internals/limits.md states both.
 const MAX_LINES: usize = 1 << 16;
 const MAX_LISTED_ACCESSES: usize = 1 << 16;
 /// An access that was never waited for, and is on the path of fewer than one in this many of its thread's samples on
