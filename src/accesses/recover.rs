@@ -4,7 +4,6 @@
 //! for the next sample, and chooses which of the emulator's accesses are worth keeping. The recorder and the reader
 //! both use it, and differ only in where they get the code from, which is the [`ProcessCode`] trait.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -15,6 +14,7 @@ use crate::disasm::{
 };
 use crate::perfdata::supplement::MAX_ACCESSES_PER_SAMPLE;
 use crate::recording::Sample;
+use crate::sorting::SortedMap;
 
 /// How many instructions are emulated after a sample.
 const LOOK_AHEAD: usize = 64;
@@ -65,7 +65,7 @@ struct Decoded {
 struct Functions {
     by_position: HashMap<CodePosition, Result<Decoded, Decoding>>,
     /// Whole functions by their start, each with its length.
-    by_start: BTreeMap<CodePosition, (u64, Decoded)>,
+    by_start: SortedMap<CodePosition, (u64, Decoded)>,
     code_bytes: usize,
 }
 
@@ -80,7 +80,7 @@ impl Functions {
         if self.code_bytes > MAX_CODE_BYTES || self.by_position.len() >= MAX_POSITIONS {
             *self = Self::default();
         }
-        let found = match self.by_start.range(..=position).next_back() {
+        let found = match self.by_start.at_or_before(&position) {
             Some((start, (length, decoded)))
                 if start.module == position.module && position.offset - start.offset < *length =>
             {

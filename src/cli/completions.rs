@@ -1,6 +1,5 @@
 //! `percache completions`, and the answers that its scripts ask for.
 
-use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 
 use clap::{Arg, Args, Command, ValueEnum, ValueHint};
@@ -11,6 +10,7 @@ use super::output::Output;
 use crate::event::catalog::{Catalog, Category};
 use crate::event_tables::{CACHE_GROUP, Tables};
 use crate::machine::Machine;
+use crate::sorting::SortedSet;
 
 /// The completion scripts set this environment variable to the name of their shell.
 const ASKING_SHELL: &str = "PERCACHE_COMPLETE";
@@ -58,7 +58,7 @@ fn with_names(command: Command) -> Command {
     command.mut_args(complete).mut_subcommands(with_names)
 }
 
-type Names = fn(&Machine, &Tables) -> BTreeSet<String>;
+type Names = fn(&Machine, &Tables) -> SortedSet<String>;
 
 fn last_of_list(typed: &OsStr, names: Names) -> Vec<CompletionCandidate> {
     let typed = typed.to_string_lossy();
@@ -68,13 +68,13 @@ fn last_of_list(typed: &OsStr, names: Names) -> Vec<CompletionCandidate> {
     names.filter(|name| name.to_lowercase().starts_with(&start)).map(|name| format!("{earlier}{name}").into()).collect()
 }
 
-fn event_names(machine: &Machine, tables: &Tables) -> BTreeSet<String> {
+fn event_names(machine: &Machine, tables: &Tables) -> SortedSet<String> {
     let catalog = Catalog { machine, tables, each_box: false };
     let events = Category::ALL.into_iter().flat_map(|category| catalog.events(category));
     events.filter(|event| !event.deprecated).map(|event| event.name.into_owned()).collect()
 }
 
-fn metric_names(_: &Machine, tables: &Tables) -> BTreeSet<String> {
+fn metric_names(_: &Machine, tables: &Tables) -> SortedSet<String> {
     let portable = tables.portable_metrics().filter(|row| row.groups == CACHE_GROUP);
     let metrics = tables.metrics().into_iter().chain(portable);
     metrics.flat_map(|metric| metric.groups().chain([metric.name]).map(str::to_owned).collect::<Vec<_>>()).collect()

@@ -1,7 +1,5 @@
 //! `doctor`: tries each thing that percache can do, and says what stands in the way of those that fail.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use crate::collect::counters::Prober;
 use crate::collect::refusal::Reach;
 use crate::collect::sampling::memory_events::MemoryPmus;
@@ -13,6 +11,7 @@ use crate::machine::policy::{self, Policy};
 use crate::machine::{CacheDetail, Machine, Parts, pmu_name};
 use crate::perfdata::Sampler;
 use crate::report::doctor::{Check, Diagnosis};
+use crate::sorting::{SortedMap, SortedSet};
 use crate::sys;
 
 /// A sampling period that is long enough for every PMU to accept.
@@ -77,7 +76,7 @@ pub fn diagnose(machine: &Machine, tables: &Tables) -> Diagnosis {
 
 /// As in `uncore_cha (52 boxes)`.
 fn count_boxes<'a>(names: impl Iterator<Item = &'a String>) -> Vec<String> {
-    let mut families: BTreeMap<String, Vec<&String>> = BTreeMap::new();
+    let mut families: SortedMap<String, Vec<&String>> = SortedMap::new();
     names.for_each(|name| families.entry(pmu_name::family(name)).or_default().push(name));
     let describe = |(family, boxes): (String, Vec<&String>)| match boxes[..] {
         [only] => only.clone(),
@@ -103,8 +102,8 @@ impl Doctor<'_> {
 
     fn uncore(&self) -> CheckResult {
         let present = self.machine.pmus_where(|_| true);
-        let loaded: BTreeSet<_> = present.iter().filter_map(|pmu| driver_module(&pmu.name)).collect();
-        let expected: BTreeSet<&str> =
+        let loaded: SortedSet<_> = present.iter().filter_map(|pmu| driver_module(&pmu.name)).collect();
+        let expected: SortedSet<&str> =
             self.tables.events().filter(|found| found.row.compat.is_empty()).map(|found| found.row.pmu).collect();
         if let Some(pmu) =
             expected.into_iter().find(|pmu| driver_module(pmu).is_some_and(|module| !loaded.contains(module)))

@@ -7,7 +7,6 @@
 //! the readings, the total would fall or jump, so that interval has no value either. An L3's figure is the sum over
 //! the control groups, and has no value unless all of them have one.
 
-use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -17,7 +16,7 @@ use crate::report::metric::{MetricInfo, MetricSource, MetricValue};
 use crate::report::occupancy::{CacheUsage, FIGURES, GroupUsage, OccupancyReport, Usage};
 use crate::report::stat::Place;
 use crate::report::summary::SummaryReport;
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedSet};
 
 /// Each read of a file takes a lock in the kernel and interrupts a CPU of that L3, so a view that updates often reads
 /// about once a second.
@@ -89,7 +88,7 @@ struct Interval<'a> {
 
 impl Interval<'_> {
     fn cache(&self, cache: usize, l3: &L3) -> CacheUsage {
-        let names: BTreeSet<&String> = self.before.keys().chain(self.now.keys()).collect();
+        let names: SortedSet<&String> = self.before.keys().chain(self.now.keys()).collect();
         let group = |name: &String| {
             let usage: Usage = std::array::from_fn(|event| self.value(name, cache, event));
             let share = usage[0].as_ref().ok().zip(l3.size).map(|(bytes, size)| bytes / size as f64);

@@ -1,6 +1,5 @@
 //! `summary`: the `cache` metrics for each last-level cache, with the time that was spent there.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::rc::Rc;
 use std::time::Duration;
@@ -29,6 +28,7 @@ use crate::report::neighbours::NeighbourReport;
 use crate::report::occupancy::OccupancyReport;
 use crate::report::stat::{Period, Place, Row, StatReport};
 use crate::report::summary::{SummaryReport, SummaryRow, TimeBasis};
+use crate::sorting::SortedMap;
 
 /// A cache with less than this share of the time, and of its own CPUs' time, counts as idle.
 const IDLE_SHARE: f64 = 0.005;
@@ -277,7 +277,7 @@ pub fn summarize<'a>(
 
 /// Builds a summary with a row for every place, including the idle ones.
 pub fn every_row(report: &StatReport, span: &Span, machine: &Machine, notes: Vec<Note>) -> SummaryReport {
-    let mut places: BTreeMap<Option<Scope>, (Vec<&Row>, Vec<MetricValue>)> = BTreeMap::new();
+    let mut places: SortedMap<Option<Scope>, (Vec<&Row>, Vec<MetricValue>)> = SortedMap::new();
     report.rows.iter().for_each(|row| places.entry(row.place.scope()).or_default().0.push(row));
     // The time, migrations and faults come first in each place.
     places.retain(|_, (rows, _)| rows.len() >= 3 && rows[1].series.name.starts_with("cpu-migrations"));

@@ -7,11 +7,9 @@
 //! 2. Intel's top-down events can be read only in a group that the `slots` event leads. So they are moved into such a
 //!    group, and a `slots` event is added if no group has room for them.
 
-use std::collections::BTreeMap;
-
 use super::{Encoding, Event, Resolver};
 use crate::machine::PmuKind;
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap};
 
 /// Events that are on the counters together, or not at all. The first leads.
 #[derive(Clone, Debug)]
@@ -41,7 +39,7 @@ fn split_by_pmu(group: Group) -> Vec<Group> {
     let mut cores = group.events.iter().filter(|event| event.pmu.is_core()).map(|event| event.pmu.name.clone());
     // On a hybrid, joining one kind of core would hide a software event from the other kind.
     let host = cores.next().filter(|first| cores.all(|other| other == *first));
-    let mut by_pmu: BTreeMap<String, Vec<Event>> = BTreeMap::new();
+    let mut by_pmu: SortedMap<String, Vec<Event>> = SortedMap::new();
     let mut tools = Vec::new();
     for event in group.events {
         let pmu = match event.pmu.kind {

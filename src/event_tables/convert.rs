@@ -4,12 +4,10 @@
 //! becomes one table. An entry may refer with `ArchStdEvent` to a standard entry beside the map, and then inherits its
 //! values. Formulas are parsed here, so that a faulty one is reported with its file and entry.
 
-use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use foldhash::HashMap;
 use serde_json::Value;
 
 pub use super::entry::Descriptions;
@@ -17,7 +15,7 @@ use super::entry::Entry;
 use super::references::check_references;
 use super::store::{COMMON_TABLE, CPU_MAP_FILE, EVENTS_SUFFIX, METRICS_SUFFIX, SYSTEM_MODEL, VERSION_FILE};
 use crate::machine::CpuId;
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap};
 
 pub const ARCHITECTURES: [&str; 3] = ["arm64", "powerpc", "x86"];
 pub const MAP_FILE: &str = "mapfile.csv";
@@ -62,7 +60,7 @@ impl std::fmt::Display for EntryLocation {
 }
 
 /// The text of each table file, by its relative path.
-pub type Files = BTreeMap<String, String>;
+pub type Files = SortedMap<String, String>;
 
 fn read_error(path: &Path) -> impl FnOnce(io::Error) -> ConvertError {
     move |source| ConvertError::Read { path: path.to_owned(), source }
@@ -122,7 +120,7 @@ pub struct Converter {
     /// such entry must not stop the whole import.
     is_kernel_tree: bool,
     /// What `ArchStdEvent` refers to, by lower-case name.
-    standard: HashMap<String, Entry>,
+    standard: SortedMap<String, Entry>,
     pub files: Files,
 }
 
@@ -132,7 +130,7 @@ impl Converter {
         Self {
             descriptions,
             is_kernel_tree: false,
-            standard: HashMap::default(),
+            standard: SortedMap::default(),
             files: Files::from([(VERSION_FILE.to_owned(), format!("{version}\n"))]),
         }
     }
@@ -155,7 +153,7 @@ impl Converter {
             self.standard.extend(entry.name().map(str::to_lowercase).map(|name| (name, entry)));
             Ok(())
         })?;
-        let (path, mut tables) = (folder.join(MAP_FILE), BTreeMap::new());
+        let (path, mut tables) = (folder.join(MAP_FILE), SortedMap::new());
         for (index, line) in read_text(&path)?.lines().enumerate() {
             let fields: Vec<&str> = line.split(',').map(|field| field.trim().trim_matches('"')).collect();
             // perf accepts any words as the header line. A line of only words is taken for one, since every CPU model
@@ -180,10 +178,9 @@ impl Converter {
             }
             self.map(architecture, pattern, model);
             tables.insert(format!("{architecture}/{model}"), vec![folder.join(model_path)]);
-            if let std::collections::btree_map::Entry::Vacant(system) =
-                tables.entry(format!("{architecture}/{SYSTEM_MODEL}"))
-            {
-                find_system_folders(folder, system.insert(Vec::new()))?;
+            let system = format!("{architecture}/{SYSTEM_MODEL}");
+            if !tables.contains_key(&system) {
+                find_system_folders(folder, tables.entry(system).or_default())?;
             }
         }
         tables.iter().try_for_each(|(name, sources)| self.add_table(sources, name))

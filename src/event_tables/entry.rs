@@ -3,13 +3,12 @@
 //! A row keeps only the keys that are named here and unknown keys that hold a number. So a vendor's description cannot
 //! get into a table under a misspelt key.
 
-use std::collections::BTreeMap;
-
 use serde_json::Value;
 
 use super::keys;
 use super::row::{self, DEPRECATED, EventRow, MetricRow, PER_PACKAGE, RETIRE_LATENCY, split_scale_unit};
 use crate::metric::{AggregationMode, Constraint, Expression};
+use crate::sorting::SortedMap;
 
 /// Keys whose value becomes a term, unless it is zero.
 const FIELD_TERMS: [(&str, &str); 13] = [
@@ -72,7 +71,7 @@ pub enum Descriptions {
 
 /// An entry's values as single-line text, by their [folded](keys::fold) keys. Empty ones are left out.
 #[derive(Clone, Debug, Default)]
-pub struct Entry(BTreeMap<String, Field>);
+pub struct Entry(SortedMap<String, Field>);
 
 #[derive(Clone, Debug)]
 struct Field {

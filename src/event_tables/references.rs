@@ -3,17 +3,16 @@
 //! It searches the references depth first. Unlike binding, it follows both branches of every condition, so it finds a
 //! fault that would show only on some machines.
 
-use foldhash::HashMap;
-
 use super::MetricRow;
 use crate::metric::{BindError, Expression, MAX_REFERENCE_DEPTH};
+use crate::sorting::SortedMap;
 
 struct ReferenceSearch<'a> {
     rows: Vec<MetricRow<'a>>,
     /// By lower-case name, and PMU.
-    positions: HashMap<(String, &'a str), usize>,
+    positions: SortedMap<(String, &'a str), usize>,
     /// How many metrics deep each one goes, once that is known.
-    depths: HashMap<usize, usize>,
+    depths: SortedMap<usize, usize>,
     path: Vec<usize>,
 }
 
@@ -21,7 +20,7 @@ struct ReferenceSearch<'a> {
 pub fn check_references(lines: &[String]) -> Result<(), (usize, String)> {
     let rows: Vec<MetricRow> = lines.iter().map(|line| MetricRow::parse(line)).collect();
     let positions = rows.iter().enumerate().map(|(index, row)| ((row.name.to_lowercase(), row.pmu), index)).collect();
-    let mut walk = ReferenceSearch { rows, positions, depths: HashMap::default(), path: Vec::new() };
+    let mut walk = ReferenceSearch { rows, positions, depths: SortedMap::default(), path: Vec::new() };
     (0..lines.len()).try_for_each(|index| walk.depth(index).map(drop).map_err(|error| (index, error.to_string())))
 }
 

@@ -1,13 +1,12 @@
 //! Properties of the built-in tables as a whole.
 
-use std::collections::BTreeSet;
-
 use super::row::lines_named;
 use super::store::{BUILT_IN, EVENTS_SUFFIX, METRICS_SUFFIX};
 use super::*;
 use crate::event::syntax::{Head, parse_events, parse_terms};
 use crate::event::{Tool, generic};
 use crate::metric::Expression;
+use crate::sorting::SortedSet;
 
 fn files(suffix: &'static str) -> impl Iterator<Item = (&'static str, &'static str)> {
     BUILT_IN.iter().filter_map(move |(name, text)| Some((name.strip_suffix(suffix)?, *text)))
@@ -49,7 +48,7 @@ fn needs_no_table(event: &str) -> bool {
         || Tool::named(event).is_some()
 }
 
-fn sysfs_events() -> BTreeSet<&'static str> {
+fn sysfs_events() -> SortedSet<&'static str> {
     let lines = include_str!("../../tables/sysfs-events.txt").lines();
     lines.filter(|line| !line.starts_with('#') && !line.is_empty()).collect()
 }
@@ -57,7 +56,7 @@ fn sysfs_events() -> BTreeSet<&'static str> {
 #[test]
 fn every_metric_parses_and_names_only_what_exists() {
     let sysfs = sysfs_events();
-    let mut unknown = BTreeSet::new();
+    let mut unknown = SortedSet::new();
     for (model, text) in files(METRICS_SUFFIX) {
         let rows = text.lines().map(MetricRow::parse);
         for formula in rows.flat_map(|row| [row.formula, row.threshold]).filter(|formula| !formula.is_empty()) {
@@ -75,7 +74,7 @@ fn every_metric_parses_and_names_only_what_exists() {
             );
         }
     }
-    assert_eq!(unknown, BTreeSet::new());
+    assert_eq!(unknown, SortedSet::new());
 }
 
 #[test]

@@ -7,9 +7,9 @@
 //! choose a field, two choose one of its values or all of them, one chooses an action, and three are its argument.
 //! Every field is equally likely, however few values it has.
 
-use std::collections::BTreeMap;
-
 use serde_json::{Value, json};
+
+use crate::sorting::SortedMap;
 
 /// Names that have a meaning to some part of the program, or that are awkward to cut, quote or print.
 const TEXTS: [&str; 24] = [
@@ -50,7 +50,7 @@ pub struct Documents {
     fields: Vec<Vec<Place>>,
 }
 
-fn index(value: &Value, field: &str, place: Place, fields: &mut BTreeMap<String, Vec<Place>>) {
+fn index(value: &Value, field: &str, place: Place, fields: &mut SortedMap<String, Vec<Place>>) {
     let child = |key: &str| (place.0, format!("{}/{}", place.1, key.replace('~', "~0").replace('/', "~1")));
     match value {
         Value::Array(items) => {
@@ -114,14 +114,14 @@ fn change(value: &mut Value, action: u8, argument: [u8; 3], donor: &Value) {
 
 impl Documents {
     pub fn new(originals: Vec<Value>) -> Self {
-        let mut fields = BTreeMap::new();
+        let mut fields = SortedMap::new();
         (0..).zip(&originals).for_each(|(number, root)| index(root, "", (number, String::new()), &mut fields));
         Self { originals, fields: fields.into_values().collect() }
     }
 
     /// Returns the documents that the edits touched, by their positions.
-    pub fn edited(&self, edits: &[u8]) -> BTreeMap<usize, Value> {
-        let mut changed = BTreeMap::new();
+    pub fn edited(&self, edits: &[u8]) -> SortedMap<usize, Value> {
+        let mut changed = SortedMap::new();
         for &[field_low, field_high, low, high, action, argument @ ..] in edits.as_chunks::<8>().0 {
             let number = |low, high| usize::from(u16::from_le_bytes([low, high]));
             let Some(field) = number(field_low, field_high).checked_rem(self.fields.len()) else { break };

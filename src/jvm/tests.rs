@@ -1,4 +1,4 @@
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::iter::successors;
@@ -15,6 +15,7 @@ use super::tables::Tables;
 use super::{JvmAccess, JvmSample, Starting, exports};
 use crate::machine::maps;
 use crate::perfdata::jvm::{JvmFact, LIBRARY, Obstacle, Shape};
+use crate::sorting::SortedSet;
 
 /// The objects among some facts, as their starts and the names of their classes.
 fn objects(facts: &[JvmFact]) -> Vec<(u64, &str)> {
@@ -177,7 +178,7 @@ fn jdks() -> Vec<PathBuf> {
 }
 
 /// The lines that `Offsets.java` would print for the classes that it names, from the reader's view of its process.
-fn read_offsets(pid: u32, wanted: &BTreeSet<&str>) -> Result<BTreeSet<String>, Obstacle> {
+fn read_offsets(pid: u32, wanted: &SortedSet<&str>) -> Result<SortedSet<String>, Obstacle> {
     let library = maps::regions(pid).unwrap().into_iter().find(|region| region.path.ends_with(LIBRARY)).unwrap();
     let exports = exports(&File::open(&library.path).unwrap(), library.start);
     let memory = || Box::new(File::open(format!("/proc/{pid}/mem")).unwrap());
@@ -188,7 +189,7 @@ fn read_offsets(pid: u32, wanted: &BTreeSet<&str>) -> Result<BTreeSet<String>, O
     let all = successors(first_loader, |&loader| follow(loader, "ClassLoaderData::_next")).flat_map(|loader| {
         successors(follow(loader, "ClassLoaderData::_klasses"), |&class| follow(class, "Klass::_next_link"))
     });
-    let (mut classes, mut lines) = (Classes::default(), BTreeSet::new());
+    let (mut classes, mut lines) = (Classes::default(), SortedSet::new());
     for address in all.filter(|&class| wanted.contains(vm.class_name(class).unwrap().as_str())) {
         for (part, word) in [(Part::Instance, "instance"), (Part::Statics, "static")] {
             let class = &classes.get(&vm, address, part).unwrap().class;
@@ -212,8 +213,8 @@ fn field_offsets_agree_with_those_that_each_jvm_gives() {
             .args(["--add-exports=java.base/jdk.internal.vm.annotation=ALL-UNNAMED", "-XX:-RestrictContended"]);
         let mut child = java.arg(source).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let printed = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
-        let expected: BTreeSet<String> = printed.take_while(|line| !line.is_empty()).collect();
-        let classes: BTreeSet<&str> = expected.iter().filter_map(|line| line.split(' ').next()).collect();
+        let expected: SortedSet<String> = printed.take_while(|line| !line.is_empty()).collect();
+        let classes: SortedSet<&str> = expected.iter().filter_map(|line| line.split(' ').next()).collect();
         let found = read_offsets(child.id(), &classes);
         drop(child.stdin.take());
         child.wait().unwrap();

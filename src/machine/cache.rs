@@ -8,14 +8,12 @@
 //! Reading every folder in full would take thousands of files on a large machine. So a cache's description is read
 //! through its first CPU only, and callers say with [`CacheDetail`] how much they need.
 
-use std::collections::BTreeMap;
-
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::CpuSet;
 use super::sysfs::Folder;
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum CacheType {
@@ -105,7 +103,7 @@ pub fn read_caches(cpus_folder: &Folder, online: &CpuSet, detail: CacheDetail) -
     // A description read through one CPU serves the same index of every CPU that it lists.
     let mut described: HashMap<(u32, u32), usize> = HashMap::default();
     let mut indexes_of_sharer: HashMap<u32, Vec<u32>> = HashMap::default();
-    let mut instances: BTreeMap<_, (usize, Vec<u32>)> = BTreeMap::new();
+    let mut instances: SortedMap<_, (usize, Vec<u32>)> = SortedMap::new();
 
     for cpu in online.iter() {
         let cpu_folder = cpus_folder.join(format!("cpu{cpu}"));

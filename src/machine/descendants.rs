@@ -3,33 +3,31 @@
 //! An event that is attached to a process is inherited only by the children that it starts afterwards. A server such as
 //! PostgreSQL does its work in children that exist already, so those have to be found and attached to one by one.
 
-use std::collections::BTreeSet;
 use std::io::ErrorKind;
-
-use foldhash::HashMap;
 
 use super::maps;
 use super::policy::{Capability, Policy};
 use super::process::{self, Thread};
+use crate::sorting::{SortedMap, SortedSet};
 
 #[derive(Debug, Default)]
 pub struct Descendants {
-    pub visible: BTreeSet<u32>,
+    pub visible: SortedSet<u32>,
     /// The descendants that this user may not measure: another user's processes, and setuid programs.
-    pub hidden: BTreeSet<u32>,
+    pub hidden: SortedSet<u32>,
 }
 
 impl Descendants {
     /// The processes in `ids` are not among the result. Nor is percache, which may be a child of the shell that it
     /// measures, or anything that percache has started.
     pub fn of(ids: &[u32]) -> Self {
-        let mut children = HashMap::<u32, Vec<u32>>::default();
+        let mut children = SortedMap::<u32, Vec<u32>>::default();
         for id in process::all_processes().into_iter().filter(|&id| id != std::process::id()) {
             process::status_number(id, "PPid")
                 .into_iter()
                 .for_each(|parent| children.entry(parent).or_default().push(id));
         }
-        let named: BTreeSet<u32> = ids.iter().filter_map(|&id| process::status_number(id, "Tgid")).collect();
+        let named: SortedSet<u32> = ids.iter().filter_map(|&id| process::status_number(id, "Tgid")).collect();
         let (mut found, mut parents) = (Self::default(), Vec::from_iter(named.iter().copied()));
         let sees_all = Policy::read().has(Capability::Perfmon);
         while let Some(parent) = parents.pop() {

@@ -35,7 +35,6 @@ use std::cell::{OnceCell, RefCell};
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use foldhash::HashMap;
 use perf_event_open_sys::bindings::PERF_TYPE_RAW;
 
 pub use self::cache::{Cache, CacheDetail, CacheType, Geometry, parse_size};
@@ -47,7 +46,7 @@ pub use self::scope::{CacheLabel, CacheLevel, Grouping, GroupingError, Scope, Sc
 use self::sysfs::Folder;
 pub use self::topology::{CoreKind, Cpu, Node, Parts, Topology};
 pub use self::tracefs::{Tracefs, TracefsError};
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap};
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read the list of CPUs in {}/devices/system/cpu\nMount sysfs there, or point SYSFS_PATH at it.", .0.display())]
@@ -61,7 +60,7 @@ pub struct Machine {
     cpuinfo: OnceCell<CpuInfo>,
     topology: RefCell<Option<(Parts, Rc<Topology>)>>,
     pmu_names: OnceCell<Vec<String>>,
-    pmus: RefCell<HashMap<String, Option<Rc<Pmu>>>>,
+    pmus: RefCell<SortedMap<String, Option<Rc<Pmu>>>>,
     core_pmus: OnceCell<Vec<Rc<Pmu>>>,
     tracefs: OnceCell<Result<Tracefs, TracefsError>>,
 }

@@ -2,12 +2,11 @@
 
 use std::cell::{OnceCell, RefCell};
 
-use foldhash::HashMap;
 use perf_event_open_sys::bindings::{PERF_TYPE_BREAKPOINT, PERF_TYPE_SOFTWARE, PERF_TYPE_TRACEPOINT};
 
 use super::CpuSet;
 use super::sysfs::Folder;
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PmuKind {
@@ -69,7 +68,7 @@ pub struct Pmu {
     pub type_id: u32,
     pub kind: PmuKind,
     folder: Folder,
-    formats: RefCell<HashMap<String, Option<Format>>>,
+    formats: RefCell<SortedMap<String, Option<Format>>>,
     event_files: OnceCell<Vec<String>>,
 }
 

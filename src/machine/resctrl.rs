@@ -8,12 +8,12 @@
 //!
 //! Nothing is ever written, because mounting resctrl or moving a task to a group would disturb other tools.
 
-use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
 use std::time::Instant;
 
 use super::sysfs::Folder;
+use crate::sorting::SortedMap;
 
 /// The files of each L3: the bytes that are in it now, and the running totals of the bytes that it has exchanged with
 /// all memory and with its own node's.
@@ -76,7 +76,7 @@ pub struct GroupReading {
 }
 
 /// Every group at one moment, by its path within resctrl, such as `/`, `/batch` or `/batch/mon_groups/job`.
-pub type Snapshot = BTreeMap<String, GroupReading>;
+pub type Snapshot = SortedMap<String, GroupReading>;
 
 pub struct Resctrl {
     root: Folder,

@@ -3,13 +3,13 @@
 //! A [`Grouping`] is what the user asked for, such as `--per-socket`. A [`Scope`] is one of the resulting parts, such
 //! as socket 1. [`Scopes::of`] is the only function that maps a CPU to its scope, so all commands agree on it.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use super::cache::{Cache, CacheDetail};
 use super::{Cpu, CpuSet, Parts, Topology};
+use crate::sorting::{SortedMap, SortedSet};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum CacheLevel {
@@ -151,7 +151,7 @@ impl GroupingError {
 pub struct Scopes<'a> {
     topology: &'a Topology,
     grouping: Grouping,
-    cache_of_cpu: BTreeMap<u32, &'a Cache>,
+    cache_of_cpu: SortedMap<u32, &'a Cache>,
     label: CacheLabel,
 }
 
@@ -160,7 +160,7 @@ impl<'a> Scopes<'a> {
     pub fn new(topology: &'a Topology, grouping: Grouping, label: CacheLabel) -> Result<Self, GroupingError> {
         let cache_of_cpu = match grouping {
             Grouping::Cache(level) => choose_caches(topology, level)?,
-            _ => BTreeMap::new(),
+            _ => SortedMap::new(),
         };
         let all_have_ids = cache_of_cpu.values().all(|cache| cache.id.is_some());
         let label = if all_have_ids { label } else { CacheLabel::FirstCpu };
@@ -200,8 +200,8 @@ impl<'a> Scopes<'a> {
     }
 
     /// Every scope, with its online CPUs.
-    pub fn members(&self) -> BTreeMap<Scope, CpuSet> {
-        let mut members: BTreeMap<Scope, Vec<u32>> = BTreeMap::new();
+    pub fn members(&self) -> SortedMap<Scope, CpuSet> {
+        let mut members: SortedMap<Scope, Vec<u32>> = SortedMap::new();
         for cpu in &self.topology.cpus {
             members.entry(self.of(cpu.number)).or_default().push(cpu.number);
         }
@@ -210,10 +210,10 @@ impl<'a> Scopes<'a> {
 }
 
 /// A CPU that lacks the level, such as a low-power core outside the L3, gets the highest below it.
-fn choose_caches(topology: &Topology, level: CacheLevel) -> Result<BTreeMap<u32, &Cache>, GroupingError> {
-    let present: BTreeSet<u8> = topology.data_caches().map(|cache| cache.level).collect();
+fn choose_caches(topology: &Topology, level: CacheLevel) -> Result<SortedMap<u32, &Cache>, GroupingError> {
+    let present: SortedSet<u8> = topology.data_caches().map(|cache| cache.level).collect();
     let highest = match level {
-        CacheLevel::Absent(_) => return Ok(BTreeMap::new()),
+        CacheLevel::Absent(_) => return Ok(SortedMap::new()),
         _ if present.is_empty() => return Err(GroupingError::NoCaches),
         CacheLevel::Last => u8::MAX,
         CacheLevel::Level(wanted) if present.contains(&wanted) => wanted,
@@ -222,7 +222,7 @@ fn choose_caches(topology: &Topology, level: CacheLevel) -> Result<BTreeMap<u32,
             return Err(GroupingError::NoSuchLevel { wanted, present });
         }
     };
-    let mut chosen: BTreeMap<u32, &Cache> = BTreeMap::new();
+    let mut chosen: SortedMap<u32, &Cache> = SortedMap::new();
     for cache in topology.data_caches().filter(|cache| cache.level <= highest) {
         for cpu in cache.cpus.iter() {
             let best = chosen.entry(cpu).or_insert(cache);
@@ -239,13 +239,13 @@ fn choose_caches(topology: &Topology, level: CacheLevel) -> Result<BTreeMap<u32,
 /// The answer is the widest grouping in which every scope contains exactly one CPU of the mask.
 pub fn domain_of_mask(topology: &Topology, mask: &CpuSet) -> Grouping {
     use Grouping::{Cluster, Core, Die, Node, Socket};
-    let levels: BTreeSet<u8> = topology.data_caches().map(|cache| cache.level).filter(|&level| level > 2).collect();
-    let caches = levels.into_iter().rev().map(|level| Grouping::Cache(CacheLevel::Level(level)));
+    let levels: SortedSet<u8> = topology.data_caches().map(|cache| cache.level).filter(|&level| level > 2).collect();
+    let caches = Vec::from_iter(levels).into_iter().rev().map(|level| Grouping::Cache(CacheLevel::Level(level)));
     let candidates: Vec<_> =
         [Socket, Die, Node].into_iter().chain(caches).chain([Cluster, Core, Grouping::Cpu]).collect();
     let fits = |grouping: &Grouping, complete: bool| {
         Scopes::new(topology, *grouping, CacheLabel::FirstCpu).is_ok_and(|scopes| {
-            let occupied: BTreeSet<Scope> = mask.iter().map(|cpu| scopes.of(cpu)).collect();
+            let occupied: SortedSet<Scope> = mask.iter().map(|cpu| scopes.of(cpu)).collect();
             occupied.len() == mask.len() && (!complete || scopes.members().len() == mask.len())
         })
     };

@@ -1,13 +1,12 @@
 //! Where each CPU sits, and which caches it uses.
 
-use std::collections::BTreeSet;
-
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::cache::{Cache, CacheDetail, CacheType, read_caches};
 use super::sysfs::Folder;
 use super::{CacheLabel, CpuSet, Grouping, MAX_CPU, Scopes};
+use crate::sorting::SortedSet;
 
 const MAX_CACHES_PER_CPU: u32 = 10;
 
@@ -113,7 +112,7 @@ impl Topology {
     /// The CPUs of each core, in the order of their first CPUs. A CPU whose core is not reported has one to itself.
     pub fn cores(&self) -> Vec<CpuSet> {
         let cores = Scopes::new(self, Grouping::Core, CacheLabel::FirstCpu).map(|cores| cores.members());
-        BTreeSet::from_iter(cores.unwrap_or_default().into_values()).into_iter().collect()
+        SortedSet::from_iter(cores.unwrap_or_default().into_values()).into_iter().collect()
     }
 
     /// The caches that hold data, which are the ones that counts are grouped by.

@@ -1,11 +1,10 @@
 //! The kernel's tracepoints.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use super::sysfs::Folder;
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap, SortedSet};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum TracefsError {
@@ -51,8 +50,8 @@ impl Tracefs {
     }
 
     /// The `format` files of the tracepoints with these IDs, by system.
-    pub fn formats(&self, ids: &BTreeSet<u64>) -> BTreeMap<String, Vec<String>> {
-        let mut formats: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    pub fn formats(&self, ids: &SortedSet<u64>) -> SortedMap<String, Vec<String>> {
+        let mut formats: SortedMap<String, Vec<String>> = SortedMap::new();
         let wanted = self
             .tracepoints(|_| true)
             .into_iter()

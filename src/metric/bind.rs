@@ -7,10 +7,9 @@
 //! A metric may have several definitions, for different CPUs. They are tried in order, and the steps of one that fails
 //! are discarded. If all fail, the most useful of their reasons is reported.
 
-use foldhash::HashMap;
-
 use super::formula::{Formula, Input, Operator, Step};
 use super::parse::{Expression, Node, ParseError, Query};
+use crate::sorting::SortedMap;
 
 /// The longest allowed chain of metrics that refer to other metrics.
 pub const MAX_REFERENCE_DEPTH: usize = 32;
@@ -103,7 +102,7 @@ pub struct Binder<'a, 'e> {
     environment: &'e mut dyn Environment<'a>,
     steps: Vec<Step>,
     /// The step of each metric so far, by lower-case name.
-    bound: HashMap<String, usize>,
+    bound: SortedMap<String, usize>,
     path: Vec<String>,
     depth: usize,
     bases: Vec<&'a str>,
@@ -131,7 +130,7 @@ impl<'a, 'e> Binder<'a, 'e> {
         Self {
             environment,
             steps: Vec::new(),
-            bound: HashMap::default(),
+            bound: SortedMap::default(),
             path: Vec::new(),
             depth: 0,
             bases: Vec::new(),

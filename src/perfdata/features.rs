@@ -1,6 +1,5 @@
 //! Reads and writes the feature sections, in which perf.data describes the machine and the events.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use foldhash::HashMap;
@@ -13,7 +12,7 @@ use super::walk::Records;
 use crate::machine::{
     Cache, CacheLabel, CacheType, Cpu, CpuId, CpuSet, Geometry, Grouping, MAX_CPU, Node, Scopes, Topology, parse_size,
 };
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap};
 
 pub const TRACING_DATA: u8 = 1;
 pub const BUILD_IDS: u8 = 2;
@@ -66,7 +65,7 @@ const MAX_MEMORY_RANGES: usize = 1 << 20;
 
 /// Sections by number. One that is absent or malformed reads as `None`.
 #[derive(Clone, Debug, Default)]
-pub struct Features(pub BTreeMap<u8, Vec<u8>>);
+pub struct Features(pub SortedMap<u8, Vec<u8>>);
 
 /// Reads CPU lists and counts their CPUs. It fails once they exceed [`MAX_LISTED_CPUS`].
 struct CpuListReader(usize);
@@ -155,7 +154,7 @@ impl Features {
 
     /// perf refuses a file with tracepoints unless it has their `format` files, by system, and
     /// tracefs's `header_page` and `header_event`.
-    pub fn set_tracing_data(&mut self, headers: [&str; 2], formats: &BTreeMap<String, Vec<String>>) {
+    pub fn set_tracing_data(&mut self, headers: [&str; 2], formats: &SortedMap<String, Vec<String>>) {
         const PAGE_BYTES: u32 = 4096;
         let sized = |out: &mut Vec<u8>, text: &str| _ = out.u64(text.len() as u64).bytes(text.as_bytes());
         self.set(TRACING_DATA, |out| {
@@ -183,7 +182,7 @@ impl Features {
             cursor.list(Cursor::string).map(|_| (0..present).map_while(|_| cursor.u32()).collect()).unwrap_or_default();
         let nodes = self.nodes().unwrap_or_default();
         let index = |sets: &mut dyn Iterator<Item = (u32, &CpuSet)>| {
-            sets.flat_map(|(id, cpus)| cpus.iter().map(move |cpu| (cpu, id))).collect::<BTreeMap<_, _>>()
+            sets.flat_map(|(id, cpus)| cpus.iter().map(move |cpu| (cpu, id))).collect::<SortedMap<_, _>>()
         };
         let (socket_of, core_of) = (index(&mut (0..).zip(&sockets)), index(&mut (0..).zip(&cores)));
         let node_of = index(&mut nodes.iter().map(|node| (node.id, &node.cpus)));

@@ -8,7 +8,6 @@
 //! and until then the reader relies on the private block. A pipe cannot be rewritten, so it sends its description
 //! first.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Seek, Write};
@@ -21,6 +20,7 @@ use super::features::{self, Features};
 use super::records::{ATTR, FEATURE, put_record, trailing_bytes};
 use super::walk::Records;
 use super::{FILE_HEADER_BYTES, MAGIC, MAX_BODY_BYTES, PIPE_HEADER_BYTES, UNFINISHED, block};
+use crate::sorting::SortedMap;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Destination {
@@ -64,7 +64,7 @@ pub struct Writer {
 
 /// The offset and size of each feature.
 #[derive(Clone, Default)]
-struct FeatureTable(BTreeMap<u8, (u64, u64)>);
+struct FeatureTable(SortedMap<u8, (u64, u64)>);
 
 impl FeatureTable {
     const ENTRY_BYTES: u64 = 16;
@@ -217,7 +217,7 @@ impl Writer {
     /// Adds the features that were not known at the start. Gives the file, unless it is a pipe.
     pub fn finish_with(self, mut last: Features) -> io::Result<Option<File>> {
         let Some(mut layout) = self.layout else { return Ok(None) };
-        last.0.append(&mut layout.late.0);
+        last.0.extend(std::mem::take(&mut layout.late.0));
         let (end, mut table, mut sections) = (layout.data_offset + self.data_bytes, layout.early.clone(), Vec::new());
         if table.0.is_empty() {
             // The size goes in first, in case there is no room for the features.

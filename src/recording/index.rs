@@ -7,7 +7,6 @@
 //! Compressed records cannot be read independently, because together they form one zstd stream. They are inflated into
 //! a temporary file, which is then indexed in the same way.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::ops::Range;
@@ -28,6 +27,7 @@ use crate::perfdata::sideband::{self as kind, BuildId, Comm, MISC_FLAG, Mmap, Ta
 use crate::perfdata::supplement::{Fact, Supplement};
 use crate::perfdata::walk::{Record, Visitor};
 use crate::perfdata::{Attr, PerfDataError};
+use crate::sorting::SortedMap;
 
 /// Compressed records may grow to this many times their size, or to [`ALWAYS_INFLATED_BYTES`].
 const MAX_INFLATION: u64 = 200;
@@ -77,7 +77,7 @@ pub struct Losses {
     pub trace_gaps: u64,
     pub throttles: u64,
     /// Counts the records of each unknown kind.
-    pub unknown: BTreeMap<u32, u64>,
+    pub unknown: SortedMap<u32, u64>,
     pub malformed: u64,
     pub compression_is_damaged: bool,
     /// Whether one of percache's own records could not be read. It may have held hundreds of samples.
@@ -120,7 +120,7 @@ pub(super) struct RecordIndex<'a> {
     pub losses: Losses,
     pub has_memory_samples: bool,
     /// Counts the samples of each event. Counting stops at the first memory sample.
-    pub other_samples: BTreeMap<u32, u64>,
+    pub other_samples: SortedMap<u32, u64>,
     on_progress: Option<&'a dyn Fn(u64)>,
     inflater: Option<Inflater>,
     in_inflated: bool,

@@ -4,7 +4,6 @@
 //! block at a time, so no sample stays in memory. In [`Recording::fold`], each worker thread takes the next unread
 //! block and adds its samples to a state of its own. The caller merges those states at the end.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::num::NonZero;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -28,7 +27,7 @@ use crate::perfdata::sideband::{SWITCH, SWITCH_CPU_WIDE, TEXT_POKE};
 use crate::perfdata::supplement::{Batch, Fact, Supplement};
 use crate::perfdata::walk::{Data, Opened, Record, Records, Run};
 use crate::perfdata::{Attr, Described, Ending, PerfDataError};
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap};
 
 /// Each worker thread has its own tables, so more workers would cost memory for little gain.
 const MAX_WORKERS: usize = 8;
@@ -72,7 +71,7 @@ pub struct Recording {
     pub ending: Ending,
     /// `None` if the recording has memory samples. Otherwise, it counts the samples of each event, for the error
     /// message.
-    pub other_samples: Option<BTreeMap<u32, u64>>,
+    pub other_samples: Option<SortedMap<u32, u64>>,
     /// Whether it has a hardware trace that is not SPE, such as that of Intel PT.
     pub has_other_trace: bool,
     pub description_is_damaged: bool,

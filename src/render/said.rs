@@ -3,14 +3,13 @@
 //! Findings and notes are worded one by one, and each is complete by itself, as JSON and a pull request's alerts need.
 //! A format that is read from top to bottom passes them through a [`Said`].
 
-use std::collections::BTreeMap;
-
 use crate::report::declaration::Declaration;
+use crate::sorting::SortedMap;
 
 #[derive(Default)]
 pub struct Said {
     /// Each text, with the number of the finding under which it first appeared.
-    first: BTreeMap<String, usize>,
+    first: SortedMap<String, usize>,
 }
 
 /// A finding's advice, without what an earlier finding has shown.

@@ -90,7 +90,7 @@ impl ProgramSummary {
 
     /// The labels of some programs, each once and in their order.
     pub fn distinct_names<'a>(programs: impl Iterator<Item = &'a Self>) -> Vec<String> {
-        let mut seen = std::collections::BTreeSet::new();
+        let mut seen = crate::sorting::SortedSet::new();
         programs.map(Self::label).filter(|label| seen.insert(label.clone())).collect()
     }
 }

@@ -1,16 +1,16 @@
 //! The entries of `list`.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use crate::event::catalog::Listed;
 use crate::event_tables::MetricRow;
+use crate::sorting::SortedMap;
 
 #[derive(Default)]
 pub struct Listing<'a> {
     pub events: Vec<ListedEvent<'a>>,
     /// The metrics by group. Those without a group are under `""`. A row's `pmu` is the metric's kind of core.
-    pub metrics: BTreeMap<&'a str, Vec<MetricRow<'a>>>,
+    pub metrics: SortedMap<&'a str, Vec<MetricRow<'a>>>,
     /// Whether only the groups' names are wanted.
     pub groups_only: bool,
 }
@@ -19,7 +19,7 @@ impl<'a> Listing<'a> {
     /// Returns each metric once, sorted by name.
     pub fn distinct_metrics(&self) -> Vec<MetricRow<'a>> {
         let all = self.metrics.values().flatten().filter(|_| !self.groups_only);
-        all.map(|row| ((row.name, row.pmu), *row)).collect::<BTreeMap<_, _>>().into_values().collect()
+        all.map(|row| ((row.name, row.pmu), *row)).collect::<SortedMap<_, _>>().into_values().collect()
     }
 
     pub fn group_names(&self) -> impl Iterator<Item = &'a str> + '_ {

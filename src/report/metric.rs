@@ -2,11 +2,11 @@
 
 use std::rc::Rc;
 
-use foldhash::HashMap;
 use serde::Serialize;
 
 use super::stat::Place;
 use crate::metric::AggregationMode;
+use crate::sorting::SortedMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -85,7 +85,7 @@ pub struct MetricTable<'a> {
 impl<'a> MetricTable<'a> {
     pub fn new(values: &'a [MetricValue]) -> Self {
         let key = |info: &'a MetricInfo| (&info.name, &info.core_pmu, info.portable);
-        let (mut columns, mut positions) = (Vec::new(), HashMap::default());
+        let (mut columns, mut positions) = (Vec::new(), SortedMap::default());
         for value in values {
             positions.entry(key(&value.info)).or_insert_with(|| {
                 columns.push(&*value.info);
@@ -115,7 +115,7 @@ pub fn remarks(values: &[MetricValue]) -> Vec<String> {
     const MAX_NAMES: usize = 6;
     let mut by_remark: Vec<(String, Vec<&str>)> = Vec::new();
     let has_value = |name: &str| values.iter().any(|value| value.info.name == name && value.value.is_ok());
-    let mut seen = foldhash::HashSet::default();
+    let mut seen = crate::sorting::SortedSet::default();
     for MetricValue { info, value, .. } in
         values.iter().filter(|value| seen.insert((&value.info.name, value.value.as_ref().err())))
     {

@@ -5,12 +5,8 @@
 //! count. Sockets, dies, nodes and the outermost caches are never folded. If several of those hold the same parts, the
 //! parts are listed once, apart from the tree.
 
-use std::collections::BTreeMap;
-
-use foldhash::HashMap;
-
 use crate::machine::{Cache, CacheLabel, CpuSet, Grouping, Scope, Scopes, Topology};
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap};
 
 pub struct TopologyReport<'a> {
     pub model: Option<&'a str>,
@@ -47,7 +43,7 @@ pub struct Repeated<'a> {
 }
 
 impl<'a> TopologyReport<'a> {
-    pub fn domains(&self, grouping: Grouping) -> BTreeMap<Scope, CpuSet> {
+    pub fn domains(&self, grouping: Grouping) -> SortedMap<Scope, CpuSet> {
         Scopes::new(self.topology, grouping, CacheLabel::FirstCpu).map(|scopes| scopes.members()).unwrap_or_default()
     }
 
@@ -57,7 +53,7 @@ impl<'a> TopologyReport<'a> {
 
     /// Returns one cache of each level, type and geometry, with the number of such caches.
     pub fn cache_designs(&self) -> Vec<(&'a Cache, usize)> {
-        let mut designs = BTreeMap::new();
+        let mut designs = SortedMap::new();
         for cache in &self.topology.caches {
             designs.entry((cache.level, cache.kind, cache.geometry)).or_insert((cache, 0)).1 += 1;
         }
@@ -104,7 +100,7 @@ impl<'a> TopologyReport<'a> {
 
     /// Returns the tree without folding identical siblings.
     pub fn unfolded(&self) -> Vec<Branch<'a>> {
-        let mut by_cpus: HashMap<CpuSet, Vec<Component>> = HashMap::default();
+        let mut by_cpus: SortedMap<CpuSet, Vec<Component>> = SortedMap::default();
         self.parts().into_iter().for_each(|(part, cpus)| by_cpus.entry(cpus).or_default().push(part));
         let mut widest_first: Vec<_> = by_cpus.into_iter().collect();
         widest_first.order_by(|(left, _), (right, _)| right.len().cmp(&left.len()).then(left.cmp(right)));

@@ -40,8 +40,8 @@ const WITH_HEADER: [&str; 18] = [
     "String",
     "HashMap<",
     "HashSet<",
-    "BTreeMap<",
-    "BTreeSet<",
+    "SortedMap<",
+    "SortedSet<",
     "[]",
 ];
 
@@ -169,7 +169,7 @@ pub fn block_name(name: &str) -> Option<String> {
         "_Sp_counted_base" => "shared_ptr".to_owned(),
         "ArcInner" => with_arguments("Arc"),
         "RcInner" | "RcBox" => with_arguments("Rc"),
-        "LeafNode" | "InternalNode" => with_arguments("BTreeMap") + "::node",
+        "LeafNode" | "InternalNode" => with_arguments("SortedMap") + "::node",
         "Node" => with_arguments("LinkedList") + "::node",
         _ => return None,
     })

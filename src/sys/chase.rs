@@ -95,9 +95,9 @@ impl Chase {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
 
     use super::*;
+    use crate::sorting::SortedSet;
 
     #[test]
     fn the_ring_visits_every_line_once_at_each_size() {
@@ -109,7 +109,7 @@ mod tests {
                 chase.follow(1);
                 (chase.position.addr() - chase.first.addr()) / 64
             };
-            assert_eq!((0..lines).map(step).collect::<BTreeSet<_>>(), BTreeSet::from_iter(0..lines));
+            assert_eq!((0..lines).map(step).collect::<SortedSet<_>>(), SortedSet::from_iter(0..lines));
             assert_eq!(chase.position, start);
         }
     }

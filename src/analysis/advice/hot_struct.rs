@@ -13,14 +13,13 @@
 //! put in different sections, which never share a cache line.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::words::{last_identifier, listed};
 use super::{Plan, Proposal, Proposer, Struct, dialect, present_layout, record_name, short_place};
 use crate::report::declaration::{Heat, HotStruct, Part, PartKind, StructAdvice, StructLayout};
 use crate::report::findings::Region;
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedSet};
 use crate::symbols::{Bits, Language, Layout, Member};
 
 /// An alignment costs memory, so it is added to a new order only if it saves this many cache lines in a visit.
@@ -49,7 +48,7 @@ pub struct Use {
 pub struct Visit {
     pub uses: Vec<Use>,
     /// The threads that run the loop.
-    pub threads: BTreeSet<u32>,
+    pub threads: SortedSet<u32>,
     /// The change that its pattern calls for.
     pub change: Option<Change>,
 }
@@ -93,7 +92,7 @@ impl Visit {
             Some(Use { bytes: part.start - member.offset..part.end - member.offset, ..used.clone() })
         };
         let uses: Vec<Use> = self.uses.iter().filter_map(inside).collect();
-        let threads = if uses.is_empty() { BTreeSet::new() } else { self.threads.clone() };
+        let threads = if uses.is_empty() { SortedSet::new() } else { self.threads.clone() };
         Self { uses, threads, change: self.change }
     }
 }
@@ -103,7 +102,7 @@ impl<'a> Usage<'a> {
         &self.visits[self.subject]
     }
 
-    fn writers(&self, bytes: &Range<u64>) -> BTreeSet<u32> {
+    fn writers(&self, bytes: &Range<u64>) -> SortedSet<u32> {
         let writes =
             |visit: &&Visit| visit.uses.iter().any(|used| used.writes && !overlap(&used.bytes, bytes).is_empty());
         self.visits.iter().filter(writes).flat_map(|visit| visit.threads.iter().copied()).collect()
@@ -219,7 +218,7 @@ impl Planner<'_, '_> {
         let lines = |&start: &u64| {
             let line = |byte: u64| byte.saturating_add(start) / line_size;
             let spans = moved.iter().flat_map(|&(first, last)| (line(first)..=line(last)).take(1 << 10));
-            spans.collect::<BTreeSet<u64>>().len()
+            spans.collect::<SortedSet<u64>>().len()
         };
         starts.iter().map(lines).sum::<usize>() as f64 / starts.len() as f64
     }

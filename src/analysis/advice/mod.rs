@@ -25,7 +25,6 @@ mod rust;
 mod tests;
 pub mod words;
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -38,6 +37,7 @@ pub use self::original::quote_in_each_language;
 use crate::program::{Location, Program, Symbolizer};
 use crate::report::declaration::{Declaration, Form, StructLayout};
 use crate::report::findings::Region;
+use crate::sorting::SortedSet;
 use crate::symbols::source_text::Sources;
 use crate::symbols::{Language, Layout, Place, Spelling};
 
@@ -159,7 +159,7 @@ pub fn is_same_type(one: &Layout, other: &Layout) -> bool {
 /// The user's own source files that some instructions were compiled from.
 pub fn source_files(symbolizer: &Symbolizer, code: impl Iterator<Item = Location>) -> Vec<String> {
     let frames = code.take(MAX_INSTRUCTIONS).flat_map(|code| symbolizer.frames(code).unwrap_or_default());
-    let files: BTreeSet<String> = frames.filter(|frame| !frame.is_library).filter_map(|frame| frame.file).collect();
+    let files: SortedSet<String> = frames.filter(|frame| !frame.is_library).filter_map(|frame| frame.file).collect();
     files.into_iter().collect()
 }
 

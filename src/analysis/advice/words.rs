@@ -20,7 +20,7 @@ pub fn joined(items: &[String]) -> String {
 
 /// Keeps the first of each text.
 pub fn distinct(texts: impl Iterator<Item = String>) -> Vec<String> {
-    let mut seen = std::collections::BTreeSet::new();
+    let mut seen = crate::sorting::SortedSet::new();
     texts.filter(|text| seen.insert(text.clone())).collect()
 }
 

@@ -11,11 +11,11 @@
 //! - A lock keeps its own words and the data that it guards. Moving those would only make two lines travel for one.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
 
 use super::chance::Coincidences;
 use super::sets::Sets;
 use crate::report::findings::{ByteGroup, ByteRange};
+use crate::sorting::{SortedMap, SortedSet};
 
 /// An access or a thread with less than one in this many of the sightings of the busiest does not shape the groups.
 const NEGLIGIBLE: u64 = 10;
@@ -43,7 +43,7 @@ pub struct ByteUse {
 /// The sightings of each thread, and of all of them. Each pair has those of any access, and then those of writes.
 #[derive(Clone, Default)]
 pub struct Users {
-    by_thread: BTreeMap<u32, [u64; 2]>,
+    by_thread: SortedMap<u32, [u64; 2]>,
     all: [u64; 2],
 }
 
@@ -124,7 +124,7 @@ pub fn of(uses: &[ByteUse], is_in_library: &dyn Fn(usize) -> bool) -> Vec<Group>
     };
     let spans: Vec<Group> = ranges.iter().zip(members).map(span).collect();
 
-    let (mut sets, mut first_with) = (Sets::new(spans.len()), BTreeMap::new());
+    let (mut sets, mut first_with) = (Sets::new(spans.len()), SortedMap::new());
     for (number, span) in (0..).zip(&spans) {
         let mut join_by = |key| sets.join(*first_with.entry((span.ownership, key)).or_insert(number), number);
         match span.ownership {
@@ -136,7 +136,7 @@ pub fn of(uses: &[ByteUse], is_in_library: &dyn Fn(usize) -> bool) -> Vec<Group>
             }
         }
     }
-    let mut groups = BTreeMap::<u32, Vec<&Group>>::new();
+    let mut groups = SortedMap::<u32, Vec<&Group>>::new();
     (0..).zip(&spans).for_each(|(number, span)| groups.entry(sets.find(number)).or_default().push(span));
     let (shared, others): (Vec<_>, Vec<_>) =
         groups.into_values().partition(|parts| parts[0].ownership == Ownership::TrulyShared);
@@ -152,14 +152,14 @@ pub fn of(uses: &[ByteUse], is_in_library: &dyn Fn(usize) -> bool) -> Vec<Group>
         }
         groups.extend(Some(rest).filter(|rest| !rest.is_empty()));
     }
-    let by_start: BTreeMap<u64, Group> =
+    let by_start: SortedMap<u64, Group> =
         groups.iter().map(|parts| joined(parts, uses)).map(|group| (group.ranges[0].start, group)).collect();
     by_start.into_values().collect()
 }
 
 /// Makes one group of some spans. The first says who it belongs to.
 fn joined(spans: &[&Group], uses: &[ByteUse]) -> Group {
-    let ranges = BTreeSet::from_iter(spans.iter().map(|span| (span.ranges[0].start, span.ranges[0].end)));
+    let ranges = SortedSet::from_iter(spans.iter().map(|span| (span.ranges[0].start, span.ranges[0].end)));
     let own = spans.iter().flat_map(|span| span.uses.iter().copied()).collect();
     Group::new(spans[0].ownership, ranges.into_iter().map(|(start, end)| start..end).collect(), own, uses)
 }
@@ -167,9 +167,9 @@ fn joined(spans: &[&Group], uses: &[ByteUse]) -> Group {
 /// Joins the accesses that overlap, and returns the bytes of each span in order. A wide access that is rare, such as a
 /// copy of the whole object, does not join the spans under it.
 fn span_ranges(uses: &[ByteUse]) -> Vec<ByteRange> {
-    let mut sightings = BTreeMap::<(u64, u64), u64>::new();
+    let mut sightings = SortedMap::<(u64, u64), u64>::new();
     uses.iter().for_each(|used| *sightings.entry((used.bytes.start, used.bytes.end)).or_default() += used.sightings);
-    let busiest_first = BTreeSet::from_iter(sightings.into_iter().map(|(bytes, count)| (Reverse(count), bytes)));
+    let busiest_first = SortedSet::from_iter(sightings.into_iter().map(|(bytes, count)| (Reverse(count), bytes)));
     let mut spans = Vec::<(ByteRange, u64)>::new();
     for (Reverse(count), (start, end)) in busiest_first {
         let from = spans.partition_point(|(span, _)| span.end <= start);
@@ -225,7 +225,7 @@ fn belongs_to_lock(span: &Group, lock: &Group, uses: &[ByteUse], is_in_library: 
         let shows_lock = || lock.uses.iter().any(|&position| uses[position].is_atomic || is_in_library(position));
         let waits_elsewhere = || {
             let own = || span.uses.iter().map(|&position| &uses[position]);
-            let by_thread = BTreeMap::from_iter(own().map(|used| (used.tid, used.lock_waits)));
+            let by_thread = SortedMap::from_iter(own().map(|used| (used.tid, used.lock_waits)));
             by_thread.values().sum::<u64>() * NEGLIGIBLE > own().map(|used| used.conflicts).sum()
         };
         let may_need_lock = || span.users.all[1] > 0 || shows_lock() || waits_elsewhere();

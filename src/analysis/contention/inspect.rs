@@ -5,7 +5,6 @@
 //! symbolizing is slow.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 
@@ -18,7 +17,7 @@ use crate::program::{Location, Program, Symbolizer};
 use crate::recording::Recording;
 use crate::report::findings::Findings;
 use crate::report::line::{Call, CallChain, ChainOrigin, LineDetail, LineThread, Quotation};
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap, SortedSet};
 use crate::symbols::source_text::Sources;
 
 /// The most frames that are kept of a chain. It is the default of the kernel's `perf_event_max_stack`.
@@ -110,7 +109,7 @@ impl<'a> Inspector<'a> {
     }
 
     fn threads(&self, number: usize) -> Vec<LineThread> {
-        let mut by_thread = BTreeMap::<u32, Vec<&Touch>>::new();
+        let mut by_thread = SortedMap::<u32, Vec<&Touch>>::new();
         self.lines[number].touches.iter().for_each(|touch| by_thread.entry(touch.tid).or_default().push(touch));
         let thread = |(tid, touches): (u32, Vec<&Touch>)| LineThread {
             tid,
@@ -149,7 +148,7 @@ impl<'a> Inspector<'a> {
         };
         raw.order();
         let mut known = HashMap::default();
-        let mut named = BTreeMap::<Vec<Call>, (u64, BTreeSet<u64>)>::new();
+        let mut named = SortedMap::<Vec<Call>, (u64, SortedSet<u64>)>::new();
         for &(Reverse(samples), touch, callers) in raw.iter().take(MAX_CHAINS) {
             let (touch, mut calls) = (&touches[touch], Vec::new());
             // Look up the byte before each return address, since the address itself may belong to the next source line.
@@ -172,7 +171,7 @@ impl<'a> Inspector<'a> {
     }
 
     fn quote(&mut self, number: usize) -> (Vec<Quotation>, usize) {
-        let mut places = BTreeMap::<(&str, u32), (u64, &Option<String>)>::new();
+        let mut places = SortedMap::<(&str, u32), (u64, &Option<String>)>::new();
         for access in &self.findings.lines[number].accesses {
             let Some(place) = access.source_place() else { continue };
             places.entry(place).or_insert((0, &access.function)).0 += access.samples;

@@ -4,17 +4,16 @@
 //! lock is on another line, only the rest of the run can tell the two apart. Every lock is taken with an atomic
 //! instruction, so bytes that several threads update atomically are taken for one.
 
-use std::collections::BTreeMap;
-
 use super::contended::Touch;
+use crate::sorting::SortedMap;
 
 /// The samples of each thread ID.
 #[derive(Default)]
-pub struct LockWaits(BTreeMap<u32, u64>);
+pub struct LockWaits(SortedMap<u32, u64>);
 
 impl LockWaits {
     pub fn add_line(&mut self, touches: &[&Touch]) {
-        let (mut first_taker, mut locks) = (BTreeMap::new(), BTreeMap::new());
+        let (mut first_taker, mut locks) = (SortedMap::new(), SortedMap::new());
         for touch in touches.iter().filter(|touch| touch.is_atomic) {
             let address = touch.data.address;
             *locks.entry(address).or_default() |= *first_taker.entry(address).or_insert(touch.tid) != touch.tid;

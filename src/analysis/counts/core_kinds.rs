@@ -5,19 +5,16 @@
 //! on every kind shows the difference: together its counters ran for some share of the enabled time, and only the rest
 //! was lost to multiplexing. Dividing one counter's running time by that share gives the time on its kind of core.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use foldhash::HashMap;
-
 use super::plan::{Plan, PlannedEvent, PmuRole};
 use super::reading::Count;
 use crate::event::Group;
 use crate::machine::Machine;
+use crate::sorting::{SortedMap, SortedSet};
 
 /// The events that are open on every kind of core, and so can serve as a reference for the others. It maps each origin
 /// to the event's position in the plan on each PMU.
 #[derive(Default)]
-pub struct ReferenceEvents<'a>(BTreeMap<usize, HashMap<&'a str, usize>>);
+pub struct ReferenceEvents<'a>(SortedMap<usize, SortedMap<&'a str, usize>>);
 
 fn follows_task(event: &PlannedEvent) -> bool {
     event.role == PmuRole::HybridCore && event.cpus.is_none()
@@ -26,7 +23,7 @@ fn follows_task(event: &PlannedEvent) -> bool {
 /// Whether there are core events, and none of them is on every kind of core. A task is then counted on each CPU apart,
 /// where a clock gives its time.
 pub fn lacks_reference_event(groups: &[Group], machine: &Machine) -> bool {
-    let mut kinds_of_origin = HashMap::<usize, usize>::default();
+    let mut kinds_of_origin = SortedMap::<usize, usize>::default();
     let on_cores = groups.iter().flat_map(|group| &group.events).filter(|event| event.pmu.is_core());
     on_cores.for_each(|event| *kinds_of_origin.entry(event.origin).or_default() += 1);
     kinds_of_origin.into_values().max().is_some_and(|kinds| kinds < machine.core_pmus().len())
@@ -39,8 +36,8 @@ impl<'a> ReferenceEvents<'a> {
 
     pub fn of(plan: &'a Plan) -> Self {
         let following = || plan.events.iter().enumerate().filter(|(_, event)| follows_task(event));
-        let kinds: BTreeSet<&str> = following().map(|(_, event)| event.pmu.as_str()).collect();
-        let mut by_origin = BTreeMap::<usize, HashMap<&str, usize>>::new();
+        let kinds: SortedSet<&str> = following().map(|(_, event)| event.pmu.as_str()).collect();
+        let mut by_origin = SortedMap::<usize, SortedMap<&str, usize>>::new();
         for (index, event) in following().filter(|(_, event)| event.refusal.is_none()) {
             by_origin.entry(event.origin).or_default().insert(&event.pmu, index);
         }

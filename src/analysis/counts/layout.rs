@@ -7,10 +7,7 @@
 //! All of this is worked out once for a run. Doing it for each reading would repeat it at every interval, which this
 //! way costs only its sums.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
-
-use foldhash::HashMap;
 
 use super::locate::{RowScope, ScopeFinder};
 use super::metric_layout::MetricLayout;
@@ -19,6 +16,7 @@ use super::plan::{CounterSite, Plan, PlannedEvent, PmuRole};
 use super::recording::Presentation;
 use crate::machine::{CacheDetail, CacheLabel, CpuSet, Grouping, GroupingError, Parts, Scope, Topology, pmu_name};
 use crate::report::stat::{Place, Series};
+use crate::sorting::SortedMap;
 
 /// How readings are shown. None of it changes what is counted.
 #[derive(Clone, Debug, Default)]
@@ -166,7 +164,7 @@ impl RowLayout {
     pub fn new(plan: &Plan, topology: &Topology, view: &View) -> Result<Self, GroupingError> {
         let mut finder = ScopeFinder::new(plan, topology, view)?;
         let by_event = matches!(view.grouping, Grouping::Global | Grouping::Thread | Grouping::Cpu);
-        let (mut aggregates, mut cgroup_order) = (BTreeMap::new(), HashMap::default());
+        let (mut aggregates, mut cgroup_order) = (SortedMap::new(), SortedMap::default());
         for (position, merged) in merge_events(plan, view).iter().enumerate() {
             let series = Rc::new(series(plan, merged));
             let next = cgroup_order.len();

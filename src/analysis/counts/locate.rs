@@ -6,15 +6,13 @@
 //! for its own domain, and a note says so. [`View::raw_counters`] gives perf's behaviour instead, which is to use the
 //! reading CPU.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
-
-use foldhash::HashMap;
 
 use super::View;
 use super::plan::{CounterSite, Plan, PlannedEvent};
 use crate::machine::{CacheLevel, CpuSet, Grouping, GroupingError, Scope, Scopes, Topology, pmu_name};
 use crate::report::stat::Place;
+use crate::sorting::{SortedMap, SortedSet};
 
 /// What a row covers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -28,7 +26,7 @@ pub enum RowScope {
 /// The CPUs, divided into the scopes of one grouping.
 struct Partition<'a> {
     scopes: Scopes<'a>,
-    members: BTreeMap<Scope, CpuSet>,
+    members: SortedMap<Scope, CpuSet>,
     /// Whether one of these scopes overlaps several scopes of the view's grouping.
     is_wider: bool,
 }
@@ -36,8 +34,8 @@ struct Partition<'a> {
 pub struct ScopeFinder<'a> {
     plan: &'a Plan,
     view: &'a View,
-    partitions: BTreeMap<Grouping, Partition<'a>>,
-    places: HashMap<RowScope, Rc<Place>>,
+    partitions: SortedMap<Grouping, Partition<'a>>,
+    places: SortedMap<RowScope, Rc<Place>>,
 }
 
 impl<'a> ScopeFinder<'a> {
@@ -45,8 +43,8 @@ impl<'a> ScopeFinder<'a> {
         let domains = plan.events.iter().filter_map(|event| event.domain).filter(|_| view.grouping.splits_cpus());
         let cores = plan.events.iter().any(|event| event.per_core).then_some(Grouping::Core);
         let rows = Scopes::new(topology, view.grouping, view.cache_label)?;
-        let mut partitions = BTreeMap::new();
-        for grouping in domains.chain(cores).chain([view.grouping]).collect::<BTreeSet<_>>() {
+        let mut partitions = SortedMap::new();
+        for grouping in domains.chain(cores).chain([view.grouping]).collect::<SortedSet<_>>() {
             let scopes = Scopes::new(topology, grouping, view.cache_label)?;
             let members = scopes.members();
             let is_wider = members
@@ -54,7 +52,7 @@ impl<'a> ScopeFinder<'a> {
                 .any(|cpus| cpus.iter().any(|cpu| Some(rows.of(cpu)) != cpus.first().map(|first| rows.of(first))));
             partitions.insert(grouping, Partition { scopes, members, is_wider });
         }
-        Ok(Self { plan, view, partitions, places: HashMap::default() })
+        Ok(Self { plan, view, partitions, places: SortedMap::default() })
     }
 
     /// Returns the widest of these events' domains that is wider than the grouping, if there is one.
@@ -93,7 +91,7 @@ impl<'a> ScopeFinder<'a> {
         let listed = self.view.listed_cpus.as_ref().filter(|_| self.view.grouping.splits_cpus())?;
         let domains = &self.partitions[&event.domain?];
         let served = domains.members.get(&domains.scopes.of(site.cpu?))?.intersection(listed);
-        let rows: BTreeSet<_> =
+        let rows: SortedSet<_> =
             served.iter().map(|cpu| self.locate(CounterSite { cpu: Some(cpu), ..site }, None)).collect();
         let kept = if event.per_package { 1 } else { rows.len() };
         (!rows.is_empty()).then(|| rows.into_iter().take(kept).collect())
@@ -147,7 +145,7 @@ impl<'a> ScopeFinder<'a> {
                 self.partitions[&self.wider_domain([event])?].members.keys().next()?.grouping(),
             ))
         };
-        let wide: BTreeSet<_> =
+        let wide: SortedSet<_> =
             self.plan.events.iter().filter(|_| !self.view.raw_counters).filter_map(own_scope).collect();
         let mut notes = Vec::new();
         for (pmu, domain) in wide {

@@ -5,10 +5,7 @@
 //! different scopes would mean nothing. The value is shown beside one of its own events: the one that has the fewest
 //! metrics beside it so far.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
-
-use foldhash::HashMap;
 
 use super::layout::Aggregate;
 use super::locate::{RowScope, ScopeFinder};
@@ -17,6 +14,7 @@ use crate::event::Tool;
 use crate::machine::Grouping;
 use crate::report::metric::{MetricInfo, MetricSource};
 use crate::report::stat::Place;
+use crate::sorting::{SortedMap, SortedSet};
 
 /// Describes one value of one metric, before it is computed.
 pub struct MetricAggregate {
@@ -25,7 +23,7 @@ pub struct MetricAggregate {
     pub info: Rc<MetricInfo>,
     pub place: Rc<Place>,
     /// The position in [`MetricLayout::terms`] of each origin that has counters here.
-    pub terms: HashMap<usize, usize>,
+    pub terms: SortedMap<usize, usize>,
     /// The position of the row that shows this value.
     pub row: Option<usize>,
 }
@@ -38,14 +36,14 @@ pub struct MetricLayout {
 }
 
 type Cgroup<'a> = Option<&'a str>;
-type TermsByLocation = Rc<BTreeMap<RowScope, usize>>;
+type TermsByLocation = Rc<SortedMap<RowScope, usize>>;
 
 struct Builder<'a, 'l> {
     plan: &'a Plan,
     finder: &'l mut ScopeFinder<'a>,
-    events_of_origin: HashMap<usize, Vec<usize>>,
+    events_of_origin: SortedMap<usize, Vec<usize>>,
     terms: Vec<Aggregate>,
-    located: HashMap<(usize, Cgroup<'a>, Option<Grouping>), TermsByLocation>,
+    located: SortedMap<(usize, Cgroup<'a>, Option<Grouping>), TermsByLocation>,
 }
 
 impl MetricLayout {
@@ -56,20 +54,20 @@ impl MetricLayout {
         let mut builder = Builder {
             plan,
             finder,
-            events_of_origin: HashMap::default(),
+            events_of_origin: SortedMap::default(),
             terms: Vec::new(),
-            located: HashMap::default(),
+            located: SortedMap::default(),
         };
         plan.events
             .iter()
             .enumerate()
             .for_each(|(index, event)| builder.events_of_origin.entry(event.origin).or_default().push(index));
-        let mut row_of = HashMap::default();
+        let mut row_of = SortedMap::default();
         for (position, row) in rows.iter().enumerate().filter(|(_, row)| !plan.events[row.event].hidden) {
             let event = &plan.events[row.event];
             row_of.entry((event.origin, event.cgroup.as_deref(), row.location)).or_insert(position);
         }
-        let (mut aggregates, mut uses) = (BTreeMap::new(), vec![0; rows.len()]);
+        let (mut aggregates, mut uses) = (SortedMap::new(), vec![0; rows.len()]);
         for (index, metric) in plan.metrics.iter().enumerate() {
             let origins = builder.origins(metric);
             let events: Vec<_> =
@@ -104,7 +102,7 @@ impl<'a> Builder<'a, '_> {
     /// Returns the origins of the metric's events. A metric without events borrows that of `duration_time`, and is
     /// shown beside it.
     fn origins(&self, metric: &PlannedMetric) -> Vec<usize> {
-        let mut seen = BTreeSet::new();
+        let mut seen = SortedSet::new();
         let origins: Vec<usize> = metric.formula.terms().filter(|&term| seen.insert(term)).collect();
         let duration = self
             .plan
@@ -121,7 +119,7 @@ impl<'a> Builder<'a, '_> {
     }
 
     fn cgroups(&self, origins: &[usize]) -> Vec<Cgroup<'a>> {
-        let mut seen = BTreeSet::new();
+        let mut seen = SortedSet::new();
         let events = origins.iter().flat_map(|&origin| self.events(origin));
         let named: Vec<Cgroup> = events
             .map(|(_, event)| event.cgroup.as_deref())
@@ -156,11 +154,11 @@ impl<'a> Builder<'a, '_> {
         origin: usize,
         cgroup: Cgroup<'a>,
         domain: Option<Grouping>,
-    ) -> Rc<BTreeMap<RowScope, usize>> {
+    ) -> Rc<SortedMap<RowScope, usize>> {
         if let Some(known) = self.located.get(&(origin, cgroup, domain)) {
             return known.clone();
         }
-        let mut aggregates = BTreeMap::new();
+        let mut aggregates = SortedMap::new();
         let events: Vec<_> = self
             .events(origin)
             .filter(|(_, event)| event.cgroup.is_none() || event.cgroup.as_deref() == cgroup)
@@ -185,12 +183,12 @@ impl<'a> Builder<'a, '_> {
         metric: &PlannedMetric,
         origins: &[usize],
         cgroup: Cgroup<'a>,
-    ) -> BTreeMap<RowScope, HashMap<usize, usize>> {
+    ) -> SortedMap<RowScope, SortedMap<usize, usize>> {
         let domain =
             self.finder.wider_domain(origins.iter().flat_map(|&origin| self.events(origin)).map(|(_, event)| event));
         let extra = metric.threshold.iter().flat_map(|threshold| threshold.terms());
-        let mut places: BTreeMap<RowScope, HashMap<usize, usize>> = BTreeMap::new();
-        for origin in origins.iter().copied().chain(extra).collect::<BTreeSet<_>>() {
+        let mut places: SortedMap<RowScope, SortedMap<usize, usize>> = SortedMap::new();
+        for origin in origins.iter().copied().chain(extra).collect::<SortedSet<_>>() {
             for (&location, &aggregate) in self.locate_term(origin, cgroup, domain).iter() {
                 places.entry(location).or_default().insert(origin, aggregate);
             }

@@ -5,12 +5,12 @@
 //! ambiguous gets its PMU's name too, as in `cpu_core/cycles/`. These are perf's rules, because scripts look rows up by
 //! name.
 
-use foldhash::HashMap;
 use perf_event_open_sys::bindings::{PERF_TYPE_MAX, PERF_TYPE_RAW};
 
 use super::View;
 use super::plan::{Plan, PlannedEvent, PmuRole};
 use crate::machine::{Grouping, pmu_name};
+use crate::sorting::SortedMap;
 
 /// The events, by position in the plan, whose counts are summed under one name.
 pub struct MergedEvents {
@@ -20,7 +20,7 @@ pub struct MergedEvents {
 
 pub fn merge_events(plan: &Plan, view: &View) -> Vec<MergedEvents> {
     let per_cpu = view.grouping == Grouping::Cpu;
-    let mut positions = HashMap::default();
+    let mut positions = SortedMap::default();
     let mut merged: Vec<MergedEvents> = Vec::new();
     for (index, event) in plan.events.iter().enumerate() {
         let unit = match event.role {
@@ -36,7 +36,7 @@ pub fn merge_events(plan: &Plan, view: &View) -> Vec<MergedEvents> {
     }
 
     let only_core = plan.events.iter().all(|event| event.role == PmuRole::Core);
-    let mut pmus_of_name: HashMap<&str, Vec<&str>> = HashMap::default();
+    let mut pmus_of_name: SortedMap<&str, Vec<&str>> = SortedMap::default();
     for event in merged.iter().map(|row| &plan.events[row.events[0]]) {
         pmus_of_name.entry(&event.name).or_default().push(&event.pmu);
     }

@@ -4,8 +4,6 @@
 //! shares of the time, so scaling their sum would weigh them wrongly. A row with no count gets a reason in its place,
 //! which [`Deltas::why_missing`] works out from the enabled and running times.
 
-use std::collections::BTreeMap;
-
 use foldhash::HashSet;
 
 use super::core_kinds::ReferenceEvents;
@@ -17,6 +15,7 @@ use super::withheld::withheld_events;
 use super::{Plan, Reading, View};
 use crate::machine::{Grouping, Scope};
 use crate::report::stat::Missing;
+use crate::sorting::SortedMap;
 
 /// The change in each counter between two readings. Without `earlier`, it is the change since the start.
 pub struct Deltas<'a> {
@@ -100,7 +99,7 @@ impl<'a> Deltas<'a> {
         if self.plan.events[aggregate.event].cpus.is_some() {
             return self.sum(aggregate);
         }
-        let mut of_thread: BTreeMap<usize, Count> = BTreeMap::new();
+        let mut of_thread: SortedMap<usize, Count> = SortedMap::new();
         for &site in &aggregate.sites {
             let (count, total) = (self.count(site), of_thread.entry(site.1).or_default());
             *total = Count { enabled: total.enabled.max(count.enabled), ..total.plus(count) };

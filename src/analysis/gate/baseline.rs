@@ -5,9 +5,8 @@
 //! read along the typed path of the field that it is tried on, one whole name or step at a time. That also keeps `main`
 //! from matching all of Go's package `main`.
 
-use std::collections::BTreeSet;
-
 use super::subject::{Part, Subject, parts, spelled};
+use crate::sorting::SortedSet;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Baseline {
@@ -25,7 +24,7 @@ impl Baseline {
             let words: Vec<&str> = words.take_while(|word| !word.starts_with('#')).collect();
             words.join(" ").trim_matches('`').to_owned()
         };
-        let mut seen = BTreeSet::from([String::new()]);
+        let mut seen = SortedSet::from([String::new()]);
         Self { entries: text.split(['\n', '\r']).map(entry).filter(|entry| seen.insert(entry.clone())).collect() }
     }
 

@@ -11,13 +11,11 @@
 mod baseline;
 mod subject;
 
-use std::collections::{BTreeMap, BTreeSet};
-
 pub use self::baseline::Baseline;
 use self::baseline::Matcher;
 pub use self::subject::Subject;
 use crate::report::findings::{Gate, GateOutcome};
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap, SortedSet};
 
 const PRINTED_SHARE: f64 = 0.05;
 const REQUIRED_SHARE: f64 = 0.1;
@@ -52,7 +50,7 @@ pub type Aspect = Vec<(usize, f64)>;
 impl Candidate<'_> {
     /// Sums the weights of the chosen subjects by their entry, heaviest first. `None` gathers those that have none.
     fn by_entry(&self, aspect: &Aspect, is_chosen: &dyn Fn(usize) -> bool) -> Vec<(Option<String>, f64)> {
-        let mut sums = BTreeMap::new();
+        let mut sums = SortedMap::new();
         for &(index, weight) in aspect.iter().filter(|(index, _)| is_chosen(*index)) {
             *sums.entry(self.subjects[index].entry(self.is_about_code)).or_default() += weight;
         }
@@ -62,8 +60,8 @@ impl Candidate<'_> {
     }
 
     /// The entries that accept it in this run and in the next. `None` is among them if one cannot be written.
-    fn entries(&self) -> BTreeSet<Option<String>> {
-        let mut entries = BTreeSet::new();
+    fn entries(&self) -> SortedSet<Option<String>> {
+        let mut entries = SortedSet::new();
         for aspect in &self.aspects {
             let whole = total(aspect);
             let mut left = whole;
@@ -116,7 +114,7 @@ impl GateRequest {
         let mut gate = Gate { threshold: self.least_percent, ..Gate::default() };
         let mut is_used = vec![false; self.baseline.entries().len()];
         let names_field = self.entries_for_fields(findings);
-        let mut to_accept = BTreeSet::new();
+        let mut to_accept = SortedSet::new();
         for (number, finding) in (1..).zip(findings) {
             let is_listed = self.listed_subjects(finding, &names_field, &mut is_used);
             if !self.rules.contains(&finding.rule) {
@@ -178,7 +176,7 @@ impl GateRequest {
 /// Returns a note for each entry that would match but for its letter case. `hits` and `Hits` can be two fields, so
 /// such an entry accepts nothing.
 fn wrong_cases(unmatched: &[String], findings: &[Candidate]) -> Vec<String> {
-    let mut spellings = BTreeMap::new();
+    let mut spellings = SortedMap::new();
     for finding in findings.iter().filter(|_| !unmatched.is_empty()) {
         for (matcher, subject) in finding.matchers().map(Matcher::ignoring_case).zip(&finding.subjects) {
             for entry in unmatched.iter().filter(|entry| matcher.matches(entry)) {

@@ -5,7 +5,6 @@
 //! slices of those buckets, so no sample needs to be kept.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use foldhash::HashMap;
@@ -19,7 +18,7 @@ use crate::accesses::{AccessKind, Stream};
 use crate::perfdata::{PerfDataError, Sampler};
 use crate::recording::DataSource;
 use crate::report::mem::{Accesses, Function, Latency, Level, Object, Overview, Ranking, Usage};
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 enum OperationKind {
@@ -70,7 +69,7 @@ impl ShareBase {
     }
 
     fn latency(self, buckets: &Histogram) -> Option<Latency> {
-        let mut counts: BTreeMap<u32, u64> = BTreeMap::new();
+        let mut counts: SortedMap<u32, u64> = SortedMap::new();
         buckets
             .iter()
             .filter(|(bucket, _)| bucket.latency > 0)
@@ -159,7 +158,7 @@ fn costliest_lines(
         }
     }
     let costliest = |(function, _): &(usize, &Histogram)| {
-        let mut lines: BTreeMap<String, (u64, u64)> = BTreeMap::new();
+        let mut lines: SortedMap<String, (u64, u64)> = SortedMap::new();
         for (&(code, ip), &cost) in &sites[function] {
             own_line(symbolizer, code, ip).into_iter().for_each(|line| add(lines.entry(line).or_default(), cost));
         }

@@ -7,7 +7,6 @@ mod page;
 mod printer;
 pub mod report;
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use clap::{ArgMatches, FromArgMatches};
@@ -28,6 +27,7 @@ use crate::commands::stat::{EventItem, EventOptions, StatOptions, TargetOptions,
 use crate::event_tables::Tables;
 use crate::machine::{Grouping, Machine};
 use crate::perfdata::Destination;
+use crate::sorting::SortedMap;
 use crate::sys::{self, Signals};
 
 fn check_one_output(flags: &OutputFlags) -> anyhow::Result<()> {
@@ -207,7 +207,7 @@ pub fn request(
 
 /// Puts the values of `-e`, `--filter` and `-G` back into the order in which they were typed.
 fn event_items<'a>(args: &'a StatArgs, matches: &ArgMatches) -> Vec<EventItem<'a>> {
-    let mut by_position = BTreeMap::new();
+    let mut by_position = SortedMap::new();
     let mut add = |flag: &str, values: &'a [String], item: fn(&'a str) -> EventItem<'a>| {
         let positions = matches.indices_of(flag).into_iter().flatten();
         by_position.extend(positions.zip(values.iter().map(|value| item(value))));

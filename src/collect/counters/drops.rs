@@ -10,7 +10,6 @@
 //! [`misses_most`](crate::analysis::counts::misses_most) costs nothing, and sees only large losses. It sets the time for which the counters ran against
 //! the CPU time that the kernel reports for the command when it ends.
 
-use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
@@ -20,7 +19,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
-use foldhash::HashMap;
 use perf_event_open_sys::bindings::{self as abi, PERF_COUNT_SW_DUMMY, PERF_TYPE_SOFTWARE};
 
 use super::exits::{name_in, records, time_of, word};
@@ -30,7 +28,7 @@ use crate::collect::workload::{Target, cpus_open_to_target, find_program};
 use crate::event::Encoding;
 use crate::machine::{CpuSet, Machine};
 use crate::report::first_few;
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap, SortedSet};
 use crate::sys::{self, Counter, OpenOptions, Owner, Readiness, Ring};
 
 /// Starting a program writes about 1 KiB, and the kernel wakes percache when half of a ring is used.
@@ -66,7 +64,7 @@ fn names_guarded_program(command: &[OsString]) -> bool {
     let words = command.iter().flat_map(|word| word.as_bytes().split(|byte| b" \t\n;&|()".contains(byte)));
     // The first is taken whole as well, since a path may contain a space.
     let words = command.iter().take(1).map(|word| word.as_bytes()).chain(words);
-    let words: BTreeSet<&[u8]> = words.filter(|word| !matches!(word, [] | [b'-', ..])).take(MAX_WORDS).collect();
+    let words: SortedSet<&[u8]> = words.filter(|word| !matches!(word, [] | [b'-', ..])).take(MAX_WORDS).collect();
     words.into_iter().filter_map(|word| find_program(OsStr::from_bytes(word))).any(|path| is_guarded(&path))
 }
 
@@ -94,9 +92,9 @@ pub struct ExecWatch {
     /// Records up to this time may have been lost, so an `exec` among them proves nothing.
     doubtful_until: u64,
     /// The threads that are in `exec`, with their programs.
-    starting: HashMap<u32, String>,
+    starting: SortedMap<u32, String>,
     /// The programs whose counters were dropped, up to one more than a note names.
-    programs: BTreeSet<String>,
+    programs: SortedSet<String>,
     dropped: Option<Dropped>,
 }
 
@@ -116,8 +114,8 @@ impl ExecWatch {
             is_closed: false,
             steps: Vec::new(),
             doubtful_until: 0,
-            starting: HashMap::default(),
-            programs: BTreeSet::new(),
+            starting: SortedMap::default(),
+            programs: SortedSet::new(),
             dropped: None,
         })
     }

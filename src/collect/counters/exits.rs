@@ -6,10 +6,8 @@
 //! records that name the threads. At the end, the ended threads' counts are taken out of the total, and what remains is
 //! the first thread's row.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use foldhash::HashMap;
 use perf_event_open_sys::bindings::{
     PERF_COUNT_SW_DUMMY, PERF_RECORD_COMM, PERF_RECORD_FORK, PERF_RECORD_READ, PERF_TYPE_SOFTWARE,
 };
@@ -19,7 +17,7 @@ use crate::analysis::counts::{Count, Plan, Reading};
 use crate::collect::refusal::with_room;
 use crate::event::Encoding;
 use crate::machine::process::Thread;
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap, SortedSet};
 use crate::sys::{Counter, OpenOptions, Owner, Ring};
 
 /// Half of what an ordinary user may lock for each CPU. An exit takes 40 bytes of each ring.
@@ -41,7 +39,7 @@ pub struct Exits {
     /// An event that is not inherited stops the kernel from swapping the first thread's counters with a child's.
     _anchor: Counter,
     /// The counts of each thread that has ended. A counter that is not listed counted 0.
-    ended: BTreeMap<u32, HashMap<CounterKey, Count>>,
+    ended: SortedMap<u32, SortedMap<CounterKey, Count>>,
     /// Each comes with its time and its thread.
     namings: Vec<(u64, u32, Naming)>,
 }
@@ -75,7 +73,7 @@ impl Exits {
     pub fn watch(counters: &Counters, command: u32) -> io::Result<Self> {
         let dummy = Encoding::new(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY.into()).user_only();
         let open = |options, cpu| with_room(|| Counter::open(&dummy, options, Owner::Thread(command), cpu, None));
-        let cpus: BTreeSet<u32> = counters.on_cpus().map(|(cpu, ..)| cpu).collect();
+        let cpus: SortedSet<u32> = counters.on_cpus().map(|(cpu, ..)| cpu).collect();
         let rings_per_cpu = 1 + counters.on_cpus().count() / cpus.len().max(1);
         let bytes = (RING_BYTES_PER_CPU / rings_per_cpu / 2).next_power_of_two();
         let exits = counters.on_cpus().map(|(cpu, event, counter)| Ok(((cpu, event), Ring::map(counter, bytes)?)));
@@ -86,7 +84,7 @@ impl Exits {
             exits: exits.collect::<io::Result<_>>()?,
             births: births.collect::<io::Result<_>>()?,
             _anchor: open(OpenOptions::default(), None)?,
-            ended: BTreeMap::new(),
+            ended: SortedMap::new(),
             namings: Vec::new(),
         })
     }
@@ -123,7 +121,7 @@ impl Exits {
     pub fn split(mut self, plan: &mut Plan, reading: &mut Reading) -> usize {
         self.namings.order_by_number(|(time, ..)| *time);
         let first = plan.threads[0].clone();
-        let mut names = HashMap::from_iter([(first.id, first.name)]);
+        let mut names = SortedMap::from_iter([(first.id, first.name)]);
         for (_, thread, naming) in self.namings {
             let name = match naming {
                 Naming::Inherited { parent } => names.get(&parent).cloned().unwrap_or_default(),
@@ -137,7 +135,7 @@ impl Exits {
             ids.map(|id| Thread { id, name: names.remove(&id).unwrap_or_else(|| "unknown".to_owned()) }).collect();
         for (index, (event, counts)) in plan.events.iter_mut().zip(&mut reading.counts).enumerate() {
             let cpus = event.cpus.take().unwrap_or_default();
-            let of_thread = |counted: &HashMap<CounterKey, Count>| {
+            let of_thread = |counted: &SortedMap<CounterKey, Count>| {
                 let on = |cpu, event| counted.get(&(cpu, event)).copied().unwrap_or_default();
                 let timed = |cpu| Count {
                     enabled: on(cpu, None).running.max(on(cpu, Some(index)).running),

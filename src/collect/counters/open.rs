@@ -11,8 +11,8 @@
 //!
 //! An event that is given up fails the run only if nothing else is left to count.
 
+use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeSet, VecDeque};
 use std::fs::File;
 use std::io;
 
@@ -30,6 +30,7 @@ use crate::event::{Encoding, first_without_a_counter};
 use crate::event_tables::Tables;
 use crate::machine::cgroup::Hierarchy;
 use crate::machine::{Machine, Pmu};
+use crate::sorting::SortedSet;
 use crate::sys::{self, Counter, OpenOptions, Owner};
 
 pub struct Opener<'a> {
@@ -355,12 +356,12 @@ impl<'a> Opener<'a> {
     /// Opens a task-clock for each pair of a task and a CPU. The enabled time of a counter for such a pair includes the
     /// task's time on other CPUs, so scaling by it would inflate the count. The clock's running time is used instead.
     fn open_clocks(&self, opened: &[OpenGroup]) -> Result<Vec<(CounterSite, Counter)>, StatError> {
-        let places: BTreeSet<(u32, usize)> =
+        let places: SortedSet<(u32, usize)> =
             opened.iter().filter_map(|group| group.site.cpu.zip(group.site.thread)).collect();
         let mut sites: Vec<CounterSite> =
             places.iter().map(|&(cpu, thread)| CounterSite { cpu: Some(cpu), thread: Some(thread) }).collect();
         // A clock for any CPU shows whether the task went where nothing was opened.
-        let threads: BTreeSet<usize> = places.iter().map(|&(_, thread)| thread).collect();
+        let threads: SortedSet<usize> = places.iter().map(|&(_, thread)| thread).collect();
         if !places.is_empty() && places.len() < threads.len() * self.machine.online()?.len() {
             sites.extend(threads.into_iter().map(|thread| CounterSite { cpu: None, thread: Some(thread) }));
         }

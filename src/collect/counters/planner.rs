@@ -8,7 +8,6 @@
 //! on the CPU that its driver names. The members of a group must be counted together, so a group gets the CPUs that all
 //! of its members have.
 
-use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::ops::Range;
 
@@ -28,6 +27,7 @@ use crate::machine::{
 use crate::note::Note;
 use crate::report::first_few;
 use crate::report::stat::{OF_PROCESSES, OF_THREADS, SYSTEM_WIDE};
+use crate::sorting::SortedSet;
 
 pub struct Request {
     pub target: Target,
@@ -35,9 +35,9 @@ pub struct Request {
     pub command: Vec<OsString>,
     pub groups: Vec<Group>,
     /// The origins of the default events. No note is printed if one of them cannot be counted.
-    pub optional: BTreeSet<usize>,
+    pub optional: SortedSet<usize>,
     /// The origins of the events that only feed a default metric, and have no row.
-    pub hidden: BTreeSet<usize>,
+    pub hidden: SortedSet<usize>,
     pub metrics: Vec<PlannedMetric>,
     pub grouping: Grouping,
     /// Count a task on each CPU apart, whatever the grouping.
@@ -70,7 +70,7 @@ impl Request {
             target,
             command,
             groups,
-            optional: BTreeSet::new(),
+            optional: SortedSet::new(),
             hidden: packed.hidden,
             metrics: packed.metrics,
             grouping: Grouping::Global,
@@ -165,7 +165,7 @@ fn plan(machine: &Machine, request: &Request) -> Result<Planned, StatError> {
             sources.extend(group.events.iter().cloned());
         }
     }
-    let mut seen: BTreeSet<usize> =
+    let mut seen: SortedSet<usize> =
         plan.events.iter().map(|event| event.origin).chain(request.optional.clone()).collect();
     for event in request.groups.iter().flat_map(|group| &group.events).filter(|event| seen.insert(event.origin)) {
         notes
@@ -196,7 +196,7 @@ fn add_children(request: &Request, threads: &mut Vec<Thread>, notes: &mut Vec<St
         notes.extend(found.note_on_hidden());
         return Target::Processes(ids.iter().copied().chain(found.visible).collect());
     }
-    let children: Vec<String> = found.visible.union(&found.hidden).map(u32::to_string).collect();
+    let children: Vec<String> = found.visible.union(&found.hidden).iter().map(u32::to_string).collect();
     notes.extend((!children.is_empty()).then(|| {
         format!(
             "As in perf, -p does not count child processes that are already running: {}. Add them to -p, or use \
@@ -318,7 +318,7 @@ impl Planner<'_> {
             domain_of_mask(&topology, &masks.flat_map(CpuSet::iter).filter(|&cpu| online.contains(cpu)).collect())
         });
         let scopes = Scopes::new(&topology, domain, CacheLabel::FirstCpu)?;
-        let wanted: BTreeSet<_> = chosen.iter().map(|cpu| scopes.of(cpu)).collect();
+        let wanted: SortedSet<_> = chosen.iter().map(|cpu| scopes.of(cpu)).collect();
         // If the kernel describes no caches, it is unknown which CPUs an L3 serves. Every one of its counters is then
         // opened.
         let unknown = topology.caches.is_empty()
@@ -334,7 +334,7 @@ impl Planner<'_> {
         let Some(cpus) = planned.cpus.as_ref().filter(|cpus| cpus.len() > 1) else { return Ok(()) };
         let topology = self.machine.topology(Parts::SOCKETS)?;
         let dies = Scopes::new(&topology, Grouping::Die, CacheLabel::FirstCpu)?;
-        let mut seen = BTreeSet::new();
+        let mut seen = SortedSet::new();
         let kept: CpuSet = cpus.iter().filter(|&cpu| seen.insert(dies.of(cpu))).collect();
         if kept != *cpus {
             (planned.cpus, planned.domain) = (Some(kept), Some(Grouping::Die));

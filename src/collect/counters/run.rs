@@ -7,7 +7,6 @@
 //! the deadline of the delay, the next interval or the timeout. Intervals are timed from the start of the run and not
 //! from the previous reading, so they do not drift.
 
-use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
@@ -25,6 +24,7 @@ use crate::collect::workload::{Control, ExitWatch, GRACE, Start, Target, cannot,
 use crate::event_tables::Tables;
 use crate::machine::{Machine, policy};
 use crate::note::{Note, NoteKind};
+use crate::sorting::SortedSet;
 use crate::sys::{self, Child, Exit, OpenOptions, Signals};
 
 /// How often to look at what has no descriptor to wait on.
@@ -422,7 +422,7 @@ fn require_a_counter(plan: &Plan, reading: &Reading) -> Result<(), StatError> {
     let counts = counted.flat_map(|(_, counts)| counts);
     // A task that stays on one kind of core has nothing to count on another.
     let follows_task = |event: &&PlannedEvent| event.role == PmuRole::HybridCore && event.cpus.is_none();
-    let kinds: BTreeSet<&str> = plan.events.iter().filter(follows_task).map(|event| event.pmu.as_str()).collect();
+    let kinds: SortedSet<&str> = plan.events.iter().filter(follows_task).map(|event| event.pmu.as_str()).collect();
     if kinds.len() != 1
         && counts.clone().all(|count| count.running == 0)
         && counts.clone().any(|count| count.enabled > 0)

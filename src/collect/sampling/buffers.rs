@@ -3,7 +3,6 @@
 //! There is an event for each CPU and each sampled thread, but all events of one CPU write to the same ring. A ring
 //! for each event would multiply the locked memory by the number of threads, and an ordinary user may lock little.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
@@ -17,7 +16,7 @@ use super::plan::{Plan, Role};
 use crate::collect::workload::{WorkloadError, cannot};
 use crate::perfdata::emit::Trace;
 use crate::perfdata::sideband::TimeConversion;
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap};
 use crate::sys::{self, Readiness, Ring};
 
 /// What an ordinary user may lock for each CPU.
@@ -79,7 +78,7 @@ impl Buffers {
     }
 
     fn map_with(&mut self, [record_bytes, trace_bytes]: [usize; 2]) -> io::Result<()> {
-        let mut on_cpus: BTreeMap<u32, Vec<usize>> = BTreeMap::new();
+        let mut on_cpus: SortedMap<u32, Vec<usize>> = SortedMap::new();
         (0..).zip(&self.counters).for_each(|(index, counter)| on_cpus.entry(counter.cpu).or_default().push(index));
         let map = |mut writers: Vec<usize>| {
             writers.order_by_key(|&index| self.role_of(&self.counters[index]) != Role::Trace);

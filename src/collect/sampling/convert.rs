@@ -15,7 +15,6 @@
 //! lives: it decodes generated code and reads JVMs. The [`Finisher`] decodes the code that is in files, which can take
 //! long in a large binary and can be done at any time.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -38,7 +37,7 @@ use crate::perfdata::sideband::{self as kind, CodeCopy, Comm, MISC_FLAG, MappedF
 use crate::perfdata::walk::{Record, Records};
 use crate::perfdata::{Attr, Sampling, flag};
 use crate::recording::Switch;
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap};
 
 /// The table of copied code stops growing here.
 const MAX_COPIES: usize = 1 << 18;
@@ -214,7 +213,7 @@ impl Converter {
     fn read_jvms(&mut self, raw: &[(Record, ThreadCode)], parts: &mut [Timeline], ends_round: bool, out: &mut Emitter) {
         let places = || (0..parts.len()).flat_map(|part| (0..parts[part].sample_count()).map(move |at| (part, at)));
         let samples = raw.iter().filter_map(|(record, _)| self.layouts.sample(record.misc, record.body));
-        let (mut by_pid, mut owners) = (BTreeMap::<u32, Vec<_>>::new(), Vec::new());
+        let (mut by_pid, mut owners) = (SortedMap::<u32, Vec<_>>::new(), Vec::new());
         for (sample, (part, at)) in samples.zip(places()).filter(|(it, _)| self.jvms.follower(it.pid).is_some()) {
             let (accesses, callers) = (parts[part].accesses_of(at), &parts[part].sample(at).callers);
             let own = by_pid.entry(sample.pid).or_default();

@@ -4,7 +4,6 @@
 //! are inspected: counted, and shown to the parts that must act while a process lives. They then move to `ready`, the
 //! timer's and ptrace's by way of the [`Converter`]. What is ready is written several times a second.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -27,6 +26,7 @@ use crate::perfdata::sideband::{self, Aux, BuildId, Comm, MISC_FLAG, MappedFile,
 use crate::perfdata::supplement::Fact;
 use crate::perfdata::walk::{Record, Records};
 use crate::perfdata::{Destination, Preamble, Sampler, Sampling, Writer};
+use crate::sorting::SortedMap;
 use crate::sys::monotonic_time;
 
 /// The most that a killed recorder loses.
@@ -66,7 +66,7 @@ pub struct SampleFile {
     round_has_records: bool,
     trace_offsets: Vec<u64>,
     /// `None` if they are not wanted. A path has no ID if its file has none, or changed during the run.
-    build_ids: Option<BTreeMap<PathBuf, Option<Vec<u8>>>>,
+    build_ids: Option<SortedMap<PathBuf, Option<Vec<u8>>>>,
     capture: Capture,
     /// Only for samples that hold registers.
     backlog: Option<Backlog>,
@@ -105,7 +105,7 @@ impl SampleFile {
             scratch: Vec::new(),
             round_has_records: false,
             trace_offsets: Vec::new(),
-            build_ids: request.build_ids.then(BTreeMap::new),
+            build_ids: request.build_ids.then(SortedMap::new),
             capture: Capture::new(request.build_ids),
             backlog,
             jvms: Jvms::new(sampling),

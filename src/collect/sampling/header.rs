@@ -1,7 +1,5 @@
 //! What a recording says about its machine and its events, before the first sample.
 
-use std::collections::BTreeMap;
-
 use super::memory_events::{midr_of, spe_event_filter};
 use super::plan::{Plan, Planned, Role, least_spe_interval};
 use super::{Request, SamplingError};
@@ -12,6 +10,7 @@ use crate::perfdata::emit::{self, SpeCpu};
 use crate::perfdata::features::{self, Features};
 use crate::perfdata::records::Update;
 use crate::perfdata::{Attr, Described, Preamble, Provenance, Sampler};
+use crate::sorting::SortedMap;
 
 /// The events that the file lists, with their positions in the plan.
 pub fn listed(plan: &Plan) -> impl Iterator<Item = (usize, &Planned)> {
@@ -90,7 +89,7 @@ pub fn preamble(
         out.set_core_kinds(&found.core_kinds);
     }
     add_memory(machine, &found.nodes, &mut out);
-    let pmus: BTreeMap<_, _> =
+    let pmus: SortedMap<_, _> =
         events.iter().map(|event| &event.pmu).chain(machine.core_pmus()).map(|pmu| (&pmu.name, pmu)).collect();
     out.set_capabilities(pmus.into_iter().map(|(name, pmu)| (name.clone(), pmu.capabilities())).collect());
     let (mut groups, mut leader) = (Vec::new(), 0);

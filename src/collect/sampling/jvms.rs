@@ -3,7 +3,6 @@
 //!
 //! A JVM is known by its library. It can be read only once it has finished starting, some tens of milliseconds later.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::ErrorKind;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -20,6 +19,7 @@ use crate::perfdata::jvm::{BlobKind, JvmFact, JvmRecord, LIBRARY, Obstacle, is_c
 use crate::perfdata::sideband::{MappedFile, Mmap};
 use crate::perfdata::{Sampling, flag};
 use crate::recording::Sample;
+use crate::sorting::SortedMap;
 use crate::symbols::FileOffset;
 use crate::sys::monotonic_time;
 
@@ -60,7 +60,7 @@ struct Jvm {
     since: u64,
     has_ended: bool,
     /// The ends of the blobs that the recording has, by their starts.
-    blobs: BTreeMap<u64, u64>,
+    blobs: SortedMap<u64, u64>,
     last_collection: u64,
     /// The threads of its JIT compilers.
     compilers: HashSet<u32>,
@@ -68,7 +68,7 @@ struct Jvm {
 
 /// It must be told of each pass over the buffers, and of the processes' changes.
 pub struct Jvms {
-    by_pid: BTreeMap<u32, Jvm>,
+    by_pid: SortedMap<u32, Jvm>,
     /// Whether the samples' times are those of [`monotonic_time`].
     has_own_clock: bool,
     /// When the latest passes ended, oldest first.
@@ -83,7 +83,7 @@ impl Jvms {
     pub fn new(sampling: Sampling) -> Self {
         let has_own_clock = sampling.flags & flag::OWN_CLOCK != 0 && sampling.clock == libc::CLOCK_MONOTONIC;
         Self {
-            by_pid: BTreeMap::new(),
+            by_pid: SortedMap::new(),
             has_own_clock,
             pass_ends: [0; 4],
             quick_until: 0,
@@ -133,7 +133,7 @@ impl Jvms {
                 state,
                 since: time,
                 has_ended: false,
-                blobs: BTreeMap::new(),
+                blobs: SortedMap::new(),
                 last_collection: 0,
                 compilers: HashSet::default(),
             };
@@ -204,7 +204,7 @@ impl Jvms {
     }
 
     /// Reads what the samples of a pass lead to, and writes it. They are listed by process.
-    pub fn end_pass(&mut self, samples: &mut BTreeMap<u32, Vec<JvmSample>>, ends_round: bool, out: &mut Emitter) {
+    pub fn end_pass(&mut self, samples: &mut SortedMap<u32, Vec<JvmSample>>, ends_round: bool, out: &mut Emitter) {
         self.by_pid.retain(|&pid, jvm| {
             let facts = match &jvm.state {
                 State::Starting(..) => return true,
@@ -239,7 +239,7 @@ impl Jvm {
     fn note_blob(&mut self, pid: u32, addresses: std::ops::Range<u64>, out: &mut Emitter) {
         let (start, mut end, mut is_reused) = (addresses.start, addresses.end, false);
         let mut first = start;
-        while let Some((&old_start, &old_end)) = self.blobs.range(..end).next_back().filter(|(_, end)| **end > first) {
+        while let Some((&old_start, &old_end)) = self.blobs.before(&end).filter(|(_, end)| **end > first) {
             self.blobs.remove(&old_start);
             (first, end, is_reused) = (first.min(old_start), end.max(old_end), true);
         }

@@ -1,6 +1,5 @@
 //! Reads the JVMs of a recording of hardware samples, whose records are otherwise written as they come.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::capture::Captured;
@@ -13,6 +12,7 @@ use crate::perfdata::records::SAMPLE;
 use crate::perfdata::sample::Layouts;
 use crate::perfdata::sideband::{self, Comm, MappedFile, Mmap, Task};
 use crate::perfdata::walk::{Record, Records};
+use crate::sorting::SortedMap;
 use crate::sys::monotonic_time;
 
 /// The records of one pass over the buffers, and the binaries of the mappings among them.
@@ -37,7 +37,7 @@ impl MeasuredPass<'_> {
             self.follow_task(jvms, record, time);
         }
         jvms.begin_pass(monotonic_time());
-        let mut by_pid = BTreeMap::<u32, Vec<_>>::new();
+        let mut by_pid = SortedMap::<u32, Vec<_>>::new();
         let samples = Records(self.records).filter(|record| record.kind == SAMPLE);
         for sample in samples.filter_map(|record| self.layouts.sample(record.misc, record.body)) {
             // Without its time, a sample could be from before any collection.

@@ -9,7 +9,6 @@
 //! A *leftover* process outlives the command. The recording goes on for a moment to see whether it ends, sleeps, or is
 //! still busy. Waiting for it to end would hang on every daemon that a script starts.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -19,6 +18,7 @@ use crate::machine::process;
 use crate::perfdata::emit::Emitter;
 use crate::perfdata::sideband::{Comm, Task};
 use crate::perfdata::supplement::Fact;
+use crate::sorting::{SortedMap, SortedSet};
 use crate::sys::monotonic_time;
 
 /// How long leftover processes are watched, and how much CPU time in it makes one busy.
@@ -36,14 +36,14 @@ struct Hidden {
     name: Option<String>,
     /// The time of its exit record.
     since: u64,
-    processes: BTreeSet<u32>,
+    processes: SortedSet<u32>,
     /// By thread: when it was first and last seen, and its CPU time then.
-    threads: BTreeMap<u32, (u64, u64, u64)>,
+    threads: SortedMap<u32, (u64, u64, u64)>,
 }
 
 impl Hidden {
     fn new(pid: u32, since: u64) -> Self {
-        Self { name: None, since, processes: [pid].into(), threads: BTreeMap::new() }
+        Self { name: None, since, processes: [pid].into(), threads: SortedMap::new() }
     }
 
     fn look(&mut self, root: u32) {
@@ -81,7 +81,7 @@ pub struct Watcher {
     /// The processes that have started and not ended, each with the time of its last `exec`.
     running: HashMap<u32, u64>,
     /// By the process that the kernel hid.
-    hidden: BTreeMap<u32, Hidden>,
+    hidden: SortedMap<u32, Hidden>,
     look_again_at: Option<Instant>,
     pruned_at: Option<Instant>,
     /// When the command ended, and the CPU time of each leftover process then.
@@ -167,7 +167,7 @@ impl Watcher {
             places.any(|place| place.is_runnable)
         };
         let is_busy = |pid| cpu_ns(pid) >= earlier_ns.get(&pid).unwrap_or(&0) + BUSY_NS || wants_cpu(pid);
-        let busy: BTreeSet<u32> = self.alive().filter(|&(pid, _)| is_busy(pid)).map(|(_, program)| program).collect();
+        let busy: SortedSet<u32> = self.alive().filter(|&(pid, _)| is_busy(pid)).map(|(_, program)| program).collect();
         busy.into_iter().for_each(|pid| Fact::StillBusy { pid, time: now }.write(out));
     }
 }

@@ -1,6 +1,5 @@
 //! Decides when a recording ends: with its command, with the tasks that it is attached to, or on a signal.
 
-use std::collections::BTreeSet;
 use std::io::{PipeReader, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::process::ExitStatus;
@@ -12,6 +11,7 @@ use crate::collect::workload::{
 };
 use crate::machine::descendants::Descendants;
 use crate::machine::process;
+use crate::sorting::SortedSet;
 use crate::sys::{self, Child, ExecReport, Signals};
 
 pub const UNTIL_INTERRUPTED: &str = "Sampling. Ctrl-C ends it.";
@@ -36,11 +36,11 @@ pub struct Workload {
     /// The threads to sample. Empty for whole CPUs.
     pub threads: Vec<u32>,
     /// The processes of those threads, if they were running before the recording.
-    pub processes: BTreeSet<u32>,
+    pub processes: SortedSet<u32>,
     /// The processes that those had started before percache attached. Their threads are sampled too.
-    pub descendants: BTreeSet<u32>,
+    pub descendants: SortedSet<u32>,
     /// The descendants that this user may not sample.
-    pub hidden_descendants: BTreeSet<u32>,
+    pub hidden_descendants: SortedSet<u32>,
     watch: Option<ExitWatch>,
     is_released: bool,
     pub ended: Option<ExitStatus>,
@@ -89,7 +89,7 @@ impl Workload {
             Target::Processes(ids) | Target::Threads(ids) => {
                 ids.iter().filter_map(|&id| process::status_number(id, "Tgid")).collect()
             }
-            _ => BTreeSet::new(),
+            _ => SortedSet::new(),
         };
         Self {
             stops,
@@ -108,7 +108,7 @@ impl Workload {
 
     /// The sampled processes that were there before the recording, and that the kernel will therefore not describe.
     pub fn running_processes(&self) -> Vec<u32> {
-        self.processes.union(&self.descendants).copied().collect()
+        self.processes.union(&self.descendants).into_iter().collect()
     }
 
     /// Lets the command start without waiting for its `exec`, since a tracer must be free to answer its stops.

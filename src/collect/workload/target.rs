@@ -1,6 +1,5 @@
 //! What a run measures, and the threads and CPUs that this stands for.
 
-use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -9,6 +8,7 @@ use std::path::PathBuf;
 use super::WorkloadError;
 use crate::machine::process::{self, Thread};
 use crate::machine::{CpuSet, Machine};
+use crate::sorting::SortedMap;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
@@ -24,7 +24,7 @@ pub enum Target {
 /// Lists the threads that the target has now. The list is empty for whole CPUs.
 pub fn find_threads(target: &Target, command: &[OsString]) -> Result<Vec<Thread>, WorkloadError> {
     let of_each = |ids: &[u32], kind, find: fn(u32) -> Vec<Thread>| {
-        let mut found = BTreeMap::new();
+        let mut found = SortedMap::new();
         for &id in ids {
             let threads =
                 Some(find(id)).filter(|threads| !threads.is_empty()).ok_or(WorkloadError::NoSuchTask { kind, id })?;

@@ -5,19 +5,19 @@
 //! repeating that reaches the whole tree. Only children are ever signalled. They keep their IDs until they are reaped,
 //! so a signal cannot reach an unrelated process that has been given the same ID.
 
-use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::GRACE;
 use crate::machine::descendants::Descendants;
 use crate::machine::process::{self, CpuTime};
+use crate::sorting::SortedSet;
 use crate::sys::{self, Child};
 
 const POLL: Duration = Duration::from_millis(5);
 
 pub struct ProcessTree {
     /// The descendants that percache had already, such as the `tee` of a shell's `>(tee log)`.
-    spared: BTreeSet<u32>,
+    spared: SortedSet<u32>,
 }
 
 /// What the processes that a command did not wait for have done.
@@ -33,7 +33,7 @@ impl ProcessTree {
     pub fn follow() -> Self {
         let earlier = if sys::has_children() { Descendants::of(&[std::process::id()]) } else { Descendants::default() };
         sys::adopt_orphans(true);
-        Self { spared: &earlier.visible | &earlier.hidden }
+        Self { spared: earlier.visible.union(&earlier.hidden) }
     }
 
     fn children(&self) -> Vec<u32> {
@@ -44,7 +44,7 @@ impl ProcessTree {
 
     /// Gives what is still running `patience` to finish, then asks it to end, and kills it after [`GRACE`].
     pub fn end(self, patience: Duration) -> Leftovers {
-        let (start, mut leftovers, mut asked) = (Instant::now(), Leftovers::default(), BTreeSet::new());
+        let (start, mut leftovers, mut asked) = (Instant::now(), Leftovers::default(), SortedSet::new());
         loop {
             let (children, waited) = (self.children(), start.elapsed());
             // A process of another user cannot be killed, so this must not wait for ever.
@@ -69,7 +69,7 @@ impl ProcessTree {
     pub fn threads(&self, command: u32) -> Vec<u32> {
         let own = std::process::id();
         // Orphans are given to percache's first thread.
-        let mut pending = BTreeSet::from_iter(process::children_of(own, own).into_iter().chain([command]));
+        let mut pending = SortedSet::from_iter(process::children_of(own, own).into_iter().chain([command]));
         let mut threads = Vec::new();
         while let Some(id) = pending.pop_first() {
             for thread in process::live_threads_of(id).into_iter().filter(|_| !self.spared.contains(&id)) {

@@ -6,7 +6,6 @@
 //! there, and `growth` decides whether one that is still there has got worse.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
 
 use super::growth::{Growth, Size, growth};
 use super::machines::Hardware;
@@ -20,7 +19,7 @@ use crate::report::compare::{
     ChangeLists, Changes, Comparison, FindingChange, FindingChanges, FindingGate, FindingSummary, Side,
 };
 use crate::report::findings::{Finding, Findings, GateOutcome, LineAccess, Verdict};
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap, SortedSet};
 
 const MAX_SITES: usize = 6;
 /// An access with less than one in this many of its line's samples comes and goes from run to run.
@@ -71,7 +70,7 @@ fn last_member(path: &FieldPath) -> (Option<&str>, &[Step]) {
 }
 
 /// Removes the program's crate from the start of a Rust symbol, because two builds often have different names.
-pub(super) fn without_crate<'a>(name: &'a str, programs: &BTreeSet<String>) -> &'a str {
+pub(super) fn without_crate<'a>(name: &'a str, programs: &SortedSet<String>) -> &'a str {
     name.split_once("::").filter(|(first, _)| programs.contains(*first)).map_or(name, |(_, rest)| rest)
 }
 
@@ -82,15 +81,15 @@ struct Identity {
     is_false_sharing: Option<bool>,
     region: u8,
     symbol: Option<String>,
-    fields: BTreeSet<FieldPath>,
-    functions: BTreeSet<String>,
+    fields: SortedSet<FieldPath>,
+    functions: SortedSet<String>,
     /// The last resort: the offsets of its instructions in their file, or else of its bytes in the line.
-    offsets: BTreeSet<String>,
+    offsets: SortedSet<String>,
 }
 
 impl Identity {
     /// `programs` are those of both recordings, since either may be a renamed copy.
-    fn of(finding: &Finding, programs: &BTreeSet<String>) -> Self {
+    fn of(finding: &Finding, programs: &SortedSet<String>) -> Self {
         let local = |name: &str| without_crate(name, programs).to_owned();
         let local_field = |mut path: FieldPath| {
             path.name = local(&path.name);
@@ -144,7 +143,7 @@ type Group<'a> = [Vec<&'a Finding>; 2];
 /// Groups the findings. Those with the same identity start in one group, and a match between the sides merges two
 /// groups.
 fn groups(sides: [&[Finding]; 2]) -> Vec<Group<'_>> {
-    let mut alike = BTreeMap::<Identity, Group>::new();
+    let mut alike = SortedMap::<Identity, Group>::new();
     let programs =
         sides.into_iter().flatten().filter_map(|line| Some(line.program.as_ref()?.replace('-', "_"))).collect();
     for (side, findings) in sides.into_iter().enumerate() {
@@ -163,7 +162,7 @@ fn groups(sides: [&[Finding]; 2]) -> Vec<Group<'_>> {
             }
         }
     }
-    let mut groups = BTreeMap::<usize, Group>::new();
+    let mut groups = SortedMap::<usize, Group>::new();
     for (label, (_, lines)) in labels.into_iter().zip(&alike) {
         groups.entry(label).or_default().iter_mut().zip(lines).for_each(|(joined, lines)| joined.extend(lines));
     }
@@ -171,7 +170,7 @@ fn groups(sides: [&[Finding]; 2]) -> Vec<Group<'_>> {
 }
 
 fn distinct(names: impl Iterator<Item = String>) -> Vec<String> {
-    let mut seen = BTreeSet::new();
+    let mut seen = SortedSet::new();
     names.filter(|name| seen.insert(name.clone())).collect()
 }
 
@@ -192,7 +191,7 @@ fn summary(mut lines: Vec<&Finding>) -> Option<FindingSummary> {
         verdict: worst.verdict,
         name: worst.symbol.clone().or(worst.type_name.clone()).or_else(busiest_function),
         region: worst.region,
-        fields: BTreeSet::from_iter(parties.iter().filter_map(|access| Some(stable_field(access)?.to_string())))
+        fields: SortedSet::from_iter(parties.iter().filter_map(|access| Some(stable_field(access)?.to_string())))
             .into_iter()
             .collect(),
         sites: distinct(parties.iter().filter_map(site)).into_iter().take(MAX_SITES).collect(),
@@ -272,7 +271,7 @@ pub fn compare_findings([before, after]: &[Sampled; 2], request: Option<&GateReq
         let warning = |why| format!("The loops of {} cannot be judged, so one that seems {doubt}. {why}", side.name);
         warnings.extend(side.loops.cannot_judge.as_ref().filter(|_| !list.is_empty()).map(warning));
     }
-    if old.lines.iter().chain(&new.lines).any(|line| Identity::of(line, &BTreeSet::new()).is_nameless()) {
+    if old.lines.iter().chain(&new.lines).any(|line| Identity::of(line, &SortedSet::new()).is_nameless()) {
         warnings.push(
             "Some findings have no name, so they are matched by code offsets. If the code moved, the same \
              finding can appear as both gone and new."

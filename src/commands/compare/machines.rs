@@ -1,27 +1,26 @@
 //! Whether two recordings come from the same kind of machine.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use crate::machine::Topology;
+use crate::sorting::{SortedMap, SortedSet};
 
 /// What a recording says of its machine. Anything may be missing.
 pub struct Hardware {
     model: Option<String>,
     /// A noun for each trait that is known, and its value.
-    traits: BTreeMap<String, String>,
+    traits: SortedMap<String, String>,
     cpus: usize,
 }
 
 impl Hardware {
     pub fn new(model: Option<String>, cpu_id: Option<String>, topology: &Topology) -> Self {
-        let (mut traits, cpus) = (BTreeMap::new(), topology.cpus.len());
-        let sockets: BTreeSet<_> = topology.cpus.iter().filter_map(|cpu| cpu.socket).collect();
+        let (mut traits, cpus) = (SortedMap::new(), topology.cpus.len());
+        let sockets: SortedSet<_> = topology.cpus.iter().filter_map(|cpu| cpu.socket).collect();
         let model = model.map(|model| model.trim().to_owned()).filter(|model| !model.is_empty());
         traits.extend(model.clone().map(|model| ("CPU model".to_owned(), model)));
         traits.extend(cpu_id.clone().map(|id| ("CPU ID".to_owned(), id)));
         let counts = [("CPUs", cpus), ("sockets", sockets.len())].into_iter().filter(|(_, count)| *count > 0);
         traits.extend(counts.map(|(noun, count)| (noun.to_owned(), count.to_string())));
-        let mut levels = BTreeMap::<u8, Vec<Option<u64>>>::new();
+        let mut levels = SortedMap::<u8, Vec<Option<u64>>>::new();
         topology.data_caches().for_each(|cache| levels.entry(cache.level).or_default().push(cache.geometry.size));
         for (level, sizes) in levels {
             traits.insert(format!("L{level} caches"), sizes.len().to_string());

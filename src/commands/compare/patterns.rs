@@ -4,12 +4,11 @@
 //! are paired that have the same data in the same function. What is left is paired by its data alone, so that a loop
 //! which was renamed or inlined is still there. A loop whose pattern has changed is both gone and new.
 
-use std::collections::BTreeSet;
-
 use super::findings::without_crate;
 use crate::report::compare::{ChangeLists, FindingChange, PatternChanges, PatternSummary};
 use crate::report::findings::ProgramSummary;
 use crate::report::locality::{Finding, Locality};
+use crate::sorting::SortedSet;
 
 /// The faults that `mem` finds in one recording.
 pub struct Loops {
@@ -31,13 +30,13 @@ impl Loops {
 }
 
 /// Whether two findings are about the same data, by the most exact name that both have. `None` if they have none.
-fn is_same_data(one: &Finding, other: &Finding, programs: &BTreeSet<String>) -> Option<bool> {
+fn is_same_data(one: &Finding, other: &Finding, programs: &SortedSet<String>) -> Option<bool> {
     let names = |finding: &'_ Finding| [finding.type_name.clone(), finding.variable.clone()];
     let mut pairs = names(one).into_iter().zip(names(other)).filter_map(|(one, other)| one.zip(other));
     pairs.next().map(|(one, other)| without_crate(&one, programs) == without_crate(&other, programs))
 }
 
-fn is_same_code(one: &Finding, other: &Finding, programs: &BTreeSet<String>) -> bool {
+fn is_same_code(one: &Finding, other: &Finding, programs: &SortedSet<String>) -> bool {
     // Two builds often have different file names, so only the offset of an instruction is compared.
     let offset = |finding: &Finding| Some(finding.code.as_ref()?.rsplit_once('+')?.1.to_owned());
     match (&one.function, &other.function) {

@@ -4,8 +4,6 @@
 //! runs. A table with a row for each of 24 caches also gives noise 24 times as many chances to look significant, so the
 //! confidence of these rows is raised to make up for that (the Bonferroni correction).
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use super::counts::Pairing;
 use super::figures::{Figure, Figures, totals_view};
 use crate::analysis::counts::{Plan, View};
@@ -13,17 +11,18 @@ use crate::event::Tool;
 use crate::machine::{CacheLevel, Grouping, Scope};
 use crate::report::compare::{ChangeRow, CountChanges, FigureKind, Per};
 use crate::report::stat::{Row, StatReport};
+use crate::sorting::{SortedMap, SortedSet};
 
 /// The figures of each cache. What a PMU counts for a wider place, such as a socket, is under that place.
 #[derive(Clone, Debug)]
 pub struct PerCache {
     level: CacheLevel,
-    pub places: BTreeMap<Scope, Figures>,
+    pub places: SortedMap<Scope, Figures>,
 }
 
 impl PerCache {
     pub fn new(level: CacheLevel) -> Self {
-        Self { level, places: BTreeMap::new() }
+        Self { level, places: SortedMap::new() }
     }
 
     /// The view whose reports [`Self::add`] takes.
@@ -34,7 +33,7 @@ impl PerCache {
     /// Adds one run or batch, which counted for `nanoseconds`.
     pub fn add(&mut self, report: &StatReport, plan: &Plan, per: Per, nanoseconds: u64) {
         let places = report.rows.iter().map(|row| &row.place).chain(report.metrics.iter().map(|metric| &metric.place));
-        let scopes: BTreeSet<Scope> = places.filter_map(|place| place.scope()).collect();
+        let scopes: SortedSet<Scope> = places.filter_map(|place| place.scope()).collect();
         for scope in scopes.into_iter().filter(|&scope| scope != Scope::Machine) {
             // A tool event, such as `user_time`, belongs to the whole run.
             let is_own = |row: &&Row| row.place.scope() == Some(scope) && Tool::named(&row.series.name).is_none();
@@ -70,7 +69,7 @@ fn corrected(confidence: f64, caches: usize) -> f64 {
 pub fn changes(totals: &Pairing, shown: &CountChanges) -> Option<CountChanges> {
     let [before, after] = [totals.sides[0].per_cache.as_ref()?, totals.sides[1].per_cache.as_ref()?];
     let empty = Figures::new();
-    let scopes: BTreeSet<Scope> = before.places.keys().chain(after.places.keys()).copied().collect();
+    let scopes: SortedSet<Scope> = before.places.keys().chain(after.places.keys()).copied().collect();
     let sides_of = |scope| (scope, [before, after].map(|side| side.places.get(&scope).unwrap_or(&empty)));
     let is_used = |(_, sides): &(Scope, [&Figures; 2])| sides.iter().flat_map(|side| &side.all).any(is_ever_above_zero);
     let used: Vec<_> = scopes.into_iter().map(sides_of).filter(is_used).collect();

@@ -1,12 +1,11 @@
 //! Tracks whether each side's runs failed or were cut short, which keeps a gate from judging their figures.
 
-use std::collections::BTreeSet;
-
 use super::figures::Figure;
 use crate::analysis::counts::Reading;
 use crate::event::Tool;
 use crate::report::compare::{FigureKind, Per};
 use crate::report::first_few;
+use crate::sorting::SortedSet;
 
 const MAX_STATUSES: usize = 3;
 
@@ -15,7 +14,7 @@ pub struct Runs {
     count: usize,
     /// How many ended by themselves with a status other than 0, and those statuses.
     failed: usize,
-    statuses: BTreeSet<u8>,
+    statuses: SortedSet<u8>,
     /// How many were ended early, as by `--timeout` or Ctrl-C.
     stopped: usize,
     /// Whether the kernel dropped the counters of some program.

@@ -1,10 +1,9 @@
 //! The topology columns.
 
-use std::collections::BTreeMap;
-
 use super::schema::Column;
 use super::table::Table;
 use crate::machine::{CacheLabel, CacheLevel, Grouping, Scope, Scopes, Topology};
+use crate::sorting::SortedMap;
 
 const NUMBERED: [Column; 10] = {
     use Column::*;
@@ -37,7 +36,7 @@ pub struct Positions<'a> {
     topology: &'a Topology,
     /// In the order of the topology's CPUs.
     of_cpus: Vec<Position<'a>>,
-    of_domains: BTreeMap<Grouping, Vec<Position<'a>>>,
+    of_domains: SortedMap<Grouping, Vec<Position<'a>>>,
 }
 
 impl<'a> Positions<'a> {
@@ -67,12 +66,12 @@ impl<'a> Positions<'a> {
             let kind = topology.core_kinds.iter().find(|kind| kind.cpus.contains(cpu.number));
             Position { numbers, core_kind: kind.map(|kind| kind.pmu.as_str()) }
         };
-        let (of_cpus, mut of_domains) = (topology.cpus.iter().map(position).collect::<Vec<_>>(), BTreeMap::new());
+        let (of_cpus, mut of_domains) = (topology.cpus.iter().map(position).collect::<Vec<_>>(), SortedMap::new());
         for domain in domains {
             of_domains.entry(domain).or_insert_with(|| {
                 let scopes = divided(domain);
                 let scope_of = |cpu: &crate::machine::Cpu| scopes.as_ref().map(|scopes| scopes.of(cpu.number));
-                let mut shared: BTreeMap<_, Position> = BTreeMap::new();
+                let mut shared: SortedMap<_, Position> = SortedMap::new();
                 for (cpu, &own) in topology.cpus.iter().zip(&of_cpus) {
                     shared.entry(scope_of(cpu)).and_modify(|all| *all = all.shared_with(own)).or_insert(own);
                 }

@@ -5,14 +5,13 @@
 //! are timed, and the median counts. All pairs of a large machine would take minutes, so one pair stands for each
 //! distance.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::machine::{CpuSet, Topology};
 use crate::report::latency::{Distance, HandOff};
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap};
 use crate::sys::Affinity;
 
 const LINES: usize = 7;
@@ -33,7 +32,7 @@ struct Page(AtomicU32);
 
 /// Returns the first pair of allowed CPUs at each distance, nearest first, without their times.
 pub fn pairs(topology: &Topology, allowed: &CpuSet) -> Vec<HandOff> {
-    let (cores, mut found) = (topology.cores(), BTreeMap::new());
+    let (cores, mut found) = (topology.cores(), SortedMap::new());
     for from in allowed.iter().take(MOST_ORIGINS).filter_map(|cpu| topology.cpu(cpu)) {
         let core = cores.iter().find(|core| core.contains(from.number));
         let [l2, l3] = [2, 3].map(|level| {

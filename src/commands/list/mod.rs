@@ -6,8 +6,6 @@
 
 mod selector;
 
-use std::collections::BTreeMap;
-
 use foldhash::HashMap;
 
 use self::selector::Selector;
@@ -18,7 +16,7 @@ use crate::event_tables::import::ImportKind;
 use crate::event_tables::{self, CACHE_GROUP, MetricRow, Tables};
 use crate::machine::{Machine, pmu_name};
 use crate::report::list::{ListedEvent, Listing};
-use crate::sorting::{OrderBy, rearrange};
+use crate::sorting::{OrderBy, SortedMap, rearrange};
 
 pub struct ListRequest<'a> {
     /// Categories and globs. Without any, everything is listed.
@@ -125,8 +123,8 @@ fn metrics<'a>(
     request: &ListRequest,
     selectors: &[Selector],
     tables: &'a Tables,
-) -> BTreeMap<&'a str, Vec<MetricRow<'a>>> {
-    let mut by_group: BTreeMap<&str, Vec<MetricRow>> = BTreeMap::new();
+) -> SortedMap<&'a str, Vec<MetricRow<'a>>> {
+    let mut by_group: SortedMap<&str, Vec<MetricRow>> = SortedMap::new();
     // A script passes bare names to -e, which takes no metrics. So they are listed only when asked for by category.
     let is_wanted =
         |selector: &&Selector| !request.names_only || matches!(selector, Selector::Metrics | Selector::MetricGroups);

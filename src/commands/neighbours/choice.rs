@@ -6,10 +6,8 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use foldhash::HashMap;
-
 use crate::machine::cgroup::{Cgroup, Hierarchy};
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap};
 
 /// How long to watch the cgroups before the first choice.
 const FIRST_LOOK: Duration = Duration::from_millis(100);
@@ -17,7 +15,7 @@ const FIRST_LOOK: Duration = Duration::from_millis(100);
 #[derive(Default)]
 pub struct Chooser {
     /// The CPU time of each cgroup at the last choice, in microseconds. Version 1 of cgroups does not report it.
-    used: Option<HashMap<Cgroup, u64>>,
+    used: Option<SortedMap<Cgroup, u64>>,
 }
 
 impl Chooser {
@@ -33,7 +31,7 @@ impl Chooser {
             self.used = None;
             return all;
         }
-        let look = || -> HashMap<Cgroup, u64> {
+        let look = || -> SortedMap<Cgroup, u64> {
             all.iter().filter_map(|cgroup| Some((cgroup.clone(), hierarchy.cpu_time(&cgroup.name)?))).collect()
         };
         let before = self.used.take().unwrap_or_else(|| {
@@ -42,7 +40,7 @@ impl Chooser {
             used
         });
         let now = self.used.insert(look());
-        let mut own: HashMap<&str, i64> = HashMap::default();
+        let mut own: SortedMap<&str, i64> = SortedMap::default();
         for (cgroup, &used) in now.iter() {
             let recent = used.saturating_sub(before.get(cgroup).copied().unwrap_or(0)) as i64;
             *own.entry(&cgroup.name).or_default() += recent;

@@ -4,10 +4,9 @@
 //! account and subtracted from that of its nearest counted ancestor, or of the CPUs as a whole. The counters are not
 //! all read at the same instant, so a small remainder in a parent is noise, and is not listed.
 
-use std::collections::BTreeMap;
-
 use crate::machine::Scope;
 use crate::report::neighbours::Neighbour;
+use crate::sorting::SortedMap;
 
 /// A cgroup is listed if it used this much of one CPU, or caused this share of the misses.
 const LEAST_CPUS: f64 = 0.001;
@@ -43,7 +42,7 @@ struct Account {
 
 /// The accounts, by place and then by cgroup. The cgroup `None` stands for the CPUs as a whole.
 #[derive(Default)]
-pub struct Ledger(BTreeMap<Scope, BTreeMap<Option<String>, Account>>);
+pub struct Ledger(SortedMap<Scope, SortedMap<Option<String>, Account>>);
 
 impl Ledger {
     fn account(&mut self, scope: Scope, cgroup: Option<&str>) -> &mut Account {

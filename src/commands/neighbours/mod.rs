@@ -9,7 +9,6 @@ mod choice;
 mod counters;
 mod ledger;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -27,6 +26,7 @@ use crate::machine::process::{busy_times, open_descriptors};
 use crate::machine::{CacheLabel, CpuSet, Grouping, Machine, Scope};
 use crate::report::neighbours::{NeighbourReport, Neighbourhood, Ranking};
 use crate::report::stat::Place;
+use crate::sorting::{SortedMap, SortedSet};
 use crate::sys;
 
 /// Each counter takes over a kilobyte of the kernel's memory, and a system call at every reading.
@@ -53,9 +53,9 @@ pub struct Neighbours<'a> {
     cpus: CpuSet,
     whole: CgroupCounters<'a>,
     /// By name.
-    counted: BTreeMap<String, (Cgroup, CgroupCounters<'a>)>,
+    counted: SortedMap<String, (Cgroup, CgroupCounters<'a>)>,
     /// The cgroups that could not be counted, with the reasons. They are not tried again.
-    refused: BTreeMap<Cgroup, String>,
+    refused: SortedMap<Cgroup, String>,
     /// How many cgroups the descriptors suffice for. `found` is how many exist.
     room: usize,
     found: usize,
@@ -102,8 +102,8 @@ impl<'a> Neighbours<'a> {
             setup,
             cpus: cpus.unwrap_or_else(|| online.clone()),
             whole,
-            counted: BTreeMap::new(),
-            refused: BTreeMap::new(),
+            counted: SortedMap::new(),
+            refused: SortedMap::new(),
             room,
             found: 0,
             chooser: Chooser::default(),
@@ -140,7 +140,7 @@ impl<'a> Neighbours<'a> {
         all.retain(|cgroup| !self.refused.contains_key(cgroup));
         self.found = all.len();
         let is_counted = |cgroup: &Cgroup| self.counted.get(&cgroup.name).is_some_and(|(known, _)| known == cgroup);
-        let chosen = BTreeSet::from_iter(self.chooser.choose(&self.hierarchy, all, self.room, is_counted));
+        let chosen = SortedSet::from_iter(self.chooser.choose(&self.hierarchy, all, self.room, is_counted));
         self.next_survey = started + started.elapsed() * SURVEY_SHARE;
         if chosen.len() == self.counted.len() && chosen.iter().all(is_counted) {
             return Ok(());
@@ -246,7 +246,7 @@ impl<'a> Neighbours<'a> {
         if self.found > self.room && self.places.len() > 1 {
             notes.push("`percache top` counts one cache at a time, and so has room for more cgroups.".to_owned());
         }
-        if let Some((first, why)) = self.refused.first_key_value() {
+        if let Some((first, why)) = self.refused.iter().next() {
             let (count, name) = (self.refused.len(), &first.name);
             notes.push(format!(
                 "{count} of the cgroups cannot be counted, and are included in the rows of their parents. '{name}': \

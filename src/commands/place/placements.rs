@@ -4,10 +4,9 @@
 //! from it. They differ only in what those CPUs share. Except in `siblings`, every core gets one thread before any core
 //! gets a second. Where several caches or nodes would do, the one with the most allowed cores is taken.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use crate::machine::{Cache, CpuSet, Topology};
 use crate::report::place::{LeftOut, ONE_CPU, PlaceReport, Placement, UNPINNED};
+use crate::sorting::{SortedMap, SortedSet};
 
 /// The topology, cut down to the allowed CPUs.
 struct Layout<'a> {
@@ -62,7 +61,8 @@ impl<'a> Layout<'a> {
 
     /// The sizes of the last-level caches, largest first.
     fn cache_sizes(&self) -> Vec<Option<u64>> {
-        BTreeSet::from_iter(self.caches.iter().map(|(cache, _)| cache.geometry.size)).into_iter().rev().collect()
+        let sizes = SortedSet::from_iter(self.caches.iter().map(|(cache, _)| cache.geometry.size));
+        Vec::from_iter(sizes).into_iter().rev().collect()
     }
 
     /// The cores of one cache, or as many as each kind of cache and of core can offer.
@@ -76,13 +76,13 @@ impl<'a> Layout<'a> {
     /// Orders CPUs so that the first few share as little as possible: nodes take turns, as do the caches of each node,
     /// and second threads come last.
     fn spread_over(&self, cpus: &CpuSet) -> Vec<u32> {
-        let mut by_thread = BTreeMap::<usize, BTreeMap<_, BTreeMap<_, Vec<u32>>>>::new();
+        let mut by_thread = SortedMap::<usize, SortedMap<_, SortedMap<_, Vec<u32>>>>::new();
         for (thread, cpu) in self.cores_in(cpus).into_iter().flat_map(|core| core.into_iter().enumerate()) {
             let node = self.topology.cpu(cpu).map(|cpu| (cpu.node, cpu.socket));
             let cache = self.caches.iter().position(|(_, cpus)| cpus.contains(cpu));
             by_thread.entry(thread).or_default().entry(node).or_default().entry(cache).or_default().push(cpu);
         }
-        let of_node = |caches: BTreeMap<_, Vec<u32>>| in_turns(&Vec::from_iter(caches.into_values()));
+        let of_node = |caches: SortedMap<_, Vec<u32>>| in_turns(&Vec::from_iter(caches.into_values()));
         by_thread.into_values().flat_map(|nodes| in_turns(&Vec::from_iter(nodes.into_values().map(of_node)))).collect()
     }
 

@@ -3,7 +3,6 @@
 //! Each cgroup has counters of its own. After a scrape, the exporter checks for new, removed and recreated cgroups and
 //! for CPU hotplug, and reopens the counters that are affected.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
@@ -21,6 +20,7 @@ use crate::commands::occupancy::OccupancyWatch;
 use crate::machine::cgroup::{CgroupError, Hierarchy};
 use crate::machine::{CacheDetail, Machine, Parts};
 use crate::report::serve::Figures;
+use crate::sorting::{SortedMap, SortedSet};
 use crate::sys::{self, OpenOptions};
 
 const BETWEEN_INSPECTIONS: Duration = Duration::from_secs(1);
@@ -43,7 +43,7 @@ pub struct Exporter<'a> {
     hierarchy: Option<Hierarchy>,
     /// The regular expressions of `--for-each-cgroup`.
     patterns: Vec<&'a str>,
-    parts: BTreeMap<Option<String>, CountedTarget<'a>>,
+    parts: SortedMap<Option<String>, CountedTarget<'a>>,
     places: PlaceLabels,
     cpus: Option<CpuWatch>,
     /// resctrl, and its figures at the latest scrape.
@@ -51,7 +51,7 @@ pub struct Exporter<'a> {
     inspected: Instant,
     /// The notes that have not been printed yet.
     pub notes: Vec<String>,
-    noted: BTreeSet<String>,
+    noted: SortedSet<String>,
 }
 
 fn spare_descriptors() -> Vec<OwnedFd> {
@@ -68,13 +68,13 @@ impl<'a> Exporter<'a> {
             machine: Machine::local(|| None),
             hierarchy: in_cgroups.then(Hierarchy::find).transpose()?,
             patterns: Vec::new(),
-            parts: BTreeMap::new(),
+            parts: SortedMap::new(),
             places: PlaceLabels::default(),
             cpus: None,
             resctrl: None,
             inspected: Instant::now(),
             notes: Vec::new(),
-            noted: BTreeSet::new(),
+            noted: SortedSet::new(),
         };
         // Opening a counter raises the limit when it needs to, but `accept` does not.
         sys::raise_descriptor_limit();
@@ -129,7 +129,7 @@ impl<'a> Exporter<'a> {
     fn match_patterns(&mut self) {
         let Some(hierarchy) = &self.hierarchy else { return };
         let found = self.patterns.iter().flat_map(|pattern| hierarchy.expand(pattern).unwrap_or_default());
-        let found: BTreeSet<Option<String>> = found.map(Some).collect();
+        let found: SortedSet<Option<String>> = found.map(Some).collect();
         self.parts.retain(|cgroup, part| part.is_named || found.contains(cgroup));
         for cgroup in found {
             let part = |cgroup: &Option<_>| CountedTarget {
@@ -137,13 +137,13 @@ impl<'a> Exporter<'a> {
                 is_named: false,
                 inode: None,
             };
-            self.parts.entry(cgroup).or_insert_with_key(part);
+            self.parts.entry(cgroup.clone()).or_insert_with(|| part(&cgroup));
         }
     }
 
     /// A line for each reason why some metrics will never have a value.
     fn lacks(&self) -> Vec<String> {
-        let mut by_reason: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+        let mut by_reason: SortedMap<&str, Vec<&str>> = SortedMap::new();
         for metric in &self.service.request.metrics {
             metric.lack.iter().for_each(|lack| by_reason.entry(lack).or_default().push(&metric.name));
         }

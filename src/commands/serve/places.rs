@@ -1,17 +1,16 @@
 //! Makes the Prometheus labels that say where something was counted, and keeps them the same when CPUs go offline.
 
-use foldhash::HashMap;
-
 use crate::machine::{CacheLabel, CacheLevel, CpuSet, Grouping, Scope, Scopes, Topology};
 use crate::report::serve::Labels;
 use crate::report::stat::Place;
+use crate::sorting::SortedMap;
 
 #[derive(Default)]
 pub struct PlaceLabels {
     /// The label that each cache first had, by level and CPU. It is kept even if the CPU that it names goes offline.
-    first_labels: HashMap<(u8, u32), Scope>,
+    first_labels: SortedMap<(u8, u32), Scope>,
     /// The die and the last-level cache of each CPU.
-    around: HashMap<u32, (Scope, Option<Scope>)>,
+    around: SortedMap<u32, (Scope, Option<Scope>)>,
 }
 
 impl PlaceLabels {

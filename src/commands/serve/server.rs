@@ -11,9 +11,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
-
 use super::connection::{Connection, Page};
+use crate::sorting::SortedMap;
 use crate::sys::{self, Interest};
 
 pub const MAX_CONNECTIONS: usize = 128;
@@ -98,7 +97,7 @@ impl Server {
     /// then the longest idle one of the peer with the most connections.
     fn evict(&mut self, is_candidate: impl Fn(&Connection) -> bool) -> bool {
         let candidates = || self.connections.iter().enumerate().filter(|(_, connection)| is_candidate(connection));
-        let mut held: HashMap<IpAddr, usize> = HashMap::default();
+        let mut held: SortedMap<IpAddr, usize> = SortedMap::default();
         candidates().for_each(|(_, connection)| *held.entry(connection.peer).or_default() += 1);
         let worst = candidates().max_by_key(|(_, it)| (it.is_answered(), held[&it.peer], Reverse(it.progressed)));
         worst.map(|(position, _)| position).map(|position| self.connections.swap_remove(position)).is_some()
@@ -107,7 +106,7 @@ impl Server {
     fn limit_memory(&mut self) {
         loop {
             let pages = self.connections.iter().filter_map(Connection::page);
-            let sizes: HashMap<_, _> = pages.map(|page| (Rc::as_ptr(page), page.text.len())).collect();
+            let sizes: SortedMap<_, _> = pages.map(|page| (Rc::as_ptr(page), page.text.len())).collect();
             if sizes.len() < 2 || sizes.values().sum::<usize>() <= MAX_HELD_BYTES {
                 return;
             }

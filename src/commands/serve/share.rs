@@ -1,11 +1,10 @@
 //! Divides a request by cgroup, so that each cgroup's counters can come and go without the others'.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use super::ServeError;
 use crate::collect::counters::Request;
 use crate::event::{Event, Group};
 use crate::machine::Machine;
+use crate::sorting::{SortedMap, SortedSet};
 
 fn events(request: &Request) -> impl Iterator<Item = &Event> {
     request.groups.iter().flat_map(|group| &group.events)
@@ -13,7 +12,7 @@ fn events(request: &Request) -> impl Iterator<Item = &Event> {
 
 /// Returns the cgroups of `-G` in order, with `None` for events that have no cgroup. The list is never empty.
 pub fn cgroups(request: &Request) -> Vec<Option<String>> {
-    let mut seen = BTreeSet::new();
+    let mut seen = SortedSet::new();
     let counted = events(request).filter(|event| event.encoding.tool().is_none());
     let found: Vec<_> =
         counted.map(|event| event.cgroup.clone()).filter(|cgroup| seen.insert(cgroup.clone())).collect();
@@ -43,8 +42,8 @@ pub fn of(request: &Request, cgroup: &Option<String>, machine: &Machine) -> Requ
         target: request.target.clone(),
         command: request.command.clone(),
         groups,
-        optional: BTreeSet::new(),
-        hidden: BTreeSet::new(),
+        optional: SortedSet::new(),
+        hidden: SortedSet::new(),
         metrics: metrics.cloned().collect(),
         // A counter that follows a task waits while that is on another kind of core, which is not multiplexing.
         split_cpus: request.split_cpus || machine.is_hybrid(),
@@ -55,7 +54,7 @@ pub fn of(request: &Request, cgroup: &Option<String>, machine: &Machine) -> Requ
 /// Refuses two different events with one name, since a series is identified by its labels alone. The events that one
 /// typed name gave, such as one for each chip on POWER, are summed and so do not clash.
 pub fn require_distinct_names(request: &Request) -> Result<(), ServeError> {
-    let mut sums: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    let mut sums: SortedMap<_, Vec<_>> = SortedMap::new();
     for event in events(request) {
         let labels = (&event.name, &event.pmu.name, &event.cgroup);
         sums.entry((labels, event.origin)).or_default().push((event.encoding, &event.filter));

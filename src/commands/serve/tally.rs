@@ -5,7 +5,6 @@
 //! window since they were last computed.
 
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -19,6 +18,7 @@ use crate::machine::{Scope, Topology};
 use crate::report::metric::MetricValue;
 use crate::report::serve::{EventTotal, Figures, Gauge, Labels, MetricGauge};
 use crate::report::stat::{Missing, Place};
+use crate::sorting::{SortedMap, SortedSet};
 
 /// Metrics are computed over at least this long, so that a second scraper cannot leave the first a tiny window.
 const SHORTEST_WINDOW: Duration = Duration::from_secs(1);
@@ -85,7 +85,7 @@ impl<'a> RunningTotals<'a> {
     ) -> Result<Vec<String>, StatError> {
         let layout = RowLayout::new(&plan, &topology, view)?;
         let reporter = Reporter::new(&plan, topology, View { intervals: true, ..view.clone() })?;
-        let (mut rows, mut missing) = (BTreeMap::<Labels, (usize, Sites)>::new(), BTreeSet::new());
+        let (mut rows, mut missing) = (SortedMap::<Labels, (usize, Sites)>::new(), SortedSet::new());
         for (aggregate, (place, series)) in layout.rows.into_iter().zip(&layout.labels) {
             let event = &plan.events[aggregate.event];
             let mut labels = labels([
@@ -148,7 +148,7 @@ impl<'a> RunningTotals<'a> {
     /// Stops counting, and reports the events as missing. The totals are kept, but levels and metrics are dropped.
     pub fn give_up<'n>(&mut self, events: impl Iterator<Item = &'n str>, reason: &str) {
         let missing = |event| with_reason(labels([("event", Some(event)), ("cgroup", self.cgroup.as_deref())]), reason);
-        let missing_events = events.collect::<BTreeSet<_>>().into_iter().map(missing).collect();
+        let missing_events = events.collect::<SortedSet<_>>().into_iter().map(missing).collect();
         self.figures =
             Figures { events: std::mem::take(&mut self.figures.events), missing_events, ..Figures::default() };
         self.counting = None;
@@ -196,7 +196,7 @@ impl<'a> RunningTotals<'a> {
     }
 
     fn set_metrics(&mut self, values: &[MetricValue], places: &mut PlaceLabels) {
-        let (mut known, mut missing, mut located) = (BTreeMap::new(), BTreeSet::new(), HashMap::default());
+        let (mut known, mut missing, mut located) = (SortedMap::new(), SortedSet::new(), HashMap::default());
         for MetricValue { info, place, value, coverage, .. } in values {
             let part = info.instance.map(|(mode, number)| format!("{} {number}", mode.noun()));
             let mut labels = labels([

@@ -4,7 +4,6 @@
 //! a source line has in the first and lacks in the second is the time that it waited for other cores. This needs no
 //! data address, so it also works where the analysis of cache lines is blind.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -20,7 +19,7 @@ use crate::perfdata::PerfDataError;
 use crate::program::{Location, Program, Symbolizer};
 use crate::recording::Recording;
 use crate::report::sharing_cost::PayingCode;
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap};
 use crate::symbols::Search;
 
 /// Code that pays less than this percentage of the time is not named.
@@ -35,7 +34,7 @@ type Key = (Option<String>, Option<String>);
 /// The code of one run. Each `percent` is still in nanoseconds.
 #[derive(Default)]
 struct Profile {
-    code: BTreeMap<Key, PayingCode>,
+    code: SortedMap<Key, PayingCode>,
     nanoseconds: f64,
 }
 
@@ -73,8 +72,9 @@ fn profile(symbolizer: &Symbolizer) -> Result<Profile, PerfDataError> {
     })?;
     let nanoseconds = instructions.values().map(|(period, _)| *period as f64).sum();
     let mut profile = Profile { nanoseconds, ..Profile::default() };
-    let by_time: BTreeMap<_, _> = instructions.into_iter().map(|(key, (period, time))| ((period, key), time)).collect();
-    for ((period, (process, address, callers)), time) in by_time.into_iter().rev() {
+    let by_time: SortedMap<_, _> =
+        instructions.into_iter().map(|(key, (period, time))| ((period, key), time)).collect();
+    for ((period, (process, address, callers)), time) in Vec::from_iter(by_time).into_iter().rev() {
         if period as f64 >= LEAST_SHARE * nanoseconds {
             let code = described(symbolizer, Location { process, address, time }, &callers);
             let key = (code.function.clone().or_else(|| Some(code.code.clone())), code.source.clone());

@@ -1,11 +1,10 @@
 //! Resolves `-e`, and the flags that refer to the events before them.
 
-use std::collections::BTreeSet;
-
 use crate::commands::usage::usage;
 use crate::event::{Event, Group, PmuFilter, Resolver};
 use crate::machine::cgroup::Hierarchy;
 use crate::machine::{Machine, pmu_name};
+use crate::sorting::SortedSet;
 
 /// What the user said about events.
 pub struct EventOptions<'a> {
@@ -112,14 +111,15 @@ fn add_filter(groups: &mut [Group], filter: &str) -> anyhow::Result<()> {
 
 /// One name serves every event. Several go with the typed events in order, and an empty one skips an event.
 pub fn assign_cgroups(groups: &mut [Group], names: &[String]) -> anyhow::Result<()> {
-    let origins: BTreeSet<usize> = events_of(groups).map(|event| event.origin).collect();
+    let origins: SortedSet<usize> = events_of(groups).map(|event| event.origin).collect();
     if names.len() > origins.len().max(1) {
         return usage(
             "-G names more cgroups than there are events before it\nTo count the same events in each, use --for-each-cgroup.",
         );
     }
     for event in events_of(groups).filter(|event| event.encoding.tool().is_none() && event.cgroup.is_none()) {
-        let position = if names.len() == 1 { 0 } else { origins.range(..event.origin).count() };
+        let position =
+            if names.len() == 1 { 0 } else { origins.iter().filter(|&&origin| origin < event.origin).count() };
         event.cgroup = names.get(position).filter(|name| !name.is_empty()).cloned();
     }
     Ok(())
@@ -128,7 +128,7 @@ pub fn assign_cgroups(groups: &mut [Group], names: &[String]) -> anyhow::Result<
 /// Copies the groups once for each cgroup that matches one of the comma-separated patterns.
 pub fn for_each_cgroup(groups: &[Group], patterns: &str) -> anyhow::Result<Vec<Group>> {
     let hierarchy = Hierarchy::find()?;
-    let (mut copies, mut seen) = (Vec::new(), BTreeSet::new());
+    let (mut copies, mut seen) = (Vec::new(), SortedSet::new());
     for pattern in patterns.split(',') {
         for name in hierarchy.expand(pattern.trim())?.into_iter().filter(|name| seen.insert(name.clone())) {
             let first = copies.len();

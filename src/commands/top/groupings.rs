@@ -1,8 +1,7 @@
 //! The ways to divide this machine, in the order in which keys step through them.
 
-use std::collections::BTreeSet;
-
 use crate::machine::{CacheLabel, CacheLevel, Grouping, Scopes, Topology};
+use crate::sorting::SortedSet;
 
 pub struct Groupings {
     /// Ascending.
@@ -21,7 +20,7 @@ impl Groupings {
             Die | Node => rows(*grouping) != rows(Socket),
             _ => true,
         };
-        let levels: BTreeSet<u8> = topology.data_caches().map(|cache| cache.level).collect();
+        let levels: SortedSet<u8> = topology.data_caches().map(|cache| cache.level).collect();
         Self {
             levels: levels.into_iter().collect(),
             others: [Core, Cpu, Cluster, Die, Node, Socket, Global].into_iter().filter(is_new).collect(),

@@ -13,7 +13,6 @@ mod notes;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use foldhash::HashMap;
@@ -27,6 +26,7 @@ use crate::perfdata::jvm::{
     Shape, Site, is_library_class,
 };
 use crate::recording::{ProcessId, Recording, Tasks};
+use crate::sorting::SortedMap;
 use crate::symbols::{Frame, Language, Object, Variable};
 
 /// Blobs are indexed by pages of this size.
@@ -60,12 +60,12 @@ pub struct Places {
 struct Epoch {
     first: u64,
     last: u64,
-    objects: BTreeMap<u64, HeapObject>,
+    objects: SortedMap<u64, HeapObject>,
 }
 
 impl Epoch {
     fn around(&self, address: u64) -> Option<HeapObject> {
-        self.objects.range(..=address).next_back().map(|(_, object)| *object).filter(|object| object.holds(address))
+        self.objects.at_or_before(&address).map(|(_, object)| *object).filter(|object| object.holds(address))
     }
 }
 
@@ -86,7 +86,7 @@ struct Jvm<'a> {
 
 pub struct Jvms<'a> {
     recording: &'a Recording,
-    by_process: BTreeMap<ProcessId, Jvm<'a>>,
+    by_process: SortedMap<ProcessId, Jvm<'a>>,
     decoder: Decoder,
 }
 
@@ -187,9 +187,9 @@ impl<'a> Jvms<'a> {
     }
 }
 
-fn read<'a>(records: &'a [JvmRecord], tasks: &Tasks) -> BTreeMap<ProcessId, Jvm<'a>> {
-    let (mut jvms, mut entries) = (BTreeMap::<ProcessId, Jvm>::new(), 0);
-    let mut epochs = BTreeMap::<(ProcessId, u32), Epoch>::new();
+fn read<'a>(records: &'a [JvmRecord], tasks: &Tasks) -> SortedMap<ProcessId, Jvm<'a>> {
+    let (mut jvms, mut entries) = (SortedMap::<ProcessId, Jvm>::new(), 0);
+    let mut epochs = SortedMap::<(ProcessId, u32), Epoch>::new();
     for record in records {
         let process = tasks.process(record.pid, record.time).0;
         let jvm = jvms.entry(process).or_default();

@@ -1,17 +1,17 @@
 //! Says why a JVM gave no names, or none for its fields.
 
-use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
 
 use super::{Jvm, Jvms};
 use crate::perfdata::Sampler;
 use crate::perfdata::jvm::{Collector, Obstacle};
+use crate::sorting::SortedSet;
 
 impl Jvms<'_> {
     /// Call it after the lookups, since only a JVM that a report asked about gets a note.
     pub fn notes(&self) -> Vec<String> {
         let asked = self.by_process.values().filter(|jvm| jvm.is_asked.load(Ordering::Relaxed));
-        let notes: BTreeSet<String> = asked.filter_map(|jvm| note(jvm, self.recording.setting.sampler)).collect();
+        let notes: SortedSet<String> = asked.filter_map(|jvm| note(jvm, self.recording.setting.sampler)).collect();
         notes.into_iter().collect()
     }
 }

@@ -1,14 +1,12 @@
 //! Looks up the chosen instructions and variables, and builds the stored section from the answers.
 
-use std::collections::BTreeMap;
-
 use foldhash::HashSet;
 
 use super::convert::TableWriter;
 use super::format::{self, Source};
 use crate::program::{Instruction, Location, Program, Symbolizer};
 use crate::recording::is_kernel_address;
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap};
 
 /// How many of the busiest instructions are stored with the motion of their addresses. `mem` asks about far fewer.
 const MAX_WALKS: usize = 1536;
@@ -31,20 +29,20 @@ struct Draft {
     has_debug_info: Option<bool>,
     had_problems: bool,
     segments: Vec<format::Segment>,
-    symbols: BTreeMap<u64, format::Symbol>,
-    functions: BTreeMap<u64, format::Function>,
-    instructions: BTreeMap<u64, format::Instruction>,
-    variables: BTreeMap<u64, format::Variable>,
+    symbols: SortedMap<u64, format::Symbol>,
+    functions: SortedMap<u64, format::Function>,
+    instructions: SortedMap<u64, format::Instruction>,
+    variables: SortedMap<u64, format::Variable>,
 }
 
 struct Writer<'a> {
     program: &'a Symbolizer<'a>,
     tables: TableWriter,
-    drafts: BTreeMap<Source, Draft>,
+    drafts: SortedMap<Source, Draft>,
 }
 
 pub fn section(program: &Symbolizer<'_>, selection: &Selection<'_>) -> format::Section {
-    let mut writer = Writer { program, tables: TableWriter::default(), drafts: BTreeMap::new() };
+    let mut writer = Writer { program, tables: TableWriter::default(), drafts: SortedMap::new() };
     let has_all_code = selection.most_code_bytes == 0 || writer.add_code(selection);
 
     // Working out an instruction's object analyses its whole function, and only the last analysis is kept. Going in

@@ -1,9 +1,8 @@
 //! Reads the AUXTRACE_INFO record of an SPE recording, which says what kind of core each CPU is. A core is identified
 //! by its MIDR, the Main ID Register.
 
-use std::collections::BTreeMap;
-
 use super::Core;
+use crate::sorting::SortedMap;
 
 const AUXTRACE_ARM_SPE: u32 = 4;
 
@@ -12,7 +11,7 @@ pub struct SpeInfo {
     /// The `type` of the events that write the trace.
     pub pmu_type: u32,
     /// Empty if the record has version 1, which does not describe the CPUs.
-    cpus: BTreeMap<u32, Cpu>,
+    cpus: SortedMap<u32, Cpu>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +60,7 @@ impl SpeInfo {
     }
 }
 
-fn read_cpus(words: &[u64], header_words: u64, count: u64) -> Option<BTreeMap<u32, Cpu>> {
+fn read_cpus(words: &[u64], header_words: u64, count: u64) -> Option<SortedMap<u32, Cpu>> {
     let blocks = words.get(usize::try_from(header_words).ok()?..)?;
     // Each CPU has a block of words: magic, CPU, parameter count, MIDR, PMU type, least interval, events. Older
     // versions of perf write fewer of them.

@@ -1,7 +1,6 @@
 //! The contended lines of `c2c` as alerts.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Access, Alert, Alerts, Checkout, Place, Rule, Sight, Standing, declaration};
 use crate::analysis::contention::gate::candidate;
@@ -12,7 +11,7 @@ use crate::render::c2c::findings::{
 use crate::render::c2c::sharing_cost;
 use crate::report::findings::{Finding, Findings, Gate, LineAccess, Verdict};
 use crate::report::first_few;
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap, SortedSet};
 
 const MOST_FIELDS: usize = 6;
 
@@ -41,7 +40,7 @@ fn rule(verdict: Verdict) -> Rule {
 fn accesses(finding: &Finding, checkout: &dyn Checkout) -> Vec<Access> {
     let mut costliest: Vec<&LineAccess> = finding.accesses.iter().collect();
     costliest.order_by_key(|access| (!access.writes, Reverse(access.samples)));
-    let mut seen = BTreeSet::new();
+    let mut seen = SortedSet::new();
     let access = |access: &LineAccess| {
         let data = access.field.clone().map(|path| path.without_indices().to_string());
         let kind = if access.atomic {
@@ -61,7 +60,7 @@ fn accesses(finding: &Finding, checkout: &dyn Checkout) -> Vec<Access> {
 /// Written fields come first, and of those the one that is declared last. That one was most likely added last, and it is
 /// the one to move. Unlike the busiest field, it is also the same in every run.
 fn declarations(finding: &Finding, accesses: &[Access], checkout: &dyn Checkout) -> Vec<Place> {
-    let mut fields = BTreeMap::new();
+    let mut fields = SortedMap::new();
     for access in &finding.accesses {
         let Some(declared) = &access.declared else { continue };
         let (is_written, is_sampled) = fields.entry(declared).or_insert((false, false));
@@ -76,7 +75,8 @@ fn declarations(finding: &Finding, accesses: &[Access], checkout: &dyn Checkout)
 }
 
 fn what_happens(accesses: &[Access]) -> Option<String> {
-    let fields = BTreeSet::from_iter(accesses.iter().filter_map(|access| Some(format!("`{}`", access.data.as_ref()?))));
+    let fields =
+        SortedSet::from_iter(accesses.iter().filter_map(|access| Some(format!("`{}`", access.data.as_ref()?))));
     (!fields.is_empty())
         .then(|| format!("On this cache line, threads use {}.", first_few(&Vec::from_iter(fields), MOST_FIELDS)))
 }

@@ -12,11 +12,9 @@ pub mod markdown;
 pub mod mem;
 pub mod sarif;
 
-use std::collections::BTreeSet;
-
 use super::text::printable;
 use crate::report::findings::{Declared, Gate};
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedSet};
 
 /// Longer text is cut. A template's name can have thousands of characters, and GitHub shows no more than this anyway.
 const MAX_TEXT_CHARS: usize = 2000;
@@ -187,7 +185,7 @@ impl Access {
 fn declaration(Declared { place, member }: &Declared, accesses: &[Access], checkout: &dyn Checkout) -> Option<Place> {
     let search = || {
         let (owner, member) = member.as_ref()?;
-        let files = BTreeSet::from_iter(accesses.iter().filter_map(|access| Some(&access.place.as_ref()?.file)));
+        let files = SortedSet::from_iter(accesses.iter().filter_map(|access| Some(&access.place.as_ref()?.file)));
         let mut own = files.into_iter().filter(|file| matches!(file, SourceFile::InRepository(_)));
         own.find_map(|file| Some((file.clone(), checkout.find_member(file.path(), owner, member)?)))
     };
@@ -237,7 +235,7 @@ impl Alerts<'_> {
     /// The alerts that mark the code, worst first. One array can have a finding on each of its cache lines, and only
     /// the worst of those is kept.
     fn marks(&self) -> Vec<(Level, &Alert)> {
-        let mut seen = BTreeSet::new();
+        let mut seen = SortedSet::new();
         let mut alerts = self.worst_first();
         alerts.retain(|&alert| {
             let file = alert.main_place().map(|place| &place.file);

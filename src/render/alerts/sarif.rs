@@ -4,13 +4,13 @@
 //! name. A run that could not be judged is marked as unsuccessful, which keeps GitHub from closing earlier alerts as
 //! fixed. It also has a result of its own, for readers that only count those.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
 use super::{Alert, Alerts, Level, Place, Rule, Sight, SourceFile, Standing, in_uri, one_line};
 use crate::render::gate;
+use crate::sorting::{SortedMap, SortedSet};
 
 const SCHEMA: &str = "https://json.schemastore.org/sarif-2.1.0.json";
 /// The key has a version, as the standard asks. Raise it if the same finding would get another value.
@@ -71,7 +71,7 @@ fn related_locations(alert: &Alert) -> Vec<Value> {
     // An access stays in the list where it is the main place too, so that the list has all of them.
     let is_main = |place: &Place| alert.main_place().is_some_and(|main| std::ptr::eq(main, place));
     let accesses = alert.accesses.iter().filter_map(|access| access.place.as_ref());
-    let mut seen = BTreeSet::new();
+    let mut seen = SortedSet::new();
     let places = accesses.chain(alert.declarations.iter().filter(|place| !is_main(place)));
     let places = places.filter(|&place| seen.insert((&place.file, place.line, &place.label))).take(MOST_RELATED);
     let numbered = |(id, place): (usize, &Place)| {
@@ -109,7 +109,7 @@ fn results(report: &Alerts) -> Vec<Value> {
         })
     });
     // Findings without names, or with the same names in two files, are told apart by a count.
-    let mut counts = BTreeMap::<u32, usize>::new();
+    let mut counts = SortedMap::<u32, usize>::new();
     let found = report.marks().into_iter().map(|(severity, alert)| {
         let hash = crc32fast::hash(format!("{}\n{}", alert.rule.id, alert.identity.join("\n")).as_bytes());
         let count = counts.entry(hash).and_modify(|count| *count += 1).or_insert(1);

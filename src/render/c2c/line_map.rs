@@ -5,13 +5,12 @@
 //! lanes would be alike and show nothing. Each group of bytes then gets a lane instead.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::findings::{ranges, unqualified};
 use crate::render::text::counted;
 use crate::report::findings::{ByteGroup, Finding, LineAccess, Verdict};
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap, SortedSet};
 
 const MAX_FIELDS: usize = 16;
 /// With more threads than this, threads with identical accesses share a lane.
@@ -66,18 +65,18 @@ pub fn bytes(access: &LineAccess, size: u64) -> (u64, u64) {
 
 /// Whether two threads would have the same lane, and that lane would span more than one group of bytes.
 pub fn has_lanes_by_group(finding: &Finding, size: u64) -> bool {
-    let mut used = BTreeMap::<u32, BTreeSet<u64>>::new();
+    let mut used = SortedMap::<u32, SortedSet<u64>>::new();
     for access in &finding.accesses {
         access.tids.iter().for_each(|&tid| used.entry(tid).or_default().extend([bytes(access, size).0]));
     }
-    let spans_groups = |offsets: &&BTreeSet<u64>| {
+    let spans_groups = |offsets: &&SortedSet<u64>| {
         finding.groups.iter().filter(|group| offsets.iter().any(|&offset| group.contains(offset))).count() > 1
     };
-    let mut seen = BTreeSet::new();
+    let mut seen = SortedSet::new();
     finding.verdict == Verdict::FalseSharing && used.values().filter(spans_groups).any(|offsets| !seen.insert(offsets))
 }
 
-fn add_mark(marks: &mut BTreeMap<(u64, u64), Mark>, access: &LineAccess, size: u64, letter: Option<char>) {
+fn add_mark(marks: &mut SortedMap<(u64, u64), Mark>, access: &LineAccess, size: u64, letter: Option<char>) {
     let (kind, bytes) = (AccessType::of(access), bytes(access, size));
     let mark = marks.entry(bytes).or_insert(Mark { kind, bytes, letters: Vec::new() });
     mark.kind = mark.kind.max(kind);
@@ -86,7 +85,7 @@ fn add_mark(marks: &mut BTreeMap<(u64, u64), Mark>, access: &LineAccess, size: u
 }
 
 /// Writes sort after reads, so they are drawn on top.
-fn in_drawing_order(marks: BTreeMap<(u64, u64), Mark>) -> Vec<Mark> {
+fn in_drawing_order(marks: SortedMap<(u64, u64), Mark>) -> Vec<Mark> {
     let mut marks: Vec<Mark> = marks.into_values().collect();
     marks.order();
     marks
@@ -97,7 +96,7 @@ pub fn lanes(finding: &Finding, size: u64, letter: &dyn Fn(&LineAccess) -> Optio
         return thread_lanes(finding, size, letter);
     }
     let lane = |(number, group): (usize, &ByteGroup)| {
-        let mut marks = BTreeMap::new();
+        let mut marks = SortedMap::new();
         for access in finding.accesses.iter().filter(|access| group.contains(access.offset)) {
             add_mark(&mut marks, access, size, letter(access));
         }
@@ -112,16 +111,16 @@ fn thread_lanes(
     size: u64,
     letter: &dyn Fn(&LineAccess) -> Option<char>,
 ) -> Vec<(String, Vec<Mark>)> {
-    let mut threads = BTreeMap::<u32, (Option<&str>, BTreeMap<_, Mark>)>::new();
+    let mut threads = SortedMap::<u32, (Option<&str>, SortedMap<_, Mark>)>::new();
     for access in &finding.accesses {
         let letter = letter(access);
         for (tid, name) in access.tids.iter().zip(&access.thread_names) {
-            let (_, marks) = threads.entry(*tid).or_insert((name.as_deref(), BTreeMap::new()));
+            let (_, marks) = threads.entry(*tid).or_insert((name.as_deref(), SortedMap::new()));
             add_mark(marks, access, size, letter);
         }
     }
     let shares_lanes = threads.len() > MAX_SINGLE_LANES;
-    let mut alike = BTreeMap::<_, (Vec<u32>, Option<&str>)>::new();
+    let mut alike = SortedMap::<_, (Vec<u32>, Option<&str>)>::new();
     for (tid, (name, marks)) in threads {
         let marks = in_drawing_order(marks);
         alike.entry((marks, Some(tid).filter(|_| !shares_lanes))).or_insert((Vec::new(), name)).0.push(tid);

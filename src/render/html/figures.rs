@@ -1,6 +1,5 @@
 //! A grid's figures as tables, and the choice of which one colours the drawings.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use maud::{Markup, html};
@@ -10,6 +9,7 @@ use super::scale::Scale;
 use crate::machine::Grouping;
 use crate::report::grid::{Column, Figure, Measure, PlaceId};
 use crate::report::stat::Place;
+use crate::sorting::SortedMap;
 
 const MAX_NAMES: usize = 6;
 
@@ -59,7 +59,7 @@ impl FigureTables {
     /// only one place, a row for each measure.
     fn of_one_kind(self, columns: &[&Column]) -> Markup {
         let figures = columns.iter().flat_map(|column| &column.figures);
-        let places: BTreeMap<PlaceId, &Rc<Place>> = figures.map(|(place, _)| (PlaceId::of(place), place)).collect();
+        let places: SortedMap<PlaceId, &Rc<Place>> = figures.map(|(place, _)| (PlaceId::of(place), place)).collect();
         let scaled: Vec<(&Column, Scale)> =
             columns.iter().map(|&column| (column, Scale::of(column.values()))).collect();
         let Some(first) = places.values().next() else { return html! {} };

@@ -2,8 +2,6 @@
 //!
 //! A *tile* is the box of one place that has a figure. A *frame* is a socket, cache or other part that contains tiles.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use maud::{Markup, html};
 
 use super::boxes::{self, Node};
@@ -16,7 +14,7 @@ use crate::render::topology::part_name;
 use crate::report::grid::{Column, Figure};
 use crate::report::stat::Place;
 use crate::report::topology::{Branch, Component, TopologyReport};
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap, SortedSet};
 
 /// In pixels. A longer list of CPUs is cut.
 const DETAIL_WIDTH: u32 = 170;
@@ -80,7 +78,7 @@ fn nodes(mut placed: Vec<NestedBox>) -> Vec<Node> {
 
 /// Returns the frames: the sockets, and the other parts that hold more than one tile. `tile_size` gives, for each CPU,
 /// the number of CPUs in its tile.
-fn frames(branches: &[Branch], tile_size: &BTreeMap<u32, usize>) -> Vec<NestedBox> {
+fn frames(branches: &[Branch], tile_size: &SortedMap<u32, usize>) -> Vec<NestedBox> {
     let frame = |branch: &Branch| {
         let is_wider = branch.cpus.len() > *tile_size.get(&branch.cpus.first()?)?;
         let is_named = |part: &&Component| match part {
@@ -147,7 +145,7 @@ impl<'a> Drawing<'a> {
     pub fn draw(&self, column: &Column) -> Option<Markup> {
         let grouping = column.figures.iter().find_map(|(place, _)| located(place))?.0.grouping();
         let own = column.figures.iter().filter_map(|(place, figure)| Some((located(place)?, figure)));
-        let mut figures: BTreeMap<u32, (Scope, Option<&Figure>)> =
+        let mut figures: SortedMap<u32, (Scope, Option<&Figure>)> =
             own.map(|((scope, cpu), figure)| (cpu, (scope, Some(figure)))).collect();
         for (scope, cpu) in self.left_out.0.iter().filter_map(|place| located(place)) {
             if scope.grouping() == grouping {
@@ -163,7 +161,7 @@ impl<'a> Drawing<'a> {
             tiles if tiles < self.cores.len() => Detail::Cores,
             _ => Detail::Cpus,
         };
-        let mut gaps = BTreeSet::new();
+        let mut gaps = SortedSet::new();
         for (&scope, cpus) in &domains {
             let (scope, figure) = cpus.iter().find_map(|cpu| figures.get(&cpu).copied()).unwrap_or((scope, None));
             let mut node = self.tile(scope, cpus, figure, scale, detail);

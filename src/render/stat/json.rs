@@ -1,6 +1,5 @@
 //! percache's own JSON: one document for each report.
 
-use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde::Serialize;
@@ -10,6 +9,7 @@ use crate::machine::{CpuSet, Scope};
 use crate::render::json_document;
 use crate::report::metric::{MetricSource, MetricValue};
 use crate::report::stat::{Missing, Period, Place, Row, StatReport};
+use crate::sorting::SortedMap;
 
 #[derive(Serialize)]
 struct Document<'a> {
@@ -85,7 +85,7 @@ pub struct MetricJson<'a> {
     cgroup: Option<&'a str>,
     /// Its `chip` or `core`.
     #[serde(flatten)]
-    instance: BTreeMap<&'static str, u32>,
+    instance: SortedMap<&'static str, u32>,
     source: Option<MetricSource>,
     basis: Option<&'a str>,
     threshold: Option<&'static str>,

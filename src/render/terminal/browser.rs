@@ -1,7 +1,5 @@
 //! The list of contended lines in the browser of `c2c`, and its help.
 
-use std::collections::BTreeSet;
-
 use ratatui::style::Stylize;
 use ratatui::text::Line;
 
@@ -11,6 +9,7 @@ use crate::render::c2c::cost;
 use crate::render::c2c::findings::{advice, heading, opening, outcome, percentage, region_in_words, unqualified};
 use crate::render::text::{counted, with_separators};
 use crate::report::findings::{Finding, Findings};
+use crate::sorting::SortedSet;
 
 const HELP: [(&str, &str); 8] = [
     ("Up, Down, k, j", "Select a finding, or scroll. PgUp, PgDn, Space, Home and End move further"),
@@ -33,7 +32,7 @@ fn memory(finding: &Finding) -> String {
 
 fn columns(lines: &[Finding], width: usize) -> Vec<Column> {
     let column = |title, kind, cell: &dyn Fn(&Finding) -> String| Column::new(title, kind, lines.iter().map(cell));
-    let threads = |line: &Finding| line.accesses.iter().flat_map(|access| &access.tids).collect::<BTreeSet<_>>().len();
+    let threads = |line: &Finding| line.accesses.iter().flat_map(|access| &access.tids).collect::<SortedSet<_>>().len();
     let mut columns = vec![
         Column::new("#", ColumnKind::Number, (1..=lines.len()).map(|number| number.to_string())),
         column("verdict", ColumnKind::Label, &cost::verdict),

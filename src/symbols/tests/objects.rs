@@ -1,9 +1,8 @@
 //! Names by instruction, against the comments in the programs.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use super::{C, CPP, GO, Program, RUST, Source};
 use crate::field_path::FieldPath;
+use crate::sorting::{SortedMap, SortedSet};
 use crate::symbols::{Binary, Language};
 
 /// The names on each line of the program's own source, as `shown` prints them. Every line with an access is listed.
@@ -11,13 +10,13 @@ pub fn names_by_line(
     program: &Program,
     binary: &Binary,
     shown: &dyn Fn(FieldPath) -> Option<String>,
-) -> BTreeMap<u32, BTreeSet<String>> {
+) -> SortedMap<u32, SortedSet<String>> {
     let is_wanted = |name: &str| match program.source.0.rsplit_once('.') {
         Some((stem, "rs")) => name.contains(&format!("{stem}::")) || name.contains("__rust_begin_short_backtrace"),
         Some((_, "go")) => name.starts_with("main."),
         _ => true,
     };
-    let mut names: BTreeMap<u32, BTreeSet<String>> = BTreeMap::new();
+    let mut names: SortedMap<u32, SortedSet<String>> = SortedMap::new();
     for (address, size) in program.accesses(is_wanted) {
         let own = binary.frames(address).into_iter().find(|frame| !frame.is_library);
         let line = own
@@ -49,7 +48,7 @@ fn check(source: Source, command: &str) {
         let mut found = names.remove(&number).unwrap_or_default();
         found.retain(|name| name != optional && !name.starts_with("closure."));
         let set =
-            |list: &str| list.split(' ').filter(|&name| name != "nothing").map(str::to_owned).collect::<BTreeSet<_>>();
+            |list: &str| list.split(' ').filter(|&name| name != "nothing").map(str::to_owned).collect::<SortedSet<_>>();
         if !comment.split(" or ").any(|list| set(list) == found) {
             faults.push(format!("{}: {found:?}", line.trim()));
         }

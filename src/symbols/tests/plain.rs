@@ -1,9 +1,8 @@
 //! The names of plain arrays, containers and locks, against the comments in the programs.
 
-use std::collections::BTreeSet;
-
 use super::objects::names_by_line;
 use super::{Program, Source};
+use crate::sorting::SortedSet;
 use crate::symbols::Label;
 
 const ARRAYS: Source = ("arrays.c", include_str!("../../../tests/programs/names/arrays.c"));
@@ -68,7 +67,7 @@ fn an_openmp_region_has_the_names_of_its_function_and_variables() {
         let Some(program) = check(REGIONS, &format!("{compiler} -g -fopenmp")) else { continue };
         let (binary, line) = (program.open(), program.line_with("seen[me] +="));
         let frames = program.accesses(|_| true).into_iter().filter_map(|(at, _)| binary.frames(at).into_iter().next());
-        let functions: BTreeSet<_> = frames.filter(|it| it.line == Some(line)).filter_map(|it| it.function).collect();
+        let functions: SortedSet<_> = frames.filter(|it| it.line == Some(line)).filter_map(|it| it.function).collect();
         assert_eq!(Vec::from_iter(functions), ["count (OpenMP region)"], "{compiler}");
     }
 }
@@ -80,7 +79,7 @@ fn the_c_library_says_only_where_in_a_lock_it_is() {
     let accesses = program.accesses(|name| name.ends_with("pthread_mutex_lock"));
     let objects: Vec<_> = accesses.into_iter().filter_map(|(address, _)| binary.object_of(address)).collect();
     assert!(objects.iter().all(|object| object.label == Label::Argument && object.field(0, None).is_none()));
-    let offsets: BTreeSet<u64> = objects.iter().filter_map(|object| object.offset_in_argument()).collect();
+    let offsets: SortedSet<u64> = objects.iter().filter_map(|object| object.offset_in_argument()).collect();
     assert!(offsets.len() > 1 || binary.arch().is_none(), "{offsets:?}");
 }
 
@@ -90,7 +89,7 @@ fn the_cpp_librarys_walk_through_a_map_names_its_links() {
     let binary = program.open();
     let accesses = program.accesses(|name| name == "std::_Rb_tree_increment");
     let fields = accesses.into_iter().filter_map(|(address, size)| binary.object_of(address)?.field(0, size));
-    let names: BTreeSet<String> = fields.map(|field| field.path.to_string()).collect();
+    let names: SortedSet<String> = fields.map(|field| field.path.to_string()).collect();
     if binary.arch().is_some() {
         assert_eq!(Vec::from_iter(names), ["map::node.left", "map::node.parent", "map::node.right"]);
     }

@@ -190,7 +190,7 @@ impl Gatherer<'_> {
         let end = Value { offset: start.offset.saturating_add_unsigned(size), ..start };
         let mut moved = Vec::new();
         let values = self.values;
-        for (slot, transfers) in values.transfers.range(start..end) {
+        for (slot, transfers) in values.transfers.iter_from(&start).take_while(|(slot, _)| **slot < end) {
             if !self.spend(transfers.len()) {
                 break;
             }

@@ -7,13 +7,11 @@
 //! Loops are handled optimistically. The first pass assumes that nothing changes around a loop. Whatever did change
 //! gets a merge in the next pass, until a pass finds nothing new.
 
-use std::collections::BTreeMap;
-
 use foldhash::{HashMap, HashSet};
 
 use super::blocks::Blocks;
 use crate::disasm::{Address, Effect, Flow, Function, Instruction, Register};
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap};
 
 const REGISTERS: usize = 32;
 const MAX_SLOTS: usize = 128;
@@ -75,7 +73,7 @@ type Registers = [Value; REGISTERS];
 struct State {
     registers: Registers,
     /// By address.
-    slots: BTreeMap<Value, Value>,
+    slots: SortedMap<Value, Value>,
 }
 
 impl State {
@@ -118,7 +116,7 @@ pub struct Values {
     /// Before each instruction.
     registers: Vec<Registers>,
     /// By the slot's address.
-    pub transfers: BTreeMap<Value, Vec<Transfer>>,
+    pub transfers: SortedMap<Value, Vec<Transfer>>,
     /// What the stack pointer is based on. Aligning it gives it a new origin.
     stack_origins: HashSet<Origin>,
     /// For some callees, a bit for each register that they leave unchanged, even if the calling convention lets them
@@ -189,7 +187,7 @@ impl Values {
         let mut state = sources.first().map_or_else(
             || State {
                 registers: std::array::from_fn(|number| Value::of(Origin::Entry(number as u8))),
-                slots: BTreeMap::new(),
+                slots: SortedMap::new(),
             },
             |&first| first.clone(),
         );

@@ -13,13 +13,12 @@
 //! Baselines are made from these names, so they must not depend on chance. An anchor that was seldom sampled may be
 //! absent from the next run, and therefore never changes the name that another instruction gives.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::analysis::contention::contended::Touch;
 use crate::program::{Namer, Program, Symbolizer};
 use crate::report::findings::Region;
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap};
 use crate::symbols::{Field, Object};
 
 /// How many of the busiest anchors are used to name the bytes that they do not touch themselves.
@@ -35,7 +34,7 @@ pub struct LineFields {
     /// type or with the variable that points to them.
     pub is_by_address: bool,
     line_size: u64,
-    named: BTreeMap<Key, NamedField>,
+    named: SortedMap<Key, NamedField>,
 }
 
 struct NamedField {
@@ -73,8 +72,8 @@ impl LineFields {
     pub fn of(touches: &[Touch], region: Region, line_size: u64, symbolizer: &Symbolizer) -> Self {
         let is_by_address =
             region == Region::Global || region == Region::Kernel && symbolizer.field_at(touches[0].data, None).is_ok();
-        let mut fields = Self { is_by_address, line_size, named: BTreeMap::new() };
-        let mut accesses = BTreeMap::<Key, Access>::new();
+        let mut fields = Self { is_by_address, line_size, named: SortedMap::new() };
+        let mut accesses = SortedMap::<Key, Access>::new();
         for touch in touches {
             let key = fields.key(touch);
             let access = accesses.entry(key).or_insert(Access { key, first: touch, samples: 0, is_written: false });
@@ -137,15 +136,16 @@ impl LineFields {
     /// is written at several offsets comes first, because a busier neighbour may only be a victim. On arm64, for
     /// example, gcc's atomics read a global flag before each operation, and that read takes the cache miss.
     pub fn root(&self) -> Option<String> {
-        let mut roots = BTreeMap::<String, (bool, Vec<u64>, u64)>::new();
+        let mut roots = SortedMap::<String, (bool, Vec<u64>, u64)>::new();
         for (&(offset, ..), named) in &self.named {
             let (is_users, written, samples) = roots.entry(named.field.path.root().to_string()).or_default();
             *is_users |= !named.field.is_capture;
             written.extend((named.is_written && written.last() != Some(&offset)).then_some(offset));
             *samples += named.samples;
         }
-        let best =
-            roots.iter().rev().max_by_key(|(_, (is_users, written, samples))| (is_users, written.len() > 1, samples));
+        let best = roots
+            .iter()
+            .min_by_key(|(_, (is_users, written, samples))| std::cmp::Reverse((is_users, written.len() > 1, samples)));
         best.map(|(root, _)| root.clone())
     }
 }

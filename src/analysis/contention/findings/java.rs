@@ -4,7 +4,6 @@
 //! where the borders are.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
 
 use super::fields::LineFields;
 use crate::analysis::contention::contended::{Contended, Touch};
@@ -12,6 +11,7 @@ use crate::perfdata::jvm::{Class, Shape, is_library_class};
 use crate::program::{JAVA_HEADER, JavaMemory, Symbolizer, simple_class_name};
 use crate::report::findings::Verdict;
 use crate::report::first_few;
+use crate::sorting::SortedSet;
 use crate::symbols::Field;
 
 const CONTENDED: &str = "`@Contended`, which needs `-XX:-RestrictContended` to run and \
@@ -44,7 +44,7 @@ pub fn advice(line: &Contended, fields: &LineFields, symbolizer: &Symbolizer, li
         }
         Some(memory @ JavaMemory::Object(class)) => {
             let writes = typed().filter(|(touch, other, _)| touch.writes && *other == memory);
-            let members = BTreeSet::from_iter(writes.filter_map(|(.., field)| field.member.clone()));
+            let members = SortedSet::from_iter(writes.filter_map(|(.., field)| field.member.clone()));
             // The elements of an array and its length have different starts, though they are one object.
             let start = |(touch, other, field): (&Touch, _, &Field)| match other {
                 JavaMemory::Object(Class { shape: Shape::Array { .. }, .. }) => None,
@@ -58,7 +58,7 @@ pub fn advice(line: &Contended, fields: &LineFields, symbolizer: &Symbolizer, li
                 let writes_it_too = |other: &(_, u32, _)| writers.contains(&(object, other.1, member));
                 object.is_some() && writers.iter().any(|other| is_rival(other) && !writes_it_too(other))
             });
-            let has_neighbours = !is_divided && BTreeSet::from_iter(typed().map(start)).len() > 1;
+            let has_neighbours = !is_divided && SortedSet::from_iter(typed().map(start)).len() > 1;
             Some(Written { class, members: members.into_iter().collect(), has_neighbours })
         }
         None => None,

@@ -13,8 +13,6 @@ mod rows;
 mod spacing;
 mod straddle;
 
-use std::collections::BTreeSet;
-
 use self::fields::LineFields;
 use self::straddle::NamedLine;
 use super::contended::{Analysis, Contended, UnmetLine};
@@ -26,6 +24,7 @@ use crate::perfdata::PerfDataError;
 use crate::program::Symbolizer;
 use crate::recording::{ProcessId, Recording};
 use crate::report::findings::{Finding, Findings, Region, Verdict};
+use crate::sorting::SortedSet;
 use crate::symbols::Search;
 
 /// Why a file gives no findings. Its text is meant to follow the file's name.
@@ -75,7 +74,7 @@ pub(super) fn findings_with_touches(
     doubt_unmet(&unmet, &lines, &mut judgements, symbolizer);
     let gap = blind_spots::apply(recording, samples, &mut judgements, is_selected);
     let touches = lines.iter().flat_map(|line| &line.touches);
-    let advice: BTreeSet<String> =
+    let advice: SortedSet<String> =
         touches.filter_map(|touch| debug_info_advice(symbolizer, callers::own_code(touch, symbolizer))).collect();
     let toolchain = Toolchain::of(&recording.tasks, &judgements, !programs.is_empty());
     let named = lines.into_iter().map(|line| named_line(line, line_size, symbolizer, &toolchain)).collect();
@@ -160,10 +159,10 @@ fn named_line(line: Contended, line_size: u64, symbolizer: &Symbolizer, toolchai
     let sites: Vec<SourceSite> =
         line.touches.iter().map(|touch| SourceSite::of(symbolizer, touch.code(), touch.calls())).collect();
 
-    let cpus: BTreeSet<u32> = line.touches.iter().flat_map(|touch| touch.cpus.iter().copied()).collect();
+    let cpus: SortedSet<u32> = line.touches.iter().flat_map(|touch| touch.cpus.iter().copied()).collect();
     let l3_of = |&cpu: &u32| setting.topology.data_caches().find(|cache| cache.level == 3 && cache.cpus.contains(cpu));
-    let known = |ids: BTreeSet<u32>| (!ids.is_empty()).then(|| ids.into_iter().collect());
-    let pids: BTreeSet<u32> = line.touches.iter().map(|touch| touch.data.process.pid).collect();
+    let known = |ids: SortedSet<u32>| (!ids.is_empty()).then(|| ids.into_iter().collect());
+    let pids: SortedSet<u32> = line.touches.iter().map(|touch| touch.data.process.pid).collect();
     let root = fields.root();
     let finding = Finding {
         verdict: line.verdict,

@@ -4,12 +4,11 @@
 //! each place that it had, or an array of thin ones. Here the lines on which the same source lines write the same
 //! fields of objects that moved become one finding again.
 
-use std::collections::BTreeSet;
-
 use crate::analysis::SourceSite;
 use crate::analysis::contention::contended::{Contended, Touch};
 use crate::program::{JavaMemory, Symbolizer};
 use crate::report::findings::Verdict;
+use crate::sorting::SortedSet;
 
 /// Objects that are on fewer lines than this at any one time are no array.
 const FEWEST_ARRAY_LINES: usize = 8;
@@ -23,7 +22,7 @@ pub fn adjust(lines: &mut Vec<Contended>, symbolizer: &Symbolizer) -> Option<Str
     if !lines.iter().any(|line| jvms.is_jvm(line.touches[0].data.process)) {
         return None;
     }
-    let (mut kept, mut own_percent) = (Vec::<(Contended, BTreeSet<Write>)>::new(), None);
+    let (mut kept, mut own_percent) = (Vec::<(Contended, SortedSet<Write>)>::new(), None);
     for mut line in lines.drain(..) {
         if is_jvms_own(&line, symbolizer) {
             *own_percent.get_or_insert(0.0) += line.percent;
@@ -49,13 +48,13 @@ pub fn adjust(lines: &mut Vec<Contended>, symbolizer: &Symbolizer) -> Option<Str
         }
         // An object gets another card when it moves.
         let has_moved = moved.is_some() || is_cards;
-        let writes: BTreeSet<Write> = line
+        let writes: SortedSet<Write> = line
             .touches
             .iter()
             .filter(|touch| has_moved && touch.writes)
             .filter_map(|it| write(it, symbolizer))
             .collect();
-        let is_same = |(other, other_writes): &&mut (Contended, BTreeSet<Write>)| {
+        let is_same = |(other, other_writes): &&mut (Contended, SortedSet<Write>)| {
             other.touches[0].data.process == line.touches[0].data.process
                 && other.verdict == line.verdict
                 && !other_writes.is_disjoint(&writes)

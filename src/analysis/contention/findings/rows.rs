@@ -5,7 +5,6 @@
 //! them is written. Rows that would then print alike are merged, whatever their threads.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 use super::fields::LineFields;
 use crate::analysis::SourceSite;
@@ -14,7 +13,7 @@ use crate::analysis::declared::{declared_member, declared_variable};
 use crate::program::{Location, Program, Symbolizer};
 use crate::recording::is_kernel_address;
 use crate::report::findings::{Declared, LineAccess};
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap};
 
 /// The bytes that a row covers, and what is done to them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,7 +47,7 @@ pub fn accesses(
     line_size: u64,
     symbolizer: &Symbolizer,
 ) -> Vec<LineAccess> {
-    let mut rows = BTreeMap::<_, (Span, Vec<(&Touch, &SourceSite)>)>::new();
+    let mut rows = SortedMap::<_, (Span, Vec<(&Touch, &SourceSite)>)>::new();
     for (touch, site) in touches.iter().zip(sites) {
         let span = Span::of(touch, line_size);
         let field = fields.get(touch).map(|field| field.path.to_string());
@@ -59,7 +58,7 @@ pub fn accesses(
         row.0 = row.0.with(span);
         row.1.push((touch, site));
     }
-    let mut alike = BTreeMap::<_, Vec<(&Touch, &SourceSite)>>::new();
+    let mut alike = SortedMap::<_, Vec<(&Touch, &SourceSite)>>::new();
     for ((names, ..), (span, group)) in rows {
         alike.entry((span, names)).or_default().extend(group);
     }
@@ -90,7 +89,7 @@ fn instruction_name(touch: &Touch, symbolizer: &Symbolizer) -> Option<String> {
 
 fn access(span: Span, group: &[(&Touch, &SourceSite)], fields: &LineFields, symbolizer: &Symbolizer) -> LineAccess {
     let &(touch, site) = group.iter().rev().max_by_key(|(touch, _)| touch.samples).expect("a group has a member");
-    let threads: BTreeMap<u32, Location> = group.iter().map(|(touch, _)| (touch.tid, touch.data)).collect();
+    let threads: SortedMap<u32, Location> = group.iter().map(|(touch, _)| (touch.tid, touch.data)).collect();
     let name = |(&tid, location): (&u32, &Location)| {
         symbolizer.recording.tasks.name_within(tid, location.process).map(str::to_owned)
     };

@@ -4,11 +4,10 @@
 //! user's to change. What JavaScript's workers and Python's processes share is a buffer of numbers, so the fix is the
 //! distance between their indices in it.
 
-use std::collections::BTreeMap;
-
 use crate::analysis::contention::contended::{Contended, Touch};
 use crate::program::{Location, Program, Symbolizer};
 use crate::report::findings::{Region, Verdict};
+use crate::sorting::SortedMap;
 use crate::symbols::{Runtime, is_packaged};
 
 /// The runtime that makes a line's accesses. `None` if native code of the user's makes any of them, as an extension may.
@@ -43,7 +42,7 @@ fn is_programs_data(runtime: Runtime, touches: &[Touch], region: Region, symboli
 /// The distance in bytes that keeps the threads apart wherever the buffer starts, and the size of one element.
 fn spacing(touches: &[Touch], line_size: u64) -> (u64, Option<u64>) {
     let element = touches.iter().filter(|touch| touch.writes).filter_map(|touch| touch.size).min();
-    let mut ranges = BTreeMap::<u32, (u64, u64)>::new();
+    let mut ranges = SortedMap::<u32, (u64, u64)>::new();
     for Touch { tid, data, .. } in touches.iter().filter(|touch| touch.writes) {
         let (first, last) = ranges.entry(*tid).or_insert((data.address, data.address));
         (*first, *last) = (data.address.min(*first), data.address.max(*last));

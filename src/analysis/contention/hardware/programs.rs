@@ -7,8 +7,6 @@
 //! thread's CPU time is estimated from its samples: each stands for one interval of the events' frequency, but
 //! together they stand for no more than the time from the first to the last. The estimate is not reported.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use super::slices::SLICE_NS;
 use super::survey::{SampleTotals, Survey};
 use crate::analysis::contention::contended::Contended;
@@ -16,7 +14,7 @@ use crate::analysis::contention::programs::{Judgement, Outcome, SHORTEST_JUDGED_
 use crate::analysis::contention::sets::Sets;
 use crate::recording::{ProcessId, Recording, Tasks, is_kernel_address};
 use crate::report::findings::Verdict;
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap, SortedSet};
 
 const FEWEST_PARALLEL_SAMPLES: u64 = 200;
 /// A program's other threads count as idle if together they have at most one in this many of its samples, and less than
@@ -55,16 +53,16 @@ fn obstacle(recording: &Recording, survey: &Survey) -> Option<String> {
 
 /// Groups the sampled processes into programs. Processes that use the same shared memory form one program.
 fn groups(survey: &Survey, tasks: &Tasks) -> Vec<Vec<ProcessId>> {
-    let numbers: BTreeMap<ProcessId, u32> = survey.processes.keys().copied().zip(0..).collect();
+    let numbers: SortedMap<ProcessId, u32> = survey.processes.keys().copied().zip(0..).collect();
     let mut sets = Sets::new(numbers.len());
-    let mut users = BTreeMap::<u32, Vec<(ProcessId, u32)>>::new();
+    let mut users = SortedMap::<u32, Vec<(ProcessId, u32)>>::new();
     for &(memory, process) in &survey.shared_memories {
         users.entry(memory).or_default().push((process, numbers[&process]));
     }
     for group in users.into_values().flat_map(|users| tasks.alive_together(users)) {
         group.iter().for_each(|&(_, number)| sets.join(group[0].1, number));
     }
-    let mut groups = BTreeMap::<u32, Vec<ProcessId>>::new();
+    let mut groups = SortedMap::<u32, Vec<ProcessId>>::new();
     numbers.into_iter().for_each(|(process, number)| groups.entry(sets.find(number)).or_default().push(process));
     groups.into_values().collect()
 }
@@ -80,7 +78,7 @@ struct ThreadActivity {
 
 impl ThreadActivity {
     fn of(processes: &[ProcessId], survey: &Survey) -> Self {
-        let mut threads = BTreeMap::<u32, SampleTotals>::new();
+        let mut threads = SortedMap::<u32, SampleTotals>::new();
         for (tid, sums) in processes.iter().flat_map(|&process| survey.threads_of(process)) {
             *threads.entry(tid).or_default() += sums;
         }
@@ -154,7 +152,7 @@ pub fn judge_programs(
     is_selected: impl Fn(ProcessId) -> bool,
 ) -> (Vec<Judgement>, Option<String>) {
     let obstacle = obstacle(recording, survey);
-    let concurrent = BTreeSet::from_iter(recording.tasks.concurrent_processes());
+    let concurrent = SortedSet::from_iter(recording.tasks.concurrent_processes());
     let misses_threads = recording.setting.samples_every_thread == Some(false);
     let judge = |mut processes: Vec<ProcessId>| {
         let activity = ThreadActivity::of(&processes, survey);

@@ -11,9 +11,8 @@
 //! Making the slices longer would bound the memory too. But threads that merely take turns would then seem parallel,
 //! and a gate would pass a program whose threads it had never seen together.
 
-use std::collections::BTreeMap;
-
 use crate::recording::ProcessId;
+use crate::sorting::SortedMap;
 
 /// The length of a slice, in nanoseconds.
 pub const SLICE_NS: u64 = 10_000_000;
@@ -56,7 +55,7 @@ impl Slice {
 
 #[derive(Default)]
 struct History {
-    latest: BTreeMap<u64, Slice>,
+    latest: SortedMap<u64, Slice>,
     /// The samples of the parallel slices that are no longer kept.
     earlier_parallel_samples: u64,
 }
@@ -68,7 +67,7 @@ impl History {
 }
 
 #[derive(Default)]
-pub struct Slices(BTreeMap<ProcessId, History>);
+pub struct Slices(SortedMap<ProcessId, History>);
 
 impl Slices {
     pub fn add(&mut self, ThreadSlice { process, slice, tid, cpu }: ThreadSlice, samples: u64) {

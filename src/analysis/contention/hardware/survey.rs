@@ -4,7 +4,6 @@
 //! when the thread, the CPU or the slice of time changes. Only a load that may have moved its line is counted by line.
 //! Neither table grows without bound as the run gets longer: see [`MovedLines`] and [`Slices`].
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::AddAssign;
 use std::sync::{Mutex, PoisonError};
 
@@ -16,6 +15,7 @@ use crate::accesses::{AccessKind, Stream};
 use crate::analysis::moved_lines::MovedLines;
 use crate::perfdata::{PerfDataError, Sampler};
 use crate::recording::{Blindness, DataSource, ProcessId, Recording, ResolvedAddress, Sample, is_kernel_address};
+use crate::sorting::{SortedMap, SortedSet};
 
 /// A worker hands its thread slices over once it has this many. That is seldom enough for the lock to be cheap, and
 /// soon enough for [`Slices`] to still hold those slices.
@@ -94,7 +94,7 @@ impl AddAssign for SampleTotals {
 /// The totals of each thread, and when it ran. All workers add to the same one.
 #[derive(Default)]
 struct ThreadTotals {
-    threads: BTreeMap<(ProcessId, u32), SampleTotals>,
+    threads: SortedMap<(ProcessId, u32), SampleTotals>,
     slices: Slices,
 }
 
@@ -143,10 +143,10 @@ pub struct Survey {
     pub moved: MovedLines,
     pub slices: Slices,
     /// Keyed by process and thread ID.
-    pub threads: BTreeMap<(ProcessId, u32), SampleTotals>,
-    pub processes: BTreeMap<ProcessId, SampleTotals>,
+    pub threads: SortedMap<(ProcessId, u32), SampleTotals>,
+    pub processes: SortedMap<ProcessId, SampleTotals>,
     /// Each shared memory that some sampled process may write to, with each process that was sampled in it.
-    pub shared_memories: BTreeSet<(u32, ProcessId)>,
+    pub shared_memories: SortedSet<(u32, ProcessId)>,
     pub has_peer_hits: bool,
     pub has_stores: bool,
 }
@@ -219,7 +219,7 @@ impl Survey {
             part.hand_over(&shared);
         }
         let ThreadTotals { threads, slices } = shared.into_inner().unwrap_or_else(PoisonError::into_inner);
-        let mut processes = BTreeMap::<ProcessId, SampleTotals>::new();
+        let mut processes = SortedMap::<ProcessId, SampleTotals>::new();
         for (&(process, _), &sums) in &threads {
             *processes.entry(process).or_default() += sums;
         }
@@ -247,6 +247,9 @@ impl Survey {
     }
 
     pub fn threads_of(&self, process: ProcessId) -> impl Iterator<Item = (u32, SampleTotals)> {
-        self.threads.range((process, 0)..=(process, u32::MAX)).map(|(&(_, tid), &sums)| (tid, sums))
+        self.threads
+            .iter_from(&(process, 0))
+            .take_while(move |((owner, _), _)| *owner == process)
+            .map(|(&(_, tid), &sums)| (tid, sums))
     }
 }

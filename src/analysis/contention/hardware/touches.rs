@@ -8,7 +8,6 @@
 //! missing L1 is taken to be moving, and a note says that the findings are inferred.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Add;
 
 use foldhash::{HashMap, HashSet};
@@ -27,7 +26,7 @@ use crate::program::{Location, Program, Symbolizer};
 use crate::recording::{DataSource, ProcessId, ResolvedAddress};
 use crate::report::findings::{Cost, CostBasis, Transfers};
 use crate::report::percent;
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap, SortedSet};
 
 /// A line is a candidate if it has at least this many transfers, and one in [`LEAST_SHARE`] of its owner's. The owner
 /// is its process, its shared memory or the kernel.
@@ -165,7 +164,7 @@ fn gather(
         let timed = (sample.weight > 0).into();
         *loads = *loads + Loads { count: 1, remote, timed, cycles: sample.weight };
     })?;
-    let mut touches = BTreeMap::<TouchKey, TouchSums>::new();
+    let mut touches = SortedMap::<TouchKey, TouchSums>::new();
     parts.into_iter().flatten().for_each(|(key, sums)| touches.entry(key).or_default().merge(sums));
     Ok(touches.into_iter().collect())
 }
@@ -208,7 +207,7 @@ impl<'a> CandidateLine<'a> {
         let mut total = TouchSums::default();
         sampled.iter().for_each(|(_, sums)| total.merge(sums.clone()));
         let has_two_users = total.cpus.len() != 1 && sampled.iter().any(|(key, _)| key.tid != sampled[0].0.tid);
-        let processes: BTreeSet<_> = sampled.iter().map(|(key, _)| key.process).collect();
+        let processes: SortedSet<_> = sampled.iter().map(|(key, _)| key.process).collect();
         Self { sampled, total, program: survey.sum_of(processes), has_two_users }
     }
 
@@ -335,7 +334,7 @@ pub fn analyse(
     let (programs, cannot_judge) = judge_programs(recording, &survey, &lines, &is_selected);
     Ok(Analysis {
         samples: selected.samples,
-        threads: threads.collect::<BTreeSet<_>>().len(),
+        threads: threads.collect::<SortedSet<_>>().len(),
         transfers: (transfers > 0 || survey.blindness.is_none()).then_some(transfers),
         cannot_judge,
         programs,

@@ -9,12 +9,12 @@
 //! A plain store takes the line away without stalling, so its pull is estimated from how often it is seen instead.
 //! A spin loop pulls at the line too, but its own time is waiting, and is never a cost.
 
-use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
 use crate::analysis::contention::chance::{self, Tally};
 use crate::report::findings::{Cost, CostBasis};
 use crate::report::percent;
+use crate::sorting::SortedMap;
 
 /// A transfer takes about as long as this many instructions.
 const TRANSFER: f64 = 500.0;
@@ -77,7 +77,7 @@ pub enum Party {
 
 /// A party may be listed more than once.
 pub fn estimate(times: &[(Party, Times)], program_ns: u64) -> Cost {
-    let mut parties = BTreeMap::<Party, Times>::new();
+    let mut parties = SortedMap::<Party, Times>::new();
     times.iter().for_each(|&(party, times)| *parties.entry(party).or_default() += times);
     let waste = |deviations| {
         let all =

@@ -30,8 +30,6 @@ mod unmet;
 mod uses;
 mod verdict;
 
-use std::collections::BTreeSet;
-
 use self::programs::Activity;
 use self::schedule::{Presence, Schedule};
 use self::sweeps::Arrays;
@@ -45,6 +43,7 @@ use crate::accesses::window::Window;
 use crate::perfdata::{PerfDataError, Sampler};
 use crate::program::Location;
 use crate::recording::{Locator, ProcessId, Tasks};
+use crate::sorting::SortedSet;
 
 pub fn analyse(
     stream: Stream,
@@ -121,7 +120,7 @@ impl<'a> Detector<'a> {
     fn finish(self, is_selected: impl Fn(ProcessId) -> bool, is_in_library: &dyn Fn(Location) -> bool) -> Analysis {
         let Self { activity, arrays, totals, line_size, unmet, .. } = self;
         let (notes, time_by_process) = (Vec::from_iter(totals.note_on_dropped_lines()), activity.time_by_process());
-        let program_ns = |processes: &BTreeSet<ProcessId>| {
+        let program_ns = |processes: &SortedSet<ProcessId>| {
             let times = processes.iter().filter_map(|process| time_by_process.get(process));
             times.fold(0u64, |sum, &time| sum.saturating_add(time))
         };

@@ -16,8 +16,6 @@
 //! beside one of them does not count as running in parallel. The time that a JVM takes to start and to compile is left
 //! out of its program's time, since it would hide the cost of a line in a short run.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use foldhash::HashMap;
 
 use super::schedule::Schedule;
@@ -33,7 +31,7 @@ use crate::program::Location;
 use crate::recording::{ProcessId, Recording, Tasks};
 use crate::report::findings::Coverage;
 use crate::report::percent;
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap, SortedSet};
 
 const FEWEST_PARALLEL_SAMPLES: u64 = 200;
 /// With a longer period, the samples cannot tell a short program from one that was seldom sampled.
@@ -96,7 +94,7 @@ pub struct Activity<'a> {
     jvms: HashMap<ProcessId, u64>,
     /// For a process that shares writable memory, one member of its group. A group counts as one program.
     leaders: HashMap<ProcessId, ProcessId>,
-    threads: BTreeMap<Thread, ThreadActivity>,
+    threads: SortedMap<Thread, ThreadActivity>,
     /// By program: the thread of its latest sample, and that thread's CPU time since any other had one.
     turns: HashMap<ProcessId, (Thread, u64)>,
 }
@@ -104,13 +102,13 @@ pub struct Activity<'a> {
 impl<'a> Activity<'a> {
     pub fn new(tasks: &'a Tasks) -> Self {
         let pairs = tasks.memory_sharers();
-        let members = Vec::from_iter(pairs.iter().flatten().copied().collect::<BTreeSet<ProcessId>>());
+        let members = Vec::from_iter(pairs.iter().flatten().copied().collect::<SortedSet<ProcessId>>());
         let number = |process: &ProcessId| members.partition_point(|member| member < process) as u32;
         let mut sets = Sets::new(members.len());
         pairs.iter().for_each(|[first, second]| sets.join(number(first), number(second)));
         let leaders = members.iter().map(|member| (*member, members[sets.find(number(member)) as usize])).collect();
         let jvms = tasks.jvms().into_iter().map(|jvm| (jvm, tasks.jvm_ready_time(jvm))).collect();
-        Self { tasks, jvms, leaders, threads: BTreeMap::new(), turns: HashMap::default() }
+        Self { tasks, jvms, leaders, threads: SortedMap::new(), turns: HashMap::default() }
     }
 
     fn program_of(&self, process: ProcessId) -> ProcessId {
@@ -221,7 +219,7 @@ impl<'a> Activity<'a> {
 
     /// Judges each program of which a process is selected.
     pub fn judge(&self, recording: &Recording, is_selected: impl Fn(ProcessId) -> bool) -> Vec<Judgement> {
-        let mut programs = BTreeMap::<ProcessId, ProgramActivity>::new();
+        let mut programs = SortedMap::<ProcessId, ProgramActivity>::new();
         let mut join = |process, add: &dyn Fn(&mut ProgramActivity)| {
             let program = programs.entry(self.program_of(process)).or_default();
             program.processes.insert(process);
@@ -243,7 +241,7 @@ impl<'a> Activity<'a> {
         }
         // The threads' CPU times excuse a program only if no busy thread can be missing from them.
         let sees_every_thread = recording.samples_every_thread();
-        let concurrent = BTreeSet::from_iter(recording.tasks.concurrent_processes());
+        let concurrent = SortedSet::from_iter(recording.tasks.concurrent_processes());
         if !samples_measure_time || recording.setting.samples_every_thread == Some(false) {
             concurrent.iter().for_each(|&process| join(process, &|_| ()));
         }
@@ -303,13 +301,13 @@ impl ThreadWork {
 
 #[derive(Default)]
 struct ProgramActivity {
-    processes: BTreeSet<ProcessId>,
+    processes: SortedSet<ProcessId>,
     sums: Sums,
     /// Each thread's CPU time as its samples show it, and as the recorder measured it where they do not.
     sampled: Vec<ThreadWork>,
     measured: Vec<ThreadWork>,
     /// The `only_cpu` of each sampled thread.
-    cpus: BTreeSet<Option<u32>>,
+    cpus: SortedSet<Option<u32>>,
     missing_code: Option<Location>,
     /// How many threads have enough samples in unreadable code to hide a finding, and how many of those have most of
     /// their samples there.

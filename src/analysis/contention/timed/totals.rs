@@ -5,7 +5,6 @@
 //! then their counts, so that an array of many thin lines still adds up to a finding.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 
@@ -18,7 +17,7 @@ use crate::analysis::contention::contended::Touch;
 use crate::analysis::contention::groups::ByteUse;
 use crate::program::Location;
 use crate::recording::{ProcessId, ResolvedAddress};
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedSet};
 
 /// docs/internals/limits.md states both.
 const MAX_LINES: usize = 1 << 16;
@@ -91,7 +90,7 @@ fn insert_once<T: Copy + Ord>(list: &mut Vec<T>, item: T) {
 }
 
 impl LineTotals {
-    pub fn processes(&self) -> BTreeSet<ProcessId> {
+    pub fn processes(&self) -> SortedSet<ProcessId> {
         self.contenders.iter().map(|thread| thread.process).collect()
     }
 

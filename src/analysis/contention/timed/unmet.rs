@@ -12,7 +12,6 @@
 //!
 //! Threads that use the same bytes, as those of a lock, are left alone: they may well have been waiting for each other.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use foldhash::HashMap;
@@ -23,6 +22,7 @@ use crate::accesses::timeline::TimedSample;
 use crate::analysis::contention::contended::UnmetLine;
 use crate::program::Location;
 use crate::recording::{ProcessId, ResolvedAddress};
+use crate::sorting::{SortedMap, SortedSet};
 
 /// Each of the two threads has this many samples with a stake in the line that were not contended.
 const FEWEST_SAMPLES: u64 = 10;
@@ -40,7 +40,7 @@ const FEWEST_TURNS: u64 = 10;
 /// The unmet lines of the windows so far, each with how often its threads replaced each other.
 #[derive(Default)]
 pub struct Unmet {
-    lines: BTreeMap<ResolvedAddress, (UnmetLine, u64)>,
+    lines: SortedMap<ResolvedAddress, (UnmetLine, u64)>,
 }
 
 impl Unmet {
@@ -65,7 +65,7 @@ impl Unmet {
     pub fn into_lines(
         self,
         seldom_parallel: &HashMap<ProcessId, bool>,
-        program_ns: &dyn Fn(&BTreeSet<ProcessId>) -> u64,
+        program_ns: &dyn Fn(&SortedSet<ProcessId>) -> u64,
     ) -> Vec<UnmetLine> {
         let counts = |(line, turns): &(UnmetLine, u64)| {
             let processes = line.accesses.map(|(code, _)| code.process);

@@ -9,7 +9,6 @@
 //! up too if each is minor and their sum is not, since a gate would otherwise let them pass.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 
@@ -26,6 +25,7 @@ use crate::program::Location;
 use crate::recording::ProcessId;
 use crate::report::findings::{ByteGroup, Evidence, Interleaving, MINOR_PERCENT, Verdict};
 use crate::report::percent;
+use crate::sorting::{SortedMap, SortedSet};
 
 /// A finding has at least this many contended samples.
 const FEWEST_SAMPLES: u64 = 10;
@@ -45,7 +45,7 @@ pub struct Judge<'a> {
     pub line_size: u64,
     pub arrays: &'a Arrays,
     /// Gives the CPU time of some processes.
-    pub program_ns: &'a dyn Fn(&BTreeSet<ProcessId>) -> u64,
+    pub program_ns: &'a dyn Fn(&SortedSet<ProcessId>) -> u64,
     pub is_in_library: &'a dyn Fn(Location) -> bool,
 }
 
@@ -144,7 +144,7 @@ impl Judge<'_> {
         let (program_ns, samples) = ((self.program_ns)(&shown.processes()), conflicts.charged.samples);
         let by_thread = lines.iter().flat_map(|line| &line.times).map(|&(tid, times)| (Party::Thread(tid), times));
         let by_thread: Vec<(Party, Times)> = by_thread.collect();
-        let folded = BTreeSet::from_iter(
+        let folded = SortedSet::from_iter(
             contended().filter_map(|line| self.arrays.folded_onto(line.place)).map(|it| (it.start, it.end)),
         );
         let folded_lines: u64 = folded.iter().map(|(start, end)| (end - start).div_ceil(self.line_size)).sum();
@@ -191,7 +191,7 @@ fn array_verdict(conflicts: &Conflicts) -> Verdict {
 fn interleaving(groups: &[ByteGroup]) -> Option<Interleaving> {
     let starts =
         groups.iter().enumerate().flat_map(|(owner, group)| group.ranges.iter().map(move |it| (it.start, owner)));
-    let mut turns = Vec::from_iter(BTreeMap::from_iter(starts));
+    let mut turns = Vec::from_iter(SortedMap::from_iter(starts));
     turns.dedup_by_key(|(_, owner)| *owner);
     // The first turn may have begun in the line before.
     let [_, (second, _), (third, _), ..] = turns[..] else { return None };
@@ -210,7 +210,7 @@ fn grouped_by_instruction(lines: Vec<LineTotals>) -> impl Iterator<Item = Vec<Li
             sets.join(*first_line_of.entry(operand).or_insert(number), number);
         }
     }
-    let mut groups: BTreeMap<_, Vec<LineTotals>> = BTreeMap::new();
+    let mut groups: SortedMap<_, Vec<LineTotals>> = SortedMap::new();
     for (number, line) in (0..).zip(lines) {
         groups.entry((sets.find(number), line.place.owner())).or_default().push(line);
     }

@@ -1,7 +1,5 @@
 //! Finds the metrics that a name or a group stands for, and binds their formulas.
 
-use std::collections::BTreeSet;
-
 use super::names::FormulaEnvironment;
 use crate::analysis::counts::plan::PlannedMetric;
 use crate::event::{Modifiers, Tool, nearest};
@@ -10,7 +8,7 @@ use crate::event_tables::row::{
 };
 use crate::event_tables::{CACHE_GROUP, MetricRow, Tables, split_scale_unit};
 use crate::metric::{AggregationMode, BindError, Binder, Constraint, Expression, Formula, Lack};
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedSet};
 
 /// The PMU of an Intel hybrid's big cores.
 const BIG_CORES: &str = "cpu_core";
@@ -114,7 +112,7 @@ impl<'a> Selector<'a, '_> {
         }
         if rows.is_empty() {
             let known: Vec<_> = self.tables.metrics().into_iter().chain(own()).collect();
-            let names: BTreeSet<&str> = known.iter().flat_map(|row| row.groups().chain([row.name])).collect();
+            let names: SortedSet<&str> = known.iter().flat_map(|row| row.groups().chain([row.name])).collect();
             return Err(MetricError::Unknown { name: name.to_owned(), nearest: nearest(name, names) });
         }
         Ok(rows.into_iter().map(|row| RequestedMetric { row, through: name, modifiers, portable }).collect())
@@ -166,7 +164,7 @@ impl<'a> Selector<'a, '_> {
     }
 
     fn bind_all(&mut self, choices: Vec<RequestedMetric>) -> Result<Vec<BoundMetric>, MetricError> {
-        let (mut all, mut seen) = (Vec::new(), BTreeSet::new());
+        let (mut all, mut seen) = (Vec::new(), SortedSet::new());
         for choice in choices
             .into_iter()
             .filter(|choice| seen.insert((choice.row.name, choice.row.pmu, choice.modifiers, choice.portable)))
@@ -183,7 +181,7 @@ impl<'a> Selector<'a, '_> {
             for instance in instances {
                 let bound = self.bind(choice, row.pmu, instance)?;
                 // A vendor's formula that is not tied to a kind of core is computed for each kind.
-                let kinds: BTreeSet<String> = bound
+                let kinds: SortedSet<String> = bound
                     .metric
                     .formula
                     .terms()
@@ -223,7 +221,7 @@ impl<'a> Selector<'a, '_> {
     fn instance_mode(&self, row: MetricRow) -> Option<AggregationMode> {
         let declared = |row: &MetricRow| row.flag(AGGREGATION_MODE).and_then(|mode| mode.parse().ok());
         let follows_references = self.source.instances(AggregationMode::PerCore) > 1;
-        let (mut pending, mut seen) = (vec![row], BTreeSet::new());
+        let (mut pending, mut seen) = (vec![row], SortedSet::new());
         while let Some(next) = pending.pop() {
             if next.formula.contains('?') {
                 return declared(&next).or(declared(&row)).or(Some(AggregationMode::PerCore));

@@ -4,8 +4,6 @@
 //! name. The sort of PMU is inferred from its name, and the CPUs from the counts of the first round. Events of one name
 //! on different PMUs are taken for one typed event, and an uncore PMU's domain is inferred from the CPUs that read it.
 
-use std::collections::BTreeSet;
-
 use foldhash::HashMap;
 use perf_event_open_sys::bindings::{PERF_PMU_TYPE_SHIFT, PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE, PERF_TYPE_RAW};
 
@@ -18,6 +16,7 @@ use crate::perfdata::Reader;
 use crate::perfdata::features::{self, Features};
 use crate::perfdata::records::{CpuMap, Stat, ThreadMap, Update};
 use crate::report::stat::{OF_THREADS, SYSTEM_WIDE};
+use crate::sorting::SortedSet;
 
 /// The records that come before the end of the first round.
 #[derive(Default)]
@@ -94,11 +93,11 @@ pub fn plan(reader: &Reader, prelude: &Prelude, topology: &Topology) -> Plan {
     let all_cpus = prelude.cpus.clone().unwrap_or_default().0;
     let (names, pmus) = (reader.features.event_names().unwrap_or_default(), reader.features.pmus().unwrap_or_default());
     // The CPUs on which an event really has counts are a better guide than those that perf lists for it.
-    let mut counted: Vec<Option<BTreeSet<u32>>> = vec![None; reader.attrs.len()];
+    let mut counted: Vec<Option<SortedSet<u32>>> = vec![None; reader.attrs.len()];
     for (event, stat) in prelude.stats.iter().filter_map(|(event, stat)| Some(((*event)?, stat))) {
         counted[event].get_or_insert_default().extend(stat.cpu.filter(|&cpu| all_cpus.contains(cpu)));
     }
-    let event = |(index, (attr, counted)): (usize, (&crate::perfdata::Attr, Option<BTreeSet<u32>>))| {
+    let event = |(index, (attr, counted)): (usize, (&crate::perfdata::Attr, Option<SortedSet<u32>>))| {
         let (pmu, role) = pmu_of(&attr.encoding, &pmus);
         PlannedEvent {
             name: names
@@ -155,8 +154,8 @@ pub fn plan(reader: &Reader, prelude: &Prelude, topology: &Topology) -> Plan {
 
 /// Gives one origin to events that have the same name on different PMUs, and finds the domain of each uncore event.
 fn join_boxes(events: &mut [PlannedEvent], topology: &Topology) {
-    let mut typed: HashMap<String, Vec<(usize, BTreeSet<String>)>> = HashMap::default();
-    let mut masks: HashMap<String, BTreeSet<u32>> = HashMap::default();
+    let mut typed: HashMap<String, Vec<(usize, SortedSet<String>)>> = HashMap::default();
+    let mut masks: HashMap<String, SortedSet<u32>> = HashMap::default();
     for event in events.iter_mut() {
         let kin = typed.entry(event.name.clone()).or_default();
         match kin.last_mut().filter(|(_, pmus)| !pmus.contains(&event.pmu)) {

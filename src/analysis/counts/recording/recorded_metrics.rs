@@ -4,8 +4,6 @@
 //! alone would not do either, because one event has many spellings. So both the wanted event and each recorded one are
 //! reduced to an [`Identity`], in which names from the tables are replaced by their terms, and those are compared.
 
-use std::collections::BTreeSet;
-
 use super::saved::SavedMachine;
 use crate::analysis::counts::Plan;
 use crate::analysis::counts::metrics::{EventSource, MAX_INSTANCES, MetricError, MetricOptions, Selector};
@@ -16,6 +14,7 @@ use crate::event_tables::Tables;
 use crate::machine::pmu_name;
 use crate::metric::{AggregationMode, Lack};
 use crate::report::stat::SYSTEM_WIDE;
+use crate::sorting::SortedSet;
 
 /// What an event's text stands for, as far as that can be told without its machine.
 #[derive(Default)]
@@ -23,7 +22,7 @@ struct Identity {
     pmu: Option<String>,
     label: Option<String>,
     /// The event's terms whose values are not 0. A name from the tables is replaced by the terms that it stands for.
-    meaning: BTreeSet<String>,
+    meaning: SortedSet<String>,
     privilege: Encoding,
 }
 
@@ -35,7 +34,7 @@ pub struct RecordedSource<'a> {
     identities: Vec<Identity>,
 }
 
-fn add_meaning(term: &Term, pmu: Option<&str>, tables: &Tables, meaning: &mut BTreeSet<String>) {
+fn add_meaning(term: &Term, pmu: Option<&str>, tables: &Tables, meaning: &mut SortedSet<String>) {
     let name = term.name.to_lowercase();
     let rows = tables.events_named(&name);
     let row = rows.iter().find(|found| {

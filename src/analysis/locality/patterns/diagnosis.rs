@@ -16,8 +16,6 @@
 //! the loop is judged as a scan. Every one of these needs data that is too large for L2, or else the loads are merely
 //! hot. The exception is `set-conflict`, whose lines would fit if they were not all in a few sets.
 
-use foldhash::HashMap;
-
 use super::Context;
 use super::clusters::{Cluster, Sighting, most_common};
 use super::order::Order;
@@ -29,7 +27,7 @@ use crate::analysis::greatest_common_divisor;
 use crate::disasm::walk::{Motion, Restart, Scan};
 use crate::perfdata::Sampler;
 use crate::report::locality::{Caches, Pattern, WorkingSet};
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap};
 
 /// A cluster with fewer addresses gets no pattern.
 pub const FEWEST_ADDRESSES: usize = 12;
@@ -89,7 +87,7 @@ fn without_standstills<'a>(context: Context, sightings: Vec<Sighting<'a>>) -> Ve
     if context.symbolizer.recording.setting.sampler != Sampler::Ptrace {
         return sightings;
     }
-    let mut last: HashMap<u32, u64> = HashMap::default();
+    let mut last: SortedMap<u32, u64> = SortedMap::default();
     let mut moved = sightings.clone();
     moved.retain(|sighting| last.insert(sighting.kept.tid, sighting.address) != Some(sighting.address));
     if moved.len() >= FEWEST_ADDRESSES { moved } else { sightings }
@@ -166,7 +164,7 @@ impl Case<'_> {
     /// Leaves out the samples that hardware saw in L2 or nearer, and those on lines so hot that they must stay there.
     fn cold_share(&self, is_swept: bool) -> f64 {
         let Caches { line_size, l2_bytes, .. } = self.caches;
-        let mut counts: HashMap<u64, u64> = HashMap::default();
+        let mut counts: SortedMap<u64, u64> = SortedMap::default();
         self.starts().filter(|_| !is_swept).for_each(|start| *counts.entry(start / line_size).or_default() += 1);
         let hot_from = 4 + 4 * self.sightings.len() as u64 * line_size / l2_bytes;
         let is_cold = |it: &&Sighting| !it.kept.was_near && counts.get(&(it.start / line_size)) < Some(&hot_from);
@@ -407,7 +405,7 @@ impl Case<'_> {
         working_set.filter(|set| set.is_precise() && self.order.line_changes >= 0.7)?;
         let (thread, count) = most_common(self.sightings.iter().map(|sighting| sighting.kept.tid))?;
         let own = || self.sightings.iter().filter(|it| it.kept.tid == thread).map(|sighting| sighting.address);
-        let mut by_set: HashMap<u64, usize> = HashMap::default();
+        let mut by_set: SortedMap<u64, usize> = SortedMap::default();
         own().for_each(|address| *by_set.entry(address / line_size % self.l1_sets()).or_default() += 1);
         // The busy sets are those that have at least twice their even share.
         by_set.retain(|_, own| *own as u64 * self.l1_sets() >= 2 * count as u64);

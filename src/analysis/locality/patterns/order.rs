@@ -6,9 +6,8 @@
 
 use std::f64::consts::TAU;
 
-use foldhash::HashMap;
-
 use super::clusters::Sighting;
+use crate::sorting::SortedMap;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Order {
@@ -28,7 +27,7 @@ impl Order {
     /// `sightings` are in order of time.
     pub fn of(sightings: &[Sighting], line_size: u64) -> Self {
         const FEWEST_JUMPS: usize = 8;
-        let mut last: HashMap<u32, (u64, u64)> = HashMap::default();
+        let mut last: SortedMap<u32, (u64, u64)> = SortedMap::default();
         let with_last = |new: &Sighting| {
             let (time, start) = last.insert(new.kept.tid, (new.kept.code.time, new.start))?;
             Some((new.kept.code.time - time, new.start.wrapping_sub(start).cast_signed()))

@@ -4,8 +4,6 @@
 //! caller's loop, which is why the samples of one instruction are kept apart by their caller. They are also kept apart
 //! by the global variable that they fall in, since one function may be called on several.
 
-use std::collections::BTreeMap;
-
 use foldhash::HashMap;
 
 use super::Context;
@@ -15,7 +13,7 @@ use crate::accesses::Callers;
 use crate::disasm::walk::{LoopPlace, Motion, Restart, Scan, Walk, Walks};
 use crate::program::{Location, Program, Symbolizer};
 use crate::recording::{FileId, ProcessId, is_kernel_address};
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap};
 use crate::symbols::Field;
 
 /// Looking up names is slow, so only this many sites of a whole run are examined.
@@ -99,12 +97,12 @@ impl Site<'_> {
 struct Globals<'a> {
     symbolizer: &'a Symbolizer<'a>,
     /// By process and start, the end and a number that is the same in every process.
-    known: BTreeMap<(ProcessId, u64), (u64, Option<u64>)>,
+    known: SortedMap<(ProcessId, u64), (u64, Option<u64>)>,
 }
 
 impl Globals<'_> {
     fn around(&mut self, at: Location) -> Option<u64> {
-        if let Some((&(process, _), &(end, global))) = self.known.range(..=(at.process, at.address)).next_back()
+        if let Some((&(process, _), &(end, global))) = self.known.at_or_before(&(at.process, at.address))
             && process == at.process
             && at.address < end
         {
@@ -131,7 +129,7 @@ impl Globals<'_> {
 /// Returns a program's sites, the heaviest first. `share` is the program's part of the run, from 0 to 1.
 pub fn sites<'a>(context: Context<'a>, share: f64) -> Vec<Site<'a>> {
     let symbolizer = context.symbolizer;
-    let mut globals = Globals { symbolizer, known: BTreeMap::new() };
+    let mut globals = Globals { symbolizer, known: SortedMap::new() };
     let mut positions: HashMap<(ProcessId, u64), Position> = HashMap::default();
     let (mut numbers, mut last_global, mut sites) = (HashMap::default(), HashMap::default(), Vec::<Site>::new());
     for kept in context.run.kept.iter().filter(|kept| matches!(kept.role, Role::Waited | Role::Witness)) {

@@ -1,7 +1,5 @@
 //! Says which programs of a run were judged, and why a pattern could have gone unseen in the others.
 
-use foldhash::HashSet;
-
 use super::Context;
 use super::clusters::Cluster;
 use super::diagnosis::{Diagnosis, FEWEST_ADDRESSES};
@@ -15,6 +13,7 @@ use crate::recording::{ProcessId, Recording};
 use crate::report::findings::{MINOR_PERCENT, ProgramSummary};
 use crate::report::locality::Weight;
 use crate::report::percent;
+use crate::sorting::SortedSet;
 
 /// With fewer samples, a loop that takes a tenth of the time would have too few for a finding.
 pub const FEWEST_SAMPLES: u64 = 200;
@@ -119,7 +118,7 @@ pub fn judge<'a>(
 
 /// The processes that are known to have used a CPU for a while, and have no sample.
 fn unsampled(recording: &Recording, survey: &Survey) -> Vec<Judgement> {
-    let mut seen: HashSet<ProcessId> = survey.runs.iter().flat_map(|run| &run.processes).copied().collect();
+    let mut seen: SortedSet<ProcessId> = survey.runs.iter().flat_map(|run| &run.processes).copied().collect();
     let is_hidden = |process: ProcessId| {
         recording.facts.iter().any(|fact| matches!(fact, Fact::Hidden { pid, .. } if *pid == process.pid))
     };

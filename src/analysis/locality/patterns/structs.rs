@@ -3,8 +3,6 @@
 //! A finding is about one loop, but a new layout has to suit the others too, and must not bring together what
 //! different threads write.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use super::Context;
 use super::clusters::{Cluster, most_common};
 use super::diagnosis::Diagnosis;
@@ -15,6 +13,7 @@ use crate::analysis::advice::words::last_identifier;
 use crate::analysis::advice::{Proposer, is_same_type, record_name, source_files};
 use crate::report::declaration::StructAdvice;
 use crate::report::locality::Pattern;
+use crate::sorting::{SortedMap, SortedSet};
 use crate::symbols::{Contents, Layout};
 
 /// The most types that are looked at inside the element of one loop.
@@ -114,7 +113,7 @@ impl<'a> Structs<'a> {
     }
 
     /// Adds the name of each of the user's types, with the time that waits at it.
-    pub fn add_names(&self, names: &mut BTreeMap<String, f64>) {
+    pub fn add_names(&self, names: &mut SortedMap<String, f64>) {
         let is_listed =
             |sampled: &&Sampled| sampled.is_element || sampled.layout.record().is_some_and(|own| !own.is_library);
         for sampled in self.sampled.iter().filter(is_listed) {
@@ -146,7 +145,7 @@ impl<'a> Structs<'a> {
             region: name.region,
             array: name.variable.as_deref().filter(|_| own.is_element),
         };
-        let loops: BTreeSet<usize> = alike().map(|(_, other)| other.number).collect();
+        let loops: SortedSet<usize> = alike().map(|(_, other)| other.number).collect();
         let sites = loops.into_iter().flat_map(|number| &self.diagnosed[number].0.sites);
         let files = source_files(symbolizer, sites.flat_map(|site| [site.code].into_iter().chain(site.calls())));
         let mut proposer =
@@ -156,11 +155,11 @@ impl<'a> Structs<'a> {
 }
 
 /// The names that are most like a mistyped one. Among equals, the costlier comes first.
-pub fn nearest(wanted: &str, names: BTreeMap<String, f64>) -> Vec<String> {
+pub fn nearest(wanted: &str, names: SortedMap<String, f64>) -> Vec<String> {
     let plain = |name: &str| last_identifier(name).to_lowercase();
     let wanted = plain(wanted);
     let distance =
         |name: &str| if plain(name).contains(&wanted) { 0 } else { strsim::osa_distance(&plain(name), &wanted) };
     let ranked = names.into_iter().map(|(name, percent)| (distance(&name), (percent * -1e3) as i64, name));
-    BTreeSet::from_iter(ranked).into_iter().take(MOST_SUGGESTIONS).map(|(.., name)| name).collect()
+    SortedSet::from_iter(ranked).into_iter().take(MOST_SUGGESTIONS).map(|(.., name)| name).collect()
 }

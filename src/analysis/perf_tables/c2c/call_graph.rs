@@ -5,7 +5,6 @@
 //! with no fork in it becomes one node.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use foldhash::HashMap;
@@ -14,7 +13,7 @@ use crate::analysis::source_line;
 use crate::program::{Location, Program, Symbolizer};
 use crate::report::c2c::{CallGraph, CallGraphShape};
 use crate::report::percent;
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap};
 
 /// The most frames that are kept of a chain, which bounds the depth of the graph. It is the default of the kernel's
 /// `perf_event_max_stack`.
@@ -102,7 +101,7 @@ impl CallGraphRequest {
             let line = self.shows_lines.then(|| source_line(symbolizer.frames(location).ok()?.first()?)).flatten();
             line.map_or(name.clone(), |line| format!("{name} {line}"))
         };
-        let mut named = BTreeMap::<Vec<String>, [u64; 2]>::new();
+        let mut named = SortedMap::<Vec<String>, [u64; 2]>::new();
         for (chain, more) in chains {
             let mut functions: Vec<String> = chain.iter().take(MAX_FRAMES).map(name).collect();
             if self.callers_first {

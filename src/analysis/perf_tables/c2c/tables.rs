@@ -4,7 +4,6 @@
 //! ordered as perf orders them, ties included, so that the two reports can be compared row by row.
 
 use std::cmp::{Ordering, Reverse};
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use foldhash::HashMap;
@@ -19,7 +18,7 @@ use crate::recording::{Mode, Owner, Recording, ResolvedAddress, is_kernel_addres
 use crate::report::c2c::Counter::*;
 use crate::report::c2c::{C2cTables, Code, Counters, Key, Line, Memory, Metric, NodeShare, Row};
 use crate::report::percent;
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedMap};
 
 pub struct TableRequest {
     pub metric: Metric,
@@ -139,7 +138,7 @@ impl Builder<'_, '_> {
         let request = self.request;
         let metric = counters.sum(request.metric.counters());
         let location = Location { process: first.process, address: first.ip, time: first.time };
-        let mut by_node = BTreeMap::<u32, Vec<_>>::new();
+        let mut by_node = SortedMap::<u32, Vec<_>>::new();
         for (cpu, on_cpu) in &sums.cpus {
             if let Some(node) = self.recording.setting.node_of_cpu(*cpu) {
                 by_node.entry(node).or_default().push((*cpu, on_cpu));

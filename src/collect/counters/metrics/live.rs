@@ -2,8 +2,6 @@
 
 use std::cell::RefCell;
 
-use foldhash::HashMap;
-
 use crate::analysis::counts::metrics::{EventSource, MAX_INSTANCES};
 use crate::collect::counters::Prober;
 use crate::collect::counters::constants::constant;
@@ -11,6 +9,7 @@ use crate::collect::workload::Target;
 use crate::event::{Event, EventError, Resolver, Tool, driver_module, no_core_pmu_advice};
 use crate::machine::{CpuId, Machine, PmuKind, pmu_name, policy};
 use crate::metric::{AggregationMode, Lack};
+use crate::sorting::SortedMap;
 
 pub struct LiveSource<'a> {
     resolver: &'a Resolver<'a>,
@@ -21,11 +20,11 @@ pub struct LiveSource<'a> {
     pub is_restricted: bool,
     prober: Prober<'a>,
     /// For each uncore term that has been tried, why the driver refuses its event, if it does.
-    refusals: HashMap<usize, Option<Lack>>,
+    refusals: SortedMap<usize, Option<Lack>>,
     /// Each term's event, on every PMU that it opens on. Two spellings of one event are one term.
     pub terms: Vec<Vec<Event>>,
-    known: HashMap<(String, String, bool), Result<usize, Lack>>,
-    constants: RefCell<HashMap<u64, Option<u64>>>,
+    known: SortedMap<(String, String, bool), Result<usize, Lack>>,
+    constants: RefCell<SortedMap<u64, Option<u64>>>,
 }
 
 /// Returns the number of chips or cores of a POWER machine, or 1 if the hypervisor does not say.
@@ -48,9 +47,9 @@ impl<'a> LiveSource<'a> {
             sees_everything,
             is_restricted: false,
             prober: Prober::new(resolver),
-            refusals: HashMap::default(),
+            refusals: SortedMap::default(),
             terms: Vec::new(),
-            known: HashMap::default(),
+            known: SortedMap::default(),
             constants: RefCell::default(),
         }
     }

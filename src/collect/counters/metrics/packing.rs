@@ -9,14 +9,13 @@
 //! all of its events. The groups are weak, so one that does not fit the PMU is split when it is opened.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
 
 use super::LiveSource;
 use crate::analysis::counts::PlannedMetric;
 use crate::analysis::counts::metrics::{BoundMetric, MetricOptions};
 use crate::event::{Event, EventError, Group, Resolver, regroup};
 use crate::machine::Machine;
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedSet};
 
 /// Plain `stat` shows each metric beside its first event, except that perf shows these instead.
 const PREFERRED_ANCHORS: [&str; 5] =
@@ -29,7 +28,7 @@ pub struct Packed {
     /// The terms of their formulas have been renumbered to the origins of the events in `groups`.
     pub metrics: Vec<PlannedMetric>,
     /// The origins of the default events that have no row.
-    pub hidden: BTreeSet<usize>,
+    pub hidden: SortedSet<usize>,
 }
 
 /// A set of terms that one or more metrics use. They are counted as one group if `grouped` is set, and otherwise each
@@ -59,7 +58,7 @@ fn fill_pools(bound: &[BoundMetric], options: MetricOptions, resolver: &Resolver
             std::ptr::eq(one, *other)
                 || !options.no_merge && one.counter_group.is_some() && one.counter_group == other.counter_group
         };
-        let mut seen = BTreeSet::new();
+        let mut seen = SortedSet::new();
         bound
             .iter()
             .filter(shares)
@@ -100,7 +99,7 @@ pub fn pack(
     resolver: &Resolver,
 ) -> Result<Packed, EventError> {
     let (pools, pool_of) = fill_pools(&bound, options, resolver);
-    let (mut packed, mut emitted) = (Packed::default(), BTreeSet::new());
+    let (mut packed, mut emitted) = (Packed::default(), SortedSet::new());
     for (BoundMetric { mut metric, .. }, index) in bound.into_iter().zip(pool_of) {
         let pool = &pools[index];
         if emitted.insert(index) && !pool.terms.is_empty() {
@@ -138,7 +137,7 @@ pub fn pack(
 impl Packed {
     /// Hides every event that has no default metric beside it, and sorts the rest by PMU and name.
     fn arrange_defaults(&mut self) {
-        let anchors: BTreeSet<usize> = self.metrics.iter().filter_map(|metric| metric.anchor).collect();
+        let anchors: SortedSet<usize> = self.metrics.iter().filter_map(|metric| metric.anchor).collect();
         let events = self.groups.iter().flat_map(|group| &group.events);
         self.hidden = events.map(|event| event.origin).filter(|origin| !anchors.contains(origin)).collect();
         self.groups.order_by_cached_key(|group| {

@@ -5,9 +5,8 @@
 //! running process, provided that one of the two may write to it. The last condition matters: the C library maps its
 //! locale data into nearly every process, shared and read-only.
 
-use foldhash::HashMap;
-
 use crate::machine::maps;
+use crate::sorting::SortedMap;
 use crate::sys::monotonic_time;
 
 /// In nanoseconds: how long a reading of a process's mappings is trusted, at the least.
@@ -22,7 +21,7 @@ type Object = ((u32, u32), u64);
 struct Process {
     threads: usize,
     /// What it maps as shared, and whether it may write there.
-    objects: HashMap<Object, bool>,
+    objects: SortedMap<Object, bool>,
     read_again_at: u64,
 }
 
@@ -42,7 +41,7 @@ impl Process {
 
 #[derive(Default)]
 pub struct Company {
-    processes: HashMap<u32, Process>,
+    processes: SortedMap<u32, Process>,
 }
 
 impl Company {
@@ -59,14 +58,14 @@ impl Company {
     }
 
     /// Takes a running thread of each running process, by process. Gives the processes that must be left alone.
-    pub fn loners(&mut self, running: &HashMap<u32, u32>) -> Vec<u32> {
+    pub fn loners(&mut self, running: &SortedMap<u32, u32>) -> Vec<u32> {
         let has_one_thread = |process: &u32| self.processes.get(process).is_some_and(|known| known.threads == 1);
         let mut loners: Vec<u32> = running.keys().copied().filter(has_one_thread).collect();
         if loners.is_empty() || running.len() == 1 {
             return loners;
         }
         // For each object, how many of the running processes map it, and whether any may write to it.
-        let mut users = HashMap::<Object, (usize, bool)>::default();
+        let mut users = SortedMap::<Object, (usize, bool)>::default();
         for (process, &thread) in running {
             let Some(known) = self.processes.get_mut(process) else { continue };
             known.read_objects_if_due(thread);

@@ -4,12 +4,9 @@
 //! those are. To keep that cheap with thousands of threads, a thread whose run time has not grown for some rounds is
 //! looked at only now and then.
 
-use std::collections::BTreeSet;
-
-use foldhash::HashMap;
-
 use super::company::Company;
 use crate::machine::activity::Activity;
+use crate::sorting::{SortedMap, SortedSet};
 use crate::sys::{self, Affinity};
 
 /// A thread counts as recently running for this many rounds. The kernel updates a running thread's run time only at
@@ -53,7 +50,7 @@ pub struct Runner {
 }
 
 pub struct Rounds {
-    pub threads: HashMap<u32, Thread>,
+    pub threads: SortedMap<u32, Thread>,
     company: Company,
     number: u64,
     /// How many more threads may keep their files open.
@@ -63,7 +60,7 @@ pub struct Rounds {
     /// How many rounds have stopped threads.
     pub parallel_rounds: u64,
     /// Set when the tracer should move to another CPU: the CPUs that were busy in the last round.
-    due_to_move: Option<BTreeSet<u32>>,
+    due_to_move: Option<SortedSet<u32>>,
 }
 
 impl Rounds {
@@ -71,7 +68,7 @@ impl Rounds {
         sys::raise_descriptor_limit();
         let affinity = Affinity::save().ok();
         Self {
-            threads: HashMap::default(),
+            threads: SortedMap::default(),
             company: Company::default(),
             number: 0,
             room: sys::descriptor_limit().saturating_sub(SPARE_DESCRIPTORS) / 2,
@@ -161,7 +158,7 @@ impl Rounds {
         runners
     }
 
-    pub fn note_busy(&mut self, cpus: BTreeSet<u32>) {
+    pub fn note_busy(&mut self, cpus: SortedSet<u32>) {
         self.parallel_rounds += 1;
         if self.parallel_rounds.is_multiple_of(ROUNDS_ON_ONE_CPU) {
             self.due_to_move = Some(cpus);

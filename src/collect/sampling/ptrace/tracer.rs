@@ -3,7 +3,6 @@
 //! A traced thread stops not only when it is asked to, but at every signal, new thread and `exec`, and stays stopped
 //! until the tracer answers. So answering stops comes first, and rounds and writes happen in between.
 
-use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
@@ -21,6 +20,7 @@ use crate::perfdata::emit::RegisterSample;
 use crate::perfdata::sample::Origin;
 use crate::perfdata::sideband::{Comm, EXIT, FORK, Task};
 use crate::perfdata::supplement::Fact;
+use crate::sorting::SortedSet;
 use crate::sys::ptrace::{self, Stop};
 use crate::sys::{self, Child, ExecReport, monotonic_time};
 
@@ -201,7 +201,7 @@ impl<'a> Tracer<'a> {
 
     fn start_round(&mut self) {
         let runners = self.rounds.runners(self.request.for_sharing);
-        let busy: BTreeSet<u32> = runners.iter().map(|runner| runner.cpu).collect();
+        let busy: SortedSet<u32> = runners.iter().map(|runner| runner.cpu).collect();
         self.round = (monotonic_time(), 0);
         let is_eager = self.request.rate.is_none() && busy.len() > 1 && self.rounds.parallel_rounds < EAGER_ROUNDS;
         self.spacing = if is_eager { self.period / EAGERNESS } else { self.period };

@@ -4,7 +4,6 @@ mod address_plot;
 mod findings;
 mod struct_map;
 
-use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use maud::{Markup, html};
@@ -17,6 +16,7 @@ use crate::render::mem::findings::summary;
 use crate::render::text::percent;
 use crate::report::locality::Gated;
 use crate::report::mem::{Accesses, Latency, Level, Overview, Ranking, Usage};
+use crate::sorting::SortedSet;
 
 const UNTIMED: &str = "The sampler timed none of these.";
 
@@ -134,7 +134,7 @@ impl Rankings<'_> {
                 }
             }
         };
-        let families: BTreeSet<_> = self.0.loads.levels.iter().map(family).collect();
+        let families: SortedSet<_> = self.0.loads.levels.iter().map(family).collect();
         let body = html! {
             div.legend { @for (class, family) in families { (key(class, family)) } }
             (table(head, rows))

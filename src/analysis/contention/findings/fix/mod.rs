@@ -11,7 +11,6 @@ mod parting;
 mod sections;
 mod trail;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use self::parting::{Party, Remedy, UsedMember};
@@ -23,7 +22,7 @@ use crate::field_path::FieldPath;
 use crate::program::{Location, Program, Symbolizer};
 use crate::report::declaration::Declaration;
 use crate::report::findings::{ByteGroup, Finding, Region, Verdict};
-use crate::sorting::OrderBy;
+use crate::sorting::{OrderBy, SortedSet};
 use crate::symbols::{Contents, Language, Layout, Place};
 
 /// The most remedies that are given for one line.
@@ -43,7 +42,7 @@ struct Case<'a> {
 pub fn advise(findings: &mut [Finding], lines: &[Contended], symbolizer: &Symbolizer, line_size: u64) {
     let cases: Vec<Case> =
         findings.iter().zip(lines).map(|(finding, line)| Case::new(finding, line, line_size, symbolizer)).collect();
-    let threads: BTreeSet<u32> = lines.iter().flat_map(|line| &line.touches).map(|touch| touch.tid).collect();
+    let threads: SortedSet<u32> = lines.iter().flat_map(|line| &line.touches).map(|touch| touch.tid).collect();
     let mut sources = symbolizer.sources();
     let advice = |case: &Case| {
         let proposer =

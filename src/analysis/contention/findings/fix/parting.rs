@@ -7,13 +7,13 @@
 //! One change often settles several pairs. Aligning an array's elements also parts the array from its neighbours, so
 //! those pairs need no remedy of their own.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::trail::{Hop, Known, Trail, own_struct};
 use crate::analysis::advice;
 use crate::field_path::Step;
 use crate::report::findings::{ByteGroup, Finding, LineAccess, Region};
+use crate::sorting::SortedSet;
 use crate::symbols::{Layout, Place};
 
 /// The most accesses of one line that are compared with each other.
@@ -22,10 +22,10 @@ const MAX_PARTIES: usize = 128;
 /// Who uses some bytes.
 #[derive(Clone, Debug, Default)]
 pub struct Users {
-    pub tids: BTreeSet<u32>,
-    pub writers: BTreeSet<u32>,
+    pub tids: SortedSet<u32>,
+    pub writers: SortedSet<u32>,
     /// The groups that they are in, each by the address of its cache line and its number there.
-    pub groups: BTreeSet<(u64, usize)>,
+    pub groups: SortedSet<(u64, usize)>,
 }
 
 impl Users {
@@ -91,7 +91,7 @@ pub fn parties<'a>(finding: &'a Finding, known: &[Known]) -> Vec<Party<'a>> {
         writers: group.writers.iter().copied().collect(),
         groups: [(finding.address, number)].into(),
     };
-    let mut seen = BTreeSet::new();
+    let mut seen = SortedSet::new();
     let distinct =
         finding.accesses.iter().filter(|access| seen.insert((access.offset, &access.field))).take(MAX_PARTIES);
     let party = |access: &'a LineAccess| {

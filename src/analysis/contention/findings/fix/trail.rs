@@ -5,7 +5,6 @@
 //! instructions touch are collected, and the path is followed through whichever of them it fits. The insides of a
 //! library's types and of wrappers are passed through, since the path leaves them out.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::super::fields::LineFields;
@@ -13,6 +12,7 @@ use crate::analysis::contention::contended::Touch;
 use crate::field_path::{FieldPath, Step};
 use crate::program::{Program, Symbolizer};
 use crate::report::findings::Region;
+use crate::sorting::SortedMap;
 use crate::symbols::{Contents, Language, Layout, Object, Place, Spelling, TypeSource};
 
 /// The most objects that are collected for one line.
@@ -59,7 +59,7 @@ pub struct Known {
 
 pub fn objects_of(touches: &[Touch], region: Region, line_size: u64, symbolizer: &Symbolizer) -> Vec<Known> {
     // A finding has two cache lines if an object lies across their border, and each is named by itself.
-    let mut by_line = BTreeMap::<u64, Vec<Touch>>::new();
+    let mut by_line = SortedMap::<u64, Vec<Touch>>::new();
     let line_of =
         |touch: &Touch| (touch.data.process == touches[0].data.process).then_some(touch.data.address / line_size);
     let first = touches[0].data.address / line_size;

@@ -1,15 +1,14 @@
 //! Words the notes for a recording that is cut short or damaged.
 
-use std::collections::BTreeSet;
-
 use super::{MAX_NOTES, Replay};
 use crate::note::Note;
 use crate::perfdata::{Ending, Reader};
+use crate::sorting::SortedSet;
 
 /// What was wrong with single records.
 #[derive(Default)]
 pub struct Faults {
-    pub unknown_ids: BTreeSet<u64>,
+    pub unknown_ids: SortedSet<u64>,
     pub misplaced: usize,
     pub running_above_enabled: usize,
     pub backwards: usize,

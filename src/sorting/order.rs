@@ -1,8 +1,6 @@
-//! Stable sorts that add almost no code to the program.
+//! Stable sorts that share one routine.
 //!
-//! The standard library compiles a new sort, of 4 to 15 KB, for every pair of an element type and a comparison. This
-//! program sorts in more than a hundred places, and nearly all of those lists are short. So the methods here sort a
-//! list of positions, with one routine that all callers share, and then move the elements into that order.
+//! Each method sorts a list of positions, and then moves the elements into that order.
 //!
 //! Use the standard sorts for plain integers, whose code is shared anyway, and where a profile shows the sort.
 
