@@ -25,7 +25,7 @@ pub const ABOUT: &str = "Write a recording as Parquet";
 #[command(after_help = "Examples:\n  percache export -i perf.data -o host1.parquet\n  \
     duckdb -c \"SELECT host, event, sum(count) FROM '*.parquet' WHERE event_copy = 0 GROUP BY ALL\"")]
 struct ExportArgs {
-    /// A recording of stat, mem or c2c, or - for standard input [default: a pipe, or perf.data]
+    /// The recording, or - for standard input [default: a pipe, or perf.data]
     #[arg(short, long, value_name = "FILE")]
     input: Option<PathBuf>,
     /// The Parquet file, or - for standard output

@@ -46,7 +46,7 @@ pub fn describe(command: Command) -> Command {
         .value_name("ADDRESS")
         .default_value("127.0.0.1:9890")
         .value_parser(listen_address)
-        .help("The address and port to listen on; :9890 means every interface");
+        .help("Where to listen; :9890 means every interface");
     let reword = |flag: Arg| match flag.get_id().as_str() {
         _ if !is_taken(&flag) => flag.hide(true),
         "metrics" => flag.help("Metrics or groups of them, such as `cache`, separated by commas"),

@@ -257,7 +257,7 @@ fn a_stripped_copy_does_not_take_the_names_from_its_original() {
 #[test]
 fn asking_for_perfs_tables_of_timed_samples_gives_the_findings_and_a_note() {
     for name in ["timer", "ptrace"] {
-        let (recording, note) = (stored(name), format!("which {name} samples do not have"));
+        let (recording, note) = (stored(name), format!("{name} samples do not have the HITMs"));
         let plain = recording.percache("c2c report").ok();
         plain.says("FALSE SHARING").never_says(&note);
         for flags in ["--stdio", "--stats", "-NN -c pid,iaddr --full-symbols --stdio"] {

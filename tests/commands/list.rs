@@ -87,5 +87,5 @@ fn the_details_of_a_cache_metric_lead_to_its_events() {
     let (zen, command) = (Machine::zen(), "stat -M l2_mpki true");
     zen.percache("list --details l2_mpki").ok().says("cache_l2_misses").says(&format!("`percache {command}`"));
     zen.percache("list l2_mpki").ok().never_says(command);
-    zen.percache(command).ok().says("l2_cache_req_stat").never_says("cache_l2_misses");
+    zen.percache(command).ok().says("l2_cache_misses_from_dc_misses").never_says("cache_l2_misses");
 }

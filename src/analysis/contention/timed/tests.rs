@@ -193,7 +193,8 @@ fn own_bytes_next_to_a_lock_that_both_take_are_true_sharing() {
 #[test]
 fn a_constant_beside_a_lock_is_falsely_shared_only_by_those_who_never_take_it() {
     let often_waits_for_kind = |lock: u64, thread, sample| match noise(thread, sample, 0) % 5 {
-        0..3 => vec![write(lock)],
+        0..2 => vec![atomic(lock)],
+        2 => vec![write(lock)],
         _ => vec![read(lock + 16)],
     };
     assert_eq!(verdicts(2, |thread, sample| often_waits_for_kind(LINE, thread, sample)), TRUE_LINE);
