@@ -36,7 +36,7 @@ pub enum AccessKind {
 }
 
 impl AccessKind {
-    #[inline]
+    #[inline(always)]
     pub fn new(reads: bool, writes: bool) -> Self {
         match (reads, writes) {
             (true, false) => Self::Load,
@@ -46,12 +46,12 @@ impl AccessKind {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn reads(self) -> bool {
         matches!(self, Self::Load | Self::Update)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn writes(self) -> bool {
         matches!(self, Self::Store | Self::Update)
     }

@@ -31,7 +31,7 @@ impl TimedSample {
     }
 
     /// In the form that the samples of every sampler have.
-    #[inline]
+    #[inline(always)]
     pub fn to_sample(self) -> Sample<'static> {
         let Self { time, pid, tid, cpu, event, period, ip, .. } = self;
         let mode = if is_kernel_address(ip) { Mode::Kernel } else { Mode::User };
@@ -48,6 +48,7 @@ pub struct Timeline {
 }
 
 impl Timeline {
+    #[inline(always)]
     pub fn push(&mut self, sample: TimedSample, accesses: &[Access]) {
         let start = self.accesses.len() as u32;
         self.accesses.extend_from_slice(accesses);
@@ -58,12 +59,14 @@ impl Timeline {
         self.samples.len()
     }
 
-    #[inline]
+    #[inline(always)]
+    #[inline(always)]
     pub fn sample(&self, index: usize) -> &TimedSample {
         &self.samples[index].0
     }
 
-    #[inline]
+    #[inline(always)]
+    #[inline(always)]
     pub fn accesses_of(&self, index: usize) -> &[Access] {
         let Range { start, end } = self.samples[index].1;
         &self.accesses[start as usize..end as usize]
@@ -104,7 +107,7 @@ pub struct SwitchFilter {
 }
 
 impl SwitchFilter {
-    #[inline]
+    #[inline(always)]
     pub fn note_switch(&mut self, switch: Switch, mut keep: impl FnMut(Switch)) {
         if !switch.is_out {
             self.arrivals.insert(switch.cpu, switch);
@@ -113,7 +116,7 @@ impl SwitchFilter {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn note_sample(&mut self, keep: impl FnMut(Switch)) {
         if !self.arrivals.is_empty() {
             self.arrivals.drain().map(|(_, arrival)| arrival).for_each(keep);

@@ -26,7 +26,7 @@ pub struct MovedLines {
 }
 
 impl MovedLines {
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, line: ResolvedAddress, loads: u64) {
         match self.loads.get_mut(&line) {
             Some(known) => *known += loads,
@@ -74,7 +74,7 @@ impl MovedLines {
     }
 
     /// The loads of each line that was kept.
-    #[inline]
+    #[inline(always)]
     pub fn loads(&self) -> &HashMap<ResolvedAddress, u64> {
         &self.loads
     }

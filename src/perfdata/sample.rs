@@ -66,7 +66,7 @@ pub enum Mode {
 }
 
 impl Mode {
-    #[inline]
+    #[inline(always)]
     pub fn of(misc: u16) -> Self {
         use Mode::*;
         static MODES: [Mode; 8] = [Unknown, Kernel, User, Hypervisor, GuestKernel, GuestUser, Unknown, Unknown];
@@ -79,7 +79,7 @@ impl Mode {
 pub struct Words<'a>(pub &'a [[u8; 8]]);
 
 impl<'a> Words<'a> {
-    #[inline]
+    #[inline(always)]
     fn take(cursor: &mut Cursor<'a>, count: u64) -> Option<Self> {
         Some(Self(cursor.take(usize::try_from(count).ok()?.checked_mul(8)?)?.as_chunks().0))
     }
@@ -131,7 +131,7 @@ const VARIABLE_PARTS: u32 = abi::PERF_SAMPLE_READ
     | abi::PERF_SAMPLE_STACK_USER;
 
 impl Sampling {
-    #[inline]
+    #[inline(always)]
     pub fn has(&self, part: u32) -> bool {
         self.sample_type & u64::from(part) != 0
     }
@@ -140,12 +140,12 @@ impl Sampling {
         (self.sample_type & u64::from(parts)).count_ones() as usize
     }
 
-    #[inline]
+    #[inline(always)]
     fn word(&self, part: u32, cursor: &mut Cursor) -> Option<u64> {
         if self.has(part) { cursor.u64() } else { Some(0) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn pair(&self, part: u32, cursor: &mut Cursor) -> Option<Option<(u32, u32)>> {
         if self.has(part) { Some(Some((cursor.u32()?, cursor.u32()?))) } else { Some(None) }
     }
@@ -449,7 +449,7 @@ impl Layouts {
     }
 
     /// Returns the thread, time and CPU of any record that the kernel wrote.
-    #[inline]
+    #[inline(always)]
     pub fn origin_of(&self, Record { kind, misc, body }: Record) -> Option<Origin> {
         if kind != SAMPLE {
             return self.origin(body);
@@ -458,7 +458,7 @@ impl Layouts {
     }
 
     /// Returns the thread, time and CPU at the end of a kernel record that is not a sample. Old kernels omit them.
-    #[inline]
+    #[inline(always)]
     pub fn origin(&self, body: &[u8]) -> Option<Origin> {
         let last_words = |count: usize| Some(Cursor(&body[body.len().checked_sub(8 * count)?..]));
         let event = match self.id_positions {

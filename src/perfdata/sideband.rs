@@ -219,7 +219,7 @@ impl TimeConversion {
         Some(Self { shift, multiplier, zero, narrow })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn time(&self, ticks: u64) -> u64 {
         let ticks = self.narrow.map_or(ticks, |(recent, mask)| recent.wrapping_add(ticks.wrapping_sub(recent) & mask));
         self.zero.wrapping_add(((u128::from(ticks) * u128::from(self.multiplier)) >> self.shift) as u64)

@@ -35,7 +35,7 @@ pub struct Records<'a>(pub &'a [u8]);
 impl<'a> Iterator for Records<'a> {
     type Item = Record<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Record<'a>> {
         let &[k0, k1, k2, k3, m0, m1, s0, s1] = self.0.first_chunk()?;
         let size = usize::from(u16::from_ne_bytes([s0, s1]));
@@ -50,7 +50,7 @@ impl<'a> Records<'a> {
     ///
     /// To find a record, the CPU must wait for the size in the one before it. In a run, it can assume the size and read
     /// ahead, which is several times quicker.
-    #[inline]
+    #[inline(always)]
     pub fn next_run(&mut self) -> Option<Run<'a>> {
         let bytes = self.0;
         let first = self.next()?;

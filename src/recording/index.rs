@@ -61,7 +61,7 @@ pub struct Switch {
 
 impl Switch {
     /// Reads a SWITCH, SWITCH_CPU_WIDE or ITRACE_START record. Returns `None` if the record names no CPU.
-    #[inline]
+    #[inline(always)]
     pub fn of(record: Record, Origin { pid, tid, time, cpu }: Origin) -> Option<Self> {
         let is_out = record.kind != kind::ITRACE_START && record.misc & MISC_FLAG != 0;
         Some(Self { cpu: cpu?, time, pid, tid, is_out })
@@ -280,7 +280,7 @@ const MAX_LATE_EVENTS: usize = 256;
 const MAX_UNKNOWN_KINDS: usize = 8;
 
 impl Visitor for RecordIndex<'_> {
-    #[inline]
+    #[inline(always)]
     fn record(&mut self, record: Record, trailing: Range<u64>) -> Result<(), PerfDataError> {
         match record.kind {
             SAMPLE => {

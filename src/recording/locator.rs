@@ -7,6 +7,7 @@
 //! Searching a process's history for every sample would be slow. Each search therefore also returns the addresses and
 //! times for which its result holds, and a [`Locator`] caches the results.
 
+use std::hash::{Hash, Hasher};
 use std::hint::select_unpredictable;
 use std::ops::Range;
 
@@ -25,12 +26,19 @@ pub enum Owner {
 }
 
 /// Identifies a byte, or a cache line by its first byte, in the same way for every process that can reach it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ResolvedAddress {
     /// An [`Owner`] packed into one word, because this type is the key of the largest tables.
     owner: u64,
     /// A virtual address or, for shared memory, the offset in that memory.
     pub position: u64,
+}
+
+impl Hash for ResolvedAddress {
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_u64(self.folded());
+    }
 }
 
 impl ResolvedAddress {
@@ -54,7 +62,7 @@ impl ResolvedAddress {
     }
 
     /// Returns the start of the cache line that holds this byte. `line_size` must be a power of two.
-    #[inline]
+    #[inline(always)]
     pub fn line(self, line_size: u64) -> Self {
         Self { position: self.position & !(line_size - 1), ..self }
     }
@@ -62,7 +70,7 @@ impl ResolvedAddress {
     /// Reduces it to one word, for a cheap hash.
     #[inline(always)]
     pub fn folded(self) -> u64 {
-        self.position ^ self.owner
+        self.position ^ self.owner.rotate_left(17)
     }
 
     pub fn owner(self) -> Owner {
@@ -74,7 +82,7 @@ impl ResolvedAddress {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn is_kernel_address(address: u64) -> bool {
     address >> 63 == 1
 }

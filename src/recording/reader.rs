@@ -209,7 +209,7 @@ impl Recording {
         self.read_block_at(block, buffer, None, visit)
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_block_at(
         &self,
         block: usize,

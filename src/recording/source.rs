@@ -9,7 +9,7 @@ use perf_event_open_sys::bindings as abi;
 pub struct DataSource(pub u64);
 
 impl DataSource {
-    #[inline]
+    #[inline(always)]
     pub fn field(self, shift: u32, width: u32) -> u32 {
         (self.0 >> shift) as u32 & ((1 << width) - 1)
     }

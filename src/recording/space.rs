@@ -31,7 +31,7 @@ pub struct Mapping {
 }
 
 impl Mapping {
-    #[inline]
+    #[inline(always)]
     pub fn file_offset(&self, address: u64) -> u64 {
         address.wrapping_sub(self.start).wrapping_add(self.offset)
     }

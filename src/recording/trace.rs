@@ -32,7 +32,7 @@ impl SpeTrace {
 
     /// Visits the memory samples in one span of the trace, apart from some that a filter rules out. Returns how often
     /// its packets could not be decoded.
-    #[inline]
+    #[inline(always)]
     pub fn read(
         &self,
         (data, mut span, owner): (&Data, Range<u64>, TraceOwner),

@@ -170,7 +170,11 @@ fn a_broken_table_is_located_and_leaves_the_earlier_import_whole() {
         (second(json!({"EventName": "bad"})), " entry 2 (bad):", "it has no EventCode"),
         (event("UMsak", "0x1"), " entry 2 (bad):", r#"the key "UMsak" is unknown. Did you mean UMask?"#),
         (event("Units", "L3PMC"), " entry 2 (bad):", "Did you mean Unit?"),
-        (event("Edge", "1"), " entry 2 (bad):", r#""Edge" is unknown, and its value may be part of the event's encoding"#),
+        (
+            event("Edge", "1"),
+            " entry 2 (bad):",
+            r#""Edge" is unknown, and its value may be part of the event's encoding"#,
+        ),
         (event("EventCode ", "0x2b"), " entry 2 (bad):", "are the same key, with different values"),
         (metric("ScaleUnits", "100%"), " entry 2 (bad):", "Did you mean ScaleUnit?"),
         (metric("MetricExpr", "a + * b"), " entry 2 (bad):", "at position 5, before '* b'"),

@@ -54,7 +54,7 @@ pub enum Operation {
 
 impl SpeRecord {
     /// Whether perf makes a `memory` sample of it. That includes vector arithmetic.
-    #[inline]
+    #[inline(always)]
     pub fn is_memory(&self) -> bool {
         matches!(self.operation, Operation::Load | Operation::Store | Operation::Vector)
     }

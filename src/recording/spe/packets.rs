@@ -147,7 +147,7 @@ impl Records<'_> {
 }
 
 /// Skips padding, and the alignment packets of the first SPE designs.
-#[inline]
+#[inline(always)]
 fn after_padding(bytes: &[u8], mut at: usize) -> usize {
     loop {
         match bytes.get(at..) {
@@ -159,7 +159,7 @@ fn after_padding(bytes: &[u8], mut at: usize) -> usize {
 }
 
 /// Counts the leading zero bytes, up to eight. The first byte must be zero.
-#[inline]
+#[inline(always)]
 fn zeros(bytes: &[u8]) -> usize {
     bytes.first_chunk().map_or(1, |&word| u64::from_le_bytes(word).trailing_zeros() as usize / 8)
 }

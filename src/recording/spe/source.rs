@@ -132,7 +132,7 @@ impl From<u64> for Core {
 
 impl SpeRecord {
     /// Returns the record's `perf_mem_data_src`, or 0 if it is not a memory operation.
-    #[inline]
+    #[inline(always)]
     pub fn data_source(&self, core: impl Into<Core>) -> u64 {
         let core = core.into();
         let operation = match self.operation {

@@ -21,7 +21,7 @@ fn put_decimal(line: &mut Vec<u8>, number: impl itoa::Integer) {
 }
 
 /// With `0x`, and zeros in front up to `least_digits`.
-#[inline]
+#[inline(always)]
 fn put_hexadecimal(line: &mut Vec<u8>, number: u64, least_digits: usize) {
     let digits =
         (u128::from(eight_digits((number >> 32) as u32)) << 64 | u128::from(eight_digits(number as u32))).to_be_bytes();
@@ -30,7 +30,7 @@ fn put_hexadecimal(line: &mut Vec<u8>, number: u64, least_digits: usize) {
 }
 
 /// Returns the hexadecimal digits of a number as the bytes of a word, all worked out at once.
-#[inline]
+#[inline(always)]
 fn eight_digits(number: u32) -> u64 {
     const EACH_BYTE: u64 = 0x0101_0101_0101_0101;
     let mut digits = u64::from(number);

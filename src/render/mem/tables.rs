@@ -25,7 +25,7 @@ pub struct TableStyle<'a> {
     pub is_quiet: bool,
 }
 
-#[inline]
+#[inline(always)]
 fn put_spaces(text: &mut Vec<u8>, count: usize) {
     text.extend(std::iter::repeat_n(b' ', count));
 }

@@ -202,7 +202,8 @@ fn sweeps_in(
     let mut by_instruction = HashMap::<_, Sweep>::default();
     for (number, used) in slice.iter().enumerate().filter(|(_, used)| !used.access(timeline).is_on_stack) {
         let (thread, position) = (threads.of_sample[used.sample as usize], used.position());
-        let key = (thread, used.line.owner(), used.access(timeline).instruction, used.writes);
+        // The line's owner, with the instruction in place of a position, makes a key that is quick to hash.
+        let key = (used.line.at(used.access(timeline).instruction), u64::from(thread) << 1 | u64::from(used.writes));
         let sweep = by_instruction.entry(key).or_insert_with(|| Sweep::new(thread, used.line.at(position)));
         sweep.whole.cover(Extent { first: position, last: position });
         sweep.parts[part_of(used)].cover(Extent { first: position, last: position });

@@ -33,21 +33,21 @@ pub struct Weights(u64);
 impl Weights {
     const FIELDS: [(u32, u64); 3] = [(0, 0xffff_ffff), (32, 0xffff), (48, 0xffff)];
 
-    #[inline]
+    #[inline(always)]
     fn of(sample: &Sample) -> Self {
         let instruction = u64::from(sample.instruction_latency);
         let pipeline = u64::from(sample.third_latency);
         Self(sample.weight.min(Self::FIELDS[0].1) | instruction << 32 | pipeline << 48)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(self, weight: Weight) -> u64 {
         let (shift, mask) = Self::FIELDS[weight as usize];
         self.0 >> shift & mask
     }
 
     /// What a sample adds to the overhead.
-    #[inline]
+    #[inline(always)]
     fn cost(self) -> u64 {
         self.get(Weight::Access).max(1)
     }
@@ -103,20 +103,21 @@ impl Extras {
 
     #[inline(always)]
     pub fn get(&self, row: &Row, kind: Extra) -> u64 {
-        match self.kinds.iter().position(|&known| known == kind) {
+        // With perf's default keys there are no extras, and the search is skipped.
+        match if self.kinds.is_empty() { None } else { self.kinds.iter().position(|&known| known == kind) } {
             Some(position) => self.words[row.tag as usize * self.kinds.len() + position],
-            None if kind == Extra::Cost => row.samples.saturating_mul(row.weights.cost()),
+            None if matches!(kind, Extra::Cost) => row.samples.saturating_mul(row.weights.cost()),
             None => 0,
         }
     }
 
     /// Returns a row's physical address, or 0 if the layout has none. It is always the first of the row's words.
-    #[inline]
+    #[inline(always)]
     fn physical(&self, row: usize) -> u64 {
         if self.kinds.first() == Some(&Extra::Physical) { self.words[row * self.kinds.len()] } else { 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, row: usize, sample: &PendingSample) {
         let start = row * self.kinds.len();
         self.words.resize(self.words.len().max(start + self.kinds.len()), 0);
@@ -154,7 +155,7 @@ pub struct RowTable<'a> {
     hasher: RandomState,
 }
 
-#[inline]
+#[inline(always)]
 fn hash_of(hasher: &RandomState, row: &Row, physical: u64) -> u64 {
     hasher.hash_one((row.weights.0 ^ u64::from(row.tag).rotate_left(20), row.address ^ physical.rotate_left(29)))
 }
@@ -202,7 +203,7 @@ impl RowTable<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn merge(&mut self, position: usize, new: Row) {
         let row = &mut self.rows[position];
         let catalog = &self.catalog;

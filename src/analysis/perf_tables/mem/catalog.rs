@@ -83,7 +83,7 @@ impl<'a> Catalog<'a> {
         self.keys.iter().position(|&known| known == key)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn entry(&self, context: u32, position: usize) -> Entry {
         self.entries[context as usize * self.keys.len() + position]
     }

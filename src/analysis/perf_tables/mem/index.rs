@@ -26,24 +26,29 @@ impl RowIndex {
         self.slots = vec![0; (rows / 3 * 4 + 8).next_power_of_two().max(least)];
     }
 
-    #[inline]
+    #[inline(always)]
     fn mask(&self) -> usize {
         self.slots.len() - 1
     }
 
     /// Brings the slots of these hashes into the CPU's cache, and calls `touch` to do the same for the rows that they
     /// point to. A slot that is empty or holds another hash touches row 0, which avoids a branch.
-    #[inline]
+    #[inline(always)]
     pub fn prefetch(&self, hashes: impl Iterator<Item = u64> + Clone, touch: impl Fn(usize) -> u64) {
-        let slots = hashes.map(|hash| (self.slots[hash as usize & self.mask()] as usize, (hash >> 32) as usize));
-        black_box(slots.clone().fold(0, |all, (slot, _)| all ^ slot));
-        let row = |(slot, tag): (usize, usize)| usize::from(slot ^ tag <= self.mask()) * (slot & self.mask());
-        black_box(slots.fold(0, |all, slot| all ^ touch(row(slot).saturating_sub(1))));
+        let (mask, mut loaded) = (self.mask(), 0);
+        for hash in hashes.clone() {
+            loaded ^= u64::from(self.slots[hash as usize & mask]);
+        }
+        for hash in hashes {
+            let (slot, tag) = (self.slots[hash as usize & mask] as usize, (hash >> 32) as usize);
+            loaded ^= touch((usize::from(slot ^ tag <= mask) * (slot & mask)).saturating_sub(1));
+        }
+        black_box(loaded);
     }
 
     /// Returns the position of the row that `is_same` accepts. If there is none, stores `new` as the position for this
     /// hash and returns `None`.
-    #[inline]
+    #[inline(always)]
     pub fn find_or_add(&mut self, hash: u64, new: usize, is_same: impl Fn(usize) -> bool) -> Option<usize> {
         let mask = self.mask();
         let tag = (hash >> 32) as usize & !mask;
