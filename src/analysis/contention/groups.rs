@@ -38,6 +38,8 @@ pub struct ByteUse {
     pub companion: Option<u64>,
     /// How many samples show its thread waiting for a lock, on any line.
     pub lock_waits: u64,
+    /// Whether neither the sampler nor the instruction can tell if the access is atomic.
+    pub may_be_atomic: bool,
 }
 
 /// The sightings of each thread, and of all of them. Each pair has those of any access, and then those of writes.
@@ -217,12 +219,14 @@ fn ownership(span: &Group, uses: &[ByteUse], on_line: &Users) -> Ownership {
 /// Plain stores do not prove a lock: a relaxed atomic store is one too, and so is the update of a racy counter. Bytes
 /// that nobody writes need no lock, and on a line of their own they would never miss. So they are taken to be guarded
 /// only if a lock is seen: in the group, as an atomic instruction or an access by a library's function, or on another
-/// line, where the same threads wait for it often enough to matter.
+/// line, where the same threads wait for it often enough to matter. Where atomic instructions cannot be told from others,
+/// a lock is assumed.
 fn belongs_to_lock(span: &Group, lock: &Group, uses: &[ByteUse], is_in_library: &dyn Fn(usize) -> bool) -> bool {
     let is_guarded = || {
         let plain = Users::of(lock.uses.iter().map(|&position| &uses[position]).filter(|used| !used.is_atomic));
         let is_plain = span.uses.iter().all(|&position| !uses[position].is_atomic);
-        let shows_lock = || lock.uses.iter().any(|&position| uses[position].is_atomic || is_in_library(position));
+        let shows_lock =
+            || lock.uses.iter().any(|&at| uses[at].is_atomic || uses[at].may_be_atomic || is_in_library(at));
         let waits_elsewhere = || {
             let own = || span.uses.iter().map(|&position| &uses[position]);
             let by_thread = SortedMap::from_iter(own().map(|used| (used.tid, used.lock_waits)));

@@ -21,7 +21,7 @@ use crate::analysis::contention::chance::{self, Tally};
 use crate::analysis::contention::contended::{Analysis, Contended, Touch, is_in_library, rank};
 use crate::analysis::contention::groups::ByteUse;
 use crate::analysis::contention::locks::LockWaits;
-use crate::perfdata::PerfDataError;
+use crate::perfdata::{PerfDataError, Sampler};
 use crate::program::{Location, Program, Symbolizer};
 use crate::recording::{DataSource, ProcessId, ResolvedAddress};
 use crate::report::findings::{Cost, CostBasis, Transfers};
@@ -266,11 +266,14 @@ impl<'a> CandidateLine<'a> {
         }
         let touches: Vec<Touch> = self.sampled.iter().map(|(key, sums)| touch(key, sums, symbolizer)).collect();
         let moves = |sums: &TouchSums| self.transfers(sums) + if is_inferred { sums.unnamed } else { Loads::default() };
+        // These samplers do not mark locked accesses, so only an instruction that was decoded shows one.
+        let hides_locks = matches!(symbolizer.recording.setting.sampler, Sampler::Spe | Sampler::Power);
         let uses_with = |size| {
             let uses = touches.iter().zip(self.sampled);
             uses.map(|(touch, (_, sums))| ByteUse {
                 conflicts: moves(sums).count,
                 lock_waits: locks.of(touch.tid),
+                may_be_atomic: hides_locks && touch.size.is_none(),
                 ..touch.byte_use(size, line_size)
             })
             .collect()

@@ -74,6 +74,8 @@ fn plain_writers_are_no_lock_to_a_neighbour_that_is_only_read() {
     assert_eq!(summary(&[&uses[..], &[read(3, 16, 60)]].concat(), false), "mixed 0*|8|16");
     let with_lock_elsewhere = |lock_waits| Vec::from_iter(uses.iter().map(|it| ByteUse { lock_waits, ..it.clone() }));
     assert_eq!([2, 50].map(|waits| summary(&with_lock_elsewhere(waits), false)), ["mixed 0*|8", "true 0,8*"]);
+    let undecoded = Vec::from_iter(uses.iter().map(|it| ByteUse { may_be_atomic: true, ..it.clone() }));
+    assert_eq!(summary(&undecoded, false), "true 0,8*");
     // A spin lock is taken with an atomic instruction and released with a plain store.
     assert_eq!(summary(&[uses, by_both(|tid| vec![atomic(tid, 0, 100)])].concat(), false), "true 0,8*");
 }
