@@ -55,17 +55,26 @@ impl Timeline {
         self.samples.push((sample, start..self.accesses.len() as u32));
     }
 
+    /// Empties it, and keeps its memory for reuse.
+    pub(super) fn clear(&mut self) {
+        self.samples.clear();
+        self.accesses.clear();
+        self.switches.clear();
+    }
+
+    pub fn access_count(&self) -> usize {
+        self.accesses.len()
+    }
+
     pub fn sample_count(&self) -> usize {
         self.samples.len()
     }
 
     #[inline(always)]
-    #[inline(always)]
     pub fn sample(&self, index: usize) -> &TimedSample {
         &self.samples[index].0
     }
 
-    #[inline(always)]
     #[inline(always)]
     pub fn accesses_of(&self, index: usize) -> &[Access] {
         let Range { start, end } = self.samples[index].1;

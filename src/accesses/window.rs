@@ -37,6 +37,8 @@ pub struct Window<'a> {
 #[derive(Default)]
 pub struct Windows {
     unsorted: Timeline,
+    /// An empty timeline that takes turns with `unsorted`, so that neither has to grow again.
+    spare: Timeline,
     /// How many samples and switches were too late to be passed on when `unsorted` was last sorted.
     left_over: usize,
     /// The time of the last sample that was passed on.
@@ -73,7 +75,7 @@ impl Windows {
     }
 
     fn pass_on<E>(&mut self, before: Option<u64>, visit: &mut impl FnMut(Window) -> Result<(), E>) -> Result<(), E> {
-        let mut sorted = std::mem::take(&mut self.unsorted);
+        let mut sorted = std::mem::replace(&mut self.unsorted, std::mem::take(&mut self.spare));
         sorted.samples.sort_by_key(|(sample, _)| (sample.time, sample.pid, sample.tid));
         sorted.switches.sort_by_key(|switch| switch.time);
         let ready = before.map_or(sorted.sample_count(), |time| sorted.count_before(time));
@@ -95,6 +97,8 @@ impl Windows {
         self.unsorted.extend_from(&sorted, ready..sorted.sample_count());
         self.unsorted.switches.extend(switches);
         self.left_over = self.unsorted.sample_count() + self.unsorted.switches.len();
+        sorted.clear();
+        self.spare = sorted;
         Ok(())
     }
 
@@ -116,7 +120,10 @@ impl Windows {
         refine(&mut self.current);
         visit(Window { timeline: &self.current, own: self.own_from..self.current.count_before(end) })?;
         (self.own_from, self.own_until) = (next.count_before(end), None);
-        self.current = next;
+        // Copying the margin back is cheaper than growing the next window's lists from its size.
+        self.current.clear();
+        self.current.extend_from(&next, 0..next.sample_count());
+        self.current.switches.extend(next.switches);
         Ok(())
     }
 }

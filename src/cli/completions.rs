@@ -70,8 +70,11 @@ fn last_of_list(typed: &OsStr, names: Names) -> Vec<CompletionCandidate> {
 
 fn event_names(machine: &Machine, tables: &Tables) -> SortedSet<String> {
     let catalog = Catalog { machine, tables, each_box: false };
-    let events = Category::ALL.into_iter().flat_map(|category| catalog.events(category));
-    events.filter(|event| !event.deprecated).map(|event| event.name.into_owned()).collect()
+    let mut names = SortedSet::new();
+    for category in Category::ALL {
+        catalog.events(category, &mut |event| names.extend((!event.deprecated).then(|| event.name.into_owned())));
+    }
+    names
 }
 
 fn metric_names(_: &Machine, tables: &Tables) -> SortedSet<String> {

@@ -97,14 +97,15 @@ pub struct Catalog<'a> {
 }
 
 impl<'a> Catalog<'a> {
-    pub fn events(&self, category: Category) -> Vec<Listed<'a>> {
+    /// Passes each event of a category to `add`. There can be thousands, so they are not first put into a list.
+    pub fn events(&self, category: Category, add: &mut dyn FnMut(Listed<'a>)) {
         match category {
             Category::Hardware | Category::Cache => {
-                self.core_units().iter().flat_map(|unit| generic_events(category, unit)).collect()
+                self.core_units().iter().flat_map(|unit| generic_events(category, unit)).for_each(add);
             }
-            Category::Software => self.software_events(),
-            Category::Pmu => self.pmu_events(),
-            Category::Tracepoint => self.tracepoints(),
+            Category::Software => self.software_events().into_iter().for_each(add),
+            Category::Pmu => self.pmu_events(add),
+            Category::Tracepoint => self.tracepoints(add),
         }
     }
 
@@ -153,11 +154,10 @@ impl<'a> Catalog<'a> {
         events
     }
 
-    fn pmu_events(&self) -> Vec<Listed<'a>> {
+    fn pmu_events(&self, add: &mut dyn FnMut(Listed<'a>)) {
         let units = self.units();
         let mut units_of_row: HashMap<_, Vec<ListedPmu>> = HashMap::default();
         let mut seen: HashSet<(Cow<str>, Rc<str>)> = HashSet::default();
-        let mut events = Vec::new();
         for found in self.tables.events() {
             let row = found.row;
             let fitting = units_of_row.entry(found.audience()).or_insert_with(|| {
@@ -170,7 +170,7 @@ impl<'a> Catalog<'a> {
                 fitting
             });
             let fresh = fitting.iter().filter(|unit| seen.insert((row.name.into(), unit.name.clone())));
-            events.extend(fresh.map(|unit| Listed::from_row(row, unit)));
+            fresh.for_each(|unit| add(Listed::from_row(row, unit)));
         }
         for (unit, pmu) in units.iter().filter_map(|unit| Some((unit, unit.pmu.as_ref()?))) {
             for name in pmu.alias_names().map(str::to_lowercase) {
@@ -180,23 +180,20 @@ impl<'a> Catalog<'a> {
                 {
                     let scale_unit =
                         alias.unit.map(|unit| format!("{:e}{unit}", alias.scale.unwrap_or(1.0))).unwrap_or_default();
-                    events.push(Listed {
+                    add(Listed {
                         scale_unit: scale_unit.into(),
                         ..Listed::new(name, Category::Pmu, unit, alias.terms)
                     });
                 }
             }
         }
-        events
     }
 
-    fn tracepoints(&self) -> Vec<Listed<'a>> {
+    fn tracepoints(&self, add: &mut dyn FnMut(Listed<'a>)) {
         let unit = self.unit("tracepoint");
-        let names = self.machine.tracefs().map(|tracefs| tracefs.tracepoints(|_| true)).unwrap_or_default();
-        names
-            .into_iter()
-            .map(|(system, name)| Listed::new([&system, ":", &name].concat(), Category::Tracepoint, &unit, ""))
-            .collect()
+        for (system, name) in self.machine.tracefs().map(|tracefs| tracefs.tracepoints(|_| true)).unwrap_or_default() {
+            add(Listed::new([&system, ":", &name].concat(), Category::Tracepoint, &unit, ""));
+        }
     }
 }
 

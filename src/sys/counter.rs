@@ -139,6 +139,7 @@ impl Counter {
     }
 
     /// Reads the counter, and returns at most `words` values. `scratch` is reused to avoid an allocation for each read.
+    #[inline(always)]
     pub fn read<'a>(&self, words: usize, scratch: &'a mut Vec<u8>) -> io::Result<impl Iterator<Item = u64> + use<'a>> {
         scratch.resize(words * 8, 0);
         let length = (&self.0).read(scratch)?;

@@ -19,7 +19,7 @@ pub struct Count {
 }
 
 impl Count {
-    #[inline]
+    #[inline(always)]
     pub fn since(self, earlier: Self) -> Self {
         Self {
             value: self.value.saturating_sub(earlier.value),
@@ -28,7 +28,7 @@ impl Count {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn plus(self, other: Self) -> Self {
         Self {
             value: self.value.saturating_add(other.value),
@@ -42,7 +42,7 @@ impl Count {
     }
 
     /// Returns the value, extrapolated over the time that the event spent waiting for a hardware counter.
-    #[inline]
+    #[inline(always)]
     pub fn scaled(self) -> u64 {
         match self.running {
             0 => 0,

@@ -40,6 +40,7 @@ pub struct Counters {
     pub reading: Reading,
 }
 
+#[inline(always)]
 fn read_single(counter: &Counter, scratch: &mut Vec<u8>) -> io::Result<Option<Count>> {
     let mut words = counter.read(3, scratch)?;
     Ok((|| Some(Count { value: words.next()?, enabled: words.next()?, running: words.next()? }))())

@@ -50,8 +50,9 @@ pub fn list<'a>(
     }
     let (events, others) = events(request, &selectors, machine, tables);
     let metrics = metrics(request, &selectors, tables);
-    let undescribed = events.iter().any(|event| event.description.is_empty() && !event.topic.is_empty())
-        || metrics.values().flatten().any(|metric| metric.description.is_empty());
+    let undescribed =
+        events.iter().any(|ListedEvent { event, .. }| event.description.is_empty() && !event.topic.is_empty())
+            || metrics.values().flatten().any(|metric| metric.description.is_empty());
     let unmatched = (events.is_empty() && metrics.is_empty()).then_some(&others[..]);
     let notes = notes(request, machine, tables, unmatched, undescribed);
     let groups_only = selectors.iter().all(|selector| !matches!(selector, Selector::Metrics | Selector::Glob(_)))
@@ -66,7 +67,7 @@ fn events<'a>(
     selectors: &[Selector],
     machine: &'a Machine,
     tables: &'a Tables<'a>,
-) -> (Vec<Listed<'a>>, Vec<Listed<'a>>) {
+) -> (Vec<ListedEvent<'a>>, Vec<Listed<'a>>) {
     let catalog = Catalog { machine, tables, each_box: request.each_box };
     let needed = Category::ALL
         .into_iter()
@@ -79,18 +80,22 @@ fn events<'a>(
         let is_current = !event.deprecated || request.as_perf && event.category == Category::Hardware;
         on_unit && (request.deprecated || is_current) && selectors.iter().any(|selector| selector.picks(event))
     };
-    let mut events = Vec::new();
-    needed.for_each(|category| events.extend(catalog.events(category)));
-    let others = events.extract_if(.., |event| !is_picked(event)).collect();
+    let (mut events, mut others) = (Vec::new(), Vec::new());
+    for category in needed {
+        catalog.events(category, &mut |event| match is_picked(&event) {
+            true => events.push(ListedEvent { event, obstacle: None }),
+            false => others.push(event),
+        });
+    }
     sort(&mut events);
     (events, others)
 }
 
 /// Sorts by topic, then by PMU with the cores first, and then by name.
-fn sort(events: &mut [Listed]) {
+fn sort(events: &mut [ListedEvent]) {
     // There are thousands of events but few sections, so the costly comparison is made only between sections.
     let mut members: HashMap<_, Vec<usize>> = HashMap::default();
-    for (position, event) in events.iter().enumerate() {
+    for (position, ListedEvent { event, .. }) in events.iter().enumerate() {
         let is_core = event.pmu.as_ref().is_some_and(|pmu| pmu.is_core());
         members.entry((event.topic, !is_core, &*event.unit)).or_default().push(position);
     }
@@ -100,22 +105,26 @@ fn sort(events: &mut [Listed]) {
     });
     let mut order = Vec::with_capacity(events.len());
     for (_, mut positions) in sections {
-        positions.order_by_key(|&position| &events[position].name);
+        positions.order_by_key(|&position| &events[position].event.name);
         order.extend(positions);
     }
     rearrange(events, order);
 }
 
 /// Finds out why each event cannot be counted, if it cannot.
-fn with_obstacles<'a>(request: &ListRequest, events: Vec<Listed<'a>>, resolver: &Resolver) -> Vec<ListedEvent<'a>> {
+fn with_obstacles<'a>(
+    request: &ListRequest,
+    mut events: Vec<ListedEvent<'a>>,
+    resolver: &Resolver,
+) -> Vec<ListedEvent<'a>> {
     let (prober, mut of_unit) = (Prober::new(resolver), HashMap::default());
     let mut obstacle = |event: &Listed| match event.category {
         _ if request.names_only && !request.as_perf => None,
         Category::Hardware | Category::Cache => prober.obstacle(event),
         _ => of_unit.entry(event.unit.clone()).or_insert_with(|| prober.obstacle(event)).clone(),
     };
-    let events = events.into_iter().map(|event| ListedEvent { obstacle: obstacle(&event), event });
-    if request.as_perf { events.filter_map(as_perf_lists).collect() } else { events.collect() }
+    events.iter_mut().for_each(|listed| listed.obstacle = obstacle(&listed.event));
+    if request.as_perf { events.into_iter().filter_map(as_perf_lists).collect() } else { events }
 }
 
 /// Returns the metrics that were picked, by group.

@@ -129,7 +129,7 @@ pub fn by_line(
     line_size: u64,
     locator: &mut Locator,
 ) -> Vec<LineUse> {
-    let (timeline, mut uses) = (window.timeline, Vec::new());
+    let (timeline, mut uses) = (window.timeline, Vec::with_capacity(window.timeline.access_count()));
     for index in 0..timeline.sample_count() {
         let (sample, accesses) = (timeline.sample(index).to_sample(), timeline.accesses_of(index));
         for ((number, access), stake) in (0..).zip(accesses).zip(stakes(accesses, line_size)) {
