@@ -1,6 +1,6 @@
 //! Puts the steps and chains of a function together into a [`Walk`] for each access and each argument of a call.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 
 use foldhash::{HashMap, HashSet};
 
@@ -41,6 +41,10 @@ pub struct Walker {
     touches: Vec<Touch>,
     /// By loop, the most turns that it makes.
     turns: RefCell<HashMap<LoopId, Option<u64>>>,
+    /// By chain, whether it starts in a table.
+    in_table: RefCell<HashMap<usize, bool>>,
+    /// The [`Self::base`] of each touch, outside a chase and in one.
+    bases: [OnceCell<Vec<(Sum, Vec<i64>)>>; 2],
 }
 
 impl Walker {
@@ -51,7 +55,8 @@ impl Walker {
         let counted: Vec<_> = (0..steps.graph.loops.len()).map(|id| steps.counted_turns(&function, id)).collect();
         let accesses = steps.values.uses.iter().map(|own| touch(&steps, &counted, own.clone()));
         let touches = accesses.chain(steps.values.calls.iter().flat_map(|call| arguments(&steps, call))).collect();
-        Some(Self { chains: chains(&steps.values), function, steps, touches, turns: RefCell::default() })
+        let (turns, in_table, bases) = Default::default();
+        Some(Self { chains: chains(&steps.values), function, steps, touches, turns, in_table, bases })
     }
 
     /// Describes the instruction around an address. `None` if it is outside the analysed code.
@@ -110,7 +115,9 @@ impl Walker {
         if let Some((within, step)) = touch.within.and_then(|id| Some((id, self.steps.step(address, id)?))) {
             return Motion::Scan(self.scan(touch, within, &step));
         } else if let Some(chain) = self.chain_behind(address, touch.within) {
-            return Motion::Chase { starts_in_table: self.starts_in_table(chain) };
+            let starts_in_table =
+                *self.in_table.borrow_mut().entry(chain).or_insert_with(|| self.starts_in_table(chain));
+            return Motion::Chase { starts_in_table };
         }
         let Some(within) = touch.within else {
             // What a loop does not move stands still for most of its executions, wherever it came from.
@@ -261,12 +268,13 @@ impl Walker {
             _ => LONGEST_VISIT_BYTES,
         };
         let (base, own) = self.base(&touch.own, is_chase);
-        let near = self.touches.iter().filter(|other| is_chase || other.within == touch.within);
+        let all_bases = || self.touches.iter().map(|other| self.base(&other.own, is_chase)).collect();
+        let with_bases = self.touches.iter().zip(self.bases[usize::from(is_chase)].get_or_init(all_bases));
+        let near =
+            with_bases.filter(|(other, (its_base, _))| (is_chase || other.within == touch.within) && *its_base == base);
         let own = own[0];
-        let distances = near.flat_map(|other| {
-            let (other_base, distances) = self.base(&other.own, is_chase);
-            let shared = if other_base == base { distances } else { Vec::new() };
-            shared.into_iter().map(move |distance| (distance.wrapping_sub(own), other))
+        let distances = near.flat_map(|(other, (_, distances))| {
+            distances.iter().map(move |distance| (distance.wrapping_sub(own), other))
         });
         distances.filter(|(distance, _)| distance.unsigned_abs() <= reach).collect()
     }
