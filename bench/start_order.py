@@ -55,7 +55,7 @@ def executed(functions: list[int]) -> set[int]:
     ptrace(SETOPTIONS, percache, 0, TRACE_FORK_AND_EXEC)
     base = int(Path(f"/proc/{percache}/maps").read_text().split("-")[0], 16)
     first_bytes = {base + address: replace_byte(percache, base + address, BREAKPOINT) for address in functions}
-    reached = set()
+    reached: set[int] = set()
     ptrace(CONT, percache, 0, 0)
     while True:
         pid, status = os.wait()

@@ -46,3 +46,14 @@ fn each_command_has_a_man_page_with_its_flags() {
     }
     percache("man file/pages").after_shell(": >file").exits(1).says("cannot write to file/pages");
 }
+
+#[test]
+fn the_help_of_every_command_fits_the_screen() {
+    let with_actions =
+        ["stat", "mem", "c2c"].map(|tool| [tool.to_owned(), format!("{tool} record"), format!("{tool} report")]);
+    let others =
+        ["summary", "compare", "place", "top", "serve", "export", "list", "topology", "doctor", "tables import"];
+    for command in with_actions.iter().flatten().map(String::as_str).chain(others) {
+        percache(&format!("{command} --help")).ok().says("Usage:").fits_the_screen();
+    }
+}
