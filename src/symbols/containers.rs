@@ -40,8 +40,8 @@ const WITH_HEADER: [&str; 18] = [
     "String",
     "HashMap<",
     "HashSet<",
-    "SortedMap<",
-    "SortedSet<",
+    "BTreeMap<",
+    "BTreeSet<",
     "[]",
 ];
 
@@ -169,7 +169,7 @@ pub fn block_name(name: &str) -> Option<String> {
         "_Sp_counted_base" => "shared_ptr".to_owned(),
         "ArcInner" => with_arguments("Arc"),
         "RcInner" | "RcBox" => with_arguments("Rc"),
-        "LeafNode" | "InternalNode" => with_arguments("SortedMap") + "::node",
+        "LeafNode" | "InternalNode" => with_arguments("BTreeMap") + "::node",
         "Node" => with_arguments("LinkedList") + "::node",
         _ => return None,
     })
@@ -215,6 +215,12 @@ mod tests {
         for name in ["_Rb_tree_node<pair<long int const, Route> >", "_Rb_tree_node<pair<const long, Route> >"] {
             assert_eq!(block_name(name).as_deref(), Some("map<long, Route>::node"));
         }
+    }
+
+    #[test]
+    fn rusts_trees_go_by_their_public_names() {
+        assert_eq!(block_name("LeafNode<u64, Route>").as_deref(), Some("BTreeMap<u64, Route>::node"));
+        assert!(has_header("BTreeMap<u64, Route, Global>") && has_header("BTreeSet<u64, Global>"));
     }
 
     #[test]

@@ -214,7 +214,7 @@ fn pointer_chase(subject: &Subject) -> String {
         }
         (Some(Language::Rust), _) => {
             "Keep the elements by value in a `Vec`, in the order in which the loop visits them. For a search tree, \
-             use a `SortedMap`, a `HashMap` or a sorted `Vec`."
+             use a `BTreeMap`, a `HashMap` or a sorted `Vec`."
         }
         (Some(Language::Go), _) => {
             "Keep the elements by value in a slice, in the order in which the loop visits them. For a search tree, \
