@@ -101,7 +101,7 @@ impl Access {
             address,
             size: None,
             kind,
-            is_atomic: source.is_locked(),
+            is_atomic: source.is_locked() | sample.is_atomic_in_trace,
             is_on_stack: false,
             origin: Origin::Measured,
         })

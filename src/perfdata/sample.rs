@@ -33,6 +33,8 @@ pub struct Sample<'a> {
     pub data_page_size: u64,
     /// A `perf_mem_data_src`.
     pub source: u64,
+    /// Whether an SPE trace marks the access as atomic. perf leaves that out of `source`, and so out of its tables.
+    pub is_atomic_in_trace: bool,
     /// The latency of a load, in cycles.
     pub weight: u64,
     pub instruction_latency: u16,
@@ -326,6 +328,7 @@ impl Layout {
             physical: self.physical.of(fields),
             data_page_size: self.data_page_size.of(fields),
             source: self.source.or(NO_SOURCE, fields),
+            is_atomic_in_trace: false,
             weight: self.weight.of(fields),
             instruction_latency: (self.latencies.of(fields) >> 32) as u16,
             third_latency: (self.latencies.of(fields) >> 48) as u16,

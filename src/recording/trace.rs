@@ -80,6 +80,7 @@ impl SpeTrace {
                     address: record.address,
                     physical: record.physical,
                     source: sources.of(&record),
+                    is_atomic_in_trace: record.is_atomic,
                     weight: record.latency.into(),
                     ..Sample::default()
                 });

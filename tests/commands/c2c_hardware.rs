@@ -202,4 +202,9 @@ fn a_setting_beside_plain_writes_is_falsely_shared_unless_its_threads_take_a_loc
     let unlocked = || by_both(written.clone(), 40, load(HEAP + 16).from(L3 | HITM));
     gate(&unlocked(), 3);
     gate(&by_both(unlocked(), 40, load(HEAP + 256).from(L3 | HITM | LOCKED)), 0);
+
+    let written = by_both(threaded(Samples::spe(), PID, "app"), 60, store(HEAP).weight(20));
+    let unlocked = || by_both(written.clone(), 40, load(HEAP + 16).from(SPE_PEER_CORE).weight(200));
+    gate(&unlocked(), 3);
+    gate(&by_both(unlocked(), 40, load(HEAP).from(SPE_PEER_CORE).weight(200).spe_atomic()), 0);
 }

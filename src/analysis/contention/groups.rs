@@ -219,8 +219,8 @@ fn ownership(span: &Group, uses: &[ByteUse], on_line: &Users) -> Ownership {
 /// Plain stores do not prove a lock: a relaxed atomic store is one too, and so is the update of a racy counter. Bytes
 /// that nobody writes need no lock, and on a line of their own they would never miss. So they are taken to be guarded
 /// only if a lock is seen: in the group, as an atomic instruction or an access by a library's function, or on another
-/// line, where the same threads wait for it often enough to matter. Where atomic instructions cannot be told from others,
-/// a lock is assumed.
+/// line, where the same threads wait for it often enough to matter. An access that may be atomic counts as one, and the
+/// caller checks whether the verdict depends on that.
 fn belongs_to_lock(span: &Group, lock: &Group, uses: &[ByteUse], is_in_library: &dyn Fn(usize) -> bool) -> bool {
     let is_guarded = || {
         let plain = Users::of(lock.uses.iter().map(|&position| &uses[position]).filter(|used| !used.is_atomic));

@@ -35,6 +35,8 @@ pub struct SpeRecord {
     /// Cycles from dispatch to issue.
     pub issue_latency: u16,
     pub operation: Operation,
+    /// Whether a load or a store is atomic, or one half of an exclusive pair.
+    pub is_atomic: bool,
     /// The bits of the events packet, such as "missed L1".
     pub events: u64,
     /// Where a load found its data. Each kind of core has its own codes.

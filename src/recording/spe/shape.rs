@@ -118,6 +118,7 @@ impl RecordShape {
         let address = value(Payload::Address);
         let extended =
             |address: u64, is_kernel: bool| if is_kernel { address | !ADDRESS_BITS } else { address & ADDRESS_BITS };
+        let subclass = value(Payload::Operation) as u8;
         SpeRecord {
             pc: extended(pc, is_non_secure && matches!(level, 1 | 2)),
             is_kernel: level != 0,
@@ -127,7 +128,9 @@ impl RecordShape {
             physical: value(Payload::Physical) & ADDRESS_BITS,
             latency: value(Payload::Latency) as u16,
             issue_latency: value(Payload::IssueLatency) as u16,
-            operation: OPERATIONS[usize::from(self.operation_class % 4)][value(Payload::Operation) as usize % 256],
+            operation: OPERATIONS[usize::from(self.operation_class % 4)][usize::from(subclass)],
+            // The extended form of a load or a store has one bit for "atomic" and one for "exclusive".
+            is_atomic: (self.operation_class == 1) & (subclass & 0b1110_0010 == 0b10) & (subclass & 0b1100 != 0),
             events: value(Payload::Events),
             source: if_there(Payload::Source).map(|source| source as u16),
         }

@@ -47,6 +47,7 @@ fn every_field_is_read() {
         latency: 300,
         issue_latency: 12,
         operation: Operation::Store,
+        is_atomic: false,
         events: 1 << 40 | 6,
         source: Some(0x10d),
     };

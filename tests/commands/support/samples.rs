@@ -67,6 +67,7 @@ pub struct Sample {
     instruction_latency: u16,
     /// SPE's events packet, where it should say more than whether the access missed L1.
     spe_events: Option<u16>,
+    is_spe_atomic: bool,
     /// Innermost first, filled up with 0.
     callers: [u64; 8],
 }
@@ -85,6 +86,7 @@ pub fn load(address: u64) -> Sample {
         weight: 0,
         instruction_latency: 0,
         spe_events: None,
+        is_spe_atomic: false,
         callers: [0; 8],
     }
 }
@@ -131,14 +133,19 @@ impl Sample {
         Self { physical, ..self }
     }
 
+    pub fn spe_atomic(self) -> Self {
+        Self { is_spe_atomic: true, ..self }
+    }
+
     /// The SPE record of this sample.
     fn packets(self, time: u64) -> Vec<u8> {
         let state = if self.ip >> 63 == 1 { 0xc0 } else { 0x80 };
         let misses = self.source.is_some_and(|code| code != source::SPE_L1);
+        let subclass = u64::from(self.operation == STORE) | if self.is_spe_atomic { 0b110 } else { 0 };
         let packets = [
             (0xb0, self.ip << 8 >> 8 | state << 56),
             (0x65, self.tid.into()),
-            (if self.operation & (LOAD | STORE) == 0 { 0x4a } else { 0x49 }, u64::from(self.operation == STORE)),
+            (if self.operation & (LOAD | STORE) == 0 { 0x4a } else { 0x49 }, subclass),
             (0x52, self.spe_events.unwrap_or(if misses { 0x1e } else { 0x16 }).into()),
             (0x98, self.weight.into()),
             (0xb2, self.address),

@@ -266,8 +266,8 @@ impl<'a> CandidateLine<'a> {
         }
         let touches: Vec<Touch> = self.sampled.iter().map(|(key, sums)| touch(key, sums, symbolizer)).collect();
         let moves = |sums: &TouchSums| self.transfers(sums) + if is_inferred { sums.unnamed } else { Loads::default() };
-        // These samplers do not mark locked accesses, so only an instruction that was decoded shows one.
-        let hides_locks = matches!(symbolizer.recording.setting.sampler, Sampler::Spe | Sampler::Power);
+        // POWER does not mark atomic accesses, so only an instruction that was decoded shows one.
+        let hides_locks = symbolizer.recording.setting.sampler == Sampler::Power;
         let uses_with = |size| {
             let uses = touches.iter().zip(self.sampled);
             uses.map(|(touch, (_, sums))| ByteUse {

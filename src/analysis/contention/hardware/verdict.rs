@@ -2,7 +2,8 @@
 //!
 //! A conflict is a transfer: a load that another core answered, on a line that another thread was seen to write. A
 //! sample has no size, and without the binary its instruction gives none. The line is then judged twice, with the
-//! smallest and the largest likely size, and gets a verdict only if both agree.
+//! smallest and the largest likely size, and gets a verdict only if both agree. The same is done where an access
+//! may or may not be atomic.
 
 use crate::analysis::contention::groups::{ByteUse, Users};
 use crate::analysis::contention::verdict::Sharing;
@@ -20,6 +21,8 @@ const TOO_FEW_SAMPLES: &str =
     "the cache line has too few samples to tell which thread uses which bytes. Record for longer, or at a higher rate";
 const NO_SIZES: &str = "the accesses are under 8 bytes apart and their sizes are unknown, so they may overlap. To get \
      the sizes, point --symfs at the recorded binary";
+const NO_ATOMICS: &str = "this CPU's samples do not show which accesses are atomic, so the written bytes may be a lock \
+     that guards the others. Check the source of those accesses for a lock";
 
 pub struct Judged {
     pub sharing: Sharing,
@@ -50,8 +53,13 @@ impl Judged {
             Some(NO_WRITER)
         } else if narrow.iter().map(|used| used.sightings).sum::<u64>() < LEAST_SAMPLES {
             Some(TOO_FEW_SAMPLES)
+        } else if one.verdict() != other.verdict() {
+            Some(NO_SIZES)
         } else {
-            (one.verdict() != other.verdict()).then_some(NO_SIZES)
+            let as_plain =
+                || Vec::from_iter(narrow.iter().map(|used| ByteUse { may_be_atomic: false, ..used.clone() }));
+            let differs = || Sharing::of(&as_plain(), is_in_library).verdict() != one.verdict();
+            (narrow.iter().any(|used| used.may_be_atomic) && differs()).then_some(NO_ATOMICS)
         };
         let [one, other] = [one, other].map(|sharing| sharing.evidence(conflicts));
         let evidence = Evidence {
@@ -96,6 +104,19 @@ mod tests {
         );
         assert_eq!(judged(&[0, 4], None, true).evidence, Evidence { undecided: 80, ..Evidence::default() });
         assert_eq!(judged(&[0, 8], None, true).verdict(), Verdict::FalseSharing);
+    }
+
+    #[test]
+    fn a_verdict_that_rests_on_a_possible_lock_is_unknown() {
+        let doubt = |neighbour_is_written| {
+            let used = |tid, offset, writes| {
+                let bytes = offset..offset + 8;
+                ByteUse { tid, bytes, writes, sightings: 100, conflicts: 40, may_be_atomic: true, ..ByteUse::default() }
+            };
+            let uses = |_| [1, 2].map(|tid| [used(tid, 0, true), used(tid, 16, neighbour_is_written)]).concat();
+            Judged::of(uses, &|_| false).doubt
+        };
+        assert_eq!([false, true].map(doubt), [Some(NO_ATOMICS), None]);
     }
 
     #[test]

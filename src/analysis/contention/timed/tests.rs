@@ -78,7 +78,7 @@ impl Run {
 
     fn sample(&mut self, pid: u32, tid: u64, cpu: u64, time: u64, uses: &[Use]) {
         let access = |&Use { address, size, reads, writes, is_atomic, origin }: &Use| Access {
-            instruction: 0x400,
+            instruction: 0x400 + u64::from(is_atomic),
             address,
             size: Some(size),
             kind: AccessKind::new(reads, writes),
