@@ -66,6 +66,7 @@ pub fn dispatch(mut words: Vec<OsString>) -> anyhow::Result<u8> {
         Some(Action::Record) => {
             commands::for_parsing().mut_subcommand("stat", |stat| stat.defer(action::describe_record))
         }
+        None if words.get(1).is_some_and(|word| word == "help") => commands::in_full(),
         None => commands::for_parsing(),
     };
     let matches = program.try_get_matches_from(words)?;

@@ -55,5 +55,6 @@ fn the_help_of_every_command_fits_the_screen() {
         ["summary", "compare", "place", "top", "serve", "export", "list", "topology", "doctor", "tables import"];
     for command in with_actions.iter().flatten().map(String::as_str).chain(others) {
         percache(&format!("{command} --help")).ok().says("Usage:").fits_the_screen();
+        percache(&format!("help {command}")).ok().says(&format!("percache {command}"));
     }
 }
