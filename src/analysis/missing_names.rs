@@ -10,7 +10,7 @@ pub fn debug_info_advice(symbolizer: &Symbolizer, code: Location) -> Option<Stri
         return (!symbolizer.has_jit_map(code)).then(|| runtime_advice(runtime).to_owned());
     }
     let file = symbolizer.mapping(code)?.file;
-    let is_java = || symbolizer.language(code) == Ok(Language::Java);
+    let is_java = || symbolizer.language(code) == Ok(Language::Java) || symbolizer.jvms.is_runtime_code(code);
     if symbolizer.has_debug_info(code).ok()? || symbolizer.is_library_code(code) || is_java() {
         return None;
     }

@@ -18,6 +18,7 @@
 
 mod approach;
 mod arm64;
+mod constants;
 mod emulate;
 mod frame;
 mod function;
@@ -34,6 +35,7 @@ mod x86;
 
 use serde::{Deserialize, Serialize};
 
+pub use constants::without_large_constants;
 pub use function::Function;
 pub use instruction::{Address, Computation, Effect, Flow, Instruction, Operation, Register, Scaled, Value};
 pub use recover::{Base, Interrupted, RecoveredAccess, Recovery, Timing};

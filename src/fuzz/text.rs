@@ -43,6 +43,7 @@ pub fn baseline(bytes: &[u8]) {
                 in_toolchain: false,
                 subjects: vec![Subject {
                     field,
+                    is_library_field: false,
                     region,
                     function,
                     code: Some(member),

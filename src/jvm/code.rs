@@ -26,7 +26,7 @@ pub struct CodeBlob {
     pub frame: JavaFrame,
     /// `None` for the interpreter and for stubs.
     pub compiled: Option<Compiled>,
-    /// The address of the number that tells it from a later blob in the same place, and that number.
+    /// The offset of the number that tells it from a later blob in the same place, and that number.
     identity: (u64, u32),
 }
 
@@ -54,7 +54,7 @@ impl CodeBlob {
             Some(start..start + u64::from(reader.u32(start, at.size)?)).filter(|it| it.contains(&address))?;
         let name = reader.text(reader.pointer(start, at.name)?)?;
         if !name.ends_with("nmethod") {
-            let identity = (start + at.name, reader.u32(start, at.name)?);
+            let identity = (at.name, reader.u32(start, at.name)?);
             let frame = JavaFrame { method: name, ..JavaFrame::default() };
             return Some(Self { addresses, kind: BlobKind::Runtime, frame, compiled: None, identity });
         }
@@ -78,14 +78,20 @@ impl CodeBlob {
                 frame_complete,
                 frame_bytes: 8 * u64::from(reader.u32(start, at.frame_words)?),
             }),
-            identity: (start + at.compile_id, reader.u32(start, at.compile_id)?),
+            identity: (at.compile_id, reader.u32(start, at.compile_id)?),
         })
     }
 
-    /// Whether the JVM is known to have put something else in its place. A process that has ended has not.
+    /// Whether the JVM is known to have freed it. A process that has ended has not.
+    ///
+    /// The JVM does not wipe a free block, and takes new blobs from its end. The old header can therefore outlive its
+    /// method, and then only the mark on its block tells.
     pub fn is_replaced(&self, vm: &Vm) -> bool {
-        let (address, expected) = self.identity;
-        vm.reader.fresh(address, 4).and_then(|bytes| u32_at(&bytes, 0)).is_some_and(|found| found != expected)
+        let (at, (offset, expected)) = (&vm.at.blob, self.identity);
+        let position = at.block_header + offset;
+        vm.reader.fresh(self.addresses.start - at.block_header, position + 4).is_some_and(|block| {
+            block.get(at.block_is_used as usize) == Some(&0) || u32_at(&block, position as usize) != Some(expected)
+        })
     }
 }
 

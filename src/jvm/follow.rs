@@ -24,7 +24,7 @@ use super::methods::Methods;
 use super::scopes::Scopes;
 use super::source::{CompiledMethod, Touched};
 use super::vm::{Starting, Vm};
-use crate::disasm::Arch;
+use crate::disasm::{Arch, without_large_constants};
 use crate::perfdata::jvm::{
     Blob, BlobId, BlobKind, ClassId, HeapObject, JavaFrame, JvmFact, Objects, Obstacle, Shape, Site, Target,
 };
@@ -530,7 +530,8 @@ impl Follower {
             let code = self.machine_code(address)?;
             self.blob(address)?.is_code_stored = true;
             self.stored_code_bytes += code.bytes.len();
-            self.facts.push((time, JvmFact::Code { blob: id, start: code.start, bytes: code.bytes.clone() }));
+            let bytes = without_large_constants(self.arch, &code.bytes);
+            self.facts.push((time, JvmFact::Code { blob: id, start: code.start, bytes }));
         }
         Some(())
     }

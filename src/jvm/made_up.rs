@@ -233,6 +233,11 @@ impl MadeUpJvm {
         self.image.reserve(1024);
     }
 
+    /// Marks the block of `count` as free, and leaves its contents as they are.
+    pub fn free_code(&self) {
+        self.image.write(self.count.blob - STRUCTURE_BYTES + offset("HeapBlock::Header::_used"), &[0]);
+    }
+
     pub fn follow(&self) -> Result<Follower, Obstacle> {
         Follower::new(Starting::new(Box::new(self.image.clone()), self.exports.clone()), Arch::X86_64, 0)
     }

@@ -14,7 +14,7 @@ use super::memory::{Numbers, Reader};
 use super::tables::Tables;
 use super::{JvmAccess, JvmSample, Starting, exports};
 use crate::machine::maps;
-use crate::perfdata::jvm::{JvmFact, LIBRARY, Obstacle, Shape};
+use crate::perfdata::jvm::{JvmFact, Obstacle, Shape, is_jvm_library};
 use crate::sorting::SortedSet;
 
 /// The objects among some facts, as their starts and the names of their classes.
@@ -74,6 +74,19 @@ fn a_collector_that_is_not_known_gives_methods_and_no_objects() {
     let facts = run_pass(&mut jvm.follow().unwrap(), 1, 1, &[(jvm.stores[0], jvm.objects[0] + 16, jvm.objects[0])]);
     assert_eq!(objects(&facts), []);
     assert!(facts.iter().any(|fact| matches!(fact, JvmFact::Blob(blob) if blob.frame.method == "count")));
+}
+
+#[test]
+fn a_freed_method_names_no_more_samples_although_its_header_is_still_there() {
+    let jvm = MadeUpJvm::new();
+    let (mut follower, object) = (jvm.follow().unwrap(), jvm.objects[0]);
+    let mut names_site = |time, store| {
+        let facts = run_pass(&mut follower, time, time, &[(store, object + 16, object)]);
+        facts.iter().any(|fact| matches!(fact, JvmFact::Site(site) if site.address == store))
+    };
+    assert!(names_site(1, jvm.stores[0]));
+    jvm.free_code();
+    assert!(!names_site(2, jvm.stores[1]));
 }
 
 #[test]
@@ -179,7 +192,7 @@ fn jdks() -> Vec<PathBuf> {
 
 /// The lines that `Offsets.java` would print for the classes that it names, from the reader's view of its process.
 fn read_offsets(pid: u32, wanted: &SortedSet<&str>) -> Result<SortedSet<String>, Obstacle> {
-    let library = maps::regions(pid).unwrap().into_iter().find(|region| region.path.ends_with(LIBRARY)).unwrap();
+    let library = maps::regions(pid).unwrap().into_iter().find(|region| is_jvm_library(&region.path)).unwrap();
     let exports = exports(&File::open(&library.path).unwrap(), library.start);
     let memory = || Box::new(File::open(format!("/proc/{pid}/mem")).unwrap());
     let vm = Starting::new(memory(), exports.clone()).into_vm()?;

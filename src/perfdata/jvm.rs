@@ -8,6 +8,7 @@
 //! order and the types of the fields below are therefore the file format.
 
 use std::ops::Range;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
@@ -18,8 +19,8 @@ const TAG: u64 = 3;
 /// Leaves room for the rest of a record, whose size is 16 bits.
 const MAX_BYTES: usize = 60 << 10;
 
-/// The name of the file that makes a process a JVM.
-pub const LIBRARY: &str = "libjvm.so";
+/// HotSpot's name for the blob that holds its interpreter.
+pub const INTERPRETER: &str = "Interpreter";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JvmRecord {
@@ -116,6 +117,8 @@ pub enum Obstacle {
     Gone,
     /// The machine's code is not one that percache decodes.
     Architecture,
+    /// The file of its library could not be opened.
+    NoLibrary,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -228,6 +231,11 @@ impl HeapObject {
     }
 }
 
+/// Whether a mapped file makes its process a JVM. The kernel marks it as deleted if the JDK has been upgraded since.
+pub fn is_jvm_library(path: &Path) -> bool {
+    path.ends_with("libjvm.so") || path.ends_with("libjvm.so (deleted)")
+}
+
 /// Whether a class belongs to the JDK or to a language's own library, or was generated for a lambda.
 pub fn is_library_class(name: &str) -> bool {
     const PACKAGES: [&str; 7] = ["java.", "javax.", "jdk.", "sun.", "com.sun.", "kotlin.", "scala."];
@@ -236,5 +244,5 @@ pub fn is_library_class(name: &str) -> bool {
 
 /// Whether a thread of a JVM is one of its JIT compilers, going by its name.
 pub fn is_compiler_thread(name: &str) -> bool {
-    ["C1 Compiler", "C2 Compiler", "JVMCI"].iter().any(|start| name.starts_with(start))
+    ["C1 CompilerThre", "C2 CompilerThre", "JVMCI CompilerT", "JVMCI-native Co"].contains(&name)
 }

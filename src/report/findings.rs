@@ -345,6 +345,9 @@ pub struct LineAccess {
     /// The user's function that called the library is not known, so `function` is the library's own.
     #[serde(skip)]
     pub is_in_library: bool,
+    /// The field belongs to a library's class, such as Java's `ReentrantLock`.
+    #[serde(skip)]
+    pub is_library_field: bool,
     /// The address of the instruction with the most samples.
     #[serde(serialize_with = "hexadecimal")]
     pub ip: u64,

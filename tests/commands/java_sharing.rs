@@ -12,8 +12,12 @@ const CONTENDING: Spin = Spin { milliseconds: 100, cpus: &[0, 1], stride: 8 };
 const SECOND: u64 = 1_000_000_000;
 
 fn jvm() -> Samples {
+    jvm_of("/jdk/lib/server/libjvm.so")
+}
+
+fn jvm_of(library: &str) -> Samples {
     let started = Samples::timer().spinner(PID, "/jdk/bin/java").anonymous(PID, Spin::DATA);
-    let started = started.map(PID, 0x50_0000..0x50_1000, 0, "r-xp", "/jdk/lib/server/libjvm.so");
+    let started = started.map(PID, 0x50_0000..0x50_1000, 0, "r-xp", library);
     THREADS.iter().fold(started, |samples, &(_, tid)| samples.fork(PID, PID, tid)).comm(PID, 103, "C2 CompilerThre")
 }
 
@@ -59,7 +63,19 @@ fn starting_and_compiling_do_not_dilute_the_cost_of_a_line() {
 fn a_line_that_only_the_jvms_threads_share_is_left_out() {
     let report = gate(&jvm().comm(PID, 102, "GC Thread#0").spin_as(&THREADS[1..], CONTENDING), 0);
     assert_eq!(report["lines"], json!([]));
-    assert!(report["notes"].to_string().contains("for its own work"), "{report}");
+    assert!(report["notes"].to_string().contains("inside the JVM itself"), "{report}");
+}
+
+#[test]
+fn a_thread_whose_name_only_starts_like_one_of_the_jvms_is_the_programs() {
+    let named = jvm().comm(PID, 101, "ArchiveWorker-1").comm(PID, 102, "G1 importer");
+    gate(&named.spin_as(&THREADS[..2], CONTENDING), 3);
+}
+
+#[test]
+fn a_jvm_is_recognised_after_its_jdk_was_upgraded() {
+    let upgraded = jvm_of("/jdk/lib/server/libjvm.so (deleted)").comm(PID, 102, "GC Thread#0");
+    assert_eq!(gate(&upgraded.spin_as(&THREADS[1..], CONTENDING), 0)["lines"], json!([]));
 }
 
 /// Adds a variant of `JvmFact`, given by its number and its fields in their stored order.
@@ -72,21 +88,25 @@ fn with_fact(samples: Samples, variant: u32, fields: impl Serialize) -> Samples 
     samples.sideband(TEXT_POKE, USER, (0, 0), &body)
 }
 
-/// Two threads contend in a `Pair` at one address for a while, and then in one at another. `epochs` has the number of
-/// collections before each of the two phases.
-fn two_places(epochs: [u32; 2]) -> Value {
+/// Two threads contend in an object at one address for a while, and then in one at another. `epochs` has the number of
+/// collections before each of the two phases. The threads write the fields at `offset` and 8 bytes further on.
+fn two_phases(class: &str, epochs: [u32; 2], offsets: [u64; 2]) -> Samples {
     let (g1, instance) = (2u32, 0u32);
     let field = |name, offset: u32| (name, offset, ("long", 8u8, false), 0u8);
-    let shape = (instance, 32u32, Vec::<String>::new(), vec![field("put", 16), field("taken", 24)]);
+    let shape = (instance, 40u32, Vec::<String>::new(), vec![field("put", 16), field("taken", 24), field("lost", 32)]);
     let mut samples = with_fact(jvm(), 0, (g1, Spin::DATA, 0..0u64, false));
-    samples = with_fact(samples, 2, (0u32, "Pair", 12u32, shape));
-    for (phase, collections) in (0..).zip(epochs) {
+    samples = with_fact(samples, 2, (0u32, class, 12u32, shape));
+    for ((phase, collections), offset) in (0..).zip(epochs).zip(offsets) {
         let (object, start) = (Spin::DATA.start + phase * 0x400, (2 + phase) * SECOND);
         let since = if epochs[0] == collections { 2 * SECOND } else { start };
-        samples = with_fact(samples, 6, (collections, since, start + SECOND / 2, vec![(object, 32u64, 0u32)]));
-        samples = samples.at(start).spin_at(object + 16, &THREADS[..2], CONTENDING);
+        samples = with_fact(samples, 6, (collections, since, start + SECOND / 2, vec![(object, 40u64, 0u32)]));
+        samples = samples.at(start).spin_at(object + offset, &THREADS[..2], CONTENDING);
     }
-    gate(&samples, 3)["lines"].clone()
+    samples
+}
+
+fn two_places(epochs: [u32; 2]) -> Value {
+    gate(&two_phases("Pair", epochs, [16, 16]), 3)["lines"].clone()
 }
 
 #[test]
@@ -96,4 +116,27 @@ fn an_object_that_moves_is_one_finding_and_two_objects_are_two() {
     assert_eq!([0, 1].map(|row| &moved[0]["accesses"][row]["field"]), ["Pair.put", "Pair.taken"]);
     let samples = |line: &Value| line["samples"].as_u64().unwrap();
     assert_eq!(samples(&moved[0]), samples(&two[0]) + samples(&two[1]));
+}
+
+#[test]
+fn a_conflict_with_another_field_is_not_merged_into_that_of_a_moved_object() {
+    let report = gate(&two_phases("Pair", [0, 1], [16, 24]), 3);
+    assert_eq!(report["lines"].as_array().unwrap().len(), 2, "{report}");
+}
+
+#[test]
+fn the_baseline_entry_of_a_jdk_class_does_not_accept_all_its_objects() {
+    let entries =
+        |class| two_phases(class, [0, 1], [16, 16]).file().percache("c2c report --fail-on false-sharing").exits(3);
+    entries("java.util.Pair").says("Pair.put in ");
+    assert!(!gate(&two_phases("app.Pair", [0, 1], [16, 16]), 3)["gate"].to_string().contains("Pair.put in "));
+}
+
+#[test]
+fn only_code_that_counts_can_make_profiling_accesses_outside_the_heap() {
+    let (profiled, runtime) = (1u32, 2u32);
+    for (kind, name, status) in [(runtime, "Interpreter", 0), (profiled, "run", 0), (runtime, "StubRoutines", 3)] {
+        let blob = (0u32, Spin::CODE, kind, ("", name, None::<String>, None::<u32>));
+        gate(&with_fact(jvm(), 3, blob).at(2 * SECOND).spin_as(&THREADS[..2], CONTENDING), status);
+    }
 }

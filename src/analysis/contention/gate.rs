@@ -37,6 +37,7 @@ fn aspects(finding: &Finding) -> Vec<Aspect> {
 pub fn candidate(finding: &Finding) -> Candidate<'_> {
     let subjects = finding.accesses.iter().map(|access| Subject {
         field: access.field.as_ref(),
+        is_library_field: access.is_library_field,
         region: finding.region,
         function: access.function.as_deref(),
         code: access.code.as_deref(),

@@ -7,7 +7,7 @@
 //! |---|---|---|
 //! | A global | `(global) slots[].count` | A function, a local variable or a type may have the same name |
 //! | A field of the user's own type | `Slot.count` | That name means one thing in the whole program |
-//! | Known by a local name, or by a generic type | `totals[] in count` | Other functions use that name for other data |
+//! | Known by a local name, a generic type or a JDK class | `totals[] in count` | Other functions use that name for other data |
 //! | Without a name | `(heap) in count` | The function alone would also match all the named data that it touches |
 //! | Without a name, in code without symbols | `(heap) in app+0x1234` | The file alone would match everything in it |
 //! | Any of the last three, in a library's function | None | `pthread_mutex_lock` would match every mutex |
@@ -19,6 +19,8 @@ use crate::report::findings::Region;
 #[derive(Clone, Copy, Debug)]
 pub struct Subject<'a> {
     pub field: Option<&'a FieldPath>,
+    /// The field belongs to a library's class, whose objects serve many purposes.
+    pub is_library_field: bool,
     pub region: Region,
     pub function: Option<&'a str>,
     /// The instruction, as `app+0x1234`.
@@ -54,7 +56,11 @@ pub(super) enum Part {
 }
 
 pub(super) fn parts(path: &FieldPath) -> Vec<Part> {
-    let name = Part::Text(spelled(&path.enclosing().next().unwrap_or_default().to_string()));
+    let name = path.enclosing().next().unwrap_or_default().to_string();
+    // The index of a Java array goes into the brackets of its type.
+    let is_indexed = matches!(path.steps().first(), Some(Step::Index(_)));
+    let name =
+        Part::Text(spelled(name.strip_suffix("[]").filter(|rest| is_indexed && !rest.is_empty()).unwrap_or(&name)));
     let steps = path.steps().iter().map(|step| match step {
         Step::Index(_) => Part::Index,
         Step::Member(_) | Step::Offset(_) => Part::Text(spelled(&step.to_string())),
@@ -110,9 +116,7 @@ impl Subject<'_> {
 
     /// Whether the path means the same data in whichever function it appears.
     fn is_unique(&self, path: &FieldPath) -> bool {
-        // Java's atomic classes hold all kinds of data, as a generic type does.
-        let is_javas = path.name == "Object" || ["Atomic", "Striped64"].iter().any(|it| path.name.starts_with(it));
-        let is_generic = is_javas || path.name.contains(['<', '[']);
+        let is_generic = self.is_library_field || path.name.contains(['<', '[']);
         self.is_global() || !is_generic && path.members().next().is_some()
     }
 
@@ -144,6 +148,7 @@ pub(super) mod tests {
     pub fn on_heap<'a>(field: Option<&'a FieldPath>, function: &'a str) -> Subject<'a> {
         Subject {
             field,
+            is_library_field: false,
             region: Region::Heap,
             function: Some(function),
             code: None,
@@ -158,7 +163,8 @@ pub(super) mod tests {
         assert_eq!(entry("Table.rows[3].hits"), "Table.rows[].hits");
         assert_eq!(entry("totals[2]"), "totals[] in work");
         assert_eq!(entry("Mutex<u64>.data"), "Mutex<u64>.data in work");
-        assert_eq!(entry("AtomicLong.value"), "AtomicLong.value in work");
+        let array = FieldPath::new("long[]").then(Step::Index(Some(3)));
+        assert_eq!(on_heap(Some(&array), "work").entry(false).unwrap(), "long[] in work");
         let untyped = FieldPath::parse("table+0x18");
         assert_eq!(
             Subject { region: Region::Global, ..on_heap(Some(&untyped), "work") }.entry(false).unwrap(),

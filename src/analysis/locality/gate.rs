@@ -12,6 +12,7 @@ pub fn candidate(finding: &Finding) -> Candidate<'_> {
     let unnamed = finding.fields.is_empty().then_some(None);
     let subjects = finding.fields.iter().map(Some).chain(unnamed).map(|field| Subject {
         field,
+        is_library_field: false,
         region: finding.region,
         function: finding.function.as_deref(),
         code: finding.code.as_deref(),

@@ -15,7 +15,7 @@ use crate::accesses::{Access, Origin};
 use crate::disasm::{Arch, Registers};
 use crate::jvm::{self, Follower, JvmAccess, JvmSample, Starting};
 use crate::perfdata::emit::Emitter;
-use crate::perfdata::jvm::{BlobKind, JvmFact, JvmRecord, LIBRARY, Obstacle, is_compiler_thread};
+use crate::perfdata::jvm::{BlobKind, JvmFact, JvmRecord, Obstacle, is_compiler_thread, is_jvm_library};
 use crate::perfdata::sideband::{MappedFile, Mmap};
 use crate::perfdata::{Sampling, flag};
 use crate::recording::Sample;
@@ -127,7 +127,7 @@ impl Jvms {
 
     pub fn note_mapping(&mut self, mmap: &Mmap, time: u64, library: Option<&Arc<Captured>>) {
         let is_new = self.by_pid.get(&mmap.pid).is_none_or(|known| known.has_ended);
-        if mmap.is_executable && is_new && mmap.file.path.ends_with(LIBRARY) && self.by_pid.len() < MAX_JVMS {
+        if mmap.is_executable && is_new && is_jvm_library(&mmap.file.path) && self.by_pid.len() < MAX_JVMS {
             let state = open(mmap, library).map_or_else(State::Unreadable, |it| State::Starting(Box::new(it), 0));
             let jvm = Jvm {
                 state,
@@ -267,7 +267,7 @@ fn open(mmap: &Mmap, library: Option<&Arc<Captured>>) -> Result<Starting, Obstac
         ErrorKind::PermissionDenied => Obstacle::Forbidden,
         _ => Obstacle::Gone,
     })?;
-    let (file, segments) = library.ok_or(Obstacle::Gone)?.original();
+    let (file, segments) = library.ok_or(Obstacle::NoLibrary)?.original();
     let bias = segments.load_bias(mmap.start, FileOffset(mmap.offset), true).ok_or(Obstacle::NotHotSpot)?;
     let exports = jvm::exports(file, bias);
     if exports.is_empty() { Err(Obstacle::NotHotSpot) } else { Ok(Starting::new(Box::new(memory), exports)) }

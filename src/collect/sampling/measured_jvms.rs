@@ -7,7 +7,7 @@ use super::jvms::Jvms;
 use crate::jvm::{JvmAccess, JvmSample};
 use crate::perfdata::Sampling;
 use crate::perfdata::emit::Emitter;
-use crate::perfdata::jvm::LIBRARY;
+use crate::perfdata::jvm::is_jvm_library;
 use crate::perfdata::records::SAMPLE;
 use crate::perfdata::sample::Layouts;
 use crate::perfdata::sideband::{self, Comm, MappedFile, Mmap, Task};
@@ -27,7 +27,7 @@ pub struct MeasuredPass<'a> {
 impl MeasuredPass<'_> {
     /// Adds what it finds to `out`. It costs nothing unless there is a JVM.
     pub fn read(&self, jvms: &mut Jvms, out: &mut Vec<u8>) {
-        if jvms.is_empty() && !self.binaries.iter().any(|(file, _)| file.path.ends_with(LIBRARY)) {
+        if jvms.is_empty() && !self.binaries.iter().any(|(file, _)| is_jvm_library(&file.path)) {
             return;
         }
         let mut newest = 0;

@@ -14,11 +14,9 @@
 use super::{Follower, JvmSample, KnownSite, MAX_STORED_SITES};
 use crate::disasm::Arch;
 use crate::jvm::memory::{is_address, u64_at};
-use crate::perfdata::jvm::{Blob, BlobKind, JvmFact, Site, is_library_class};
+use crate::perfdata::jvm::{Blob, BlobKind, INTERPRETER, JvmFact, Site, is_library_class};
 use crate::perfdata::supplement::MAX_CALLERS_PER_SAMPLE;
 
-/// The name of the interpreter's blob.
-const INTERPRETER: &str = "Interpreter";
 /// The slots of an interpreted frame, in words below its frame pointer.
 const CALLERS_STACK_SLOT: u64 = 1;
 const METHOD_SLOT: u64 = 3;

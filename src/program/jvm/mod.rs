@@ -22,8 +22,8 @@ pub use self::layouts::{HEADER, simple_name};
 use super::elf::Decoder;
 use super::{Code, Instruction, Location, Lookup, Program, Reason, Symbol};
 use crate::perfdata::jvm::{
-    Blob, BlobId, BlobKind, Class, ClassId, HeapObject, JavaFrame, JvmFact, JvmRecord, LIBRARY, Obstacle, Runtime,
-    Shape, Site, is_library_class,
+    Blob, BlobId, BlobKind, Class, ClassId, HeapObject, INTERPRETER, JavaFrame, JvmFact, JvmRecord, Obstacle, Runtime,
+    Shape, Site, is_jvm_library, is_library_class,
 };
 use crate::recording::{ProcessId, Recording, Tasks};
 use crate::sorting::SortedMap;
@@ -143,14 +143,27 @@ impl<'a> Jvms<'a> {
     pub fn is_runtime_code(&self, code: Location) -> bool {
         let tasks = &self.recording.tasks;
         let mapping = || tasks.mapping(code.process, code.address, code.time);
-        self.is_jvm(code.process) && mapping().is_some_and(|mapping| tasks.file(mapping.file).path.ends_with(LIBRARY))
+        self.is_jvm(code.process) && mapping().is_some_and(|mapping| is_jvm_library(&tasks.file(mapping.file).path))
     }
 
     /// Whether an access is one by which the interpreter or the first compiler's code counts, to find the hot methods.
-    /// Those use little other memory outside the heap.
+    /// The counters lie outside the heap, in the process's private memory, where that code seldom touches anything else.
+    /// Stubs do not count, as they also copy to and from the program's direct buffers.
     pub fn is_profiling(&self, code: Location, data: Location) -> bool {
-        let blob = self.of(code).ok().and_then(|jvm| jvm.blob(code));
-        blob.is_some_and(|blob| blob.kind != BlobKind::Compiled) && !self.is_managed(data)
+        let counts = |blob: &Blob| match blob.kind {
+            BlobKind::Profiled | BlobKind::Bytecode => true,
+            BlobKind::Runtime => blob.frame.method == INTERPRETER,
+            BlobKind::Compiled => false,
+        };
+        let mapping = self.recording.tasks.mapping(data.process, data.address, data.time);
+        self.of(code).ok().and_then(|jvm| jvm.blob(code)).is_some_and(counts)
+            && !self.is_managed(data)
+            && mapping.is_none_or(|mapping| mapping.shared_memory.is_none())
+    }
+
+    /// Whether an instruction touches an object whose class is a library's, and so may hold anybody's data.
+    pub fn is_library_object(&self, code: Location, data: Location) -> bool {
+        matches!(self.memory(code, data), Some(JavaMemory::Object(class)) if is_library_class(&class.name))
     }
 
     /// What an instruction touches at an address.

@@ -23,7 +23,11 @@ fn note(jvm: &Jvm, sampler: Sampler) -> Option<String> {
             "an SPE trace is decoded only after the JVM has gone. Use --sampler timer.".into()
         }
         (None, Some(runtime)) => return note_on_collector(runtime.collector),
-        (None, None) => "the recorder did not read the JVM while it ran. Record it with this percache.".to_owned(),
+        (None, None) => {
+            "the recorder did not read the JVM. perf and percache 0.1 never do. Otherwise the JVM was still \
+                         starting, or too many JVMs ran at once."
+                .to_owned()
+        }
     };
     Some(format!("Java's methods and fields have no names, because {reason}"))
 }
@@ -36,7 +40,12 @@ fn explain(obstacle: &Obstacle) -> String {
             .to_owned(),
         Obstacle::NotHotSpot => format!("the JVM is not HotSpot. {SUPPORTED}"),
         Obstacle::Release(release) => format!("the JVM is of JDK {release}. {SUPPORTED}"),
-        Obstacle::Lacks(entry) => format!("the JVM does not describe its `{entry}`. {SUPPORTED}"),
+        Obstacle::Lacks(entry) => {
+            format!("percache cannot read this version of the JVM, whose tables lack `{entry}`. {SUPPORTED}")
+        }
+        Obstacle::NoLibrary => "the JVM's file libjvm.so could not be opened. If the JDK was upgraded while it ran, \
+                                restart the program, or run percache as root."
+            .to_owned(),
         Obstacle::Architecture => "a JVM is read only on x86-64 and arm64.".to_owned(),
         Obstacle::Gone => "the JVM ended before it could be read. Run for longer.".to_owned(),
     }

@@ -1,17 +1,25 @@
 //! Recognises the JVMs among the processes, and their own threads among the program's.
 
 use super::{ProcessId, Tasks};
-use crate::perfdata::jvm::{LIBRARY, is_compiler_thread};
+use crate::perfdata::jvm::{is_compiler_thread, is_jvm_library};
 use crate::perfdata::sideband::MappedFile;
 
-/// How HotSpot's names for its collectors and housekeeping threads start.
-const SERVICE_THREADS: &str = "GC Thread,G1 ,ZWorker,ZDriver,ZDirector,ZStat,XWorker,XDriver,XDirector,XStat,\
-    RuntimeWorker,Shenandoah,VM Thread,VM Periodic,ArchiveWorker,Service Thread,Sweeper thread,Monitor Deflati";
+/// The names of HotSpot's collectors and housekeeping threads, cut as the kernel cuts them, and without a worker's number.
+/// They must match in full, because a program may well call its own threads `ArchiveWorker-1`.
+const SERVICE_THREADS: &str = "GC Thread#,G1 Main Marker,G1 Conc#,G1 Refine#,G1 Service,ZWorker#,ZWorkerYoung#,\
+    ZWorkerOld#,ZDriver,ZDriverMinor,ZDriverMajor,ZDirector,ZStat,XWorker#,XDriver,XDirector,XStat,RuntimeWorker#,\
+    Shenandoah GC T,Shenandoah Cont,Shenandoah Regu,Shenandoah Unco,VM Thread,VM Periodic Tas,ArchiveWorkerTh,\
+    Service Thread,Sweeper thread,Monitor Deflati";
 /// The thread that HotSpot creates last as it starts, with its name cut as the kernel cuts it.
 const LAST_STARTED_THREAD: &str = "Notification Th";
 
 fn is_library(file: &MappedFile) -> bool {
-    file.path.ends_with(LIBRARY)
+    is_jvm_library(&file.path)
+}
+
+fn is_service(thread_name: &str) -> bool {
+    let name = thread_name.find('#').map_or(thread_name, |at| &thread_name[..=at]);
+    is_compiler_thread(name) || SERVICE_THREADS.split(',').any(|known| name == known)
 }
 
 impl Tasks {
@@ -29,8 +37,6 @@ impl Tasks {
 
     /// Whether a thread is one that a JVM runs for itself, and that never runs the program's code.
     pub fn is_jvm_service(&self, process: ProcessId, tid: u32) -> bool {
-        let is_service =
-            |name: &str| is_compiler_thread(name) || SERVICE_THREADS.split(',').any(|start| name.starts_with(start));
         self.name_within(tid, process).is_some_and(is_service) && self.is_jvm(process)
     }
 

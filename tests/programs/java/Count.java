@@ -9,11 +9,11 @@ public class Count {
     static class Derived extends Base { long secret = Long.parseLong("4847464544434241", 16); }
 
     static volatile long total;
-
+    static final long KEY = Long.parseLong("4847464544434241", 16); // The JIT compiler writes it into the code.
     static void count(Derived object, AtomicLongArray array) {
         for (int i = 0; i < 1000; i++) {
             object.inherited++;
-            total++;
+            total += KEY;
             array.incrementAndGet(5);
         }
     }

@@ -125,9 +125,9 @@ fn separate(Written { class, members, has_neighbours }: &Written, is_spread: boo
                      neighbouring elements."
                 ),
                 false => format!(
-                    "keep the elements that different threads use at least {count} indices apart in the `{name}`, and \
-                     as far from both of its ends: use index `(i + 1) * {count}` for thread `i`. If they are parts of \
-                     one sum, a `LongAdder` does that for you."
+                    "keep different threads' elements at least {count} indices apart in the `{name}`, and leave its \
+                     first and last {count} elements unused: use index `(i + 1) * {count}` for thread `i`. If the \
+                     elements are parts of one sum, a `LongAdder` does that for you."
                 ),
             }
         }
@@ -149,9 +149,9 @@ fn separate(Written { class, members, has_neighbours }: &Written, is_spread: boo
              with {longs} unused `long` fields in a superclass and {longs} in a subclass."
         ),
         Shape::Instance { .. } => format!(
-            "give {fields} {}: mark {each} with {CONTENDED}. Or pad by inheritance, since the JVM reorders the fields \
-             of one class: declare {each} in a class of its own, as a `long`, with a class of {longs} unused `long` \
-             fields above and below it in the chain.",
+            "give {fields} {}: mark {each} with {CONTENDED}. Or pad by inheritance: make {each} a `long` in a class of \
+             its own, and give that class a superclass and a subclass with {longs} unused `long` fields each. Padding \
+             within one class does not work, because the JVM reorders its fields.",
             if quoted.len() == 1 { "a cache line of its own" } else { "a cache line each" }
         ),
     }

@@ -2,16 +2,20 @@
 //!
 //! The analyses know only addresses. A collection moves a contended object to another line, so they see one line for
 //! each place that it had, or an array of thin ones. Here the lines on which the same source lines write the same
-//! fields of objects that moved become one finding again.
+//! fields of objects that moved become one finding again. A line stays apart if it also involves other data, because that
+//! is another conflict, which a baseline must not accept along with the first.
 
 use crate::analysis::SourceSite;
 use crate::analysis::contention::contended::{Contended, Touch};
+use crate::field_path::FieldPath;
 use crate::program::{JavaMemory, Symbolizer};
 use crate::report::findings::Verdict;
 use crate::sorting::SortedSet;
 
 /// Objects that are on fewer lines than this at any one time are no array.
 const FEWEST_ARRAY_LINES: usize = 8;
+/// An access with less than one in this many of the samples of a line's busiest does not keep the line apart.
+const NEGLIGIBLE: u64 = 10;
 
 /// A field without its index, and a function and source line that write it.
 type Write = (String, Option<String>, Option<String>);
@@ -58,6 +62,7 @@ pub fn adjust(lines: &mut Vec<Contended>, symbolizer: &Symbolizer) -> Option<Str
             other.touches[0].data.process == line.touches[0].data.process
                 && other.verdict == line.verdict
                 && !other_writes.is_disjoint(&writes)
+                && adds_no_data(&line, other, symbolizer)
         };
         match kept.iter_mut().find(is_same) {
             Some((first, _)) => add(first, &line),
@@ -74,8 +79,8 @@ pub fn adjust(lines: &mut Vec<Contended>, symbolizer: &Symbolizer) -> Option<Str
     }
     own_percent.map(|percent| {
         format!(
-            "Lines that the JVM shares for its own work, such as compiling and collecting, are left out. They had \
-             {percent:.1}% of its samples."
+            "Contention inside the JVM itself is not shown, as in its compilers, its garbage collector and its profiling \
+             counters. That had {percent:.1}% of the JVM's samples."
         )
     })
 }
@@ -88,14 +93,35 @@ fn is_jvms_own(line: &Contended, symbolizer: &Symbolizer) -> bool {
     line.touches.iter().all(|touch| {
         tasks.is_jvm_service(touch.data.process, touch.tid)
             || has_service && jvms.is_runtime_code(touch.code())
-            || jvms.is_profiling(touch.code(), touch.data)
+            || !touch.is_atomic && jvms.is_profiling(touch.code(), touch.data)
     })
 }
 
+fn path_of(touch: &Touch, symbolizer: &Symbolizer) -> Option<FieldPath> {
+    Some(symbolizer.jvms.accessed_object(touch.code(), touch.data)?.field(0, None)?.path.without_indices())
+}
+
 fn write(touch: &Touch, symbolizer: &Symbolizer) -> Option<Write> {
-    let field = symbolizer.jvms.accessed_object(touch.code(), touch.data)?.field(0, None)?;
     let SourceSite { function, source, .. } = SourceSite::of(symbolizer, touch.code(), touch.calls());
-    Some((field.path.without_indices().to_string(), function, source))
+    Some((path_of(touch, symbolizer)?.to_string(), function, source))
+}
+
+fn adds_no_data(line: &Contended, other: &Contended, symbolizer: &Symbolizer) -> bool {
+    let known = involved(other, u64::MAX, symbolizer);
+    involved(line, NEGLIGIBLE, symbolizer).iter().all(|name| known.contains(name))
+}
+
+/// The classes of a line's objects, and the fields that are written. An access counts if it has at least one in `share`
+/// of the samples of the busiest.
+fn involved(line: &Contended, share: u64, symbolizer: &Symbolizer) -> SortedSet<String> {
+    let most = line.touches.iter().map(|touch| touch.samples).max().unwrap_or(0);
+    let mut names = SortedSet::new();
+    for touch in line.touches.iter().filter(|touch| touch.samples.saturating_mul(share) >= most) {
+        let Some(path) = path_of(touch, symbolizer) else { continue };
+        names.extend(touch.writes.then(|| path.to_string()));
+        names.insert(path.name);
+    }
+    names
 }
 
 /// The lines of a real array may each have too few samples to show who uses which bytes. Those of an object that moved

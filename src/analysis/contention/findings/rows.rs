@@ -107,6 +107,7 @@ fn access(span: Span, group: &[(&Touch, &SourceSite)], fields: &LineFields, symb
         source_path: site.source_path.clone(),
         via: site.via.clone(),
         is_in_library: site.is_in_library,
+        is_library_field: symbolizer.jvms.is_library_object(touch.code(), touch.data),
         ip: touch.ip,
         code: instruction_name(touch, symbolizer),
         samples: group.iter().map(|(touch, _)| touch.samples).sum(),

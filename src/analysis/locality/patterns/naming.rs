@@ -120,14 +120,15 @@ fn region(symbolizer: &Symbolizer, site: &Site) -> Region {
 pub struct Place {
     pub site: SourceSite,
     pub language: Option<Language>,
-    /// The code works for a JavaScript, Python or .NET program, whatever language it is written in.
+    /// The code works for a Java, JavaScript, Python or .NET program, whatever language it is written in.
     pub is_in_runtime: bool,
 }
 
 impl Place {
     pub fn of(symbolizer: &Symbolizer, code: Location, calls: impl Iterator<Item = Location>) -> Self {
         let site = SourceSite::of(symbolizer, code, calls);
-        let is_in_runtime = symbolizer.runtime(site.location.unwrap_or(code)).is_some();
+        let own_code = site.location.unwrap_or(code);
+        let is_in_runtime = symbolizer.runtime(own_code).is_some() || symbolizer.jvms.is_runtime_code(own_code);
         let language = site.location.filter(|_| !is_in_runtime).and_then(|at| symbolizer.language(at).ok());
         Self { site, language, is_in_runtime }
     }
