@@ -1,6 +1,8 @@
 """What the checks share. The comparisons with perf need the `shared` folder beside the repository."""
 import atexit
+import math
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -95,7 +97,7 @@ def finish(total: int, failed: int) -> NoReturn:
 
 
 def main(checks: dict[str, Check]) -> None:
-    """Runs the chosen checks side by side."""
+    """Runs the chosen checks side by side. With CHECK_STRIDE=N, it runs an Nth of them, always the same ones."""
     def attempt(name: str) -> list[str]:
         try:
             return checks[name]()
@@ -103,6 +105,11 @@ def main(checks: dict[str, Check]) -> None:
             return [repr(error)]
 
     names, failed = chosen(checks), 0
+    if (stride := int(os.environ.get("CHECK_STRIDE", "1"))) > 1:
+        # The checks come in regular patterns, so every Nth could be of the same kind.
+        kept = set(random.Random(0).sample(names, math.ceil(len(names) / stride)))
+        print(f"SKIPPED {len(names) - len(kept)} of {len(names)} checks, because CHECK_STRIDE is {stride}")
+        names = [name for name in names if name in kept]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for name, problems in zip(names, pool.map(attempt, names)):
             failed += bool(problems)
