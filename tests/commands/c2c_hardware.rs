@@ -207,4 +207,7 @@ fn a_setting_beside_plain_writes_is_falsely_shared_unless_its_threads_take_a_loc
     let unlocked = || by_both(written.clone(), 40, load(HEAP + 16).from(SPE_PEER_CORE).weight(200));
     gate(&unlocked(), 3);
     gate(&by_both(unlocked(), 40, load(HEAP).from(SPE_PEER_CORE).weight(200).spe_atomic()), 0);
+
+    let without_stores = by_both(threaded(Samples::spe(), PID, "app"), 60, load(HEAP).from(SPE_PEER_CORE).spe_atomic());
+    gate(&by_both(without_stores, 40, load(HEAP + 16).from(SPE_PEER_CORE)), 4).says("may be a lock");
 }

@@ -9,14 +9,15 @@ const GATE: &str = "c2c report --fail-on false-sharing --format json";
 /// Two threads of the program, and one of the JVM's.
 const THREADS: [(u32, u32); 3] = [(PID, 101), (PID, 102), (PID, 103)];
 const CONTENDING: Spin = Spin { milliseconds: 100, cpus: &[0, 1], stride: 8 };
+const LIBRARY: &str = "/jdk/lib/server/libjvm.so";
 const SECOND: u64 = 1_000_000_000;
 
 fn jvm() -> Samples {
-    jvm_of("/jdk/lib/server/libjvm.so")
+    jvm_of(Spin::ATOMIC_LOOP, LIBRARY)
 }
 
-fn jvm_of(library: &str) -> Samples {
-    let started = Samples::timer().spinner(PID, "/jdk/bin/java").anonymous(PID, Spin::DATA);
+fn jvm_of(code: [u8; 8], library: &str) -> Samples {
+    let started = Samples::timer().looping(PID, "/jdk/bin/java", code).anonymous(PID, Spin::DATA);
     let started = started.map(PID, 0x50_0000..0x50_1000, 0, "r-xp", library);
     THREADS.iter().fold(started, |samples, &(_, tid)| samples.fork(PID, PID, tid)).comm(PID, 103, "C2 CompilerThre")
 }
@@ -74,7 +75,7 @@ fn a_thread_whose_name_only_starts_like_one_of_the_jvms_is_the_programs() {
 
 #[test]
 fn a_jvm_is_recognised_after_its_jdk_was_upgraded() {
-    let upgraded = jvm_of("/jdk/lib/server/libjvm.so (deleted)").comm(PID, 102, "GC Thread#0");
+    let upgraded = jvm_of(Spin::ATOMIC_LOOP, &format!("{LIBRARY} (deleted)")).comm(PID, 102, "GC Thread#0");
     assert_eq!(gate(&upgraded.spin_as(&THREADS[1..], CONTENDING), 0)["lines"], json!([]));
 }
 
@@ -124,19 +125,32 @@ fn a_conflict_with_another_field_is_not_merged_into_that_of_a_moved_object() {
     assert_eq!(report["lines"].as_array().unwrap().len(), 2, "{report}");
 }
 
-#[test]
-fn the_baseline_entry_of_a_jdk_class_does_not_accept_all_its_objects() {
-    let entries =
-        |class| two_phases(class, [0, 1], [16, 16]).file().percache("c2c report --fail-on false-sharing").exits(3);
-    entries("java.util.Pair").says("Pair.put in ");
-    assert!(!gate(&two_phases("app.Pair", [0, 1], [16, 16]), 3)["gate"].to_string().contains("Pair.put in "));
+/// Says that the loop's code is in a blob of this `BlobKind`.
+fn with_blob(samples: Samples, kind: u32, class: &str, method: &str) -> Samples {
+    with_fact(samples, 3, (0u32, Spin::CODE, kind, (class, method, None::<String>, None::<u32>)))
 }
 
 #[test]
-fn only_code_that_counts_can_make_profiling_accesses_outside_the_heap() {
-    let (profiled, runtime) = (1u32, 2u32);
-    for (kind, name, status) in [(runtime, "Interpreter", 0), (profiled, "run", 0), (runtime, "StubRoutines", 3)] {
-        let blob = (0u32, Spin::CODE, kind, ("", name, None::<String>, None::<u32>));
-        gate(&with_fact(jvm(), 3, blob).at(2 * SECOND).spin_as(&THREADS[..2], CONTENDING), status);
+fn the_baseline_entry_of_a_jdk_class_does_not_accept_all_its_objects() {
+    let names_method = |class| {
+        let samples = with_blob(two_phases(class, [0, 1], [16, 16]), 0, "app.Main", "run");
+        gate(&samples, 3)["gate"].to_string().contains("Pair.put in Main.run")
+    };
+    assert_eq!(["java.util.Pair", "app.Pair"].map(names_method), [true, false]);
+}
+
+#[test]
+fn only_plain_accesses_by_code_that_counts_are_the_jvms_profiling() {
+    let (profiled, runtime) = (1, 2);
+    // `incq (%rax)` with a prefix that does nothing, and a jump back to it.
+    let plain = jvm_of([0x3e, 0x48, 0xff, 0x00, 0xeb, 0xfa, 0xcc, 0xcc], LIBRARY);
+    let cases = [
+        (&plain, runtime, "Interpreter", 0),
+        (&plain, profiled, "run", 0),
+        (&plain, runtime, "StubRoutines", 3),
+        (&jvm(), profiled, "run", 3),
+    ];
+    for (jvm, kind, name, status) in cases {
+        gate(&with_blob(jvm.clone(), kind, "", name).at(2 * SECOND).spin_as(&THREADS[..2], CONTENDING), status);
     }
 }

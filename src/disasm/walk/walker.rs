@@ -34,6 +34,9 @@ struct Touch {
     argument: Option<Register>,
 }
 
+/// What [`Walker::base`] returns.
+type Base = (Sum, Vec<i64>);
+
 pub struct Walker {
     function: Function,
     steps: Steps,
@@ -44,7 +47,7 @@ pub struct Walker {
     /// By chain, whether it starts in a table.
     in_table: RefCell<HashMap<usize, bool>>,
     /// The [`Self::base`] of each touch, outside a chase and in one.
-    bases: [OnceCell<Vec<(Sum, Vec<i64>)>>; 2],
+    bases: [OnceCell<Vec<Base>>; 2],
 }
 
 impl Walker {

@@ -183,6 +183,8 @@ pub struct Spin<'a> {
 impl Spin<'_> {
     pub const CODE: std::ops::Range<u64> = 0x70_0000..0x70_1000;
     pub const DATA: std::ops::Range<u64> = 0x80_0000..0x80_1000;
+    /// `lock incq (%rax)`, and a jump back to it.
+    pub const ATOMIC_LOOP: [u8; 8] = [0xf0, 0x48, 0xff, 0x00, 0xeb, 0xfa, 0xcc, 0xcc];
     const PERIOD: u64 = 250_000;
 }
 
@@ -279,8 +281,7 @@ impl Samples {
 
     /// The process runs the program at `path`, which generates the loop of [`Self::spin`].
     pub fn spinner(self, pid: u32, path: &str) -> Self {
-        // `lock incq (%rax)`, and a jump back to it.
-        self.looping(pid, path, [0xf0, 0x48, 0xff, 0x00, 0xeb, 0xfa, 0xcc, 0xcc])
+        self.looping(pid, path, Spin::ATOMIC_LOOP)
     }
 
     /// Like [`Self::spinner`], with other code. The samples are at its fifth byte, and RAX points to the data.

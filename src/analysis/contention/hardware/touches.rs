@@ -24,7 +24,7 @@ use crate::analysis::contention::locks::LockWaits;
 use crate::perfdata::{PerfDataError, Sampler};
 use crate::program::{Location, Program, Symbolizer};
 use crate::recording::{DataSource, ProcessId, ResolvedAddress};
-use crate::report::findings::{Cost, CostBasis, Transfers};
+use crate::report::findings::{Cost, CostBasis, Transfers, Verdict};
 use crate::report::percent;
 use crate::sorting::{OrderBy, SortedMap, SortedSet};
 
@@ -44,6 +44,8 @@ const BUSY_SHARE: u64 = 200;
 const WRITER_IS_HIDDEN: &str = "its loads keep coming from other cores, but too few stores were sampled to show which \
      thread writes to it. Record with `percache c2c record` and without --ldlat, since SPE's latency filter drops \
      stores too";
+const RELEASE_IS_HIDDEN: &str = "its atomic word may be a lock that guards the other bytes, but too few stores were \
+     sampled to tell. Record with `percache c2c record` and without --ldlat, since SPE's latency filter drops stores too";
 const FINDINGS_ARE_INFERRED: &str = "This CPU does not say which loads were served by another core's cache. The \
      findings are inferred instead: each is a busy cache line that several threads use, that one of them writes, and \
      whose loads keep missing L1.";
@@ -225,11 +227,15 @@ impl<'a> CandidateLine<'a> {
         self.has_two_users && samples >= LEAST_SAMPLES && unnamed.count * LEAST_MISS_SHARE >= samples
     }
 
+    fn has_rare_stores(&self) -> bool {
+        self.program.stores * LOADS_PER_RARE_STORE < self.program.loads
+    }
+
     /// Whether a line with peer hits and no sampled writer may have one all the same, and is busy enough to matter.
     fn may_hide_its_writer(&self, survey: &Survey) -> bool {
         let samples = self.total.samples;
         let peer_hits = self.total.from_peers.count;
-        let is_suspect = if self.program.stores * LOADS_PER_RARE_STORE < self.program.loads {
+        let is_suspect = if self.has_rare_stores() {
             samples * BUSY_SHARE >= self.program.samples
         } else {
             survey.policy.drops_quick_stores && peer_hits * BUSY_SHARE >= 2 * self.program.samples
@@ -284,6 +290,12 @@ impl<'a> CandidateLine<'a> {
         if !judged.has_writer() && !was_dirty {
             judged.doubt = Some(self.may_hide_its_writer(survey).then_some(WRITER_IS_HIDDEN)?);
         }
+        // Only the plain store that releases a lock tells it from an atomic counter beside unrelated data.
+        let groups = judged.sharing.byte_groups();
+        let has_atomic_word = touches.iter().any(|touch| touch.is_atomic) && groups.iter().any(|it| it.is_truly_shared);
+        if judged.verdict() == Verdict::FalseSharing && has_atomic_word && self.has_rare_stores() {
+            judged.doubt = Some(RELEASE_IS_HIDDEN);
+        }
         let Loads { count, remote, timed, cycles } = transfers;
         let mean_latency = cycles.saturating_add(timed / 2).checked_div(timed);
         Some(Contended {
@@ -291,7 +303,7 @@ impl<'a> CandidateLine<'a> {
             reason: judged.doubt.map(str::to_owned),
             mixed: judged.doubt.is_none() && judged.sharing.is_mixed(),
             cost: self.cost(transfers),
-            groups: judged.sharing.byte_groups(),
+            groups,
             interleaving: None,
             evidence: judged.evidence,
             samples: self.total.samples,
