@@ -33,7 +33,8 @@ def tools() -> Path:
     target = ROOT / "target/bench/generator"
     command = [require("cargo", "It builds the generator of the inputs."), "build", "--quiet", "--locked", "--release",
                "--examples", "--manifest-path", str(ROOT / "bench/generator/Cargo.toml"), "--target-dir", str(target)]
-    if subprocess.run(command, stdin=subprocess.DEVNULL, check=False).returncode:
+    # The flags in .cargo/config.toml trade speed for size, and a slow fake kernel would add to both programs' times.
+    if subprocess.run(command, stdin=subprocess.DEVNULL, env=os.environ | {"RUSTFLAGS": ""}, check=False).returncode:
         sys.exit("bench/generator could not be built.")
     return target / "release/examples"
 

@@ -8,7 +8,7 @@ use perf_event_open_sys::bindings::{PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE};
 
 use super::generic::{self, Generic, Tool};
 use super::terms::{generic_terms, with_placed_filter};
-use crate::event_tables::{DEPRECATED, EventRow, Tables, own_description};
+use crate::event_tables::{DEPRECATED, EventRow, NO_TEXT, Tables, own_description};
 use crate::machine::{CpuId, Machine, Pmu, pmu_name};
 
 /// perf's categories.
@@ -55,7 +55,7 @@ impl<'a> Listed<'a> {
             description: own_description(&name).unwrap_or("").into(),
             name,
             category,
-            topic: "",
+            topic: NO_TEXT,
             unit: unit.name.clone(),
             pmu: unit.pmu.clone(),
             terms: terms.into(),

@@ -24,7 +24,7 @@ use std::sync::LazyLock;
 
 pub use self::cpumap::matches as cpu_matches;
 pub use self::portable::CACHE_GROUP;
-pub use self::row::{DEPRECATED, EventRow, MetricRow, PER_PACKAGE, split_scale_unit};
+pub use self::row::{DEPRECATED, EventRow, MetricRow, NO_TEXT, PER_PACKAGE, split_scale_unit};
 use self::store::{Store, TableFiles};
 pub use self::store::{built_in_version, models_with_event};
 use crate::machine::{CpuId, Machine, Pmu, PmuKind, pmu_name};

@@ -24,12 +24,16 @@ pub fn lines_named<'a>(text: &'a str, name: &str) -> impl Iterator<Item = &'a st
     text[low..].lines().take_while(move |line| compare(line).is_eq())
 }
 
+/// An empty string that points to real memory, which `""` does not. With AVX-512, `memcmp` is many times slower on an
+/// address that is not mapped, even for no bytes, and `list` compares thousands of empty fields.
+pub const NO_TEXT: &str = " ".split_at(0).0;
+
 /// Fields that are missing from the end of a line are empty.
 fn split<const N: usize>(line: &str) -> [&str; N] {
     let (mut tabs, mut start) = (memchr_iter(b'\t', line.as_bytes()), 0);
     [(); N].map(|()| {
         let end = tabs.next().unwrap_or(line.len());
-        line.get(std::mem::replace(&mut start, end + 1)..end).unwrap_or("")
+        line.get(std::mem::replace(&mut start, end + 1)..end).unwrap_or(NO_TEXT)
     })
 }
 
