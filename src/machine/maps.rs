@@ -69,7 +69,10 @@ pub fn mapped_file(process: u32, addresses: Range<u64>) -> PathBuf {
 /// Where to read the file that a thread has mapped under this name, in a container too.
 pub fn file_of(thread: u32, name: &std::path::Path) -> PathBuf {
     let (program, root) = (program_of(thread), PathBuf::from(format!("/proc/{thread}/root")));
-    if fs::read_link(&program).is_ok_and(|path| path == name) {
+    // The kernel adds this to the link if the program has been deleted since it was mapped.
+    let mut if_deleted = name.as_os_str().to_owned();
+    if_deleted.push(" (deleted)");
+    if fs::read_link(&program).is_ok_and(|path| path == name || path == if_deleted) {
         program
     } else if root.exists() {
         root.join(name.strip_prefix("/").unwrap_or(name))
