@@ -272,7 +272,8 @@ fn a_hardware_cost_says_what_it_rests_on_and_ranks_the_findings() {
 fn a_count_beside_fields_that_are_only_read_is_mixed() {
     let samples = [(PID, 0), (101, 2)].into_iter().fold(heap(Samples::intel()), |samples, (tid, cpu)| {
         let moved = |address, lock| load(address).from(L3 | HITM | lock).by(PID, tid).cpu(cpu).weight(100);
-        samples.repeat(30, moved(HEAP, LOCKED)).repeat(30, moved(HEAP + 8, 0))
+        // Stores are sampled too, so a lock's release would show.
+        samples.repeat(30, moved(HEAP, LOCKED)).repeat(30, moved(HEAP + 8, 0)).repeat(5, store(HEAP + 512))
     });
     let line = &findings(&samples)["lines"][0];
     let groups = Value::from_iter(line["groups"].as_array().unwrap().iter().map(|it| it["truly_shared"].clone()));

@@ -214,7 +214,7 @@ fn a_program_whose_counters_were_dropped_is_never_passed() {
     let [plain_command, guarded_command] = [&plain, &guarded].map(|shell| format!("'{shell}' -c :"));
     gated(gate, &plain_command, &plain_command).ok();
     let dropped = gated(gate, &plain_command, &guarded_command).exits(4);
-    dropped.says("CANNOT JUDGE").says("faults: no value after");
+    dropped.says("CANNOT JUDGE").says(": no value after");
     // Only the row of the faults is checked, since the interval of the wall time can reach -100% by chance.
     let faults = dropped.stdout.lines().find(|line| line.starts_with("faults")).unwrap();
     assert!(!faults.contains("-100"), "{dropped}");

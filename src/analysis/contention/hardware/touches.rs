@@ -290,10 +290,11 @@ impl<'a> CandidateLine<'a> {
         if !judged.has_writer() && !was_dirty {
             judged.doubt = Some(self.may_hide_its_writer(survey).then_some(WRITER_IS_HIDDEN)?);
         }
-        // Only the plain store that releases a lock tells it from an atomic counter beside unrelated data.
+        // Only the plain store that releases a lock tells it from an atomic counter beside data that is only read.
         let groups = judged.sharing.byte_groups();
         let has_atomic_word = touches.iter().any(|touch| touch.is_atomic) && groups.iter().any(|it| it.is_truly_shared);
-        if judged.verdict() == Verdict::FalseSharing && has_atomic_word && self.has_rare_stores() {
+        let rest_is_read = groups.iter().all(|group| group.is_truly_shared || group.writers.is_empty());
+        if judged.verdict() == Verdict::FalseSharing && has_atomic_word && rest_is_read && self.has_rare_stores() {
             judged.doubt = Some(RELEASE_IS_HIDDEN);
         }
         let Loads { count, remote, timed, cycles } = transfers;
