@@ -75,10 +75,12 @@ fn as_in_source(function: &str) -> String {
     let is_numbered = |rest: &str| rest.starts_with(|first: char| first.is_ascii_digit());
     let copies = COPIES.iter().filter_map(|mark| function.split_once(mark).filter(|(_, rest)| is_numbered(rest)));
     let name = copies.map(|(name, _)| name).min_by_key(|name| name.len()).unwrap_or(function);
-    match name.split_once("/0x") {
+    let plain = match name.split_once("/0x") {
         Some((class, rest)) => [class, rest.trim_start_matches(|digit: char| digit.is_ascii_hexdigit())].concat(),
         None => name.to_owned(),
-    }
+    };
+    // An entry needs some name after `in`.
+    if plain.trim().is_empty() { function.to_owned() } else { plain }
 }
 
 /// `tests-874bd0dcb3f5a47f+0x1234` becomes `tests+0x1234`. Cargo changes that hash with the compiler and its flags.
@@ -176,6 +178,7 @@ pub(super) mod tests {
     fn unnamed_data_goes_by_code_that_is_the_programs_own() {
         let entry = |function| on_heap(None, function).entry(false);
         assert_eq!(entry("work.isra.0.constprop.2").unwrap(), "(heap) in work");
+        assert_eq!([".isra.0", "/0x7f"].map(|name| entry(name).unwrap()), ["(heap) in .isra.0", "(heap) in /0x7f"]);
         assert_eq!(entry("main.part.Sum").unwrap(), "(heap) in main.part.Sum");
         assert_eq!(entry("App$$Lambda/0x00007f2c.run").unwrap(), "(heap) in App$$Lambda.run");
         assert_eq!(Subject { is_in_library: true, ..on_heap(None, "pthread_mutex_lock") }.entry(false), None);
