@@ -161,7 +161,8 @@ fn definition(text: &str, grammar: &Grammar) -> Option<Original> {
     while let Some(end) = find_outside(rest, grammar.brackets, grammar.separators) {
         let (mut code, mut comment) = (Vec::new(), None);
         for (number, line) in rest[..end].split('\n').map(str::trim).enumerate() {
-            let remark = find_outside(&format!("{}\n", line.replacen("//", "\0", 1)), "", &['\0']);
+            // The stand-in for `//` is just as long, so the position that is found holds for the line itself.
+            let remark = find_outside(&line.replace("//", "\0\0"), "", &['\0']);
             let (before, remark) = line.split_at(remark.unwrap_or(line.len()));
             let previous = last.as_ref().and_then(|name| original.members.get_mut(name));
             match previous.filter(|_| number == 0 && !grammar.separators.contains(&'\n')) {
@@ -209,6 +210,13 @@ impl Quoted {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_comment_is_found_after_a_tag_that_holds_slashes() {
+        let source = "type Link struct {\n\tURL string `doc:\"http://é\"` // where\n}";
+        let field = &definition(source, &super::super::go::GRAMMAR).unwrap().members["URL"];
+        assert_eq!((&*field.text, field.comment.as_deref()), ("URL string `doc:\"http://é\"`", Some("// where")));
+    }
 
     #[test]
     fn an_initialiser_ends_where_its_declarator_does() {
