@@ -2,7 +2,8 @@
 //!
 //! A JVM's code and classes are in no file, and its objects move, so these facts can be read only while it runs. They
 //! are written among the samples as they are found, which keeps them in a pipe and in a killed recorder's file too.
-//! They hold names, sizes and addresses, and never the value of a field.
+//! They hold names, sizes, addresses and machine code. No field's value is read, and large constants are taken out of
+//! the code.
 //!
 //! They travel as the records of [`super::supplement`] do, under a tag of their own and in the postcard format. The
 //! order and the types of the fields below are therefore the file format.

@@ -161,7 +161,7 @@ fn definition(text: &str, grammar: &Grammar) -> Option<Original> {
     while let Some(end) = find_outside(rest, grammar.brackets, grammar.separators) {
         let (mut code, mut comment) = (Vec::new(), None);
         for (number, line) in rest[..end].split('\n').map(str::trim).enumerate() {
-            // The stand-in for `//` is just as long, so the position that is found holds for the line itself.
+            // `find_outside` skips comments, so each `//` is replaced by two NULs. That keeps all positions the same.
             let remark = find_outside(&line.replace("//", "\0\0"), "", &['\0']);
             let (before, remark) = line.split_at(remark.unwrap_or(line.len()));
             let previous = last.as_ref().and_then(|name| original.members.get_mut(name));

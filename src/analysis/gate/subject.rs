@@ -165,6 +165,9 @@ pub(super) mod tests {
         assert_eq!(entry("Table.rows[3].hits"), "Table.rows[].hits");
         assert_eq!(entry("totals[2]"), "totals[] in work");
         assert_eq!(entry("Mutex<u64>.data"), "Mutex<u64>.data in work");
+        let atomic = FieldPath::parse("AtomicLong.value");
+        let of_jdk = Subject { is_library_field: true, ..on_heap(Some(&atomic), "work") };
+        assert_eq!(of_jdk.entry(false).unwrap(), "AtomicLong.value in work");
         let array = FieldPath::new("long[]").then(Step::Index(Some(3)));
         assert_eq!(on_heap(Some(&array), "work").entry(false).unwrap(), "long[] in work");
         let untyped = FieldPath::parse("table+0x18");

@@ -14,7 +14,7 @@ use crate::sorting::SortedSet;
 
 /// Objects that are on fewer lines than this at any one time are no array.
 const FEWEST_ARRAY_LINES: usize = 8;
-/// An access with less than one in this many of the samples of a line's busiest does not keep the line apart.
+/// An access is ignored when lines are merged if its line's busiest access has over this many times its samples.
 const NEGLIGIBLE: u64 = 10;
 
 /// A field without its index, and a function and source line that write it.
@@ -79,8 +79,8 @@ pub fn adjust(lines: &mut Vec<Contended>, symbolizer: &Symbolizer) -> Option<Str
     }
     own_percent.map(|percent| {
         format!(
-            "Contention inside the JVM itself is not shown, as in its compilers, its garbage collector and its profiling \
-             counters. That had {percent:.1}% of the JVM's samples."
+            "Contention inside the JVM itself is not shown. That includes its compilers, its garbage collector and its \
+             profiling counters. Those cache lines had {percent:.1}% of the JVM's samples."
         )
     })
 }
@@ -111,8 +111,8 @@ fn adds_no_data(line: &Contended, other: &Contended, symbolizer: &Symbolizer) ->
     involved(line, NEGLIGIBLE, symbolizer).iter().all(|name| known.contains(name))
 }
 
-/// The classes of a line's objects, and the fields that are written. An access counts if it has at least one in `share`
-/// of the samples of the busiest.
+/// The classes of a line's objects, and the fields that are written. An access is left out if the busiest one has over
+/// `share` times its samples.
 fn involved(line: &Contended, share: u64, symbolizer: &Symbolizer) -> SortedSet<String> {
     let most = line.touches.iter().map(|touch| touch.samples).max().unwrap_or(0);
     let mut names = SortedSet::new();

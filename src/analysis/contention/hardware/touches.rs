@@ -290,7 +290,8 @@ impl<'a> CandidateLine<'a> {
         if !judged.has_writer() && !was_dirty {
             judged.doubt = Some(self.may_hide_its_writer(survey).then_some(WRITER_IS_HIDDEN)?);
         }
-        // Only the plain store that releases a lock tells it from an atomic counter beside data that is only read.
+        // A lock with its data looks like an atomic counter beside unrelated data. Only the plain store that releases
+        // the lock tells them apart.
         let groups = judged.sharing.byte_groups();
         let has_atomic_word = touches.iter().any(|touch| touch.is_atomic) && groups.iter().any(|it| it.is_truly_shared);
         let rest_is_read = groups.iter().all(|group| group.is_truly_shared || group.writers.is_empty());
